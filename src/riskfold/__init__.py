@@ -1,0 +1,3 @@
+"""Explainable suicide-risk models for social-media posts. Research software, not a clinical tool."""
+
+__version__ = "0.1.0"

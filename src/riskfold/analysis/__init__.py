@@ -1,0 +1,1 @@
+"""Scores of prediction tables against labels."""

@@ -1,0 +1,1 @@
+"""The riskfold command. Heavy imports stay inside the commands that need them."""

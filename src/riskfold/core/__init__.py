@@ -1,0 +1,1 @@
+"""Definitions that every layer shares. Imports neither torch nor a sibling package."""

@@ -1,0 +1,150 @@
+"""A codebook says what is asked: tasks, labels, prompts, column names and score weights."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from riskfold.core.errors import Refusal, suggest
+from riskfold.core.schema import Name, Settings, read_yaml
+
+SHIPPED = Path(__file__).parents[1] / "codebooks"
+ORDINAL_METRICS = ("qwk", "spearman", "mae", "mse")
+RESERVED_TASK_NAMES = ("row_id", "user", "post", "fold", "final", "overall")
+PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+
+def spelling_key(text: str) -> str:
+    """Equal for two spellings of one label or header: case, spaces, apostrophes, 3.0 for 3."""
+    key = " ".join(text.casefold().replace("’", "'").split())
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", key)
+
+
+class BaseTask(Settings):
+    prompt: str
+    column: str | None = None
+    submission_column: str | None = None
+    weight: float = Field(1.0, ge=0)
+
+    @model_validator(mode="after")
+    def _check_placeholders(self) -> Self:
+        used = PLACEHOLDER.findall(self.prompt)
+        allowed = ["post", "definitions", "labels"] if isinstance(self, LabelledTask) else ["post"]
+        if used.count("post") != 1:
+            raise ValueError("prompt must hold {post} exactly once")
+        for name in used:
+            if name not in allowed:
+                raise ValueError(f"prompt holds the unknown placeholder {{{name}}}; {suggest(name, allowed)}")
+        return self
+
+
+class LabelledTask(BaseTask):
+    labels: dict[str, str] = Field(min_length=1)
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _accept_bare_names(cls, labels: Any) -> Any:
+        if not isinstance(labels, list):
+            return labels
+        if any(isinstance(label, dict | list) or labels.count(label) > 1 for label in labels):
+            raise ValueError("give a list of distinct names, or one 'name: definition' line per label")
+        return dict.fromkeys(labels, "")
+
+    @field_validator("labels")
+    @classmethod
+    def _check_distinct(cls, labels: dict[str, str]) -> dict[str, str]:
+        if len({spelling_key(label) for label in labels} - {""}) < len(labels):
+            raise ValueError("labels must not be blank, and must differ in more than case or spaces")
+        return labels
+
+
+class ChoiceTask(LabelledTask):
+    kind: Literal["choice"]
+    ordered: bool = False
+    answer_prefix: str = "Answer:"
+    answer_words: dict[str, str] = {}
+    metric: Literal["weighted_f1", "macro_f1", "accuracy", "qwk", "spearman"] = "weighted_f1"
+
+    @model_validator(mode="after")
+    def _check_choice(self) -> Self:
+        if len(self.labels) < 2:
+            raise ValueError("labels: a choice needs at least two")
+        if self.metric in ORDINAL_METRICS and not self.ordered:
+            raise ValueError(f"metric {self.metric} needs 'ordered: true'")
+        for label in self.answer_words.keys() - self.labels.keys():
+            raise ValueError(f"answer_words: {label!r} is no label; {suggest(label, self.labels)}")
+        return self
+
+
+class ChecklistTask(LabelledTask):
+    kind: Literal["checklist"]
+    separator: str = Field(";", min_length=1)
+    present_word: str = "Yes"
+    absent_word: str = "No"
+    metric: Literal["macro_f1"] = "macro_f1"
+
+
+class PhraseMatching(Settings):
+    """Phrase F1. The organisers fix the length ratio; the other values are assumed."""
+
+    max_length_ratio: float = Field(3.0, gt=0)
+    containment: Literal["characters", "tokens"] = "characters"
+    fold_quotes: bool = True
+    assignment: Literal["maximum", "greedy"] = "maximum"
+    both_empty: float = Field(1.0, ge=0, le=1)
+
+
+class SpansTask(BaseTask):
+    kind: Literal["spans"]
+    answer_prefix: str = "Evidence:"
+    separator: str = Field(";", min_length=1)
+    none_word: str = Field("none", min_length=1)
+    preamble_end: str | None = None
+    matching: PhraseMatching = PhraseMatching()
+    metric: Literal["phrase_f1"] = "phrase_f1"
+
+
+Task = Annotated[ChoiceTask | SpansTask | ChecklistTask, Field(discriminator="kind")]
+
+
+class Columns(Settings):
+    row_id: str = "row_id"
+    user: str = "user"
+    post: str = "post"
+
+
+class Codebook(Settings):
+    columns: Columns = Columns()
+    tasks: dict[Name, Task] = Field(min_length=1)
+    subscores: dict[Name, Annotated[list[str], Field(min_length=1)]] = {}
+
+    @model_validator(mode="after")
+    def _check_references(self) -> Self:
+        for name in self.tasks.keys() & set(RESERVED_TASK_NAMES):
+            raise ValueError(f"tasks.{name}: this name is reserved")
+        if "composite" in self.subscores:
+            raise ValueError("subscores.composite: this name is reserved")
+        for score, names in self.composites.items():
+            for name in set(names) - self.tasks.keys():
+                raise ValueError(f"subscores.{score}: {name!r} is no task; {suggest(name, self.tasks)}")
+            if not sum(self.tasks[name].weight for name in names):
+                raise ValueError(f"the tasks of {score} all have weight 0")
+        headers = ["row_id", *(task.submission_column or name for name, task in self.tasks.items())]
+        if len(set(map(spelling_key, headers))) < len(headers):
+            raise ValueError("two tasks have the same submission_column")
+        return self
+
+    @property
+    def composites(self) -> dict[str, list[str]]:
+        """Each weighted mean of task scores, with its tasks."""
+        return {"composite": list(self.tasks), **self.subscores}
+
+
+def load_codebook(name_or_path: str) -> Codebook:
+    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
+    path = shipped.get(name_or_path, Path(name_or_path))
+    if not path.is_file():
+        hint = suggest(name_or_path, shipped)
+        raise Refusal(f"codebook: {name_or_path!r} is neither a file nor a shipped codebook; {hint}")
+    return Codebook.parse(read_yaml(path), f"The codebook {name_or_path}")

@@ -1,0 +1,30 @@
+"""The one exception that users see as a message rather than a traceback."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+SHOWN_PROBLEMS = 25
+
+
+class Refusal(Exception):
+    """Something that the user can put right: a file, a setting, a stale result."""
+
+
+def bullet_list(lines: Sequence[str]) -> str:
+    shown = [f"  - {line}" for line in lines[:SHOWN_PROBLEMS]]
+    if len(lines) > SHOWN_PROBLEMS:
+        shown.append(f"  ... and {len(lines) - SHOWN_PROBLEMS} more")
+    return "\n".join(shown)
+
+
+def refuse_if_any(heading: str, problems: Sequence[str]) -> None:
+    if problems:
+        raise Refusal(f"{heading}:\n{bullet_list(problems)}")
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The likely fix for an unknown name."""
+    options = list(known)
+    if close := difflib.get_close_matches(name, options, n=1):
+        return f"did you mean {close[0]!r}?"
+    return f"choose from: {', '.join(options)}" if options else "none is defined"

@@ -1,0 +1,114 @@
+"""Finding a phrase in its post, however loosely it was copied."""
+
+import re
+import unicodedata
+from functools import cached_property
+
+from rapidfuzz import fuzz
+
+Span = tuple[int, int]
+
+APOSTROPHES = "'’‘`´"
+GAP = re.compile(r"\[?(?:\.\s?){3,}\]?|\[?…\]?")
+# Shorter phrases turn up inside unrelated words, or near them, by chance.
+MIN_UNSPACED_LETTERS = 6
+MIN_FUZZY_LETTERS = 12
+MIN_FUZZY_SCORE = 88
+FIRST_SCRIPT_WITHOUT_SPACES = "\u0e00"
+
+
+def _in_word(char: str) -> bool:
+    return char.isalnum() and char < FIRST_SCRIPT_WITHOUT_SPACES
+
+
+def _fold(text: str) -> tuple[str, list[int]]:
+    """Lower-case words with single spaces between, and each character's offset in the text."""
+    chars: list[str] = []
+    offsets: list[int] = []
+    for offset, char in enumerate(text):
+        if char.isalnum() or unicodedata.combining(char):
+            folded = unicodedata.normalize("NFD", char.casefold())
+        elif char in APOSTROPHES or not chars or chars[-1] == " ":
+            continue
+        else:
+            folded = " "
+        chars.extend(folded)
+        offsets.extend([offset] * len(folded))
+    return "".join(chars).rstrip(), offsets
+
+
+class PhraseFinder:
+    def __init__(self, post: str) -> None:
+        self.post = post
+
+    def find(self, phrase: str, *, fuzzy: bool) -> list[Span]:
+        """One span, several for a phrase with '...' gaps, or none.
+
+        `fuzzy` also allows a few changed letters, as in an annotator's retyping.
+        """
+        if span := self._find_whole(phrase):
+            return [span]
+        pieces = [piece for piece in GAP.split(phrase) if piece.strip()]
+        spans = [self._find_whole(piece) or (self._find_fuzzy(piece) if fuzzy else None) for piece in pieces]
+        return [span for span in spans if span]
+
+    @cached_property
+    def _folded(self) -> tuple[str, list[int]]:
+        return _fold(self.post)
+
+    def _find_whole(self, phrase: str) -> Span | None:
+        phrase = phrase.strip()
+        start = self.post.find(phrase) if phrase else -1
+        while start >= 0:
+            if not self._splits_word(start) and not self._splits_word(start + len(phrase)):
+                return start, start + len(phrase)
+            start = self.post.find(phrase, start + 1)
+
+        needle, _ = _fold(phrase)
+        text, offsets = self._folded
+        if needle and (start := f" {text} ".find(f" {needle} ")) >= 0:
+            return offsets[start], offsets[start + len(needle) - 1] + 1
+
+        needle = needle.replace(" ", "")
+        if len(needle) >= MIN_UNSPACED_LETTERS and (start := text.replace(" ", "").find(needle)) >= 0:
+            letters = [offset for char, offset in zip(text, offsets, strict=False) if char != " "]
+            return self._whole_words(letters[start], letters[start + len(needle) - 1] + 1)
+        return None
+
+    def _find_fuzzy(self, phrase: str) -> Span | None:
+        needle, _ = _fold(phrase)
+        text, offsets = self._folded
+        if min(len(needle), len(text)) < MIN_FUZZY_LETTERS:
+            return None
+        match = fuzz.partial_ratio_alignment(needle, text, score_cutoff=MIN_FUZZY_SCORE)
+        if match is None:
+            return None
+        found = text[match.dest_start : match.dest_end]
+        first = match.dest_start + found.startswith(" ")
+        last = match.dest_end - 1 - found.endswith(" ")
+        return self._whole_words(offsets[first], offsets[last] + 1)
+
+    def _splits_word(self, offset: int) -> bool:
+        return 0 < offset < len(self.post) and _in_word(self.post[offset - 1]) and _in_word(self.post[offset])
+
+    def _whole_words(self, start: int, end: int) -> Span:
+        while self._splits_word(start):
+            start -= 1
+        while self._splits_word(end):
+            end += 1
+        return start, end
+
+
+def phrase_key(phrase: str) -> str:
+    """Equal for phrases that differ only in case or white space."""
+    return " ".join(phrase.casefold().split())
+
+
+def locate_all(post: str, phrases: list[str], *, fuzzy: bool) -> list[Span]:
+    """The distinct spans of the phrases that can be found, in the order of the post."""
+    finder = PhraseFinder(post)
+    spans = sorted(span for phrase in phrases for span in finder.find(phrase, fuzzy=fuzzy))
+    distinct: dict[str, Span] = {}
+    for start, end in spans:
+        distinct.setdefault(phrase_key(post[start:end]), (start, end))
+    return list(distinct.values())

@@ -1,0 +1,76 @@
+"""YAML settings, validated so that every message names its key."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import yaml
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    StringConstraints,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from riskfold.core.errors import Refusal, bullet_list, suggest
+
+# Names become folders and Snakemake wildcards.
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+-]*$", max_length=80)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _suggest_keys(cls, raw: Any, handler: ValidatorFunctionWrapHandler) -> Self:
+        try:
+            return handler(raw)
+        except ValidationError as error:
+            details: list[Any] = error.errors()
+            for detail in details:
+                if detail["type"] == "extra_forbidden":
+                    hint = suggest(str(detail["loc"][-1]), cls.model_fields)
+                    detail.update(type="value_error", ctx={"error": f"unknown key; {hint}"})
+            raise ValidationError.from_exception_data(error.title, details) from None
+
+    @classmethod
+    def parse(cls, raw: Any, source: str) -> Self:
+        try:
+            return cls.model_validate(raw)
+        except ValidationError as error:
+            problems = [_describe(detail) for detail in error.errors()]
+            raise Refusal(f"{source} is not valid:\n{bullet_list(problems)}") from None
+
+
+def _describe(detail: ErrorDetails) -> str:
+    key = ".".join(str(part) for part in detail["loc"]) or "top level"
+    message = detail["msg"].removeprefix("Value error, ")
+    if detail["type"] == "string_type" and isinstance(detail["input"], bool):
+        message += " (YAML reads yes, no, on and off as true or false: put the word in quotes)"
+    if detail["type"] == "string_pattern_mismatch" and "A-Za-z" in message:
+        message = "a name holds letters, digits and . _ + - only, and starts with a letter or digit"
+    return f"{key}: {message}"
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML keeps the last of two equal keys without a word."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return node
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        with path.open("rb") as stream:
+            return yaml.load(stream, _UniqueKeyLoader)
+    except (OSError, yaml.YAMLError) as error:
+        raise Refusal(f"Cannot read {path}: {error}") from None

@@ -1,0 +1,1 @@
+"""Reading, folding and auditing the files that users bring."""

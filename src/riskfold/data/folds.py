@@ -1,0 +1,61 @@
+"""Which fold holds out each labelled post."""
+
+import re
+import warnings
+from pathlib import Path
+
+import pandas as pd
+
+from riskfold.core.codebook import Codebook, spelling_key
+from riskfold.core.errors import Refusal, refuse_if_any
+from riskfold.core.study import Folds
+from riskfold.data.read import read_rows
+
+
+def make_folds(posts: pd.DataFrame, settings: Folds, stratify: str | None) -> pd.Series:
+    """Folds that keep each user whole and balance the labels of the task `stratify`."""
+    from sklearn.model_selection import StratifiedGroupKFold  # slow to import, and rarely needed
+
+    if (users := posts["user"].nunique()) < settings.count:
+        raise Refusal(f"folds.count: {settings.count} folds need as many users, and the data has {users}.")
+    posts = posts.sort_index()
+    strata = posts[stratify] if stratify else pd.Series("", index=posts.index)
+    if strata.value_counts().max() < settings.count:
+        raise Refusal(f"folds.count: no label of {stratify} has a post for each of {settings.count} folds.")
+    folds = pd.Series(-1, index=posts.index, name="fold")
+    splitter = StratifiedGroupKFold(settings.count, shuffle=True, random_state=settings.seed)
+    with warnings.catch_warnings():
+        # The audit names the labels that a fold lacks.
+        warnings.filterwarnings("ignore", message="The least populated class")
+        for fold, (_, heldout) in enumerate(splitter.split(posts, strata, posts["user"])):
+            folds.iloc[heldout] = fold
+    if folds.nunique() < settings.count:
+        raise Refusal("folds: a fold came out empty. Use fewer folds, or another folds.seed.")
+    return folds
+
+
+def read_folds(path: Path, posts: pd.DataFrame, settings: Folds, codebook: Codebook, id_column: str) -> pd.Series:
+    """A user's own table of `row_id` and `fold`. It may list more posts than the study uses."""
+    spellings = {"row_id": ["row_id", id_column], "fold": ["fold"]}
+    given = read_rows(path, spellings, list(spellings), codebook).frame["fold"].map(spelling_key)
+    heading = f"folds.table: {path} does not fit the labelled posts"
+    problems = [f"the post {row_id!r} has no fold" for row_id in posts.index.difference(given.index)]
+    problems += [
+        f"the fold of {row_id!r} is not a whole number"
+        for row_id, fold in given.items()
+        if not re.fullmatch(r"[0-9]{1,6}", fold)
+    ]
+    refuse_if_any(heading, problems)
+
+    folds = given.loc[posts.index].astype(int)
+    numbers = sorted(folds.unique().tolist())
+    if len(numbers) < 2 or numbers != list(range(len(numbers))):
+        problems.append(f"at least two folds must be numbered from 0 without gaps; found {numbers}")
+    elif "count" in settings.model_fields_set and settings.count != len(numbers):
+        problems.append(f"it has {len(numbers)} folds, but folds.count is {settings.count}")
+    for _, own in folds.groupby(posts["user"]):
+        if own.nunique() > 1:
+            first, second = own.drop_duplicates().index[:2]
+            problems.append(f"the posts {first!r} and {second!r} have one user but different folds")
+    refuse_if_any(heading, problems)
+    return folds

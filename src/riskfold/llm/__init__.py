@@ -1,0 +1,1 @@
+"""The language-model engine: QLoRA training and scoring on prefix trees."""

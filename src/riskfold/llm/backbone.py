@@ -1,0 +1,158 @@
+"""A causal language model, its quantisation and its LoRA adapter."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from torch import Tensor
+from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
+
+from riskfold.core import study
+from riskfold.core.errors import Refusal
+from riskfold.llm.attention import IMPLEMENTATION, Layout, takes_tree
+
+log = logging.getLogger(__name__)
+
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+
+
+def pick_device(settings: study.Backbone) -> torch.device:
+    if settings.device == "cuda" and not torch.cuda.is_available():
+        raise Refusal(f"The backbone {settings.model} has 'device: cuda', but this job sees no GPU.")
+    return torch.device("cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+class Backbone:
+    def __init__(self, model: Any, settings: study.Backbone) -> None:
+        self.model, self.settings = model, settings
+        self.device: torch.device = model.device
+        self.packs = takes_tree(model.config)
+        if self.packs:
+            model.set_attn_implementation(IMPLEMENTATION)
+        else:
+            log.warning("This %s model cannot take a prefix tree: running unpacked.", model.config.model_type)
+        for module in model.modules():
+            # Otherwise one eval() pass on some CPUs repacks 4-bit weights, and later gradients are wrong.
+            if hasattr(module, "support_avx512bf16_for_cpu"):
+                module.support_avx512bf16_for_cpu = False
+
+    @classmethod
+    def load(cls, folder: Path, settings: study.Backbone) -> "Backbone":
+        dtype = getattr(torch, settings.dtype)
+        options: dict[str, Any] = {}
+        if settings.quantisation == "nf4":
+            options["quantization_config"] = BitsAndBytesConfig(
+                load_in_4bit=True,
+                bnb_4bit_quant_type="nf4",
+                bnb_4bit_use_double_quant=True,
+                bnb_4bit_compute_dtype=dtype,
+            )
+        config = AutoConfig.from_pretrained(folder, local_files_only=True)
+        model, report = AutoModelForCausalLM.from_pretrained(
+            folder,
+            config=config,
+            dtype=dtype,
+            device_map={"": pick_device(settings)},
+            local_files_only=True,
+            output_loading_info=True,
+            **options,
+        )
+        # transformers would fill the gaps with random weights.
+        if missing := sorted(report["missing_keys"]):
+            raise Refusal(f"The model in {folder} lacks {len(missing)} weight(s), such as {missing[0]}.")
+        return cls(model, settings)
+
+    def add_adapter(self, training: study.Training) -> None:
+        """A new adapter, ready to train.
+
+        Not through prepare_model_for_kbit_training, which casts the embeddings and head to fp32.
+        """
+        present = {name.rpartition(".")[2] for name, _ in self.model.named_modules()}
+        if absent := [name for name in training.lora_modules if name not in present]:
+            raise Refusal(f"training.lora_modules: {self.settings.model} has no {', '.join(absent)}.")
+        torch.manual_seed(training.seed)
+        config = LoraConfig(
+            task_type="CAUSAL_LM",
+            r=training.lora_rank,
+            lora_alpha=training.lora_alpha,
+            lora_dropout=training.lora_dropout,
+            target_modules=training.lora_modules,
+        )
+        self._adopt(get_peft_model(self.model, config))
+        if self.settings.gradient_checkpointing:
+            self.model.gradient_checkpointing_enable({"use_reentrant": False})
+        # Checkpointing is silently off in eval mode, which loading returns.
+        self.model.train()
+
+    def load_adapter(self, folder: Path) -> None:
+        """Kept beside the base weights: merging into 4-bit weights would ruin it."""
+        self._adopt(PeftModel.from_pretrained(self.model, folder, torch_device=str(self.device)))
+
+    def _adopt(self, model: Any) -> None:
+        self.model = model
+        for module in model.modules():
+            # The fp32 adapter runs under autocast, so it needs no fp32 copy of its input.
+            if hasattr(module, "cast_input_dtype_enabled"):
+                module.cast_input_dtype_enabled = False
+
+    def save_adapter(self, folder: Path, revision: str | None) -> None:
+        config = self.model.peft_config["default"]
+        # The model's name, not this machine's path to it.
+        config.base_model_name_or_path, config.revision = self.settings.model, revision
+        config.target_modules = sorted(config.target_modules)
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=folder, prefix=".") as scratch:
+            self.model.save_pretrained(scratch, save_embedding_layers=False)
+            for name in ADAPTER_FILES:
+                Path(scratch, name).replace(folder / name)
+
+    def tensor(self, values: Sequence[int]) -> Tensor:
+        return torch.tensor(values, dtype=torch.long, device=self.device)
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        enabled = self.settings.dtype == "bfloat16"
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
+
+    def logits(
+        self, tokens: Sequence[int], positions: Sequence[int], readouts: Sequence[int], layout: Layout | None
+    ) -> Tensor:
+        """[readouts, vocabulary] in fp32. With no layout, the tokens are one plain sequence."""
+        options = {"layout": layout} if layout else {}
+        with self.autocast():
+            output = self.model(
+                input_ids=self.tensor(tokens)[None],
+                position_ids=self.tensor(positions)[None],
+                logits_to_keep=self.tensor(readouts),
+                use_cache=False,
+                **options,
+            )
+        # A model that ignores logits_to_keep returns every position.
+        logits = output.logits[0]
+        return (logits if len(logits) == len(readouts) else logits[list(readouts)]).float()
+
+    @contextmanager
+    def exact_logits(self, tokens: Sequence[int]) -> Iterator[None]:
+        """These tokens' logits come from the head's rows in fp32: bf16 logits tie at thresholds."""
+        index = self.tensor(sorted(set(tokens)))
+
+        def recompute(head: Any, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+            bias = None if head.bias is None else head.bias[index].float()
+            with torch.autocast(self.device.type, enabled=False):
+                exact = torch.nn.functional.linear(inputs[0].float(), head.weight[index].float(), bias)
+                return output.float().index_copy(-1, index, exact)
+
+        with self.model.get_output_embeddings().register_forward_hook(recompute):
+            yield
+
+    def check_length(self, tokens: int) -> None:
+        limit = getattr(self.model.config, "max_position_embeddings", None)
+        if limit and tokens > limit:
+            raise Refusal(
+                f"A prompt with its answer takes {tokens} tokens, and {self.settings.model} reads {limit}. "
+                "Lower training.max_post_tokens."
+            )

@@ -1,0 +1,1 @@
+"""The jobs of a study: what each depends on, where it writes, and what it runs."""

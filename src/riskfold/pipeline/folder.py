@@ -1,0 +1,65 @@
+"""Where each result lives. Rules pass wildcards such as "{fold}" for the same paths."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class ResultsFolder:
+    root: Path
+
+    def plan(self, digest: str) -> Path:
+        return self.root / "plans" / f"{digest}.json"
+
+    def posts(self, digest: str) -> Path:
+        return self.root / "data" / f"{digest}.parquet"
+
+    def model_record(self, digest: str) -> Path:
+        return self.root / "models" / f"{digest}.json"
+
+    def fold(self, fold: int | str) -> Path:
+        return self.root / "folds" / f"{fold}.parquet"
+
+    def adapter(self, system: str, fold: int | str) -> Path:
+        return self.root / "systems" / system / f"fold{fold}"
+
+    def training_record(self, system: str, fold: int | str) -> Path:
+        return self.adapter(system, fold) / "training.json"
+
+    def loss_log(self, system: str, fold: int | str) -> Path:
+        return self.adapter(system, fold) / "loss.csv"
+
+    def scored(self, system: str, fold: int | str, split: str) -> Path:
+        return self.adapter(system, fold) / split
+
+    def scored_table(self, system: str, fold: int | str, split: str, task: str) -> Path:
+        return self.scored(system, fold, split) / f"{task}.parquet"
+
+    def pooled(self, name: str, split: str, task: str) -> Path:
+        return self.root / "predictions" / name / split / f"{task}.parquet"
+
+    def table(self, name: str, extension: str) -> Path:
+        return self.root / "tables" / f"{name}.{extension}"
+
+    def log(self, *parts: str) -> Path:
+        return self.root.joinpath("logs", *parts[:-1], f"{parts[-1]}.log")
+
+    @property
+    def fold_table(self) -> Path:
+        return self.root / "folds.parquet"
+
+    @property
+    def audit(self) -> Path:
+        return self.root / "audit.json"
+
+    @property
+    def metrics(self) -> Path:
+        return self.root / "metrics.parquet"
+
+    @property
+    def thresholds(self) -> Path:
+        return self.root / "thresholds.parquet"
+
+    @property
+    def submission(self) -> Path:
+        return self.root / "submission.csv"

@@ -1,0 +1,180 @@
+"""A study resolved against its data: all that a job may read, and what decides each job's result."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from riskfold import __version__
+from riskfold.core import storage
+from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, SpansTask
+from riskfold.core.lineup import Lineup
+from riskfold.core.predictions import Split
+from riskfold.core.prompts import build_prompt
+from riskfold.core.schema import Settings
+from riskfold.core.storage import digest
+from riskfold.core.study import Study
+from riskfold.pipeline.folder import ResultsFolder
+
+# Raising one of these reruns every user's GPU jobs of that kind: only for a change in results.
+TRAINING_VERSION = 1
+SCORING_VERSION = 1
+
+PLAN_KEY = "resolved_plan"
+PLAN_VARIABLE = "RISKFOLD_PLAN"
+
+
+class FoldDigests(Settings):
+    rows: str
+    # Per task: the training posts with their labels.
+    training: dict[str, str]
+    # The held-out posts without their labels.
+    heldout: str
+
+
+class DataDigests(Settings):
+    labelled: str
+    folds: list[FoldDigests]
+    unlabelled: str | None = None
+    # The same posts in any order.
+    unlabelled_texts: str | None = None
+    # What every table must say of the data, such as dropped rows.
+    remarks: list[str] = []
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything that decides a job's result, and the files that store its digest."""
+
+    settings: dict[str, Any]
+    stamped: list[Path]
+
+    @property
+    def digest(self) -> str:
+        return digest(self.settings)
+
+    def stale_files(self) -> list[Path]:
+        return [path for path in self.stamped if not storage.is_current(path, self.digest)]
+
+
+class Plan(Settings):
+    study: Study
+    codebook: Codebook
+    data: DataDigests
+
+    @cached_property
+    def lineup(self) -> Lineup:
+        return Lineup(self.study, self.codebook)
+
+    @cached_property
+    def folder(self) -> ResultsFolder:
+        return results_folder(self.study)
+
+    @property
+    def folds(self) -> range:
+        return range(len(self.data.folds))
+
+    def as_config(self) -> dict[str, Any]:
+        # Training overrides hold only the keys that the user wrote.
+        return {PLAN_KEY: self.model_dump(mode="json", exclude_unset=True)}
+
+    @cached_property
+    def path(self) -> Path:
+        # The order of labels and systems matters, and digest() alone would sort it away.
+        return self.folder.plan(digest(self.model_dump_json(exclude_unset=True)))
+
+    def posts(self, split: Split) -> pd.DataFrame:
+        """The stored copy of the labelled posts (all folds) or of the unlabelled ones."""
+        stored = self.data.labelled if split == "heldout" else str(self.data.unlabelled)
+        frame = storage.read_table(self.folder.posts(stored), stored).set_index("row_id")
+        for name, task in self.codebook.tasks.items():
+            if name in frame and not isinstance(task, ChoiceTask):
+                frame[name] = frame[name].map(list)
+        return frame
+
+    def fold_job(self, fold: int) -> Job:
+        return Job({"rows": self.data.folds[fold].rows}, [self.folder.fold(fold)])
+
+    def train_job(self, system: str, fold: int) -> Job:
+        entry = self.lineup.systems[system]
+        settings = {
+            "version": TRAINING_VERSION,
+            "backbone": self.study.backbones[entry.backbone].identity(),
+            "training": entry.training.model_dump(),
+            "prompts": {task: self._prompt_digests[task] for task in entry.tasks},
+            "data": {task: self.data.folds[fold].training[task] for task in entry.tasks},
+        }
+        return Job(settings, [self.folder.training_record(system, fold)])
+
+    @cached_property
+    def _prompt_digests(self) -> dict[str, str]:
+        return {name: digest(asdict(build_prompt(task))) for name, task in self.codebook.tasks.items()}
+
+    def score_job(self, system: str, fold: int, split: Split) -> Job:
+        tasks = self.lineup.systems[system].tasks
+        settings: dict[str, Any] = {
+            "version": SCORING_VERSION,
+            "adapter": self.train_job(system, fold).digest,
+            "posts": self.data.folds[fold].heldout if split == "heldout" else self.data.unlabelled_texts,
+        }
+        kinds = {type(self.codebook.tasks[task]) for task in tasks}
+        if SpansTask in kinds:
+            settings["max_new_tokens"] = self.study.scoring.max_new_tokens
+        if ChecklistTask in kinds:
+            settings["yes_above"] = self.study.scoring.yes_above
+        return Job(settings, [self.folder.scored_table(system, fold, split, task) for task in tasks])
+
+    def pool_job(self, name: str, split: Split, task: str) -> Job:
+        """One table for a system's folds, or for an ensemble's members."""
+        settings: dict[str, Any] = {"riskfold": __version__, "task": task}
+        if ensemble := self.study.ensembles.get(name):
+            settings["members"] = [self.pool_job(member, split, task).digest for member in ensemble.members]
+            settings["min_votes"] = ensemble.min_votes
+        else:
+            settings["folds"] = [self.score_job(name, fold, split).digest for fold in self.folds]
+        return Job(settings, [self.folder.pooled(name, split, task)])
+
+    def heldout_tables(self) -> list[Job]:
+        tasks_of = self.lineup.tasks_of
+        return [self.pool_job(name, "heldout", task) for name in tasks_of for task in tasks_of[name]]
+
+    def submission_tables(self) -> list[Job]:
+        final = self.study.final
+        jobs = [self.pool_job(name, "unlabelled", task) for task, name in final.items()]
+        checklists = [task for task in final if isinstance(self.codebook.tasks[task], ChecklistTask)]
+        return jobs + [self.pool_job(final[task], "heldout", task) for task in checklists]
+
+    def _downstream_job(self, tables: list[Job], stamped: Path, **settings: Any) -> Job:
+        shared = {
+            "riskfold": __version__,
+            "tables": [job.digest for job in tables],
+            "labelled": self.data.labelled,
+            "codebook": digest(self.codebook.model_dump_json()),
+            "decisions": self.study.decisions.model_dump(),
+            "final": self.study.final,
+        }
+        return Job(shared | settings, [stamped])
+
+    def metrics_job(self) -> Job:
+        # The paper tables cannot store a digest, so what they show counts here.
+        shown = {
+            "names": list(self.lineup.tasks_of),
+            "cells": [[system.row, system.mix] for system in self.lineup.systems.values()],
+            "notes": self.notes,
+            **self.study.tables.model_dump(),
+        }
+        return self._downstream_job(self.heldout_tables(), self.folder.metrics, shown=shown)
+
+    def submission_job(self) -> Job:
+        return self._downstream_job(self.submission_tables(), self.folder.thresholds, posts=self.data.unlabelled)
+
+    @property
+    def notes(self) -> list[str]:
+        """What every published table carries."""
+        return [note for note in (self.study.notice, *self.data.remarks) if note]
+
+
+def results_folder(study: Study) -> ResultsFolder:
+    return ResultsFolder(Path(study.results or f"results/{study.study}").expanduser())
