@@ -16,6 +16,7 @@ from riskfold.core.errors import Refusal
 
 FORMAT_VERSION = 1
 METADATA_KEY = b"riskfold"
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 
 
 def canonical_json(value: Any) -> str:

@@ -14,11 +14,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
 
 from riskfold.core import study
 from riskfold.core.errors import Refusal
+from riskfold.core.storage import ADAPTER_FILES
 from riskfold.llm.attention import IMPLEMENTATION, Layout, takes_tree
 
 log = logging.getLogger(__name__)
-
-ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 
 
 def pick_device(settings: study.Backbone) -> torch.device:

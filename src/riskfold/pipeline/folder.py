@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from riskfold.core.storage import ADAPTER_FILES
+
 
 @dataclass(frozen=True)
 class ResultsFolder:
@@ -23,6 +25,9 @@ class ResultsFolder:
     def adapter(self, system: str, fold: int | str) -> Path:
         return self.root / "systems" / system / f"fold{fold}"
 
+    def adapter_files(self, system: str, fold: int | str) -> list[Path]:
+        return [self.adapter(system, fold) / name for name in ADAPTER_FILES]
+
     def training_record(self, system: str, fold: int | str) -> Path:
         return self.adapter(system, fold) / "training.json"
 
@@ -39,7 +44,7 @@ class ResultsFolder:
         return self.root / "predictions" / name / split / f"{task}.parquet"
 
     def table(self, name: str, extension: str) -> Path:
-        return self.root / "tables" / f"{name}.{extension}"
+        return self.tables / f"{name}.{extension}"
 
     def log(self, *parts: str) -> Path:
         return self.root.joinpath("logs", *parts[:-1], f"{parts[-1]}.log")
@@ -55,6 +60,14 @@ class ResultsFolder:
     @property
     def metrics(self) -> Path:
         return self.root / "metrics.parquet"
+
+    @property
+    def tables(self) -> Path:
+        return self.root / "tables"
+
+    @property
+    def tables_record(self) -> Path:
+        return self.tables / "record.json"
 
     @property
     def thresholds(self) -> Path:

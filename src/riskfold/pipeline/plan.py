@@ -1,5 +1,8 @@
 """A study resolved against its data: all that a job may read, and what decides each job's result."""
 
+import json
+import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +13,7 @@ import pandas as pd
 from riskfold import __version__
 from riskfold.core import storage
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, SpansTask
+from riskfold.core.errors import Refusal
 from riskfold.core.lineup import Lineup
 from riskfold.core.predictions import Split
 from riskfold.core.prompts import build_prompt
@@ -46,17 +50,20 @@ class DataDigests(Settings):
 
 @dataclass(frozen=True)
 class Job:
-    """Everything that decides a job's result, and the files that store its digest."""
+    """Everything that decides a job's result, and where its digest is stored."""
 
     settings: dict[str, Any]
-    stamped: list[Path]
+    # A file that stores the digest, or a folder of such `tables`.
+    output: Path
+    tables: Sequence[Path] = ()
 
     @property
     def digest(self) -> str:
         return digest(self.settings)
 
-    def stale_files(self) -> list[Path]:
-        return [path for path in self.stamped if not storage.is_current(path, self.digest)]
+    def stale_outputs(self) -> list[Path]:
+        current = all(storage.is_current(path, self.digest) for path in self.tables or [self.output])
+        return [self.output] if self.output.exists() and not current else []
 
 
 class Plan(Settings):
@@ -75,6 +82,14 @@ class Plan(Settings):
     @property
     def folds(self) -> range:
         return range(len(self.data.folds))
+
+    @classmethod
+    def from_environment(cls) -> "Plan":
+        """The plan that the workflow stored for its jobs."""
+        path = Path(os.environ.get(PLAN_VARIABLE, ""))
+        if not path.is_file():
+            raise Refusal("There is no stored plan. Jobs are started by snakemake, without --no-hooks.")
+        return cls.parse(json.loads(path.read_bytes())[PLAN_KEY], "The stored plan")
 
     def as_config(self) -> dict[str, Any]:
         # Training overrides hold only the keys that the user wrote.
@@ -95,7 +110,7 @@ class Plan(Settings):
         return frame
 
     def fold_job(self, fold: int) -> Job:
-        return Job({"rows": self.data.folds[fold].rows}, [self.folder.fold(fold)])
+        return Job({"rows": self.data.folds[fold].rows}, self.folder.fold(fold))
 
     def train_job(self, system: str, fold: int) -> Job:
         entry = self.lineup.systems[system]
@@ -106,7 +121,7 @@ class Plan(Settings):
             "prompts": {task: self._prompt_digests[task] for task in entry.tasks},
             "data": {task: self.data.folds[fold].training[task] for task in entry.tasks},
         }
-        return Job(settings, [self.folder.training_record(system, fold)])
+        return Job(settings, self.folder.training_record(system, fold))
 
     @cached_property
     def _prompt_digests(self) -> dict[str, str]:
@@ -124,7 +139,8 @@ class Plan(Settings):
             settings["max_new_tokens"] = self.study.scoring.max_new_tokens
         if ChecklistTask in kinds:
             settings["yes_above"] = self.study.scoring.yes_above
-        return Job(settings, [self.folder.scored_table(system, fold, split, task) for task in tasks])
+        tables = [self.folder.scored_table(system, fold, split, task) for task in tasks]
+        return Job(settings, self.folder.scored(system, fold, split), tables)
 
     def pool_job(self, name: str, split: Split, task: str) -> Job:
         """One table for a system's folds, or for an ensemble's members."""
@@ -134,7 +150,7 @@ class Plan(Settings):
             settings["min_votes"] = ensemble.min_votes
         else:
             settings["folds"] = [self.score_job(name, fold, split).digest for fold in self.folds]
-        return Job(settings, [self.folder.pooled(name, split, task)])
+        return Job(settings, self.folder.pooled(name, split, task))
 
     def heldout_tables(self) -> list[Job]:
         tasks_of = self.lineup.tasks_of
@@ -146,7 +162,7 @@ class Plan(Settings):
         checklists = [task for task in final if isinstance(self.codebook.tasks[task], ChecklistTask)]
         return jobs + [self.pool_job(final[task], "heldout", task) for task in checklists]
 
-    def _downstream_job(self, tables: list[Job], stamped: Path, **settings: Any) -> Job:
+    def _downstream_job(self, tables: list[Job], output: Path, **settings: Any) -> Job:
         shared = {
             "riskfold": __version__,
             "tables": [job.digest for job in tables],
@@ -155,17 +171,16 @@ class Plan(Settings):
             "decisions": self.study.decisions.model_dump(),
             "final": self.study.final,
         }
-        return Job(shared | settings, [stamped])
+        return Job(shared | settings, output)
 
     def metrics_job(self) -> Job:
-        # The paper tables cannot store a digest, so what they show counts here.
-        shown = {
-            "names": list(self.lineup.tasks_of),
-            "cells": [[system.row, system.mix] for system in self.lineup.systems.values()],
-            "notes": self.notes,
-            **self.study.tables.model_dump(),
-        }
-        return self._downstream_job(self.heldout_tables(), self.folder.metrics, shown=shown)
+        names = list(self.lineup.tasks_of)
+        return self._downstream_job(self.heldout_tables(), self.folder.metrics, names=names, notes=self.notes)
+
+    def tables_job(self) -> Job:
+        cells = [[system.row, system.mix] for system in self.lineup.systems.values()]
+        settings = {"metrics": self.metrics_job().digest, "cells": cells, **self.study.tables.model_dump()}
+        return Job(settings, self.folder.tables_record)
 
     def submission_job(self) -> Job:
         return self._downstream_job(self.submission_tables(), self.folder.thresholds, posts=self.data.unlabelled)

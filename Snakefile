@@ -1,0 +1,33 @@
+"""riskfold: from labelled posts to a submission and paper tables. See README.md."""
+
+from snakemake.utils import min_version
+
+min_version("9.27")
+
+# --configfile replaces the demo study whole; Snakemake alone would merge the two.
+if not workflow.overwrite_configfiles:
+
+    configfile: "config.yaml"
+
+
+include: "workflow/rules/reruns.smk"
+include: "workflow/rules/common.smk"
+include: "workflow/rules/data.smk"
+include: "workflow/rules/train.smk"
+include: "workflow/rules/score.smk"
+include: "workflow/rules/combine.smk"
+include: "workflow/rules/report.smk"
+
+
+rule all:
+    default_target: True
+    input:
+        default_targets(plan),
+
+
+onstart:
+    start_run()
+
+
+onsuccess:
+    announce_results()

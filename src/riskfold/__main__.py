@@ -1,0 +1,3 @@
+from riskfold.cli.main import main
+
+main()

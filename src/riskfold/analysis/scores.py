@@ -1,0 +1,54 @@
+"""Pooled out-of-fold scores of every system, as the table `metrics.parquet`."""
+
+from collections.abc import Iterator, Mapping
+
+import pandas as pd
+import pyarrow as pa
+
+from riskfold.combine.average import average_folds
+from riskfold.combine.decide import heldout_answers
+from riskfold.core.codebook import ChecklistTask, Codebook, Task
+from riskfold.core.errors import Refusal
+from riskfold.core.lineup import FINAL
+from riskfold.core.metrics import Score, Scores, composites, mean_auroc, presence, score_task
+from riskfold.core.study import Decisions, Study
+
+OVERALL = "overall"
+METRICS_SCHEMA = pa.schema(
+    [
+        *((name, pa.string()) for name in ("system", "task", "metric")),
+        *((name, pa.float64()) for name in ("value", "low", "high")),
+        ("n", pa.int64()),
+    ]
+)
+
+
+def heldout_scores(table: pd.DataFrame, task: Task, gold: pd.Series, settings: Decisions) -> Scores:
+    scores = score_task(task, gold, heldout_answers(table, task, gold, settings))
+    if isinstance(task, ChecklistTask):
+        probabilities = average_folds(table, task.labels).dropna()
+        present = presence(gold.loc[probabilities.index].tolist(), list(task.labels))
+        scores["mean_auroc"] = Score(mean_auroc(present, probabilities.to_numpy()), len(present))
+    return scores
+
+
+def metrics_table(
+    tables: Mapping[tuple[str, str], pd.DataFrame], posts: pd.DataFrame, study: Study, codebook: Codebook
+) -> pd.DataFrame:
+    """`tables` holds the pooled predictions of each system and task."""
+    scores: dict[str, dict[str, Scores]] = {}
+    for (system, task), table in tables.items():
+        if set(zip(table["row_id"], table["fold"], strict=True)) != set(posts["fold"].items()):
+            raise Refusal(f"The {task} predictions of {system} are not one for each post, from its own fold.")
+        scored = heldout_scores(table, codebook.tasks[task], posts[task], study.decisions)
+        scores.setdefault(system, {})[task] = scored
+    if study.final:
+        scores[FINAL] = {task: scores[study.final[task]][task] for task in codebook.tasks if task in study.final}
+    return pd.DataFrame(_rows(scores, codebook), columns=METRICS_SCHEMA.names)
+
+
+def _rows(scores: Mapping[str, dict[str, Scores]], codebook: Codebook) -> Iterator[tuple[object, ...]]:
+    for system, tasks in scores.items():
+        for task, metrics in (tasks | {OVERALL: composites(codebook, tasks)}).items():
+            for metric, score in metrics.items():
+                yield system, task, metric, score.value, None, None, score.n

@@ -1,0 +1,43 @@
+"""The cup's score for the phrases of one post."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from riskfold.core.codebook import PhraseMatching
+from riskfold.core.phrases import phrase_key
+
+STRAIGHT_QUOTES = str.maketrans("‘’‚‛“”„‟", "''''\"\"\"\"")
+
+
+def phrase_f1(gold: Sequence[str], predicted: Sequence[str], rule: PhraseMatching) -> float:
+    if not gold or not predicted:
+        return 0.0 if gold or predicted else rule.both_empty
+    truths, guesses = ([_normalise(phrase, rule) for phrase in side] for side in (gold, predicted))
+    matches = np.array([[_matches(truth, guess, rule) for truth in truths] for guess in guesses])
+    paired = _maximum_pairs(matches) if rule.assignment == "maximum" else _greedy_pairs(matches)
+    return 2 * paired / (len(gold) + len(predicted))
+
+
+def _normalise(phrase: str, rule: PhraseMatching) -> str:
+    key = phrase_key(phrase.translate(STRAIGHT_QUOTES) if rule.fold_quotes else phrase)
+    return f" {key} " if rule.containment == "tokens" else key
+
+
+def _matches(gold: str, predicted: str, rule: PhraseMatching) -> bool:
+    short_enough = 0 < len(predicted.split()) <= rule.max_length_ratio * len(gold.split())
+    return short_enough and (gold in predicted or predicted in gold)
+
+
+def _maximum_pairs(matches: np.ndarray) -> int:
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
+    return int(matches[linear_sum_assignment(matches, maximize=True)].sum())
+
+
+def _greedy_pairs(matches: np.ndarray) -> int:
+    """Each prediction in turn takes the first gold phrase that is left."""
+    taken = np.zeros(matches.shape[1], dtype=bool)
+    for row in matches:
+        taken[np.flatnonzero(row & ~taken)[:1]] = True
+    return int(taken.sum())

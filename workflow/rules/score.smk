@@ -1,0 +1,16 @@
+# The backbone loads once, and writes one table for each task of its mix.
+rule score:
+    input:
+        rules.train.output,
+        force_if_stale(score_job),
+    output:
+        directory(folder.scored("{system}", "{fold}", "{split}")),
+    log:
+        folder.log("score", "{system}", "fold{fold}.{split}"),
+    params:
+        settings=settings_of(score_job),
+    threads: backbone_threads
+    conda:
+        ENVIRONMENT
+    shell:
+        "riskfold job score {wildcards.system} {wildcards.fold} {wildcards.split} 2>&1 | tee {log:q}"
