@@ -43,7 +43,9 @@ def metrics_table(
         scored = heldout_scores(table, codebook.tasks[task], posts[task], study.decisions)
         scores.setdefault(system, {})[task] = scored
     if study.final:
-        scores[FINAL] = {task: scores[study.final[task]][task] for task in codebook.tasks if task in study.final}
+        scores[FINAL] = {
+            task: scores[study.final[task]][task] for task in codebook.tasks if task in study.final
+        }
     return pd.DataFrame(_rows(scores, codebook), columns=METRICS_SCHEMA.names)
 
 

@@ -16,6 +16,9 @@ app = typer.Typer()
 def _set_up() -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("riskfold").setLevel(logging.INFO)
+    # On import, bitsandbytes looks for an optional CPU kernel that the backbone never uses.
+    for name in ("bitsandbytes.backends.cpu", "kernels"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     # Models were fetched before any job started, and bars make a log unreadable.
     os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
 

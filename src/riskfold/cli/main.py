@@ -36,7 +36,9 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
 ) -> None:
     pass
 
@@ -66,7 +68,9 @@ def check(
     from riskfold.data.read import read_posts
 
     book = load_codebook(codebook)
-    report = audit(read_posts(file, book, book.tasks, _column_mapping(column), drop_bad_rows=drop_bad_rows), book)
+    report = audit(
+        read_posts(file, book, book.tasks, _column_mapping(column), drop_bad_rows=drop_bad_rows), book
+    )
     print(json.dumps(report) if as_json else audit_summary(report))
 
 

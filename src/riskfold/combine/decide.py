@@ -41,7 +41,9 @@ class ChecklistRule:
         rows = []
         for label, rule in self.labels.items():
             scores = probabilities[label].dropna().to_numpy()
-            rows.append((label, rule.threshold, float(rule.rate), rule.cutoff(scores), rule.apply(scores).sum()))
+            rows.append(
+                (label, rule.threshold, float(rule.rate), rule.cutoff(scores), rule.apply(scores).sum())
+            )
         return pd.DataFrame(rows, columns=["label", "threshold", "rate", "cutoff", "positives"])
 
 

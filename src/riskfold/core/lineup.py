@@ -86,7 +86,9 @@ class Lineup:
 
     def _unknown_references(self) -> Iterator[str]:
         study, tasks = self._study, self._codebook.tasks
-        yield from _unknown("data.columns", study.data.columns, [*Columns.model_fields, *tasks], "column role")
+        yield from _unknown(
+            "data.columns", study.data.columns, [*Columns.model_fields, *tasks], "column role"
+        )
         if study.folds.stratify:
             choices = [name for name, task in tasks.items() if isinstance(task, ChoiceTask)]
             yield from _unknown("folds.stratify", [study.folds.stratify], choices, "choice task")
@@ -130,7 +132,9 @@ class Lineup:
     def check_votes(self, fold_count: int) -> None:
         """The number of folds is known only once a user's own fold table is read."""
         votes = self._study.decisions.min_votes
-        if votes > fold_count and any(isinstance(self._codebook.tasks[t], SpansTask) for t in self._study.final):
+        if votes > fold_count and any(
+            isinstance(self._codebook.tasks[t], SpansTask) for t in self._study.final
+        ):
             refuse_if_any(INVALID, [f"decisions.min_votes: {votes} is more than the {fold_count} folds"])
 
 

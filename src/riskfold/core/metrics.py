@@ -40,7 +40,9 @@ def composites(codebook: Codebook, scores: Mapping[str, Scores]) -> Scores:
         tasks = {member: codebook.tasks[member] for member in members if codebook.tasks[member].weight}
         if tasks.keys() <= scores.keys():
             parts = [scores[member][task.metric] for member, task in tasks.items()]
-            mean = np.average([part.value for part in parts], weights=[task.weight for task in tasks.values()])
+            mean = np.average(
+                [part.value for part in parts], weights=[task.weight for task in tasks.values()]
+            )
             means[name] = Score(float(mean), min(part.n for part in parts))
     return means
 
@@ -113,7 +115,9 @@ def _ordinal_scores(pairs: np.ndarray, confusion: np.ndarray) -> Scores:
     }
 
 
-def _checklist_scores(task: ChecklistTask, gold: Sequence[list[str]], predicted: Sequence[list[str]]) -> Scores:
+def _checklist_scores(
+    task: ChecklistTask, gold: Sequence[list[str]], predicted: Sequence[list[str]]
+) -> Scores:
     truth, said = presence(gold, list(task.labels)), presence(predicted, list(task.labels))
     f1 = _ratios_or_zero(2 * (truth & said).sum(axis=0), truth.sum(axis=0) + said.sum(axis=0))
     return {"macro_f1": Score(_mean(f1) if gold else math.nan, len(gold))}

@@ -43,7 +43,9 @@ def _fill(template: str, task: Task) -> str:
         return template
     words = task.answer_words if isinstance(task, ChoiceTask) else {}
     shown = {label: f"{words[label]} ({label})" if label in words else label for label in task.labels}
-    lines = [f"{shown[label]}: {text.strip()}" if text else shown[label] for label, text in task.labels.items()]
+    lines = [
+        f"{shown[label]}: {text.strip()}" if text else shown[label] for label, text in task.labels.items()
+    ]
     values = {"definitions": "\n".join(lines), "labels": ", ".join(shown.values())}
     return PLACEHOLDER.sub(lambda match: values[match[1]], template)
 

@@ -31,7 +31,9 @@ def audit(rows: Rows, codebook: Codebook) -> dict[str, Any]:
         if isinstance(task, SpansTask):
             tasks[name] = _count_phrases(posts["post"], posts[name])
             if lost := tasks[name]["unlocated"]:
-                warnings.append(f"{name}: {lost} phrase(s) are not in their post; they are scored, not taught.")
+                warnings.append(
+                    f"{name}: {lost} phrase(s) are not in their post; they are scored, not taught."
+                )
         else:
             tasks[name] = {"labels": _count_labels(posts[name], task)}
             warnings += _label_warnings(name, task, posts)
@@ -72,7 +74,9 @@ def _label_warnings(name: str, task: LabelledTask, posts: pd.DataFrame) -> list[
     if unused := absent(posts[name]):
         warnings.append(f"{name}: no post has the label(s) {', '.join(sorted(unused))}.")
     if "fold" in posts:
-        lacking = set().union(*(absent(answers) for _, answers in posts[name].groupby(posts["fold"]))) - unused
+        lacking = (
+            set().union(*(absent(answers) for _, answers in posts[name].groupby(posts["fold"]))) - unused
+        )
         if lacking:
             warnings.append(f"{name}: some fold holds out no post with {', '.join(sorted(lacking))}.")
     return warnings

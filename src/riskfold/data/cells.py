@@ -29,7 +29,9 @@ class CellReader:
 
     def __init__(self, task: Task, column: list[Cell]) -> None:
         self._task = task
-        self._labels = {spelling_key(label): label for label in task.labels} if isinstance(task, LabelledTask) else {}
+        self._labels = (
+            {spelling_key(label): label for label in task.labels} if isinstance(task, LabelledTask) else {}
+        )
         self._written_as_lists = any(str(cell).lstrip().startswith("[") for cell in column)
 
     def read(self, cell: Cell) -> str | list[str]:

@@ -21,9 +21,14 @@ def download_path(source: Download) -> Path:
 def download(source: Download) -> None:
     with atomic(download_path(source)) as scratch:
         try:
-            with urllib.request.urlopen(source.url, timeout=TIMEOUT_SECONDS) as reply, scratch.open("wb") as file:
+            with (
+                urllib.request.urlopen(source.url, timeout=TIMEOUT_SECONDS) as reply,
+                scratch.open("wb") as file,
+            ):
                 shutil.copyfileobj(reply, file)
         except OSError as error:
             raise Refusal(f"data.download: cannot fetch {source.url}: {error}. {USE_OWN_COPY}") from None
         if (found := hashlib.sha256(scratch.read_bytes()).hexdigest()) != source.sha256:
-            raise Refusal(f"data.download: {source.url} has sha256 {found}, not {source.sha256}. {USE_OWN_COPY}")
+            raise Refusal(
+                f"data.download: {source.url} has sha256 {found}, not {source.sha256}. {USE_OWN_COPY}"
+            )

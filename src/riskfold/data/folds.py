@@ -34,7 +34,9 @@ def make_folds(posts: pd.DataFrame, settings: Folds, stratify: str | None) -> pd
     return folds
 
 
-def read_folds(path: Path, posts: pd.DataFrame, settings: Folds, codebook: Codebook, id_column: str) -> pd.Series:
+def read_folds(
+    path: Path, posts: pd.DataFrame, settings: Folds, codebook: Codebook, id_column: str
+) -> pd.Series:
     """A user's own table of `row_id` and `fold`. It may list more posts than the study uses."""
     spellings = {"row_id": ["row_id", id_column], "fold": ["fold"]}
     given = read_rows(path, spellings, list(spellings), codebook).frame["fold"].map(spelling_key)

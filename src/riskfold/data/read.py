@@ -33,7 +33,9 @@ def read_posts(
     drop_bad_rows: bool = False,
 ) -> Rows:
     """Posts with their labels for `tasks`. Users become numbers, so that no name reaches a result."""
-    columns = {role: name for role, name in (columns or {}).items() if role in tasks or role not in codebook.tasks}
+    columns = {
+        role: name for role, name in (columns or {}).items() if role in tasks or role not in codebook.tasks
+    }
     spellings = _spellings(codebook, ["row_id", "user", "post", *tasks], columns)
     rows = read_rows(path, spellings, ["post", *tasks, *columns], codebook, drop_bad_rows=drop_bad_rows)
     names = rows.frame["user"] if rows.has_users else rows.frame.index
@@ -117,14 +119,18 @@ def read_rows(
             continue
         for role, index in found.items():
             try:
-                record[role] = readers[role].read(cells[index]) if role in readers else _text(role, cells[index])
+                record[role] = (
+                    readers[role].read(cells[index]) if role in readers else _text(role, cells[index])
+                )
             except BadCell as fault:
                 record[role] = None
                 if not (allow_missing and isinstance(fault, NoAnswer)):
                     faults.append(f"row {number}, column {sheet.header[index].strip()!r}: {fault}")
         # Which of two rows with one id is the bad one cannot be known, so neither is ever dropped.
         if record["row_id"] and (first := first_row.setdefault(record["row_id"], number)) != number:
-            problems.append(f"row {number}: the id {record['row_id'][:MAX_QUOTED_CHARS]!r} is also in row {first}")
+            problems.append(
+                f"row {number}: the id {record['row_id'][:MAX_QUOTED_CHARS]!r} is also in row {first}"
+            )
         if not faults:
             records.append(record)
         elif drop_bad_rows:

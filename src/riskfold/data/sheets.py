@@ -128,14 +128,21 @@ def _read_delimited(path: Path, spellings: list[set[str]]) -> Sheet:
 
 def _read_workbook(path: Path, spellings: list[set[str]]) -> Sheet:
     workbook = CalamineWorkbook.from_path(path)
-    grids = {name: workbook.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in workbook.sheet_names}
-    headers = {name: _find_header(grid[:HEADER_SEARCH_ROWS], spellings) for name, grid in grids.items() if grid}
+    grids = {
+        name: workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        for name in workbook.sheet_names
+    }
+    headers = {
+        name: _find_header(grid[:HEADER_SEARCH_ROWS], spellings) for name, grid in grids.items() if grid
+    }
     if not headers:
         raise Refusal(f"{path} is empty.")
     most = max(named for named, _, _ in headers.values())
     best = [name for name, (named, _, _) in headers.items() if named == most]
     if most and len(best) > 1:
-        raise Refusal(f"{path}: the sheets {', '.join(best)} all have the columns asked for. Keep one of them.")
+        raise Refusal(
+            f"{path}: the sheets {', '.join(best)} all have the columns asked for. Keep one of them."
+        )
     rows, index = grids[best[0]], headers[best[0]][1]
     return _sheet(path, rows[index], enumerate(rows[index + 1 :], start=index + 2))
 
@@ -163,4 +170,6 @@ def _read_json_lines(path: Path) -> Sheet:
             raise Refusal(f"{path}, row {number}: the line {cause}. JSON Lines is expected.") from None
         _check_row_count(path, len(records))
     header = list(dict.fromkeys(key for record in records.values() for key in record))
-    return _sheet(path, header, ((number, [record.get(key) for key in header]) for number, record in records.items()))
+    return _sheet(
+        path, header, ((number, [record.get(key) for key in header]) for number, record in records.items())
+    )

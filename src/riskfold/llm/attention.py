@@ -53,7 +53,15 @@ def attend_causally(query: Tensor, key: Tensor, value: Tensor, scale: float) -> 
 
 
 def _attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, scaling: float, layout: Layout, **_: Any
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: None,
+    *,
+    scaling: float,
+    layout: Layout,
+    **_: Any,
 ) -> tuple[torch.Tensor, None]:
     return layout.attend(module.layer_idx, query, key, value, scaling).transpose(1, 2), None
 

@@ -53,14 +53,18 @@ class _TreeBatch:
         layout: _Prefill | _Append
         if self._lengths:
             width = max(sizes)
-            layout = _Append(self._cache, self._trunk.backbone.tensor(self._lengths), width, max(self._lengths))
+            layout = _Append(
+                self._cache, self._trunk.backbone.tensor(self._lengths), width, max(self._lengths)
+            )
             # Padding lands past the row's end, where it is masked and later overwritten.
             rows = [row + row[-1:] * (width - len(row)) for row in rows]
         else:
             self._lengths = [len(self._trunk.tokens)] * len(rows)
             layout = _Prefill(self._trunk, sizes, self._cache, self._room)
         tokens = [token for row in rows for token in row]
-        positions = [start + i for start, row in zip(self._lengths, rows, strict=True) for i in range(len(row))]
+        positions = [
+            start + i for start, row in zip(self._lengths, rows, strict=True) for i in range(len(row))
+        ]
         starts = accumulate(map(len, rows), initial=0)
         readouts = [start + size - 1 for start, size in zip(starts, sizes, strict=False)]
         self._lengths = [length + size for length, size in zip(self._lengths, sizes, strict=True)]
@@ -139,7 +143,10 @@ class _UnpackedBatch:
         backbone = self._trunk.backbone
         with backbone.autocast():
             output = backbone.model(
-                input_ids=backbone.tensor(tokens)[None], cache=self._caches[row], use_cache=True, logits_to_keep=1
+                input_ids=backbone.tensor(tokens)[None],
+                cache=self._caches[row],
+                use_cache=True,
+                logits_to_keep=1,
             )
         self._caches[row] = output.cache
         return output.logits[0, -1].float()

@@ -15,7 +15,11 @@ from riskfold.core.prompts import Slot, build_prompt, write_phrases
 
 MARK = "RISKFOLDCONTENT"
 # Qwen3 would think first, and Llama 3 would put today's date in the prompt.
-TEMPLATE_SETTINGS = {"enable_thinking": False, "date_string": "26 Jul 2024", "strftime_now": lambda _: "26 Jul 2024"}
+TEMPLATE_SETTINGS = {
+    "enable_thinking": False,
+    "date_string": "26 Jul 2024",
+    "strftime_now": lambda _: "26 Jul 2024",
+}
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,11 @@ class TaskEncoder:
         shared = len(commonprefix(whole))
         options = [tokens[shared:] for tokens in whole]
         firsts = [option[:1] for option in options]
-        alike = [word for word, first in zip(slot.options, firsts, strict=True) if not first or firsts.count(first) > 1]
+        alike = [
+            word
+            for word, first in zip(slot.options, firsts, strict=True)
+            if not first or firsts.count(first) > 1
+        ]
         if alike:
             raise Refusal(
                 f"its tokenizer cannot tell the answers {', '.join(map(repr, alike))} from the others by one "
@@ -138,5 +146,9 @@ class TaskEncoder:
         phrases = [post[start:end] for start, end in locate_all(post, gold, fuzzy=True) if end <= limit]
         if gold and not phrases:
             return None
-        branch = [*question, *self.chat.encode(write_phrases(phrases, self.prompt.none_word)), self.chat.end_token]
+        branch = [
+            *question,
+            *self.chat.encode(write_phrases(phrases, self.prompt.none_word)),
+            self.chat.end_token,
+        ]
         return Example(self.trunk, branch, list(range(len(question), len(branch))))

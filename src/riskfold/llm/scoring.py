@@ -81,7 +81,9 @@ def _finite(logits: Tensor) -> Tensor:
     return logits
 
 
-def _fill_slots(batch: Batch, rows: list[list[int]], encoder: TaskEncoder, yes_above: float) -> list[list[float]]:
+def _fill_slots(
+    batch: Batch, rows: list[list[int]], encoder: TaskEncoder, yes_above: float
+) -> list[list[float]]:
     present = []
     for index, slot in enumerate(encoder.slots):
         # In fp64, so that confident answers do not all round to 1 and tie.

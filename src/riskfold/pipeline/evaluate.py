@@ -42,7 +42,9 @@ def evaluate_files(
 
     means = composites(codebook, scores)
     return {
-        "tasks": {name: {metric: _number(score) for metric, score in own.items()} for name, own in scores.items()},
+        "tasks": {
+            name: {metric: _number(score) for metric, score in own.items()} for name, own in scores.items()
+        },
         "composite": _number(means.get("composite")),
         "subscores": {name: _number(means.get(name)) for name in codebook.subscores},
         "posts": len(gold.frame),

@@ -45,7 +45,9 @@ class LoadedSystem:
             for task in sorted(system.tasks)
         }
         self.backbone = Backbone.load(model.folder, settings)
-        log.info("Loaded %s (%s, %s) on %s", settings.model, settings.quantisation, settings.dtype, self._device)
+        log.info(
+            "Loaded %s (%s, %s) on %s", settings.model, settings.quantisation, settings.dtype, self._device
+        )
 
     @property
     def _device(self) -> str:
@@ -73,7 +75,9 @@ def _examples(encoders: dict[str, TaskEncoder], posts: pd.DataFrame) -> tuple[li
         if not built:
             raise Refusal(f"No training post has {task} phrases that can be found in it.")
         if skipped := len(posts) - len(built):
-            log.warning("%s: %d post(s) left out, as none of their phrases is in the text read.", task, skipped)
+            log.warning(
+                "%s: %d post(s) left out, as none of their phrases is in the text read.", task, skipped
+            )
         examples += built
         counts[task] = len(built)
     return examples, counts

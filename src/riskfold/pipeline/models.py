@@ -50,7 +50,9 @@ def _download(plan: Plan, backbone: Backbone) -> LocalModel:
     except Exception as error:  # the hub's and its HTTP client's errors share no base class
         raise Refusal(f"it is no local folder, and the model hub gave: {error}") from None
     files = sorted(file.name for file in folder.iterdir())
-    storage.write_record(path, path.stem, model=backbone.model, commit=folder.name, folder=str(folder), files=files)
+    storage.write_record(
+        path, path.stem, model=backbone.model, commit=folder.name, folder=str(folder), files=files
+    )
     return LocalModel(folder, folder.name)
 
 

@@ -183,7 +183,9 @@ class Plan(Settings):
         return Job(settings, self.folder.tables_record)
 
     def submission_job(self) -> Job:
-        return self._downstream_job(self.submission_tables(), self.folder.thresholds, posts=self.data.unlabelled)
+        return self._downstream_job(
+            self.submission_tables(), self.folder.thresholds, posts=self.data.unlabelled
+        )
 
     @property
     def notes(self) -> list[str]:

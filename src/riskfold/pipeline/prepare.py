@@ -39,7 +39,9 @@ class Prepared:
         report = audit(self.labelled, self.plan.codebook)
         storage.write_json(self.plan.folder.audit, report)
         if report["warnings"]:
-            print(f"Data audit ({self.plan.folder.audit}):\n{bullet_list(report['warnings'])}", file=sys.stderr)
+            print(
+                f"Data audit ({self.plan.folder.audit}):\n{bullet_list(report['warnings'])}", file=sys.stderr
+            )
 
 
 def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
@@ -119,7 +121,9 @@ def _read_labelled(path: Path, study: Study, codebook: Codebook, tasks: list[str
     return rows, remarks
 
 
-def _folds(posts: pd.DataFrame, study: Study, codebook: Codebook, stratify: str | None) -> tuple[pd.Series, str]:
+def _folds(
+    posts: pd.DataFrame, study: Study, codebook: Codebook, stratify: str | None
+) -> tuple[pd.Series, str]:
     settings = study.folds
     if settings.table:
         id_column = study.data.columns.get("row_id", codebook.columns.row_id)

@@ -26,7 +26,9 @@ THRESHOLDS_SCHEMA = pa.schema(
 
 def run_fold(plan: Plan, fold: int) -> None:
     heldout = plan.posts("heldout")["fold"].sort_index() == fold
-    storage.write_table(plan.folder.fold(fold), heldout.rename("heldout").reset_index(), plan.fold_job(fold).digest)
+    storage.write_table(
+        plan.folder.fold(fold), heldout.rename("heldout").reset_index(), plan.fold_job(fold).digest
+    )
 
 
 def _read_pooled(plan: Plan, name: str, split: Split, task: str) -> pd.DataFrame:
@@ -52,7 +54,9 @@ def run_metrics(plan: Plan) -> None:
         for task in tasks
     }
     metrics = metrics_table(tables, plan.posts("heldout"), plan.study, plan.codebook)
-    storage.write_table(plan.folder.metrics, metrics, plan.metrics_job().digest, METRICS_SCHEMA, notes=plan.notes)
+    storage.write_table(
+        plan.folder.metrics, metrics, plan.metrics_job().digest, METRICS_SCHEMA, notes=plan.notes
+    )
 
 
 def run_tables(plan: Plan) -> None:

@@ -23,7 +23,11 @@ def default_targets(plan: Plan) -> list[Path]:
     scored: list[tuple[str, Split]] = [(system, "heldout") for system in plan.lineup.systems]
     if plan.study.unlabelled:
         targets += [folder.submission, folder.thresholds]
-        scored += [(system, "unlabelled") for name in plan.study.final.values() for system in plan.lineup.members(name)]
+        scored += [
+            (system, "unlabelled")
+            for name in plan.study.final.values()
+            for system in plan.lineup.members(name)
+        ]
     for (system, split), fold in product(scored, plan.folds):
         targets += [*folder.adapter_files(system, fold), folder.training_record(system, fold)]
         targets.append(folder.scored(system, fold, split))

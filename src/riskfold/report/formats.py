@@ -63,7 +63,9 @@ def markdown(table: Table) -> str:
     grid.insert(1, ["-" * (width - 1) + (":" if right else "-") for width, right in columns])
     lines = []
     for row in grid:
-        cells = (cell.rjust(w) if right else cell.ljust(w) for cell, (w, right) in zip(row, columns, strict=True))
+        cells = (
+            cell.rjust(w) if right else cell.ljust(w) for cell, (w, right) in zip(row, columns, strict=True)
+        )
         lines.append(f"| {' | '.join(cells)} |")
     blocks = [f"**{_escape_markdown(table.caption)}**", "\n".join(lines), *map(_escape_markdown, table.notes)]
     return "\n\n".join(blocks) + "\n"

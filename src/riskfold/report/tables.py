@@ -84,7 +84,10 @@ class PaperTables:
             columns += [(f"{mix} (words)", mix, "words_per_phrase") for mix in mixes]
             notes.append("Words: the mean length of a predicted phrase. The score favours short ones.")
         rows: list[list[Cell]] = [
-            [row, *(cells[row, mix][shown].value if (row, mix) in cells else None for _, mix, shown in columns)]
+            [
+                row,
+                *(cells[row, mix][shown].value if (row, mix) in cells else None for _, mix, shown in columns),
+            ]
             for row in row_names
         ]
         posts = min(scores[metric].n for scores in cells.values())
@@ -103,14 +106,18 @@ class PaperTables:
 
     def _final(self) -> Table:
         rows: list[list[Cell]] = []
-        notes = ["If these systems were chosen by their scores on these same folds, the figures are optimistic."]
+        notes = [
+            "If these systems were chosen by their scores on these same folds, the figures are optimistic."
+        ]
         for name, task in self._codebook.tasks.items():
             if system := self._study.final.get(name):
                 score = self._scores[FINAL, name][task.metric]
                 rows.append([name, system, title(task.metric), score.n, score.value])
                 notes += self._task_notes(name)
                 if isinstance(task, SpansTask):
-                    notes.append(f"The {name} row scores single folds: their consensus has no out-of-fold score.")
+                    notes.append(
+                        f"The {name} row scores single folds: their consensus has no out-of-fold score."
+                    )
         for name, score in self._scores.get((FINAL, OVERALL), {}).items():
             rows.append([name, None, "weighted mean", score.n, score.value])
         header = ["task", "system", "metric", "posts", "score"]
