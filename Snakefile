@@ -1,4 +1,4 @@
-"""riskfold: from labelled posts to a submission and paper tables. See README.md."""
+# riskfold: from labelled posts to a submission and paper tables. See README.md.
 
 from snakemake.utils import min_version
 

@@ -1,4 +1,4 @@
-"""What the rules ask of the plan."""
+# What the rules ask of the plan.
 
 import re
 import sys

@@ -1,4 +1,4 @@
-"""The plan, and every use of Snakemake attributes that are not public (see docs/reruns.md)."""
+# The plan, and every use of Snakemake attributes that are not public (see docs/reruns.md).
 
 import os
 import sys
@@ -31,9 +31,9 @@ with refusals():
     prepared = prepare(config, may_download=really_runs)
 plan = prepared.plan
 
-os.environ[PLAN_VARIABLE] = str(plan.path.absolute())
 # Rules find `riskfold` even if its environment was not activated.
-os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+search_path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+os.environ.update({"PATH": search_path, PLAN_VARIABLE: str(plan.path.absolute())})
 
 
 def settings_of(job_of):

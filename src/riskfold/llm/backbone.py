@@ -84,7 +84,7 @@ class Backbone:
         )
         self._adopt(get_peft_model(self.model, config))
         if self.settings.gradient_checkpointing:
-            self.model.gradient_checkpointing_enable({"use_reentrant": False})
+            self.model.activation_checkpointing_enable({"use_reentrant": False})
         # Checkpointing is silently off in eval mode, which loading returns.
         self.model.train()
 

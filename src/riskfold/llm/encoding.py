@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from os.path import commonprefix
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -95,8 +95,8 @@ class TaskEncoder:
 
     def _encode_slot(self, slot: Slot) -> TokenSlot:
         # Options are encoded in context: " 3" can be the tokens " " and "3".
-        whole: list[Any] = [self.chat.encode(f"{slot.lead} {option}") for option in slot.options]
-        shared = len(commonprefix(whole))
+        whole = [self.chat.encode(f"{slot.lead} {option}") for option in slot.options]
+        shared = len(list(takewhile(lambda tokens: len(set(tokens)) == 1, zip(*whole, strict=False))))
         options = [tokens[shared:] for tokens in whole]
         firsts = [option[:1] for option in options]
         alike = [

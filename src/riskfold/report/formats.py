@@ -27,7 +27,8 @@ class Table:
     digits: int
 
     def grid(self, escape: Callable[[str], str]) -> list[list[str]]:
-        return [[self._show(cell, escape) for cell in row] for row in (self.header, *self.rows)]
+        body = [[self._show(cell, escape) for cell in row] for row in self.rows]
+        return [[escape(name) for name in self.header], *body]
 
     def _show(self, cell: Cell, escape: Callable[[str], str]) -> str:
         if isinstance(cell, float):

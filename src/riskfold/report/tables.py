@@ -27,7 +27,7 @@ TITLES = {
 }
 SEVERAL_MIXES = "several mixes"
 RULE_NOTES = {
-    "rate_matched": "Nested: each fold's labels are given at the rates that had the best F1 on the other folds.",
+    "rate_matched": "Nested: each fold's positive rates are those with the best F1 on the other folds.",
     "threshold": "Nested: each fold's thresholds are those with the best F1 on the other folds.",
     "half": "A label is given where its probability is above 0.5.",
 }
@@ -78,7 +78,7 @@ class PaperTables:
         metric = self._codebook.tasks[task].metric
         cells = {self._place(name): self._scores[name, task] for name in self._answering(task)}
         row_names, mixes = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
-        columns = [(mix, mix, metric) for mix in mixes]
+        columns: list[tuple[str, str, str]] = [(mix, mix, metric) for mix in mixes]
         notes = self._task_notes(task)
         if isinstance(self._codebook.tasks[task], SpansTask):
             columns += [(f"{mix} (words)", mix, "words_per_phrase") for mix in mixes]

@@ -1,0 +1,39 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from riskfold.core.codebook import load_codebook
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("seeded")
+# Tests run side by side, on models too small to gain from threads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session")
+def cup():
+    return load_codebook("cup2026")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not (folder := os.environ.get("RISKFOLD_TEST_DATA")):
+        pytest.skip("RISKFOLD_TEST_DATA does not name the folder of public test data")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Gives the folder of a tiny random model of an architecture."""
+    from tiny import save_model
+
+    root = tmp_path_factory.mktemp("models")
+
+    def folder(architecture="qwen2"):
+        if not (root / architecture).exists():
+            save_model(root / architecture, architecture)
+        return root / architecture
+
+    return folder

@@ -1,0 +1,78 @@
+"""The equivalences on CUDA. In bf16 the two sides round differently, so the tolerances are wider."""
+
+import numpy as np
+import pytest
+import reference
+import torch
+from planted import CODEBOOK, planted_posts
+
+from riskfold.core.codebook import Codebook
+from riskfold.core.study import Scoring, Training
+from riskfold.llm.attention import TREE_MODEL_TYPES
+from riskfold.llm.backbone import Backbone
+from riskfold.llm.scoring import score_posts
+from riskfold.llm.training import accumulate_gradients, train
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+# dtype, quantisation, relative gradient error, probability error
+PRECISIONS = [
+    ("float32", "none", 1e-4, 1e-4),
+    ("bfloat16", "none", 0.05, 0.03),
+    ("bfloat16", "nf4", 0.05, 0.03),
+]
+
+
+@pytest.mark.parametrize("architecture", TREE_MODEL_TYPES)
+@pytest.mark.parametrize(("dtype", "quantisation", "gradient_error", "probability_error"), PRECISIONS)
+def test_training_and_scoring_equal_the_stock_model(
+    tiny_model, tmp_path, cup, architecture, dtype, quantisation, gradient_error, probability_error
+):
+    folder, changes = (
+        tiny_model(architecture),
+        {"device": "cuda", "dtype": dtype, "quantisation": quantisation},
+    )
+    backbone = reference.with_random_adapter(folder, tmp_path, **changes)
+    stock = reference.stock_model(folder, tmp_path, **changes)
+    step = reference.examples(folder, cup)[:8]
+    loss = accumulate_gradients(backbone, step, "examples")
+    assert loss == pytest.approx(reference.accumulate(stock, step), rel=gradient_error / 10)
+    ours, expected = reference.gradients(backbone.model), reference.gradients(stock)
+    gradient = ((ours - expected).norm() / expected.norm()).item()
+
+    errors = []
+    for task in ("risk", "factors"):
+        encoder = reference.encoders(folder, cup)[task]
+        for row_id, answer in score_posts(backbone, encoder, reference.POSTS, Scoring()).items():
+            plain = np.array(reference.score(stock.eval(), encoder, reference.POSTS[row_id], 0))
+            # After a factor that rounding tips over 0.5, the two sides read different text.
+            tipped = np.flatnonzero((plain > 0.5) != (np.array(answer) > 0.5))
+            errors.append(np.abs(plain - answer)[: tipped[0] + 1 if len(tipped) else None].max())
+    print(f"{architecture} {dtype} {quantisation}: gradient {gradient:.1e}, probability {max(errors):.1e}")
+    assert gradient < gradient_error
+    assert max(errors) < probability_error
+
+
+def test_an_nf4_adapter_learns_to_copy_and_reloads(tiny_model, tmp_path):
+    folder, changes = tiny_model(), {"device": "cuda", "dtype": "bfloat16", "quantisation": "nf4"}
+    encoder = reference.encoders(folder, Codebook(**CODEBOOK))["evidence"]
+    posts = planted_posts(160).set_index("row_id")
+    seen, unseen = posts[:120], posts[120:]
+    examples = [
+        encoder.example(row.post, [] if row.evidence == "none" else [row.evidence])
+        for row in seen.itertuples()
+    ]
+    recipe = Training(epochs=15, learning_rate=3e-3, max_grad_norm=1.0)
+    backbone = Backbone.load(folder, reference.settings(**changes))
+    backbone.add_adapter(recipe)
+    list(train(backbone, examples, recipe))
+    backbone.save_adapter(tmp_path, None)
+
+    reloaded = Backbone.load(folder, reference.settings(**changes))
+    reloaded.load_adapter(tmp_path)
+    answers = score_posts(reloaded, encoder, unseen["post"].to_dict(), Scoring())
+    assert np.mean([answers[row.Index].strip() == row.evidence for row in unseen.itertuples()]) >= 0.9
+    stock = reference.stock_model(folder, tmp_path, **changes).eval()
+    assert answers == {
+        row.Index: reference.score(stock, encoder, row.post, 128) for row in unseen.itertuples()
+    }
