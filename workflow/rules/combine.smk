@@ -1,6 +1,5 @@
 # A system's folds, or an ensemble's members, as one table.
 rule pool:
-    localrule: True
     input:
         pool_inputs,
         force_if_stale(pool_job),
@@ -8,10 +7,11 @@ rule pool:
         folder.pooled("{name}", "{split}", "{task}"),
     log:
         folder.log("pool", "{name}", "{split}.{task}"),
-    params:
-        settings=settings_of(pool_job),
+    localrule: True
     conda:
         ENVIRONMENT
+    params:
+        settings=settings_of(pool_job),
     shell:
         "riskfold job pool {wildcards.name} {wildcards.split} {wildcards.task} 2>&1 | tee {log:q}"
 
@@ -19,7 +19,6 @@ rule pool:
 if plan.study.unlabelled:
 
     rule submission:
-        localrule: True
         input:
             outputs_of(plan.submission_tables()),
             force_if_stale(submission_job),
@@ -28,9 +27,10 @@ if plan.study.unlabelled:
             folder.thresholds,
         log:
             folder.log("submission"),
-        params:
-            settings=settings_of(submission_job),
+        localrule: True
         conda:
             ENVIRONMENT
+        params:
+            settings=settings_of(submission_job),
         shell:
             "riskfold job submission 2>&1 | tee {log:q}"

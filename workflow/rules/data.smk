@@ -1,15 +1,15 @@
 # One file per fold, so that forcing it reruns that fold and no other.
 rule fold:
-    localrule: True
     input:
         force_if_stale(fold_job),
     output:
         folder.fold("{fold}"),
     log:
         folder.log("fold", "{fold}"),
-    params:
-        settings=settings_of(fold_job),
+    localrule: True
     conda:
         ENVIRONMENT
+    params:
+        settings=settings_of(fold_job),
     shell:
         "riskfold job fold {wildcards.fold} 2>&1 | tee {log:q}"

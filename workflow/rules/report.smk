@@ -1,5 +1,4 @@
 rule metrics:
-    localrule: True
     input:
         outputs_of(plan.heldout_tables()),
         force_if_stale(metrics_job),
@@ -7,16 +6,16 @@ rule metrics:
         folder.metrics,
     log:
         folder.log("metrics"),
-    params:
-        settings=settings_of(metrics_job),
+    localrule: True
     conda:
         ENVIRONMENT
+    params:
+        settings=settings_of(metrics_job),
     shell:
         "riskfold job metrics 2>&1 | tee {log:q}"
 
 
 rule tables:
-    localrule: True
     input:
         folder.metrics,
         force_if_stale(tables_job),
@@ -25,9 +24,10 @@ rule tables:
         folder.tables_record,
     log:
         folder.log("tables"),
-    params:
-        settings=settings_of(tables_job),
+    localrule: True
     conda:
         ENVIRONMENT
+    params:
+        settings=settings_of(tables_job),
     shell:
         "riskfold job tables 2>&1 | tee {log:q}"

@@ -7,10 +7,10 @@ rule score:
         directory(folder.scored("{system}", "{fold}", "{split}")),
     log:
         folder.log("score", "{system}", "fold{fold}.{split}"),
-    params:
-        settings=settings_of(score_job),
-    threads: backbone_threads
     conda:
         ENVIRONMENT
+    threads: backbone_threads
+    params:
+        settings=settings_of(score_job),
     shell:
         "riskfold job score {wildcards.system} {wildcards.fold} {wildcards.split} 2>&1 | tee {log:q}"

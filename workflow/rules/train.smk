@@ -9,10 +9,10 @@ rule train:
     log:
         messages=folder.log("train", "{system}", "fold{fold}"),
         losses=folder.loss_log("{system}", "{fold}"),
-    params:
-        settings=settings_of(train_job),
-    threads: backbone_threads
     conda:
         ENVIRONMENT
+    threads: backbone_threads
+    params:
+        settings=settings_of(train_job),
     shell:
         "riskfold job train {wildcards.system} {wildcards.fold} 2>&1 | tee {log.messages:q}"

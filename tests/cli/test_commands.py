@@ -1,0 +1,92 @@
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from studies import REPOSITORY
+
+from riskfold.core.codebook import load_codebook
+from riskfold.pipeline.evaluate import evaluate_files
+
+DEMO = REPOSITORY / "workflow/demo/labelled.csv"
+GOLD = "row_id,risk_level,evidence,factors\na,Ideation,no way out,['hopelessness']\nb,Attempt,none,[]\n"
+# Table I of Patil, Tao and Gedhu: n, accuracy, weighted F1, QWK, Spearman, MAE, MSE.
+PUBLISHED = {
+    "claude": (1195, 0.7331, 0.7505, 0.8758, 0.8809, 0.4502, 1.0427),
+    "gpt": (1161, 0.7278, 0.7384, 0.8692, 0.8843, 0.4884, 1.1481),
+    "mistral": (1196, 0.7132, 0.7208, 0.8767, 0.8640, 0.4398, 1.0067),
+    "llama": (1192, 0.6560, 0.6839, 0.8444, 0.8766, 0.6049, 1.3633),
+    "gemini": (1195, 0.5958, 0.6160, 0.8322, 0.8308, 0.6285, 1.3565),
+}
+
+
+def riskfold(*arguments, status=0):
+    done = subprocess.run(
+        [sys.executable, "-m", "riskfold", *map(str, arguments)], capture_output=True, text=True
+    )
+    assert done.returncode == status, done.stderr
+    if status:
+        assert not done.stdout
+        assert "Traceback" not in done.stderr
+    return done.stderr if status else done.stdout
+
+
+@pytest.fixture
+def evaluate(tmp_path):
+    def against_gold(predicted, *options, status=0):
+        files = {tmp_path / "gold.csv": GOLD, tmp_path / "predicted.csv": predicted}
+        for path, text in files.items():
+            path.write_text(text)
+        return riskfold("evaluate", *files, "--codebook", "cup2026", *options, status=status)
+
+    return against_gold
+
+
+def test_check_counts_what_pandas_counts():
+    report, plain = json.loads(riskfold("check", DEMO, "--codebook", "cup2026", "--json")), pd.read_csv(DEMO)
+    assert (report["posts"], report["users"]) == (len(plain), plain["anon_user_id"].nunique())
+    assert report["tasks"]["risk"]["labels"] == plain["suicide risk"].value_counts().to_dict()
+    assert riskfold("check", DEMO, "--codebook", "cup2026").startswith("24 posts from 12 users")
+
+
+def test_refusals_name_their_cause():
+    assert "did you mean 'cup2026'" in riskfold("check", DEMO, "--codebook", "cup", status=2)
+    assert "no column 'severity'" in riskfold("check", DEMO, "--codebook", "cssrs", status=2)
+    assert "'pst' is no role" in riskfold(
+        "check", DEMO, "--codebook", "cup2026", "--column", "pst=x", status=2
+    )
+
+
+def test_evaluate_pairs_rows_by_id(evaluate):
+    predicted = (
+        "row_id,risk_level,evidence,factors\nb,ideation,,[]\na,Ideation,no way; way out,['hopelessness']\n"
+    )
+    report = json.loads(evaluate(predicted, "--json"))
+    main = [
+        report["tasks"][task][metric]
+        for task, metric in [("risk", "weighted_f1"), ("evidence", "phrase_f1"), ("factors", "macro_f1")]
+    ]
+    assert main == pytest.approx([1 / 3, 5 / 6, 1 / 24])
+    assert report["composite"] == pytest.approx(0.4 / 3 + 0.3 * 5 / 6 + 0.3 / 24)
+    assert report["tasks"]["risk"]["spearman"] is None
+    assert "composite  0.3958" in evaluate(predicted)
+
+
+def test_evaluate_says_what_it_did_not_score(evaluate):
+    report = json.loads(evaluate("row_id,risk\na,Ideation\nb,\n", "--json"))
+    assert (report["scored"], report["composite"], len(report["warnings"])) == ({"risk": 1}, None, 3)
+    message = evaluate("row_id,risk\na,Ideation\nc,Attempt\n", status=2)
+    assert "predicted.csv lacks the id 'b'" in message
+    assert "gold.csv lacks the id 'c'" in message
+
+
+@pytest.mark.parametrize("model", PUBLISHED)
+def test_evaluate_gives_the_published_cssrs_table(real_data, model):
+    path = real_data / f"patil/labeled_posts_{model}.csv"
+    report = evaluate_files(path, path, load_codebook("cssrs"), {}, {"severity": f"{model}_label"})
+    scores = [
+        report["tasks"]["severity"][name]
+        for name in ("accuracy", "weighted_f1", "qwk", "spearman", "mae", "mse")
+    ]
+    assert (report["scored"]["severity"], *(round(score, 4) for score in scores)) == PUBLISHED[model]

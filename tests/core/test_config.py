@@ -1,0 +1,91 @@
+import pytest
+import yaml
+from planted import CODEBOOK
+from studies import REPOSITORY, tiny_config
+
+from riskfold.core.codebook import Codebook, load_codebook
+from riskfold.core.errors import Refusal
+from riskfold.core.lineup import Lineup
+from riskfold.core.study import Study
+
+
+def lineup(**changes):
+    return Lineup(Study.parse(tiny_config(**changes), "The study config"), Codebook(**CODEBOOK))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"training": {"epoch": 1}}, "training.epoch: unknown key; did you mean 'epochs'"),
+        ({"training": {"epochs": 0}}, "training.epochs: Input should be greater"),
+        ({"backbones": {"tiny": {"model": "m", "quantization": "nf4"}}}, "did you mean 'quantisation'"),
+        ({"backbones": {"../up": {"model": "m"}}}, "a name holds letters"),
+        ({"mixes": {"risk": ["rsk"], "all": ["risk"]}}, "mixes.risk: there is no task 'rsk'"),
+        ({"grid": {"backbones": ["tin"], "mixes": ["all"]}}, "grid.0.backbones: there is no backbone 'tin'"),
+        (
+            {"ensembles": {"e": {"members": ["tiny_all", "ghost"]}}},
+            "ensembles.e.members: there is no system 'ghost'",
+        ),
+        ({"ensembles": {"e": {"members": ["tiny_all", "tiny_all"]}}}, "listed twice"),
+        (
+            {"ensembles": {"e": {"members": ["tiny_all", "tiny_risk"], "tasks": ["factors"]}}},
+            "ensembles.e.tasks: the mix of 'tiny_risk' lacks",
+        ),
+        ({"final": {"evidence": "tiny_risk"}}, "final.evidence: 'tiny_risk' lacks the task"),
+        ({"final": {}}, "final: unlabelled posts are given"),
+        ({"systems": {"Tiny_All": {"backbone": "tiny", "mix": "risk"}}}, "already taken"),
+        ({"folds": {"stratify": "factors"}}, "folds.stratify: there is no choice task"),
+        ({"labelled": None}, "labelled: give the file"),
+    ],
+)
+def test_a_mistake_names_its_key(changes, message):
+    with pytest.raises(Refusal) as refusal:
+        lineup(**changes)
+    assert message in str(refusal.value)
+
+
+def test_seeds_and_variants_add_systems_without_renaming_any():
+    grid = {"backbones": ["tiny"], "mixes": ["all"], "seeds": [42, 7], "variants": {"r4": {"lora_rank": 4}}}
+    systems = lineup(grid=grid, ensembles={}).systems
+    assert {name: (system.training.seed, system.training.lora_rank) for name, system in systems.items()} == {
+        "tiny_all": (42, 16),
+        "tiny_all_seed7": (7, 16),
+        "tiny_all_r4": (42, 4),
+        "tiny_all_r4_seed7": (7, 4),
+    }
+    assert {system.training.epochs for system in systems.values()} == {20}
+
+
+def test_the_paper_study_follows_the_published_recipe(cup):
+    study = Study(**yaml.safe_load((REPOSITORY / "workflow/studies/paper.yaml").read_text()))
+    systems = Lineup(study, cup).systems
+    assert len(systems) == 12
+    for system in systems.values():
+        recipe = system.training
+        assert (recipe.learning_rate, recipe.epochs, recipe.examples_per_step, recipe.seed) == (
+            1e-4,
+            2,
+            8,
+            42,
+        )
+        assert recipe.max_grad_norm == (1.0 if system.tasks == ["factors"] else None)
+    assert {(backbone.quantisation, backbone.dtype) for backbone in study.backbones.values()} == {
+        ("nf4", "bfloat16")
+    }
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        ("{kind: choice, labels: [a, b], prompt: Rate it}", "exactly once"),
+        ("{kind: choice, labels: [a, b], prompt: '{post} {lables}'}", "did you mean 'labels'"),
+        ("{kind: choice, labels: [a, A], prompt: '{post}'}", "differ in more than case"),
+        ("{kind: choice, labels: [yes, no], prompt: '{post}'}", "put the word in quotes"),
+        ("{kind: choice, labels: [a, b], metric: qwk, prompt: '{post}'}", "needs 'ordered: true'"),
+        ("{kind: choice, labels: {a: x, a: y}, prompt: '{post}'}", "given twice"),
+    ],
+)
+def test_a_users_codebook_is_checked(tmp_path, task, message):
+    (tmp_path / "book.yaml").write_text(f"tasks:\n  mine: {task}")
+    with pytest.raises(Refusal, match=message):
+        load_codebook(str(tmp_path / "book.yaml"))

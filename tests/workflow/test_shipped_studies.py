@@ -1,0 +1,90 @@
+import time
+
+import pandas as pd
+import pytest
+from studies import REPOSITORY
+
+GUARD = """
+import sys
+
+def guard(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo") or (event == "import" and arguments[0].startswith("torch")):
+        print("FORBIDDEN", event, flush=True)
+        __import__("os")._exit(9)
+
+sys.addaudithook(guard)
+"""
+
+
+@pytest.fixture
+def guarded(tmp_path):
+    """An environment in which importing torch, or using the network, ends the process."""
+    (tmp_path / "guard").mkdir()
+    (tmp_path / "guard/sitecustomize.py").write_text(GUARD)
+    return {"PYTHONPATH": str(tmp_path / "guard")}
+
+
+def test_the_paper_lists_60_trainings_quickly_without_torch_or_network(workflow, guarded):
+    demo = pd.read_csv(REPOSITORY / "workflow/demo/labelled.csv", keep_default_na=False)
+    posts = pd.concat([demo] * 69, ignore_index=True)[:1635]
+    posts = posts.assign(row_id=[f"P{row:05}" for row in posts.index], anon_user_id=posts.index % 153)
+    posts.to_excel(workflow.root / "train.xlsx", index=False)
+    posts.iloc[:378, :4].to_excel(workflow.root / "leaderboard.xlsx", index=False)
+    started = time.monotonic()
+    jobs = workflow.planned_rules(
+        *("--configfile", "workflow/studies/paper.yaml"),
+        *("--config", "labelled=train.xlsx", "unlabelled=leaderboard.xlsx"),
+        environment=guarded,
+    )
+    print(f"dry run: {time.monotonic() - started:.1f} s")
+    # Four systems make up the final one.
+    assert (jobs["train"], jobs["score"], jobs["submission"]) == (60, 60 + 4 * 5, 1)
+    assert not (workflow.root / "results").exists()
+
+
+def test_the_guard_notices_a_download(workflow, guarded):
+    study = "workflow/studies/cssrs.yaml"
+    workflow.edit(study, lambda config: config["data"]["download"].update(url="http://127.0.0.1/posts.csv"))
+    assert workflow.planned_rules("--configfile", study, environment=guarded)["train"] == 5
+    assert "FORBIDDEN" in workflow.snakemake("--configfile", study, environment=guarded, status=9)
+
+
+def test_the_demo_plans_two_systems_and_a_submission(workflow):
+    jobs = workflow.planned_rules()
+    assert (jobs["train"], jobs["submission"], jobs["tables"]) == (4, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("study", "file", "trainings"),
+    [
+        ("cssrs", "patil/human_n_llm_labeled_rSuicidewatch_posts.csv", 5),
+        ("cams", "cams/IntentSDCNL_Training.csv", 3),
+    ],
+)
+def test_the_public_studies_plan_on_their_real_data(workflow, real_data, study, file, trainings):
+    arguments = ["--configfile", f"workflow/studies/{study}.yaml", "--config", f"labelled={real_data / file}"]
+    assert workflow.planned_rules(*arguments)["train"] == trainings
+
+
+@pytest.mark.parametrize(
+    ("addition", "message"),
+    [
+        ("trainng: {}", "trainng: unknown key; did you mean 'training'?"),
+        ("folds: {}", "'folds' is given twice"),
+    ],
+)
+def test_a_bad_config_is_a_message_before_any_job(workflow, addition, message):
+    with (workflow.root / "config.yaml").open("a") as file:
+        file.write(addition)
+    output = workflow.snakemake(status=2)
+    assert message in output
+    assert "Traceback" not in output
+
+
+def test_a_model_that_cannot_be_had_stops_the_run_before_any_job(workflow):
+    workflow.edit(
+        "config.yaml", lambda config: config["backbones"]["smollm2-135m"].update(model="no/such-model")
+    )
+    output = workflow.snakemake(status=2, environment={"HF_HUB_OFFLINE": "1"})
+    assert "backbones.smollm2-135m.model: cannot use no/such-model" in output
+    assert not (workflow.root / "results/demo/logs").exists()
