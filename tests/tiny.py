@@ -12,7 +12,7 @@ from riskfold.core.codebook import SHIPPED
 # With the habits of real templates: a start token, Llama 3's date and Qwen3's thinking.
 TEMPLATE = (
     "{{ bos_token }}Date: {{ date_string if date_string is defined else strftime_now('%d %b %Y') }}\n"
-    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
+    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n"
     "{% if enable_thinking is defined and not enable_thinking %}<think></think>{% endif %}{% endif %}"
 )

@@ -26,7 +26,7 @@ def digests(plan):
 
 def test_the_digests_of_released_results_stay_valid():
     """If this fails, upgrading would retrain every user's models."""
-    assert digests(prepared().plan) == 
+    assert digests(prepared().plan) == ("451e3bb5beeeab73a1501855", "ce05d339c40c9e9daee1b89e")
 
 
 def test_the_same_posts_saved_another_way_are_the_same_data():

@@ -8,7 +8,8 @@ GUARD = """
 import sys
 
 def guard(event, arguments):
-    if event in ("socket.connect", "socket.getaddrinfo") or (event == "import" and arguments[0].startswith("torch")):
+    imports_torch = event == "import" and arguments[0].startswith("torch")
+    if imports_torch or event in ("socket.connect", "socket.getaddrinfo"):
         print("FORBIDDEN", event, flush=True)
         __import__("os")._exit(9)
 
