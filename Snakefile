@@ -25,9 +25,30 @@ rule all:
         default_targets(plan),
 
 
+rule fetch:
+    """Only the data and the models: see start_run."""
+    localrule: True
+
+
+rule smoke:
+    """A few steps and a few posts on each backbone."""
+    input:
+        [folder.smoke(backbone) for backbone in plan.lineup.backbones],
+
+
+rule final:
+    """Only what the submission needs."""
+    input:
+        submission_files,
+
+
 onstart:
     start_run()
 
 
 onsuccess:
     announce_results()
+
+
+onerror:
+    salvage_results()

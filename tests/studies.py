@@ -1,10 +1,14 @@
 """Study folders that tests run through the real Snakemake."""
 
+import hashlib
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -49,6 +53,26 @@ def write_inputs(root, count):
     unlabelled[["row_id", "anon_user_id", "post"]].to_csv(root / "unlabelled.csv", index=False)
 
 
+def finish(process, status=0):
+    try:
+        process.wait(timeout=900)
+    finally:
+        process.kill()
+        with process.output as output:
+            output.seek(0)
+            text = output.read()
+    assert process.returncode == status, text[-8000:]
+    return text
+
+
+def wait_until(condition, seconds=400):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.2)
+    return result
+
+
 class StudyFolder:
     def __init__(self, root):
         self.root = root
@@ -58,10 +82,26 @@ class StudyFolder:
     def of_workflow(cls, root):
         for name in WORKFLOW_FILES:
             (shutil.copytree if (REPOSITORY / name).is_dir() else shutil.copy)(REPOSITORY / name, root / name)
+        (root / "slurm").symlink_to((REPOSITORY / "slurm").readlink())
         return cls(root)
 
+    @classmethod
+    def small(cls, root, model, **changes):
+        """One system that trains in a second. Dropout makes its random state matter."""
+        folder = cls.of_workflow(root)
+        write_inputs(root, 48)
+        config = {
+            "unlabelled": None,
+            "grid": {"backbones": ["tiny"], "mixes": ["all"]},
+            "training": {"epochs": 2, "learning_rate": 3e-3, "lora_dropout": 0.1},
+            "ensembles": {},
+            "checkpoint_seconds": 0,
+        }
+        folder.write("config.yaml", tiny_config(model, **config | changes))
+        return folder
+
     def copy(self, root):
-        return StudyFolder(shutil.copytree(self.root, root, dirs_exist_ok=True))
+        return StudyFolder(shutil.copytree(self.root, root, dirs_exist_ok=True, symlinks=True))
 
     def write(self, name, value):
         (self.root / name).write_text(yaml.safe_dump(value, sort_keys=False))
@@ -76,17 +116,38 @@ class StudyFolder:
             change(value)
             self.write(name, value)
 
-    def snakemake(self, *arguments, status=0, environment=None):
-        done = subprocess.run(
-            [sys.executable, "-m", "snakemake", "--cores", "1", *map(str, arguments)],
+    def start(self, *arguments, environment=None):
+        """A Python module in the background. Its output goes to a file, which cannot fill up as a pipe can."""
+        output = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        process = subprocess.Popen(
+            [sys.executable, "-m", *map(str, arguments)],
             cwd=self.root,
             env=os.environ | (environment or {}),
-            stdout=subprocess.PIPE,
+            stdout=output,
             stderr=subprocess.STDOUT,
-            text=True,
+            start_new_session=True,
         )
-        assert done.returncode == status, done.stdout[-6000:]
-        return done.stdout
+        process.output = output
+        return process
+
+    def snakemake(self, *arguments, status=0, environment=None):
+        cores = [] if "--profile" in arguments else ["--cores", "1"]
+        return finish(self.start("snakemake", *cores, *arguments, environment=environment), status)
+
+    def status(self, *arguments):
+        folds = json.loads(finish(self.start("riskfold", "status", "--json", *arguments)))["folds"]
+        return {(fold["system"], fold["fold"]): fold for fold in folds}
+
+    def adapters(self):
+        files = sorted(self.results.glob("systems/*/*/adapter_model.safetensors"))
+        return {file.parent.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
+
+    def on_start_up(self, code):
+        """An environment in which every Python process first runs `code`."""
+        hooks = self.root / "hooks"
+        hooks.mkdir(exist_ok=True)
+        (hooks / "sitecustomize.py").write_text(code)
+        return {"PYTHONPATH": str(hooks), "PYTHONDONTWRITEBYTECODE": "1"}
 
     def planned(self, *arguments, **options):
         """Each job of a dry run, as its rule followed by its wildcards."""

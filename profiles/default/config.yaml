@@ -3,3 +3,5 @@
 # Not `code` or `software-env`: editing a comment must not cost GPU days.
 rerun-triggers: [mtime, params, input]
 keep-going: true
+# Results are written atomically and checked by digest, so a job that outlived its Snakemake counts.
+ignore-incomplete: true

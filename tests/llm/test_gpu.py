@@ -1,5 +1,7 @@
 """The equivalences on CUDA. In bf16 the two sides round differently, so the tolerances are wider."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 import reference
@@ -10,6 +12,7 @@ from riskfold.core.codebook import Codebook
 from riskfold.core.study import Scoring, Training
 from riskfold.llm.attention import TREE_MODEL_TYPES
 from riskfold.llm.backbone import Backbone
+from riskfold.llm.checkpoints import Checkpoint
 from riskfold.llm.scoring import score_posts
 from riskfold.llm.training import accumulate_gradients, train
 
@@ -76,3 +79,46 @@ def test_an_nf4_adapter_learns_to_copy_and_reloads(tiny_model, tmp_path):
     assert answers == {
         row.Index: reference.score(stock, encoder, row.post, 128) for row in unseen.itertuples()
     }
+
+
+def test_a_resumed_run_equals_an_unbroken_one(tiny_model, tmp_path, cup):
+    folder = tiny_model()
+    examples, recipe = reference.examples(folder, cup), Training(examples_per_step=4, lora_dropout=0.1)
+
+    def run(name, steps=None):
+        backbone = Backbone.load(
+            folder, reference.settings(device="cuda", dtype="bfloat16", quantisation="nf4")
+        )
+        backbone.add_adapter(recipe)
+        list(islice(train(backbone, examples, recipe, Checkpoint(tmp_path / name, "digest", 0)), steps))
+        return torch.cat([p.flatten() for name, p in backbone.model.named_parameters() if "lora_B" in name])
+
+    unbroken, halfway = run("unbroken"), run("broken", 4)
+    errors = [((weights - unbroken).norm() / unbroken.norm()).item() for weights in (run("broken"), halfway)]
+    print(f"resumed {errors[0]:.1e}, halfway {errors[1]:.1e}")
+    # GPU kernels add in no fixed order.
+    assert errors[0] < 0.02 < errors[1]
+
+
+def test_really_running_out_of_memory_lowers_the_budget(tiny_model, tmp_path, cup):
+    folder = tiny_model()
+    encoder = reference.encoders(folder, cup)["risk"]
+    examples = [encoder.example("word " * 1000, "Attempt")] * 64
+    recipe = Training(examples_per_step=64, epochs=1)
+
+    def first_loss():
+        changes = {"device": "cuda", "token_budget": 2**17, "gradient_checkpointing": False}
+        backbone = reference.with_random_adapter(folder, tmp_path, **changes)
+        return next(train(backbone, examples, recipe)).loss, backbone.settings.token_budget
+
+    torch.cuda.reset_peak_memory_stats()
+    loss, budget = first_loss()
+    half = torch.cuda.max_memory_allocated() / 2 / torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(half)
+    try:
+        squeezed_loss, squeezed_budget = first_loss()
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert squeezed_budget < budget
+    assert squeezed_loss == pytest.approx(loss, rel=1e-4)

@@ -18,11 +18,9 @@ sys.addaudithook(guard)
 
 
 @pytest.fixture
-def guarded(tmp_path):
+def guarded(workflow):
     """An environment in which importing torch, or using the network, ends the process."""
-    (tmp_path / "guard").mkdir()
-    (tmp_path / "guard/sitecustomize.py").write_text(GUARD)
-    return {"PYTHONPATH": str(tmp_path / "guard")}
+    return workflow.on_start_up(GUARD)
 
 
 def test_the_paper_lists_60_trainings_quickly_without_torch_or_network(workflow, guarded):

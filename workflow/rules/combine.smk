@@ -6,7 +6,8 @@ rule pool:
     output:
         folder.pooled("{name}", "{split}", "{task}"),
     log:
-        folder.log("pool", "{name}", "{split}.{task}"),
+        folder.log("pool/{name}/{split}.{task}"),
+    retries: 0
     localrule: True
     conda:
         ENVIRONMENT
@@ -27,6 +28,7 @@ if plan.study.unlabelled:
             folder.thresholds,
         log:
             folder.log("submission"),
+        retries: 0
         localrule: True
         conda:
             ENVIRONMENT

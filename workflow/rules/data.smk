@@ -5,7 +5,8 @@ rule fold:
     output:
         folder.fold("{fold}"),
     log:
-        folder.log("fold", "{fold}"),
+        folder.log("fold/{fold}"),
+    retries: 0
     localrule: True
     conda:
         ENVIRONMENT

@@ -6,6 +6,7 @@ rule metrics:
         folder.metrics,
     log:
         folder.log("metrics"),
+    retries: 0
     localrule: True
     conda:
         ENVIRONMENT
@@ -24,6 +25,7 @@ rule tables:
         folder.tables_record,
     log:
         folder.log("tables"),
+    retries: 0
     localrule: True
     conda:
         ENVIRONMENT
@@ -31,3 +33,15 @@ rule tables:
         settings=settings_of(tables_job),
     shell:
         "riskfold job tables 2>&1 | tee {log:q}"
+
+
+rule partial:
+    log:
+        folder.log("partial"),
+    retries: 0
+    """Tables of the systems that are complete so far."""
+    localrule: True
+    conda:
+        ENVIRONMENT
+    shell:
+        "riskfold job partial 2>&1 | tee {log:q}"

@@ -3,15 +3,18 @@
 import os
 import sys
 import sysconfig
+import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
-from riskfold.core.errors import Refusal
+from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.schema import read_yaml
 from riskfold.core.storage import canonical_json
+from riskfold.pipeline.attempts import RUN_VARIABLE, is_running
 from riskfold.pipeline.models import fetch_models
 from riskfold.pipeline.plan import PLAN_VARIABLE
 from riskfold.pipeline.prepare import prepare
+from riskfold.pipeline.resources import Site
 
 
 @contextmanager
@@ -52,11 +55,33 @@ def force_if_stale(job_of):
     return check
 
 
+def read_site():
+    defaults = workflow.resource_settings.default_resources
+    pairs = (text.split("=", 1) for text in (defaults.args if defaults else []))
+    with refusals():
+        return Site.parse({key: value.strip("'\"") for key, value in pairs if value != "None"}, "The profile")
+
+
 def start_run():
     """Freezes settings and data for the jobs, and fetches the models that they need."""
-    gpu_jobs = [job for job in workflow.dag.needrun_jobs() if job.rule.name in ("train", "score")]
+    planned = list(workflow.dag.needrun_jobs())
+    on_gpu = [job for job in planned if job.rule.name in GPU_JOBS]
+    backbones = {backbone_name(job.wildcards) for job in on_gpu}
     with refusals():
+        if on_gpu and workflow.non_local_exec and " " in sys.executable:
+            raise Refusal(f"Snakemake cannot start cluster jobs from a path with a space: {sys.executable}")
+        ours = [GPU_JOBS[job.rule.name](job.wildcards) for job in on_gpu]
+        refuse_if_any(
+            "Jobs of an earlier run are still running. Wait for them, or cancel them",
+            [job.name for job in ours if is_running(plan.folder, job)],
+        )
         prepared.store()
-        fetch_models(plan, {job.wildcards.system for job in gpu_jobs})
+        fetch_models(
+            plan, plan.lineup.backbones if any(job.rule.name == "fetch" for job in planned) else backbones
+        )
+    for job in on_gpu:
+        # If this process dies, a job that finishes without it must not be judged by its former params.
+        workflow.persistence.cleanup(job)
+    os.environ.update({RUN_VARIABLE: uuid.uuid4().hex})
     # Jobs on a cluster parse the workflow again: from the plan, not from files that may be edited meanwhile.
     workflow.config_settings.configfiles = [plan.path.absolute()]

@@ -7,12 +7,30 @@ rule train:
         folder.adapter_files("{system}", "{fold}"),
         folder.training_record("{system}", "{fold}"),
     log:
-        messages=folder.log("train", "{system}", "fold{fold}"),
+        messages=folder.log("train/{system}/fold{fold}"),
         losses=folder.loss_log("{system}", "{fold}"),
     conda:
         ENVIRONMENT
     threads: backbone_threads
+    resources:
+        **backbone_resources("train"),
     params:
         settings=settings_of(train_job),
     shell:
         "riskfold job train {wildcards.system} {wildcards.fold} 2>&1 | tee {log.messages:q}"
+
+
+rule smoke_backbone:
+    input:
+        force_if_stale(smoke_job),
+    output:
+        folder.smoke("{backbone}"),
+    log:
+        folder.log("smoke/{backbone}"),
+    conda:
+        ENVIRONMENT
+    threads: backbone_threads
+    resources:
+        **backbone_resources("smoke"),
+    shell:
+        "riskfold job smoke {wildcards.backbone} 2>&1 | tee {log:q}"

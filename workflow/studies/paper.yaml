@@ -5,11 +5,24 @@ study: paper
 codebook: cup2026
 labelled: data/train.xlsx
 
+# A job that needs longer than it asked for goes on from its checkpoint in the next.
 backbones:
-  qwen2.5-32b: {model: Qwen/Qwen2.5-32B-Instruct, device: cuda}
-  qwen2.5-72b: {model: Qwen/Qwen2.5-72B-Instruct, device: cuda}
-  qwen3-32b: {model: Qwen/Qwen3-32B, device: cuda}
-  llama3.3-70b: {model: meta-llama/Llama-3.3-70B-Instruct, device: cuda}
+  qwen2.5-32b:
+    model: Qwen/Qwen2.5-32B-Instruct
+    device: cuda
+    resources: {memory_gb: 64, train_minutes: 360, score_minutes: 60}
+  qwen2.5-72b:
+    model: Qwen/Qwen2.5-72B-Instruct
+    device: cuda
+    resources: {memory_gb: 120, train_minutes: 720, score_minutes: 120}
+  qwen3-32b:
+    model: Qwen/Qwen3-32B
+    device: cuda
+    resources: {memory_gb: 64, train_minutes: 360, score_minutes: 60}
+  llama3.3-70b:
+    model: meta-llama/Llama-3.3-70B-Instruct
+    device: cuda
+    resources: {memory_gb: 120, train_minutes: 720, score_minutes: 120}
 
 mixes:
   risk: [risk]

@@ -42,10 +42,9 @@ def metrics_table(
             raise Refusal(f"The {task} predictions of {system} are not one for each post, from its own fold.")
         scored = heldout_scores(table, codebook.tasks[task], posts[task], study.decisions)
         scores.setdefault(system, {})[task] = scored
-    if study.final:
-        scores[FINAL] = {
-            task: scores[study.final[task]][task] for task in codebook.tasks if task in study.final
-        }
+    final = {task: study.final[task] for task in codebook.tasks if task in study.final}
+    if final and scores.keys() >= set(final.values()):
+        scores[FINAL] = {task: scores[system][task] for task, system in final.items()}
     return pd.DataFrame(_rows(scores, codebook), columns=METRICS_SCHEMA.names)
 
 

@@ -43,6 +43,18 @@ def score(system: str, fold: int, split: Split) -> None:
 
 
 @app.command()
+def smoke(backbone: str) -> None:
+    from riskfold.pipeline.gpu_jobs import run_smoke
+
+    run_smoke(Plan.from_environment(), backbone)
+
+
+@app.command()
+def partial() -> None:
+    table_jobs.run_partial(Plan.from_environment())
+
+
+@app.command()
 def pool(name: str, split: Split, task: str) -> None:
     table_jobs.run_pool(Plan.from_environment(), name, split, task)
 

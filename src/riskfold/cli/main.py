@@ -1,7 +1,9 @@
 """The `riskfold` command."""
 
 import json
+import shlex
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +14,7 @@ from riskfold.cli import jobs
 from riskfold.core.errors import Refusal
 
 app = typer.Typer(
-    help="Check labelled posts and score predictions. Studies run through `snakemake`.",
+    help="Set up studies, check posts and score predictions. Studies run through `snakemake`.",
     no_args_is_help=True,
     add_completion=False,
     # A traceback that shows local variables would show posts.
@@ -43,14 +45,14 @@ def _options(
     pass
 
 
-def _column_mapping(pairs: list[str] | None) -> dict[str, str]:
-    mapping = {}
-    for pair in pairs or []:
-        role, _, name = pair.partition("=")
-        if not name or role in mapping:
-            raise Refusal(f"Give each column once, as ROLE=NAME (such as post=selftext); got {pair!r}.")
-        mapping[role] = name
-    return mapping
+def _pairs(texts: list[str] | None, form: str = "ROLE=NAME (such as post=selftext)") -> dict[str, str]:
+    pairs = {}
+    for text in texts or []:
+        key, equals, value = text.partition("=")
+        if not equals or key in pairs:
+            raise Refusal(f"Give each once, as {form}; got {text!r}.")
+        pairs[key] = value
+    return pairs
 
 
 @app.command()
@@ -68,9 +70,7 @@ def check(
     from riskfold.data.read import read_posts
 
     book = load_codebook(codebook)
-    report = audit(
-        read_posts(file, book, book.tasks, _column_mapping(column), drop_bad_rows=drop_bad_rows), book
-    )
+    report = audit(read_posts(file, book, book.tasks, _pairs(column), drop_bad_rows=drop_bad_rows), book)
     print(json.dumps(report) if as_json else audit_summary(report))
 
 
@@ -88,9 +88,42 @@ def evaluate(
     from riskfold.core.codebook import load_codebook
     from riskfold.pipeline.evaluate import evaluate_files
 
-    columns = _column_mapping(gold_column), _column_mapping(predicted_column)
+    columns = _pairs(gold_column), _pairs(predicted_column)
     report = evaluate_files(gold, predicted, load_codebook(codebook), *columns)
     print(json.dumps(report, allow_nan=False) if as_json else evaluation_summary(report))
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(help="A new or existing folder; nothing is overwritten.")],
+) -> None:
+    """Make a working study folder: the workflow, the demo, the shipped studies and the profiles."""
+    from riskfold.pipeline.scaffold import init_study
+
+    init_study(folder)
+    print(f"Run the demo with: cd {shlex.quote(str(folder))} && snakemake --cores 2")
+
+
+@app.command()
+def status(
+    configfile: Annotated[Path, typer.Option(help="The study, as given to snakemake.")] = Path("config.yaml"),
+    config: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE ...", help="As given to snakemake.")
+    ] = None,
+    more_config: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show each system and fold as done, running, failed, stale or pending."""
+    from riskfold.cli.summaries import status_summary
+    from riskfold.core.schema import read_yaml
+    from riskfold.pipeline.prepare import prepare
+    from riskfold.pipeline.status import study_status
+
+    overrides = _pairs([*(config or []), *(more_config or [])], "KEY=VALUE (such as results=DIR)")
+    if not isinstance(study := read_yaml(configfile), dict):
+        raise Refusal(f"{configfile} is not a study config.")
+    folds = study_status(prepare(study | overrides, may_download=False).plan)
+    print(json.dumps({"folds": [asdict(fold) for fold in folds]}) if as_json else status_summary(folds))
 
 
 def main() -> None:

@@ -1,9 +1,11 @@
 """The commands' reports, for people."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from riskfold.core.errors import bullet_list
+from riskfold.pipeline.status import FoldStatus
 
 
 def _block(heading: str, values: Mapping[str, Any]) -> str:
@@ -31,3 +33,15 @@ def evaluation_summary(report: Mapping[str, Any]) -> str:
     ]
     blocks.append(_block("overall", shown({"composite": report["composite"], **report["subscores"]})))
     return "\n\n".join([*blocks, *_lists(report, "warnings")])
+
+
+def status_summary(folds: Sequence[FoldStatus]) -> str:
+    width = max(len(fold.system) for fold in folds)
+    lines = []
+    for fold in folds:
+        detail = ": ".join(filter(None, [fold.job, fold.cause]))
+        lines.append(f"{fold.system:<{width}}  fold {fold.fold}  {fold.state:<7}  {detail}".rstrip())
+        if fold.log and fold.state in ("running", "failed"):
+            lines.append(f"{'':<{width}}  log: {fold.log}")
+    counts = Counter(fold.state for fold in folds)
+    return "\n".join([*lines, "", ", ".join(f"{count} {state}" for state, count in counts.items())])

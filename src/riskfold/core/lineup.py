@@ -54,6 +54,14 @@ class Lineup:
         """The systems behind a name: an ensemble's members, or the system itself."""
         return self._study.ensembles[name].members if name in self._study.ensembles else [name]
 
+    def systems_on(self, backbone: str) -> dict[str, System]:
+        return {name: system for name, system in self.systems.items() if system.backbone == backbone}
+
+    @property
+    def backbones(self) -> list[str]:
+        """Those that at least one system uses."""
+        return list(dict.fromkeys(system.backbone for system in self.systems.values()))
+
     @property
     def tasks(self) -> list[str]:
         """The tasks that at least one system answers."""

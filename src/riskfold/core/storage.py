@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +35,9 @@ def atomic(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
     try:
         yield scratch
+        # Or a node that crashes could leave the new name with no content.
+        with scratch.open("rb+") as file:
+            os.fsync(file)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

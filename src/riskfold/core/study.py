@@ -32,6 +32,13 @@ class Folds(Settings):
 
 class Resources(Settings):
     threads: int = Field(4, ge=1)
+    # The engine keeps a model on one GPU. By default 1, or 0 with `device: cpu`.
+    gpus: int | None = Field(None, ge=0, le=1)
+    gpu_model: str | None = Field(None, pattern=r"^[\w.]+$")
+    partition: str | None = None
+    memory_gb: float = Field(16, gt=0)
+    train_minutes: int = Field(240, ge=1)
+    score_minutes: int = Field(60, ge=1)
 
 
 class Backbone(Settings):
@@ -129,6 +136,8 @@ class Study(Settings):
     labelled: OptionalPath = None
     unlabelled: OptionalPath = None
     results: OptionalPath = None
+    scratch: OptionalPath = None
+    checkpoint_seconds: float = Field(300, ge=0)
     data: Data = Data()
     folds: Folds = Folds()
     backbones: dict[Name, Backbone] = {}

@@ -14,7 +14,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
 
 from riskfold.core import study
 from riskfold.core.errors import Refusal
-from riskfold.core.storage import ADAPTER_FILES
+from riskfold.core.storage import ADAPTER_FILES, atomic
 from riskfold.llm.attention import IMPLEMENTATION, Layout, takes_tree
 
 log = logging.getLogger(__name__)
@@ -108,7 +108,8 @@ class Backbone:
         with TemporaryDirectory(dir=folder, prefix=".") as scratch:
             self.model.save_pretrained(scratch, save_embedding_layers=False)
             for name in ADAPTER_FILES:
-                Path(scratch, name).replace(folder / name)
+                with atomic(folder / name) as target:
+                    Path(scratch, name).replace(target)
 
     def tensor(self, values: Sequence[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.device)

@@ -1,5 +1,6 @@
 """A model's answers to one task for a set of posts."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,32 +16,52 @@ from riskfold.core.study import Scoring
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.decoding import Batch, Trunk
 from riskfold.llm.encoding import TaskEncoder
+from riskfold.llm.memory import within_memory
 from riskfold.llm.progress import Progress
 
 
-@torch.no_grad()
 def score_posts(
     backbone: Backbone, encoder: TaskEncoder, posts: Mapping[str, str], settings: Scoring
 ) -> dict[str, Any]:
     """Per row id: a probability for each label, or for a spans task the generated text."""
-    backbone.model.eval()
-    questions = {row_id: encoder.question(post) for row_id, post in posts.items()}
-    room = _room(encoder, settings)
-    backbone.check_length(len(encoder.trunk) + max(map(len, questions.values())) + room)
-    trunk = Trunk(backbone, encoder.trunk)
-    progress = Progress("post", len(posts))
     answers: dict[str, Any] = {}
-    for row_ids in _batches(questions, len(encoder.trunk) + room, backbone):
-        rows = [questions[row_id] for row_id in row_ids]
-        results: list[Any]
-        if encoder.slots:
-            with backbone.exact_logits([token for slot in encoder.slots for token in slot.first_tokens]):
-                results = _fill_slots(trunk.batch(room), rows, encoder, settings.yes_above)
-        else:
-            results = _generate(trunk.batch(room), rows, encoder, settings.max_new_tokens)
-        answers.update(zip(row_ids, results, strict=True))
-        progress.update(len(answers))
+    for _ in score_remaining(backbone, encoder, posts, settings, answers):
+        pass
     return {row_id: answers[row_id] for row_id in posts}
+
+
+@torch.no_grad()
+def score_remaining(
+    backbone: Backbone,
+    encoder: TaskEncoder,
+    posts: Mapping[str, str],
+    settings: Scoring,
+    answers: dict[str, Any],
+) -> Iterator[None]:
+    """Adds the posts that `answers` lacks, and yields after each batch."""
+    backbone.model.eval()
+    questions = {row_id: encoder.question(post) for row_id, post in posts.items() if row_id not in answers}
+    if not questions:
+        return
+    # Posts of like length go together, and the longest first, so that too little memory shows at once.
+    waiting = deque(sorted(questions, key=lambda row_id: (-len(questions[row_id]), row_id)))
+    room = _room(encoder, settings)
+    backbone.check_length(len(encoder.trunk) + len(questions[waiting[0]]) + room)
+    trunk = Trunk(backbone, encoder.trunk)
+
+    def score_next_batch() -> list[Any]:
+        rows = _next_batch(map(questions.__getitem__, waiting), len(encoder.trunk) + room, backbone)
+        if not encoder.slots:
+            return _generate(trunk.batch(room), rows, encoder, settings.max_new_tokens)
+        with backbone.exact_logits([token for slot in encoder.slots for token in slot.first_tokens]):
+            return _fill_slots(trunk.batch(room), rows, encoder, settings.yes_above)
+
+    progress = Progress("post", len(posts), len(answers))
+    while waiting:
+        for answer in within_memory(backbone, score_next_batch):
+            answers[waiting.popleft()] = answer
+        progress.update(len(answers))
+        yield
 
 
 def extract_spans(encoder: TaskEncoder, post: str, generated: str) -> list[Span] | NoPhrase:
@@ -60,19 +81,19 @@ def _room(encoder: TaskEncoder, settings: Scoring) -> int:
     )
 
 
-def _batches(questions: Mapping[str, list[int]], overhead: int, backbone: Backbone) -> Iterator[list[str]]:
-    """Posts of like length. The longest go first, so that too little memory shows at once."""
-    settings = backbone.settings
-    batch: list[str] = []
-    tokens = 0
-    for row_id in sorted(questions, key=lambda row_id: (-len(questions[row_id]), row_id)):
-        tokens += len(questions[row_id])
-        cached = (len(batch) + 1) * (overhead + len(questions[batch[0]])) if batch else 0
-        if batch and (tokens > settings.token_budget or cached > settings.cache_budget):
-            yield batch
-            batch, tokens = [], len(questions[row_id])
-        batch.append(row_id)
-    yield batch
+def _next_batch(questions: Iterator[list[int]], overhead: int, backbone: Backbone) -> list[list[int]]:
+    """As many as the budgets allow, and at least one. The first is the longest."""
+    rows = [next(questions)]
+    tokens, cached_per_row = len(rows[0]), overhead + len(rows[0])
+    for question in questions:
+        tokens += len(question)
+        if (
+            tokens > backbone.settings.token_budget
+            or (len(rows) + 1) * cached_per_row > backbone.settings.cache_budget
+        ):
+            break
+        rows.append(question)
+    return rows
 
 
 def _finite(logits: Tensor) -> Tensor:

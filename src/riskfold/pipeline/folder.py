@@ -46,8 +46,17 @@ class ResultsFolder:
     def table(self, name: str, extension: str) -> Path:
         return self.tables / f"{name}.{extension}"
 
-    def log(self, *parts: str) -> Path:
-        return self.root.joinpath("logs", *parts[:-1], f"{parts[-1]}.log")
+    def smoke(self, backbone: str) -> Path:
+        return self.root / "smoke" / f"{backbone}.json"
+
+    def log(self, job_name: str) -> Path:
+        return self.root / "logs" / f"{job_name}.log"
+
+    def attempt(self, job_name: str) -> Path:
+        return self.root / "attempts" / f"{job_name}.json"
+
+    def lock(self, job_name: str) -> Path:
+        return self.root / "attempts" / f"{job_name}.lock"
 
     @property
     def fold_table(self) -> Path:

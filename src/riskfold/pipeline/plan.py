@@ -56,14 +56,22 @@ class Job:
     # A file that stores the digest, or a folder of such `tables`.
     output: Path
     tables: Sequence[Path] = ()
+    # GPU jobs only: where their log, lock and checkpoint are.
+    name: str = ""
 
     @property
     def digest(self) -> str:
         return digest(self.settings)
 
+    @property
+    def stamped(self) -> Sequence[Path]:
+        return self.tables or [self.output]
+
+    def is_done(self) -> bool:
+        return all(storage.is_current(path, self.digest) for path in self.stamped)
+
     def stale_outputs(self) -> list[Path]:
-        current = all(storage.is_current(path, self.digest) for path in self.tables or [self.output])
-        return [self.output] if self.output.exists() and not current else []
+        return [self.output] if self.output.exists() and not self.is_done() else []
 
 
 class Plan(Settings):
@@ -83,17 +91,34 @@ class Plan(Settings):
     def folds(self) -> range:
         return range(len(self.data.folds))
 
+    @property
+    def scratch(self) -> Path | None:
+        return Path(self.study.scratch).expanduser().absolute() if self.study.scratch else None
+
+    def checkpoint_path(self, job: Job) -> Path:
+        if not self.scratch:
+            return self.folder.root / "checkpoints" / f"{job.name}.pt"
+        # Locks are per results folder, so two folders must not share a checkpoint.
+        owner = f"{self.study.study}-{digest(str(self.folder.root.resolve()))[:8]}"
+        return self.scratch / "checkpoints" / owner / f"{job.name}.pt"
+
     @classmethod
     def from_environment(cls) -> "Plan":
         """The plan that the workflow stored for its jobs."""
         path = Path(os.environ.get(PLAN_VARIABLE, ""))
         if not path.is_file():
             raise Refusal("There is no stored plan. Jobs are started by snakemake, without --no-hooks.")
-        return cls.parse(json.loads(path.read_bytes())[PLAN_KEY], "The stored plan")
+        stored = json.loads(path.read_bytes())
+        if stored["riskfold"] != __version__:
+            raise Refusal(
+                f"This run was planned by riskfold {stored['riskfold']}, but its job has {__version__}. "
+                "Start the workflow again, with one version in every environment."
+            )
+        return cls.parse(stored[PLAN_KEY], "The stored plan")
 
     def as_config(self) -> dict[str, Any]:
         # Training overrides hold only the keys that the user wrote.
-        return {PLAN_KEY: self.model_dump(mode="json", exclude_unset=True)}
+        return {"riskfold": __version__, PLAN_KEY: self.model_dump(mode="json", exclude_unset=True)}
 
     @cached_property
     def path(self) -> Path:
@@ -121,7 +146,7 @@ class Plan(Settings):
             "prompts": {task: self._prompt_digests[task] for task in entry.tasks},
             "data": {task: self.data.folds[fold].training[task] for task in entry.tasks},
         }
-        return Job(settings, self.folder.training_record(system, fold))
+        return Job(settings, self.folder.training_record(system, fold), name=f"train/{system}/fold{fold}")
 
     @cached_property
     def _prompt_digests(self) -> dict[str, str]:
@@ -140,7 +165,23 @@ class Plan(Settings):
         if ChecklistTask in kinds:
             settings["yes_above"] = self.study.scoring.yes_above
         tables = [self.folder.scored_table(system, fold, split, task) for task in tasks]
-        return Job(settings, self.folder.scored(system, fold, split), tables)
+        return Job(
+            settings, self.folder.scored(system, fold, split), tables, f"score/{system}/fold{fold}.{split}"
+        )
+
+    def smoke_job(self, backbone: str) -> Job:
+        settings = {
+            "backbone": self.study.backbones[backbone].model_dump(),
+            "systems": [
+                self.score_job(system, 0, "heldout").digest for system in self.lineup.systems_on(backbone)
+            ],
+        }
+        return Job(settings, self.folder.smoke(backbone), name=f"smoke/{backbone}")
+
+    def splits(self, system: str) -> list[Split]:
+        """Only the final system's members score the unlabelled posts."""
+        in_final = any(system in self.lineup.members(name) for name in self.study.final.values())
+        return ["heldout", "unlabelled"] if in_final and self.study.unlabelled else ["heldout"]
 
     def pool_job(self, name: str, split: Split, task: str) -> Job:
         """One table for a system's folds, or for an ensemble's members."""

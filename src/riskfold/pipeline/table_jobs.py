@@ -1,5 +1,9 @@
 """The jobs that need no model: pure functions of stored tables and labels."""
 
+import sys
+from collections.abc import Callable
+from itertools import product
+
 import pandas as pd
 import pyarrow as pa
 
@@ -13,8 +17,10 @@ from riskfold.core.predictions import Split, write_predictions
 from riskfold.pipeline.plan import Plan
 from riskfold.report.formats import FORMATS
 from riskfold.report.submission import submission_csv
-from riskfold.report.tables import PaperTables
+from riskfold.report.tables import PaperTables, table_names
 
+# In place of a digest, so that the next run finds these stale.
+PARTIAL = "partial"
 THRESHOLDS_SCHEMA = pa.schema(
     [
         *((name, pa.string()) for name in ("task", "label")),
@@ -35,16 +41,30 @@ def _read_pooled(plan: Plan, name: str, split: Split, task: str) -> pd.DataFrame
     return storage.read_table(plan.folder.pooled(name, split, task), plan.pool_job(name, split, task).digest)
 
 
-def run_pool(plan: Plan, name: str, split: Split, task: str) -> None:
+def _pool(
+    plan: Plan,
+    name: str,
+    split: Split,
+    task: str,
+    read_member: Callable[[Plan, str, Split, str], pd.DataFrame],
+) -> pd.DataFrame:
     if ensemble := plan.study.ensembles.get(name):
-        members = [_read_pooled(plan, member, split, task) for member in ensemble.members]
+        members = [read_member(plan, member, split, task) for member in ensemble.members]
         is_spans = isinstance(plan.codebook.tasks[task], SpansTask)
-        table = system_consensus(members, ensemble.min_votes) if is_spans else average_systems(members)
-    else:
-        paths = {fold: plan.folder.scored_table(name, fold, split, task) for fold in plan.folds}
-        table = pd.concat(storage.read_table(paths[k], plan.score_job(name, k, split).digest) for k in paths)
-    made_from = plan.pool_job(name, split, task).digest
-    write_predictions(plan.folder.pooled(name, split, task), table, plan.codebook.tasks[task], made_from)
+        return system_consensus(members, ensemble.min_votes) if is_spans else average_systems(members)
+    return _read_folds(plan, name, split, task)
+
+
+def _read_folds(plan: Plan, system: str, split: Split, task: str) -> pd.DataFrame:
+    paths = {fold: plan.folder.scored_table(system, fold, split, task) for fold in plan.folds}
+    tables = [storage.read_table(paths[fold], plan.score_job(system, fold, split).digest) for fold in paths]
+    return pd.concat(tables, ignore_index=True)
+
+
+def run_pool(plan: Plan, name: str, split: Split, task: str) -> None:
+    job = plan.pool_job(name, split, task)
+    table = _pool(plan, name, split, task, _read_pooled)
+    write_predictions(job.output, table, plan.codebook.tasks[task], job.digest)
 
 
 def run_metrics(plan: Plan) -> None:
@@ -61,10 +81,49 @@ def run_metrics(plan: Plan) -> None:
 
 def run_tables(plan: Plan) -> None:
     metrics = storage.read_table(plan.folder.metrics, plan.metrics_job().digest)
-    for name, table in PaperTables(metrics, plan.study, plan.codebook, plan.notes).all():
-        for extension, render in FORMATS.items():
-            storage.write_text(plan.folder.table(name, extension), render(table))
-    storage.write_record(plan.folder.tables_record, plan.tables_job().digest)
+    _write_tables(plan, metrics, plan.notes, plan.tables_job().digest)
+
+
+def _write_tables(plan: Plan, metrics: pd.DataFrame, notes: list[str], made_from: str) -> None:
+    folder = plan.folder
+    tables = dict(PaperTables(metrics, plan.study, plan.codebook, notes).all())
+    for name, extension in product(tables, FORMATS):
+        storage.write_text(folder.table(name, extension), FORMATS[extension](tables[name]))
+    # Those of a task that the study no longer has would pass for current ones.
+    for name, extension in product(
+        set(table_names(plan.codebook.tasks, final=True)) - tables.keys(), FORMATS
+    ):
+        folder.table(name, extension).unlink(missing_ok=True)
+    storage.write_record(folder.tables_record, made_from)
+
+
+def run_partial(plan: Plan) -> None:
+    """Tables of the systems that are complete, in place of any that are out of date."""
+    folder, lineup = plan.folder, plan.lineup
+    if plan.study.unlabelled and folder.submission.exists() and not plan.submission_job().is_done():
+        folder.submission.replace(folder.submission.with_suffix(".stale.csv"))
+    complete = {
+        s for s in lineup.systems if all(plan.score_job(s, k, "heldout").is_done() for k in plan.folds)
+    }
+    left_out = [name for name in lineup.tasks_of if not complete.issuperset(lineup.members(name))]
+    if not left_out and plan.tables_job().is_done():
+        return
+    tables = {
+        (name, task): _pool(plan, name, "heldout", task, _read_folds)
+        for name, tasks in lineup.tasks_of.items()
+        for task in tasks
+        if name not in left_out
+    }
+    notes = (
+        [*plan.notes, f"Partial: left out for lack of a fold: {', '.join(left_out)}."]
+        if left_out
+        else plan.notes
+    )
+    metrics = metrics_table(tables, plan.posts("heldout"), plan.study, plan.codebook)
+    storage.write_table(folder.metrics, metrics, PARTIAL, METRICS_SCHEMA, notes=notes)
+    _write_tables(plan, metrics, notes, PARTIAL)
+    shown = len(lineup.tasks_of) - len(left_out)
+    print(f"{folder.tables} holds {shown} of {len(lineup.tasks_of)} systems and ensembles.", file=sys.stderr)
 
 
 def run_submission(plan: Plan) -> None:

@@ -1,6 +1,6 @@
 """The paper's tables, from `metrics.parquet`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
@@ -37,6 +37,10 @@ def title(metric: str) -> str:
     return TITLES.get(metric, metric.replace("_", " "))
 
 
+def table_names(tasks: Iterable[str], *, final: bool) -> list[str]:
+    return [name for task in tasks for name in (task, f"details/{task}")] + [FINAL] * final
+
+
 class PaperTables:
     def __init__(self, metrics: pd.DataFrame, study: Study, codebook: Codebook, notes: list[str]) -> None:
         self._study, self._codebook, self._notes = study, codebook, notes
@@ -46,17 +50,18 @@ class PaperTables:
             self._scores.setdefault((row.system, row.task), {})[row.metric] = Score(row.value, row.n)
 
     def all(self) -> Iterator[tuple[str, Table]]:
-        for task in self._lineup.tasks:
+        """A table that no system in `metrics` can fill is left out."""
+        for task in filter(self._answering, self._lineup.tasks):
             yield task, self._backbone_by_mix(task)
             yield f"details/{task}", self._details(task)
-        if self._study.final:
+        if any(system == FINAL for system, _ in self._scores):
             yield FINAL, self._final()
 
     def _table(self, caption: str, header: list[str], rows: list[list[Cell]], notes: list[str]) -> Table:
         return Table(caption, header, rows, [*self._notes, *notes], self._study.tables.digits)
 
     def _answering(self, task: str) -> list[str]:
-        return [name for name, tasks in self._lineup.tasks_of.items() if task in tasks]
+        return [name for name in self._lineup.tasks_of if (name, task) in self._scores]
 
     def _place(self, name: str) -> tuple[str, str]:
         """The row and column of a system or ensemble."""

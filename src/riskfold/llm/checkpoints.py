@@ -1,0 +1,53 @@
+"""A job's progress, saved every few minutes: a job that SLURM stops may get no signal first."""
+
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from riskfold.core.storage import FORMAT_VERSION, atomic
+
+log = logging.getLogger(__name__)
+
+
+class Checkpoint:
+    """One file, for a job that holds its lock. `made_from` is the digest of all that decides its content."""
+
+    def __init__(self, path: Path, made_from: str, seconds_between: float) -> None:
+        self._path, self._seconds_between = path, seconds_between
+        self._stamp = {"format_version": FORMAT_VERSION, "digest": made_from}
+        self._started = self._saved = time.monotonic()
+        # The work of earlier jobs that this one goes on from.
+        self.earlier_seconds = 0.0
+
+    def load(self) -> dict[str, Any] | None:
+        for half_written in self._path.parent.glob(f".{self._path.name}.*.part"):
+            half_written.unlink()
+        if not self._path.exists():
+            return None
+        try:
+            stored = torch.load(self._path, map_location="cpu", weights_only=True)
+        except PermissionError:
+            raise
+        except Exception:  # a damaged file raises many kinds
+            log.warning("%s is damaged: starting anew.", self._path)
+            return None
+        if stored["stamp"] != self._stamp:
+            log.warning("%s is from other settings or data: starting anew.", self._path)
+            return None
+        self.earlier_seconds = stored["seconds"]
+        return stored["state"]
+
+    def save_if_due(self, state: Callable[[], dict[str, Any]]) -> None:
+        if time.monotonic() - self._saved < self._seconds_between:
+            return
+        seconds = self.earlier_seconds + time.monotonic() - self._started
+        with atomic(self._path) as scratch, scratch.open("wb") as file:
+            torch.save({"stamp": self._stamp, "seconds": seconds, "state": state()}, file)
+        self._saved = time.monotonic()
+
+    def remove(self) -> None:
+        self._path.unlink(missing_ok=True)

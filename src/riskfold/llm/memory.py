@@ -1,0 +1,37 @@
+"""What to do when the GPU runs out of memory."""
+
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+
+from riskfold.core.errors import Refusal
+from riskfold.llm.backbone import Backbone
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+# Below one prompt's length, every pass already holds a single example.
+SMALLEST_BUDGET = 64
+ADVICE = (
+    "Ask for a GPU with more memory, keep the backbone's quantisation at nf4 and gradient_checkpointing on, "
+    "or lower training.max_post_tokens."
+)
+
+
+def within_memory(backbone: Backbone, work: Callable[[], Result]) -> Result:
+    """Tries `work` with ever smaller budgets, which then hold for the rest of the job."""
+    while True:
+        try:
+            return work()
+        except torch.OutOfMemoryError:
+            # Only once this block ends does the traceback let go of the failed pass's tensors.
+            pass
+        settings = backbone.settings
+        if settings.token_budget <= SMALLEST_BUDGET:
+            raise Refusal(f"One example alone does not fit in GPU memory. {ADVICE}")
+        halved = {"token_budget": settings.token_budget // 2, "cache_budget": settings.cache_budget // 2}
+        backbone.settings = settings.model_copy(update=halved)
+        log.warning("Out of GPU memory: going on with token_budget %d and cache_budget %d.", *halved.values())
+        torch.cuda.empty_cache()

@@ -1,0 +1,52 @@
+import pytest
+
+from riskfold.core.errors import Refusal
+from riskfold.core.study import Backbone
+from riskfold.pipeline import attempts
+from riskfold.pipeline.attempts import RUN_VARIABLE, attempt, is_running, last_failure
+from riskfold.pipeline.folder import ResultsFolder
+from riskfold.pipeline.plan import Job
+from riskfold.pipeline.resources import Site, request
+
+
+@pytest.fixture
+def slot(tmp_path, monkeypatch):
+    monkeypatch.setenv(RUN_VARIABLE, "first")
+    monkeypatch.setattr(attempts, "LOCK_WAIT_SECONDS", 0)
+    return ResultsFolder(tmp_path), Job({"a": 1}, tmp_path / "out.json", name="train/s/fold0")
+
+
+def test_two_attempts_never_hold_one_job(slot):
+    with attempt(*slot):
+        with pytest.raises(Refusal, match="Another process"), attempt(*slot):
+            pass
+        assert is_running(*slot)
+    assert not is_running(*slot)
+    assert last_failure(*slot) is None
+
+
+def test_a_job_that_keeps_crashing_is_given_up_until_the_next_run(slot, monkeypatch):
+    for _ in range(3):
+        with pytest.raises(ZeroDivisionError), attempt(*slot):
+            raise ZeroDivisionError("oops")
+    assert last_failure(*slot) == "ZeroDivisionError: oops"
+    with pytest.raises(Refusal, match=r"(?s)Not tried again.*oops"), attempt(*slot):
+        pass
+    monkeypatch.setenv(RUN_VARIABLE, "second")
+    with attempt(*slot):
+        assert is_running(*slot)
+
+
+def test_a_retry_asks_for_more_but_never_past_the_sites_limits():
+    backbone = Backbone(model="m", resources={"memory_gb": 40, "train_minutes": 100})
+    site = Site(max_minutes=250, max_memory_gb=70, gpu_model="a100")
+    asked = [request(backbone, "train", number, site) for number in (1, 2, 3, 20)]
+    assert [(one["runtime"], one["mem_mb"]) for one in asked] == [
+        (100, 40000),
+        (200, 60000),
+        (250, 70000),
+        (250, 70000),
+    ]
+    assert (asked[0]["gpu"], asked[0]["gpu_model"]) == (1, "a100")
+    on_cpu = request(Backbone(model="m", device="cpu"), "score", 1, site)
+    assert (on_cpu["gpu"], on_cpu["gpu_model"]) == (None, None)

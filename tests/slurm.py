@@ -1,0 +1,120 @@
+"""A real one-node SLURM on loopback, with pretend GPUs, that lives as long as a `with` block."""
+
+import getpass
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from studies import wait_until
+
+SEARCH_PATH = os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])
+PROGRAMS = {name: shutil.which(name, path=SEARCH_PATH) for name in ("munged", "slurmctld", "slurmd", "srun")}
+GPUS = 4
+
+
+class Slurm:
+    def __init__(self, root):
+        self.environment = {
+            "SLURM_CONF": str(root / "slurm.conf"),
+            "PATH": os.pathsep.join([str(root / "bin"), *os.get_exec_path()]),
+        }
+
+    def __call__(self, *command):
+        return subprocess.run(
+            command, env=os.environ | self.environment, capture_output=True, text=True
+        ).stdout
+
+    def jobs(self, study):
+        """What scontrol knows of each job that was submitted from a study's folder, oldest first."""
+        lines = self("scontrol", "--oneliner", "show", "job").splitlines()
+        jobs = [dict(re.findall(r"(\S+?)=(\S*)", line)) for line in lines if f"WorkDir={study.root} " in line]
+        return sorted(jobs, key=lambda job: int(job["JobId"]))
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def _configure(root):
+    host, user = socket.gethostname().partition(".")[0], getpass.getuser()
+    identity = {
+        "ClusterName": "tests",
+        "SlurmUser": user,
+        "SlurmdUser": user,
+        "AuthInfo": f"socket={root}/munge",
+    }
+    network = {
+        "SlurmctldHost": f"{host}(127.0.0.1)",
+        "SlurmctldPort": _free_port(),
+        "SlurmdPort": _free_port(),
+        "CommunicationParameters": "NoCtldInAddrAny,NoInAddrAny",
+    }
+    files = {
+        key: root / key
+        for key in ("StateSaveLocation", "SlurmdSpoolDir", "SlurmctldPidFile", "SlurmdPidFile")
+    }
+    scheduling = {
+        "ProctrackType": "proctrack/linuxproc",
+        "SelectType": "select/cons_tres",
+        "SelectTypeParameters": "CR_Core_Memory",
+        "SchedulerParameters": "sched_interval=1,batch_sched_delay=0",
+        "MinJobAge": 3600,
+        "KillWait": 2,
+        "MailProg": "/bin/true",
+        # The node claims more than the machine has.
+        "SlurmdParameters": "config_overrides",
+        "GresTypes": "gpu",
+        "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=32 RealMemory=256000 Gres=gpu:a100:{GPUS}",
+    }
+    lines = [f"{key}={value}" for key, value in (identity | network | files | scheduling).items()]
+    lines += ["PartitionName=usual Nodes=ALL Default=YES", "PartitionName=accelerated Nodes=ALL", ""]
+    (root / "slurm.conf").write_text("\n".join(lines))
+    (root / "gres.conf").write_text(f"Name=gpu Type=a100 File={root}/card[1-{GPUS}]\n")
+    for number in range(1, GPUS + 1):
+        (root / f"card{number}").symlink_to(os.devnull)
+    for name in ("bin", "StateSaveLocation", "SlurmdSpoolDir"):
+        (root / name).mkdir()
+    # Inside a job, Snakemake clears SLURM_* variables before it calls srun.
+    (root / "bin/srun").write_text(
+        f'#!/bin/sh\nexport SLURM_CONF={root}/slurm.conf\nexec {PROGRAMS["srun"]} "$@"\n'
+    )
+    (root / "bin/srun").chmod(0o755)
+    (root / "key").write_bytes(os.urandom(128))
+    (root / "key").chmod(0o600)
+
+
+@contextmanager
+def cluster():
+    with ExitStack() as stack:
+        # Not pytest's folder: a socket's path must be short.
+        root = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm", ignore_cleanup_errors=True))
+        )
+        root.chmod(0o755)
+        _configure(root)
+        slurm = Slurm(root)
+
+        def start(name, *options):
+            log = stack.enter_context((root / f"{name}.log").open("w"))
+            environment = os.environ | slurm.environment
+            daemon = subprocess.Popen([PROGRAMS[name], *options], env=environment, stdout=log, stderr=log)
+            stack.callback(daemon.wait)
+            stack.callback(daemon.terminate)
+
+        paths = {"socket": "munge", "key-file": "key", "pid-file": "munge.pid", "seed-file": "munge.seed"}
+        start("munged", "--foreground", *(f"--{option}={root / name}" for option, name in paths.items()))
+        wait_until((root / "munge").exists, 30)
+        start("slurmctld", "-D")
+        start("slurmd", "-D")
+        wait_until(lambda: "idle" in slurm("sinfo"), 60)
+        try:
+            yield slurm
+        finally:
+            slurm("scancel", "--me")
+            wait_until(lambda: not slurm("squeue", "--noheader"), 60)

@@ -1,0 +1,66 @@
+import json
+import shutil
+
+import pytest
+from hub import serving
+from studies import StudyFolder
+
+NO_NETWORK = """
+import os, sys
+
+def guard(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        os._exit(9)
+
+sys.addaudithook(guard)
+"""
+
+
+@pytest.fixture
+def hub(tiny_model):
+    with serving(tiny_model()) as server:
+        yield server
+
+
+def test_fetched_models_run_offline_and_a_purged_one_retrains_nothing(tmp_path, hub):
+    study = StudyFolder.small(tmp_path, "lab/tiny", scratch="scratch")
+    study.snakemake("fetch", environment=hub.environment)
+    assert list(tmp_path.glob("scratch/models/*tiny/snapshots/aaaa*/model.safetensors"))
+    assert not (study.results / "systems").exists()
+
+    study.snakemake("smoke", "all", environment=study.on_start_up(NO_NETWORK))
+    assert (study.results / "tables/final.md").exists()
+    assert json.loads((study.results / "smoke/tiny.json").read_text())["loss"] > 0
+    record = json.loads((study.results / "systems/tiny_all/fold0/training.json").read_text())
+    assert record["model_commit"] == "a" * 40
+    assert record.keys() >= {"settings", "versions", "device", "seconds", "peak_memory_bytes"}
+    assert list(tmp_path.glob("scratch/checkpoints/*/train"))
+    assert not list(tmp_path.rglob("*.pt"))
+
+    shutil.rmtree(tmp_path / "scratch")
+    assert study.planned() == []
+    hub.main = "b" * 40
+    study.snakemake("fetch", environment=hub.environment)
+    assert [path.name for path in tmp_path.glob("scratch/models/*/snapshots/*")] == ["a" * 40]
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [("lab/gated", "it is gated"), ("lab/tniy", "no such model"), ("lab/huge", "Set `scratch` to a folder")],
+)
+def test_one_bad_backbone_stops_the_run_before_any_weights_are_fetched(tmp_path, hub, model, message):
+    backbones = {"tiny": {"model": "lab/tiny"}, "unlucky": {"model": model}}
+    grid = {"backbones": list(backbones), "mixes": ["all"]}
+    study = StudyFolder.small(tmp_path, "lab/tiny", scratch="scratch", backbones=backbones, grid=grid)
+    assert message in study.snakemake(status=2, environment=hub.environment)
+    assert not [path for method, path in hub.requests if method == "GET" and path.endswith(".safetensors")]
+    assert not (study.results / "logs").exists()
+
+
+def test_labels_that_the_tokenizer_cannot_tell_apart_stop_the_run(tmp_path, tiny_model):
+    study = StudyFolder.small(tmp_path, tiny_model())
+    study.edit(
+        "codebook.yaml", lambda book: book["tasks"]["risk"].update(answer_words={"Low": "1", "High": "10"})
+    )
+    assert "cannot tell the answers" in study.snakemake(status=2)
+    assert not (study.results / "logs").exists()
