@@ -117,7 +117,7 @@ class StudyFolder:
             self.write(name, value)
 
     def start(self, *arguments, environment=None):
-        """A Python module in the background. Its output goes to a file, which cannot fill up as a pipe can."""
+        """A Python module in the background. Its output goes to a file, as a pipe would fill up."""
         output = tempfile.TemporaryFile("w+")  # noqa: SIM115
         process = subprocess.Popen(
             [sys.executable, "-m", *map(str, arguments)],

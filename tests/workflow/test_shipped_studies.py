@@ -57,7 +57,7 @@ def test_the_demo_plans_two_systems_and_a_submission(workflow):
     ("study", "file", "trainings"),
     [
         ("cssrs", "patil/human_n_llm_labeled_rSuicidewatch_posts.csv", 5),
-        ("cams", "cams/IntentSDCNL_Training.csv", 3),
+        ("cams", "cams/IntentSDCNL_Training.csv", 2),
     ],
 )
 def test_the_public_studies_plan_on_their_real_data(workflow, real_data, study, file, trainings):

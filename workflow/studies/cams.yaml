@@ -5,10 +5,10 @@ codebook: workflow/codebooks/cams.yaml
 
 data:
   bad_rows: drop
-  sample: 450
+  sample: 300
 
 folds:
-  count: 3
+  count: 2
 
 backbones:
   smollm2-135m:
