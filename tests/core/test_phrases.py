@@ -35,3 +35,18 @@ def test_spans_always_lie_in_the_post(post, phrases, fuzzy):
     spans = locate_all(post, [*phrases, post[3:20].upper()], fuzzy=fuzzy)
     assert spans == sorted(spans)
     assert all(0 <= start < end <= len(post) for start, end in spans)
+
+
+@pytest.mark.parametrize(
+    ("phrase", "found"),
+    [
+        ("want to die", []),
+        ("I ... made this up", []),
+        ("I want ... made this up", []),
+        ("I ... next week", ["next week"]),
+        ("I want ... next week", ["I want", "next week"]),
+    ],
+)
+def test_a_generated_phrase_never_becomes_words_that_it_did_not_mean(phrase, found):
+    post = "I want to diet next week"
+    assert [post[start:end] for start, end in locate_all(post, [phrase], fuzzy=False)] == found

@@ -11,6 +11,7 @@ Span = tuple[int, int]
 APOSTROPHES = "'’‘`´"
 GAP = re.compile(r"\[?(?:\.\s?){3,}\]?|\[?…\]?")
 # Shorter phrases turn up inside unrelated words, or near them, by chance.
+MIN_PIECE_LETTERS = 4
 MIN_UNSPACED_LETTERS = 6
 MIN_FUZZY_LETTERS = 12
 MIN_FUZZY_SCORE = 88
@@ -44,12 +45,16 @@ class PhraseFinder:
     def find(self, phrase: str, *, fuzzy: bool) -> list[Span]:
         """One span, several for a phrase with '...' gaps, or none.
 
-        `fuzzy` also allows a few changed letters, as in an annotator's retyping.
+        `fuzzy` also allows a few changed letters or a lost piece, as in an annotator's retyping.
         """
         if span := self._find_whole(phrase):
             return [span]
         pieces = [piece for piece in GAP.split(phrase) if piece.strip()]
+        if len(pieces) > 1:
+            pieces = [piece for piece in pieces if sum(map(str.isalnum, piece)) >= MIN_PIECE_LETTERS]
         spans = [self._find_whole(piece) or (self._find_fuzzy(piece) if fuzzy else None) for piece in pieces]
+        if not fuzzy and not all(spans):
+            return []
         return [span for span in spans if span]
 
     @cached_property
@@ -69,10 +74,17 @@ class PhraseFinder:
         if needle and (start := f" {text} ".find(f" {needle} ")) >= 0:
             return offsets[start], offsets[start + len(needle) - 1] + 1
 
-        needle = needle.replace(" ", "")
-        if len(needle) >= MIN_UNSPACED_LETTERS and (start := text.replace(" ", "").find(needle)) >= 0:
-            letters = [offset for char, offset in zip(text, offsets, strict=False) if char != " "]
-            return self._whole_words(letters[start], letters[start + len(needle) - 1] + 1)
+        return self._find_unspaced(needle.replace(" ", ""))
+
+    def _find_unspaced(self, needle: str) -> Span | None:
+        if len(needle) < MIN_UNSPACED_LETTERS:
+            return None
+        text, offsets = self._folded
+        letters = [offset for char, offset in zip(text, offsets, strict=False) if char != " "]
+        for match in re.finditer(re.escape(needle), text.replace(" ", "")):
+            start, end = letters[match.start()], letters[match.end() - 1] + 1
+            if not self._splits_word(start) and not self._splits_word(end):
+                return start, end
         return None
 
     def _find_fuzzy(self, phrase: str) -> Span | None:
