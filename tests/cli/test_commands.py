@@ -7,6 +7,7 @@ import pytest
 from studies import REPOSITORY
 
 from riskfold.core.codebook import load_codebook
+from riskfold.core.errors import Refusal
 from riskfold.pipeline.evaluate import evaluate_files
 
 DEMO = REPOSITORY / "workflow/demo/labelled.csv"
@@ -47,7 +48,7 @@ def test_check_counts_what_pandas_counts():
     report, plain = json.loads(riskfold("check", DEMO, "--codebook", "cup2026", "--json")), pd.read_csv(DEMO)
     assert (report["posts"], report["users"]) == (len(plain), plain["anon_user_id"].nunique())
     assert report["tasks"]["risk"]["labels"] == plain["suicide risk"].value_counts().to_dict()
-    assert riskfold("check", DEMO, "--codebook", "cup2026").startswith("24 posts from 12 users")
+    assert riskfold("check", DEMO, "--codebook", "cup2026").startswith("25 posts from 12 users")
 
 
 def test_refusals_name_their_cause():
@@ -79,6 +80,20 @@ def test_evaluate_says_what_it_did_not_score(evaluate):
     message = evaluate("row_id,risk\na,Ideation\nc,Attempt\n", status=2)
     assert "predicted.csv lacks the id 'b'" in message
     assert "gold.csv lacks the id 'c'" in message
+
+
+@pytest.mark.parametrize(
+    ("predicted", "message"),
+    [
+        ("postId,risk\n2,Attempt\n1,Ideation", "but has 'postId'"),
+        ("row_id,risk\n2,Attempt\n1,Attempt", "no id"),
+    ],
+)
+def test_evaluate_never_pairs_by_position_what_may_be_in_another_order(tmp_path, cup, predicted, message):
+    (tmp_path / "gold.csv").write_text("risk\nIdeation\nAttempt")
+    (tmp_path / "predicted.csv").write_text(predicted)
+    with pytest.raises(Refusal, match=message):
+        evaluate_files(tmp_path / "gold.csv", tmp_path / "predicted.csv", cup, {}, {})
 
 
 @pytest.mark.parametrize("model", PUBLISHED)

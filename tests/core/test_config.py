@@ -80,7 +80,7 @@ def test_the_paper_study_follows_the_published_recipe(cup):
         ("{kind: choice, labels: [a, b], prompt: Rate it}", "exactly once"),
         ("{kind: choice, labels: [a, b], prompt: '{post} {lables}'}", "did you mean 'labels'"),
         ("{kind: choice, labels: [a, A], prompt: '{post}'}", "differ in more than case"),
-        ("{kind: choice, labels: [yes, no], prompt: '{post}'}", "put the word in quotes"),
+        ("{labels: [a, b], prompt: '{post}'}", "tasks.mine: the key 'kind' is missing"),
         ("{kind: choice, labels: [a, b], metric: qwk, prompt: '{post}'}", "needs 'ordered: true'"),
         ("{kind: choice, labels: {a: x, a: y}, prompt: '{post}'}", "given twice"),
     ],
@@ -89,3 +89,11 @@ def test_a_users_codebook_is_checked(tmp_path, task, message):
     (tmp_path / "book.yaml").write_text(f"tasks:\n  mine: {task}")
     with pytest.raises(Refusal, match=message):
         load_codebook(str(tmp_path / "book.yaml"))
+
+
+@pytest.mark.parametrize("labels", ["[1.1, 1.10, 010, yes]", "{1.1: a, 1.10: b, 010: c, yes: 4}"])
+def test_labels_stay_as_typed(tmp_path, labels):
+    task = f"{{kind: choice, ordered: yes, weight: 0.5, labels: {labels}, prompt: '{{post}}'}}"
+    (tmp_path / "book.yaml").write_text(f"tasks:\n  mine: {task}")
+    task = load_codebook(str(tmp_path / "book.yaml")).tasks["mine"]
+    assert (list(task.labels), task.ordered, task.weight) == (["1.1", "1.10", "010", "yes"], True, 0.5)

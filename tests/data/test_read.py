@@ -60,6 +60,7 @@ WRITERS = {
     ),
     "train.xlsx": lambda path: DIRTY.to_excel(path, index=False),
     "later.xlsx": later_sheet_under_a_title,
+    "bytes.parquet": lambda path: DIRTY.assign(post=DIRTY["post"].map(str.encode)).to_parquet(path),
     "posts.jsonl": lambda path: DIRTY.to_json(path, orient="records", lines=True),
     "lists.parquet": lambda path: DIRTY.assign(factors=DIRTY["factors"].map(ast.literal_eval)).to_parquet(
         path
@@ -103,6 +104,8 @@ def test_a_mapping_reads_any_table_and_the_audit_says_what_it_lacks(read, cup):
     assert rows.frame.index.tolist() == ["1", "2", "3", "4"]
     assert rows.frame["user"].nunique() == 4
     assert "each post is its own group" in str(audit(rows, cup)["warnings"])
+    renamed = read(DIRTY.rename(columns={"anon_user_id": "Author"}))
+    assert "If 'Author' names the writer" in str(audit(renamed, cup)["warnings"])
     with pytest.raises(Refusal, match="no column 'writer' for user"):
         read(DIRTY, columns={"user": "writer"})
 
@@ -128,12 +131,23 @@ def test_all_problems_are_named_at_once_or_dropped_on_request(read):
         ("factors", "['hopelessness'", "not a valid list"),
         ("factors", "['hopelessness' 'coping strategy']", "not a valid list"),
         (EVIDENCE, "[[0, 4]]", "not as offsets"),
+        (EVIDENCE, "[go on, no hope]", "not a valid list"),
+        (EVIDENCE, "N/A", "no evidence or not annotated"),
+        (EVIDENCE, " - ", "no evidence or not annotated"),
     ],
 )
 def test_an_ambiguous_cell_is_refused(read, column, cell, message):
     with pytest.raises(Refusal) as refusal:
         read(DIRTY.assign(**{column: [cell, *DIRTY[column][1:]]}))
     assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("cell", "phrases"),
+    [("None.", []), ("()", []), ("('go on', 'no hope')", ["go on", "no hope"]), ("[deleted]", ["[deleted]"])],
+)
+def test_other_spellings_of_evidence(read, cell, phrases):
+    assert read(DIRTY.assign(**{EVIDENCE: cell})).frame["evidence"].tolist() == [phrases] * 4
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.xlsx", "a.parquet", "a.jsonl"])

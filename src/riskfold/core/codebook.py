@@ -147,4 +147,4 @@ def load_codebook(name_or_path: str) -> Codebook:
     if not path.is_file():
         hint = suggest(name_or_path, shipped)
         raise Refusal(f"codebook: {name_or_path!r} is neither a file nor a shipped codebook; {hint}")
-    return Codebook.parse(read_yaml(path), f"The codebook {name_or_path}")
+    return Codebook.parse(read_yaml(path, as_text=True), f"The codebook {name_or_path}")

@@ -52,6 +52,8 @@ def _describe(detail: ErrorDetails) -> str:
         message += " (YAML reads yes, no, on and off as true or false: put the word in quotes)"
     if detail["type"] == "string_pattern_mismatch" and "A-Za-z" in message:
         message = "a name holds letters, digits and . _ + - only, and starts with a letter or digit"
+    if detail["type"] == "union_tag_not_found":
+        message = f"the key {detail['ctx']['discriminator']} is missing"
     return f"{key}: {message}"
 
 
@@ -70,9 +72,17 @@ class _UniqueKeyLoader(yaml.SafeLoader):
         return node
 
 
-def read_yaml(path: Path) -> Any:
+class _TextLoader(_UniqueKeyLoader):
+    """Leaves numbers, dates and truth values as typed: the label 010 is not 8, nor 1.10 the label 1.1."""
+
+
+for _kind in ("int", "float", "bool", "timestamp"):
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
+
+
+def read_yaml(path: Path, *, as_text: bool = False) -> Any:
     try:
         with path.open("rb") as stream:
-            return yaml.load(stream, _UniqueKeyLoader)
-    except (OSError, yaml.YAMLError) as error:
+            return yaml.load(stream, _TextLoader if as_text else _UniqueKeyLoader)
+    except (OSError, ValueError, yaml.YAMLError) as error:
         raise Refusal(f"Cannot read {path}: {error}") from None

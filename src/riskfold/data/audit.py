@@ -16,9 +16,11 @@ def audit(rows: Rows, codebook: Codebook) -> dict[str, Any]:
     if not rows.has_ids:
         warnings.append("There is no id column, so rows are numbered from 1 in the order of the file.")
     if not rows.has_users:
+        likely = rows.unused_like("user", "username", "userid", "author", "writer", "subject")
         warnings.append(
             "There is no user column, so each post is its own group: "
             "one writer's posts can fall on both sides of a fold."
+            + (f" If {likely!r} names the writer, map user to it." if likely else "")
         )
     if rows.dropped:
         warnings.append(f"{len(rows.dropped)} bad row(s) were dropped.")

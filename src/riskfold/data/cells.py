@@ -12,7 +12,8 @@ from riskfold.data.sheets import Cell
 NO_ANSWER = ("", "n/a", "na", "nan", "null", "none", "#n/a")
 # A longer "label" is probably a post in the wrong column, and posts stay out of messages.
 MAX_QUOTED_CHARS = 50
-LIST_OF_QUOTED = re.compile(r"""\[\s*(\]$|['"].*['"]\s*,?\s*\]$)""", re.DOTALL)
+LIST_OF_QUOTED = re.compile(r"""[\[(]\s*(['"].*['"]\s*,?\s*)?[\])]$""", re.DOTALL)
+LIST_OF_UNQUOTED = re.compile(r"\[[^\[\]]*,[^\[\]]*\]$")
 LIST_OF_OFFSETS = re.compile(r"\[\s*[\[({].*[\])}]\s*\]$", re.DOTALL)
 
 
@@ -80,6 +81,8 @@ def _parse_list(text: str) -> list[Any]:
             items = ast.literal_eval(text.strip().replace("\\/", "/"))
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         items = None
+    if isinstance(items, tuple):
+        items = list(items)
     # Python would join the items of a printed NumPy array, ['a' 'b'], into one.
     if not isinstance(items, list) or (len(items) == 1 and re.search(r"""['"]\s+['"]""", text.strip()[2:-2])):
         raise BadCell("this is not a valid list; write it as ['one', 'two']")
@@ -93,8 +96,12 @@ def _parse_list(text: str) -> list[Any]:
 def _phrases(cell: Cell, task: SpansTask) -> list[str]:
     if isinstance(cell, list):
         phrases = cell
-    elif LIST_OF_QUOTED.match(cell.strip()) or LIST_OF_OFFSETS.match(cell.strip()):
+    elif any(form.match(cell.strip()) for form in (LIST_OF_QUOTED, LIST_OF_UNQUOTED, LIST_OF_OFFSETS)):
         phrases = _parse_list(cell)
+    elif spelling_key(cell) in {*NO_ANSWER, "-"} - {"", "none", spelling_key(task.none_word)}:
+        raise BadCell(
+            f"{cell.strip()!r} could mean no evidence or not annotated; for the first, write {task.none_word}"
+        )
     else:
         if task.preamble_end:
             cell = re.split(re.escape(task.preamble_end), cell, flags=re.IGNORECASE)[-1]
@@ -102,4 +109,5 @@ def _phrases(cell: Cell, task: SpansTask) -> list[str]:
     if not all(isinstance(phrase, str) for phrase in phrases):
         raise BadCell("give the phrases as text, not as offsets or objects")
     stripped = (phrase.strip().replace("\r\n", "\n") for phrase in phrases)
-    return [phrase for phrase in stripped if phrase and phrase.casefold() != task.none_word.casefold()]
+    none = task.none_word.casefold()
+    return [phrase for phrase in stripped if phrase and phrase.casefold() not in (none, f"{none}.")]

@@ -1,5 +1,6 @@
 """Posts, labels and answers from a user's file, through the codebook's column names."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,15 @@ class Rows:
     has_ids: bool
     has_users: bool
     dropped: list[str]
+    # The headers of the columns that were not read.
+    unused: list[str]
+
+    def unused_like(self, *words: str) -> str | None:
+        """The first unused header that holds one of these words."""
+        for name in self.unused:
+            if set(words) & {word.casefold() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)}:
+                return name
+        return None
 
 
 def read_posts(
@@ -141,7 +151,9 @@ def read_rows(
     if not records:
         refuse_if_any(f"{path} has no usable row", dropped or ["there is nothing under the header"])
     frame = pd.DataFrame(records, dtype=object).set_index("row_id")
-    return Rows(frame, "row_id" in found, "user" in found, dropped)
+    others = (name for index, name in enumerate(sheet.header) if index not in found.values())
+    unused = [name for name in others if len(name) <= MAX_QUOTED_CHARS]
+    return Rows(frame, "row_id" in found, "user" in found, dropped, unused)
 
 
 def _text(role: str, cell: Cell) -> str:

@@ -47,7 +47,7 @@ def read_sheet(path: Path, wanted: Mapping[str, Sequence[str]]) -> Sheet:
         if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
             return _read_json_lines(path)
         return _read_delimited(path, spellings)
-    except (OSError, CalamineError, pa.ArrowException) as error:
+    except (OSError, UnicodeError, CalamineError, pa.ArrowException) as error:
         raise Refusal(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
@@ -58,7 +58,7 @@ def _cell(value: Any) -> Cell:
         return ""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return str(value)
+    return value.decode() if isinstance(value, bytes) else str(value)
 
 
 def _sheet(path: Path, header: Sequence[Any], rows: Iterator[tuple[int, Sequence[Any]]]) -> Sheet:

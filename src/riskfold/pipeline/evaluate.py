@@ -21,6 +21,8 @@ def evaluate_files(
 ) -> dict[str, Any]:
     gold = read_answers(gold_path, codebook, gold_columns, allow_missing=False)
     predicted = read_answers(predicted_path, codebook, predicted_columns, allow_missing=True)
+    _check_pairing(gold, predicted, gold_path)
+    _check_pairing(predicted, gold, predicted_path)
     lacking = _lacking_ids(gold, predicted, predicted_path) + _lacking_ids(predicted, gold, gold_path)
     refuse_if_any("The two files do not hold the same posts", lacking)
     warnings = []
@@ -57,8 +59,19 @@ def _number(score: Score | None) -> float | None:
     return None if score is None or math.isnan(score.value) else score.value
 
 
+def _check_pairing(rows: Rows, other: Rows, path: Path) -> None:
+    """A file with no ids is paired by position, but only where nothing speaks against that."""
+    if rows.has_ids:
+        return
+    if likely := rows.unused_like("id", "rowid", "postid"):
+        raise Refusal(
+            f"{path} has no row_id column, but has {likely!r}. Name that as row_id=NAME, "
+            "or remove it to pair the rows by their order."
+        )
+    if other.has_ids and not other.frame.index.equals(rows.frame.index):
+        raise Refusal(f"{path} has no id column, while the other file has. Name it as row_id=NAME.")
+
+
 def _lacking_ids(rows: Rows, other: Rows, other_path: Path) -> list[str]:
     lacking = rows.frame.index.difference(other.frame.index)
-    if len(lacking) and rows.has_ids and not other.has_ids:
-        raise Refusal(f"{other_path} has no id column, while the other file has. Name it as row_id=NAME.")
     return [f"{other_path} lacks the id {row_id[:MAX_QUOTED_CHARS]!r}" for row_id in lacking]
