@@ -5,6 +5,7 @@ import pytest
 from studies import tiny_config, write_inputs
 
 from riskfold.core.errors import Refusal
+from riskfold.core.storage import digest
 from riskfold.pipeline.prepare import prepare
 
 
@@ -26,13 +27,27 @@ def digests(plan):
 
 def test_the_digests_of_released_results_stay_valid():
     """If this fails, upgrading would retrain every user's models."""
-    assert digests(prepared().plan) == ("451e3bb5beeeab73a1501855", "ce05d339c40c9e9daee1b89e")
+    assert digests(prepared().plan) == ("db0d093456824c72750571a8", "694cb0318402c42180974579")
 
 
 def test_the_same_posts_saved_another_way_are_the_same_data():
     before = digests(prepared().plan)
     pd.read_csv("labelled.csv")[::-1].assign(extra=1).to_excel("labelled.xlsx")
     assert digests(prepared(labelled="labelled.xlsx").plan) == before
+
+
+def test_renamed_users_and_reordered_lora_modules_retrain_nothing():
+    before = prepared(folds={"count": 2}, training={"lora_modules": ["q_proj", "v_proj"]})
+    before.store()
+    posts = pd.read_csv("labelled.csv")
+    posts.assign(anon_user_id=posts["anon_user_id"].map(digest)).to_csv("labelled.csv")
+    after = prepared(folds={"count": 2}, training={"lora_modules": ["v_proj", "q_proj"]})
+    assert digests(after.plan) == digests(before.plan)
+
+
+def test_a_file_in_place_of_the_results_folder_is_refused():
+    with pytest.raises(Refusal, match=r"labelled\.csv is a file"):
+        prepared(results="labelled.csv/out")
 
 
 def test_a_scoring_setting_rescores_only_the_mixes_that_it_affects():

@@ -116,6 +116,19 @@ def test_settings_downstream_of_the_models_need_no_gpu_job(study):
     assert study.planned() == []
 
 
+def test_a_run_without_unlabelled_posts_keeps_the_submission_only_while_it_fits(study):
+    def submissions_after(*arguments, **changes):
+        study.edit("config.yaml", lambda config: config.update(changes))
+        study.snakemake("fetch", *arguments)
+        return [path.name for path in study.results.glob("submission*")]
+
+    assert submissions_after("--config", "unlabelled=") == ["submission.csv"]
+    assert submissions_after("--config", "unlabelled=", decisions={"rule": "half"}) == [
+        "submission.stale.csv"
+    ]
+    assert submissions_after("final") == ["submission.csv"]
+
+
 def test_a_failed_system_blocks_nothing_else_and_leaves_no_old_number_in_the_tables(study):
     def break_one(config):
         config["mixes"]["risk"] = {"tasks": ["risk"], "training": {"lora_modules": ["no_such_layer"]}}

@@ -2,7 +2,7 @@ import time
 
 import pandas as pd
 import pytest
-from studies import REPOSITORY
+from studies import REPOSITORY, StudyFolder
 
 GUARD = """
 import sys
@@ -87,3 +87,14 @@ def test_a_model_that_cannot_be_had_stops_the_run_before_any_job(workflow):
     output = workflow.snakemake(status=2, environment={"HF_HUB_OFFLINE": "1"})
     assert "backbones.smollm2-135m.model: cannot use no/such-model" in output
     assert not (workflow.root / "results/demo/logs").exists()
+
+
+def test_jobs_on_one_machine_take_turns_on_its_gpu(tmp_path, tiny_model):
+    backbones = {"tiny": {"model": str(tiny_model()), "resources": {"threads": 1}}}
+    study = StudyFolder.small(tmp_path, tiny_model(), backbones=backbones)
+    work = (
+        "os.mkdir('gpu'); time.sleep(1); os.rmdir('gpu'); print('had the GPU alone', flush=True); os._exit(1)"
+    )
+    environment = study.on_start_up(f"import os, sys, time\nif sys.argv[1:3] == ['job', 'train']: {work}")
+    study.snakemake("--cores", "4", environment=environment, status=1)
+    assert [log.read_text() for log in study.results.glob("logs/train/*/*")] == ["had the GPU alone\n"] * 2

@@ -86,7 +86,8 @@ def backbone_resources(rule_name):
 
         return of_job
 
-    return {key: resource(key) for key in ("gpu", "gpu_model", "slurm_partition", "runtime", "mem_mb")}
+    keys = ("gpu", "gpu_model", "slurm_partition", "runtime", "mem_mb")
+    return {key: resource(key) for key in keys} | {"local_gpu": resource("gpu")}
 
 
 def submission_files(wildcards):

@@ -35,11 +35,11 @@ rule tables:
         "riskfold job tables 2>&1 | tee {log:q}"
 
 
+# Tables of the systems that are complete so far.
 rule partial:
     log:
         folder.log("partial"),
     retries: 0
-    """Tables of the systems that are complete so far."""
     localrule: True
     conda:
         ENVIRONMENT

@@ -15,6 +15,7 @@ from riskfold.pipeline.models import fetch_models
 from riskfold.pipeline.plan import PLAN_VARIABLE
 from riskfold.pipeline.prepare import prepare
 from riskfold.pipeline.resources import Site
+from riskfold.pipeline.table_jobs import retire_stale_submission
 
 
 @contextmanager
@@ -33,6 +34,17 @@ with refusals():
     really_runs = workflow.dag_settings is not None and not workflow.output_settings.dryrun
     prepared = prepare(config, may_download=really_runs)
 plan = prepared.plan
+if workflow.output_settings.dryrun:
+    prepared.audit()
+
+# Without SLURM, every job would take this machine's first GPU.
+if "local_gpu" not in workflow.global_resources:
+    workflow.register_resource("local_gpu", 1)
+
+
+resource_scopes:
+    local_gpu="local",
+
 
 # Rules find `riskfold` even if its environment was not activated.
 search_path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
@@ -79,6 +91,7 @@ def start_run():
         fetch_models(
             plan, plan.lineup.backbones if any(job.rule.name == "fetch" for job in planned) else backbones
         )
+    retire_stale_submission(plan)
     for job in on_gpu:
         # If this process dies, a job that finishes without it must not be judged by its former params.
         workflow.persistence.cleanup(job)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from riskfold.core.schema import Name, Settings
 
@@ -72,6 +72,12 @@ class Training(Settings):
     lora_modules: Names = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
     max_post_tokens: int = Field(1024, ge=1)
     seed: int = Field(42, ge=0, lt=2**32)
+
+    @field_validator("lora_modules")
+    @classmethod
+    def _in_one_order(cls, names: list[str]) -> list[str]:
+        """So that reordering them retrains nothing."""
+        return sorted(set(names))
 
     def overridden(self, *overrides: "Training") -> "Training":
         """These settings, with the keys that each override spells out."""

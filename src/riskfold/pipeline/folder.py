@@ -85,3 +85,7 @@ class ResultsFolder:
     @property
     def submission(self) -> Path:
         return self.root / "submission.csv"
+
+    @property
+    def stale_submission(self) -> Path:
+        return self.root / "submission.stale.csv"

@@ -228,6 +228,11 @@ class Plan(Settings):
             self.submission_tables(), self.folder.thresholds, posts=self.data.unlabelled
         )
 
+    def final_digest(self) -> str:
+        """What decides the final system's answers, whichever posts it is given."""
+        tables = [self.pool_job(name, "heldout", task) for task, name in self.study.final.items()]
+        return self._downstream_job(tables, self.folder.thresholds).digest
+
     @property
     def notes(self) -> list[str]:
         """What every published table carries."""

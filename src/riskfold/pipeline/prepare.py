@@ -36,12 +36,14 @@ class Prepared:
             if not storage.is_current(path, made_from):
                 storage.write_table(path, frame.reset_index(), made_from)
         storage.write_json(self.plan.path, self.plan.as_config())
-        report = audit(self.labelled, self.plan.codebook)
-        storage.write_json(self.plan.folder.audit, report)
-        if report["warnings"]:
-            print(
-                f"Data audit ({self.plan.folder.audit}):\n{bullet_list(report['warnings'])}", file=sys.stderr
-            )
+        storage.write_json(self.plan.folder.audit, self.audit())
+
+    def audit(self) -> dict[str, Any]:
+        """Also prints its warnings."""
+        report = audit(self.labelled, self.plan.codebook) if self.labelled else {}
+        if report.get("warnings"):
+            print(f"Data audit:\n{bullet_list(report['warnings'])}", file=sys.stderr)
+        return report
 
 
 def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
@@ -54,6 +56,8 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     folder = results_folder(study)
     if set(str(folder.root)) & set("{}"):
         raise Refusal("results: Snakemake cannot use a path that holds { or }.")
+    if not (nearest := next(filter(Path.exists, [folder.root, *folder.root.absolute().parents]))).is_dir():
+        raise Refusal(f"results: {nearest} is a file, not a folder.")
     path = _labelled_file(study, may_download)
     if path is None:
         return Prepared(Plan(study=study, codebook=codebook, data=_awaiting_download(study, lineup)))
@@ -130,7 +134,9 @@ def _folds(
         folds = read_folds(Path(settings.table).expanduser(), posts, settings, codebook, id_column)
         return folds, _content(folds.to_frame())
     # Labels are left out on purpose: correcting one must not reshuffle the folds.
-    users = _content(posts[["user"]].sort_index())
+    # So is the order of the users' names: only which posts belong together counts.
+    by_id = posts["user"].sort_index()
+    users = _content(pd.DataFrame({"user": pd.factorize(by_id)[0]}, index=by_id.index))
     made_from = digest({"users": users, "count": settings.count, "seed": settings.seed, "stratify": stratify})
     stored = results_folder(study).fold_table
     if storage.is_current(stored, made_from):

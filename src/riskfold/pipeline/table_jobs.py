@@ -100,8 +100,6 @@ def _write_tables(plan: Plan, metrics: pd.DataFrame, notes: list[str], made_from
 def run_partial(plan: Plan) -> None:
     """Tables of the systems that are complete, in place of any that are out of date."""
     folder, lineup = plan.folder, plan.lineup
-    if plan.study.unlabelled and folder.submission.exists() and not plan.submission_job().is_done():
-        folder.submission.replace(folder.submission.with_suffix(".stale.csv"))
     complete = {
         s for s in lineup.systems if all(plan.score_job(s, k, "heldout").is_done() for k in plan.folds)
     }
@@ -146,4 +144,19 @@ def run_submission(plan: Plan) -> None:
     text = submission_csv(plan.posts("unlabelled").index, answers, plan.codebook)
     storage.write_text(plan.folder.submission, text)
     frame = pd.DataFrame(thresholds, columns=THRESHOLDS_SCHEMA.names)
-    storage.write_table(plan.folder.thresholds, frame, plan.submission_job().digest, THRESHOLDS_SCHEMA)
+    made_from = plan.submission_job().digest
+    storage.write_table(
+        plan.folder.thresholds, frame, made_from, THRESHOLDS_SCHEMA, system=plan.final_digest()
+    )
+    plan.folder.stale_submission.unlink(missing_ok=True)
+
+
+def retire_stale_submission(plan: Plan) -> None:
+    """A run may fail, or have no unlabelled posts, and so leave an old submission beside new tables."""
+    folder = plan.folder
+    if plan.study.unlabelled:
+        current = plan.submission_job().is_done()
+    else:
+        current = storage.read_record(folder.thresholds).get("system") == plan.final_digest()
+    if folder.submission.exists() and not current:
+        folder.submission.replace(folder.stale_submission)
