@@ -116,6 +116,9 @@ class StudyFolder:
             change(value)
             self.write(name, value)
 
+    def drop_first_row(self, name):
+        pd.read_csv(self.root / name, keep_default_na=False)[1:].to_csv(self.root / name, index=False)
+
     def start(self, *arguments, environment=None):
         """A Python module in the background. Its output goes to a file, as a pipe would fill up."""
         output = tempfile.TemporaryFile("w+")  # noqa: SIM115

@@ -57,7 +57,7 @@ def test_a_cluster_run_outlasts_scancel_the_time_limit_and_an_edit(slurm, study,
     assert [fold["state"] for fold in study.status().values()] == ["running", "running"]
 
     study.edit("config.yaml", lambda config: config["training"].update(epochs=1))
-    study.edit("labelled.csv", lambda posts: posts.drop(index=0, inplace=True))
+    study.drop_first_row("labelled.csv")
     first, second = slurm.jobs(study)
     slurm("scancel", first["JobId"])
     # SLURM itself ends the other, a minute sooner than it would.

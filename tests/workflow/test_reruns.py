@@ -94,7 +94,7 @@ def test_a_changed_label_prompt_or_rate_reruns_what_it_affects(study, metadata_l
 
 
 def test_new_unlabelled_posts_retrain_nothing(study):
-    study.edit("unlabelled.csv", lambda posts: posts.drop(index=0, inplace=True))
+    study.drop_first_row("unlabelled.csv")
     assert study.planned_gpu_jobs() == {("score", "tiny_all", fold, "unlabelled") for fold in "01"}
 
 
