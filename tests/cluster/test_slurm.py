@@ -1,5 +1,6 @@
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from studies import finish, wait_until
@@ -97,7 +98,21 @@ def test_killing_the_controller_loses_no_finished_job(slurm, unbroken, tmp_path)
     wait_until(lambda: not slurm("squeue", "--noheader"))
     assert [job["JobState"] for job in slurm.jobs(study)] == ["COMPLETED"] * 2
 
-    finish(study.start(*ON_SLURM, environment=environment))
-    assert [job["Comment"].split("_")[1] for job in slurm.jobs(study)] == ["train", "train", "score", "score"]
+    # The next one dies while its jobs wait in the queue, and the one after it takes them over.
+    slurm("scontrol", "update", "PartitionName=accelerated", "State=DOWN")
+    controller = study.start(*ON_SLURM, environment=environment)
+    wait_until(lambda: len(slurm.jobs(study)) == 4)
+    os.killpg(controller.pid, signal.SIGKILL)
+    finish(controller, -signal.SIGKILL)
+    study.snakemake("--unlock")
+    controller = study.start(*ON_SLURM, environment=environment)
+    wait_until(lambda: len(slurm.jobs(study)) == 6)
+    slurm("scontrol", "update", "PartitionName=accelerated", "State=UP")
+    finish(controller)
+
+    jobs = slurm.jobs(study)
+    assert [job["Comment"].split("_")[1] for job in jobs] == ["train"] * 2 + ["score"] * 4
+    assert [job["JobState"] for job in jobs[2:]] == ["FAILED"] * 2 + ["COMPLETED"] * 2
+    assert "A later run has taken over" in Path(jobs[2]["StdOut"]).read_text()
     assert {fold["state"] for fold in study.status().values()} == {"done"}
     assert study.planned() == []

@@ -1,6 +1,6 @@
 import pytest
 
-from riskfold.core.errors import Refusal
+from riskfold.core.errors import NodeFault, Refusal
 from riskfold.core.study import Backbone
 from riskfold.pipeline import attempts
 from riskfold.pipeline.attempts import RUN_VARIABLE, attempt, is_running, last_failure
@@ -35,6 +35,31 @@ def test_a_job_that_keeps_crashing_is_given_up_until_the_next_run(slot, monkeypa
     monkeypatch.setenv(RUN_VARIABLE, "second")
     with attempt(*slot):
         assert is_running(*slot)
+
+
+def test_a_node_with_no_gpu_leaves_another_try(slot):
+    for fault in (NodeFault("no GPU"), Refusal("bad data")):
+        with pytest.raises(Refusal, match=f"^{fault}"), attempt(*slot):
+            raise fault
+    with pytest.raises(Refusal, match="Not tried again"), attempt(*slot):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("max_minute", "60", "did you mean 'max_minutes'"),
+        ("partition", "gpu", "did you mean 'slurm_partition'"),
+        ("account", "lab", "did you mean 'slurm_account'"),
+        ("max_minutes", "86400", "give minutes"),
+        ("gpu_model", "a100-80gb", "gpu_model: String should match"),
+    ],
+)
+def test_a_mistake_in_the_profile_is_named(key, value, message):
+    others = ("slurm_extra", "slurm_qos", "qos", "reservation", "constraint", "gpu_manufacturer", "mem_mb")
+    assert Site.parse(dict.fromkeys(others, "1"), "The profile") == Site()
+    with pytest.raises(Refusal, match=message):
+        Site.parse({key: value}, "The profile")
 
 
 def test_a_retry_asks_for_more_but_never_past_the_sites_limits():

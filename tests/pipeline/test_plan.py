@@ -45,6 +45,18 @@ def test_renamed_users_and_reordered_lora_modules_retrain_nothing():
     assert digests(after.plan) == digests(before.plan)
 
 
+def test_a_trial_on_a_sample_does_not_cost_the_study_its_folds():
+    before = prepared(folds={"count": 2})
+    before.store()
+    prepared(folds={"count": 2}, data={"sample": 20}).store()
+    posts = pd.read_csv("labelled.csv")
+    posts.assign(risk=posts["risk"].sort_values().to_numpy()).to_csv("labelled.csv")
+    assert prepared(folds={"count": 2}).plan.fold_job(0) == before.plan.fold_job(0)
+    assert (
+        prepared(folds={"count": 2}, results="new").plan.fold_job(0).digest != before.plan.fold_job(0).digest
+    )
+
+
 def test_a_file_in_place_of_the_results_folder_is_refused():
     with pytest.raises(Refusal, match=r"labelled\.csv is a file"):
         prepared(results="labelled.csv/out")

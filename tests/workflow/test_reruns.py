@@ -23,6 +23,19 @@ def test_forcing_a_fold_reruns_that_fold_alone(study):
     assert "MissingRuleException" in study.snakemake("-n", "-R", "results/tiny/folds/2.parquet", status=1)
 
 
+def test_a_forced_fold_is_still_due_after_the_run_is_killed(study):
+    kill = study.on_start_up("import os, sys\nif sys.argv[1:3] == ['job', 'train']: os.killpg(0, 9)")
+    study.snakemake("--forcerun", "results/tiny/folds/1.parquet", environment=kill, status=-9)
+    study.snakemake("--unlock")
+    assert study.planned_gpu_jobs() == jobs_of(folds="1")
+
+
+def test_a_lost_adapter_shows_in_the_status_and_for_the_target_final(study):
+    (study.results / "systems/tiny_all/fold1/adapter_model.safetensors").unlink()
+    assert study.status()["tiny_all", 1]["cause"] == "a file is missing or damaged"
+    assert study.planned_gpu_jobs("final") == jobs_of(["tiny_all"], "1")
+
+
 def test_a_deleted_fold_is_rebuilt(study):
     shutil.rmtree(study.results / "systems/tiny_risk/fold0")
     assert study.planned_gpu_jobs() == jobs_of(["tiny_risk"], "0")
@@ -116,17 +129,18 @@ def test_settings_downstream_of_the_models_need_no_gpu_job(study):
     assert study.planned() == []
 
 
-def test_a_run_without_unlabelled_posts_keeps_the_submission_only_while_it_fits(study):
-    def submissions_after(*arguments, **changes):
-        study.edit("config.yaml", lambda config: config.update(changes))
-        study.snakemake("fetch", *arguments)
-        return [path.name for path in study.results.glob("submission*")]
+def test_a_run_of_some_targets_leaves_no_result_that_no_longer_fits(study):
+    published = {"submission.csv", "metrics.parquet", "tables/final.md"}
 
-    assert submissions_after("--config", "unlabelled=") == ["submission.csv"]
-    assert submissions_after("--config", "unlabelled=", decisions={"rule": "half"}) == [
-        "submission.stale.csv"
-    ]
-    assert submissions_after("final") == ["submission.csv"]
+    def left_after(*arguments):
+        study.snakemake(*arguments)
+        return {name for name in published if (study.results / name).exists()}
+
+    assert left_after("partial", "--config", "unlabelled=") == published
+    study.edit("config.yaml", lambda config: config.update(decisions={"rule": "half"}))
+    assert left_after("partial", "--config", "unlabelled=") == published - {"submission.csv"}
+    assert left_after("final") == {"submission.csv"}
+    assert all((study.results / "stale" / name).exists() for name in published)
 
 
 def test_a_failed_system_blocks_nothing_else_and_leaves_no_old_number_in_the_tables(study):
@@ -149,7 +163,7 @@ def test_a_failed_system_blocks_nothing_else_and_leaves_no_old_number_in_the_tab
         in (study.results / "tables/risk.md").read_text()
     )
     assert not (study.results / "tables/final.md").exists()
-    assert [path.name for path in study.results.glob("submission*")] == ["submission.stale.csv"]
+    assert not (study.results / "submission.csv").exists()
 
 
 def test_a_system_that_lacks_one_fold_is_left_out_until_it_has_it(study, tmp_path_factory):

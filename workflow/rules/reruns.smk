@@ -3,19 +3,18 @@
 import os
 import sys
 import sysconfig
-import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.schema import read_yaml
 from riskfold.core.storage import canonical_json
-from riskfold.pipeline.attempts import RUN_VARIABLE, is_running
+from riskfold.pipeline.attempts import claim, is_running, require_claim
 from riskfold.pipeline.models import fetch_models
 from riskfold.pipeline.plan import PLAN_VARIABLE
 from riskfold.pipeline.prepare import prepare
 from riskfold.pipeline.resources import Site
-from riskfold.pipeline.table_jobs import retire_stale_submission
+from riskfold.pipeline.stale import retire_stale_results
 
 
 @contextmanager
@@ -61,7 +60,10 @@ def force_if_stale(job_of):
 
     def check(wildcards):
         with refusals():
-            workflow.dag.forcefiles.update(map(str, job_of(wildcards).stale_outputs()))
+            job = job_of(wildcards)
+            # Here, because a cluster job goes on to delete its outputs.
+            require_claim(plan.folder, job)
+            workflow.dag.forcefiles.update(map(str, job.stale_outputs()))
         return []
 
     return check
@@ -91,10 +93,10 @@ def start_run():
         fetch_models(
             plan, plan.lineup.backbones if any(job.rule.name == "fetch" for job in planned) else backbones
         )
-    retire_stale_submission(plan)
+    retire_stale_results(plan)
     for job in on_gpu:
         # If this process dies, a job that finishes without it must not be judged by its former params.
         workflow.persistence.cleanup(job)
-    os.environ.update({RUN_VARIABLE: uuid.uuid4().hex})
+    claim(plan.folder, ours)
     # Jobs on a cluster parse the workflow again: from the plan, not from files that may be edited meanwhile.
     workflow.config_settings.configfiles = [plan.path.absolute()]

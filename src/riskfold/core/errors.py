@@ -1,4 +1,4 @@
-"""The one exception that users see as a message rather than a traceback."""
+"""The exceptions that users see as a message rather than a traceback."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -8,6 +8,10 @@ SHOWN_PROBLEMS = 25
 
 class Refusal(Exception):
     """Something that the user can put right: a file, a setting, a stale result."""
+
+
+class NodeFault(Refusal):
+    """A refusal that may not recur on another machine."""
 
 
 def bullet_list(lines: Sequence[str]) -> str:

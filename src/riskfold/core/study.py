@@ -7,6 +7,8 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from riskfold.core.schema import Name, Settings
 
 Names = Annotated[list[str], Field(min_length=1)]
+# Snakemake's SLURM plugin refuses any other, but only on submitting.
+GpuModel = Annotated[str, Field(pattern=r"^[\w.]+$")]
 # `--config unlabelled=` switches a file off.
 OptionalPath = Annotated[str | None, BeforeValidator(lambda path: path or None)]
 
@@ -34,7 +36,7 @@ class Resources(Settings):
     threads: int = Field(4, ge=1)
     # The engine keeps a model on one GPU. By default 1, or 0 with `device: cpu`.
     gpus: int | None = Field(None, ge=0, le=1)
-    gpu_model: str | None = Field(None, pattern=r"^[\w.]+$")
+    gpu_model: GpuModel | None = None
     partition: str | None = None
     memory_gb: float = Field(16, gt=0)
     train_minutes: int = Field(240, ge=1)

@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
 
 from riskfold.core import study
-from riskfold.core.errors import Refusal
+from riskfold.core.errors import NodeFault, Refusal
 from riskfold.core.storage import ADAPTER_FILES, atomic
 from riskfold.llm.attention import IMPLEMENTATION, Layout, takes_tree
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 def pick_device(settings: study.Backbone) -> torch.device:
     if settings.device == "cuda" and not torch.cuda.is_available():
-        raise Refusal(f"The backbone {settings.model} has 'device: cuda', but this job sees no GPU.")
+        raise NodeFault(f"The backbone {settings.model} has 'device: cuda', but this job sees no GPU.")
     return torch.device("cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu")
 
 

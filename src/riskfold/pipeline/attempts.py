@@ -2,13 +2,14 @@
 
 import os
 import traceback
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from filelock import FileLock, Timeout
 
 from riskfold.core import storage
-from riskfold.core.errors import Refusal
+from riskfold.core.errors import NodeFault, Refusal
 from riskfold.pipeline.folder import ResultsFolder
 from riskfold.pipeline.plan import Job
 
@@ -45,12 +46,25 @@ def attempt(folder: ResultsFolder, job: Job) -> Iterator[None]:
         try:
             yield
         except Refusal as refusal:
-            record(MAX_CRASHES, str(refusal))
+            record(crashes + 1 if isinstance(refusal, NodeFault) else MAX_CRASHES, str(refusal))
             raise
         except Exception as error:
             record(crashes + 1, f"{type(error).__name__}: {error}", traceback.format_exc())
             raise
         path.unlink()
+
+
+def claim(folder: ResultsFolder, jobs: Iterable[Job]) -> None:
+    """Names a new run, which takes these jobs over from any that an earlier run left in the queue."""
+    run = os.environ[RUN_VARIABLE] = uuid.uuid4().hex
+    for job in jobs:
+        storage.write_text(folder.owner(job.name), run)
+
+
+def require_claim(folder: ResultsFolder, job: Job) -> None:
+    owner = folder.owner(job.name)
+    if RUN_VARIABLE in os.environ and owner.exists() and owner.read_text() != os.environ[RUN_VARIABLE]:
+        raise Refusal(f"A later run has taken over {job.name}.")
 
 
 def is_running(folder: ResultsFolder, job: Job) -> bool:

@@ -16,6 +16,9 @@ class ResultsFolder:
     def posts(self, digest: str) -> Path:
         return self.root / "data" / f"{digest}.parquet"
 
+    def drawn_folds(self, digest: str) -> Path:
+        return self.root / "data" / f"folds.{digest}.parquet"
+
     def model_record(self, digest: str) -> Path:
         return self.root / "models" / f"{digest}.json"
 
@@ -55,6 +58,9 @@ class ResultsFolder:
     def attempt(self, job_name: str) -> Path:
         return self.root / "attempts" / f"{job_name}.json"
 
+    def owner(self, job_name: str) -> Path:
+        return self.root / "attempts" / f"{job_name}.owner"
+
     def lock(self, job_name: str) -> Path:
         return self.root / "attempts" / f"{job_name}.lock"
 
@@ -87,5 +93,5 @@ class ResultsFolder:
         return self.root / "submission.csv"
 
     @property
-    def stale_submission(self) -> Path:
-        return self.root / "submission.stale.csv"
+    def stale(self) -> Path:
+        return self.root / "stale"

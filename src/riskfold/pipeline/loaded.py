@@ -1,6 +1,7 @@
 """What every GPU job starts with: its lock, and a backbone in memory."""
 
 import logging
+import os
 import resource
 import time
 from collections.abc import Iterable, Iterator
@@ -60,6 +61,9 @@ class LoadedSystem:
         log.info(
             "Loaded %s (%s, %s) on %s", settings.model, settings.quantisation, settings.dtype, self._device
         )
+
+        if not self._on_gpu and settings.device == "auto" and os.environ.get("CUDA_VISIBLE_DEVICES"):
+            log.warning("This job was given a GPU that torch cannot use. `device: cuda` would stop it here.")
 
     def examples(self, posts: pd.DataFrame) -> dict[str, list[Example]]:
         examples = {}

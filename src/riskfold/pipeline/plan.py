@@ -58,6 +58,8 @@ class Job:
     tables: Sequence[Path] = ()
     # GPU jobs only: where their log, lock and checkpoint are.
     name: str = ""
+    # Outputs that store no digest.
+    files: Sequence[Path] = ()
 
     @property
     def digest(self) -> str:
@@ -68,7 +70,8 @@ class Job:
         return self.tables or [self.output]
 
     def is_done(self) -> bool:
-        return all(storage.is_current(path, self.digest) for path in self.stamped)
+        current = all(storage.is_current(path, self.digest) for path in self.stamped)
+        return current and all(path.exists() for path in self.files)
 
     def stale_outputs(self) -> list[Path]:
         return [self.output] if self.output.exists() and not self.is_done() else []
@@ -146,7 +149,12 @@ class Plan(Settings):
             "prompts": {task: self._prompt_digests[task] for task in entry.tasks},
             "data": {task: self.data.folds[fold].training[task] for task in entry.tasks},
         }
-        return Job(settings, self.folder.training_record(system, fold), name=f"train/{system}/fold{fold}")
+        return Job(
+            settings,
+            self.folder.training_record(system, fold),
+            name=f"train/{system}/fold{fold}",
+            files=self.folder.adapter_files(system, fold),
+        )
 
     @cached_property
     def _prompt_digests(self) -> dict[str, str]:

@@ -75,7 +75,10 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     }
     tables = [
         (folder.posts(digests["labelled"]), posts, digests["labelled"]),
-        (folder.fold_table, folds.rename("fold").to_frame(), folds_digest),
+        *(
+            (table, folds.rename("fold").to_frame(), folds_digest)
+            for table in (folder.drawn_folds(folds_digest), folder.fold_table)
+        ),
     ]
     if study.unlabelled:
         # Nothing is grouped here, and a submission must answer every row.
@@ -138,9 +141,11 @@ def _folds(
     by_id = posts["user"].sort_index()
     users = _content(pd.DataFrame({"user": pd.factorize(by_id)[0]}, index=by_id.index))
     made_from = digest({"users": users, "count": settings.count, "seed": settings.seed, "stratify": stratify})
-    stored = results_folder(study).fold_table
-    if storage.is_current(stored, made_from):
-        return storage.read_table(stored, made_from).set_index("row_id")["fold"], made_from
+    # Earlier draws are kept too, so that a trial on a sample does not cost the study its folds.
+    folder = results_folder(study)
+    for stored in (folder.fold_table, folder.drawn_folds(made_from)):
+        if storage.is_current(stored, made_from):
+            return storage.read_table(stored, made_from).set_index("row_id")["fold"], made_from
     return make_folds(posts, settings, stratify), made_from
 
 

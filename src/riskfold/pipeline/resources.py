@@ -1,13 +1,15 @@
 """What a GPU job asks of SLURM: its backbone's needs, more on a retry, within the site's limits."""
 
+import difflib
 from typing import Any
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from riskfold.core.schema import Settings
-from riskfold.core.study import Backbone
+from riskfold.core.study import Backbone, GpuModel
 
 SMOKE_MINUTES = 30
+LONGEST_MINUTES = 14 * 24 * 60
 
 
 class Site(Settings):
@@ -16,9 +18,25 @@ class Site(Settings):
     model_config = ConfigDict(extra="ignore")
 
     slurm_partition: str | None = None
-    gpu_model: str | None = None
+    slurm_account: str | None = None
+    gpu_model: GpuModel | None = None
     max_minutes: int | None = Field(None, ge=1)
     max_memory_gb: int | None = Field(None, ge=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_near_misses(cls, keys: dict[str, str]) -> dict[str, str]:
+        for key in keys.keys() - cls.model_fields.keys():
+            if close := difflib.get_close_matches(key, cls.model_fields, n=1, cutoff=0.7):
+                raise ValueError(f"{key!r} would be ignored; did you mean {close[0]!r}?")
+        return keys
+
+    @field_validator("max_minutes")
+    @classmethod
+    def _refuse_clock_times(cls, minutes: int) -> int:
+        if minutes > LONGEST_MINUTES:
+            raise ValueError(f"give minutes, at most {LONGEST_MINUTES}; YAML reads 24:00:00 as 86400")
+        return minutes
 
 
 def request(backbone: Backbone, rule: str, attempt: int, site: Site) -> dict[str, Any]:

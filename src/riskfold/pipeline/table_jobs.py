@@ -148,15 +148,3 @@ def run_submission(plan: Plan) -> None:
     storage.write_table(
         plan.folder.thresholds, frame, made_from, THRESHOLDS_SCHEMA, system=plan.final_digest()
     )
-    plan.folder.stale_submission.unlink(missing_ok=True)
-
-
-def retire_stale_submission(plan: Plan) -> None:
-    """A run may fail, or have no unlabelled posts, and so leave an old submission beside new tables."""
-    folder = plan.folder
-    if plan.study.unlabelled:
-        current = plan.submission_job().is_done()
-    else:
-        current = storage.read_record(folder.thresholds).get("system") == plan.final_digest()
-    if folder.submission.exists() and not current:
-        folder.submission.replace(folder.stale_submission)

@@ -1,9 +1,11 @@
 """The files that a run asks for."""
 
+from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
 from riskfold.core.errors import Refusal
+from riskfold.core.predictions import Split
 from riskfold.pipeline.plan import Plan
 from riskfold.report.formats import FORMATS
 from riskfold.report.tables import table_names
@@ -15,20 +17,33 @@ def table_files(plan: Plan) -> list[Path]:
 
 
 def default_targets(plan: Plan) -> list[Path]:
-    """Per-fold files are listed too, or Snakemake would not miss a deleted fold."""
     folder = plan.folder
     targets = [folder.metrics, folder.tables_record, *table_files(plan)]
-    targets += map(folder.fold, plan.folds)
     targets += [job.output for job in plan.heldout_tables()]
     if plan.study.unlabelled:
         targets += final_targets(plan)
-    for system, fold in product(plan.lineup.systems, plan.folds):
-        targets += [*folder.adapter_files(system, fold), folder.training_record(system, fold)]
-        targets += [folder.scored(system, fold, split) for split in plan.splits(system)]
+    for system in plan.lineup.systems:
+        targets += _per_fold_files(plan, system, "heldout")
     return targets
 
 
 def final_targets(plan: Plan) -> list[Path]:
     if not plan.study.unlabelled:
         raise Refusal("unlabelled: the target `final` makes the submission, so it needs unlabelled posts.")
-    return [plan.folder.submission, plan.folder.thresholds]
+    targets = [plan.folder.submission, plan.folder.thresholds]
+    for system in plan.lineup.systems:
+        if "unlabelled" in plan.splits(system):
+            targets += _per_fold_files(plan, system, "unlabelled")
+    return targets
+
+
+def _per_fold_files(plan: Plan, system: str, split: Split) -> Iterator[Path]:
+    """Unless these are asked for, Snakemake does not miss a deleted fold."""
+    folder = plan.folder
+    for fold in plan.folds:
+        yield from folder.adapter_files(system, fold)
+        yield from (
+            folder.fold(fold),
+            folder.training_record(system, fold),
+            folder.scored(system, fold, split),
+        )
