@@ -3,7 +3,6 @@
 # torch comes from pip, because conda would pick a CPU build on a login node that has no GPU.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - pip
