@@ -15,6 +15,8 @@ include: "workflow/rules/common.smk"
 include: "workflow/rules/data.smk"
 include: "workflow/rules/train.smk"
 include: "workflow/rules/score.smk"
+include: "workflow/rules/local.smk"
+include: "workflow/rules/smoke.smk"
 include: "workflow/rules/combine.smk"
 include: "workflow/rules/report.smk"
 
@@ -33,7 +35,7 @@ rule fetch:
 rule smoke:
     """A few steps and a few posts on each backbone."""
     input:
-        [folder.smoke(backbone) for backbone in plan.lineup.backbones],
+        smoke_targets(plan),
 
 
 rule final:

@@ -18,7 +18,7 @@ import torch
 from shapes import SHAPES, random_model
 from transformers import AutoTokenizer
 
-from riskfold.core import study
+from riskfold.core import recipes, study
 from riskfold.core.codebook import load_codebook
 from riskfold.llm.attention import IMPLEMENTATION
 from riskfold.llm.backbone import Backbone
@@ -48,8 +48,8 @@ def cup_lengths(count: int) -> list[int]:
 
 class Bench:
     def __init__(self, shape: str, tokenizer: str, device: str) -> None:
-        self.backbone = Backbone(random_model(shape, device), study.Backbone(model=shape))
-        self.backbone.add_adapter(study.Training())
+        self.backbone = Backbone(random_model(shape, device), recipes.Backbone(model=shape))
+        self.backbone.add_adapter(recipes.Training())
         chat = ChatFormat(AutoTokenizer.from_pretrained(tokenizer))
         tasks = load_codebook("cup2026").tasks
         self.encoders = {name: TaskEncoder(task, chat, 1024) for name, task in tasks.items()}
@@ -86,7 +86,7 @@ class Bench:
 
     def compare_training(self, tasks: Sequence[str], step_count: int) -> dict[str, float]:
         examples = self.examples(invent_posts(cup_lengths(8 * step_count)), tasks)
-        steps = plan_steps(examples, study.Training())[:step_count]
+        steps = plan_steps(examples, epochs=1, size=8, seed=42)[:step_count]
         ours = plain = difference = 0.0
         for timed, step in enumerate([steps[0], *steps]):
             self.backbone.model.train()
@@ -141,7 +141,7 @@ class Bench:
         posts = invent_posts([MOST_WORDS] * count)
         examples = self.examples(posts, ["factors"])[:8]
         self.backbone.model.train()
-        training = self.measure(lambda: list(train(self.backbone, examples, study.Training())))
+        training = self.measure(lambda: list(train(self.backbone, examples, recipes.Training())))
         scoring = self.measure(lambda: score_posts(self.backbone, self.encoders["factors"], posts, SCORING))
         return {"train_gib": training[2], "score_gib": scoring[2]}
 

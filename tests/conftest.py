@@ -37,3 +37,12 @@ def tiny_model(tmp_path_factory):
         return root / architecture
 
     return folder
+
+
+@pytest.fixture(scope="session")
+def preloaded(tmp_path_factory):
+    """An environment in which jobs start without importing torch anew."""
+    from preloaded import serving
+
+    with serving(tmp_path_factory.mktemp("preloaded")) as environment:
+        yield environment

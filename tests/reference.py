@@ -4,7 +4,7 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
-from riskfold.core import study
+from riskfold.core import recipes
 from riskfold.core.codebook import ChoiceTask
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.encoding import ChatFormat, TaskEncoder
@@ -24,7 +24,7 @@ LABELS = {
 
 
 def settings(**changes):
-    return study.Backbone(
+    return recipes.Backbone(
         **{"model": "tiny", "quantisation": "none", "dtype": "float32", "device": "cpu"} | changes
     )
 
@@ -47,7 +47,7 @@ def examples(folder, codebook):
 def with_random_adapter(folder, adapter_folder, **changes):
     """A new adapter is zero, which would hide most faults."""
     backbone = Backbone.load(folder, settings(**changes))
-    backbone.add_adapter(study.Training(lora_rank=4))
+    backbone.add_adapter(recipes.Training(lora_rank=4))
     for name, parameter in backbone.model.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(parameter, std=0.02)

@@ -5,7 +5,7 @@ from functools import cache
 import torch
 from planted import FACTORS, LEVELS, planted_posts
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedTokenizerFast
 
 from riskfold.core.codebook import SHIPPED
 
@@ -21,6 +21,8 @@ ARCHITECTURES = {
     "mistral": {"model_type": "mistral", "sliding_window": None},
     "qwen2": {"model_type": "qwen2"},
     "qwen3": {"model_type": "qwen3", "head_dim": 32},
+    # Its head is its embedding table.
+    "tied": {"model_type": "llama", "tie_word_embeddings": True},
     # These two cannot take a prefix tree.
     "sliding": {"model_type": "mistral", "sliding_window": 12},
     "gemma2": {"model_type": "gemma2", "head_dim": 16, "sliding_window": 12},
@@ -54,9 +56,25 @@ def tokenizer():
     return wrapped
 
 
-def save_model(folder, architecture):
+def save_encoder(folder):
+    backend = Tokenizer.from_str(tokenizer().backend_tokenizer.to_str())
+    ends = [("<s>", 0), ("<|im_end|>", 2)]
+    backend.post_processor = processors.TemplateProcessing(single="<s> $A <|im_end|>", special_tokens=ends)
+    special = {"cls_token": "<s>", "pad_token": "<|im_start|>", "sep_token": "<|im_end|>"}
+    PreTrainedTokenizerFast(tokenizer_object=backend, model_max_length=512, **special).save_pretrained(folder)
+    shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 4}
     config = AutoConfig.for_model(
-        **ARCHITECTURES[architecture],
+        "roberta", vocab_size=len(tokenizer()), max_position_embeddings=514, **shape
+    )
+    torch.manual_seed(0)
+    AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
+
+
+def save_model(folder, architecture):
+    if architecture == "roberta":
+        return save_encoder(folder)
+    config = AutoConfig.for_model(
+        **{"tie_word_embeddings": False} | ARCHITECTURES[architecture],
         vocab_size=len(tokenizer()) + 2,
         hidden_size=64,
         intermediate_size=128,
@@ -66,7 +84,6 @@ def save_model(folder, architecture):
         max_position_embeddings=4096,
         # Wide enough for the output to depend on the input.
         initializer_range=0.1,
-        tie_word_embeddings=False,
         bos_token_id=0,
         eos_token_id=2,
         pad_token_id=None,

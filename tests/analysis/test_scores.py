@@ -3,7 +3,7 @@ import pytest
 from planted import CODEBOOK, LEVELS
 from studies import tiny_config
 
-from riskfold.analysis.scores import metrics_table
+from riskfold.analysis.scores import study_scores
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import probability_table
@@ -15,10 +15,8 @@ LOW, HIGH = [1, 0, 0], [0, 0, 1]
 
 def accuracy(*folds):
     table = pd.concat(probability_table(rows, LEVELS, fold, "heldout") for fold, rows in enumerate(folds))
-    metrics = metrics_table(
-        {("s", "risk"): table}, POSTS, Study(**tiny_config(final={})), Codebook(**CODEBOOK)
-    )
-    return metrics.set_index("metric").loc["accuracy", ["value", "n"]].tolist()
+    scores = study_scores({("tiny_risk", "risk"): table}, POSTS, Study(**tiny_config()), Codebook(**CODEBOOK))
+    return list(scores["tiny_risk"]["risk"]["accuracy"])
 
 
 def test_folds_are_pooled_and_scored_once_not_averaged():

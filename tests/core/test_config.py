@@ -58,7 +58,7 @@ def test_seeds_and_variants_add_systems_without_renaming_any():
 
 def test_the_paper_study_follows_the_published_recipe(cup):
     study = Study(**yaml.safe_load((REPOSITORY / "workflow/studies/paper.yaml").read_text()))
-    systems = Lineup(study, cup).systems
+    systems = Lineup(study, cup).of_kind("qlora")
     assert len(systems) == 12
     for system in systems.values():
         recipe = system.training

@@ -9,7 +9,8 @@ import torch
 from planted import CODEBOOK, planted_posts
 
 from riskfold.core.codebook import Codebook
-from riskfold.core.study import Scoring, Training
+from riskfold.core.recipes import Training
+from riskfold.core.study import Scoring
 from riskfold.llm.attention import TREE_MODEL_TYPES
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.checkpoints import Checkpoint

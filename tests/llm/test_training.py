@@ -6,7 +6,7 @@ import torch
 from peft import PeftModel
 
 from riskfold.core.errors import Refusal
-from riskfold.core.study import Training
+from riskfold.core.recipes import Training
 from riskfold.llm.attention import TREE_MODEL_TYPES
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.encoding import Example
@@ -100,7 +100,7 @@ def test_a_whole_run_equals_a_plain_loop(tiny_model, tmp_path, cup):
 
     stock = reference.stock_model(folder, tmp_path)
     optimiser = torch.optim.AdamW([p for p in stock.parameters() if p.requires_grad], weight_decay=0)
-    steps = plan_steps(examples, recipe)
+    steps = plan_steps(examples, 2, 4, recipe.seed)
     assert [len(step) for step in steps] == [4, 4, 2] * 2
     for number, (step, record) in enumerate(zip(steps, records, strict=True)):
         rate = 1e-3 * (number / 2 if number < 2 else (1 + math.cos(math.pi * (number - 2) / 4)) / 2)
@@ -115,7 +115,7 @@ def test_a_whole_run_equals_a_plain_loop(tiny_model, tmp_path, cup):
 
 def test_each_epoch_holds_every_example_once():
     examples = list(range(21))
-    steps = plan_steps(examples, Training())
+    steps = plan_steps(examples, 2, 8, 42)
     first, second = ([example for step in epoch for example in step] for epoch in (steps[:3], steps[3:]))
     assert sorted(first) == sorted(second) == examples
     assert first != second

@@ -1,11 +1,11 @@
 import pytest
 
 from riskfold.core.errors import NodeFault, Refusal
-from riskfold.core.study import Backbone
+from riskfold.core.recipes import Backbone
 from riskfold.pipeline import attempts
 from riskfold.pipeline.attempts import RUN_VARIABLE, attempt, is_running, last_failure
 from riskfold.pipeline.folder import ResultsFolder
-from riskfold.pipeline.plan import Job
+from riskfold.pipeline.job import Job
 from riskfold.pipeline.resources import Site, request
 
 

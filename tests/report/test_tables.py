@@ -37,7 +37,7 @@ def test_each_score_stands_at_its_backbone_and_mix():
     metrics = pd.DataFrame({"system": list(values), "value": values.values()}).assign(
         task="risk", metric="weighted_f1", n=9
     )
-    tables = dict(PaperTables(metrics, Study(**config), Codebook(**CODEBOOK), ["Invented."]).all())
+    tables = dict(PaperTables(metrics, Study(**config), Codebook(**CODEBOOK), ["Invented."], 9).all())
     assert tables["risk"].header == ["backbone", "risk", "all", "several mixes"]
     assert tables["risk"].rows == [
         ["tiny", 0.1, 0.2, None],

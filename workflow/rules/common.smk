@@ -3,9 +3,9 @@
 import re
 import sys
 
-from riskfold.pipeline.resources import request
+from riskfold.pipeline.resources import request, sharded
 from riskfold.pipeline.table_jobs import run_partial
-from riskfold.pipeline.targets import default_targets, final_targets, table_files
+from riskfold.pipeline.targets import default_targets, final_targets, smoke_targets, table_files
 
 folder = plan.folder
 site = read_site()
@@ -13,11 +13,14 @@ ENVIRONMENT = "../../envs/riskfold.yaml"
 
 
 def one_of(names):
-    return "|".join(re.escape(str(name)) for name in names)
+    return "|".join(re.escape(str(name)) for name in names) or "(?!)"
+
+
+def of_kind(*kinds):
+    return one_of(plan.lineup.of_kind(*kinds))
 
 
 wildcard_constraints:
-    system=one_of(plan.lineup.systems),
     backbone=one_of(plan.lineup.backbones),
     name=one_of(plan.lineup.tasks_of),
     fold=one_of(plan.folds),
@@ -41,7 +44,24 @@ def smoke_job(wildcards):
     return plan.smoke_job(wildcards.backbone)
 
 
-GPU_JOBS = {"train": train_job, "score": score_job, "smoke_backbone": smoke_job}
+def system_smoke_job(wildcards):
+    return plan.system_smoke_job(wildcards.system)
+
+
+def answer_job(wildcards):
+    return plan.answer_job(wildcards.system, wildcards.split)
+
+
+GPU_JOBS = {
+    "train": train_job,
+    "train_model": train_job,
+    "score": score_job,
+    "score_model": score_job,
+    "zero_shot": answer_job,
+    "smoke_backbone": smoke_job,
+    "smoke_system": system_smoke_job,
+}
+SYSTEM_JOBS = GPU_JOBS | {"floor": score_job, "hosted": answer_job, "imported": answer_job}
 
 
 def pool_job(wildcards):
@@ -61,10 +81,7 @@ def submission_job(wildcards):
 
 
 def pool_inputs(wildcards):
-    name, split = wildcards.name, wildcards.split
-    if name in plan.study.ensembles:
-        return [folder.pooled(member, split, wildcards.task) for member in plan.lineup.members(name)]
-    return [folder.scored(name, fold, split) for fold in plan.folds]
+    return outputs_of(plan.pool_inputs(wildcards.name, wildcards.split, wildcards.task))
 
 
 def outputs_of(jobs):
@@ -75,19 +92,22 @@ def backbone_name(wildcards):
     return wildcards.get("backbone") or plan.lineup.systems[wildcards.system].backbone
 
 
-def backbone_threads(wildcards):
-    return plan.study.backbones[backbone_name(wildcards)].resources.threads
+def backbone_for(step, wildcards):
+    backbone = plan.study.backbones[backbone_name(wildcards)]
+    system = plan.lineup.of_kind("full").get(wildcards.get("system"))
+    return sharded(backbone, system.entry) if system and step != "score" else backbone
 
 
-def backbone_resources(rule_name):
+def backbone_threads(step):
+    return lambda wildcards: backbone_for(step, wildcards).resources.threads
+
+
+def backbone_resources(step):
     def resource(key):
-        def of_job(wildcards, attempt):
-            return request(plan.study.backbones[backbone_name(wildcards)], rule_name, attempt, site)[key]
+        return lambda wildcards, attempt: request(backbone_for(step, wildcards), step, attempt, site)[key]
 
-        return of_job
-
-    keys = ("gpu", "gpu_model", "slurm_partition", "runtime", "mem_mb")
-    return {key: resource(key) for key in keys} | {"local_gpu": resource("gpu")}
+    keys = ("gpu", "local_gpu", "nodes", "gpu_model", "slurm_partition", "runtime", "mem_mb")
+    return {key: resource(key) for key in keys}
 
 
 def submission_files(wildcards):

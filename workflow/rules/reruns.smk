@@ -6,6 +6,7 @@ import sysconfig
 from contextlib import contextmanager
 from pathlib import Path
 
+from riskfold.baselines.hosted import api_key
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.schema import read_yaml
 from riskfold.core.storage import canonical_json
@@ -84,11 +85,15 @@ def start_run():
     with refusals():
         if on_gpu and workflow.non_local_exec and " " in sys.executable:
             raise Refusal(f"Snakemake cannot start cluster jobs from a path with a space: {sys.executable}")
-        ours = [GPU_JOBS[job.rule.name](job.wildcards) for job in on_gpu]
+        ours = [SYSTEM_JOBS[job.rule.name](job.wildcards) for job in planned if job.rule.name in SYSTEM_JOBS]
         refuse_if_any(
             "Jobs of an earlier run are still running. Wait for them, or cancel them",
             [job.name for job in ours if is_running(plan.folder, job)],
         )
+        for host in {
+            plan.study.systems[job.wildcards.system].host for job in planned if job.rule.name == "hosted"
+        }:
+            api_key(host, plan.study.hosts[host])
         prepared.store()
         fetch_models(
             plan, plan.lineup.backbones if any(job.rule.name == "fetch" for job in planned) else backbones

@@ -9,9 +9,11 @@ rule train:
     log:
         messages=folder.log("train/{system}/fold{fold}"),
         losses=folder.loss_log("{system}", "{fold}"),
+    wildcard_constraints:
+        system=of_kind("qlora"),
     conda:
         ENVIRONMENT
-    threads: backbone_threads
+    threads: backbone_threads("train")
     resources:
         **backbone_resources("train"),
     params:
@@ -20,17 +22,9 @@ rule train:
         "riskfold job train {wildcards.system} {wildcards.fold} 2>&1 | tee {log.messages:q}"
 
 
-rule smoke_backbone:
-    input:
-        force_if_stale(smoke_job),
+use rule train as train_model with:
     output:
-        folder.smoke("{backbone}"),
-    log:
-        folder.log("smoke/{backbone}"),
-    conda:
-        ENVIRONMENT
-    threads: backbone_threads
-    resources:
-        **backbone_resources("smoke"),
-    shell:
-        "riskfold job smoke {wildcards.backbone} 2>&1 | tee {log:q}"
+        directory(folder.model("{system}", "{fold}")),
+        folder.training_record("{system}", "{fold}"),
+    wildcard_constraints:
+        system=of_kind("encoder", "full"),

@@ -1,5 +1,6 @@
 # C-SSRS severity of 1,170 r/SuicideWatch posts, labelled by the annotators of Patil, Tao and Gedhu
-# (arXiv:2505.13480, CC BY 4.0). To use a copy that you have, add: --config labelled=FILE
+# (arXiv:2505.13480, CC BY 4.0). To use copies that you have, add: --config labelled=FILE
+# and keep the five labeled_posts_*.csv files beside it.
 study: cssrs
 codebook: cssrs
 
@@ -15,6 +16,17 @@ backbones:
     # Small enough to need neither, and faster without. On a CPU that lacks bfloat16, set dtype: float32.
     quantisation: none
     gradient_checkpointing: false
+  distilroberta:
+    model: distilbert/distilroberta-base
+    revision: fb53ab8802853c8e4fbdbcd0529f21fc6f459b2b
+    gradient_checkpointing: false
+
+# To put the paper's six questions to a model yourself, fill this in and empty not_run.
+hosts:
+  your-model:
+    model: its-name
+    # url: http://127.0.0.1:8000/v1
+not_run: [your-model]
 
 mixes:
   severity: [severity]
@@ -25,3 +37,61 @@ grid:
 
 training:
   learning_rate: 5.0e-4
+
+systems:
+  smollm2-135m_zero-shot: {kind: zero_shot, backbone: smollm2-135m, mix: severity}
+  distilroberta_encoder:
+    kind: encoder
+    backbone: distilroberta
+    mix: severity
+    # Shorter than the default recipe, for a CPU's sake.
+    training: {epochs: 4, learning_rate: 5.0e-5}
+  tfidf: {kind: tfidf, mix: severity}
+  majority: {kind: majority, mix: severity}
+  six-questions: {kind: hosted, host: your-model, prompt: six_questions, mix: severity}
+
+  # The paper's five hosted models, from the answers that its authors published.
+  claude:
+    kind: imported
+    mix: severity
+    columns: {severity: claude_label}
+    own_labels: {severity: severity}
+    download:
+      url: https://raw.githubusercontent.com/av9ash/llm_cssrs_code/951522ca19043d86f9e787b89470e5bf1b55df2b/labelled_data/csv/labeled_posts_claude.csv
+      sha256: 21321004cc67d084efbe7350efb69dfc769070d38b2a38bb4b2dd1a930a4801e
+  gpt:
+    kind: imported
+    mix: severity
+    columns: {severity: gpt_label}
+    own_labels: {severity: severity}
+    download:
+      url: https://raw.githubusercontent.com/av9ash/llm_cssrs_code/951522ca19043d86f9e787b89470e5bf1b55df2b/labelled_data/csv/labeled_posts_gpt.csv
+      sha256: 77ea6889be573f7052e6b722bf4269715494160ac9137f993679dec5c32b5f95
+  mistral:
+    kind: imported
+    mix: severity
+    columns: {severity: mistral_label}
+    own_labels: {severity: severity}
+    download:
+      url: https://raw.githubusercontent.com/av9ash/llm_cssrs_code/951522ca19043d86f9e787b89470e5bf1b55df2b/labelled_data/csv/labeled_posts_mistral.csv
+      sha256: 83d4fc47907081422a5cc533b5295936d209769209a0709a6fe764b0a81df240
+  llama:
+    kind: imported
+    mix: severity
+    columns: {severity: llama_label}
+    own_labels: {severity: severity}
+    download:
+      url: https://raw.githubusercontent.com/av9ash/llm_cssrs_code/951522ca19043d86f9e787b89470e5bf1b55df2b/labelled_data/csv/labeled_posts_llama.csv
+      sha256: fcbce5312c15b2949f81da4cb2153fb28bbd0f66d6d868cf646dee91832c2ed7
+  gemini:
+    kind: imported
+    mix: severity
+    columns: {severity: gemini_label}
+    own_labels: {severity: severity}
+    download:
+      url: https://raw.githubusercontent.com/av9ash/llm_cssrs_code/951522ca19043d86f9e787b89470e5bf1b55df2b/labelled_data/csv/labeled_posts_gemini.csv
+      sha256: f10eea39481b87e94391e2b7736c05a071219a3dcb293dbe8394cf709ea0d11f
+
+ensembles:
+  trained:
+    members: [smollm2-135m_severity, distilroberta_encoder, tfidf]

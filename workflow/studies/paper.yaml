@@ -1,9 +1,16 @@
-# The QLoRA systems of Feng, Martin, Dong and Peng (arXiv:2610.00610): 12 systems x 5 folds.
+# Every system of Feng, Martin, Dong and Peng (arXiv:2610.00610), on five folds.
 # Bring your own copy of the cup's files: --config labelled=train.xlsx unlabelled=leaderboard.xlsx
 # The defaults of `training`, `scoring` and `decisions` are the paper's recipe; see docs/method.md.
 study: paper
 codebook: cup2026
 labelled: data/train.xlsx
+
+# Each line switches off what a lab may lack. Those rows then read "not run".
+not_run:
+  - gpt-5.4  # a hosted model: see `hosts`
+  # - llama3.3-70b  # gated
+  # - mental-roberta  # gated
+  # - qwen2.5-32b_full  # needs eight GPUs in one node
 
 # A job that needs longer than it asked for goes on from its checkpoint in the next.
 backbones:
@@ -23,6 +30,19 @@ backbones:
     model: meta-llama/Llama-3.3-70B-Instruct
     device: cuda
     resources: {memory_gb: 120, train_minutes: 720, score_minutes: 120}
+  mental-roberta:
+    model: mental/mental-roberta-base
+    device: cuda
+    gradient_checkpointing: false
+    resources: {memory_gb: 16, train_minutes: 60, score_minutes: 15}
+
+# The cup's agreement forbids passing its data on. Ask the organisers before you allow it.
+hosts:
+  gpt-5.4:
+    model: gpt-5.4
+    key_variable: OPENAI_API_KEY
+    # url: https://api.openai.com/v1
+    # allow_sending_posts: true
 
 mixes:
   risk: [risk]
@@ -39,6 +59,28 @@ grid:
   - backbones: [qwen3-32b, llama3.3-70b]
     mixes: [factors]
 
+systems:
+  qwen2.5-32b_zero-shot: {kind: zero_shot, backbone: qwen2.5-32b, mix: factors}
+  qwen2.5-72b_zero-shot: {kind: zero_shot, backbone: qwen2.5-72b, mix: factors}
+  qwen3-32b_zero-shot: {kind: zero_shot, backbone: qwen3-32b, mix: factors}
+  llama3.3-70b_zero-shot: {kind: zero_shot, backbone: llama3.3-70b, mix: factors}
+  mental-roberta_risk: {kind: encoder, backbone: mental-roberta, mix: risk}
+  mental-roberta_evidence: {kind: encoder, backbone: mental-roberta, mix: evidence}
+  mental-roberta_factors: {kind: encoder, backbone: mental-roberta, mix: factors}
+  qwen2.5-32b_full:
+    kind: full
+    backbone: qwen2.5-32b
+    mix: factors
+    processes: 8
+    resources: {memory_gb: 480}
+  gpt-5.4_definitions: {kind: hosted, host: gpt-5.4, prompt: definitions, mix: factors}
+  gpt-5.4_guidance: {kind: hosted, host: gpt-5.4, prompt: guidance, mix: factors}
+  gpt-5.4_strictness: {kind: hosted, host: gpt-5.4, prompt: strictness, mix: factors}
+  # Floors, which the paper does not have.
+  tfidf_risk: {kind: tfidf, mix: risk}
+  tfidf_factors: {kind: tfidf, mix: factors}
+  majority: {kind: majority, mix: all}
+
 ensembles:
   32b+72b_all:
     members: [qwen2.5-32b_all, qwen2.5-72b_all]
@@ -47,6 +89,13 @@ ensembles:
     members: [qwen2.5-32b_factors, qwen2.5-72b_factors]
   qwen3+32b_factors:
     members: [qwen3-32b_factors, qwen2.5-32b_factors]
+  # Each factor from its best prompt family: chosen on all folds as published, and without the scored fold.
+  gpt-5.4_published:
+    members: [gpt-5.4_definitions, gpt-5.4_guidance, gpt-5.4_strictness]
+    select: all_folds
+  gpt-5.4_nested:
+    members: [gpt-5.4_definitions, gpt-5.4_guidance, gpt-5.4_strictness]
+    select: nested
 
 final:
   risk: 32b+72b_all

@@ -9,7 +9,7 @@ from riskfold.combine.average import average_folds
 from riskfold.combine.decide import heldout_answers
 from riskfold.core.codebook import ChecklistTask, Codebook, Task
 from riskfold.core.errors import Refusal
-from riskfold.core.lineup import FINAL
+from riskfold.core.lineup import FINAL, Lineup
 from riskfold.core.metrics import Score, Scores, composites, mean_auroc, presence, score_task
 from riskfold.core.study import Decisions, Study
 
@@ -32,19 +32,29 @@ def heldout_scores(table: pd.DataFrame, task: Task, gold: pd.Series, settings: D
     return scores
 
 
-def metrics_table(
+def own_file_row(system: str) -> str:
+    """The name under which an imported file is scored against its own labels."""
+    return f"{system} (own file)"
+
+
+def study_scores(
     tables: Mapping[tuple[str, str], pd.DataFrame], posts: pd.DataFrame, study: Study, codebook: Codebook
-) -> pd.DataFrame:
-    """`tables` holds the pooled predictions of each system and task."""
+) -> dict[str, dict[str, Scores]]:
+    """Per system and task. `tables` holds their pooled predictions."""
+    lineup = Lineup(study, codebook)
     scores: dict[str, dict[str, Scores]] = {}
     for (system, task), table in tables.items():
         if set(zip(table["row_id"], table["fold"], strict=True)) != set(posts["fold"].items()):
             raise Refusal(f"The {task} predictions of {system} are not one for each post, from its own fold.")
-        scored = heldout_scores(table, codebook.tasks[task], posts[task], study.decisions)
+        scored = heldout_scores(table, codebook.tasks[task], posts[task], lineup.decisions(system))
         scores.setdefault(system, {})[task] = scored
     final = {task: study.final[task] for task in codebook.tasks if task in study.final}
     if final and scores.keys() >= set(final.values()):
         scores[FINAL] = {task: scores[system][task] for task, system in final.items()}
+    return scores
+
+
+def metrics_table(scores: Mapping[str, dict[str, Scores]], codebook: Codebook) -> pd.DataFrame:
     return pd.DataFrame(_rows(scores, codebook), columns=METRICS_SCHEMA.names)
 
 

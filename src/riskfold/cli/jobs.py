@@ -1,12 +1,12 @@
 """What the workflow's rules call. These commands are not part of the public interface."""
 
-import logging
 import os
 
 import typer
 
 from riskfold.core.predictions import Split
-from riskfold.pipeline import table_jobs
+from riskfold.llm.progress import start_logging
+from riskfold.pipeline import local_jobs, pooling, table_jobs
 from riskfold.pipeline.plan import Plan
 
 app = typer.Typer()
@@ -14,11 +14,7 @@ app = typer.Typer()
 
 @app.callback()
 def _set_up() -> None:
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
-    logging.getLogger("riskfold").setLevel(logging.INFO)
-    # On import, bitsandbytes looks for an optional CPU kernel that the backbone never uses.
-    for name in ("bitsandbytes.backends.cpu", "kernels"):
-        logging.getLogger(name).setLevel(logging.ERROR)
+    start_logging()
     # Models were fetched before any job started, and bars make a log unreadable.
     os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
 
@@ -30,23 +26,60 @@ def fold(fold: int) -> None:
 
 @app.command()
 def train(system: str, fold: int) -> None:
-    from riskfold.pipeline.gpu_jobs import run_train
+    from riskfold.pipeline import encoder_jobs, gpu_jobs
 
-    run_train(Plan.from_environment(), system, fold)
+    plan = Plan.from_environment()
+    kinds = {
+        "qlora": gpu_jobs.run_train,
+        "full": gpu_jobs.run_full_train,
+        "encoder": encoder_jobs.run_encoder_train,
+    }
+    kinds[plan.lineup.systems[system].entry.kind](plan, system, fold)
 
 
 @app.command()
 def score(system: str, fold: int, split: Split) -> None:
-    from riskfold.pipeline.gpu_jobs import run_score
+    from riskfold.pipeline import encoder_jobs, gpu_jobs
 
-    run_score(Plan.from_environment(), system, fold, split)
+    plan = Plan.from_environment()
+    is_encoder = system in plan.lineup.of_kind("encoder")
+    (encoder_jobs.run_encoder_score if is_encoder else gpu_jobs.run_score)(plan, system, fold, split)
+
+
+@app.command()
+def zero_shot(system: str, split: Split) -> None:
+    from riskfold.pipeline.gpu_jobs import run_zero_shot
+
+    run_zero_shot(Plan.from_environment(), system, split)
+
+
+@app.command()
+def floor(system: str, fold: int, split: Split) -> None:
+    local_jobs.run_floor(Plan.from_environment(), system, fold, split)
+
+
+@app.command()
+def hosted(system: str, split: Split) -> None:
+    local_jobs.run_hosted(Plan.from_environment(), system, split)
+
+
+@app.command()
+def imported(system: str, split: Split) -> None:
+    local_jobs.run_imported(Plan.from_environment(), system, split)
 
 
 @app.command()
 def smoke(backbone: str) -> None:
-    from riskfold.pipeline.gpu_jobs import run_smoke
+    from riskfold.pipeline.smoke_jobs import run_smoke
 
     run_smoke(Plan.from_environment(), backbone)
+
+
+@app.command()
+def smoke_system(system: str) -> None:
+    from riskfold.pipeline.smoke_jobs import run_system_smoke
+
+    run_system_smoke(Plan.from_environment(), system)
 
 
 @app.command()
@@ -56,7 +89,7 @@ def partial() -> None:
 
 @app.command()
 def pool(name: str, split: Split, task: str) -> None:
-    table_jobs.run_pool(Plan.from_environment(), name, split, task)
+    pooling.run_pool(Plan.from_environment(), name, split, task)
 
 
 @app.command()

@@ -40,7 +40,8 @@ def status_summary(folds: Sequence[FoldStatus]) -> str:
     lines = []
     for fold in folds:
         detail = ": ".join(filter(None, [fold.job, fold.cause]))
-        lines.append(f"{fold.system:<{width}}  fold {fold.fold}  {fold.state:<7}  {detail}".rstrip())
+        which = "" if fold.fold is None else f"fold {fold.fold}"
+        lines.append(f"{fold.system:<{width}}  {which:<6}  {fold.state:<7}  {detail}".rstrip())
         if fold.log and fold.state in ("running", "failed"):
             lines.append(f"{'':<{width}}  log: {fold.log}")
     counts = Counter(fold.state for fold in folds)

@@ -23,3 +23,19 @@ tasks:
 
       Post:
       {post}
+    hosted_prompts:
+      six_questions:
+        prompt: |
+          You are screening a social-media post for a research study, with the Columbia-Suicide Severity Rating Scale. Go through these six questions about its writer, using only what the post says.
+
+          1. Do they wish that they were dead, or that they would not wake up?
+          2. Do they have thoughts of killing themselves?
+          3. Have they thought about a method, without intending to act?
+          4. Do they have some intention to act, without a worked-out plan?
+          5. Have they worked out a plan that they intend to carry out?
+          6. Have they made an attempt, begun one or prepared for one?
+
+          The severity is the number of the last question that you answer with yes, or 0 if there is none. In your reply, first give the key "questions": a list of six strings, each a yes or no with a brief reason.
+
+          Post:
+          {post}

@@ -81,3 +81,62 @@ tasks:
       {post}
 
       Answer Yes or No for each factor, one per line, in this order: {labels}.
+    # The paper's three prompt families for a hosted model. Its own prompts draw on the NVDRS coding
+    # manual and are not in the text that we have: these follow its description of them, not the manual.
+    hosted_prompts:
+      definitions:
+        prompt: |
+          You are coding a social-media post for a research study. Decide for each factor whether the post shows it.
+
+          {definitions}
+
+          Post:
+          {post}
+      guidance:
+        prompt: |
+          You are coding a social-media post for a research study. Decide for each factor whether the post shows it. Where a definition comes with coding guidance, follow that guidance.
+
+          {definitions}
+
+          Post:
+          {post}
+        guidance:
+          mental health issues: Code a named disorder, a diagnosis or treatment for one. Sadness alone is not enough.
+          substance use: Code dependence, bingeing or use that causes harm. An occasional drink and medicine taken as prescribed do not count.
+          emotion dysregulation: Code emotion that the writer describes as overwhelming or out of control, such as panic, rage or constant crying.
+          interpersonal violence: Code assault or violent bullying by someone outside the household. Violence at home belongs to dysfunctional family.
+          prior self-harm or suicidal thought/attempt: Code only what came before the present crisis, including thoughts that have gone on for a long time.
+          poor social support: Code the absence or loss of people to rely on. Trouble in forming ties belongs to interpersonal difficulty.
+          dysfunctional family: Code abuse, neglect or lasting conflict in the family. One quarrel is not enough.
+          stressful life event: Code a particular event, such as a break-up or a lost job. General unhappiness is not an event.
+          traumatic experience: Code an event such as abuse or a violent loss whose effect on the writer lasts.
+          suicide means (with access): Code a means that the writer names for themselves. A figure of speech does not count.
+          coping strategy: Code any deliberate way of handling distress, including seeking help or distraction, whether or not it works.
+          psychological capital: Code the writer's own hope or resolve, even if it is faint.
+      strictness:
+        prompt: |
+          You are coding a social-media post for a research study. Decide for each factor whether the post shows it. Factors differ in how much evidence they need.
+          Strict: only if the post states it outright.
+          Lenient: also if the post merely suggests it.
+          Any other: if the post states it or clearly implies it.
+
+          {definitions}
+
+          Post:
+          {post}
+        guidance:
+          mental health issues: Strict.
+          substance use: Strict.
+          hopelessness: Lenient.
+          emotion dysregulation: Lenient.
+          low self-esteem: Lenient.
+          poor school performance: Strict.
+          interpersonal violence: Strict.
+          poor social support: Lenient.
+          exposure to others' suicide: Strict.
+          traumatic experience: Strict.
+          cognitive deficits: Strict.
+          sexual orientation related issues: Strict.
+          coping strategy: Lenient.
+          psychological capital: Lenient.
+          meaning in life: Strict.

@@ -21,22 +21,41 @@ def spelling_key(text: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", key)
 
 
+class HostedPrompt(Settings):
+    prompt: str
+    # Per label: text that follows its definition.
+    guidance: dict[str, str] = {}
+
+
 class BaseTask(Settings):
     prompt: str
+    hosted_prompts: dict[Name, HostedPrompt] = {}
     column: str | None = None
     submission_column: str | None = None
     weight: float = Field(1.0, ge=0)
 
     @model_validator(mode="after")
-    def _check_placeholders(self) -> Self:
-        used = PLACEHOLDER.findall(self.prompt)
-        allowed = ["post", "definitions", "labels"] if isinstance(self, LabelledTask) else ["post"]
-        if used.count("post") != 1:
-            raise ValueError("prompt must hold {post} exactly once")
-        for name in used:
-            if name not in allowed:
-                raise ValueError(f"prompt holds the unknown placeholder {{{name}}}; {suggest(name, allowed)}")
+    def _check_prompts(self) -> Self:
+        labels = self.labels if isinstance(self, LabelledTask) else {}
+        allowed = ["post", "definitions", "labels"] if labels else ["post"]
+        _check_placeholders("prompt", self.prompt, allowed)
+        for name, hosted in self.hosted_prompts.items():
+            key = f"hosted_prompts.{name}"
+            _check_placeholders(f"{key}.prompt", hosted.prompt, allowed)
+            for label in hosted.guidance.keys() - labels.keys():
+                raise ValueError(f"{key}.guidance: {label!r} is no label; {suggest(label, labels)}")
+            if hosted.guidance and "{definitions}" not in hosted.prompt:
+                raise ValueError(f"{key}.guidance is shown in {{definitions}}, which the prompt lacks")
         return self
+
+
+def _check_placeholders(key: str, prompt: str, allowed: list[str]) -> None:
+    used = PLACEHOLDER.findall(prompt)
+    if used.count("post") != 1:
+        raise ValueError(f"{key} must hold {{post}} exactly once")
+    for name in used:
+        if name not in allowed:
+            raise ValueError(f"{key} holds the unknown placeholder {{{name}}}; {suggest(name, allowed)}")
 
 
 class LabelledTask(BaseTask):

@@ -4,63 +4,119 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import product
 
-from riskfold.core.codebook import ChoiceTask, Codebook, Columns, SpansTask
-from riskfold.core.errors import refuse_if_any, suggest
-from riskfold.core.study import Study, SystemEntry, Training
+from riskfold.core.codebook import Codebook, SpansTask
+from riskfold.core.errors import refuse_if_any
+from riskfold.core.kinds import BackboneEntry, EncoderEntry, Entry, FullEntry, HostedEntry, QloraEntry
+from riskfold.core.lineup_checks import ensemble_problems, system_problems, unknown, unknown_references
+from riskfold.core.recipes import Backbone, Training
+from riskfold.core.study import Decisions, Study
 
 FINAL = "final"
+NOT_RUN = "not run"
 INVALID = "The study config is not valid"
+FULL_TRAINING = Training(learning_rate=1e-5)
+ENCODER_FOLDS = 3
 
 
 @dataclass(frozen=True)
 class System:
-    backbone: str
-    mix: str
+    entry: Entry
     tasks: list[str]
+    # For a language model. Zero-shot systems take only the cut of the post from it.
     training: Training
     # Its row in a backbone x mix table.
     row: str
 
+    @property
+    def backbone(self) -> str | None:
+        return self.entry.backbone if isinstance(self.entry, BackboneEntry) else None
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether each fold stores a model."""
+        return self.entry.per_fold and self.backbone is not None
+
+    def backbone_settings(self, study: Study) -> Backbone:
+        settings = study.backbones[str(self.backbone)]
+        # Weights that are trained cannot be quantised.
+        whole = isinstance(self.entry, FullEntry | EncoderEntry)
+        return settings.model_copy(update={"quantisation": "none"}) if whole else settings
+
 
 class Lineup:
+    """`systems` and `tasks_of` hold what runs; `all_systems` and `all_tasks_of` also what is switched off."""
+
     def __init__(self, study: Study, codebook: Codebook) -> None:
         self._study, self._codebook = study, codebook
-        refuse_if_any(INVALID, list(self._unknown_references()))
+        refuse_if_any(INVALID, list(unknown_references(study, codebook)))
 
         problems = []
-        self.systems: dict[str, System] = {}
+        self.all_systems: dict[str, System] = {}
         # Folder names must differ on file systems that ignore case, too.
         taken = {FINAL}
         for key, name, system in self._expand():
-            if name.casefold() in taken and self.systems.get(name) != system:
+            if name.casefold() in taken and (
+                key.startswith("systems") or self.all_systems.get(name) != system
+            ):
                 problems.append(f"{key}: the name {name!r} is already taken")
             taken.add(name.casefold())
-            self.systems[name] = system
+            self.all_systems[name] = system
         for name in study.ensembles:
             if name.casefold() in taken:
                 problems.append(f"ensembles.{name}: the name {name!r} is already taken")
             taken.add(name.casefold())
+        self.all_tasks_of = {name: system.tasks for name, system in self.all_systems.items()}
+        problems += ensemble_problems(study, codebook, self.all_tasks_of)
+        switches = [*self.all_systems, *study.ensembles, *study.backbones, *study.hosts]
+        problems += unknown("not_run", study.not_run, switches, "system, ensemble, backbone or host")
+        self.systems = {name: system for name, system in self.all_systems.items() if self._runs(name)}
         if not self.systems:
-            problems.append("grid: the study has no system; give a grid or systems")
-        problems += self._ensemble_problems()
-        refuse_if_any(INVALID, problems)
+            problems.append("grid: the study has no system to run; give a grid or systems")
+        for name, system in self.systems.items():
+            problems += system_problems(name, system.entry, study, codebook)
+        refuse_if_any(INVALID, list(dict.fromkeys(problems)))
 
-        self.tasks_of = {name: system.tasks for name, system in self.systems.items()}
         for name, ensemble in study.ensembles.items():
-            self.tasks_of[name] = self._in_order(ensemble.tasks or self._shared_tasks(ensemble.members))
+            self.all_tasks_of[name] = self._in_order(ensemble.tasks or self._shared_tasks(ensemble.members))
+        self.tasks_of = {
+            name: tasks
+            for name, tasks in self.all_tasks_of.items()
+            if name not in study.not_run and self.systems.keys() >= set(self.members(name))
+        }
         refuse_if_any(INVALID, list(self._final_problems()))
+
+    def _runs(self, name: str) -> bool:
+        system = self.all_systems[name]
+        host = system.entry.host if isinstance(system.entry, HostedEntry) else None
+        return {name, system.backbone, host}.isdisjoint(self._study.not_run)
 
     def members(self, name: str) -> list[str]:
         """The systems behind a name: an ensemble's members, or the system itself."""
         return self._study.ensembles[name].members if name in self._study.ensembles else [name]
 
-    def systems_on(self, backbone: str) -> dict[str, System]:
-        return {name: system for name, system in self.systems.items() if system.backbone == backbone}
+    def of_kind(self, *kinds: str) -> dict[str, System]:
+        return {name: system for name, system in self.systems.items() if system.entry.kind in kinds}
+
+    def systems_on(self, backbone: str, *kinds: str) -> dict[str, System]:
+        return {name: system for name, system in self.of_kind(*kinds).items() if system.backbone == backbone}
+
+    def is_decided(self, name: str) -> bool:
+        """Whether its checklist answers are final, so that no rule is fitted to them."""
+        if ensemble := self._study.ensembles.get(name):
+            return ensemble.select is not None
+        return self.systems[name].entry.decided
+
+    def decisions(self, name: str) -> Decisions:
+        settings = self._study.decisions
+        return settings.model_copy(update={"rule": "half"}) if self.is_decided(name) else settings
+
+    def in_final(self, system: str) -> bool:
+        return any(system in self.members(name) for name in self._study.final.values())
 
     @property
     def backbones(self) -> list[str]:
         """Those that at least one system uses."""
-        return list(dict.fromkeys(system.backbone for system in self.systems.values()))
+        return list(dict.fromkeys(system.backbone for system in self.systems.values() if system.backbone))
 
     @property
     def tasks(self) -> list[str]:
@@ -71,82 +127,48 @@ class Lineup:
         return [task for task in self._codebook.tasks if task in tasks]
 
     def _shared_tasks(self, members: list[str]) -> set[str]:
-        return set.intersection(*(set(self.systems[member].tasks) for member in members))
+        return set.intersection(*(set(self.all_systems[member].tasks) for member in members))
 
-    def _system(self, entry: SystemEntry, row: str, *overrides: Training) -> System:
+    def _system(self, entry: Entry, row: str, *overrides: Training) -> System:
         mix = self._study.mixes[entry.mix]
-        training = self._study.training.overridden(mix.training, entry.training, *overrides)
-        return System(entry.backbone, entry.mix, self._in_order(mix.tasks), training, row)
+        # The study's learning rate is meant for adapters.
+        own = [FULL_TRAINING] if isinstance(entry, FullEntry) else []
+        own += [entry.training] if isinstance(entry, QloraEntry | FullEntry) else []
+        training = self._study.training.overridden(mix.training, *own, *overrides)
+        return System(entry, self._in_order(mix.tasks), training, row)
 
     def _expand(self) -> Iterator[tuple[str, str, System]]:
         for index, grid in enumerate(self._study.grid):
             variants = [("", Training()), *grid.variants.items()]
             for backbone, mix, (variant, settings) in product(grid.backbones, grid.mixes, variants):
-                entry = SystemEntry(backbone=backbone, mix=mix, training=settings)
+                entry = QloraEntry(backbone=backbone, mix=mix, training=settings)
                 usual_seed = self._system(entry, "").training.seed
                 for seed in grid.seeds or [usual_seed]:
                     # The usual seed adds nothing to the name, so listing more seeds renames no system.
                     suffix = [part for part in (variant, "" if seed == usual_seed else f"seed{seed}") if part]
                     system = self._system(entry, " ".join([backbone, *suffix]), Training(seed=seed))
                     yield f"grid.{index}", "_".join([backbone, mix, *suffix]), system
-        for name, entry in self._study.systems.items():
-            yield f"systems.{name}", name, self._system(entry, f"{entry.backbone} ({name})")
-
-    def _unknown_references(self) -> Iterator[str]:
-        study, tasks = self._study, self._codebook.tasks
-        yield from _unknown(
-            "data.columns", study.data.columns, [*Columns.model_fields, *tasks], "column role"
-        )
-        if study.folds.stratify:
-            choices = [name for name, task in tasks.items() if isinstance(task, ChoiceTask)]
-            yield from _unknown("folds.stratify", [study.folds.stratify], choices, "choice task")
-        for name, mix in study.mixes.items():
-            yield from _unknown(f"mixes.{name}", mix.tasks, tasks, "task")
-        for index, grid in enumerate(study.grid):
-            yield from _unknown(f"grid.{index}.backbones", grid.backbones, study.backbones, "backbone")
-            yield from _unknown(f"grid.{index}.mixes", grid.mixes, study.mixes, "mix")
-        for name, entry in study.systems.items():
-            yield from _unknown(f"systems.{name}.backbone", [entry.backbone], study.backbones, "backbone")
-            yield from _unknown(f"systems.{name}.mix", [entry.mix], study.mixes, "mix")
-        for name, ensemble in study.ensembles.items():
-            yield from _unknown(f"ensembles.{name}.tasks", ensemble.tasks or [], tasks, "task")
-        yield from _unknown("final", study.final, tasks, "task")
-
-    def _ensemble_problems(self) -> Iterator[str]:
-        for name, ensemble in self._study.ensembles.items():
-            key, members = f"ensembles.{name}", ensemble.members
-            if unknown := list(_unknown(f"{key}.members", members, self.systems, "system")):
-                yield from unknown
-                continue
-            if len(set(members)) < len(members):
-                yield f"{key}.members: a system is listed twice"
-            if ensemble.min_votes and ensemble.min_votes > len(members):
-                yield f"{key}.min_votes: {ensemble.min_votes} is more than its {len(members)} members"
-            if not ensemble.tasks and not self._shared_tasks(members):
-                yield f"{key}.members: their mixes share no task"
-            for task, member in product(ensemble.tasks or [], members):
-                if task not in self.systems[member].tasks:
-                    yield f"{key}.tasks: the mix of {member!r} lacks the task {task!r}"
+        for name, single in self._study.systems.items():
+            row = f"{single.backbone} ({name})" if isinstance(single, QloraEntry) else name
+            yield f"systems.{name}", name, self._system(single, row)
 
     def _final_problems(self) -> Iterator[str]:
         for task, name in self._study.final.items():
-            yield from _unknown(f"final.{task}", [name], self.tasks_of, "system or ensemble")
+            yield from unknown(f"final.{task}", [name], self.all_tasks_of, "system or ensemble")
+            if name in self.all_tasks_of.keys() - self.tasks_of.keys():
+                yield f"final.{task}: {name!r} is switched off by not_run; name another system"
             if name in self.tasks_of and task not in self.tasks_of[name]:
                 answered = ", ".join(self.tasks_of[name])
                 yield f"final.{task}: {name!r} lacks the task {task!r}; it answers {answered}"
         if self._study.unlabelled and not self._study.final:
             yield "final: unlabelled posts are given, so name the system that answers each task"
 
-    def check_votes(self, fold_count: int) -> None:
+    def check_fold_count(self, count: int) -> None:
         """The number of folds is known only once a user's own fold table is read."""
         votes = self._study.decisions.min_votes
-        if votes > fold_count and any(
-            isinstance(self._codebook.tasks[t], SpansTask) for t in self._study.final
-        ):
-            refuse_if_any(INVALID, [f"decisions.min_votes: {votes} is more than the {fold_count} folds"])
-
-
-def _unknown(key: str, names: Collection[str], known: Collection[str], what: str) -> Iterator[str]:
-    for name in names:
-        if name not in known:
-            yield f"{key}: there is no {what} {name!r}; {suggest(name, known)}"
+        if votes > count and any(isinstance(self._codebook.tasks[t], SpansTask) for t in self._study.final):
+            refuse_if_any(INVALID, [f"decisions.min_votes: {votes} is more than the {count} folds"])
+        for name, system in self.systems.items():
+            if isinstance(system.entry, EncoderEntry) and count < ENCODER_FOLDS:
+                why = "one to train on, one to select with and one to hold out"
+                refuse_if_any(INVALID, [f"systems.{name}: an encoder needs {ENCODER_FOLDS} folds: {why}"])

@@ -98,12 +98,12 @@ class PhraseFinder:
         found = text[match.dest_start : match.dest_end]
         first = match.dest_start + found.startswith(" ")
         last = match.dest_end - 1 - found.endswith(" ")
-        return self._whole_words(offsets[first], offsets[last] + 1)
+        return self.whole_words(offsets[first], offsets[last] + 1)
 
     def _splits_word(self, offset: int) -> bool:
         return 0 < offset < len(self.post) and _in_word(self.post[offset - 1]) and _in_word(self.post[offset])
 
-    def _whole_words(self, start: int, end: int) -> Span:
+    def whole_words(self, start: int, end: int) -> Span:
         while self._splits_word(start):
             start -= 1
         while self._splits_word(end):

@@ -1,5 +1,6 @@
 """Prediction tables: the one format that every system and ensemble writes."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -9,12 +10,14 @@ import pyarrow as pa
 
 from riskfold.core import storage
 from riskfold.core.codebook import SpansTask, Task
-from riskfold.core.phrases import Span
+from riskfold.core.phrases import Span, locate_all
 
 Split = Literal["heldout", "unlabelled"]
 # Why a post has no phrase: the system said so, wrote only text that the post lacks, or did not answer.
 NoPhrase = Literal["none", "unlocated", "missing"]
 
+# The fold of a table that was written once for all folds. Pooling replaces it.
+NO_FOLD = -1
 KEY = ["row_id", "fold", "split"]
 _KEY_FIELDS = [("row_id", pa.string()), ("fold", pa.int32()), ("split", pa.string())]
 PROBABILITY_SCHEMA = pa.schema([*_KEY_FIELDS, ("label", pa.string()), ("probability", pa.float64())])
@@ -46,6 +49,30 @@ def span_table(
             post = posts[row_id]
             rows += [(row_id, fold, split, "phrase", start, end, post[start:end]) for start, end in answer]
     return pd.DataFrame(rows, columns=SPAN_SCHEMA.names)
+
+
+def answer_table(
+    answers: Mapping[str, Any], task: Task, posts: Mapping[str, str], fold: int, split: Split
+) -> pd.DataFrame:
+    """Hard answers to these posts: a label, labels or phrases. One that is None or absent is missing."""
+    given = {row_id: answers.get(row_id) for row_id in posts}
+    if isinstance(task, SpansTask):
+        spans = {row_id: find_phrases(posts[row_id], phrases) for row_id, phrases in given.items()}
+        return span_table(spans, posts, fold, split)
+
+    def probabilities(answer: str | list[str] | None) -> list[float]:
+        chosen = [answer] if isinstance(answer, str) else answer
+        return [math.nan if chosen is None else float(label in chosen) for label in task.labels]
+
+    rows = {row_id: probabilities(answer) for row_id, answer in given.items()}
+    return probability_table(rows, task.labels, fold, split)
+
+
+def find_phrases(post: str, phrases: list[str] | None) -> list[Span] | NoPhrase:
+    """Only text that stands in the post comes out, in the post's own spelling."""
+    if not phrases:
+        return "missing" if phrases is None else "none"
+    return locate_all(post, phrases, fuzzy=False) or "unlocated"
 
 
 def write_predictions(path: Path, table: pd.DataFrame, task: Task, made_from: str, **details: Any) -> None:

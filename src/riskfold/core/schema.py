@@ -7,6 +7,7 @@ import yaml
 from pydantic import (
     BaseModel,
     ConfigDict,
+    Field,
     StringConstraints,
     ValidationError,
     ValidatorFunctionWrapHandler,
@@ -18,6 +19,7 @@ from riskfold.core.errors import Refusal, bullet_list, suggest
 
 # Names become folders and Snakemake wildcards.
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+-]*$", max_length=80)]
+Names = Annotated[list[str], Field(min_length=1)]
 
 
 class Settings(BaseModel):

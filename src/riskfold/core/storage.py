@@ -18,6 +18,8 @@ from riskfold.core.errors import Refusal
 FORMAT_VERSION = 1
 METADATA_KEY = b"riskfold"
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+# Per kind of system that stores a whole model: the file that is written last.
+MODEL_FILES = {"encoder": "model.safetensors", "full": "config.json"}
 
 
 def canonical_json(value: Any) -> str:
@@ -28,6 +30,12 @@ def digest(value: Any) -> str:
     return hashlib.sha256(canonical_json(value).encode()).hexdigest()[:24]
 
 
+def flush(path: Path) -> None:
+    """Or a node that crashes could leave the file's name with no content."""
+    with path.open("rb+") as file:
+        os.fsync(file)
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """A scratch path that takes the place of `path` once the block has finished."""
@@ -35,9 +43,7 @@ def atomic(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
     try:
         yield scratch
-        # Or a node that crashes could leave the new name with no content.
-        with scratch.open("rb+") as file:
-            os.fsync(file)
+        flush(scratch)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -6,19 +6,25 @@ import urllib.request
 from pathlib import Path
 
 from riskfold.core.errors import Refusal
+from riskfold.core.kinds import Download
 from riskfold.core.storage import atomic
-from riskfold.core.study import Download
 
 TIMEOUT_SECONDS = 60
-USE_OWN_COPY = "To use a copy that you have, add: --config labelled=FILE"
 
 
 def download_path(source: Download) -> Path:
     """Outside the results folder, because originals can carry user names."""
-    return Path("data") / (source.sha256[:16] + Path(source.url.partition("?")[0]).suffix)
+    return Path("data") / (source.sha256[:16] + Path(file_name(source)).suffix)
 
 
-def download(source: Download) -> None:
+def file_name(source: Download) -> str:
+    return Path(source.url.partition("?")[0]).name
+
+
+def download(
+    source: Download, key: str = "data.download", way_out: str = "add: --config labelled=FILE"
+) -> None:
+    advice = f"To use a copy that you have, {way_out}"
     with atomic(download_path(source)) as scratch:
         try:
             with (
@@ -27,8 +33,6 @@ def download(source: Download) -> None:
             ):
                 shutil.copyfileobj(reply, file)
         except OSError as error:
-            raise Refusal(f"data.download: cannot fetch {source.url}: {error}. {USE_OWN_COPY}") from None
+            raise Refusal(f"{key}: cannot fetch {source.url}: {error}. {advice}") from None
         if (found := hashlib.sha256(scratch.read_bytes()).hexdigest()) != source.sha256:
-            raise Refusal(
-                f"data.download: {source.url} has sha256 {found}, not {source.sha256}. {USE_OWN_COPY}"
-            )
+            raise Refusal(f"{key}: {source.url} has sha256 {found}, not {source.sha256}. {advice}")

@@ -46,7 +46,7 @@ def read_posts(
     columns = {
         role: name for role, name in (columns or {}).items() if role in tasks or role not in codebook.tasks
     }
-    spellings = _spellings(codebook, ["row_id", "user", "post", *tasks], columns)
+    spellings = column_spellings(codebook, ["row_id", "user", "post", *tasks], columns)
     rows = read_rows(path, spellings, ["post", *tasks, *columns], codebook, drop_bad_rows=drop_bad_rows)
     names = rows.frame["user"] if rows.has_users else rows.frame.index
     rows.frame["user"] = pd.factorize(names, sort=True)[0]
@@ -58,7 +58,7 @@ def read_answers(
 ) -> Rows:
     """Whichever tasks the file answers. A choice with no answer reads as None, if that is allowed."""
     columns = columns or {}
-    spellings = _spellings(codebook, ["row_id", *codebook.tasks], columns)
+    spellings = column_spellings(codebook, ["row_id", *codebook.tasks], columns)
     required = [role for role in columns if role in spellings]
     rows = read_rows(path, spellings, required, codebook, allow_missing=allow_missing)
     if rows.frame.columns.empty:
@@ -67,7 +67,9 @@ def read_answers(
     return rows
 
 
-def _spellings(codebook: Codebook, roles: list[str], columns: Mapping[str, str]) -> dict[str, list[str]]:
+def column_spellings(
+    codebook: Codebook, roles: list[str], columns: Mapping[str, str]
+) -> dict[str, list[str]]:
     known = {role: [name, role] for role, name in codebook.columns}
     for role, task in codebook.tasks.items():
         known[role] = [name for name in (task.column, task.submission_column, role) if name]

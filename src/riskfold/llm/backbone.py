@@ -1,7 +1,7 @@
 """A causal language model, its quantisation and its LoRA adapter."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +12,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
 
-from riskfold.core import study
+from riskfold.core import recipes
 from riskfold.core.errors import NodeFault, Refusal
 from riskfold.core.storage import ADAPTER_FILES, atomic
 from riskfold.llm.attention import IMPLEMENTATION, Layout, takes_tree
@@ -20,14 +20,25 @@ from riskfold.llm.attention import IMPLEMENTATION, Layout, takes_tree
 log = logging.getLogger(__name__)
 
 
-def pick_device(settings: study.Backbone) -> torch.device:
+def pick_device(settings: recipes.Backbone) -> torch.device:
     if settings.device == "cuda" and not torch.cuda.is_available():
         raise NodeFault(f"The backbone {settings.model} has 'device: cuda', but this job sees no GPU.")
     return torch.device("cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu")
 
 
+def refuse_missing_weights(folder: Path, names: Iterable[str]) -> None:
+    """transformers would fill the gaps with random weights."""
+    if missing := sorted(names):
+        raise Refusal(f"The model in {folder} lacks {len(missing)} weight(s), such as {missing[0]}.")
+
+
+def autocast(device: torch.device, settings: recipes.Backbone) -> AbstractContextManager[Any]:
+    enabled = settings.dtype == "bfloat16"
+    return torch.autocast(device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
+
+
 class Backbone:
-    def __init__(self, model: Any, settings: study.Backbone) -> None:
+    def __init__(self, model: Any, settings: recipes.Backbone) -> None:
         self.model, self.settings = model, settings
         self.device: torch.device = model.device
         self.packs = takes_tree(model.config)
@@ -41,7 +52,7 @@ class Backbone:
                 module.support_avx512bf16_for_cpu = False
 
     @classmethod
-    def load(cls, folder: Path, settings: study.Backbone) -> "Backbone":
+    def load(cls, folder: Path, settings: recipes.Backbone) -> "Backbone":
         dtype = getattr(torch, settings.dtype)
         options: dict[str, Any] = {}
         if settings.quantisation == "nf4":
@@ -61,12 +72,10 @@ class Backbone:
             output_loading_info=True,
             **options,
         )
-        # transformers would fill the gaps with random weights.
-        if missing := sorted(report["missing_keys"]):
-            raise Refusal(f"The model in {folder} lacks {len(missing)} weight(s), such as {missing[0]}.")
+        refuse_missing_weights(folder, report["missing_keys"])
         return cls(model, settings)
 
-    def add_adapter(self, training: study.Training) -> None:
+    def add_adapter(self, training: recipes.Training) -> None:
         """A new adapter, ready to train.
 
         Not through prepare_model_for_kbit_training, which casts the embeddings and head to fp32.
@@ -83,6 +92,9 @@ class Backbone:
             target_modules=training.lora_modules,
         )
         self._adopt(get_peft_model(self.model, config))
+        self.start_training()
+
+    def start_training(self) -> None:
         if self.settings.gradient_checkpointing:
             self.model.activation_checkpointing_enable({"use_reentrant": False})
         # Checkpointing is silently off in eval mode, which loading returns.
@@ -115,8 +127,7 @@ class Backbone:
         return torch.tensor(values, dtype=torch.long, device=self.device)
 
     def autocast(self) -> AbstractContextManager[Any]:
-        enabled = self.settings.dtype == "bfloat16"
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
+        return autocast(self.device, self.settings)
 
     def logits(
         self, tokens: Sequence[int], positions: Sequence[int], readouts: Sequence[int], layout: Layout | None

@@ -17,6 +17,7 @@ class Checkpoint:
     """One file, for a job that holds its lock. `made_from` is the digest of all that decides its content."""
 
     def __init__(self, path: Path, made_from: str, seconds_between: float) -> None:
+        self.arguments = path, made_from, seconds_between
         self._path, self._seconds_between = path, seconds_between
         self._stamp = {"format_version": FORMAT_VERSION, "digest": made_from}
         self._started = self._saved = time.monotonic()
@@ -25,7 +26,7 @@ class Checkpoint:
 
     def load(self) -> dict[str, Any] | None:
         for half_written in self._path.parent.glob(f".{self._path.name}.*.part"):
-            half_written.unlink()
+            half_written.unlink(missing_ok=True)
         if not self._path.exists():
             return None
         try:
@@ -41,13 +42,20 @@ class Checkpoint:
         self.earlier_seconds = stored["seconds"]
         return stored["state"]
 
+    def is_due(self) -> bool:
+        return time.monotonic() - self._saved >= self._seconds_between
+
     def save_if_due(self, state: Callable[[], dict[str, Any]]) -> None:
-        if time.monotonic() - self._saved < self._seconds_between:
-            return
+        if self.is_due():
+            self.save(state())
+
+    def save(self, state: dict[str, Any]) -> None:
         seconds = self.earlier_seconds + time.monotonic() - self._started
         with atomic(self._path) as scratch, scratch.open("wb") as file:
-            torch.save({"stamp": self._stamp, "seconds": seconds, "state": state()}, file)
+            torch.save({"stamp": self._stamp, "seconds": seconds, "state": state}, file)
         self._saved = time.monotonic()
 
     def remove(self) -> None:
-        self._path.unlink(missing_ok=True)
+        """With the shards that a sharded job keeps beside it."""
+        for path in [self._path, *self._path.parent.glob(f"{self._path.name}.*")]:
+            path.unlink(missing_ok=True)

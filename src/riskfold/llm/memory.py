@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import torch
 
 from riskfold.core.errors import Refusal
-from riskfold.llm.backbone import Backbone
+from riskfold.core.recipes import Backbone
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,11 @@ ADVICE = (
 )
 
 
-def within_memory(backbone: Backbone, work: Callable[[], Result]) -> Result:
+class Budgeted(Protocol):
+    settings: Backbone
+
+
+def within_memory(backbone: Budgeted, work: Callable[[], Result]) -> Result:
     """Tries `work` with ever smaller budgets, which then hold for the rest of the job."""
     while True:
         try:

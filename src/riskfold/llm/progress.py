@@ -23,3 +23,11 @@ class Progress:
         left = timedelta(seconds=round((now - self._started) / (done - self._first) * (self._total - done)))
         finish = f"{datetime.now() + left:%a %H:%M}"
         log.info("%s %d/%d%s, %s left, finish about %s", self._unit, done, self._total, note, left, finish)
+
+
+def start_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    logging.getLogger("riskfold").setLevel(logging.INFO)
+    # On import, bitsandbytes looks for an optional CPU kernel that the backbone never uses.
+    for name in ("bitsandbytes.backends.cpu", "kernels"):
+        logging.getLogger(name).setLevel(logging.ERROR)

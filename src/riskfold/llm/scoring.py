@@ -9,8 +9,8 @@ from torch import Tensor
 
 from riskfold.core.codebook import ChoiceTask
 from riskfold.core.errors import Refusal
-from riskfold.core.phrases import Span, locate_all
-from riskfold.core.predictions import NoPhrase
+from riskfold.core.phrases import Span
+from riskfold.core.predictions import NoPhrase, find_phrases
 from riskfold.core.prompts import read_phrases
 from riskfold.core.study import Scoring
 from riskfold.llm.backbone import Backbone
@@ -65,11 +65,7 @@ def score_remaining(
 
 
 def extract_spans(encoder: TaskEncoder, post: str, generated: str) -> list[Span] | NoPhrase:
-    """Only text that stands in the post comes out, in the post's own spelling."""
-    phrases = read_phrases(generated, encoder.prompt.none_word)
-    if not phrases:
-        return "none"
-    return locate_all(encoder.visible(post), phrases, fuzzy=False) or "unlocated"
+    return find_phrases(encoder.visible(post), read_phrases(generated, encoder.prompt.none_word))
 
 
 def _room(encoder: TaskEncoder, settings: Scoring) -> int:

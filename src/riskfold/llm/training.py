@@ -1,17 +1,20 @@
 """The training loop."""
 
+import csv
 import logging
 import math
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
-from typing import Any
+from dataclasses import astuple, dataclass, fields
+from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 import torch
 from transformers import get_cosine_schedule_with_warmup
 
 from riskfold.core.errors import Refusal
-from riskfold.core.study import Training
+from riskfold.core.recipes import Training
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.checkpoints import Checkpoint
 from riskfold.llm.encoding import Example
@@ -20,6 +23,8 @@ from riskfold.llm.packing import Tree, split_by_budget
 from riskfold.llm.progress import Progress
 
 log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -30,68 +35,94 @@ class StepRecord:
     gradient_norm: float
 
 
-def plan_steps(examples: Sequence[Example], settings: Training) -> list[list[Example]]:
+def plan_steps(examples: Sequence[Item], epochs: int, size: int, seed: int) -> list[list[Item]]:
     """Every step of the run. An epoch's last step may be short."""
-    shuffler = random.Random(settings.seed)
-    size = settings.examples_per_step
+    shuffler = random.Random(seed)
     steps = []
-    for _ in range(settings.epochs):
+    for _ in range(epochs):
         order = shuffler.sample(examples, len(examples))
         steps += [order[start : start + size] for start in range(0, len(order), size)]
     return steps
 
 
-def accumulate_gradients(backbone: Backbone, step: Sequence[Example], loss_mean: str) -> float:
-    """Adds the gradient of the step's loss, in as many passes as the token budget needs."""
+def passes(backbone: Backbone, examples: Sequence[Example]) -> list[list[Example]]:
+    return list(split_by_budget(examples, backbone.settings.token_budget if backbone.packs else 0))
+
+
+def loss_share(
+    backbone: Backbone, group: Sequence[Example], step: Sequence[Example], loss_mean: str
+) -> torch.Tensor:
+    """One pass's part of the step's loss."""
     answer_count = sum(len(example.answers) for example in step)
 
     def weight(example: Example) -> float:
         # Weights refer to the whole step, so splitting it cannot rescale the loss.
         return 1 / (len(step) * len(example.answers) if loss_mean == "examples" else answer_count)
 
+    tree = Tree(group)
+    logits = backbone.logits(tree.tokens, tree.positions, tree.readouts, tree if backbone.packs else None)
+    targets = backbone.tensor([example.branch[answer] for example in group for answer in example.answers])
+    weights = logits.new_tensor([weight(example) for example in group for _ in example.answers])
+    return (torch.nn.functional.cross_entropy(logits, targets, reduction="none") * weights).sum()
+
+
+def accumulate_gradients(backbone: Backbone, step: Sequence[Example], loss_mean: str) -> float:
+    """Adds the gradient of the step's loss, in as many passes as the token budget needs."""
     total = 0.0
-    for group in split_by_budget(step, backbone.settings.token_budget if backbone.packs else 0):
-        tree = Tree(group)
-        logits = backbone.logits(tree.tokens, tree.positions, tree.readouts, tree if backbone.packs else None)
-        targets = backbone.tensor([example.branch[answer] for example in group for answer in example.answers])
-        weights = logits.new_tensor([weight(example) for example in group for _ in example.answers])
-        loss = (torch.nn.functional.cross_entropy(logits, targets, reduction="none") * weights).sum()
+    for group in passes(backbone, step):
+        loss = loss_share(backbone, group, step, loss_mean)
         loss.backward()
         total += loss.item()
     return total
 
 
-class _Run:
+class Run(ABC, Generic[Item]):
     """All that changes as training goes on. The order of the data follows from the seed and the step."""
 
-    def __init__(self, backbone: Backbone, settings: Training, step_count: int) -> None:
-        self._backbone, self._settings = backbone, settings
-        self._weights = {name: p for name, p in backbone.model.named_parameters() if p.requires_grad}
-        self._optimiser = torch.optim.AdamW(
-            self._weights.values(), lr=settings.learning_rate, weight_decay=settings.weight_decay
-        )
-        warmup = math.ceil(settings.warmup_share * step_count)
-        self._schedule = get_cosine_schedule_with_warmup(self._optimiser, warmup, step_count)
+    _optimiser: torch.optim.Optimizer
+    _schedule: torch.optim.lr_scheduler.LRScheduler
+
+    def __init__(self, model: torch.nn.Module, steps: list[list[Item]], max_grad_norm: float | None) -> None:
+        self._weights = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        self._on_gpu = next(model.parameters()).is_cuda
+        self._steps, self._max_grad_norm = steps, max_grad_norm or math.inf
         self.records: list[StepRecord] = []
 
-    def take(self, step: Sequence[Example]) -> StepRecord:
-        def gradients() -> float:
-            self._optimiser.zero_grad()
-            return accumulate_gradients(self._backbone, step, self._settings.loss_mean)
+    @abstractmethod
+    def _gradients(self, step: Sequence[Item]) -> float:
+        """Sets the gradients to those of the step's loss, and returns that loss."""
 
-        number, loss = len(self.records) + 1, within_memory(self._backbone, gradients)
-        limit = self._settings.max_grad_norm or math.inf
-        norm = torch.nn.utils.clip_grad_norm_(self._weights.values(), limit).item()
+    def _clip(self) -> torch.Tensor:
+        return torch.nn.utils.clip_grad_norm_(self._weights.values(), self._max_grad_norm)
+
+    def _take(self, step: Sequence[Item]) -> StepRecord:
+        number, loss, norm = len(self.records) + 1, self._gradients(step), self._clip().item()
         if not math.isfinite(loss + norm):
             raise Refusal(
                 f"The loss or its gradient is not finite at step {number}. "
                 "Lower training.learning_rate, or set training.max_grad_norm."
             )
-        self.records.append(StepRecord(number, loss, self._schedule.get_last_lr()[0], norm))
+        self.records.append(StepRecord(number, loss, float(self._schedule.get_last_lr()[0]), norm))
         self._optimiser.step()
         self._schedule.step()
         self._optimiser.zero_grad()
         return self.records[-1]
+
+    def train(self, checkpoint: Checkpoint | None = None) -> Iterator[StepRecord]:
+        """Yields every step, those before a checkpoint too."""
+        if checkpoint and (state := checkpoint.load()):
+            self.restore(state)
+            del state
+            log.info("Resuming after step %d of %d", len(self.records), len(self._steps))
+            yield from self.records
+
+        progress = Progress("step", len(self._steps), len(self.records))
+        for step in self._steps[len(self.records) :]:
+            record = self._take(step)
+            if checkpoint:
+                checkpoint.save_if_due(self.state)
+            progress.update(record.step, f", loss {record.loss:.4f}")
+            yield record
 
     def state(self) -> dict[str, Any]:
         return {
@@ -100,37 +131,50 @@ class _Run:
             "schedule": self._schedule.state_dict(),
             "records": [astuple(record) for record in self.records],
             "random": torch.get_rng_state(),
-            "cuda_random": torch.cuda.get_rng_state() if self._backbone.device.type == "cuda" else None,
+            "cuda_random": torch.cuda.get_rng_state() if self._on_gpu else None,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         # Into the adapter that is being trained: loading it as a new one would leave it frozen.
         for name, weight in self._weights.items():
-            weight.data.copy_(state["weights"][name])
+            weight.detach().copy_(state["weights"][name])
         self._optimiser.load_state_dict(state["optimiser"])
         self._schedule.load_state_dict(state["schedule"])
         self.records = [StepRecord(*record) for record in state["records"]]
         torch.set_rng_state(state["random"])
-        if state["cuda_random"] is not None and self._backbone.device.type == "cuda":
+        if state["cuda_random"] is not None and self._on_gpu:
             torch.cuda.set_rng_state(state["cuda_random"])
+
+
+class LanguageRun(Run[Example]):
+    def __init__(self, backbone: Backbone, examples: Sequence[Example], settings: Training) -> None:
+        backbone.check_length(max(len(example.trunk) + len(example.branch) for example in examples))
+        steps = plan_steps(examples, settings.epochs, settings.examples_per_step, settings.seed)
+        super().__init__(backbone.model, steps, settings.max_grad_norm)
+        self._backbone, self._settings = backbone, settings
+        self._optimiser = torch.optim.AdamW(
+            self._weights.values(), lr=settings.learning_rate, weight_decay=settings.weight_decay
+        )
+        warmup = math.ceil(settings.warmup_share * len(steps))
+        self._schedule = get_cosine_schedule_with_warmup(self._optimiser, warmup, len(steps))
+
+    def _gradients(self, step: Sequence[Example]) -> float:
+        def attempt() -> float:
+            self._optimiser.zero_grad()
+            return accumulate_gradients(self._backbone, step, self._settings.loss_mean)
+
+        return within_memory(self._backbone, attempt)
 
 
 def train(
     backbone: Backbone, examples: Sequence[Example], settings: Training, checkpoint: Checkpoint | None = None
 ) -> Iterator[StepRecord]:
-    """Trains the backbone's adapter, and yields every step, those before a checkpoint too."""
-    backbone.check_length(max(len(example.trunk) + len(example.branch) for example in examples))
-    steps = plan_steps(examples, settings)
-    run = _Run(backbone, settings, len(steps))
-    if checkpoint and (state := checkpoint.load()):
-        run.restore(state)
-        log.info("Resuming after step %d of %d", len(run.records), len(steps))
-        yield from run.records
+    """Trains whichever of the backbone's weights are not frozen."""
+    return LanguageRun(backbone, examples, settings).train(checkpoint)
 
-    progress = Progress("step", len(steps), len(run.records))
-    for step in steps[len(run.records) :]:
-        record = run.take(step)
-        if checkpoint:
-            checkpoint.save_if_due(run.state)
-        progress.update(record.step, f", loss {record.loss:.4f}")
-        yield record
+
+def write_losses(path: Path, steps: Iterator[StepRecord]) -> None:
+    with path.open("w", newline="", buffering=1) as file:
+        losses = csv.writer(file, lineterminator="\n")
+        losses.writerow(field.name for field in fields(StepRecord))
+        losses.writerows(map(astuple, steps))

@@ -1,4 +1,4 @@
-"""Who is running a GPU job, and how its last attempt ended."""
+"""Who is running a system's job, and how its last attempt ended."""
 
 import os
 import traceback
@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from riskfold.core import storage
 from riskfold.core.errors import NodeFault, Refusal
 from riskfold.pipeline.folder import ResultsFolder
-from riskfold.pipeline.plan import Job
+from riskfold.pipeline.job import Job
 
 RUN_VARIABLE = "RISKFOLD_RUN"
 # Retries are for jobs that were stopped from outside. One that keeps crashing must not keep its GPU.

@@ -31,6 +31,10 @@ class ResultsFolder:
     def adapter_files(self, system: str, fold: int | str) -> list[Path]:
         return [self.adapter(system, fold) / name for name in ADAPTER_FILES]
 
+    def model(self, system: str, fold: int | str) -> Path:
+        """In place of an adapter, for a system that trains all its weights."""
+        return self.adapter(system, fold) / "model"
+
     def training_record(self, system: str, fold: int | str) -> Path:
         return self.adapter(system, fold) / "training.json"
 
@@ -40,8 +44,9 @@ class ResultsFolder:
     def scored(self, system: str, fold: int | str, split: str) -> Path:
         return self.adapter(system, fold) / split
 
-    def scored_table(self, system: str, fold: int | str, split: str, task: str) -> Path:
-        return self.scored(system, fold, split) / f"{task}.parquet"
+    def answered(self, system: str, split: str) -> Path:
+        """In place of `scored`, for a system that has no folds."""
+        return self.root / "systems" / system / split
 
     def pooled(self, name: str, split: str, task: str) -> Path:
         return self.root / "predictions" / name / split / f"{task}.parquet"
@@ -51,6 +56,9 @@ class ResultsFolder:
 
     def smoke(self, backbone: str) -> Path:
         return self.root / "smoke" / f"{backbone}.json"
+
+    def system_smoke(self, system: str) -> Path:
+        return self.root / "smoke" / "systems" / f"{system}.json"
 
     def log(self, job_name: str) -> Path:
         return self.root / "logs" / f"{job_name}.log"
@@ -91,6 +99,10 @@ class ResultsFolder:
     @property
     def submission(self) -> Path:
         return self.root / "submission.csv"
+
+    @property
+    def replies(self) -> Path:
+        return self.root / "replies"
 
     @property
     def stale(self) -> Path:

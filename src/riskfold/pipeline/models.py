@@ -11,11 +11,13 @@ from typing import Any
 
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
-from riskfold.core.study import Backbone
+from riskfold.core.kinds import EncoderEntry
+from riskfold.core.recipes import Backbone
 from riskfold.pipeline.plan import Plan
 
 SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model"]
-ALL_FILES = [*SMALL_FILES, "*.safetensors"]
+# Older encoders, MentalRoBERTa among them, may have only this. torch reads it as weights, never as code.
+OLD_WEIGHTS = "pytorch_model.bin"
 # Copies of the weights for other runtimes.
 SKIPPED_FILES = ["*/*", "consolidated*"]
 
@@ -41,7 +43,7 @@ def find_model(plan: Plan, backbone: Backbone) -> LocalModel | None:
 
 def fetch_models(plan: Plan, backbones: Iterable[str]) -> None:
     """Everything that can be checked is checked, for all of them, before any weights are fetched."""
-    commits, sizes = {}, {}
+    folders, missing = {}, {}
     for name in sorted(backbones):
         backbone = plan.study.backbones[name]
         with _blaming(plan, name):
@@ -53,13 +55,12 @@ def fetch_models(plan: Plan, backbones: Iterable[str]) -> None:
             revision = storage.read_record(_record_path(plan, backbone)).get("commit", backbone.revision)
             folder = Path(_snapshot(plan, backbone, revision, SMALL_FILES))
             _check_tokenizer(plan, name, folder)
-            commits[name] = folder.name
-            sizes[folder] = _bytes_to_fetch(plan, backbone, folder)
-    if sizes:
-        _check_space(next(iter(sizes)), sum(sizes.values()))
-    for name, commit in commits.items():
+            folders[name], missing[folder] = folder, _missing_weights(plan, backbone, folder)
+    if missing:
+        _check_space(next(iter(missing)), sum(sum(files.values()) for files in missing.values()))
+    for name, folder in folders.items():
         with _blaming(plan, name):
-            _fetch_weights(plan, plan.study.backbones[name], commit)
+            _fetch_weights(plan, plan.study.backbones[name], folder.name, list(missing[folder]))
 
 
 @contextmanager
@@ -94,12 +95,14 @@ def _snapshot(plan: Plan, backbone: Backbone, revision: str, files: list[str], d
         raise Refusal(f"it is no local folder, and the model hub gave: {error}") from None
 
 
-def _bytes_to_fetch(plan: Plan, backbone: Backbone, folder: Path) -> int:
+def _missing_weights(plan: Plan, backbone: Backbone, folder: Path) -> dict[str, int]:
+    """The files still to fetch, with their sizes."""
     # A model that is whole in the cache needs no network.
     if not _lacking_files(folder):
-        return 0
-    files = _snapshot(plan, backbone, folder.name, ALL_FILES, dry_run=True)
-    return sum(file.file_size for file in files if file.will_download)
+        return {}
+    files = _snapshot(plan, backbone, folder.name, ["*.safetensors", OLD_WEIGHTS], dry_run=True)
+    wanted = [file for file in files if file.filename != OLD_WEIGHTS] or files
+    return {file.filename: file.file_size for file in wanted if file.will_download}
 
 
 def _check_space(folder: Path, needed: int) -> None:
@@ -110,9 +113,9 @@ def _check_space(folder: Path, needed: int) -> None:
         )
 
 
-def _fetch_weights(plan: Plan, backbone: Backbone, commit: str) -> None:
+def _fetch_weights(plan: Plan, backbone: Backbone, commit: str, weights: list[str]) -> None:
     print(f"Fetching {backbone.model} at {commit}", file=sys.stderr)
-    folder = Path(_snapshot(plan, backbone, commit, ALL_FILES))
+    folder = Path(_snapshot(plan, backbone, commit, [*SMALL_FILES, *weights]))
     _check_weights(folder)
     path, files = _record_path(plan, backbone), sorted(file.name for file in folder.iterdir())
     storage.write_record(
@@ -122,9 +125,10 @@ def _fetch_weights(plan: Plan, backbone: Backbone, commit: str) -> None:
 
 def _lacking_files(folder: Path) -> list[str]:
     index = folder / "model.safetensors.index.json"
-    weights = (
-        json.loads(index.read_bytes())["weight_map"].values() if index.exists() else ["model.safetensors"]
-    )
+    if index.exists():
+        weights = json.loads(index.read_bytes())["weight_map"].values()
+    else:
+        weights = [OLD_WEIGHTS if (folder / OLD_WEIGHTS).is_file() else "model.safetensors"]
     return sorted(name for name in {"config.json", *weights} if not (folder / name).is_file())
 
 
@@ -134,10 +138,20 @@ def _check_weights(folder: Path) -> None:
 
 
 def _check_tokenizer(plan: Plan, backbone: str, folder: Path) -> None:
+    from transformers import AutoConfig, AutoTokenizer
+
     from riskfold.llm.encoding import ChatFormat, TaskEncoder
 
-    chat = ChatFormat.load(folder)
-    for task in sorted(
-        {task for system in plan.lineup.systems_on(backbone).values() for task in system.tasks}
-    ):
-        TaskEncoder(plan.codebook.tasks[task], chat, plan.study.training.max_post_tokens)
+    if prompted := plan.lineup.systems_on(backbone, "qlora", "full", "zero_shot"):
+        chat = ChatFormat.load(folder)
+        for task in sorted({task for system in prompted.values() for task in system.tasks}):
+            TaskEncoder(plan.codebook.tasks[task], chat, plan.study.training.max_post_tokens)
+    for name, system in plan.lineup.systems_on(backbone, "encoder").items():
+        assert isinstance(system.entry, EncoderEntry)
+        tokenizer = AutoTokenizer.from_pretrained(folder, local_files_only=True)
+        if tokenizer.cls_token is None or tokenizer.pad_token is None:
+            raise Refusal(f"{name} needs a BERT-like encoder, with a classification and a padding token.")
+        config = AutoConfig.from_pretrained(folder, local_files_only=True)
+        limit = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", sys.maxsize))
+        if system.entry.training.max_tokens > limit:
+            raise Refusal(f"it reads {limit} tokens. Lower systems.{name}.training.max_tokens.")

@@ -1,80 +1,29 @@
-"""A study resolved against its data: all that a job may read, and what decides each job's result."""
+"""A study resolved against its data: all that a job may read, and every job that it has."""
 
 import json
 import os
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from riskfold import __version__
 from riskfold.core import storage
-from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, SpansTask
+from riskfold.core.codebook import ChecklistTask, Codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.lineup import Lineup
-from riskfold.core.predictions import Split
-from riskfold.core.prompts import build_prompt
+from riskfold.core.predictions import NO_FOLD, Split
 from riskfold.core.schema import Settings
-from riskfold.core.storage import digest
+from riskfold.core.storage import MODEL_FILES, digest
 from riskfold.core.study import Study
 from riskfold.pipeline.folder import ResultsFolder
-
-# Raising one of these reruns every user's GPU jobs of that kind: only for a change in results.
-TRAINING_VERSION = 1
-SCORING_VERSION = 1
+from riskfold.pipeline.identity import OWN_FILE, DataDigests, Identity
+from riskfold.pipeline.job import Job
 
 PLAN_KEY = "resolved_plan"
 PLAN_VARIABLE = "RISKFOLD_PLAN"
-
-
-class FoldDigests(Settings):
-    rows: str
-    # Per task: the training posts with their labels.
-    training: dict[str, str]
-    # The held-out posts without their labels.
-    heldout: str
-
-
-class DataDigests(Settings):
-    labelled: str
-    folds: list[FoldDigests]
-    unlabelled: str | None = None
-    # The same posts in any order.
-    unlabelled_texts: str | None = None
-    # What every table must say of the data, such as dropped rows.
-    remarks: list[str] = []
-
-
-@dataclass(frozen=True)
-class Job:
-    """Everything that decides a job's result, and where its digest is stored."""
-
-    settings: dict[str, Any]
-    # A file that stores the digest, or a folder of such `tables`.
-    output: Path
-    tables: Sequence[Path] = ()
-    # GPU jobs only: where their log, lock and checkpoint are.
-    name: str = ""
-    # Outputs that store no digest.
-    files: Sequence[Path] = ()
-
-    @property
-    def digest(self) -> str:
-        return digest(self.settings)
-
-    @property
-    def stamped(self) -> Sequence[Path]:
-        return self.tables or [self.output]
-
-    def is_done(self) -> bool:
-        current = all(storage.is_current(path, self.digest) for path in self.stamped)
-        return current and all(path.exists() for path in self.files)
-
-    def stale_outputs(self) -> list[Path]:
-        return [self.output] if self.output.exists() and not self.is_done() else []
 
 
 class Plan(Settings):
@@ -130,76 +79,105 @@ class Plan(Settings):
 
     def posts(self, split: Split) -> pd.DataFrame:
         """The stored copy of the labelled posts (all folds) or of the unlabelled ones."""
-        stored = self.data.labelled if split == "heldout" else str(self.data.unlabelled)
-        frame = storage.read_table(self.folder.posts(stored), stored).set_index("row_id")
-        for name, task in self.codebook.tasks.items():
-            if name in frame and not isinstance(task, ChoiceTask):
-                frame[name] = frame[name].map(list)
-        return frame
+        return self.stored(self.data.labelled if split == "heldout" else str(self.data.unlabelled))
+
+    def stored(self, made_from: str) -> pd.DataFrame:
+        frame = storage.read_table(self.folder.posts(made_from), made_from).set_index("row_id")
+        return frame.map(lambda cell: cell.tolist() if isinstance(cell, np.ndarray) else cell)
+
+    def training_posts(self, fold: int) -> pd.DataFrame:
+        posts = self.posts("heldout").sort_index()
+        return posts[posts["fold"] != fold]
+
+    def texts(self, split: Split, fold: int = NO_FOLD) -> dict[str, str]:
+        """What a job answers: a fold's held-out posts, or else all of the split."""
+        posts = self.posts(split).sort_index()
+        return (posts[posts["fold"] == fold] if split == "heldout" and fold != NO_FOLD else posts)[
+            "post"
+        ].to_dict()
+
+    @cached_property
+    def _identity(self) -> Identity:
+        return Identity(self.study, self.codebook, self.data)
 
     def fold_job(self, fold: int) -> Job:
         return Job({"rows": self.data.folds[fold].rows}, self.folder.fold(fold))
 
-    def train_job(self, system: str, fold: int) -> Job:
-        entry = self.lineup.systems[system]
-        settings = {
-            "version": TRAINING_VERSION,
-            "backbone": self.study.backbones[entry.backbone].identity(),
-            "training": entry.training.model_dump(),
-            "prompts": {task: self._prompt_digests[task] for task in entry.tasks},
-            "data": {task: self.data.folds[fold].training[task] for task in entry.tasks},
-        }
+    def train_job(self, name: str, fold: int) -> Job:
+        system, folder = self.lineup.systems[name], self.folder
+        whole = MODEL_FILES.get(system.entry.kind)
         return Job(
-            settings,
-            self.folder.training_record(system, fold),
-            name=f"train/{system}/fold{fold}",
-            files=self.folder.adapter_files(system, fold),
+            self._identity.training(system, fold),
+            folder.training_record(name, fold),
+            name=f"train/{name}/fold{fold}",
+            files=[folder.model(name, fold) / whole] if whole else folder.adapter_files(name, fold),
         )
 
-    @cached_property
-    def _prompt_digests(self) -> dict[str, str]:
-        return {name: digest(asdict(build_prompt(task))) for name, task in self.codebook.tasks.items()}
+    def score_job(self, name: str, fold: int, split: Split) -> Job:
+        system = self.lineup.systems[name]
+        settings, output = self._identity.scoring(system, fold, split), self.folder.scored(name, fold, split)
+        return Job(settings, output, system.tasks, f"score/{name}/fold{fold}.{split}")
 
-    def score_job(self, system: str, fold: int, split: Split) -> Job:
-        tasks = self.lineup.systems[system].tasks
-        settings: dict[str, Any] = {
-            "version": SCORING_VERSION,
-            "adapter": self.train_job(system, fold).digest,
-            "posts": self.data.folds[fold].heldout if split == "heldout" else self.data.unlabelled_texts,
-        }
-        kinds = {type(self.codebook.tasks[task]) for task in tasks}
-        if SpansTask in kinds:
-            settings["max_new_tokens"] = self.study.scoring.max_new_tokens
-        if ChecklistTask in kinds:
-            settings["yes_above"] = self.study.scoring.yes_above
-        tables = [self.folder.scored_table(system, fold, split, task) for task in tasks]
-        return Job(
-            settings, self.folder.scored(system, fold, split), tables, f"score/{system}/fold{fold}.{split}"
-        )
+    def answer_job(self, name: str, split: Split) -> Job:
+        """The one job of a system that has no folds."""
+        system = self.lineup.systems[name]
+        settings, output = self._identity.answering(name, system, split), self.folder.answered(name, split)
+        return Job(settings, output, system.tasks, f"score/{name}/{split}")
+
+    def prediction_jobs(self, name: str, split: Split) -> list[Job]:
+        if self.lineup.systems[name].entry.per_fold:
+            return [self.score_job(name, fold, split) for fold in self.folds]
+        return [self.answer_job(name, split)]
 
     def smoke_job(self, backbone: str) -> Job:
+        """For the systems that leave this backbone's weights as they are."""
+        systems = self.lineup.systems_on(backbone, "qlora", "zero_shot")
         settings = {
             "backbone": self.study.backbones[backbone].model_dump(),
-            "systems": [
-                self.score_job(system, 0, "heldout").digest for system in self.lineup.systems_on(backbone)
-            ],
+            "systems": [self.prediction_jobs(name, "heldout")[0].digest for name in systems],
         }
         return Job(settings, self.folder.smoke(backbone), name=f"smoke/{backbone}")
 
+    def system_smoke_job(self, name: str) -> Job:
+        system = self.lineup.systems[name]
+        settings = {
+            "backbone": system.backbone_settings(self.study).model_dump(),
+            "system": [system.entry.model_dump(), self.score_job(name, 0, "heldout").digest],
+        }
+        return Job(settings, self.folder.system_smoke(name), name=f"smoke/systems/{name}")
+
     def splits(self, system: str) -> list[Split]:
         """Only the final system's members score the unlabelled posts."""
-        in_final = any(system in self.lineup.members(name) for name in self.study.final.values())
-        return ["heldout", "unlabelled"] if in_final and self.study.unlabelled else ["heldout"]
+        return (
+            ["heldout", "unlabelled"]
+            if self.lineup.in_final(system) and self.study.unlabelled
+            else ["heldout"]
+        )
 
     def pool_job(self, name: str, split: Split, task: str) -> Job:
         """One table for a system's folds, or for an ensemble's members."""
         settings: dict[str, Any] = {"riskfold": __version__, "task": task}
         if ensemble := self.study.ensembles.get(name):
-            settings["members"] = [self.pool_job(member, split, task).digest for member in ensemble.members]
+            settings["members"] = [job.digest for job in self.pool_inputs(name, split, task)]
             settings["min_votes"] = ensemble.min_votes
+            if ensemble.select:
+                settings |= {"select": ensemble.select, "labelled": self.data.labelled}
         else:
-            settings["folds"] = [self.score_job(name, fold, split).digest for fold in self.folds]
+            settings["folds"] = [job.digest for job in self.pool_inputs(name, split, task)]
+            if not self.lineup.systems[name].entry.per_fold:
+                settings["rows"] = [fold.rows for fold in self.data.folds]
         return Job(settings, self.folder.pooled(name, split, task))
+
+    def pool_inputs(self, name: str, split: Split, task: str) -> list[Job]:
+        if not (ensemble := self.study.ensembles.get(name)):
+            return self.prediction_jobs(name, split)
+        splits: list[Split] = [split, "heldout"] if ensemble.select and split != "heldout" else [split]
+        return [self.pool_job(member, own, task) for own in splits for member in ensemble.members]
+
+    @property
+    def own_files(self) -> dict[str, str]:
+        """The stored table of each imported system that is also scored against its file's own labels."""
+        return {name: stored[OWN_FILE] for name, stored in self.data.imported.items() if OWN_FILE in stored}
 
     def heldout_tables(self) -> list[Job]:
         tasks_of = self.lineup.tasks_of
@@ -223,13 +201,16 @@ class Plan(Settings):
         return Job(shared | settings, output)
 
     def metrics_job(self) -> Job:
-        names = list(self.lineup.tasks_of)
-        return self._downstream_job(self.heldout_tables(), self.folder.metrics, names=names, notes=self.notes)
+        settings = {"names": list(self.lineup.tasks_of), "notes": self.notes, "own_files": self.own_files}
+        return self._downstream_job(self.heldout_tables(), self.folder.metrics, **settings)
 
     def tables_job(self) -> Job:
-        cells = [[system.row, system.mix] for system in self.lineup.systems.values()]
-        settings = {"metrics": self.metrics_job().digest, "cells": cells, **self.study.tables.model_dump()}
-        return Job(settings, self.folder.tables_record)
+        settings = {
+            "metrics": self.metrics_job().digest,
+            "cells": [[system.row, system.entry.mix] for system in self.lineup.all_systems.values()],
+            "rows": [[name, tasks] for name, tasks in self.lineup.all_tasks_of.items()],
+        }
+        return Job(settings | self.study.tables.model_dump(), self.folder.tables_record)
 
     def submission_job(self) -> Job:
         return self._downstream_job(

@@ -18,7 +18,9 @@ from riskfold.data.audit import audit
 from riskfold.data.download import download, download_path
 from riskfold.data.folds import make_folds, read_folds
 from riskfold.data.read import Rows, read_posts
-from riskfold.pipeline.plan import PLAN_KEY, DataDigests, FoldDigests, Plan, results_folder
+from riskfold.pipeline.identity import DataDigests, FoldDigests
+from riskfold.pipeline.imports import read_answers_of
+from riskfold.pipeline.plan import PLAN_KEY, Plan, results_folder
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,11 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     labelled, remarks = _read_labelled(path, study, codebook, tasks)
     folds, folds_digest = _folds(labelled.frame, study, codebook, stratify)
     posts = labelled.frame.assign(fold=folds)
-    lineup.check_votes(folds.nunique())
+    lineup.check_fold_count(folds.nunique())
     digests: dict[str, Any] = {
         "labelled": _content(posts),
+        "labelled_texts": _content(posts[["post"]].sort_index()),
+        "imported": {},
         "folds": [_fold_digests(posts, fold, tasks) for fold in range(folds.nunique())],
         "remarks": remarks,
     }
@@ -80,12 +84,19 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
             for table in (folder.drawn_folds(folds_digest), folder.fold_table)
         ),
     ]
+    final_posts = {}
     if study.unlabelled:
         # Nothing is grouped here, and a submission must answer every row.
         columns = {role: name for role, name in study.data.columns.items() if role != "user"}
-        unlabelled = read_posts(Path(study.unlabelled).expanduser(), codebook, [], columns).frame[["post"]]
+        final_posts["unlabelled"] = read_posts(Path(study.unlabelled).expanduser(), codebook, [], columns)
+        unlabelled = final_posts["unlabelled"].frame[["post"]]
         digests |= {"unlabelled": _content(unlabelled), "unlabelled_texts": _content(unlabelled.sort_index())}
         tables.append((folder.posts(digests["unlabelled"]), unlabelled, digests["unlabelled"]))
+    for name, system in lineup.of_kind("imported").items():
+        asked = {"heldout": labelled} | (final_posts if lineup.in_final(name) else {})
+        answers = read_answers_of(name, system.tasks, study, codebook, asked, may_download=may_download)
+        stored = digests["imported"][name] = {key: _content(frame) for key, frame in answers.items()}
+        tables += [(folder.posts(stored[key]), frame, stored[key]) for key, frame in answers.items()]
     plan = Plan(study=study, codebook=codebook, data=DataDigests(**digests))
     return Prepared(plan, replace(labelled, frame=posts), tables)
 

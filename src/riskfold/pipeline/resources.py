@@ -5,8 +5,9 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
+from riskfold.core.kinds import FullEntry
+from riskfold.core.recipes import Backbone, GpuModel
 from riskfold.core.schema import Settings
-from riskfold.core.study import Backbone, GpuModel
 
 SMOKE_MINUTES = 30
 LONGEST_MINUTES = 14 * 24 * 60
@@ -39,6 +40,13 @@ class Site(Settings):
         return minutes
 
 
+def sharded(backbone: Backbone, entry: FullEntry) -> Backbone:
+    """The backbone as full fine-tuning needs it: a GPU for each process."""
+    gpus = 0 if backbone.device == "cpu" or backbone.resources.gpus == 0 else entry.processes
+    needs = entry.resources.model_dump(exclude_unset=True) | {"gpus": gpus}
+    return backbone.model_copy(update={"resources": backbone.resources.model_copy(update=needs)})
+
+
 def request(backbone: Backbone, rule: str, attempt: int, site: Site) -> dict[str, Any]:
     """Snakemake resources. None leaves one out."""
     needs = backbone.resources
@@ -48,6 +56,8 @@ def request(backbone: Backbone, rule: str, attempt: int, site: Site) -> dict[str
     memory_gb = needs.memory_gb * min(2, (attempt + 1) / 2)
     return {
         "gpu": gpus or None,
+        "local_gpu": min(gpus, 1) or None,
+        "nodes": 1 if gpus > 1 else None,
         "gpu_model": (needs.gpu_model or site.gpu_model) if gpus else None,
         "slurm_partition": needs.partition or site.slurm_partition,
         "runtime": min(minutes, site.max_minutes or minutes),

@@ -5,15 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from riskfold.core import storage
+from riskfold.core.lineup import NOT_RUN
 from riskfold.pipeline.attempts import is_running, last_failure
-from riskfold.pipeline.plan import Job, Plan
+from riskfold.pipeline.job import Job
+from riskfold.pipeline.plan import Plan
 
 
 @dataclass(frozen=True)
 class FoldStatus:
     system: str
-    fold: int
-    # done, running, failed, stale or pending
+    # None for a system that has no folds, or is switched off.
+    fold: int | None
+    # done, running, failed, stale, pending or not run
     state: str
     # The job that decides the state, why, and its log.
     job: str | None = None
@@ -22,12 +25,22 @@ class FoldStatus:
 
 
 def study_status(plan: Plan) -> list[FoldStatus]:
-    return [_fold_status(plan, system, fold) for system in plan.lineup.systems for fold in plan.folds]
+    rows = []
+    for name, system in plan.lineup.all_systems.items():
+        if name not in plan.lineup.systems:
+            rows.append(FoldStatus(name, None, NOT_RUN))
+        else:
+            folds = plan.folds if system.entry.per_fold else [None]
+            rows += [_fold_status(plan, name, fold) for fold in folds]
+    return rows
 
 
-def _fold_status(plan: Plan, system: str, fold: int) -> FoldStatus:
-    jobs = {"train": plan.train_job(system, fold)}
-    jobs |= {f"score {split}": plan.score_job(system, fold, split) for split in plan.splits(system)}
+def _fold_status(plan: Plan, system: str, fold: int | None) -> FoldStatus:
+    jobs = {}
+    if fold is not None and plan.lineup.systems[system].is_trained:
+        jobs["train"] = plan.train_job(system, fold)
+    for split in plan.splits(system):
+        jobs[f"score {split}"] = plan.prediction_jobs(system, split)[fold or 0]
     states = [(*_job_state(plan, job), step, plan.folder.log(job.name)) for step, job in jobs.items()]
     state, cause, step, log = min(states, key=lambda own: _urgency(own[0], states[0][0]))
     if state == "done":

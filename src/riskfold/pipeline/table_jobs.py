@@ -1,20 +1,21 @@
 """The jobs that need no model: pure functions of stored tables and labels."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Mapping
 from itertools import product
 
 import pandas as pd
 import pyarrow as pa
 
-from riskfold.analysis.scores import METRICS_SCHEMA, metrics_table
-from riskfold.combine.average import average_folds, average_systems
-from riskfold.combine.consensus import system_consensus
+from riskfold.analysis.scores import METRICS_SCHEMA, metrics_table, own_file_row, study_scores
+from riskfold.combine.average import average_folds
 from riskfold.combine.decide import ChecklistRule, choose, quote
 from riskfold.core import storage
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask
-from riskfold.core.predictions import Split, write_predictions
+from riskfold.core.metrics import score_task
+from riskfold.pipeline.imports import GOLD
 from riskfold.pipeline.plan import Plan
+from riskfold.pipeline.pooling import pool, read_folds, read_pooled
 from riskfold.report.formats import FORMATS
 from riskfold.report.submission import submission_csv
 from riskfold.report.tables import PaperTables, table_names
@@ -37,43 +38,24 @@ def run_fold(plan: Plan, fold: int) -> None:
     )
 
 
-def _read_pooled(plan: Plan, name: str, split: Split, task: str) -> pd.DataFrame:
-    return storage.read_table(plan.folder.pooled(name, split, task), plan.pool_job(name, split, task).digest)
-
-
-def _pool(
-    plan: Plan,
-    name: str,
-    split: Split,
-    task: str,
-    read_member: Callable[[Plan, str, Split, str], pd.DataFrame],
-) -> pd.DataFrame:
-    if ensemble := plan.study.ensembles.get(name):
-        members = [read_member(plan, member, split, task) for member in ensemble.members]
-        is_spans = isinstance(plan.codebook.tasks[task], SpansTask)
-        return system_consensus(members, ensemble.min_votes) if is_spans else average_systems(members)
-    return _read_folds(plan, name, split, task)
-
-
-def _read_folds(plan: Plan, system: str, split: Split, task: str) -> pd.DataFrame:
-    paths = {fold: plan.folder.scored_table(system, fold, split, task) for fold in plan.folds}
-    tables = [storage.read_table(paths[fold], plan.score_job(system, fold, split).digest) for fold in paths]
-    return pd.concat(tables, ignore_index=True)
-
-
-def run_pool(plan: Plan, name: str, split: Split, task: str) -> None:
-    job = plan.pool_job(name, split, task)
-    table = _pool(plan, name, split, task, _read_pooled)
-    write_predictions(job.output, table, plan.codebook.tasks[task], job.digest)
+def _metrics(plan: Plan, tables: Mapping[tuple[str, str], pd.DataFrame]) -> pd.DataFrame:
+    scores = study_scores(tables, plan.posts("heldout"), plan.study, plan.codebook)
+    for name in filter(scores.__contains__, plan.own_files):
+        own = plan.stored(plan.own_files[name])
+        tasks = {task: asked for task, asked in plan.codebook.tasks.items() if task in own}
+        scores[own_file_row(name)] = {
+            task: score_task(tasks[task], own[GOLD + task], own[task]) for task in tasks
+        }
+    return metrics_table(scores, plan.codebook)
 
 
 def run_metrics(plan: Plan) -> None:
     tables = {
-        (name, task): _read_pooled(plan, name, "heldout", task)
+        (name, task): read_pooled(plan, name, "heldout", task)
         for name, tasks in plan.lineup.tasks_of.items()
         for task in tasks
     }
-    metrics = metrics_table(tables, plan.posts("heldout"), plan.study, plan.codebook)
+    metrics = _metrics(plan, tables)
     storage.write_table(
         plan.folder.metrics, metrics, plan.metrics_job().digest, METRICS_SCHEMA, notes=plan.notes
     )
@@ -86,7 +68,7 @@ def run_tables(plan: Plan) -> None:
 
 def _write_tables(plan: Plan, metrics: pd.DataFrame, notes: list[str], made_from: str) -> None:
     folder = plan.folder
-    tables = dict(PaperTables(metrics, plan.study, plan.codebook, notes).all())
+    tables = dict(PaperTables(metrics, plan.study, plan.codebook, notes, len(plan.posts("heldout"))).all())
     for name, extension in product(tables, FORMATS):
         storage.write_text(folder.table(name, extension), FORMATS[extension](tables[name]))
     # Those of a task that the study no longer has would pass for current ones.
@@ -100,14 +82,12 @@ def _write_tables(plan: Plan, metrics: pd.DataFrame, notes: list[str], made_from
 def run_partial(plan: Plan) -> None:
     """Tables of the systems that are complete, in place of any that are out of date."""
     folder, lineup = plan.folder, plan.lineup
-    complete = {
-        s for s in lineup.systems if all(plan.score_job(s, k, "heldout").is_done() for k in plan.folds)
-    }
+    complete = {s for s in lineup.systems if all(job.is_done() for job in plan.prediction_jobs(s, "heldout"))}
     left_out = [name for name in lineup.tasks_of if not complete.issuperset(lineup.members(name))]
     if not left_out and plan.tables_job().is_done():
         return
     tables = {
-        (name, task): _pool(plan, name, "heldout", task, _read_folds)
+        (name, task): pool(plan, name, "heldout", task, read_folds)[0]
         for name, tasks in lineup.tasks_of.items()
         for task in tasks
         if name not in left_out
@@ -117,7 +97,7 @@ def run_partial(plan: Plan) -> None:
         if left_out
         else plan.notes
     )
-    metrics = metrics_table(tables, plan.posts("heldout"), plan.study, plan.codebook)
+    metrics = _metrics(plan, tables)
     storage.write_table(folder.metrics, metrics, PARTIAL, METRICS_SCHEMA, notes=notes)
     _write_tables(plan, metrics, notes, PARTIAL)
     shown = len(lineup.tasks_of) - len(left_out)
@@ -125,18 +105,17 @@ def run_partial(plan: Plan) -> None:
 
 
 def run_submission(plan: Plan) -> None:
-    settings = plan.study.decisions
     answers = {}
     thresholds = []
     for name, system in plan.study.final.items():
-        table = _read_pooled(plan, system, "unlabelled", name)
+        table, settings = read_pooled(plan, system, "unlabelled", name), plan.lineup.decisions(system)
         match task := plan.codebook.tasks[name]:
             case ChoiceTask():
                 answers[name] = choose(table, task)
             case SpansTask():
                 answers[name] = quote(table, task, settings.min_votes)
             case ChecklistTask():
-                heldout = average_folds(_read_pooled(plan, system, "heldout", name), task.labels)
+                heldout = average_folds(read_pooled(plan, system, "heldout", name), task.labels)
                 rule = ChecklistRule.fit(heldout, plan.posts("heldout")[name], settings)
                 probabilities = average_folds(table, task.labels)
                 answers[name] = rule.apply(probabilities)

@@ -37,13 +37,25 @@ def final_targets(plan: Plan) -> list[Path]:
     return targets
 
 
-def _per_fold_files(plan: Plan, system: str, split: Split) -> Iterator[Path]:
+def smoke_targets(plan: Plan) -> list[Path]:
+    backbones = {system.backbone for system in plan.lineup.of_kind("qlora", "zero_shot").values()}
+    whole = plan.lineup.of_kind("encoder", "full")
+    return [
+        *(plan.folder.smoke(str(name)) for name in sorted(backbones, key=str)),
+        *map(plan.folder.system_smoke, whole),
+    ]
+
+
+def _per_fold_files(plan: Plan, name: str, split: Split) -> Iterator[Path]:
     """Unless these are asked for, Snakemake does not miss a deleted fold."""
-    folder = plan.folder
-    for fold in plan.folds:
-        yield from folder.adapter_files(system, fold)
-        yield from (
-            folder.fold(fold),
-            folder.training_record(system, fold),
-            folder.scored(system, fold, split),
-        )
+    folder, system = plan.folder, plan.lineup.systems[name]
+    yield from (job.output for job in plan.prediction_jobs(name, split))
+    for fold in plan.folds if system.entry.per_fold else []:
+        yield folder.fold(fold)
+        if system.is_trained:
+            yield folder.training_record(name, fold)
+            yield from (
+                folder.adapter_files(name, fold)
+                if system.entry.kind == "qlora"
+                else [folder.model(name, fold)]
+            )

@@ -1,0 +1,1 @@
+"""The systems that a language model is compared with."""

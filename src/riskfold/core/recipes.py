@@ -1,0 +1,89 @@
+"""The config keys of a model: what it is, what it needs, and how it is trained."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from riskfold.core.codebook import ChecklistTask, Task
+from riskfold.core.schema import Names, Settings
+
+# Snakemake's SLURM plugin refuses any other, but only on submitting.
+GpuModel = Annotated[str, Field(pattern=r"^[\w.]+$")]
+
+
+class Resources(Settings):
+    threads: int = Field(4, ge=1)
+    # The engine keeps a model on one GPU. By default 1, or 0 with `device: cpu`.
+    gpus: int | None = Field(None, ge=0, le=1)
+    gpu_model: GpuModel | None = None
+    partition: str | None = None
+    memory_gb: float = Field(16, gt=0)
+    train_minutes: int = Field(240, ge=1)
+    score_minutes: int = Field(60, ge=1)
+
+
+class Backbone(Settings):
+    model: str = Field(min_length=1)
+    revision: str = "main"
+    quantisation: Literal["nf4", "none"] = "nf4"
+    dtype: Literal["bfloat16", "float32"] = "bfloat16"
+    # The keys below change speed and memory; results move by rounding at most.
+    device: Literal["auto", "cuda", "cpu"] = "auto"
+    gradient_checkpointing: bool = True
+    token_budget: int = Field(8192, ge=1)
+    cache_budget: int = Field(32768, ge=1)
+    resources: Resources = Resources()
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that decide results."""
+        return self.model_dump(include={"model", "revision", "quantisation", "dtype"})
+
+
+class Training(Settings):
+    epochs: int = Field(2, ge=1)
+    examples_per_step: int = Field(8, ge=1)
+    learning_rate: float = Field(1e-4, gt=0)
+    warmup_share: float = Field(0.03, ge=0, lt=1)
+    weight_decay: float = Field(0.0, ge=0)
+    max_grad_norm: float | None = Field(None, gt=0)
+    loss_mean: Literal["examples", "tokens"] = "examples"
+    lora_rank: int = Field(16, ge=1)
+    lora_alpha: int = Field(32, ge=1)
+    lora_dropout: float = Field(0.0, ge=0, lt=1)
+    lora_modules: Names = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+    max_post_tokens: int = Field(1024, ge=1)
+    seed: int = Field(42, ge=0, lt=2**32)
+
+    @field_validator("lora_modules")
+    @classmethod
+    def _in_one_order(cls, names: list[str]) -> list[str]:
+        """So that reordering them retrains nothing."""
+        return sorted(set(names))
+
+    def overridden(self, *overrides: "Training") -> "Training":
+        """These settings, with the keys that each override spells out."""
+        values = self.model_dump()
+        for override in overrides:
+            values |= override.model_dump(exclude_unset=True)
+        return Training(**values)
+
+
+class EncoderTraining(Settings):
+    # By default the paper's, which depend on the task.
+    epochs: int | None = Field(None, ge=1)
+    learning_rate: float | None = Field(None, gt=0)
+    examples_per_step: int = Field(16, ge=1)
+    warmup_share: float = Field(0.1, ge=0, lt=1)
+    weight_decay: float = Field(0.01, ge=0)
+    max_grad_norm: float | None = Field(1.0, gt=0)
+    head_dropout: float = Field(0.1, ge=0, lt=1)
+    max_tokens: int = Field(512, ge=8)
+    gamma_negative: float = Field(2.0, ge=0)
+    gamma_positive: float = Field(1.0, ge=0)
+    clip: float = Field(0.05, ge=0, lt=1)
+    seed: int = Field(42, ge=0, lt=2**32)
+
+    def for_task(self, task: Task) -> "EncoderTraining":
+        epochs, rate = (12, 3e-5) if isinstance(task, ChecklistTask) else (10, 2e-5)
+        filled = {"epochs": self.epochs or epochs, "learning_rate": self.learning_rate or rate}
+        return self.model_copy(update=filled)

@@ -1,0 +1,65 @@
+"""Another system's answers from a file, paired with a study's posts."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from riskfold.core.codebook import Codebook
+from riskfold.core.errors import Refusal, refuse_if_any
+from riskfold.data.cells import MAX_QUOTED_CHARS
+from riskfold.data.read import Rows, column_spellings, read_rows
+
+
+def read_imported(path: Path, codebook: Codebook, tasks: Sequence[str], columns: Mapping[str, str]) -> Rows:
+    spellings = column_spellings(codebook, ["row_id", "post", *tasks], columns)
+    return read_rows(path, spellings, [*tasks, *columns], codebook, allow_missing=True)
+
+
+def read_own_labels(path: Path, codebook: Codebook, columns: Mapping[str, str]) -> pd.DataFrame:
+    """Gold labels in the file of answers, in the order of its rows."""
+    spellings = column_spellings(codebook, list(columns), columns)
+    return read_rows(path, spellings, list(columns), codebook).frame
+
+
+def pair_with_posts(path: Path, answers: Rows, posts: Rows) -> pd.DataFrame:
+    """The answers under the posts' ids, by id if both files have ids, else by text. Never by position."""
+    frame, texts = answers.frame, posts.frame["post"].map(_text_key)
+    if answers.has_ids and (posts.has_ids or "post" not in frame):
+        if not posts.has_ids:
+            raise Refusal(
+                f"{path} has ids but no posts, and the study's posts have no ids. Add either column."
+            )
+        paired = frame.loc[texts.index.intersection(frame.index)]
+        if "post" in frame:
+            differing = paired.index[paired["post"].map(_text_key) != texts[paired.index]]
+            problems = [
+                f"the id {row_id[:MAX_QUOTED_CHARS]!r} has another post there" for row_id in differing
+            ]
+            refuse_if_any(
+                f"{path} does not hold the study's posts (without its post column, ids decide)", problems
+            )
+    elif "post" in frame:
+        paired = _pair_by_text(path, frame, texts)
+    else:
+        raise Refusal(f"{path} has neither a row_id nor a post column, so its answers belong to no post.")
+    if paired.empty:
+        raise Refusal(f"{path} answers none of the study's posts: no id or text is shared.")
+    return paired.drop(columns="post", errors="ignore").rename_axis("row_id").sort_index()
+
+
+def _text_key(post: str) -> str:
+    return " ".join(post.split())
+
+
+def _pair_by_text(path: Path, frame: pd.DataFrame, texts: pd.Series) -> pd.DataFrame:
+    frame = frame.assign(post=frame["post"].map(_text_key))
+    frame = frame[frame["post"].isin(texts)]
+    distinct = frame[~frame.map(repr).duplicated()]
+    twins = distinct[distinct["post"].duplicated(keep=False)].groupby("post").groups.values()
+    refuse_if_any(
+        f"{path} gives one post different answers. Give both files a row_id column",
+        [f"its posts {' and '.join(ids[:2])} have the same text" for ids in twins],
+    )
+    known = texts[texts.isin(distinct["post"])]
+    return distinct.set_index("post").loc[known].set_axis(known.index)

@@ -1,0 +1,154 @@
+"""Full fine-tuning, in several processes of one machine that each hold a share of the model."""
+
+import json
+import logging
+import os
+import resource
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.tensor import DTensor
+from torch.multiprocessing import ProcessExitedException, ProcessRaisedException, spawn
+
+from riskfold.core import recipes
+from riskfold.core.errors import Refusal
+from riskfold.core.storage import write_text
+from riskfold.llm.backbone import pick_device
+from riskfold.llm.encoding import Example
+from riskfold.llm.progress import start_logging
+from riskfold.llm.shards import ShardedCheckpoint, across_processes, load_shard, save_whole
+from riskfold.llm.training import LanguageRun, loss_share, passes, write_losses
+
+# The others wait this long for one that reads or writes hundreds of gigabytes.
+PATIENCE = timedelta(hours=2)
+OUT_OF_MEMORY = (
+    "Full fine-tuning does not fit in GPU memory: it needs about 16 bytes a weight, over all processes. "
+    "Raise the system's processes, or lower the backbone's token_budget."
+)
+
+
+@dataclass(frozen=True)
+class FullTraining:
+    model: Path
+    settings: recipes.Backbone
+    training: recipes.Training
+    examples: Sequence[Example]
+    processes: int
+    output: Path
+    loss_log: Path
+    # The arguments of a Checkpoint.
+    checkpoint: tuple[Path, str, float] | None = None
+
+    def run(self) -> list[dict[str, Any]]:
+        """Returns what each process reports."""
+        device = pick_device(self.settings)
+        if device.type == "cuda" and (cards := torch.cuda.device_count()) < self.processes:
+            raise Refusal(
+                f"processes: {self.processes} processes need as many GPUs, and this job sees {cards}."
+            )
+        threads = max(1, torch.get_num_threads() // self.processes)
+        with TemporaryDirectory() as name:
+            meeting = Path(name)
+            try:
+                spawn(self._in_process, (device.type, threads, meeting), nprocs=self.processes)
+            except (ProcessRaisedException, ProcessExitedException):
+                if (refusal := meeting / "refusal").exists():
+                    raise Refusal(refusal.read_text()) from None
+                raise
+            return [json.loads((meeting / f"report{rank}").read_text()) for rank in range(self.processes)]
+
+    def _in_process(self, rank: int, device_type: str, threads: int, meeting: Path) -> None:
+        start_logging()
+        logging.getLogger("riskfold").setLevel(logging.WARNING if rank else logging.INFO)
+        torch.set_num_threads(threads)
+        device = torch.device("cuda", rank) if device_type == "cuda" else torch.device("cpu")
+        if device_type == "cuda":
+            torch.cuda.set_device(device)
+        # All processes are on this machine, so none need listen on its network.
+        for library in ("GLOO", "NCCL"):
+            os.environ.setdefault(f"{library}_SOCKET_IFNAME", "lo")
+        dist.init_process_group(
+            "nccl" if device_type == "cuda" else "gloo",
+            store=dist.FileStore(str(meeting / "store"), self.processes),
+            rank=rank,
+            world_size=self.processes,
+            timeout=PATIENCE,
+        )
+        try:
+            (meeting / f"report{rank}").write_text(json.dumps(self._train(device)))
+        except (Refusal, torch.OutOfMemoryError) as error:
+            write_text(meeting / "refusal", str(error) if isinstance(error, Refusal) else OUT_OF_MEMORY)
+            raise
+        dist.barrier()
+        dist.destroy_process_group()
+
+    def _train(self, device: torch.device) -> dict[str, Any]:
+        backbone = load_shard(self.model, self.settings, device)
+        torch.manual_seed(self.training.seed + dist.get_rank())
+        backbone.start_training()
+        checkpoint = ShardedCheckpoint(*self.checkpoint) if self.checkpoint else None
+        steps = _ShardedRun(backbone, self.examples, self.training).train(checkpoint)
+        if dist.get_rank() == 0:
+            write_losses(self.loss_log, steps)
+        else:
+            deque(steps, maxlen=0)
+        save_whole(backbone, self.model, self.output)
+        return {
+            "weights_held": sum(weight.to_local().numel() for weight in backbone.model.parameters()),
+            "earlier_seconds": checkpoint.earlier_seconds if checkpoint else 0.0,
+            "peak_memory_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+            "peak_gpu_memory_bytes": torch.cuda.max_memory_allocated() if device.type == "cuda" else None,
+        }
+
+
+class _ShardedRun(LanguageRun):
+    """Every process takes its share of each step's examples."""
+
+    def _gradients(self, step: Sequence[Example]) -> float:
+        count, total = dist.get_world_size(), 0.0
+        shares = [passes(self._backbone, step[rank::count]) for rank in range(count)]
+        own = shares[dist.get_rank()]
+        # Each pass gathers weights from all processes, so one that has no examples left makes an idle pass.
+        for index in range(max(map(len, shares))):
+            group, weight = (own[index], 1) if index < len(own) else (step[:1], 0)
+            loss = weight * loss_share(self._backbone, group, step, self._settings.loss_mean)
+            # FSDP averages gradients, and these shares must add up.
+            (loss * count).backward()
+            total += loss.item()
+        return across_processes(total, dist.ReduceOp.SUM)
+
+    def _clip(self) -> torch.Tensor:
+        norm = super()._clip()
+        return norm.full_tensor() if isinstance(norm, DTensor) else norm
+
+    def state(self) -> dict[str, Any]:
+        def local(tensors: dict[str, Any]) -> dict[str, Any]:
+            return {key: one.to_local() if isinstance(one, DTensor) else one for key, one in tensors.items()}
+
+        state = super().state()
+        moments = {index: local(own) for index, own in state["optimiser"]["state"].items()}
+        return state | {
+            "weights": local(state["weights"]),
+            "optimiser": state["optimiser"] | {"state": moments},
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        def like(weight: Any, local: torch.Tensor) -> DTensor:
+            mesh, own = weight.device_mesh, local.to(weight.device)
+            return DTensor.from_local(
+                own, mesh, weight.placements, shape=weight.shape, stride=weight.stride()
+            )
+
+        for index, (name, weight) in enumerate(self._weights.items()):
+            state["weights"][name] = like(weight, state["weights"][name])
+            moments = state["optimiser"]["state"].get(index, {})
+            for key in moments.keys() - {"step"}:
+                moments[key] = like(weight, moments[key])
+        super().restore(state)

@@ -1,0 +1,113 @@
+"""One process's share of a model under torch's FSDP: loading, checkpoints and saving."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from accelerate import init_empty_weights
+from huggingface_hub import save_torch_state_dict
+from safetensors import safe_open
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from riskfold.core import recipes
+from riskfold.core.storage import digest, flush
+from riskfold.llm.backbone import Backbone, refuse_missing_weights
+from riskfold.llm.checkpoints import Checkpoint
+
+
+def load_shard(folder: Path, settings: recipes.Backbone, device: torch.device) -> Backbone:
+    """In fp32, since small updates vanish in bf16. No process ever holds the whole model."""
+    with init_empty_weights(include_buffers=False):
+        config = AutoConfig.from_pretrained(folder, local_files_only=True)
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    model.tie_weights()
+    # Such as rotary frequencies, which are computed, not stored.
+    buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
+    mesh = init_device_mesh(device.type, (dist.get_world_size(),))
+    policy = MixedPrecisionPolicy(param_dtype=getattr(torch, settings.dtype), reduce_dtype=torch.float32)
+    layers = [module for module in model.modules() if type(module).__name__ in model._no_split_modules]
+    for module in [*layers, model]:
+        fully_shard(module, mesh=mesh, mp_policy=policy)
+    model.to_empty(device=device)
+    for name, buffer in model.named_buffers():
+        buffer.copy_(buffers[name])
+    _read_own_rows(folder, model)
+    return Backbone(model, settings)
+
+
+def _read_own_rows(folder: Path, model: Any) -> None:
+    with ExitStack() as stack:
+        files = [stack.enter_context(safe_open(path, "pt")) for path in _weight_files(folder)]
+        stored = {name: file.get_slice(name) for file in files for name in file.keys()}  # noqa: SIM118
+        weights = dict(model.named_parameters())
+        refuse_missing_weights(folder, weights.keys() - stored.keys())
+        for name, weight in weights.items():
+            if len(own := weight.detach().to_local()):
+                # FSDP splits rows as torch.chunk does.
+                first = dist.get_rank() * -(-len(weight) // dist.get_world_size())
+                own.copy_(stored[name][first : first + len(own)])
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    whole = folder / "model.safetensors"
+    return [whole] if whole.exists() else sorted(folder.glob("model*.safetensors"))
+
+
+def save_whole(backbone: Backbone, base: Path, folder: Path) -> None:
+    """A standard transformers model. Every process calls this, and the first one writes."""
+    dtype, weights = getattr(torch, backbone.settings.dtype), {}
+    for name, weight in backbone.model.named_parameters():
+        whole = weight.detach().to(dtype).full_tensor()
+        if dist.get_rank() == 0:
+            weights[name] = whole.cpu()
+    if dist.get_rank() == 0:
+        folder.mkdir(parents=True, exist_ok=True)
+        save_torch_state_dict(weights, folder, metadata={"format": "pt"})
+        AutoTokenizer.from_pretrained(base, local_files_only=True).save_pretrained(folder)
+        backbone.model.config.dtype = dtype
+        backbone.model.config.save_pretrained(folder)
+        for path in filter(Path.is_file, folder.iterdir()):
+            flush(path)
+
+
+def across_processes(value: float, operation: Any) -> float:
+    tensor = torch.tensor(
+        value, dtype=torch.float64, device="cuda" if dist.get_backend() == "nccl" else "cpu"
+    )
+    dist.all_reduce(tensor, operation)
+    return tensor.item()
+
+
+class ShardedCheckpoint(Checkpoint):
+    """A file for each process, and a small one, written last, that says which set is complete."""
+
+    def __init__(self, path: Path, made_from: str, seconds_between: float) -> None:
+        super().__init__(path, digest([made_from, dist.get_world_size()]), seconds_between)
+        self._generation = 0
+
+    def _shard(self, generation: int) -> Checkpoint:
+        path = self._path.with_name(f"{self._path.name}.{generation % 2}.rank{dist.get_rank()}")
+        return Checkpoint(path, digest([self._stamp, generation]), 0)
+
+    def load(self) -> dict[str, Any] | None:
+        state = None
+        if complete := super().load():
+            self._generation = complete["generation"]
+            state = self._shard(self._generation).load()
+        return state if across_processes(state is not None, dist.ReduceOp.MIN) else None
+
+    def save_if_due(self, state: Callable[[], dict[str, Any]]) -> None:
+        if not across_processes(dist.get_rank() == 0 and self.is_due(), dist.ReduceOp.MAX):
+            return
+        self._generation += 1
+        self._shard(self._generation).save(state())
+        dist.barrier()
+        if dist.get_rank() == 0:
+            self.save({"generation": self._generation})
+        dist.barrier()
+        self._shard(self._generation - 1).remove()

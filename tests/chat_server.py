@@ -1,0 +1,45 @@
+"""An OpenAI-style server on loopback, whose every reply comes from a script."""
+
+import json
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+
+def completion(content, finish_reason="stop", **message):
+    if isinstance(content, dict):
+        content = json.dumps(content)
+    choice = {"message": {"role": "assistant", "content": content, **message}, "finish_reason": finish_reason}
+    return 200, {"choices": [choice]}
+
+
+class Chat(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        question = request["messages"][0]["content"]
+        self.server.questions.append(question)
+        self.server.requests.append(request | {"path": self.path, "key": self.headers["Authorization"]})
+        status, body = self.server.script(question)
+        with suppress(ConnectionError):
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Retry-After-Ms", "1")
+            self.send_header("Location", f"{self.server.url}/elsewhere")
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def serving(script):
+    """`script` takes a question, and gives a status and a body."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Chat) as server:
+        server.script, server.questions, server.requests = script, [], []
+        server.url = f"http://127.0.0.1:{server.server_port}/v1"
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

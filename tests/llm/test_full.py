@@ -1,0 +1,78 @@
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+import reference
+import torch
+from torch.multiprocessing import ProcessRaisedException
+from transformers import get_cosine_schedule_with_warmup
+
+from riskfold.core.recipes import Training
+from riskfold.llm.full import FullTraining
+from riskfold.llm.training import plan_steps
+
+# 15 examples: the last step of each epoch has one, so that one process has none.
+RECIPE = Training(
+    examples_per_step=7, learning_rate=1e-3, warmup_share=0, max_grad_norm=1.0, weight_decay=0.1
+)
+
+
+def weights(model):
+    return torch.cat([weight.detach().flatten() for _, weight in sorted(model.named_parameters())])
+
+
+def fine_tune(folder, examples, output, checkpoint=None, processes=2, **changes):
+    settings = reference.settings(token_budget=900, **changes)
+    job = FullTraining(
+        folder, settings, RECIPE, examples, processes, output, output.with_suffix(".csv"), checkpoint
+    )
+    return job.run(), weights(reference.stock_model(output)), pd.read_csv(job.loss_log)
+
+
+def in_one_plain_process(folder, examples):
+    model, steps, losses = reference.stock_model(folder), plan_steps(examples, 2, 7, RECIPE.seed), []
+    optimiser = torch.optim.AdamW(model.parameters(), lr=1e-3, weight_decay=0.1)
+    schedule = get_cosine_schedule_with_warmup(optimiser, 0, len(steps))
+    for step in steps:
+        loss = reference.accumulate(model, step)
+        losses.append([loss, torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).item()])
+        optimiser.step()
+        schedule.step()
+        optimiser.zero_grad()
+    return weights(model), losses
+
+
+@pytest.mark.parametrize("architecture", ["qwen2", "tied"])
+def test_two_processes_with_half_the_weights_each_equal_one(tiny_model, tmp_path, cup, architecture):
+    folder = tiny_model(architecture)
+    examples, start = reference.examples(folder, cup), weights(reference.stock_model(folder))
+    reports, ours, log = fine_tune(folder, examples, tmp_path / "model")
+    expected, losses = in_one_plain_process(folder, examples)
+    assert [report["weights_held"] for report in reports] == [len(start) / 2] * 2
+    assert log[["loss", "gradient_norm"]].to_numpy().tolist() == [
+        pytest.approx(row, rel=1e-4) for row in losses
+    ]
+    error = ((ours - expected).norm() / (expected - start).norm()).item()
+    print(f"error, as a share of the update: {error:.1e}")
+    assert error < 1e-3
+
+
+def test_a_sharded_run_resumes_to_the_same_weights(tiny_model, tmp_path, cup):
+    folder, checkpoint = tiny_model(), tmp_path / "checkpoints/fold0.pt"
+    examples = reference.examples(folder, cup)
+    unbroken = fine_tune(folder, examples, tmp_path / "unbroken")[1]
+
+    # A token that the model lacks ends the run in its third step, which is that example's first.
+    third = examples.index(plan_steps(examples, 2, 7, RECIPE.seed)[2][0])
+    broken = [*examples[:third], replace(examples[third], trunk=(10**6,)), *examples[third + 1 :]]
+    with pytest.raises(ProcessRaisedException):
+        fine_tune(folder, broken, tmp_path / "broken", (checkpoint, "digest", 0))
+    assert sorted(path.name for path in checkpoint.parent.iterdir()) == [
+        "fold0.pt",
+        "fold0.pt.0.rank0",
+        "fold0.pt.0.rank1",
+    ]
+    reports, resumed, log = fine_tune(folder, examples, tmp_path / "resumed", (checkpoint, "digest", 0))
+    assert reports[0]["earlier_seconds"] > 0
+    assert list(log["step"]) == [1, 2, 3, 4, 5, 6]
+    assert torch.equal(resumed, unbroken)

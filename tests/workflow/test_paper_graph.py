@@ -1,0 +1,114 @@
+"""Every system of paper.yaml, with tiny models in place of the real ones, on the demo's invented posts."""
+
+import csv
+import json
+import random
+
+import pandas as pd
+import pytest
+from chat_server import completion, serving
+from studies import REPOSITORY, StudyFolder
+
+pytestmark = pytest.mark.xdist_group("paper")
+
+PAPER = "workflow/studies/paper.yaml"
+ARCHITECTURES = {"qwen3-32b": "qwen3", "llama3.3-70b": "llama", "mental-roberta": "roberta"}
+
+
+@pytest.fixture(scope="module")
+def paper(tmp_path_factory, tiny_model, preloaded, cup):
+    def script(question):
+        guess = random.Random(question)
+        return completion({"factors": {label: guess.random() < 0.3 for label in cup.tasks["factors"].labels}})
+
+    def shrink(config):
+        for name, backbone in config["backbones"].items():
+            model = str(tiny_model(ARCHITECTURES.get(name, "qwen2")))
+            backbone.update(model=model, device="cpu", dtype="float32", gradient_checkpointing=False)
+        config["systems"]["qwen2.5-32b_full"]["processes"] = 2
+        config["hosts"]["gpt-5.4"] = {"model": "scripted", "url": server.url}
+        config |= {"not_run": [], "training": {"epochs": 1}, "scoring": {"max_new_tokens": 2}}
+        config |= {"results": "results/tiny", "labelled": "workflow/demo/labelled.csv"}
+        config["unlabelled"] = "workflow/demo/unlabelled.csv"
+        for system in config["systems"].values():
+            if system["kind"] == "encoder":
+                system["training"] = {"epochs": 2}
+
+    study = StudyFolder.of_workflow(tmp_path_factory.mktemp("paper"))
+    (study.root / "config.yaml").write_text((REPOSITORY / PAPER).read_text())
+    with serving(script) as server:
+        study.edit("config.yaml", shrink)
+        study.snakemake(environment=preloaded)
+    study.questions = server.questions
+    return study
+
+
+def table(study, name):
+    with (study.results / f"tables/{name}.csv").open() as file:
+        return {row[0]: row[1:-1] for row in list(csv.reader(file))[1:]}
+
+
+def test_the_whole_graph_runs_to_its_tables(paper):
+    rows = {task: table(paper, f"details/{task}") for task in ("risk", "evidence", "factors")}
+    assert {task: len(own) for task, own in rows.items()} == {"risk": 10, "evidence": 8, "factors": 21}
+    assert all(row[0] == "25" and 0 <= float(row[1]) <= 1 for own in rows.values() for row in own.values())
+    assert "Not held out: gpt-5.4_published" in (paper.results / "tables/factors.csv").read_text()
+    assert len(pd.read_csv(paper.results / "submission.csv")) == 6
+    assert len(paper.questions) == 3 * 25
+    assert [path.name for path in paper.results.glob("systems/qwen3-32b_zero-shot/*")] == ["heldout"]
+    assert {fold["state"] for fold in paper.status().values()} == {"done"}
+    assert paper.planned() == []
+
+
+def test_an_encoder_trains_on_three_folds_and_selects_on_the_next(paper):
+    sizes = pd.read_parquet(paper.results / "folds.parquet")["fold"].value_counts()
+    for fold in range(5):
+        record = json.loads(
+            (paper.results / f"systems/mental-roberta_risk/fold{fold}/training.json").read_text()
+        )
+        assert record["validation_fold"] == (fold + 1) % 5
+        assert record["examples"]["risk"] == 25 - sizes[fold] - sizes[(fold + 1) % 5]
+
+
+def test_forcing_a_fold_reruns_it_in_every_system_that_has_folds(paper):
+    jobs = paper.planned("--forcerun", "results/tiny/folds/1.parquet")
+    assert {job[2] for job in jobs if job[0] in ("train_model", "score_model", "floor")} == {"1"}
+    rules = [job[0] for job in jobs]
+    assert [rules.count(rule) for rule in ("train", "train_model", "floor", "zero_shot", "hosted")] == [
+        12,
+        4,
+        3,
+        0,
+        0,
+    ]
+
+
+def test_a_lab_that_lacks_things_gets_rows_that_read_not_run(paper, tmp_path, preloaded):
+    study = paper.copy(tmp_path)
+    before = table(study, "factors")
+
+    def switch_off(config):
+        config["not_run"] = ["gpt-5.4", "llama3.3-70b", "mental-roberta", "qwen2.5-32b_full"]
+        del config["hosts"]["gpt-5.4"]["url"]
+        for name in ("llama3.3-70b", "mental-roberta"):
+            config["backbones"][name]["model"] = "not/there"
+
+    study.edit("config.yaml", switch_off)
+    assert set(study.planned_rules()) == {"metrics", "tables", "all"}
+    study.snakemake("fetch", "all", environment=preloaded | {"HF_HUB_OFFLINE": "1"})
+    after = table(study, "factors")
+    off = [name for name in before if name.startswith(("gpt", "llama", "mental", "qwen2.5-32b_full"))]
+    assert len(off) == 9
+    assert after == before | {name: ["not run", ""] for name in off}
+    assert study.status()["qwen2.5-32b_full", None]["state"] == "not run"
+
+
+def test_smoke_tries_every_kind_of_model(paper, tmp_path, preloaded):
+    study = paper.copy(tmp_path)
+    study.edit("config.yaml", lambda config: config.update(not_run=["qwen3-32b_factors"]))
+    study.snakemake("smoke", environment=preloaded)
+    records = {path.stem: json.loads(path.read_text()) for path in study.results.glob("smoke/**/*.json")}
+    assert len(records) == 4 + 3 + 1
+    assert "loss" in records["qwen2.5-32b"]
+    assert "loss" not in records["qwen3-32b"]
+    assert len(records["qwen2.5-32b_full"]["processes"]) == 2
