@@ -72,7 +72,8 @@ def save_encoder(folder):
 
 def save_model(folder, architecture):
     if architecture == "roberta":
-        return save_encoder(folder)
+        save_encoder(folder)
+        return
     config = AutoConfig.for_model(
         **{"tie_word_embeddings": False} | ARCHITECTURES[architecture],
         vocab_size=len(tokenizer()) + 2,

@@ -143,3 +143,12 @@ def test_a_resumed_encoder_equals_an_unbroken_one(encoder, tmp_path):
     unbroken = weights("unbroken")
     assert weights("broken", 8) != unbroken
     assert weights("broken") == unbroken
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("task", TASKS)
+def test_each_head_learns_on_a_gpu_in_bfloat16(encoder, task):
+    backbone = {"device": "cuda", "dtype": "bfloat16"}
+    run = run_on_planted(encoder(task, backbone, epochs=15, learning_rate=5e-3, examples_per_step=8), task)
+    list(run.train())
+    assert run.scores[0] < 0.9 <= max(run.scores)

@@ -4,6 +4,7 @@ import sys
 
 import pandas as pd
 import pytest
+from published import PUBLISHED
 from studies import REPOSITORY
 
 from riskfold.core.codebook import load_codebook
@@ -12,14 +13,6 @@ from riskfold.pipeline.evaluate import evaluate_files
 
 DEMO = REPOSITORY / "workflow/demo/labelled.csv"
 GOLD = "row_id,risk_level,evidence,factors\na,Ideation,no way out,['hopelessness']\nb,Attempt,none,[]\n"
-# Table I of Patil, Tao and Gedhu: n, accuracy, weighted F1, QWK, Spearman, MAE, MSE.
-PUBLISHED = {
-    "claude": (1195, 0.7331, 0.7505, 0.8758, 0.8809, 0.4502, 1.0427),
-    "gpt": (1161, 0.7278, 0.7384, 0.8692, 0.8843, 0.4884, 1.1481),
-    "mistral": (1196, 0.7132, 0.7208, 0.8767, 0.8640, 0.4398, 1.0067),
-    "llama": (1192, 0.6560, 0.6839, 0.8444, 0.8766, 0.6049, 1.3633),
-    "gemini": (1195, 0.5958, 0.6160, 0.8322, 0.8308, 0.6285, 1.3565),
-}
 
 
 def riskfold(*arguments, status=0):

@@ -116,3 +116,24 @@ def test_killing_the_controller_loses_no_finished_job(slurm, unbroken, tmp_path)
     assert "A later run has taken over" in Path(jobs[2]["StdOut"]).read_text()
     assert {fold["state"] for fold in study.status().values()} == {"done"}
     assert study.planned() == []
+
+
+def test_full_fine_tuning_asks_for_its_gpus_on_one_node(slurm, study):
+    def two_processes(config):
+        config["backbones"]["tiny"] |= {"device": "cuda", "resources": {"threads": 2}}
+        full = {"kind": "full", "backbone": "tiny", "mix": "all", "processes": 2}
+        config |= {"grid": [], "final": {}, "systems": {"full": full | {"resources": {"memory_gb": 40}}}}
+
+    study.edit("config.yaml", two_processes)
+    slurm("scontrol", "update", "PartitionName=accelerated", "State=DOWN")
+    controller = study.start(*ON_SLURM, environment=set_up(study, slurm))
+    try:
+        wait_until(lambda: len(slurm.jobs(study)) == 2 or controller.poll() is not None)
+        jobs = slurm.jobs(study)
+    finally:
+        os.killpg(controller.pid, signal.SIGKILL)
+        slurm("scancel", "--partition=accelerated")
+        slurm("scontrol", "update", "PartitionName=accelerated", "State=UP")
+    finish(controller, -signal.SIGKILL)
+    assert {job["TresPerJob"].removeprefix("gres")[1:] for job in jobs} == {"gpu:a100:2"}
+    assert {(job["NumNodes"], job["MinMemoryNode"]) for job in jobs} == {("1-1", "40000M")}

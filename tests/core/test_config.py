@@ -13,6 +13,11 @@ def lineup(**changes):
     return Lineup(Study.parse(tiny_config(**changes), "The study config"), Codebook(**CODEBOOK))
 
 
+def hosted(**host):
+    system = {"kind": "hosted", "host": "lab", "mix": "risk"}
+    return {"hosts": {"lab": {"model": "m", **host}}, "systems": {"s": system}}
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -36,6 +41,15 @@ def lineup(**changes):
         ({"systems": {"Tiny_All": {"backbone": "tiny", "mix": "risk"}}}, "already taken"),
         ({"folds": {"stratify": "factors"}}, "folds.stratify: there is no choice task"),
         ({"labelled": None}, "labelled: give the file"),
+        ({"systems": {"s": {"kind": "tf-idf", "mix": "risk"}}}, "did you mean 'tfidf'"),
+        ({"systems": {"s": {"kind": "tfidf", "mix": "all"}}}, "systems.s.mix: TF-IDF cannot answer"),
+        ({"systems": {"s": {"kind": "encoder", "backbone": "tiny", "mix": "all"}}}, "learns one task"),
+        ({"not_run": ["tiny_al"]}, "not_run: there is no system, ensemble, backbone or host 'tiny_al'"),
+        ({"not_run": ["tiny_all"]}, "final.risk: 'tiny_all' is switched off"),
+        (hosted(), "hosts.lab.url: give the address"),
+        (hosted(url="https://models.example/v1"), "hosts.lab.allow_sending_posts: posts would leave"),
+        (hosted(url="http://localhost.example/v1"), "hosts.lab.allow_sending_posts: posts would leave"),
+        (hosted(url="http://127.0.0.1@models.example/v1"), "may hold no key"),
     ],
 )
 def test_a_mistake_names_its_key(changes, message):
@@ -97,3 +111,9 @@ def test_labels_stay_as_typed(tmp_path, labels):
     (tmp_path / "book.yaml").write_text(f"tasks:\n  mine: {task}")
     task = load_codebook(str(tmp_path / "book.yaml")).tasks["mine"]
     assert (list(task.labels), task.ordered, task.weight) == (["1.1", "1.10", "010", "yes"], True, 0.5)
+
+
+def test_a_key_pasted_into_the_config_is_not_repeated():
+    with pytest.raises(Refusal, match=r"hosts\.lab\.key_variable") as refusal:
+        lineup(**hosted(url="http://127.0.0.1:8000/v1", key_variable="invented-key-123"))
+    assert "invented" not in str(refusal.value)

@@ -76,3 +76,14 @@ def test_a_sharded_run_resumes_to_the_same_weights(tiny_model, tmp_path, cup):
     assert reports[0]["earlier_seconds"] > 0
     assert list(log["step"]) == [1, 2, 3, 4, 5, 6]
     assert torch.equal(resumed, unbroken)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_a_process_on_each_gpu_equals_one_on_the_cpu(tiny_model, tmp_path, cup):
+    folder, processes = tiny_model(), min(2, torch.cuda.device_count())
+    examples, start = reference.examples(folder, cup), weights(reference.stock_model(folder))
+    ours = fine_tune(folder, examples, tmp_path / "model", processes=processes, device="cuda")[1]
+    expected = in_one_plain_process(folder, examples)[0]
+    error = ((ours - expected).norm() / (expected - start).norm()).item()
+    print(f"error, as a share of the update: {error:.1e}")
+    assert error < 1e-2

@@ -2,7 +2,9 @@ import json
 import shutil
 
 import pytest
+import torch
 from hub import serving
+from safetensors.torch import load_file
 from studies import StudyFolder
 
 NO_NETWORK = """
@@ -64,3 +66,15 @@ def test_labels_that_the_tokenizer_cannot_tell_apart_stop_the_run(tmp_path, tiny
     )
     assert "cannot tell the answers" in study.snakemake(status=2)
     assert not (study.results / "logs").exists()
+
+
+def test_a_model_with_only_the_older_weights_format_is_fetched(tmp_path, tiny_model):
+    folder = shutil.copytree(tiny_model("roberta"), tmp_path / "published")
+    torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    systems = {"encoder": {"kind": "encoder", "backbone": "tiny", "mix": "risk"}}
+    changes = {"grid": [], "final": {}, "folds": {"count": 3}, "systems": systems}
+    study = StudyFolder.small(tmp_path, "lab/tiny", scratch="scratch", **changes)
+    with serving(folder) as hub:
+        study.snakemake("smoke", environment=hub.environment)
+    assert json.loads((study.results / "smoke/systems/encoder.json").read_text())["model_commit"] == "a" * 40
