@@ -13,9 +13,10 @@ backbones:
   smollm2-135m:
     model: HuggingFaceTB/SmolLM2-135M-Instruct
     revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
-    # Small enough to need neither, and faster without. On a CPU that lacks bfloat16, set dtype: float32.
+    # Small enough to need neither, and faster without.
     quantisation: none
     gradient_checkpointing: false
+    dtype: float32  # runs on any CPU; bfloat16 is faster only on one that has instructions for it
   distilroberta:
     model: distilbert/distilroberta-base
     revision: fb53ab8802853c8e4fbdbcd0529f21fc6f459b2b
