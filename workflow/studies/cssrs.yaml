@@ -46,7 +46,7 @@ systems:
     backbone: distilroberta
     mix: severity
     # Shorter than the default recipe, for a CPU's sake.
-    training: {epochs: 4, learning_rate: 5.0e-5}
+    training: {epochs: 3, learning_rate: 5.0e-5}
   tfidf: {kind: tfidf, mix: severity}
   majority: {kind: majority, mix: severity}
   six-questions: {kind: hosted, host: your-model, prompt: six_questions, mix: severity}
