@@ -42,6 +42,9 @@ def read_reply(text: str, name: str, task: Task) -> str | list[str] | None:
     if "<think>" in text:
         return None
     try:
+        # Small models give the value with no object around it.
+        if "{" not in text:
+            return _answer(json.loads(text), task)
         value = json.loads(text[text.index("{") : text.rindex("}") + 1], object_pairs_hook=_distinct_keys)
         return _answer(value[spelling_key(name)], task)
     except (ValueError, KeyError, TypeError, RecursionError):
