@@ -73,8 +73,10 @@ def test_the_majority_is_that_of_the_training_folds(posts):
 
 @pytest.mark.parametrize("key", [["row_id"], ["post"], ["row_id", "post"]])
 def test_imported_answers_find_their_posts_in_any_order_and_gaps_stay_missing(posts, key):
-    posts = posts.assign(post=posts["post"] + " " + posts["row_id"])
+    posts = posts.assign(post=posts["post"] + " café " + posts["row_id"])
     posts.to_csv("labelled.csv")
+    # As some programs save an accent.
+    posts["post"] = posts["post"].str.normalize("NFD")
     theirs = posts[[*key, "evidence", "factors"]].assign(said=posts["risk"].mask(posts.index == 1))[:0:-1]
     plan = planned({"theirs": imported(theirs, "all", columns={"risk": "said"})})
     risk = answers(plan, "theirs", "risk")

@@ -1,5 +1,6 @@
 """Another system's answers from a file, paired with a study's posts."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -49,7 +50,7 @@ def pair_with_posts(path: Path, answers: Rows, posts: Rows) -> pd.DataFrame:
 
 
 def _text_key(post: str) -> str:
-    return " ".join(post.split())
+    return " ".join(unicodedata.normalize("NFC", post).split())
 
 
 def _pair_by_text(path: Path, frame: pd.DataFrame, texts: pd.Series) -> pd.DataFrame:
