@@ -10,7 +10,7 @@ from chat_server import completion, serving
 from planted import CODEBOOK, LEVELS
 from studies import StudyFolder, finish, write_inputs
 
-from riskfold.baselines.hosted import HostedModel, Reply
+from riskfold.baselines.hosted import TOO_LONG, HostedModel, Reply
 from riskfold.baselines.replies import hosted_prompt, read_reply
 from riskfold.core.codebook import Codebook, load_codebook
 from riskfold.core.errors import Refusal
@@ -47,6 +47,7 @@ def test_a_passing_fault_is_retried_and_the_reply_is_asked_for_once(tmp_path, fa
         ((401, {"error": {"code": "invalid_api_key", "message": f"Bad key {KEY}"}}), "401 .invalid_api_key"),
         ((307, {}), "status 307"),
         ((200, {"error": "busy"}), "no chat completion"),
+        (completion("", "error"), "broke off"),
     ],
 )
 def test_a_lasting_fault_stops_the_job_and_is_stored_as_no_answer(tmp_path, monkeypatch, reply, message):
@@ -61,8 +62,24 @@ def test_a_lasting_fault_stops_the_job_and_is_stored_as_no_answer(tmp_path, monk
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"error": {"code": "context_length_exceeded"}},
+        {"error": {"code": 400, "type": "exceed_context_size_error"}},
+        {"object": "error", "code": 400, "message": "This model's maximum context length is 9 tokens."},
+    ],
+)
+def test_a_post_that_is_too_long_is_missing_for_now_and_blocks_no_other(tmp_path, error):
+    with serving(lambda question: (400, error) if question == "a" else completion("fine")) as server:
+        for _ in range(2):
+            assert ask(server, tmp_path, "ab") == {"a": Reply("", TOO_LONG), "b": Reply("fine")}
+    assert sorted(server.questions) == ["a", "a", "b"]
+
+
 def test_a_key_that_the_config_does_not_name_is_not_sent(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"Authorization: Bearer {KEY}")
     with serving(lambda question: completion("fine")) as server:
         ask(server, tmp_path)
     assert KEY not in str(server.requests)

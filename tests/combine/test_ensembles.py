@@ -45,3 +45,7 @@ def test_an_ensemble_takes_a_majority_and_no_answer_is_not_no_evidence():
     assert merged["text"].dropna().tolist() == ["alone"]
     answers = quote(system_consensus([table(SPANS[:1]), table("missing")], None), EVIDENCE, 1)
     assert answers.dropna().to_dict() == {"quiet": []}
+    answers = quote(
+        system_consensus([table(SPANS[:1]), table(SPANS[:1]), table("missing")], None), EVIDENCE, 1
+    )
+    assert answers.dropna().to_dict() == {"quiet": []}

@@ -12,6 +12,7 @@ from riskfold.core.errors import Refusal
 from riskfold.pipeline.local_jobs import run_floor, run_imported
 from riskfold.pipeline.pooling import pool, read_folds
 from riskfold.pipeline.prepare import prepare
+from riskfold.pipeline.table_jobs import run_partial
 
 MIXES = {"risk": ["risk"], "factors": ["factors"], "labels": ["risk", "factors"]}
 MIXES["all"] = ["risk", "evidence", "factors"]
@@ -46,7 +47,8 @@ def answers(plan, name, task):
 
 def imported(frame, mix="risk", file="theirs.csv", **keys):
     frame.to_csv(file, index=False)
-    return {"kind": "imported", "mix": mix, "file": file, **keys}
+    columns = {task: task for task in MIXES[mix]} | keys.pop("columns", {})
+    return {"kind": "imported", "mix": mix, "file": file, "columns": columns, **keys}
 
 
 def test_tfidf_finds_a_planted_signal_and_none_in_shuffled_labels(posts):
@@ -101,6 +103,43 @@ def test_imported_answers_find_their_posts_in_any_order_and_gaps_stay_missing(po
 def test_answers_that_cannot_be_paired_stop_the_planning(posts, change, message):
     with pytest.raises(Refusal, match=f"(?s)systems.theirs: .*{message}"):
         planned({"theirs": imported(change(posts))})
+
+
+@pytest.mark.parametrize("task", ["evidence", "factors"])
+def test_a_blank_list_means_what_the_user_says_and_na_is_missing(posts, task):
+    posts.loc[:1, task] = ["", "N/A"]
+    with pytest.raises(Refusal, match=f"row 2, column '{task}': .*set blank to none or missing"):
+        planned({"theirs": imported(posts, "all")})
+    for blank, missing in {"none": [1], "missing": [0, 1]}.items():
+        given = answers(planned({"theirs": imported(posts, "all", blank=blank)}), "theirs", task)
+        assert list(np.flatnonzero(given.isna())) == missing
+        assert blank == "missing" or given.iloc[0] == []
+
+
+def test_gold_labels_in_the_file_do_not_pass_for_answers(posts):
+    entry = imported(posts.assign(said="Low")) | {"columns": {}}
+    with pytest.raises(Refusal, match=r"(?s)looks like the gold labels.*columns\.risk"):
+        planned({"theirs": entry})
+    with pytest.raises(Refusal, match="that is the column of the answers"):
+        planned({"theirs": entry | {"columns": {"risk": "said"}, "own_labels": {"risk": "Said"}}})
+    posts.assign(risk="Low").to_csv(entry["file"])
+    assert set(answers(planned({"theirs": entry}), "theirs", "risk")) == {"Low"}
+
+
+def test_selection_needs_decided_members_and_misses_what_any_misses(posts):
+    systems = {"a": imported(posts, "factors", "a.csv"), "b": imported(posts[2:], "factors", "b.csv")}
+    best = {"best": {"members": ["a", "b"], "select": "nested"}}
+    assert list(np.flatnonzero(answers(planned(systems, ensembles=best), "best", "factors").isna())) == [0, 1]
+    with pytest.raises(Refusal, match="'b' gives probabilities"):
+        planned(systems | {"b": {"kind": "tfidf", "mix": "factors"}}, ensembles=best)
+
+
+def test_the_table_says_where_the_ties_of_a_vote_go(posts):
+    systems = {"a": imported(posts), "b": imported(posts.assign(risk="Low"), file="b.csv")}
+    plan = planned(systems, ensembles={"both": {"members": ["a", "b"]}})
+    assert set(answers(plan, "both", "risk")) == {"Low"}
+    run_partial(plan)
+    assert "(both), a tie goes to the earliest of: Low," in plan.folder.table("risk", "md").read_text()
 
 
 def test_an_imported_final_system_needs_answers_to_the_unlabelled_posts(posts):

@@ -72,7 +72,7 @@ systems:
     backbone: qwen2.5-32b
     mix: factors
     processes: 8
-    resources: {memory_gb: 480}
+    resources: {memory_gb: 240}
   gpt-5.4_definitions: {kind: hosted, host: gpt-5.4, prompt: definitions, mix: factors}
   gpt-5.4_guidance: {kind: hosted, host: gpt-5.4, prompt: guidance, mix: factors}
   gpt-5.4_strictness: {kind: hosted, host: gpt-5.4, prompt: strictness, mix: factors}

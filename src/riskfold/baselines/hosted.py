@@ -15,7 +15,11 @@ from riskfold.core.kinds import Host
 from riskfold.llm.progress import Progress
 
 # Errors that are about one post, and that asking again cannot mend.
-REJECTIONS = ("content_filter", "content_policy_violation", "invalid_prompt", "context_length_exceeded")
+REJECTIONS = ("content_filter", "content_policy_violation", "invalid_prompt")
+# How OpenAI and vLLM, and llama.cpp, say that a question is too long.
+TOO_LONG_SIGNS = ("context_length_exceeded", "maximum context length", "exceed_context_size_error")
+TOO_LONG = "too long for the model"
+BAD_ENDINGS = {"content_filter": "content_filter", "length": "cut off at the token limit"}
 GO_ON = "The replies so far are kept: run again to go on."
 
 
@@ -46,6 +50,10 @@ class HostedModel:
         assert host.url and (host.is_local or host.allow_sending_posts)
         self._name, self._host, self._cache = name, host, cache
         self._failed = Event()
+        # The client would send other credentials from these, such as OPENAI_CUSTOM_HEADERS, to any server.
+        for variable in os.environ.keys() - {host.key_variable}:
+            if variable.startswith("OPENAI_"):
+                del os.environ[variable]
         self._client = openai.OpenAI(
             base_url=host.url,
             api_key=api_key(name, host),
@@ -84,8 +92,10 @@ class HostedModel:
         except Exception:
             self._failed.set()
             raise
-        path = self._path(question)
-        storage.write_record(path, path.stem, **asdict(reply))
+        # That cost nothing, and a server with a longer context may yet answer.
+        if reply.refused != TOO_LONG:
+            path = self._path(question)
+            storage.write_record(path, path.stem, **asdict(reply))
         return reply
 
     def _ask(self, question: str) -> Reply:
@@ -101,6 +111,8 @@ class HostedModel:
         except openai.APIStatusError as error:
             if error.status_code == 400 and error.code in REJECTIONS:
                 return Reply("", error.code)
+            if any(sign in str(error.body) for sign in TOO_LONG_SIGNS):
+                return Reply("", TOO_LONG)
             # Not the server's message, which can quote the key or the post.
             words = [
                 word for word in (error.code, error.param) if re.fullmatch(r"[a-z_.]{1,40}", str(word or ""))
@@ -113,8 +125,9 @@ class HostedModel:
         try:
             choice = json.loads(response.content)["choices"][0]
             message = choice.get("message") or {}
-            filtered = choice.get("finish_reason") == "content_filter"
-            refused = "content_filter" if filtered else "refusal" if message.get("refusal") else None
+            if (ending := choice.get("finish_reason")) in ("error", "abort"):
+                raise Refusal(f"{where} broke off a reply. {GO_ON}")
+            refused = BAD_ENDINGS.get(ending, "refusal" if message.get("refusal") else None)
             return Reply(str(message.get("content") or ""), refused)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise Refusal(f"{where} sent something that is no chat completion. {GO_ON}") from None

@@ -19,11 +19,11 @@ def agreed_phrases(table: pd.DataFrame, within: list[str], voter: str, min_votes
 def system_consensus(tables: Sequence[pd.DataFrame], min_votes: int | None) -> pd.DataFrame:
     """Fold by fold, so that the result is a prediction table like any other. By default, a majority."""
     ballots = pd.concat([table.assign(member=index) for index, table in enumerate(tables)], ignore_index=True)
-    agreed = agreed_phrases(ballots, KEY, "member", min_votes or len(tables) // 2 + 1)
+    # A member that did not answer has not voted for "no evidence". To keep such a post only where the others
+    # agree on a phrase would bias the score.
+    unanswered = ballots.loc[ballots["status"] == "missing", "row_id"]
+    complete = ballots[~ballots["row_id"].isin(unanswered)]
+    agreed = agreed_phrases(complete, KEY, "member", min_votes or len(tables) // 2 + 1)
     table = ballots[KEY].drop_duplicates().merge(agreed, on=KEY, how="left")
-    table["status"] = table["status"].fillna("none")
-    # A member that did not answer has not voted for "no evidence".
-    unanswered = pd.MultiIndex.from_frame(ballots.loc[ballots["status"] == "missing", KEY])
-    undecided = pd.MultiIndex.from_frame(table[KEY]).isin(unanswered) & (table["status"] == "none")
-    table.loc[undecided, "status"] = "missing"
+    table["status"] = table["status"].fillna("none").mask(table["row_id"].isin(unanswered), "missing")
     return table[SPAN_SCHEMA.names]

@@ -27,4 +27,6 @@ def take_labels(tables: Sequence[pd.DataFrame], choices: dict[int, dict[str, int
         ]
         for member, table in enumerate(tables)
     ]
-    return pd.concat(parts).sort_values(KEY, kind="stable", ignore_index=True)
+    taken = pd.concat(parts).sort_values(KEY, kind="stable", ignore_index=True)
+    unanswered = pd.concat(table.loc[table["probability"].isna(), "row_id"] for table in tables)
+    return taken.assign(probability=taken["probability"].mask(taken["row_id"].isin(unanswered)))

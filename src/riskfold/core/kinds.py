@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
+from riskfold.core.codebook import spelling_key
 from riskfold.core.errors import suggest
 from riskfold.core.recipes import EncoderTraining, Resources, Training
 from riskfold.core.schema import Settings
@@ -46,6 +47,8 @@ class Host(Settings):
     def _leave_the_question(cls, options: dict[str, JsonValue]) -> dict[str, JsonValue]:
         if taken := sorted(options.keys() & {"model", "messages", "stream", "n"}):
             raise ValueError(f"riskfold sets {', '.join(taken)} itself")
+        if {key.lower() for key in options} & {"api_key", "authorization", "headers", "extra_headers"}:
+            raise ValueError("results record the options, so they may hold no key; use key_variable")
         return options
 
     @property
@@ -133,6 +136,7 @@ class ImportedEntry(BaseEntry):
     download: Download | None = None
     unlabelled_file: str | None = None
     columns: dict[str, str] = {}
+    blank: Literal["refuse", "none", "missing"] = "refuse"
     # Per task: the file's column of gold labels.
     own_labels: dict[str, str] = {}
 
@@ -140,6 +144,9 @@ class ImportedEntry(BaseEntry):
     def _needs_answers(self) -> Self:
         if not self.file and not self.download:
             raise ValueError("file: give the file of answers (or download)")
+        for task, column in self.own_labels.items():
+            if spelling_key(column) == spelling_key(self.columns.get(task, "")):
+                raise ValueError(f"own_labels.{task}: that is the column of the answers, not of gold labels")
         return self
 
 

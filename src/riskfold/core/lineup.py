@@ -66,7 +66,8 @@ class Lineup:
                 problems.append(f"ensembles.{name}: the name {name!r} is already taken")
             taken.add(name.casefold())
         self.all_tasks_of = {name: system.tasks for name, system in self.all_systems.items()}
-        problems += ensemble_problems(study, codebook, self.all_tasks_of)
+        decided = [name for name, system in self.all_systems.items() if system.entry.decided]
+        problems += ensemble_problems(study, codebook, self.all_tasks_of, decided)
         switches = [*self.all_systems, *study.ensembles, *study.backbones, *study.hosts]
         problems += unknown("not_run", study.not_run, switches, "system, ensemble, backbone or host")
         self.systems = {name: system for name, system in self.all_systems.items() if self._runs(name)}
@@ -105,6 +106,11 @@ class Lineup:
         if ensemble := self._study.ensembles.get(name):
             return ensemble.select is not None
         return self.systems[name].entry.decided
+
+    def is_vote(self, name: str) -> bool:
+        """Whether it averages only probabilities of 0 and 1, so that ties are common."""
+        hard = self.of_kind("hosted", "imported", "majority")
+        return name in self._study.ensembles and hard.keys() >= set(self.members(name))
 
     def decisions(self, name: str) -> Decisions:
         settings = self._study.decisions

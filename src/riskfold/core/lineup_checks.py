@@ -61,7 +61,9 @@ def system_problems(name: str, entry: Entry, study: Study, codebook: Codebook) -
                 )
 
 
-def ensemble_problems(study: Study, codebook: Codebook, tasks_of: Mapping[str, list[str]]) -> Iterator[str]:
+def ensemble_problems(
+    study: Study, codebook: Codebook, tasks_of: Mapping[str, list[str]], decided: Collection[str]
+) -> Iterator[str]:
     for name, ensemble in study.ensembles.items():
         key, members = f"ensembles.{name}", ensemble.members
         if strangers := list(unknown(f"{key}.members", members, tasks_of, "system")):
@@ -80,3 +82,6 @@ def ensemble_problems(study: Study, codebook: Codebook, tasks_of: Mapping[str, l
         for task in tasks:
             if ensemble.select and not isinstance(codebook.tasks[task], ChecklistTask):
                 yield f"{key}.select: {task!r} is no checklist; name the checklists under tasks"
+        for member in members:
+            if ensemble.select and member not in decided:
+                yield f"{key}.select: {member!r} gives probabilities, not yes or no; average it instead"

@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from typing import Any
+from typing import Any, Literal
 
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, LabelledTask, SpansTask, Task, spelling_key
 from riskfold.core.errors import suggest
@@ -15,6 +15,9 @@ MAX_QUOTED_CHARS = 50
 LIST_OF_QUOTED = re.compile(r"""[\[(]\s*(['"].*['"]\s*,?\s*)?[\])]$""", re.DOTALL)
 LIST_OF_UNQUOTED = re.compile(r"\[[^\[\]]*,[^\[\]]*\]$")
 LIST_OF_OFFSETS = re.compile(r"\[\s*[\[({].*[\])}]\s*\]$", re.DOTALL)
+
+# What a blank checklist or spans cell means in another system's answers.
+Blank = Literal["refuse", "none", "missing"]
 
 
 class BadCell(ValueError):
@@ -28,8 +31,8 @@ class NoAnswer(BadCell):
 class CellReader:
     """Reads the cells of one task's column."""
 
-    def __init__(self, task: Task, column: list[Cell]) -> None:
-        self._task = task
+    def __init__(self, task: Task, column: list[Cell], blank: Blank | None = None) -> None:
+        self._task, self._blank = task, blank
         self._labels = (
             {spelling_key(label): label for label in task.labels} if isinstance(task, LabelledTask) else {}
         )
@@ -39,10 +42,24 @@ class CellReader:
         match self._task:
             case ChoiceTask():
                 return self._choice(cell)
+            case _ if self._blank and self._is_gap(cell):
+                return self._gap(str(cell))
             case ChecklistTask():
                 return self._checklist(cell, self._task)
             case SpansTask():
                 return _phrases(cell, self._task)
+
+    def _is_gap(self, cell: Cell) -> bool:
+        none_word = self._task.none_word if isinstance(self._task, SpansTask) else "none"
+        gaps = set(NO_ANSWER) - {"none", spelling_key(none_word), *self._labels}
+        return isinstance(cell, str) and spelling_key(cell) in gaps
+
+    def _gap(self, cell: str) -> list[str]:
+        if cell.strip() or self._blank == "missing":
+            raise NoAnswer("the answer is missing")
+        if self._blank == "refuse":
+            raise BadCell("a blank could mean nothing found or no answer; set blank to none or missing")
+        return []
 
     def _label(self, text: str) -> str:
         if (key := spelling_key(text)) in self._labels:

@@ -1,20 +1,35 @@
 """Another system's answers from a file, paired with a study's posts."""
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal, refuse_if_any
+from riskfold.core.kinds import ImportedEntry
 from riskfold.data.cells import MAX_QUOTED_CHARS
 from riskfold.data.read import Rows, column_spellings, read_rows
 
+# No system agrees with gold labels this often; a copy of them does, even after a few corrections.
+LIKE_GOLD = 0.95
 
-def read_imported(path: Path, codebook: Codebook, tasks: Sequence[str], columns: Mapping[str, str]) -> Rows:
-    spellings = column_spellings(codebook, ["row_id", "post", *tasks], columns)
-    return read_rows(path, spellings, [*tasks, *columns], codebook, allow_missing=True)
+
+def read_imported(path: Path, codebook: Codebook, tasks: Sequence[str], entry: ImportedEntry) -> Rows:
+    spellings = column_spellings(codebook, ["row_id", "post", *tasks], entry.columns)
+    required = [*tasks, *entry.columns]
+    return read_rows(path, spellings, required, codebook, allow_missing=True, blank=entry.blank)
+
+
+def refuse_gold(path: Path, paired: pd.DataFrame, posts: Rows, named: Collection[str]) -> None:
+    """A file of answers often has the gold labels too, under the very name that is looked for by default."""
+    problems = []
+    for task in paired.columns.difference(list(named)):
+        given = paired[task].dropna()
+        if (given.map(repr) == posts.frame.loc[given.index, task].map(repr)).mean() >= LIKE_GOLD:
+            problems.append(f"columns.{task}: name the column of the answers, even if it is this one")
+    refuse_if_any(f"the column that was found in {path} looks like the gold labels", problems)
 
 
 def read_own_labels(path: Path, codebook: Codebook, columns: Mapping[str, str]) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from riskfold.core.codebook import Codebook, spelling_key
 from riskfold.core.errors import Refusal, refuse_if_any, suggest
-from riskfold.data.cells import MAX_QUOTED_CHARS, BadCell, CellReader, NoAnswer
+from riskfold.data.cells import MAX_QUOTED_CHARS, BadCell, Blank, CellReader, NoAnswer
 from riskfold.data.sheets import Cell, Sheet, read_sheet
 
 
@@ -111,11 +111,12 @@ def read_rows(
     *,
     drop_bad_rows: bool = False,
     allow_missing: bool = False,
+    blank: Blank | None = None,
 ) -> Rows:
     sheet = read_sheet(path, spellings)
     found = _find_columns(path, sheet, spellings, required)
     readers = {
-        role: CellReader(codebook.tasks[role], [cells[index] for _, cells in sheet.rows])
+        role: CellReader(codebook.tasks[role], [cells[index] for _, cells in sheet.rows], blank)
         for role, index in found.items()
         if role in codebook.tasks
     }

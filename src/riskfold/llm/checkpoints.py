@@ -24,13 +24,13 @@ class Checkpoint:
         # The work of earlier jobs that this one goes on from.
         self.earlier_seconds = 0.0
 
-    def load(self) -> dict[str, Any] | None:
+    def load(self, *, mmap: bool = False) -> dict[str, Any] | None:
         for half_written in self._path.parent.glob(f".{self._path.name}.*.part"):
             half_written.unlink(missing_ok=True)
         if not self._path.exists():
             return None
         try:
-            stored = torch.load(self._path, map_location="cpu", weights_only=True)
+            stored = torch.load(self._path, map_location="cpu", weights_only=True, mmap=mmap)
         except PermissionError:
             raise
         except Exception:  # a damaged file raises many kinds

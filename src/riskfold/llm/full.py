@@ -111,6 +111,8 @@ class FullTraining:
 class _ShardedRun(LanguageRun):
     """Every process takes its share of each step's examples."""
 
+    _foreach = False
+
     def _gradients(self, step: Sequence[Example]) -> float:
         count, total = dist.get_world_size(), 0.0
         shares = [passes(self._backbone, step[rank::count]) for rank in range(count)]

@@ -94,11 +94,12 @@ class ShardedCheckpoint(Checkpoint):
         path = self._path.with_name(f"{self._path.name}.{generation % 2}.rank{dist.get_rank()}")
         return Checkpoint(path, digest([self._stamp, generation]), 0)
 
-    def load(self) -> dict[str, Any] | None:
+    def load(self, *, mmap: bool = True) -> dict[str, Any] | None:
+        """Mapped, since the shards of all processes together can outgrow the machine's memory."""
         state = None
         if complete := super().load():
             self._generation = complete["generation"]
-            state = self._shard(self._generation).load()
+            state = self._shard(self._generation).load(mmap=mmap)
         return state if across_processes(state is not None, dist.ReduceOp.MIN) else None
 
     def save_if_due(self, state: Callable[[], dict[str, Any]]) -> None:

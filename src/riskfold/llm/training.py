@@ -147,13 +147,19 @@ class Run(ABC, Generic[Item]):
 
 
 class LanguageRun(Run[Example]):
+    # AdamW's argument. On a GPU, its default is faster, but copies all trained weights once more.
+    _foreach: bool | None = None
+
     def __init__(self, backbone: Backbone, examples: Sequence[Example], settings: Training) -> None:
         backbone.check_length(max(len(example.trunk) + len(example.branch) for example in examples))
         steps = plan_steps(examples, settings.epochs, settings.examples_per_step, settings.seed)
         super().__init__(backbone.model, steps, settings.max_grad_norm)
         self._backbone, self._settings = backbone, settings
         self._optimiser = torch.optim.AdamW(
-            self._weights.values(), lr=settings.learning_rate, weight_decay=settings.weight_decay
+            self._weights.values(),
+            lr=settings.learning_rate,
+            weight_decay=settings.weight_decay,
+            foreach=self._foreach,
         )
         warmup = math.ceil(settings.warmup_share * len(steps))
         self._schedule = get_cosine_schedule_with_warmup(self._optimiser, warmup, len(steps))

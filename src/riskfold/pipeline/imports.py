@@ -9,7 +9,7 @@ from riskfold.core.errors import Refusal
 from riskfold.core.kinds import ImportedEntry
 from riskfold.core.study import Study
 from riskfold.data.download import download, download_path, file_name
-from riskfold.data.imported import pair_with_posts, read_imported, read_own_labels
+from riskfold.data.imported import pair_with_posts, read_imported, read_own_labels, refuse_gold
 from riskfold.data.read import Rows
 from riskfold.pipeline.identity import OWN_FILE
 
@@ -32,8 +32,9 @@ def read_answers_of(
     if not (path := _answers_file(name, entry, study, may_download)):
         return {}
     try:
-        answers = read_imported(path, codebook, tasks, entry.columns)
+        answers = read_imported(path, codebook, tasks, entry)
         tables = {"heldout": pair_with_posts(path, answers, posts["heldout"])}
+        refuse_gold(path, tables["heldout"], posts["heldout"], entry.columns)
         if entry.own_labels:
             gold = read_own_labels(path, codebook, entry.own_labels)
             own = answers.frame[list(gold)].reset_index(drop=True)
@@ -42,7 +43,7 @@ def read_answers_of(
             if not entry.unlabelled_file:
                 raise Refusal("it is part of the final system, so give its unlabelled_file.")
             path = Path(entry.unlabelled_file).expanduser()
-            answers = read_imported(path, codebook, tasks, entry.columns)
+            answers = read_imported(path, codebook, tasks, entry)
             tables["unlabelled"] = pair_with_posts(path, answers, posts["unlabelled"])
     except Refusal as refusal:
         raise Refusal(f"systems.{name}: {refusal}") from None

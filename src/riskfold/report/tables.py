@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import pandas as pd
 
 from riskfold.analysis.scores import OVERALL, own_file_row
-from riskfold.core.codebook import ChecklistTask, Codebook, SpansTask
+from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, SpansTask
 from riskfold.core.lineup import FINAL, NOT_RUN, Lineup
 from riskfold.core.metrics import Score
 from riskfold.core.study import Study
@@ -90,6 +90,9 @@ class PaperTables:
         """What a reader must know of these systems' scores."""
         notes = []
         match self._codebook.tasks[task]:
+            case ChoiceTask() as asked if votes := list(filter(self._lineup.is_vote, names)):
+                order = ", ".join(asked.labels)
+                notes.append(f"In a vote ({', '.join(votes)}), a tie goes to the earliest of: {order}.")
             case SpansTask():
                 floor = max(
                     (self._scores[name, task]["phrase_f1_floor"] for name in names), key=lambda one: one.n
