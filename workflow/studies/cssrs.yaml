@@ -16,7 +16,7 @@ backbones:
     # Small enough to need neither, and faster without.
     quantisation: none
     gradient_checkpointing: false
-    dtype: float32  # runs on any CPU; bfloat16 is faster only on one that has instructions for it
+    dtype: bfloat16  # on a CPU with no instructions for it (avx512_bf16, amx_bf16), float32 is faster
   distilroberta:
     model: distilbert/distilroberta-base
     revision: fb53ab8802853c8e4fbdbcd0529f21fc6f459b2b
@@ -38,6 +38,8 @@ grid:
 
 training:
   learning_rate: 5.0e-4
+  examples_per_step: 4
+  max_grad_norm: 1.0
 
 systems:
   smollm2-135m_zero-shot: {kind: zero_shot, backbone: smollm2-135m, mix: severity}

@@ -8,7 +8,7 @@ tasks:
   severity:
     kind: choice
     ordered: true
-    answer_prefix: "Severity:"
+    answer_prefix: "Suicide severity:"
     labels:
       0: no suicidal thoughts
       1: wishes to be dead
@@ -17,9 +17,10 @@ tasks:
       4: intends to act, but has no plan
       5: has a plan and intent
       6: has attempted suicide or prepared for it
+    answer_words: {0: none, 1: wish, 2: thoughts, 3: method, 4: intent, 5: plan, 6: attempt}
+    # A small model learns sooner from a short prompt. For a large one, add the line {definitions}.
     prompt: |
       Give the highest suicide severity that the post shows.
-      {definitions}
 
       Post:
       {post}
