@@ -2,7 +2,7 @@ import pytest
 import tiny
 from huggingface_hub import snapshot_download
 
-from riskfold.core.codebook import ChoiceTask, load_codebook
+from riskfold.core.codebook import ChoiceTask
 from riskfold.core.errors import Refusal
 from riskfold.llm.encoding import ChatFormat, TaskEncoder
 
@@ -54,7 +54,8 @@ def test_training_and_scoring_share_their_tokens(chat, cup):
 
 def test_labels_that_share_a_first_token_are_read_where_they_part(chat):
     assert len(chat.encode(" 3")) == 2
-    (slot,) = TaskEncoder(load_codebook("cssrs").tasks["severity"], chat, 99).slots
+    task = ChoiceTask(kind="choice", labels=list("0123456"), answer_prefix="Severity:", prompt="{post}")
+    (slot,) = TaskEncoder(task, chat, 99).slots
     assert text_of(slot.lead) == "Severity: "
     assert [text_of([token]) for token in slot.first_tokens] == list("0123456")
 
