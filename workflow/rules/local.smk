@@ -35,9 +35,23 @@ rule hosted:
     params:
         settings=settings_of(answer_job),
     shell:
-        "riskfold job {rule} {wildcards.system} {wildcards.split} 2>&1 | tee {log:q}"
+        "riskfold job hosted {wildcards.system} {wildcards.split} 2>&1 | tee {log:q}"
 
 
-use rule hosted as imported with:
+rule imported:
+    input:
+        force_if_stale(answer_job),
+    output:
+        directory(folder.answered("{system}", "{split}")),
+    log:
+        folder.log("score/{system}/{split}"),
     wildcard_constraints:
         system=of_kind("imported"),
+    retries: 0
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        settings=settings_of(answer_job),
+    shell:
+        "riskfold job imported {wildcards.system} {wildcards.split} 2>&1 | tee {log:q}"
