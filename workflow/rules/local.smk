@@ -34,24 +34,13 @@ rule hosted:
         ENVIRONMENT
     params:
         settings=settings_of(answer_job),
+        command="hosted",
     shell:
-        "riskfold job hosted {wildcards.system} {wildcards.split} 2>&1 | tee {log:q}"
+        "riskfold job {params.command} {wildcards.system} {wildcards.split} 2>&1 | tee {log:q}"
 
 
-rule imported:
-    input:
-        force_if_stale(answer_job),
-    output:
-        directory(folder.answered("{system}", "{split}")),
-    log:
-        folder.log("score/{system}/{split}"),
+use rule hosted as imported with:
     wildcard_constraints:
         system=of_kind("imported"),
-    retries: 0
-    localrule: True
-    conda:
-        ENVIRONMENT
     params:
-        settings=settings_of(answer_job),
-    shell:
-        "riskfold job imported {wildcards.system} {wildcards.split} 2>&1 | tee {log:q}"
+        command="imported",

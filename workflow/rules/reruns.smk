@@ -52,7 +52,7 @@ os.environ.update({"PATH": search_path, PLAN_VARIABLE: str(plan.path.absolute())
 
 
 def settings_of(job_of):
-    """A rule's one param. Snakemake sees every change in a string, but not in an object."""
+    """A job's settings as one param. Snakemake sees every change in a string, but not in an object."""
     return lambda wildcards: canonical_json(job_of(wildcards).settings)
 
 
