@@ -1,7 +1,7 @@
 """Posts, labels and answers from a user's file, through the codebook's column names."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -65,6 +65,23 @@ def read_answers(
         expected = ", ".join(repr(spellings[task][0]) for task in codebook.tasks)
         raise Refusal(f"{path} has no column for any task; expected one of {expected}.")
     return rows
+
+
+def read_columns(
+    path: Path, codebook: Codebook, columns: Mapping[str, str] | None, names: Sequence[str]
+) -> pd.DataFrame:
+    """Any columns as text, under the ids that `read_answers` gives. A name is a header, or the role `user`."""
+    columns = columns or {}
+    known = column_spellings(codebook, ["row_id", "user", *codebook.tasks], columns)
+    ids = read_answers(path, codebook, columns, allow_missing=True).frame.index
+    sheet = read_sheet(path, {role: known[role] for role in known if role != "user"})
+    spellings = {name: known["user"] if name == "user" else [name] for name in names}
+    found = _find_columns(path, sheet, spellings, [])
+    if absent := [name for name in names if name not in found and (name != "user" or name in columns)]:
+        headers = ", ".join(repr(name) for name in sheet.header if 0 < len(name) <= MAX_QUOTED_CHARS)
+        raise Refusal(f"{path} has no column {spellings[absent[0]][0]!r}; its columns are {headers}.")
+    texts = {name: [str(cells[index]).strip() for _, cells in sheet.rows] for name, index in found.items()}
+    return pd.DataFrame(texts, index=ids, dtype=object)
 
 
 def column_spellings(
