@@ -36,3 +36,23 @@ if plan.study.unlabelled:
             settings=settings_of(submission_job),
         shell:
             "riskfold job submission 2>&1 | tee {log:q}"
+
+
+if plan.study.final:
+
+    rule predictor:
+        input:
+            outputs_of(plan.predictor_tables()),
+            force_if_stale(predictor_job),
+        output:
+            folder.predictor,
+        log:
+            folder.log("predictor"),
+        retries: 0
+        localrule: True
+        conda:
+            ENVIRONMENT
+        params:
+            settings=settings_of(predictor_job),
+        shell:
+            "riskfold job predictor 2>&1 | tee {log:q}"

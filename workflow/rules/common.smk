@@ -5,7 +5,7 @@ import sys
 
 from riskfold.pipeline.resources import request, sharded
 from riskfold.pipeline.table_jobs import run_partial
-from riskfold.pipeline.targets import default_targets, final_targets, smoke_targets, table_files
+from riskfold.pipeline.targets import default_targets, final_targets, report_outputs, smoke_targets, table_files
 
 folder = plan.folder
 site = read_site()
@@ -24,7 +24,7 @@ wildcard_constraints:
     backbone=one_of(plan.lineup.backbones),
     name=one_of(plan.lineup.tasks_of),
     fold=one_of(plan.folds),
-    split=one_of(["heldout", "unlabelled"] if plan.study.unlabelled else ["heldout"]),
+    split=one_of(["heldout", *plan.new_splits]),
     task=one_of(plan.lineup.tasks),
 
 
@@ -74,6 +74,18 @@ def metrics_job(wildcards):
 
 def tables_job(wildcards):
     return plan.tables_job()
+
+
+def report_job(wildcards):
+    return plan.report_job()
+
+
+def errors_job(wildcards):
+    return plan.errors_job()
+
+
+def predictor_job(wildcards):
+    return plan.predictor_job()
 
 
 def submission_job(wildcards):

@@ -1,19 +1,19 @@
 """Pooled out-of-fold scores of every system, as the table `metrics.parquet`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from riskfold.combine.average import average_folds
-from riskfold.combine.decide import heldout_answers
-from riskfold.core.codebook import ChecklistTask, Codebook, Task
-from riskfold.core.errors import Refusal
-from riskfold.core.lineup import FINAL, Lineup
-from riskfold.core.metrics import Score, Scores, composites, mean_auroc, presence, score_task
-from riskfold.core.study import Decisions, Study
+from riskfold.analysis.bootstrap import Draws, weighted_mean
+from riskfold.analysis.heldout import HeldOut
+from riskfold.core.codebook import Codebook
+from riskfold.core.lineup import FINAL
 
 OVERALL = "overall"
+FINAL_ON_TEST = f"{FINAL} (test)"
 METRICS_SCHEMA = pa.schema(
     [
         *((name, pa.string()) for name in ("system", "task", "metric")),
@@ -21,45 +21,58 @@ METRICS_SCHEMA = pa.schema(
         ("n", pa.int64()),
     ]
 )
+# Per task and metric.
+SystemScores = dict[str, dict[str, Draws]]
 
 
-def heldout_scores(table: pd.DataFrame, task: Task, gold: pd.Series, settings: Decisions) -> Scores:
-    scores = score_task(task, gold, heldout_answers(table, task, gold, settings))
-    if isinstance(task, ChecklistTask):
-        probabilities = average_folds(table, task.labels).dropna()
-        present = presence(gold.loc[probabilities.index].tolist(), list(task.labels))
-        scores["mean_auroc"] = Score(mean_auroc(present, probabilities.to_numpy()), len(present))
-    return scores
+def seed_rows(system: str) -> tuple[str, str]:
+    """The names of the mean and the standard deviation over a system's seeds."""
+    return f"{system} (seed mean)", f"{system} (seed SD)"
 
 
-def own_file_row(system: str) -> str:
-    """The name under which an imported file is scored against its own labels."""
-    return f"{system} (own file)"
+def with_composites(codebook: Codebook, scores: SystemScores) -> SystemScores:
+    """Adds each weighted mean whose tasks all have a score."""
+    means = {}
+    for name, members in codebook.composites.items():
+        tasks = {member: codebook.tasks[member] for member in members if codebook.tasks[member].weight}
+        if tasks.keys() <= scores.keys():
+            parts = [scores[member][task.metric] for member, task in tasks.items()]
+            means[name] = weighted_mean(parts, [task.weight for task in tasks.values()])
+    return scores | {OVERALL: means}
 
 
-def study_scores(
-    tables: Mapping[tuple[str, str], pd.DataFrame], posts: pd.DataFrame, study: Study, codebook: Codebook
-) -> dict[str, dict[str, Scores]]:
-    """Per system and task. `tables` holds their pooled predictions."""
-    lineup = Lineup(study, codebook)
-    scores: dict[str, dict[str, Scores]] = {}
-    for (system, task), table in tables.items():
-        if set(zip(table["row_id"], table["fold"], strict=True)) != set(posts["fold"].items()):
-            raise Refusal(f"The {task} predictions of {system} are not one for each post, from its own fold.")
-        scored = heldout_scores(table, codebook.tasks[task], posts[task], lineup.decisions(system))
-        scores.setdefault(system, {})[task] = scored
+def study_scores(heldout: HeldOut) -> dict[str, SystemScores]:
+    study, codebook = heldout.study, heldout.codebook
+    scores: dict[str, SystemScores] = {}
+    for system, task in heldout.tables:
+        scores.setdefault(system, {})[task] = heldout.scores(system, task)
     final = {task: study.final[task] for task in codebook.tasks if task in study.final}
     if final and scores.keys() >= set(final.values()):
         scores[FINAL] = {task: scores[system][task] for task, system in final.items()}
+    scores = {system: with_composites(codebook, own) for system, own in scores.items()}
+    for seeds in heldout.lineup.seed_groups:
+        if scores.keys() >= set(seeds):
+            scores |= zip(seed_rows(seeds[0]), _over_seeds([scores[name] for name in seeds]), strict=True)
     return scores
 
 
-def metrics_table(scores: Mapping[str, dict[str, Scores]], codebook: Codebook) -> pd.DataFrame:
-    return pd.DataFrame(_rows(scores, codebook), columns=METRICS_SCHEMA.names)
+def _over_seeds(seeds: Sequence[SystemScores]) -> tuple[SystemScores, SystemScores]:
+    means: SystemScores = {}
+    spreads: SystemScores = {}
+    for task, metrics in seeds[0].items():
+        for metric in metrics:
+            parts = [seed[task][metric] for seed in seeds]
+            mean = means.setdefault(task, {})[metric] = weighted_mean(parts)
+            deviation = np.std([part.values[:1] for part in parts], axis=0, ddof=1)
+            spreads.setdefault(task, {})[metric] = Draws(deviation, mean.n, mean.users)
+    return means, spreads
 
 
-def _rows(scores: Mapping[str, dict[str, Scores]], codebook: Codebook) -> Iterator[tuple[object, ...]]:
-    for system, tasks in scores.items():
-        for task, metrics in (tasks | {OVERALL: composites(codebook, tasks)}).items():
-            for metric, score in metrics.items():
-                yield system, task, metric, score.value, None, None, score.n
+def metrics_table(scores: Mapping[str, SystemScores]) -> pd.DataFrame:
+    rows = [
+        (system, task, metric, *astuple(draws.estimate()))
+        for system, tasks in scores.items()
+        for task, metrics in tasks.items()
+        for metric, draws in metrics.items()
+    ]
+    return pd.DataFrame(rows, columns=METRICS_SCHEMA.names)

@@ -6,7 +6,7 @@ import typer
 
 from riskfold.core.predictions import Split
 from riskfold.llm.progress import start_logging
-from riskfold.pipeline import local_jobs, pooling, table_jobs
+from riskfold.pipeline import final_jobs, local_jobs, pooling, table_jobs
 from riskfold.pipeline.plan import Plan
 
 app = typer.Typer()
@@ -104,4 +104,23 @@ def tables() -> None:
 
 @app.command()
 def submission() -> None:
-    table_jobs.run_submission(Plan.from_environment())
+    final_jobs.run_submission(Plan.from_environment())
+
+
+@app.command()
+def predictor() -> None:
+    final_jobs.run_predictor(Plan.from_environment())
+
+
+@app.command()
+def report() -> None:
+    from riskfold.pipeline.report_jobs import run_report
+
+    run_report(Plan.from_environment())
+
+
+@app.command()
+def errors() -> None:
+    from riskfold.pipeline.report_jobs import run_errors
+
+    run_errors(Plan.from_environment())

@@ -11,7 +11,7 @@ from riskfold.combine.average import average_folds
 from riskfold.combine.consensus import agreed_phrases
 from riskfold.combine.cutoffs import LabelRule
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
-from riskfold.core.metrics import presence
+from riskfold.core.metrics import presence, scorable
 from riskfold.core.phrases import phrase_key
 from riskfold.core.study import Decisions
 
@@ -25,16 +25,15 @@ class ChecklistRule:
 
     @classmethod
     def fit(cls, probabilities: pd.DataFrame, gold: pd.Series, settings: Decisions) -> Self:
-        known = probabilities.dropna()
+        known = probabilities.loc[scorable(gold, probabilities)]
         present = presence(gold.loc[known.index].tolist(), list(known))
         columns = zip(known, present.T, strict=True)
         return cls({label: LabelRule.fit(known[label].to_numpy(), has, settings) for label, has in columns})
 
     def apply(self, probabilities: pd.DataFrame) -> pd.Series:
         known = probabilities.dropna()
-        columns = [rule.apply(known[label].to_numpy()) for label, rule in self.labels.items()]
-        answers = [list(compress(self.labels, row)) for row in zip(*columns, strict=True)]
-        return pd.Series(answers, known.index, dtype=object).reindex(probabilities.index)
+        given = {label: rule.apply(known[label].to_numpy()) for label, rule in self.labels.items()}
+        return labels_given(pd.DataFrame(given, known.index)).reindex(probabilities.index)
 
     def describe(self, probabilities: pd.DataFrame) -> pd.DataFrame:
         """Per label: what was fitted, and what it gives on these posts."""
@@ -47,6 +46,12 @@ class ChecklistRule:
         return pd.DataFrame(rows, columns=["label", "threshold", "rate", "cutoff", "positives"])
 
 
+def labels_given(given: pd.DataFrame) -> pd.Series:
+    """Each post's list of labels, from a column of truth values for each label."""
+    labels = list(given)
+    return pd.Series([list(compress(labels, row)) for row in given.to_numpy()], given.index, dtype=object)
+
+
 def choose(table: pd.DataFrame, task: ChoiceTask) -> pd.Series:
     """The likeliest label; of equally likely ones, the first."""
     probabilities = average_folds(table, task.labels)
@@ -55,24 +60,43 @@ def choose(table: pd.DataFrame, task: ChoiceTask) -> pd.Series:
 
 def quote(table: pd.DataFrame, task: SpansTask, min_votes: int) -> pd.Series:
     """The phrases that at least `min_votes` folds produced."""
+    return located(table, task, min_votes).map(lambda own: [text for _, text in own], na_action="ignore")
+
+
+def located(table: pd.DataFrame, task: SpansTask, min_votes: int) -> pd.Series:
+    """As `quote`, with each phrase after its start in the post."""
     answered = set(table.loc[table["status"] != "missing", "row_id"])
-    phrases: dict[str, list[str]] = {row_id: [] for row_id in answered}
+    phrases: dict[str, list[tuple[int, str]]] = {row_id: [] for row_id in answered}
     agreed = agreed_phrases(table, ["row_id"], "fold", min_votes)
-    for row_id, text in zip(agreed["row_id"], agreed["text"], strict=True):
-        phrases[row_id].append(text)
-    answers = {row_id: _fit_for_cell(texts, task) for row_id, texts in phrases.items()}
+    for row_id, start, text in zip(agreed["row_id"], agreed["start"], agreed["text"], strict=True):
+        phrases[row_id].append((int(start), text))
+    answers = {row_id: _fit_for_cell(own, task) for row_id, own in phrases.items()}
     return pd.Series(answers, dtype=object).reindex(table["row_id"].unique())
 
 
-def _fit_for_cell(phrases: Iterable[str], task: SpansTask) -> list[str]:
+def _fit_for_cell(phrases: Iterable[tuple[int, str]], task: SpansTask) -> list[tuple[int, str]]:
     """Each phrase, or its longest part that reads back from a submission as one phrase."""
-    distinct: dict[str, str] = {}
-    for phrase in phrases:
+    distinct: dict[str, tuple[int, str]] = {}
+    for start, phrase in phrases:
         part = max((part.strip() for part in phrase.split(task.separator)), key=len)
         while part.startswith(tuple(NOT_TEXT)):
             part = part[1:].lstrip()
-        distinct.setdefault(phrase_key(part), part)
+        distinct.setdefault(phrase_key(part), (start + phrase.index(part), part))
     return [part for key, part in distinct.items() if key not in ("", phrase_key(task.none_word))]
+
+
+def new_answers(
+    table: pd.DataFrame, task: Task, settings: Decisions, rule: ChecklistRule | None
+) -> pd.Series:
+    """The answers of all folds together to a file of posts. A checklist needs its fitted rule."""
+    match task:
+        case ChoiceTask():
+            return choose(table, task)
+        case SpansTask():
+            return quote(table, task, settings.min_votes)
+        case ChecklistTask():
+            assert rule
+            return rule.apply(average_folds(table, task.labels))
 
 
 def heldout_answers(table: pd.DataFrame, task: Task, gold: pd.Series, settings: Decisions) -> pd.Series:

@@ -12,6 +12,7 @@ from riskfold.core.predictions import KEY
 
 def best_members(heldout: Sequence[pd.DataFrame], gold: pd.Series, labels: Sequence[str]) -> dict[str, int]:
     """Per label, the first member with the best F1 on those posts of `gold` that all answered."""
+    gold = gold.dropna()
     said = np.stack([average_folds(table, labels).loc[gold.index].to_numpy() for table in heldout])
     shared = ~np.isnan(said).any(axis=(0, 2))
     given, present = said[:, shared] > 0.5, presence(gold[shared].tolist(), labels)

@@ -135,6 +135,7 @@ class ImportedEntry(BaseEntry):
     file: str | None = None
     download: Download | None = None
     unlabelled_file: str | None = None
+    test_file: str | None = None
     columns: dict[str, str] = {}
     blank: Literal["refuse", "none", "missing"] = "refuse"
     # Per task: the file's column of gold labels.

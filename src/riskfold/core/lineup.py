@@ -8,6 +8,7 @@ from riskfold.core.codebook import Codebook, SpansTask
 from riskfold.core.errors import refuse_if_any
 from riskfold.core.kinds import BackboneEntry, EncoderEntry, Entry, FullEntry, HostedEntry, QloraEntry
 from riskfold.core.lineup_checks import ensemble_problems, system_problems, unknown, unknown_references
+from riskfold.core.publishing_checks import publishing_problems
 from riskfold.core.recipes import Backbone, Training
 from riskfold.core.study import Decisions, Study
 
@@ -84,7 +85,9 @@ class Lineup:
             for name, tasks in self.all_tasks_of.items()
             if name not in study.not_run and self.systems.keys() >= set(self.members(name))
         }
-        refuse_if_any(INVALID, list(self._final_problems()))
+        refuse_if_any(
+            INVALID, [*self._final_problems(), *publishing_problems(study, codebook, self.all_tasks_of)]
+        )
 
     def _runs(self, name: str) -> bool:
         system = self.all_systems[name]
@@ -118,6 +121,17 @@ class Lineup:
 
     def in_final(self, system: str) -> bool:
         return any(system in self.members(name) for name in self._study.final.values())
+
+    @property
+    def seed_groups(self) -> list[list[str]]:
+        """Systems that differ in their seed alone."""
+        groups: dict[str, dict[int, str]] = {}
+        for name, system in self.of_kind("qlora", "full", "encoder").items():
+            entry = system.entry
+            training = entry.training if isinstance(entry, EncoderEntry) else system.training
+            recipe = repr([entry.kind, system.backbone, entry.mix, training.model_dump(exclude={"seed"})])
+            groups.setdefault(recipe, {}).setdefault(training.seed, name)
+        return [list(seeds.values()) for seeds in groups.values() if len(seeds) > 1]
 
     @property
     def backbones(self) -> list[str]:
@@ -166,8 +180,9 @@ class Lineup:
             if name in self.tasks_of and task not in self.tasks_of[name]:
                 answered = ", ".join(self.tasks_of[name])
                 yield f"final.{task}: {name!r} lacks the task {task!r}; it answers {answered}"
-        if self._study.unlabelled and not self._study.final:
-            yield "final: unlabelled posts are given, so name the system that answers each task"
+        if (self._study.unlabelled or self._study.test) and not self._study.final:
+            posts = "unlabelled" if self._study.unlabelled else "test"
+            yield f"final: {posts} posts are given, so name the system that answers each task"
 
     def check_fold_count(self, count: int) -> None:
         """The number of folds is known only once a user's own fold table is read."""

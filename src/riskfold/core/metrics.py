@@ -1,13 +1,16 @@
-"""Scores of answers against gold labels. A score that is undefined for the data is NaN."""
+"""Scores of answers against gold labels. A score that is undefined for the data is NaN.
 
-import math
-from collections.abc import Mapping, Sequence
+Each score is a function of counts that add up over posts, so that all resamples are scored at once.
+Totals have one row per sample, and the first row is the data as it is.
+"""
+
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, SpansTask, Task
+from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
 from riskfold.core.phrase_f1 import phrase_f1
 
 
@@ -18,33 +21,60 @@ class Score(NamedTuple):
 
 
 Scores = dict[str, Score]
+# Per metric: its value in each sample, and the posts that it covers in the first.
+Samples = dict[str, tuple[np.ndarray, float]]
+
+
+def scorable(gold: pd.Series, *answers: pd.Series | pd.DataFrame) -> pd.Index:
+    """The posts that are annotated, and that all of these answered."""
+    posts = gold.dropna().index
+    for own in answers:
+        posts = posts.intersection(own.dropna().index)
+    return posts.sort_values()
 
 
 def score_task(task: Task, gold: pd.Series, predicted: pd.Series) -> Scores:
-    """Both are indexed by row id. Posts with no answer are left out, and `n` shows it."""
-    answers = predicted.dropna()
-    truth = gold.loc[answers.index].tolist()
+    """Both are indexed by row id. Posts with no answer or no label are left out, and `n` shows it."""
+    posts = scorable(gold, predicted)
+    counts = count_posts(task, gold[posts].tolist(), predicted[posts].tolist())
+    samples = score_totals(task, np.ones((1, len(posts))) @ counts)
+    return {metric: Score(float(values[0]), int(n)) for metric, (values, n) in samples.items()}
+
+
+def metric_names(task: Task) -> list[str]:
+    nothing = pd.Series([], dtype=object)
+    return list(score_task(task, nothing, nothing))
+
+
+def count_posts(task: Task, gold: Sequence[Any], predicted: Sequence[Any]) -> Any:
+    """[posts, counts], dense or sparse."""
     match task:
         case ChoiceTask():
-            return _choice_scores(task, truth, answers.tolist())
+            position = {label: index for index, label in enumerate(task.labels)}
+            pairs = zip(gold, predicted, strict=True)
+            cells = [position[truth] * len(position) + position[said] for truth, said in pairs]
+            return one_hot(cells, len(position) ** 2)
         case ChecklistTask():
-            return _checklist_scores(task, truth, answers.tolist())
+            truth, said = presence(gold, list(task.labels)), presence(predicted, list(task.labels))
+            return np.column_stack([np.ones(len(gold)), truth & said, truth, said])
         case SpansTask():
-            return _span_scores(task, truth, answers.tolist())
+            rows = [_span_counts(task, *pair) for pair in zip(gold, predicted, strict=True)]
+            return np.array(rows, dtype=float).reshape(len(gold), 8)
 
 
-def composites(codebook: Codebook, scores: Mapping[str, Scores]) -> Scores:
-    """Each weighted mean whose tasks all have a score."""
-    means = {}
-    for name, members in codebook.composites.items():
-        tasks = {member: codebook.tasks[member] for member in members if codebook.tasks[member].weight}
-        if tasks.keys() <= scores.keys():
-            parts = [scores[member][task.metric] for member, task in tasks.items()]
-            mean = np.average(
-                [part.value for part in parts], weights=[task.weight for task in tasks.values()]
-            )
-            means[name] = Score(float(mean), min(part.n for part in parts))
-    return means
+def score_totals(task: Task, totals: np.ndarray) -> Samples:
+    match task:
+        case ChoiceTask():
+            return _choice_scores(task, totals.reshape(-1, len(task.labels), len(task.labels)))
+        case ChecklistTask():
+            return {"macro_f1": (ratio(label_f1(totals).mean(axis=1), totals[:, 0] > 0), totals[0, 0])}
+        case SpansTask():
+            return _span_scores(totals)
+
+
+def label_f1(totals: np.ndarray) -> np.ndarray:
+    """[samples, labels] of a checklist."""
+    return _f1(*np.split(totals[:, 1:], 3, axis=1))
 
 
 def presence(answers: Sequence[Sequence[str]], labels: Sequence[str]) -> np.ndarray:
@@ -53,85 +83,70 @@ def presence(answers: Sequence[Sequence[str]], labels: Sequence[str]) -> np.ndar
     return np.array(rows, dtype=bool).reshape(len(answers), len(labels))
 
 
-def mean_auroc(present: np.ndarray, probabilities: np.ndarray) -> float:
-    """Over the labels that some posts have and some lack."""
-    positives = present.sum(axis=0)
-    pairs = positives * (len(present) - positives)
-    wins = (_ranks(probabilities) * present).sum(axis=0) - positives * (positives + 1) / 2
-    return _mean(wins[pairs > 0] / pairs[pairs > 0])
+def one_hot(columns: Any, width: int) -> Any:
+    from scipy.sparse import csr_array  # slow to import
+
+    rows = np.arange(len(columns) + 1)
+    return csr_array((np.ones(len(columns)), np.asarray(columns, dtype=int), rows), (len(columns), width))
 
 
-def _ratio(numerator: float, denominator: float) -> float:
-    return float(numerator / denominator) if denominator else math.nan
+def ratio(numerators: Any, denominators: Any) -> np.ndarray:
+    return numerators / np.where(denominators == 0, np.nan, denominators)
 
 
-def _mean(values: Any) -> float:
-    return _ratio(np.sum(values), len(values))
+def _f1(hits: np.ndarray, support: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """A resample that lacks a label says nothing of it, so there the label keeps its F1 on the data."""
+    f1 = 2 * hits / np.maximum(support + chosen, 1)
+    return np.where(support > 0, f1, f1[0])
 
 
-def _ratios_or_zero(numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
-    return numerators / np.maximum(denominators, 1)
-
-
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """Within each column. Equal values share their mean rank."""
-    return pd.DataFrame(values).rank().to_numpy()
-
-
-def _choice_scores(task: ChoiceTask, gold: Sequence[str], predicted: Sequence[str]) -> Scores:
-    position = {label: index for index, label in enumerate(task.labels)}
-    pairs = np.array([[position[label] for label in side] for side in (gold, predicted)], dtype=int)
-    confusion = np.zeros((len(position), len(position)))
-    np.add.at(confusion, tuple(pairs), 1)
-    hits, support, chosen = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
-    f1 = _ratios_or_zero(2 * hits, support + chosen)
-    n = len(gold)
+def _choice_scores(task: ChoiceTask, confusion: np.ndarray) -> Samples:
+    hits, support, chosen = confusion.diagonal(axis1=1, axis2=2), confusion.sum(axis=2), confusion.sum(axis=1)
+    f1, n, seen = _f1(hits, support, chosen), support.sum(axis=1), (support + chosen)[0] > 0
     values = {
-        "accuracy": _ratio(hits.sum(), n),
-        "weighted_f1": _ratio(f1 @ support, n),
-        "macro_f1": _mean(f1[support + chosen > 0]),
-        "weighted_precision": _ratio(_ratios_or_zero(hits, chosen) @ support, n),
-        "weighted_recall": _ratio(_ratios_or_zero(hits, support) @ support, n),
+        "accuracy": ratio(hits.sum(axis=1), n),
+        "weighted_f1": ratio((f1 * support).sum(axis=1), n),
+        "macro_f1": ratio(f1 @ seen, seen.sum() * (n > 0)),
+        "weighted_precision": ratio((hits / np.maximum(chosen, 1) * support).sum(axis=1), n),
+        "weighted_recall": ratio(hits.sum(axis=1), n),
     }
-    scores = {name: Score(value, n) for name, value in values.items()}
-    return scores | _ordinal_scores(pairs, confusion) if task.ordered else scores
+    scores = {name: (own, n[0]) for name, own in values.items()}
+    return scores | _ordinal_scores(confusion) if task.ordered else scores
 
 
-def _ordinal_scores(pairs: np.ndarray, confusion: np.ndarray) -> Scores:
-    n = pairs.shape[1]
-    levels = np.arange(len(confusion))
+def _ordinal_scores(confusion: np.ndarray) -> Samples:
+    support, chosen, n = confusion.sum(axis=2), confusion.sum(axis=1), confusion.sum(axis=(1, 2))
+    levels = np.arange(confusion.shape[1])
     steps = np.abs(levels[:, None] - levels)
-    squared = (confusion * steps**2).sum()
-    by_chance = (np.outer(confusion.sum(axis=1), confusion.sum(axis=0)) * steps**2).sum()
-    gold, predicted = (_ranks(pairs.T) - (n + 1) / 2).T
-    errors, lowest = int(confusion[steps > 0].sum()), int(confusion[0].sum())
+    squared, absolute, adjacent, errors = (
+        (confusion * weights).sum(axis=(1, 2)) for weights in (steps**2, steps, steps == 1, steps > 0)
+    )
+    by_chance = np.einsum("sg,gp,sp->s", support, steps**2, chosen)
+    # Each level's mean rank, centred.
+    gold, said = (own.cumsum(axis=1) - own / 2 - n[:, None] / 2 for own in (support, chosen))
+    spread = np.sqrt((support * gold**2).sum(axis=1) * (chosen * said**2).sum(axis=1))
     return {
-        "qwk": Score(1 - _ratio(squared * n, by_chance), n),
-        "spearman": Score(_ratio(gold @ predicted, math.sqrt((gold @ gold) * (predicted @ predicted))), n),
-        "mae": Score(_ratio((confusion * steps).sum(), n), n),
-        "mse": Score(_ratio(squared, n), n),
-        "adjacent_error_share": Score(_ratio(confusion[steps == 1].sum(), errors), errors),
-        "false_alarm_rate": Score(_ratio(confusion[0, 1:].sum(), lowest), lowest),
+        "qwk": (1 - ratio(squared * n, by_chance), n[0]),
+        "spearman": (ratio(np.einsum("sg,sgp,sp->s", gold, confusion, said), spread), n[0]),
+        "mae": (ratio(absolute, n), n[0]),
+        "mse": (ratio(squared, n), n[0]),
+        "adjacent_error_share": (ratio(adjacent, errors), errors[0]),
+        "false_alarm_rate": (ratio(confusion[:, 0, 1:].sum(axis=1), support[:, 0]), support[0, 0]),
     }
 
 
-def _checklist_scores(
-    task: ChecklistTask, gold: Sequence[list[str]], predicted: Sequence[list[str]]
-) -> Scores:
-    truth, said = presence(gold, list(task.labels)), presence(predicted, list(task.labels))
-    f1 = _ratios_or_zero(2 * (truth & said).sum(axis=0), truth.sum(axis=0) + said.sum(axis=0))
-    return {"macro_f1": Score(_mean(f1) if gold else math.nan, len(gold))}
+def _span_counts(task: SpansTask, gold: list[str], said: list[str]) -> list[float]:
+    f1, floor = phrase_f1(gold, said, task.matching), phrase_f1(gold, [], task.matching)
+    words = sum(len(phrase.split()) for phrase in said)
+    return [1, f1, floor, bool(gold), f1 * bool(gold), bool(said), len(said), words]
 
 
-def _span_scores(task: SpansTask, gold: Sequence[list[str]], predicted: Sequence[list[str]]) -> Scores:
-    f1 = [phrase_f1(truth, said, task.matching) for truth, said in zip(gold, predicted, strict=True)]
-    with_evidence = [value for value, truth in zip(f1, gold, strict=True) if truth]
-    lengths = [len(phrase.split()) for said in predicted for phrase in said]
-    n = len(gold)
+def _span_scores(totals: np.ndarray) -> Samples:
+    posts, f1, floor, with_evidence, f1_with_evidence, quoted, phrases, words = totals.T
     return {
-        "phrase_f1": Score(_mean(f1), n),
-        "phrase_f1_floor": Score(_mean([phrase_f1(truth, [], task.matching) for truth in gold]), n),
-        "phrase_f1_with_evidence": Score(_mean(with_evidence), len(with_evidence)),
-        "words_per_phrase": Score(_mean(lengths), sum(map(bool, predicted))),
-        "phrases_per_post": Score(_ratio(len(lengths), n), n),
+        "phrase_f1": (ratio(f1, posts), posts[0]),
+        "phrase_f1_floor": (ratio(floor, posts), posts[0]),
+        "phrase_f1_with_evidence": (ratio(f1_with_evidence, with_evidence), with_evidence[0]),
+        "words_per_phrase": (ratio(words, phrases), quoted[0]),
+        "phrases_per_post": (ratio(phrases, posts), posts[0]),
     }

@@ -12,7 +12,7 @@ from riskfold.core import storage
 from riskfold.core.codebook import SpansTask, Task
 from riskfold.core.phrases import Span, locate_all
 
-Split = Literal["heldout", "unlabelled"]
+Split = Literal["heldout", "unlabelled", "test"]
 # Why a post has no phrase: the system said so, wrote only text that the post lacks, or did not answer.
 NoPhrase = Literal["none", "unlocated", "missing"]
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from riskfold.core.kinds import Download, Host, SystemEntry
+from riskfold.core.publishing import Comparisons, Intervals, Predict, Published, Tables
 from riskfold.core.recipes import Backbone, Training
 from riskfold.core.schema import Name, Names, Settings
 
@@ -57,10 +58,6 @@ class Decisions(Settings):
     min_votes: int = Field(2, ge=1)
 
 
-class Tables(Settings):
-    digits: int = Field(4, ge=1, le=10)
-
-
 def _mix_from_list(mix: Any) -> Any:
     return {"tasks": mix} if isinstance(mix, list) else mix
 
@@ -82,6 +79,7 @@ class Study(Settings):
     codebook: str
     labelled: OptionalPath = None
     unlabelled: OptionalPath = None
+    test: OptionalPath = None
     results: OptionalPath = None
     scratch: OptionalPath = None
     checkpoint_seconds: float = Field(300, ge=0)
@@ -99,6 +97,10 @@ class Study(Settings):
     final: dict[str, str] = {}
     decisions: Decisions = Decisions()
     tables: Tables = Tables()
+    intervals: Intervals = Intervals()
+    comparisons: Comparisons = []
+    published: dict[str, Published] = {}
+    predict: Predict = Predict()
 
     @model_validator(mode="after")
     def _needs_posts(self) -> "Study":

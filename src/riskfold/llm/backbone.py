@@ -101,8 +101,9 @@ class Backbone:
         self.model.train()
 
     def load_adapter(self, folder: Path) -> None:
-        """Kept beside the base weights: merging into 4-bit weights would ruin it."""
-        self._adopt(PeftModel.from_pretrained(self.model, folder, torch_device=str(self.device)))
+        """In place of any earlier one. Kept beside the base weights: merging into 4-bit ones would ruin it."""
+        base = self.model.unload() if isinstance(self.model, PeftModel) else self.model
+        self._adopt(PeftModel.from_pretrained(base, folder, torch_device=str(self.device)))
 
     def _adopt(self, model: Any) -> None:
         self.model = model

@@ -54,6 +54,9 @@ class ResultsFolder:
     def table(self, name: str, extension: str) -> Path:
         return self.tables / f"{name}.{extension}"
 
+    def figure(self, name: str, extension: str) -> Path:
+        return self.root / "figures" / f"{name}.{extension}"
+
     def smoke(self, backbone: str) -> Path:
         return self.root / "smoke" / f"{backbone}.json"
 
@@ -91,6 +94,38 @@ class ResultsFolder:
     @property
     def tables_record(self) -> Path:
         return self.tables / "record.json"
+
+    @property
+    def test_metrics(self) -> Path:
+        return self.root / "test_metrics.parquet"
+
+    @property
+    def report(self) -> Path:
+        return self.root / "report.html"
+
+    @property
+    def report_record(self) -> Path:
+        return self.root / "figures" / "record.json"
+
+    @property
+    def model_card(self) -> Path:
+        return self.root / "model_card.md"
+
+    @property
+    def macros(self) -> Path:
+        return self.root / "macros.tex"
+
+    @property
+    def errors_page(self) -> Path:
+        return self.root / "private" / "errors.html"
+
+    @property
+    def errors_record(self) -> Path:
+        return self.root / "private" / "record.json"
+
+    @property
+    def predictor(self) -> Path:
+        return self.root / "predictor.json"
 
     @property
     def thresholds(self) -> Path:

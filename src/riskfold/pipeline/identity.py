@@ -35,10 +35,21 @@ class DataDigests(Settings):
     # The same posts in any order, without labels or folds.
     labelled_texts: str | None = None
     unlabelled_texts: str | None = None
+    test: str | None = None
+    test_texts: str | None = None
     # Per imported system and split: its stored answers.
     imported: dict[str, dict[str, str]] = {}
     # What every table must say of the data, such as dropped rows.
     remarks: list[str] = []
+    test_remarks: list[str] = []
+
+    def stored(self, split: Split) -> str | None:
+        return {"heldout": self.labelled, "unlabelled": self.unlabelled, "test": self.test}[split]
+
+    def texts(self, split: Split) -> str | None:
+        return {"heldout": self.labelled_texts, "unlabelled": self.unlabelled_texts, "test": self.test_texts}[
+            split
+        ]
 
 
 def validation_fold(fold: int, count: int) -> int:
@@ -70,7 +81,7 @@ class Identity:
         return settings
 
     def scoring(self, system: System, fold: int, split: Split) -> dict[str, Any]:
-        posts = self._data.folds[fold].heldout if split == "heldout" else self._data.unlabelled_texts
+        posts = self._data.folds[fold].heldout if split == "heldout" else self._data.texts(split)
         settings: dict[str, Any] = {"version": SCORING_VERSION, "posts": posts}
         if system.is_trained:
             settings["adapter"] = digest(self.training(system, fold))
@@ -85,7 +96,7 @@ class Identity:
 
     def answering(self, name: str, system: System, split: Split) -> dict[str, Any]:
         """For a system that has no folds."""
-        posts = self._data.labelled_texts if split == "heldout" else self._data.unlabelled_texts
+        posts = self._data.texts(split)
         settings: dict[str, Any] = {"version": SCORING_VERSION, "kind": system.entry.kind, "posts": posts}
         match system.entry:
             case ZeroShotEntry():

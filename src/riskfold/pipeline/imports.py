@@ -10,7 +10,7 @@ from riskfold.core.kinds import ImportedEntry
 from riskfold.core.study import Study
 from riskfold.data.download import download, download_path, file_name
 from riskfold.data.imported import pair_with_posts, read_imported, read_own_labels, refuse_gold
-from riskfold.data.read import Rows
+from riskfold.data.read import Rows, read_columns
 from riskfold.pipeline.identity import OWN_FILE
 
 # Before a task's name: its gold labels. No task's own name holds a space.
@@ -39,12 +39,17 @@ def read_answers_of(
             gold = read_own_labels(path, codebook, entry.own_labels)
             own = answers.frame[list(gold)].reset_index(drop=True)
             tables[OWN_FILE] = own.join(gold.reset_index(drop=True).add_prefix(GOLD)).rename_axis("row_id")
-        if "unlabelled" in posts:
-            if not entry.unlabelled_file:
-                raise Refusal("it is part of the final system, so give its unlabelled_file.")
-            path = Path(entry.unlabelled_file).expanduser()
-            answers = read_imported(path, codebook, tasks, entry)
-            tables["unlabelled"] = pair_with_posts(path, answers, posts["unlabelled"])
+            users = read_columns(path, codebook, entry.columns, ["user"]).get("user", answers.frame.index)
+            tables[OWN_FILE]["user"] = pd.factorize(users)[0]
+        for split, file in {"unlabelled": entry.unlabelled_file, "test": entry.test_file}.items():
+            if split not in posts:
+                continue
+            if not file:
+                raise Refusal(f"it is part of the final system, so give its {split}_file.")
+            path = Path(file).expanduser()
+            tables[split] = pair_with_posts(path, read_imported(path, codebook, tasks, entry), posts[split])
+            if split == "test":
+                refuse_gold(path, tables[split].filter(list(posts[split].frame)), posts[split], entry.columns)
     except Refusal as refusal:
         raise Refusal(f"systems.{name}: {refusal}") from None
     return tables

@@ -71,9 +71,11 @@ class ModelJob:
         """A language model's examples, and their counts for the record."""
         examples, counts = [], {}
         for task, encoder in self.encoders.items():
-            if not (own := list(filter(None, map(encoder.example, posts["post"], posts[task])))):
+            if (annotated := posts[posts[task].notna()]).empty:
+                raise Refusal(f"No training post is annotated for {task}.")
+            if not (own := list(filter(None, map(encoder.example, annotated["post"], annotated[task])))):
                 raise Refusal(f"No training post has {task} phrases that can be found in it.")
-            if skipped := len(posts) - len(own):
+            if skipped := len(annotated) - len(own):
                 log.warning(
                     "%s: %d post(s) left out, as none of their phrases is in the text read.", task, skipped
                 )

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -78,8 +79,8 @@ class Plan(Settings):
         return self.folder.plan(digest(self.model_dump_json(exclude_unset=True)))
 
     def posts(self, split: Split) -> pd.DataFrame:
-        """The stored copy of the labelled posts (all folds) or of the unlabelled ones."""
-        return self.stored(self.data.labelled if split == "heldout" else str(self.data.unlabelled))
+        """The stored copy of the labelled posts (all folds), or of the unlabelled or test ones."""
+        return self.stored(str(self.data.stored(split)))
 
     def stored(self, made_from: str) -> pd.DataFrame:
         frame = storage.read_table(self.folder.posts(made_from), made_from).set_index("row_id")
@@ -146,13 +147,15 @@ class Plan(Settings):
         }
         return Job(settings, self.folder.system_smoke(name), name=f"smoke/systems/{name}")
 
+    @property
+    def new_splits(self) -> list[Split]:
+        """The sets of posts that no fold has seen."""
+        files: dict[Split, str | None] = {"unlabelled": self.study.unlabelled, "test": self.study.test}
+        return [split for split, file in files.items() if file]
+
     def splits(self, system: str) -> list[Split]:
-        """Only the final system's members score the unlabelled posts."""
-        return (
-            ["heldout", "unlabelled"]
-            if self.lineup.in_final(system) and self.study.unlabelled
-            else ["heldout"]
-        )
+        """Only the final system's members score new posts."""
+        return ["heldout", *(self.new_splits if self.lineup.in_final(system) else [])]
 
     def pool_job(self, name: str, split: Split, task: str) -> Job:
         """One table for a system's folds, or for an ensemble's members."""
@@ -183,9 +186,13 @@ class Plan(Settings):
         tasks_of = self.lineup.tasks_of
         return [self.pool_job(name, "heldout", task) for name in tasks_of for task in tasks_of[name]]
 
+    def final_tables(self, splits: Iterable[Split]) -> list[Job]:
+        return [
+            self.pool_job(name, split, task) for split in splits for task, name in self.study.final.items()
+        ]
+
     def submission_tables(self) -> list[Job]:
-        final = self.study.final
-        jobs = [self.pool_job(name, "unlabelled", task) for task, name in final.items()]
+        final, jobs = self.study.final, self.final_tables(["unlabelled"])
         checklists = [task for task in final if isinstance(self.codebook.tasks[task], ChecklistTask)]
         return jobs + [self.pool_job(final[task], "heldout", task) for task in checklists]
 
@@ -201,7 +208,12 @@ class Plan(Settings):
         return Job(shared | settings, output)
 
     def metrics_job(self) -> Job:
-        settings = {"names": list(self.lineup.tasks_of), "notes": self.notes, "own_files": self.own_files}
+        settings: dict[str, Any] = {
+            "names": list(self.lineup.tasks_of),
+            "notes": self.notes,
+            "own_files": self.own_files,
+        }
+        settings |= {"intervals": self.study.intervals.model_dump(), "seeds": self.lineup.seed_groups}
         return self._downstream_job(self.heldout_tables(), self.folder.metrics, **settings)
 
     def tables_job(self) -> Job:
@@ -210,7 +222,24 @@ class Plan(Settings):
             "cells": [[system.row, system.entry.mix] for system in self.lineup.all_systems.values()],
             "rows": [[name, tasks] for name, tasks in self.lineup.all_tasks_of.items()],
         }
-        return Job(settings | self.study.tables.model_dump(), self.folder.tables_record)
+        shown = self.study.model_dump_json(include={"tables", "comparisons", "published"})
+        return Job(settings | {"shown": digest(shown)}, self.folder.tables_record)
+
+    def report_job(self) -> Job:
+        settings = {"study": self.study.study, "shown": self.tables_job().digest}
+        settings["data"] = digest(self.data.model_dump())
+        return self._downstream_job(self.final_tables(self.new_splits), self.folder.report_record, **settings)
+
+    def errors_job(self) -> Job:
+        settings = {"study": self.study.study, "names": list(self.lineup.tasks_of)}
+        return self._downstream_job(self.heldout_tables(), self.folder.errors_record, **settings)
+
+    def predictor_tables(self) -> list[Job]:
+        return self.final_tables(["heldout", "unlabelled"] if self.study.unlabelled else ["heldout"])
+
+    def predictor_job(self) -> Job:
+        settings = self.study.model_dump(mode="json", include={"predict", "backbones", "hosts", "scratch"})
+        return self._downstream_job(self.predictor_tables(), self.folder.predictor, **settings)
 
     def submission_job(self) -> Job:
         return self._downstream_job(
@@ -219,8 +248,7 @@ class Plan(Settings):
 
     def final_digest(self) -> str:
         """What decides the final system's answers, whichever posts it is given."""
-        tables = [self.pool_job(name, "heldout", task) for task, name in self.study.final.items()]
-        return self._downstream_job(tables, self.folder.thresholds).digest
+        return self._downstream_job(self.final_tables(["heldout"]), self.folder.thresholds).digest
 
     @property
     def notes(self) -> list[str]:

@@ -92,6 +92,14 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         unlabelled = final_posts["unlabelled"].frame[["post"]]
         digests |= {"unlabelled": _content(unlabelled), "unlabelled_texts": _content(unlabelled.sort_index())}
         tables.append((folder.posts(digests["unlabelled"]), unlabelled, digests["unlabelled"]))
+    if study.test:
+        final_posts["test"], digests["test_remarks"] = _read_test(
+            Path(study.test).expanduser(), study, codebook
+        )
+        test = final_posts["test"].frame
+        digests |= {"test": _content(test), "test_texts": _content(test[["post"]].sort_index())}
+        digests["test_remarks"] += _overlap(test, posts)
+        tables.append((folder.posts(digests["test"]), test, digests["test"]))
     for name, system in lineup.of_kind("imported").items():
         asked = {"heldout": labelled} | (final_posts if lineup.in_final(name) else {})
         answers = read_answers_of(name, system.tasks, study, codebook, asked, may_download=may_download)
@@ -137,6 +145,16 @@ def _read_labelled(path: Path, study: Study, codebook: Codebook, tasks: list[str
         chosen = sorted(rows.frame.index, key=digest)[: study.data.sample]
         rows = replace(rows, frame=rows.frame[rows.frame.index.isin(chosen)])
     return rows, remarks
+
+
+def _read_test(path: Path, study: Study, codebook: Codebook) -> tuple[Rows, list[str]]:
+    tasks = [task for task in codebook.tasks if task in study.final]
+    rows = read_posts(path, codebook, tasks, study.data.columns, drop_bad_rows=study.data.bad_rows == "drop")
+    return rows, [f"{len(rows.dropped)} bad row(s) of the test file were dropped."] if rows.dropped else []
+
+
+def _overlap(test: pd.DataFrame, posts: pd.DataFrame) -> list[str]:
+    return []
 
 
 def _folds(

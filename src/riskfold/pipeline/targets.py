@@ -7,23 +7,35 @@ from pathlib import Path
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import Split
 from riskfold.pipeline.plan import Plan
+from riskfold.report import names
 from riskfold.report.formats import FORMATS
-from riskfold.report.tables import table_names
 
 
 def table_files(plan: Plan) -> list[Path]:
-    names = table_names(plan.lineup.tasks, final=bool(plan.study.final))
-    return [plan.folder.table(name, extension) for name, extension in product(names, FORMATS)]
+    tables = names.heldout_tables(plan.study, plan.codebook, plan.lineup)
+    return [plan.folder.table(*one) for one in product(tables, FORMATS)]
+
+
+def report_outputs(plan: Plan) -> list[Path]:
+    folder, figures = plan.folder, names.figures(plan.study, plan.codebook, plan.lineup)
+    return [
+        *(folder.report, folder.model_card, folder.macros, folder.report_record),
+        *[folder.test_metrics] * bool(plan.study.test),
+        *(folder.table(*one) for one in product(names.report_tables(plan.study, plan.codebook), FORMATS)),
+        *(folder.figure(*one) for one in product(figures, names.FIGURE_FORMATS)),
+    ]
 
 
 def default_targets(plan: Plan) -> list[Path]:
     folder = plan.folder
-    targets = [folder.metrics, folder.tables_record, *table_files(plan)]
+    targets = [folder.metrics, folder.tables_record, *table_files(plan), *report_outputs(plan)]
+    targets += [folder.predictor] * bool(plan.study.final)
     targets += [job.output for job in plan.heldout_tables()]
     if plan.study.unlabelled:
         targets += final_targets(plan)
     for system in plan.lineup.systems:
-        targets += _per_fold_files(plan, system, "heldout")
+        for split in plan.splits(system):
+            targets += _per_fold_files(plan, system, split)
     return targets
 
 

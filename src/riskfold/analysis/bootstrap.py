@@ -1,0 +1,114 @@
+"""95% intervals from resampling users. All scores of a study share the resamples, so any two can be paired."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from riskfold.core.codebook import Task
+from riskfold.core.metrics import count_posts, one_hot, ratio, scorable, score_totals
+from riskfold.core.publishing import Intervals
+
+CONFIDENCE = 0.95
+Bounds = tuple[float, float]
+UNIT: Bounds = (0, 1)
+SIGNED: Bounds = (-1, 1)
+BOUNDS = {"qwk": SIGNED, "spearman": SIGNED} | dict.fromkeys(
+    ["mae", "mse", "words_per_phrase", "phrases_per_post"], (0, math.inf)
+)
+# Resamples that are turned into floats at once.
+BLOCK = 256
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float = math.nan
+    high: float = math.nan
+    # The posts that it covers.
+    n: int = 0
+
+
+@dataclass(frozen=True)
+class Draws:
+    """A score on the data, followed by its value in each resample."""
+
+    values: np.ndarray
+    n: int
+    users: int
+    bounds: Bounds = UNIT
+
+    def minus(self, other: "Draws") -> "Draws":
+        width = self.bounds[1] - self.bounds[0]
+        return replace(self, values=self.values - other.values, bounds=(-width, width))
+
+    def estimate(self) -> Estimate:
+        """Student's interval. Percentiles would double the downward bias that rare labels give macro F1."""
+        from scipy.special import stdtrit  # slow to import
+
+        value = float(self.values[0])
+        margin = stdtrit(self.users - 1, (1 + CONFIDENCE) / 2) * self._standard_error()
+        low, high = np.clip([value - margin, value + margin], *self.bounds).tolist()
+        return Estimate(value, low, high, self.n)
+
+    def p_value(self) -> float:
+        """Two-sided, for a true value of 0. It is under 0.05 exactly when the interval leaves 0 out."""
+        from scipy.special import stdtr
+
+        value, error = abs(float(self.values[0])), self._standard_error()
+        if error == 0:
+            return math.nan if value else 1.0
+        return float(2 * stdtr(self.users - 1, -value / error))
+
+    def _standard_error(self) -> float:
+        defined = self.values[1:][~np.isnan(self.values[1:])]
+        if self.users < 2 or len(defined) < 2:
+            return math.nan
+        # Rounded, so that a score that never varies has no error at all.
+        return round(float(defined.std()), 12) * math.sqrt(self.users / (self.users - 1))
+
+
+def weighted_mean(parts: Sequence[Draws], weights: Sequence[float] | None = None) -> Draws:
+    values = np.average([part.values for part in parts], axis=0, weights=weights)
+    lowest, highest = np.average([part.bounds for part in parts], axis=0, weights=weights)
+    return Draws(values, min(p.n for p in parts), min(p.users for p in parts), (lowest, highest))
+
+
+class Bootstrap:
+    def __init__(self, users: pd.Series, settings: Intervals) -> None:
+        """`users` is indexed by row id. Neither the order of rows nor the users' names change a result."""
+        by_id = users.sort_index()
+        self._user = pd.Series(pd.factorize(by_id)[0], by_id.index)
+        self.users = count = self._user.nunique()
+        random = np.random.default_rng(settings.seed)
+        # How often each sample holds each user.
+        self._copies = np.ones((settings.resamples + 1, count), dtype=np.uint8)
+        for row in self._copies[1:]:
+            row[:] = np.bincount(random.integers(count, size=count), minlength=count)
+
+    def totals(self, posts: Sequence[str], counts: Any) -> np.ndarray:
+        """[samples, counts], from [posts, counts]."""
+        by_user = one_hot(self._user[posts], self.users).T @ counts
+        blocks = (self._copies[start : start + BLOCK] for start in range(0, len(self._copies), BLOCK))
+        return np.vstack([block.astype(float) @ by_user for block in blocks])
+
+    def draws(self, values: np.ndarray, posts: pd.Index, bounds: Bounds = UNIT) -> Draws:
+        return Draws(values, len(posts), self._user[posts].nunique(), bounds)
+
+    def mean(self, values: pd.Series, bounds: Bounds = UNIT) -> Draws:
+        """Of one number for each of some posts."""
+        sums, posts = self.totals(values.index, np.column_stack([values, np.ones(len(values))])).T
+        return self.draws(ratio(sums, posts), values.index, bounds)
+
+    def scores(self, task: Task, gold: pd.Series, answers: pd.Series) -> dict[str, Draws]:
+        """As `score_task`, in every sample."""
+        posts = scorable(gold, answers)
+        totals = self.totals(posts, count_posts(task, gold[posts].tolist(), answers[posts].tolist()))
+        users = self._user[posts].nunique()
+        return {
+            metric: Draws(values, int(n), min(users, int(n)), BOUNDS.get(metric, UNIT))
+            for metric, (values, n) in score_totals(task, totals).items()
+        }

@@ -1,0 +1,58 @@
+"""Where answers to a choice task go wrong, and whether systems go wrong together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from riskfold.analysis.bootstrap import SIGNED, Bootstrap, Draws
+from riskfold.core.codebook import ChoiceTask
+from riskfold.core.metrics import ratio, scorable
+
+
+def confusion(task: ChoiceTask, gold: pd.Series, answers: pd.Series) -> np.ndarray:
+    """[true label, given label], with a last column for no answer."""
+    labels, truth = pd.Index(task.labels), gold.dropna()
+    counts = np.zeros((len(labels), len(labels) + 1), dtype=int)
+    np.add.at(counts, (labels.get_indexer(truth), labels.get_indexer(answers.reindex(truth.index))), 1)
+    return counts
+
+
+def high_levels(task: ChoiceTask, lowest: str | None) -> list[str]:
+    """By default, the upper half of the scale, with its middle."""
+    labels = list(task.labels)
+    return labels[len(labels) // 2 if lowest is None else labels.index(lowest) :]
+
+
+def under_triage(
+    bootstrap: Bootstrap, high: Sequence[str], gold: pd.Series, answers: pd.Series
+) -> tuple[Draws, Draws]:
+    """Of high-risk posts, the share given a lower level: among those answered, and counting no answer too."""
+    given = answers.reindex(gold.index[gold.isin(high)])
+    missed = ~given.isin(high)
+    return bootstrap.mean(missed[given.notna()]), bootstrap.mean(missed)
+
+
+def correct(gold: pd.Series, answers: pd.Series, posts: pd.Index) -> pd.Series:
+    return gold[posts].astype(object) == answers[posts].astype(object)
+
+
+def error_correlation(bootstrap: Bootstrap, gold: pd.Series, first: pd.Series, second: pd.Series) -> Draws:
+    """Pearson's, of the two 0/1 vectors of errors."""
+    posts = scorable(gold, first, second)
+    one, other = (~correct(gold, answers, posts) for answers in (first, second))
+    n, x, y, both = bootstrap.totals(posts, np.column_stack([np.ones(len(posts)), one, other, one & other])).T
+    return bootstrap.draws(ratio(n * both - x * y, np.sqrt(x * (n - x) * y * (n - y))), posts, SIGNED)
+
+
+def disputed(gold: pd.Series, members: Sequence[pd.Series]) -> pd.Index:
+    """The posts that all members answered, but not alike."""
+    posts = scorable(gold, *members)
+    return posts[pd.concat([own[posts] for own in members], axis=1).nunique(axis=1) > 1]
+
+
+def by_length(posts: pd.Series) -> dict[str, pd.Index]:
+    """Quarters of the posts by their words. Posts of equal length stay together."""
+    words = posts.str.split().str.len()
+    quarter = np.searchsorted(words.quantile([0.25, 0.5, 0.75]), words)
+    return {f"{own.min()} to {own.max()} words": own.index for _, own in words.groupby(quarter)}

@@ -1,0 +1,66 @@
+"""A study's out-of-fold predictions beside its labels: what every score and table is computed from."""
+
+from collections.abc import Mapping
+from functools import cache, cached_property
+
+import pandas as pd
+
+from riskfold.analysis.bootstrap import Bootstrap, Draws
+from riskfold.analysis.comparisons import Pair, paired_scores
+from riskfold.analysis.probabilities import mean_auroc
+from riskfold.combine.average import average_folds
+from riskfold.combine.decide import heldout_answers
+from riskfold.core.codebook import ChecklistTask, Codebook, LabelledTask
+from riskfold.core.errors import Refusal
+from riskfold.core.lineup import Lineup
+from riskfold.core.study import Study
+
+
+class HeldOut:
+    def __init__(
+        self,
+        tables: Mapping[tuple[str, str], pd.DataFrame],
+        posts: pd.DataFrame,
+        study: Study,
+        codebook: Codebook,
+    ) -> None:
+        """`tables` holds the pooled predictions of each system and task."""
+        self.tables, self.posts, self.study, self.codebook = tables, posts, study, codebook
+        self.lineup = Lineup(study, codebook)
+        self.answers = cache(self._answers)
+        expected = set(posts["fold"].items())
+        for (system, task), table in tables.items():
+            if set(table[["row_id", "fold"]].drop_duplicates().itertuples(index=False)) != expected:
+                raise Refusal(
+                    f"The {task} predictions of {system} are not one for each post, from its own fold."
+                )
+
+    @cached_property
+    def bootstrap(self) -> Bootstrap:
+        return Bootstrap(self.posts["user"], self.study.intervals)
+
+    def answering(self, task: str) -> list[str]:
+        return [name for name in self.lineup.tasks_of if (name, task) in self.tables]
+
+    def _answers(self, name: str, task: str) -> pd.Series:
+        return self.answers_by_rule(name, task, self.lineup.decisions(name).rule)
+
+    def answers_by_rule(self, name: str, task: str, rule: str) -> pd.Series:
+        settings = self.study.decisions.model_copy(update={"rule": rule})
+        return heldout_answers(self.tables[name, task], self.codebook.tasks[task], self.posts[task], settings)
+
+    def probabilities(self, name: str, task: str) -> pd.DataFrame:
+        asked = self.codebook.tasks[task]
+        assert isinstance(asked, LabelledTask)
+        return average_folds(self.tables[name, task], asked.labels)
+
+    def scores(self, name: str, task: str) -> dict[str, Draws]:
+        asked, gold = self.codebook.tasks[task], self.posts[task]
+        scores = self.bootstrap.scores(asked, gold, self.answers(name, task))
+        if isinstance(asked, ChecklistTask):
+            scores["mean_auroc"] = mean_auroc(self.bootstrap, gold, self.probabilities(name, task))
+        return scores
+
+    def pair(self, first: str, second: str, task: str, metric: str) -> Pair:
+        answers = self.answers(first, task), self.answers(second, task)
+        return paired_scores(self.bootstrap, self.codebook.tasks[task], self.posts[task], *answers)[metric]

@@ -1,0 +1,87 @@
+"""The tables of probabilities, and of the rules that turn them into answers."""
+
+from riskfold.analysis import probabilities
+from riskfold.analysis.bootstrap import Estimate
+from riskfold.combine.decide import ChecklistRule
+from riskfold.core.codebook import ChecklistTask, LabelledTask
+from riskfold.core.metrics import count_posts, label_f1, scorable
+from riskfold.report.board import ABSENT_LABEL, Board
+from riskfold.report.names import has_probabilities
+from riskfold.report.table import Cell, Figure, Mark, Table
+
+RULES = {"half": "0.5", "threshold": "threshold", "rate_matched": "rate-matched"}
+
+
+def calibrations(board: Board, task: str) -> dict[str, probabilities.Calibration]:
+    heldout, asked = board.heldout, board.codebook.tasks[task]
+    assert isinstance(asked, LabelledTask)
+    gold = heldout.posts[task]
+    return {
+        name: probabilities.calibration(heldout.bootstrap, asked, gold, heldout.probabilities(name, task))
+        for name in heldout.answering(task)
+        if has_probabilities(board.lineup, name, isinstance(asked, ChecklistTask))
+    }
+
+
+def calibration(board: Board, task: str) -> Table:
+    rows: list[list[Cell]] = [
+        [name, board.figure(own.brier, task, name), board.figure(own.error, task, name)]
+        for name, own in calibrations(board, task).items()
+    ]
+    checklist = isinstance(board.codebook.tasks[task], ChecklistTask)
+    notes = [
+        f"Brier: the squared error of the probabilities, {'averaged' if checklist else 'summed'} over labels.",
+        f"ECE: the mean gap between stated probability and frequency in {probabilities.BINS} equal bins, for "
+        f"{'all labels' if checklist else 'the likeliest label'}. Chance alone keeps it above 0. Lower is better.",
+    ]
+    return board.table(
+        f"{task}: calibration of out-of-fold probabilities.", ["system", "Brier", "ECE"], rows, notes
+    )
+
+
+def rules(board: Board, task: str) -> Table:
+    heldout, asked = board.heldout, board.codebook.tasks[task]
+
+    def cell(name: str, rule: str) -> Cell:
+        scores = heldout.bootstrap.scores(
+            asked, heldout.posts[task], heldout.answers_by_rule(name, task, rule)
+        )
+        return board.figure(scores[asked.metric], task, name)
+
+    names = [name for name in heldout.answering(task) if not board.lineup.is_decided(name)]
+    rows: list[list[Cell]] = [[name, *(cell(name, rule) for rule in RULES)] for name in names]
+    notes = [
+        "Nested: each fold's thresholds and positive rates are those with the best F1 on the other folds.",
+        f"The other tables use {RULES[board.study.decisions.rule]}. A rule that is picked from this table is "
+        "the best of several.",
+        ABSENT_LABEL,
+    ]
+    caption = f"{task}: out-of-fold macro F1 under each decision rule."
+    return board.table(caption, ["system", *RULES.values()], rows, notes)
+
+
+def labels(board: Board, task: str) -> Table:
+    heldout, name = board.heldout, board.lead(task)
+    bootstrap, gold, answers = heldout.bootstrap, heldout.posts[task], heldout.answers(name, task)
+    posts, stated = scorable(gold, answers), heldout.probabilities(name, task)
+    counts = count_posts(board.codebook.tasks[task], gold[posts].tolist(), answers[posts].tolist())
+    f1, auroc = label_f1(bootstrap.totals(posts, counts)), probabilities.label_auroc(bootstrap, gold, stated)
+    support, decided = gold[posts].explode().value_counts(), board.lineup.is_decided(name)
+    rows: list[list[Cell]] = []
+    for index, (label, rule) in enumerate(
+        ChecklistRule.fit(stated, gold, board.study.decisions).labels.items()
+    ):
+        scores = auroc[label], bootstrap.draws(f1[:, index], posts)
+        rows.append([label, int(support.get(label, 0)), *(board.figure(own, task, name) for own in scores)])
+        fitted = min(max(rule.threshold, 0), 1), rule.rate
+        rows[-1] += [
+            None if decided else Figure.of(Estimate(float(own)), Mark.NOT_HELD_OUT) for own in fitted
+        ]
+    notes = [
+        "The threshold has the best F1 on all folds, and the rate is the share of posts above it. "
+        "They serve new posts, and play no part in this F1.",
+        "With few positive posts, an interval is itself unsure.",
+        *board.task_notes(task, [name]),
+    ]
+    header = ["label", "support", "AUROC", "F1", "threshold", "rate"]
+    return board.table(f"{task}: out-of-fold scores of {name}, by label.", header, rows, notes)

@@ -1,0 +1,89 @@
+"""A table, before it has a format."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+
+from riskfold.analysis.bootstrap import Estimate
+
+
+class Mark(StrEnum):
+    NOT_HELD_OUT = "†"
+    BEST_OF_SEVERAL = "‡"
+    FEWER_POSTS = "§"
+
+
+MARK_MEANINGS = {
+    Mark.NOT_HELD_OUT: "not held out",
+    Mark.BEST_OF_SEVERAL: "the best of several, or chosen among them, on these same folds, and so optimistic",
+    Mark.FEWER_POSTS: "covers fewer posts",
+}
+
+
+def legend(marks: str) -> list[str]:
+    return [f"{mark} {MARK_MEANINGS[mark].capitalize()}." for mark in Mark if mark in marks]
+
+
+@dataclass(frozen=True)
+class Figure(Estimate):
+    """An estimate, with what a reader must know of it."""
+
+    marks: str = ""
+
+    @classmethod
+    def of(cls, estimate: Estimate, *marks: str) -> "Figure":
+        shown = "".join(mark for mark in Mark if mark in "".join(marks))
+        return cls(estimate.value, estimate.low, estimate.high, estimate.n, shown)
+
+    @property
+    def has_interval(self) -> bool:
+        return not math.isnan(self.low)
+
+
+class PValue(float):
+    pass
+
+
+class Hours(float):
+    pass
+
+
+# None is a cell that does not apply; NaN is a score that is undefined.
+Cell = str | int | float | Figure | None
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    header: list[str]
+    rows: list[list[Cell]]
+    notes: list[str]
+    digits: int
+
+    def number(self, value: float) -> str:
+        if math.isnan(value):
+            return "n/a"
+        if isinstance(value, Hours):
+            return f"{value:.2f}"
+        if isinstance(value, PValue) and value < 10**-self.digits:
+            return f"<{10**-self.digits:.{self.digits}f}"
+        return f"{value:z.{self.digits}f}"
+
+    def parts(self, cell: Cell) -> tuple[str, str, str]:
+        """A cell's text, its marks and its interval."""
+        if isinstance(cell, Figure):
+            interval = f"[{self.number(cell.low)}, {self.number(cell.high)}]" if cell.has_interval else ""
+            return self.number(cell.value), cell.marks, interval
+        return self.number(cell) if isinstance(cell, float) else "" if cell is None else str(cell), "", ""
+
+    @property
+    def columns(self) -> list[list[Cell]]:
+        return [[row[index] for row in self.rows] for index in range(len(self.header))]
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [any(isinstance(cell, int | float | Figure) for cell in column) for column in self.columns]
+
+    @property
+    def figures(self) -> list[Figure]:
+        return [cell for row in self.rows for cell in row if isinstance(cell, Figure)]
