@@ -116,8 +116,8 @@ def test_all_problems_are_named_at_once_or_dropped_on_request(read):
         read(bad)
     assert str(refusal.value).splitlines()[1:] == [
         "  - row 2, column 'suicide risk': unknown label 'Ideaton'; did you mean 'Ideation'?",
-        "  - row 3, column 'post': the post is empty",
-        "  - row 4, column 'suicide risk': the label is missing",
+        "  - row 3, column 'post': the post is empty; fill it in, or remove the row",
+        "  - row 4, column 'suicide risk': the label is missing; fill it in, or write 'not annotated'",
     ]
     rows = read(bad, drop_bad_rows=True)
     assert (rows.frame.index.tolist(), len(rows.dropped)) == (["P4"], 3)
@@ -130,7 +130,7 @@ def test_all_problems_are_named_at_once_or_dropped_on_request(read):
         ("factors", "", "write [] if no label applies"),
         ("factors", "['hopelessness'", "not a valid list"),
         ("factors", "['hopelessness' 'coping strategy']", "not a valid list"),
-        (EVIDENCE, "[[0, 4]]", "not as offsets"),
+        (EVIDENCE, "[[0, 4]]", "the offsets cut a word"),
         (EVIDENCE, "[go on, no hope]", "not a valid list"),
         (EVIDENCE, "N/A", "no evidence or not annotated"),
         (EVIDENCE, " - ", "no evidence or not annotated"),

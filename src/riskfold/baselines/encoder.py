@@ -35,6 +35,12 @@ class Labelled:
     weight: float
 
 
+def _annotated(posts: Sequence[str], gold: Sequence[Any], role: str) -> tuple[list[str], list[Any]]:
+    if not (rows := [row for row, answer in enumerate(gold) if answer is not None]):
+        raise Refusal(f"No {role} post is annotated for this task. Use fewer folds, or annotate more posts.")
+    return [posts[row] for row in rows], [gold[row] for row in rows]
+
+
 class Encoder(torch.nn.Module):
     def __init__(
         self, folder: Path, settings: recipes.Backbone, task: Task, training: recipes.EncoderTraining
@@ -67,6 +73,7 @@ class Encoder(torch.nn.Module):
         return Encoded(post, own["input_ids"], own["offset_mapping"])
 
     def examples(self, posts: Sequence[str], gold: Sequence[Any]) -> list[Labelled]:
+        posts, gold = _annotated(posts, gold, "training")
         pairs = [
             (one, self.head.target(one, answer))
             for one, answer in zip(map(self.encode, posts), gold, strict=True)
@@ -143,6 +150,7 @@ class EncoderRun(Run[Labelled]):
         steps = plan_steps(examples, recipe.epochs, recipe.examples_per_step, recipe.seed)
         super().__init__(encoder, steps, recipe.max_grad_norm)
         self._encoder, self._epoch_steps = encoder, len(steps) // recipe.epochs
+        posts, gold = _annotated(posts, gold, "validation")
         self._validation, self._gold = [encoder.encode(post) for post in posts], gold
         self._optimiser = torch.optim.AdamW(
             self._weights.values(), lr=recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.sparse import csr_matrix
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_union
@@ -13,6 +14,7 @@ from riskfold.core.metrics import presence
 
 def majority_answer(task: Task, gold: list) -> str | list[str]:
     """The commonest label (the first, of equals); the labels of over half the posts; no phrase."""
+    gold = [answer for answer in gold if answer is not None]
     match task:
         case ChoiceTask():
             return max(task.labels, key=gold.count)
@@ -33,18 +35,21 @@ class Tfidf:
         self._inverse_penalty = inverse_penalty
 
     def probabilities(self, task: LabelledTask, gold: list) -> np.ndarray:
-        """[posts, labels]"""
-        labels = list(task.labels)
+        """[posts, labels]. A training post whose `gold` is None was not annotated, and is not learnt from."""
+        labels, rows = list(task.labels), [row for row, answer in enumerate(gold) if answer is not None]
+        known, gold = self._known[rows], [gold[row] for row in rows]
         if isinstance(task, ChoiceTask):
-            return self._fit(np.array([labels.index(label) for label in gold]), len(labels))
-        return np.column_stack([self._fit(has.astype(int), 2)[:, 1] for has in presence(gold, labels).T])
+            return self._fit(known, np.array([labels.index(label) for label in gold]), len(labels))
+        return np.column_stack(
+            [self._fit(known, has.astype(int), 2)[:, 1] for has in presence(gold, labels).T]
+        )
 
-    def _fit(self, classes: np.ndarray, count: int) -> np.ndarray:
+    def _fit(self, known: csr_matrix, classes: np.ndarray, count: int) -> np.ndarray:
         """A class that no training post has gets probability 0."""
         result, seen = np.zeros((self._new.shape[0], count)), np.unique(classes)
         if len(seen) == 1:
             result[:, seen] = 1
         else:
             model = LogisticRegression(C=self._inverse_penalty, class_weight="balanced", max_iter=1000)
-            result[:, seen] = model.fit(self._known, classes).predict_proba(self._new)
+            result[:, seen] = model.fit(known, classes).predict_proba(self._new)
         return result

@@ -19,7 +19,9 @@ def _lists(report: Mapping[str, Any], *keys: str) -> list[str]:
 
 def audit_summary(report: Mapping[str, Any]) -> str:
     blocks = [f"{report['posts']} posts from {report['users']} users"]
-    blocks += [_block(task, counts.get("labels", counts)) for task, counts in report["tasks"].items()]
+    for task, counts in report["tasks"].items():
+        others = {key: count for key, count in counts.items() if key != "labels"}
+        blocks.append(_block(task, counts.get("labels", {}) | others))
     return "\n\n".join([*blocks, *_lists(report, "dropped", "warnings")])
 
 

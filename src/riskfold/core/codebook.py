@@ -1,6 +1,7 @@
 """A codebook says what is asked: tasks, labels, prompts, column names and score weights."""
 
 import re
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -13,10 +14,16 @@ SHIPPED = Path(__file__).parents[1] / "codebooks"
 ORDINAL_METRICS = ("qwk", "spearman", "mae", "mse")
 RESERVED_TASK_NAMES = ("row_id", "user", "post", "fold", "final", "overall")
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
+# In a cell: this task was not annotated for this post.
+NOT_ANNOTATED = "not annotated"
+# What programs and people write in a cell that has no value.
+GAP_WORDS = frozenset({"n/a", "na", "nan", "null", "#n/a", "<na>"})
+INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
 
 
 def spelling_key(text: str) -> str:
-    """Equal for two spellings of one label or header: case, spaces, apostrophes, 3.0 for 3."""
+    """Equal for two spellings of one label or header: case, spaces, accents, apostrophes, 3.0 for 3."""
+    text = unicodedata.normalize("NFKC", INVISIBLE.sub("", text))
     key = " ".join(text.casefold().replace("’", "'").split())
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", key)
 

@@ -1,15 +1,25 @@
 """The keys of a study's config file."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from riskfold.core.kinds import Download, Host, SystemEntry
+from riskfold.core.kinds import Download, Host, ImportedEntry, SystemEntry
 from riskfold.core.recipes import Backbone, Training
 from riskfold.core.schema import Name, Names, Settings
 
+
+def _check_home(path: str | None, key: str = "") -> str | None:
+    try:
+        Path(path or "").expanduser()
+    except RuntimeError:
+        raise ValueError(f"{key}the ~ in {path!r} names no user's home folder; give the full path") from None
+    return path
+
+
 # `--config unlabelled=` switches a file off.
-OptionalPath = Annotated[str | None, BeforeValidator(lambda path: path or None)]
+OptionalPath = Annotated[str | None, BeforeValidator(lambda path: path or None), AfterValidator(_check_home)]
 
 
 class Data(Settings):
@@ -23,7 +33,8 @@ class Folds(Settings):
     count: int = Field(5, ge=2, le=100)
     seed: int = Field(42, ge=0, lt=2**32)
     stratify: str | None = None
-    table: str | None = None
+    table: OptionalPath = None
+    keep_duplicates_together: bool = False
 
 
 class Scoring(Settings):
@@ -104,4 +115,14 @@ class Study(Settings):
     def _needs_posts(self) -> "Study":
         if not self.labelled and not self.data.download:
             raise ValueError("labelled: give the file of labelled posts (or data.download)")
+        return self
+
+    @model_validator(mode="after")
+    def _check_other_paths(self) -> "Study":
+        for name, backbone in self.backbones.items():
+            _check_home(backbone.model, f"backbones.{name}.model: ")
+        for name, entry in self.systems.items():
+            if isinstance(entry, ImportedEntry):
+                _check_home(entry.file, f"systems.{name}.file: ")
+                _check_home(entry.unlabelled_file, f"systems.{name}.unlabelled_file: ")
         return self

@@ -1,97 +1,135 @@
 """What a labelled file holds, and what in it could bias a result. It quotes no post and no user."""
 
 from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
-from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask, SpansTask
-from riskfold.core.phrases import PhraseFinder, phrase_key
-from riskfold.data.read import Rows
+from riskfold.core.codebook import Codebook, LabelledTask, SpansTask
+from riskfold.core.phrases import PhraseFinder
+from riskfold.core.recipes import Training
+from riskfold.core.study import Folds
+from riskfold.data.faults import name_rows
+from riskfold.data.folds import text_key
+from riskfold.data.leaks import Finding, repeated_posts, shared_with, user_spellings
+from riskfold.data.rows import Rows
+
+# A rule of thumb, since no tokenizer is at hand before a model is fetched.
+BYTES_PER_TOKEN = 4
+DEFAULT_FOLDS = Folds().count
+# What a spreadsheet program leaves of text that it took for a formula.
+FORMULA_ERRORS = ("#NAME?", "#REF!", "#VALUE!", "#ERROR!")
 
 
-def audit(rows: Rows, codebook: Codebook) -> dict[str, Any]:
-    posts = rows.frame
-    warnings = []
-    if not rows.has_ids:
-        warnings.append("There is no id column, so rows are numbered from 1 in the order of the file.")
-    if not rows.has_users:
-        likely = rows.unused_like("user", "username", "userid", "author", "writer", "subject")
-        warnings.append(
-            "There is no user column, so each post is its own group: "
-            "one writer's posts can fall on both sides of a fold."
-            + (f" If {likely!r} names the writer, map user to it." if likely else "")
-        )
-    if rows.dropped:
-        warnings.append(f"{len(rows.dropped)} bad row(s) were dropped.")
-    warnings += _duplicate_warnings(posts)
+def audit(
+    rows: Rows,
+    codebook: Codebook,
+    others: Mapping[str, Rows] | None = None,
+    token_limits: Collection[int] = (Training().max_post_tokens,),
+) -> dict[str, Any]:
+    """`others` are the study's other files, by a name such as "unlabelled".
 
-    tasks: dict[str, Any] = {}
-    for name, task in codebook.tasks.items():
-        if name not in posts:
-            continue
+    `warnings` may name rows and headers. `findings` says the same with counts only, and is safe to share.
+    """
+    posts, texts = rows.frame, rows.frame["post"].map(text_key)
+    asked = {name: task for name, task in codebook.tasks.items() if name in posts}
+    findings = [*_file_findings(rows), *user_spellings(rows), *repeated_posts(posts, texts, asked)]
+    for name, other in (others or {}).items():
+        findings += shared_with(rows, texts, name, other)
+    findings += _long_posts(posts["post"], token_limits)
+
+    tasks: dict[str, dict[str, Any]] = {}
+    for name, task in asked.items():
+        annotated = posts[posts[name].notna()]
         if isinstance(task, SpansTask):
-            tasks[name] = _count_phrases(posts["post"], posts[name])
-            if lost := tasks[name]["unlocated"]:
-                warnings.append(
-                    f"{name}: {lost} phrase(s) are not in their post; they are scored, not taught."
-                )
+            tasks[name], own = _audit_phrases(name, annotated)
         else:
-            tasks[name] = {"labels": _count_labels(posts[name], task)}
-            warnings += _label_warnings(name, task, posts)
+            tasks[name], own = _audit_labels(name, task, annotated, posts.get("fold"))
+        if skipped := list(posts.index[posts[name].isna()]):
+            tasks[name]["not_annotated"] = len(skipped)
+            sentence = f"{name}: {len(skipped)} post(s) are not annotated; they are neither taught nor scored"
+            findings.append(Finding(sentence, skipped))
+        findings += own
     return {
         "posts": len(posts),
         "users": posts["user"].nunique(),
         "tasks": tasks,
         "dropped": rows.dropped,
-        "warnings": warnings,
+        "warnings": [_warning(finding, rows) for finding in findings],
+        "findings": [f"{finding.sentence}." for finding in findings],
     }
 
 
-def _count_labels(answers: pd.Series, task: LabelledTask) -> dict[str, int]:
-    counts = Counter(answers if isinstance(task, ChoiceTask) else answers.explode())
-    return {label: counts[label] for label in task.labels}
+def _warning(finding: Finding, rows: Rows) -> str:
+    """Posts go by their row in the file, since ids may be user names."""
+    shown = (
+        f" ({name_rows([rows.numbers[one] for one in finding.ids])})" if finding.ids and rows.numbers else ""
+    )
+    return f"{finding.sentence}{shown}. {finding.advice}".strip()
 
 
-def _count_phrases(posts: pd.Series, answers: pd.Series) -> dict[str, int]:
-    inexact = unlocated = 0
-    for post, phrases in zip(posts, answers, strict=True):
-        finder = PhraseFinder(post)
-        for phrase in phrases:
-            inexact += phrase not in post
-            unlocated += not finder.find(phrase, fuzzy=True)
-    return {
-        "phrases": sum(map(len, answers)),
-        "posts_without": sum(not phrases for phrases in answers),
-        "not_verbatim": inexact,
-        "unlocated": unlocated,
-    }
-
-
-def _label_warnings(name: str, task: LabelledTask, posts: pd.DataFrame) -> list[str]:
-    def absent(answers: pd.Series) -> set[str]:
-        return {label for label, count in _count_labels(answers, task).items() if not count}
-
-    warnings = []
-    if unused := absent(posts[name]):
-        warnings.append(f"{name}: no post has the label(s) {', '.join(sorted(unused))}.")
-    if "fold" in posts:
-        lacking = (
-            set().union(*(absent(answers) for _, answers in posts[name].groupby(posts["fold"]))) - unused
+def _file_findings(rows: Rows) -> Iterator[Finding]:
+    if not rows.has_ids:
+        yield Finding("There is no id column, so rows are numbered from 1 in the order of the file")
+    if not rows.has_users:
+        likely = rows.unused_like("user", "username", "userid", "author", "writer", "subject")
+        yield Finding(
+            "There is no user column, so each post is its own group: "
+            "one writer's posts can fall on both sides of a fold",
+            advice=f"If {likely!r} names the writer, map user to it." if likely else "",
         )
-        if lacking:
-            warnings.append(f"{name}: some fold holds out no post with {', '.join(sorted(lacking))}.")
-    return warnings
+    if rows.dropped:
+        yield Finding(f"{len(rows.dropped)} bad row(s) were dropped")
+    if lost := list(rows.frame.index[rows.frame["post"].isin(FORMULA_ERRORS)]):
+        yield Finding(f"{len(lost)} post(s) hold a spreadsheet's formula error in place of their text", lost)
+    if "fold" not in rows.frame and (users := rows.frame["user"].nunique()) < DEFAULT_FOLDS:
+        yield Finding(f"{users} user(s) are too few for {DEFAULT_FOLDS} folds")
 
 
-def _duplicate_warnings(posts: pd.DataFrame) -> list[str]:
-    texts = posts["post"].map(phrase_key)
-    repeated = texts.duplicated(keep=False)
-    if not repeated.any():
-        return []
-    copies = posts[repeated].groupby(texts[repeated])
-    warning = f"{copies.ngroups} text(s) occur more than once"
-    warning += f", {(copies['user'].nunique() > 1).sum()} of them under different users"
-    if "fold" in posts:
-        warning += f" and {(copies['fold'].nunique() > 1).sum()} in different folds"
-    return [warning + "."]
+def _long_posts(posts: pd.Series, token_limits: Collection[int]) -> Iterator[Finding]:
+    tokens = posts.map(lambda post: max(len(post.encode()) / BYTES_PER_TOKEN, len(post.split())))
+    for limit in sorted(token_limits):
+        if long := list(posts.index[tokens > limit]):
+            yield Finding(f"About {len(long)} post(s) are cut by a model that reads {limit} tokens", long)
+
+
+def _audit_phrases(name: str, posts: pd.DataFrame) -> tuple[dict[str, Any], list[Finding]]:
+    inexact, unlocated = 0, []
+    for row_id, post, phrases in zip(posts.index, posts["post"], posts[name], strict=True):
+        finder = PhraseFinder(post)
+        inexact += sum(phrase not in post for phrase in phrases)
+        unlocated += [row_id for phrase in phrases if not finder.find(phrase, fuzzy=True)]
+    counts = {
+        "phrases": sum(map(len, posts[name])),
+        "posts_without": sum(not phrases for phrases in posts[name]),
+        "not_verbatim": inexact,
+        "unlocated": len(unlocated),
+    }
+    findings = []
+    if unlocated:
+        sentence = f"{name}: {len(unlocated)} phrase(s) are not in their post; they are scored, not taught"
+        findings.append(Finding(sentence, list(dict.fromkeys(unlocated))))
+    if len(posts) and not counts["phrases"]:
+        findings.append(Finding(f"{name}: no post has a phrase, and a blank cell counts as no evidence"))
+    return counts, findings
+
+
+def _audit_labels(
+    name: str, task: LabelledTask, posts: pd.DataFrame, folds: pd.Series | None
+) -> tuple[dict[str, Any], list[Finding]]:
+    given = posts[name].explode().dropna()
+    counts = Counter(given)
+    findings = []
+    if unused := task.labels.keys() - counts.keys():
+        findings.append(Finding(f"{name}: no post has the label(s) {', '.join(sorted(unused))}"))
+    if folds is None:
+        # However the folds are drawn, a user's posts are in one of them.
+        owners, needed = posts["user"], DEFAULT_FOLDS
+        problem = f"with fewer than {needed} users each, one of {needed} folds must lack"
+    else:
+        owners, needed, problem = folds, folds.nunique(), "some fold holds out no post with"
+    spread = Counter(label for label, _ in set(zip(given, owners.loc[given.index], strict=True)))
+    if lacking := sorted(label for label, count in spread.items() if count < needed):
+        findings.append(Finding(f"{name}: {problem} {', '.join(lacking)}"))
+    return {"labels": {label: counts[label] for label in task.labels}}, findings

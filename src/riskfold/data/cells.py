@@ -1,130 +1,125 @@
 """One cell of a file as an answer to a task."""
 
-import ast
-import re
-import warnings
-from typing import Any, Literal
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Literal
 
-from riskfold.core.codebook import ChecklistTask, ChoiceTask, LabelledTask, SpansTask, Task, spelling_key
+from riskfold.core.codebook import (
+    GAP_WORDS,
+    NOT_ANNOTATED,
+    ChecklistTask,
+    ChoiceTask,
+    LabelledTask,
+    SpansTask,
+    Task,
+    spelling_key,
+)
 from riskfold.core.errors import suggest
-from riskfold.data.sheets import Cell
+from riskfold.core.formulas import unguard
+from riskfold.data.evidence import read_evidence
+from riskfold.data.faults import BadCell, NoAnswer
+from riskfold.data.lists import parse_list
+from riskfold.data.sheets import Cell, header_key, is_blank
 
-NO_ANSWER = ("", "n/a", "na", "nan", "null", "none", "#n/a")
 # A longer "label" is probably a post in the wrong column, and posts stay out of messages.
 MAX_QUOTED_CHARS = 50
-LIST_OF_QUOTED = re.compile(r"""[\[(]\s*(['"].*['"]\s*,?\s*)?[\])]$""", re.DOTALL)
-LIST_OF_UNQUOTED = re.compile(r"\[[^\[\]]*,[^\[\]]*\]$")
-LIST_OF_OFFSETS = re.compile(r"\[\s*[\[({].*[\])}]\s*\]$", re.DOTALL)
+TICKS = dict.fromkeys(["1", "true", "yes", "y", "x"], True) | dict.fromkeys(["0", "false", "no", "n"], False)
 
 # What a blank checklist or spans cell means in another system's answers.
 Blank = Literal["refuse", "none", "missing"]
-
-
-class BadCell(ValueError):
-    pass
-
-
-class NoAnswer(BadCell):
-    pass
+# None: the task was not annotated for this post.
+Answer = str | list[str] | None
 
 
 class CellReader:
-    """Reads the cells of one task's column."""
+    """Reads the cells of one task's column, or of its 0/1 columns."""
 
-    def __init__(self, task: Task, column: list[Cell], blank: Blank | None = None) -> None:
+    def __init__(self, task: Task, cells: Iterable[Cell], blank: Blank | None = None) -> None:
         self._task, self._blank = task, blank
         self._labels = (
             {spelling_key(label): label for label in task.labels} if isinstance(task, LabelledTask) else {}
         )
-        self._written_as_lists = any(str(cell).lstrip().startswith("[") for cell in column)
+        none_word = task.none_word if isinstance(task, SpansTask) else "none"
+        self._gaps = {"", *GAP_WORDS} - {spelling_key(none_word), *self._labels}
+        self._marked = NOT_ANNOTATED not in {*map(header_key, self._labels), spelling_key(none_word)}
+        # Most cells of a column repeat.
+        self._key = cache(spelling_key)
+        self._suggest = cache(lambda text: suggest(text, self._labels.values()))
+        texts = set(map(str, cells)) if isinstance(task, ChecklistTask) else set()
+        self._written_as_lists = any(text.lstrip().startswith("[") for text in texts)
+        self._written_with_zeros = any(TICKS.get(self._short_key(text)) is False for text in texts)
 
-    def read(self, cell: Cell) -> str | list[str]:
+    def read(self, cell: Cell, post: str | None = None) -> Answer:
+        key = self._short_key(cell)
+        if self._marked and key.replace("_", " ") == NOT_ANNOTATED:
+            return None
         match self._task:
             case ChoiceTask():
-                return self._choice(cell)
-            case _ if self._blank and self._is_gap(cell):
-                return self._gap(str(cell))
+                if key in self._gaps or (key == "none" and key not in self._labels):
+                    raise NoAnswer(f"the label is missing; fill it in, or write {NOT_ANNOTATED!r}")
+                return self._label(str(cell))
+            case _ if self._blank and key in self._gaps:
+                return self._gap(key)
             case ChecklistTask():
-                return self._checklist(cell, self._task)
+                return self._checklist(cell, key, self._task)
             case SpansTask():
-                return _phrases(cell, self._task)
+                return read_evidence(cell, self._task, post)
 
-    def _is_gap(self, cell: Cell) -> bool:
-        none_word = self._task.none_word if isinstance(self._task, SpansTask) else "none"
-        gaps = set(NO_ANSWER) - {"none", spelling_key(none_word), *self._labels}
-        return isinstance(cell, str) and spelling_key(cell) in gaps
+    def read_ticks(self, cells: Mapping[str, Cell]) -> Answer:
+        """By label. Where the columns hold no 0 at all, a blank is one."""
+        keys = {label: self._short_key(cell).replace("_", " ") for label, cell in cells.items()}
+        filled = set(keys.values()) - {""}
+        if filled == {NOT_ANNOTATED}:
+            return None
+        if not filled and self._blank:
+            return self._gap("")
+        if filled <= GAP_WORDS and (filled or self._written_with_zeros):
+            raise NoAnswer(f"no label has a 0 or 1; fill them in, or write {NOT_ANNOTATED!r}")
+        for label, key in keys.items():
+            if key not in TICKS and (key or self._written_with_zeros):
+                raise BadCell(f"the column of {label!r} holds neither 0 nor 1")
+        return [label for label, key in keys.items() if TICKS.get(key)]
 
-    def _gap(self, cell: str) -> list[str]:
-        if cell.strip() or self._blank == "missing":
+    def _short_key(self, cell: Cell) -> str:
+        """For comparison with single words. Longer cells would fill the cache."""
+        text = str(cell).strip()
+        return self._key(text) if len(text) <= MAX_QUOTED_CHARS else text
+
+    def _gap(self, key: str) -> list[str]:
+        if key or self._blank == "missing":
             raise NoAnswer("the answer is missing")
         if self._blank == "refuse":
             raise BadCell("a blank could mean nothing found or no answer; set blank to none or missing")
         return []
 
     def _label(self, text: str) -> str:
-        if (key := spelling_key(text)) in self._labels:
-            return self._labels[key]
-        shown = repr(text.strip()) if len(text) <= MAX_QUOTED_CHARS else f"of {len(text)} characters"
-        raise BadCell(f"unknown label {shown}; {suggest(text.strip()[:100], self._labels.values())}")
+        for spelling in (text, unguard(text)):
+            if (key := self._key(spelling)) in self._labels:
+                return self._labels[key]
+        if len(text := text.strip()) > MAX_QUOTED_CHARS:
+            raise BadCell("unknown label, and a long one; is this the right column?")
+        raise BadCell(f"unknown label {text!r}; {self._suggest(text)}")
 
-    def _choice(self, cell: Cell) -> str:
-        key = spelling_key(str(cell))
-        if key in NO_ANSWER and key not in self._labels:
-            raise NoAnswer("the label is missing")
-        return self._label(str(cell))
-
-    def _checklist(self, cell: Cell, task: ChecklistTask) -> list[str]:
+    def _checklist(self, cell: Cell, key: str, task: ChecklistTask) -> list[str]:
         if isinstance(cell, list):
             names = cell
-        elif not cell.strip() and self._written_as_lists:
-            raise BadCell("the cell is blank, while others hold lists; write [] if no label applies")
-        elif spelling_key(cell) in {"", "none"} - self._labels.keys():
+        elif is_blank(cell) and self._written_as_lists:
+            raise BadCell(f"a blank among lists; write [] if no label applies, or {NOT_ANNOTATED!r}")
+        elif key in ("", "none") and key not in self._labels:
             names = []
+        elif key in self._gaps:
+            raise BadCell(
+                f"{cell.strip()!r} could mean two things; write [] for no label, or {NOT_ANNOTATED!r}"
+            )
         elif cell.lstrip().startswith("["):
-            names = _parse_list(cell)
+            names = parse_list(cell)
         else:
-            names = [name for part in cell.split(task.separator) for name in self._split_commas(part)]
+            names = [name for part in cell.split(task.separator) for name in self._split(part, "\n|,")]
         present = {self._label(str(name)) for name in names if str(name).strip()}
         return [label for label in task.labels if label in present]
 
-    def _split_commas(self, text: str) -> list[str]:
-        return [text] if spelling_key(text) in self._labels else re.split(r"[,|\n]", text)
-
-
-def _parse_list(text: str) -> list[Any]:
-    """A Python or JSON list."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            items = ast.literal_eval(text.strip().replace("\\/", "/"))
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        items = None
-    if isinstance(items, tuple):
-        items = list(items)
-    # Python would join the items of a printed NumPy array, ['a' 'b'], into one.
-    if not isinstance(items, list) or (len(items) == 1 and re.search(r"""['"]\s+['"]""", text.strip()[2:-2])):
-        raise BadCell("this is not a valid list; write it as ['one', 'two']")
-    # JSON spells an emoji as two escapes, which Python leaves apart.
-    return [
-        item.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if isinstance(item, str) else item
-        for item in items
-    ]
-
-
-def _phrases(cell: Cell, task: SpansTask) -> list[str]:
-    if isinstance(cell, list):
-        phrases = cell
-    elif any(form.match(cell.strip()) for form in (LIST_OF_QUOTED, LIST_OF_UNQUOTED, LIST_OF_OFFSETS)):
-        phrases = _parse_list(cell)
-    elif spelling_key(cell) in {*NO_ANSWER, "-"} - {"", "none", spelling_key(task.none_word)}:
-        raise BadCell(
-            f"{cell.strip()!r} could mean no evidence or not annotated; for the first, write {task.none_word}"
-        )
-    else:
-        if task.preamble_end:
-            cell = re.split(re.escape(task.preamble_end), cell, flags=re.IGNORECASE)[-1]
-        phrases = cell.split(task.separator)
-    if not all(isinstance(phrase, str) for phrase in phrases):
-        raise BadCell("give the phrases as text, not as offsets or objects")
-    stripped = (phrase.strip().replace("\r\n", "\n") for phrase in phrases)
-    none = task.none_word.casefold()
-    return [phrase for phrase in stripped if phrase and phrase.casefold() not in (none, f"{none}.")]
+    def _split(self, text: str, separators: str) -> list[str]:
+        """At one separator after another, since a label's name may hold a comma."""
+        if not separators or self._key(text) in self._labels:
+            return [text]
+        return [name for part in text.split(separators[0]) for name in self._split(part, separators[1:])]

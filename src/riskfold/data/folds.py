@@ -1,25 +1,56 @@
 """Which fold holds out each labelled post."""
 
 import re
+import unicodedata
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
 
 from riskfold.core.codebook import Codebook, spelling_key
 from riskfold.core.errors import Refusal, refuse_if_any
+from riskfold.core.phrase_f1 import STRAIGHT_QUOTES
+from riskfold.core.phrases import phrase_key
 from riskfold.core.study import Folds
-from riskfold.data.read import read_rows
+from riskfold.data.rows import read_rows
+from riskfold.data.sheets import read_sheet
 
 
-def make_folds(posts: pd.DataFrame, settings: Folds, stratify: str | None) -> pd.Series:
+def text_key(post: str) -> str:
+    """Equal for copies of a post that differ in case, white space, quotes or the spelling of accents."""
+    return phrase_key(unicodedata.normalize("NFC", post).translate(STRAIGHT_QUOTES))
+
+
+def fold_groups(posts: pd.DataFrame, settings: Folds) -> pd.Series:
+    """Equal for posts that must share a fold: those of a user and, on request, of users who share a text."""
+    if not settings.keep_duplicates_together:
+        return posts["user"]
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import
+
+    linked = DisjointSet(posts["user"])
+    first_user: dict[str, int] = {}
+    for user, text in zip(posts["user"], map(text_key, posts["post"]), strict=True):
+        linked.merge(user, first_user.setdefault(text, user))
+    return posts["user"].groupby(posts["user"].map(linked.__getitem__)).transform("min")
+
+
+def make_folds(
+    posts: pd.DataFrame, settings: Folds, stratify: str | None, source: str = "the data"
+) -> pd.Series:
     """Folds that keep each user whole and balance the labels of the task `stratify`."""
     from sklearn.model_selection import StratifiedGroupKFold  # slow to import, and rarely needed
 
-    if (users := posts["user"].nunique()) < settings.count:
-        raise Refusal(f"folds.count: {settings.count} folds need as many users, and the data has {users}.")
     posts = posts.sort_index()
-    strata = posts[stratify] if stratify else pd.Series("", index=posts.index)
+    groups = fold_groups(posts, settings)
+    if (users := groups.nunique()) < settings.count:
+        joined = ", if those who share a post count as one" if users < posts["user"].nunique() else ""
+        raise Refusal(
+            f"folds.count: {settings.count} folds need as many users, and {source} has {users}{joined}. "
+            "Use fewer folds, or check the user column."
+        )
+    # Posts that were not annotated are spread over the folds like one more label.
+    strata = posts[stratify].fillna("") if stratify else pd.Series("", index=posts.index)
     if strata.value_counts().max() < settings.count:
         raise Refusal(f"folds.count: no label of {stratify} has a post for each of {settings.count} folds.")
     folds = pd.Series(-1, index=posts.index, name="fold")
@@ -27,7 +58,7 @@ def make_folds(posts: pd.DataFrame, settings: Folds, stratify: str | None) -> pd
     with warnings.catch_warnings():
         # The audit names the labels that a fold lacks.
         warnings.filterwarnings("ignore", message="The least populated class")
-        for fold, (_, heldout) in enumerate(splitter.split(posts, strata, posts["user"])):
+        for fold, (_, heldout) in enumerate(splitter.split(posts, strata, groups)):
             folds.iloc[heldout] = fold
     if folds.nunique() < settings.count:
         raise Refusal("folds: a fold came out empty. Use fewer folds, or another folds.seed.")
@@ -39,7 +70,9 @@ def read_folds(
 ) -> pd.Series:
     """A user's own table of `row_id` and `fold`. It may list more posts than the study uses."""
     spellings = {"row_id": ["row_id", id_column], "fold": ["fold"]}
-    given = read_rows(path, spellings, list(spellings), codebook).frame["fold"].map(spelling_key)
+    given = (
+        read_rows(read_sheet(path, spellings), spellings, spellings, codebook).frame["fold"].map(spelling_key)
+    )
     heading = f"folds.table: {path} does not fit the labelled posts"
     problems = [f"the post {row_id!r} has no fold" for row_id in posts.index.difference(given.index)]
     problems += [
@@ -55,9 +88,26 @@ def read_folds(
         problems.append(f"at least two folds must be numbered from 0 without gaps; found {numbers}")
     elif "count" in settings.model_fields_set and settings.count != len(numbers):
         problems.append(f"it has {len(numbers)} folds, but folds.count is {settings.count}")
-    for _, own in folds.groupby(posts["user"]):
+    link = (
+        "are linked by a user or a text, but have"
+        if settings.keep_duplicates_together
+        else "have one user but"
+    )
+    for _, own in folds.groupby(fold_groups(posts, settings)):
         if own.nunique() > 1:
             first, second = own.drop_duplicates().index[:2]
-            problems.append(f"the posts {first!r} and {second!r} have one user but different folds")
+            problems.append(f"the posts {first!r} and {second!r} {link} different folds")
     refuse_if_any(heading, problems)
     return folds
+
+
+def require_annotated(posts: pd.DataFrame, tasks: Iterable[str]) -> None:
+    """Each fold must have labels in the other folds to learn from."""
+    problems = [
+        f"{task}: {len(folds)} post(s) are annotated, in {folds.nunique()} fold(s)"
+        for task in tasks
+        if (folds := posts.loc[posts[task].notna(), "fold"]).nunique() < 2
+    ]
+    refuse_if_any(
+        "A task needs annotated posts in two folds or more; annotate more, or leave it out", problems
+    )

@@ -1,7 +1,8 @@
 """Another system's answers from a file, paired with a study's posts."""
 
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -10,32 +11,50 @@ from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.kinds import ImportedEntry
 from riskfold.data.cells import MAX_QUOTED_CHARS
-from riskfold.data.read import Rows, column_spellings, read_rows
+from riskfold.data.columns import column_spellings
+from riskfold.data.rows import Leniency, Rows, read_rows
+from riskfold.data.shapes import summary_rows
+from riskfold.data.sheets import Sheet, read_sheet
 
 # No system agrees with gold labels this often; a copy of them does, even after a few corrections.
 LIKE_GOLD = 0.95
 
 
-def read_imported(path: Path, codebook: Codebook, tasks: Sequence[str], entry: ImportedEntry) -> Rows:
+def _sheet(path: Path, codebook: Codebook, tasks: Sequence[str], entry: ImportedEntry) -> Sheet:
+    """Without totals at its foot. They answer no post, and a post with no answer is counted."""
+    sheet = read_sheet(path, column_spellings(codebook, ["row_id", "post", *tasks], entry.columns))
+    return replace(sheet, rows=sheet.rows[: len(sheet.rows) - len(summary_rows(sheet))])
+
+
+def read_imported(
+    path: Path, codebook: Codebook, tasks: Sequence[str], entry: ImportedEntry, posts: Rows | None = None
+) -> Rows:
+    """Offsets and line breaks in evidence are read against the file's own posts, or else against `posts`."""
     spellings = column_spellings(codebook, ["row_id", "post", *tasks], entry.columns)
-    required = [*tasks, *entry.columns]
-    return read_rows(path, spellings, required, codebook, allow_missing=True, blank=entry.blank)
+    leniency = Leniency(allow_missing=True, blank=entry.blank, posts=posts.texts if posts else {})
+    sheet = _sheet(path, codebook, tasks, entry)
+    return read_rows(sheet, spellings, [*tasks, *entry.columns], codebook, leniency)
 
 
 def refuse_gold(path: Path, paired: pd.DataFrame, posts: Rows, named: Collection[str]) -> None:
     """A file of answers often has the gold labels too, under the very name that is looked for by default."""
     problems = []
     for task in paired.columns.difference(list(named)):
-        given = paired[task].dropna()
-        if (given.map(repr) == posts.frame.loc[given.index, task].map(repr)).mean() >= LIKE_GOLD:
+        both = pd.concat({"given": paired[task], "gold": posts.frame[task]}, axis=1).dropna().map(repr)
+        if (both["given"] == both["gold"]).mean() >= LIKE_GOLD:
             problems.append(f"columns.{task}: name the column of the answers, even if it is this one")
     refuse_if_any(f"the column that was found in {path} looks like the gold labels", problems)
 
 
-def read_own_labels(path: Path, codebook: Codebook, columns: Mapping[str, str]) -> pd.DataFrame:
-    """Gold labels in the file of answers, in the order of its rows."""
-    spellings = column_spellings(codebook, list(columns), columns)
-    return read_rows(path, spellings, list(columns), codebook).frame
+def read_own_labels(
+    path: Path, codebook: Codebook, tasks: Sequence[str], entry: ImportedEntry, posts: Rows
+) -> pd.DataFrame:
+    """Gold labels from the very rows that `read_imported` reads."""
+    roles = ["row_id", "post", *entry.own_labels]
+    spellings = column_spellings(codebook, roles, entry.columns | entry.own_labels)
+    sheet = _sheet(path, codebook, tasks, entry)
+    rows = read_rows(sheet, spellings, entry.own_labels, codebook, Leniency(posts=posts.texts))
+    return rows.frame[list(entry.own_labels)]
 
 
 def pair_with_posts(path: Path, answers: Rows, posts: Rows) -> pd.DataFrame:

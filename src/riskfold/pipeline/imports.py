@@ -32,18 +32,18 @@ def read_answers_of(
     if not (path := _answers_file(name, entry, study, may_download)):
         return {}
     try:
-        answers = read_imported(path, codebook, tasks, entry)
+        answers = read_imported(path, codebook, tasks, entry, posts["heldout"])
         tables = {"heldout": pair_with_posts(path, answers, posts["heldout"])}
         refuse_gold(path, tables["heldout"], posts["heldout"], entry.columns)
         if entry.own_labels:
-            gold = read_own_labels(path, codebook, entry.own_labels)
+            gold = read_own_labels(path, codebook, tasks, entry, posts["heldout"])
             own = answers.frame[list(gold)].reset_index(drop=True)
             tables[OWN_FILE] = own.join(gold.reset_index(drop=True).add_prefix(GOLD)).rename_axis("row_id")
         if "unlabelled" in posts:
             if not entry.unlabelled_file:
                 raise Refusal("it is part of the final system, so give its unlabelled_file.")
             path = Path(entry.unlabelled_file).expanduser()
-            answers = read_imported(path, codebook, tasks, entry)
+            answers = read_imported(path, codebook, tasks, entry, posts["unlabelled"])
             tables["unlabelled"] = pair_with_posts(path, answers, posts["unlabelled"])
     except Refusal as refusal:
         raise Refusal(f"systems.{name}: {refusal}") from None

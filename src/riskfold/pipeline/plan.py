@@ -83,7 +83,11 @@ class Plan(Settings):
 
     def stored(self, made_from: str) -> pd.DataFrame:
         frame = storage.read_table(self.folder.posts(made_from), made_from).set_index("row_id")
-        return frame.map(lambda cell: cell.tolist() if isinstance(cell, np.ndarray) else cell)
+        frame = frame.map(lambda cell: cell.tolist() if isinstance(cell, np.ndarray) else cell)
+        # In a column of text, pandas turns None into NaN.
+        for name in frame.columns[frame.isna().any()]:
+            frame[name] = frame[name].astype(object).where(frame[name].notna(), None)
+        return frame
 
     def training_posts(self, fold: int) -> pd.DataFrame:
         posts = self.posts("heldout").sort_index()

@@ -11,12 +11,13 @@ import pandas as pd
 from riskfold.core import storage
 from riskfold.core.codebook import ChoiceTask, Codebook, load_codebook
 from riskfold.core.errors import Refusal, bullet_list
+from riskfold.core.kinds import EncoderEntry
 from riskfold.core.lineup import Lineup
 from riskfold.core.storage import digest
 from riskfold.core.study import Study
 from riskfold.data.audit import audit
 from riskfold.data.download import download, download_path
-from riskfold.data.folds import make_folds, read_folds
+from riskfold.data.folds import fold_groups, make_folds, read_folds, require_annotated
 from riskfold.data.read import Rows, read_posts
 from riskfold.pipeline.identity import DataDigests, FoldDigests
 from riskfold.pipeline.imports import read_answers_of
@@ -29,6 +30,8 @@ class Prepared:
     labelled: Rows | None = None
     # What `store` writes: path, table and digest.
     tables: list[tuple[Path, pd.DataFrame, str]] = field(default_factory=list)
+    # By name: the files that the audit compares with the labelled one.
+    others: dict[str, Rows] = field(default_factory=dict)
 
     def store(self) -> None:
         """Freezes the data and settings, so that editing them cannot reach a job that waits."""
@@ -42,7 +45,8 @@ class Prepared:
 
     def audit(self) -> dict[str, Any]:
         """Also prints its warnings."""
-        report = audit(self.labelled, self.plan.codebook) if self.labelled else {}
+        limits = _token_limits(self.plan.lineup)
+        report = audit(self.labelled, self.plan.codebook, self.others, limits) if self.labelled else {}
         if report.get("warnings"):
             print(f"Data audit:\n{bullet_list(report['warnings'])}", file=sys.stderr)
         return report
@@ -70,6 +74,7 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     folds, folds_digest = _folds(labelled.frame, study, codebook, stratify)
     posts = labelled.frame.assign(fold=folds)
     lineup.check_fold_count(folds.nunique())
+    require_annotated(posts, lineup.tasks)
     digests: dict[str, Any] = {
         "labelled": _content(posts),
         "labelled_texts": _content(posts[["post"]].sort_index()),
@@ -86,8 +91,8 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     ]
     final_posts = {}
     if study.unlabelled:
-        # Nothing is grouped here, and a submission must answer every row.
-        columns = {role: name for role, name in study.data.columns.items() if role != "user"}
+        # No row is dropped here: a submission must answer every one.
+        columns = study.data.columns
         final_posts["unlabelled"] = read_posts(Path(study.unlabelled).expanduser(), codebook, [], columns)
         unlabelled = final_posts["unlabelled"].frame[["post"]]
         digests |= {"unlabelled": _content(unlabelled), "unlabelled_texts": _content(unlabelled.sort_index())}
@@ -98,7 +103,17 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         stored = digests["imported"][name] = {key: _content(frame) for key, frame in answers.items()}
         tables += [(folder.posts(stored[key]), frame, stored[key]) for key, frame in answers.items()]
     plan = Plan(study=study, codebook=codebook, data=DataDigests(**digests))
-    return Prepared(plan, replace(labelled, frame=posts), tables)
+    return Prepared(plan, replace(labelled, frame=posts), tables, final_posts)
+
+
+def _token_limits(lineup: Lineup) -> set[int]:
+    return {
+        system.entry.training.max_tokens
+        if isinstance(system.entry, EncoderEntry)
+        else system.training.max_post_tokens
+        for system in lineup.systems.values()
+        if system.backbone
+    }
 
 
 def _labelled_file(study: Study, may_download: bool) -> Path | None:
@@ -149,7 +164,7 @@ def _folds(
         return folds, _content(folds.to_frame())
     # Labels are left out on purpose: correcting one must not reshuffle the folds.
     # So is the order of the users' names: only which posts belong together counts.
-    by_id = posts["user"].sort_index()
+    by_id = fold_groups(posts, settings).sort_index()
     users = _content(pd.DataFrame({"user": pd.factorize(by_id)[0]}, index=by_id.index))
     made_from = digest({"users": users, "count": settings.count, "seed": settings.seed, "stratify": stratify})
     # Earlier draws are kept too, so that a trial on a sample does not cost the study its folds.
@@ -157,7 +172,7 @@ def _folds(
     for stored in (folder.fold_table, folder.drawn_folds(made_from)):
         if storage.is_current(stored, made_from):
             return storage.read_table(stored, made_from).set_index("row_id")["fold"], made_from
-    return make_folds(posts, settings, stratify), made_from
+    return make_folds(posts, settings, stratify, study.labelled or "the data"), made_from
 
 
 def _content(frame: pd.DataFrame) -> str:

@@ -60,7 +60,8 @@ def run_system_smoke(plan: Plan, name: str) -> None:
         if isinstance(system.entry, EncoderEntry):
             encoder, (task,) = load_encoder(work), system.tasks
             encoder.recipe = encoder.recipe.model_copy(update={"epochs": SMOKE_STEPS})
-            posts, longest = plan.posts("heldout"), _longest_posts(plan)
+            posts = plan.posts("heldout").dropna(subset=task)
+            longest = _longest_posts(posts)
             examples = encoder.examples(list(posts["post"]), list(posts[task]))
             examples.sort(key=lambda example: len(example.encoded.tokens))
             step = examples[-encoder.recipe.examples_per_step :]
@@ -83,13 +84,12 @@ def _longest_step(work: ModelJob) -> list[Example]:
     return examples[-work.system.training.examples_per_step :]
 
 
-def _longest_posts(plan: Plan) -> pd.DataFrame:
-    posts = plan.posts("heldout")
+def _longest_posts(posts: pd.DataFrame) -> pd.DataFrame:
     return posts.loc[posts["post"].str.len().nlargest(SMOKE_POSTS).index]
 
 
 def _score_longest(work: ModelJob, model: Backbone) -> None:
-    posts = _longest_posts(work.plan)["post"].to_dict()
+    posts = _longest_posts(work.plan.posts("heldout"))["post"].to_dict()
     for encoder in work.encoders.values():
         prediction_table(
             encoder, posts, score_posts(model, encoder, posts, work.plan.study.scoring), 0, "heldout"

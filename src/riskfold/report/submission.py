@@ -2,16 +2,26 @@
 
 import csv
 import io
+import re
 from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from riskfold.core.codebook import ChecklistTask, Codebook, SpansTask, Task
+from riskfold.core.codebook import (
+    GAP_WORDS,
+    NOT_ANNOTATED,
+    ChecklistTask,
+    Codebook,
+    SpansTask,
+    Task,
+    spelling_key,
+)
 from riskfold.core.errors import refuse_if_any
+from riskfold.core.formulas import guard
 
 
 def submission_csv(row_ids: Sequence[str], answers: Mapping[str, pd.Series], codebook: Codebook) -> str:
-    columns = {"row_id": list(row_ids)}
+    columns = {"row_id": list(map(guard, row_ids))}
     for name, task in codebook.tasks.items():
         if name in answers:
             ordered = answers[name].reindex(row_ids)
@@ -24,5 +34,12 @@ def submission_csv(row_ids: Sequence[str], answers: Mapping[str, pd.Series], cod
 
 def _cell(answer: str | list[str], task: Task) -> str:
     if isinstance(task, SpansTask):
-        return f"{task.separator} ".join(answer) or task.none_word
-    return repr(list(answer)) if isinstance(task, ChecklistTask) else str(answer)
+        cell = f"{task.separator} ".join(answer)
+        return cell + task.separator * _looks_like_no_phrase(cell) or task.none_word
+    return repr(list(answer)) if isinstance(task, ChecklistTask) else guard(str(answer))
+
+
+def _looks_like_no_phrase(cell: str) -> bool:
+    """Such as the word "nan", or brackets around quotes. A separator at its end shows that it is a phrase."""
+    is_word = spelling_key(cell.replace("_", " ")) in {*GAP_WORDS, NOT_ANNOTATED}
+    return is_word or bool(re.fullmatch(r"""\(\s*(['"].*)?[\])]""", cell, re.DOTALL))

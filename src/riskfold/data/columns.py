@@ -1,0 +1,107 @@
+"""Which column of a file holds each role."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from riskfold.core.codebook import ChecklistTask, Codebook, spelling_key
+from riskfold.core.errors import refuse_if_any, suggest
+from riskfold.data.cells import MAX_QUOTED_CHARS
+from riskfold.data.sheets import Spellings, header_key
+
+
+@dataclass
+class Layout:
+    # Per role: the index of its column.
+    columns: dict[str, int] = field(default_factory=dict)
+    # Per checklist that has a 0/1 column for each label: their indices, by label.
+    ticks: dict[str, dict[str, int]] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def used(self) -> set[int]:
+        return {*self.columns.values(), *(index for own in self.ticks.values() for index in own.values())}
+
+
+def column_spellings(
+    codebook: Codebook, roles: list[str], columns: Mapping[str, str]
+) -> dict[str, list[str]]:
+    known = {role: [name, role] for role, name in codebook.columns}
+    for role, task in codebook.tasks.items():
+        known[role] = [name for name in (task.column, task.submission_column, role) if name]
+    refuse_if_any(
+        "The column mapping is not valid",
+        [f"{role!r} is no role; {suggest(role, known)}" for role in columns if role not in known],
+    )
+    return {role: [columns[role]] if role in columns else known[role] for role in roles}
+
+
+def quotable(header: Iterable[str]) -> list[str]:
+    """In a file without a header, a longer name would be a post."""
+    return [name for name in header if 0 < len(name) <= MAX_QUOTED_CHARS]
+
+
+def columns_named(header: Sequence[str], names: Iterable[str]) -> list[int]:
+    keys = set(map(header_key, names))
+    return [index for index, name in enumerate(header) if header_key(name) in keys]
+
+
+def find_columns(
+    header: Sequence[str],
+    spellings: Spellings,
+    codebook: Codebook,
+    required: Collection[str],
+    helpful: Collection[str],
+) -> Layout:
+    """A role that is only `helpful` is passed over where two columns could be it."""
+    layout = Layout()
+    for role, names in spellings.items():
+        matches = columns_named(header, names)
+        if len(matches) == 1:
+            layout.columns[role] = matches[0]
+        elif matches and role not in helpful:
+            twins = " and ".join(repr(header[index]) for index in matches)
+            layout.problems.append(f"the columns {twins} could both be {role}; remove or rename one")
+        elif not matches and not _find_ticks(layout, header, role, names, codebook) and role in required:
+            layout.problems.append(
+                f"no column {names[0]!r} for {role}; {suggest(names[0], quotable(header))}"
+            )
+    return layout
+
+
+def _words(name: str) -> str:
+    """R and pandas put dots and underscores in place of the punctuation in a column's name."""
+    return " ".join(re.findall(r"[^\W_]+", spelling_key(name)))
+
+
+def _find_ticks(
+    layout: Layout, header: Sequence[str], role: str, prefixes: Sequence[str], codebook: Codebook
+) -> bool:
+    """Whether the file spreads a checklist over columns named `LABEL` or `PREFIX LABEL`."""
+    checklists = {name: task for name, task in codebook.tasks.items() if isinstance(task, ChecklistTask)}
+    if role not in checklists:
+        return False
+    meanings = Counter(_words(label) for task in checklists.values() for label in task.labels)
+    meanings.update(_words(name) for pair in codebook.columns for name in pair)
+    keys, matches = list(map(_words, header)), {}
+    for label in checklists[role].labels:
+        matches[label] = {_words(f"{prefix} {label}") for prefix in prefixes}
+    # Bare names count only where none has a prefix: those may be the gold labels beside a system's answers.
+    if not any(names.intersection(keys) for names in matches.values()):
+        if role not in prefixes:
+            return False
+        matches = {label: {_words(label)} if meanings[_words(label)] == 1 else set() for label in matches}
+    found = {label: [i for i, key in enumerate(keys) if key in names] for label, names in matches.items()}
+    if 2 * sum(map(bool, found.values())) < len(found):
+        return False
+    problems = [
+        f"{role} has a 0/1 column for each label, but {len(indices) or 'none'} for {label!r}; "
+        + ("remove one" if indices else "correct its name, or add a column of 0s")
+        for label, indices in found.items()
+        if len(indices) != 1
+    ]
+    layout.problems += problems
+    if not problems:
+        layout.ticks[role] = {label: indices[0] for label, indices in found.items()}
+    return True

@@ -1,0 +1,78 @@
+"""The phrases in one cell of a spans task."""
+
+import re
+from itertools import pairwise
+
+from riskfold.core.codebook import GAP_WORDS, NOT_ANNOTATED, SpansTask, spelling_key
+from riskfold.core.phrase_f1 import STRAIGHT_QUOTES
+from riskfold.core.phrases import phrase_key
+from riskfold.data.faults import BadCell
+from riskfold.data.lists import parse_list
+from riskfold.data.offsets import listed_phrases, quote_spans, typed_offsets
+from riskfold.data.sheets import Cell
+
+# A list of quoted phrases, whole or cut off; of unquoted ones; or of offsets.
+LIST = re.compile(
+    r"""[\[(]\s*(['"].*['"]\s*,?\s*)?[\])]$|\[\s*['"][^\]]*$|\[[^\[\],]*,[^\[\]]*\]$|\[\s*[\[({].*[\])}]\s*\]$""",
+    re.DOTALL,
+)
+BULLET = re.compile(r"\s*(?:[-*•]|[0-9]{1,2}[.)])\s+")
+# On each side of a line break: the words that are looked up in the post.
+WORDS_AT_BREAK = 2
+
+
+def unix_lines(text: str) -> str:
+    """A file saved on Windows holds the same posts, and must not retrain anything."""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_evidence(cell: Cell, task: SpansTask, post: str | None) -> list[str]:
+    """`post` is the post as the file has it, where it is known."""
+    phrases = listed_phrases(cell, post) if isinstance(cell, list) else _from_text(cell, task, post)
+    stripped = (unix_lines(phrase.strip()) for phrase in phrases)
+    none = task.none_word.casefold()
+    return [phrase for phrase in stripped if phrase and phrase.casefold() not in (none, f"{none}.")]
+
+
+def needs_post(cell: Cell) -> bool:
+    """Whether the cell may mean something else than is read without its post."""
+    if isinstance(cell, list) or LIST.match(cell := cell.strip()):
+        return False
+    return "\n" in unix_lines(cell) or bool(typed_offsets(cell))
+
+
+def _from_text(cell: str, task: SpansTask, post: str | None) -> list[str]:
+    text = cell.strip()
+    # "10-15" can be words of the post.
+    if post is not None and (spans := typed_offsets(text)) and text not in post:
+        return quote_spans(spans, post)
+    if LIST.match(text):
+        return listed_phrases(parse_list(text), post)
+    if (key := spelling_key(text)) in {*GAP_WORDS, "-"} and key != spelling_key(task.none_word):
+        raise BadCell(
+            f"{text!r} could mean no evidence or not annotated; write {task.none_word!r} or {NOT_ANNOTATED!r}"
+        )
+    if task.preamble_end:
+        text = re.split(re.escape(task.preamble_end), text, flags=re.IGNORECASE)[-1]
+    parts = unix_lines(text).split(task.separator)
+    return parts if post is None else [phrase for part in parts for phrase in _split_lines(part, post)]
+
+
+def _key(text: str) -> str:
+    return phrase_key(text.translate(STRAIGHT_QUOTES))
+
+
+def _split_lines(part: str, post: str) -> list[str]:
+    """A line break ends a phrase, unless the words on both sides of it follow each other in the post."""
+    lines = list(re.finditer(r"\S.*", part))
+    if len(lines) < 2:
+        return [part]
+    text, starts = _key(post), [0]
+    for before, after in pairwise(lines):
+        words = [*before[0].split()[-WORDS_AT_BREAK:], *after[0].split()[:WORDS_AT_BREAK]]
+        if _key(" ".join(words)) not in text:
+            starts.append(after.start())
+    phrases = [part[start:end] for start, end in pairwise([*starts, len(part)])]
+    if len(phrases) > 1 and all(map(BULLET.match, phrases)):
+        return [BULLET.sub("", phrase, count=1) for phrase in phrases]
+    return phrases

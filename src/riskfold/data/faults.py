@@ -1,0 +1,50 @@
+"""What can be wrong with a row, and how a user is told."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from riskfold.core.errors import SHOWN_PROBLEMS
+
+SHOWN_ROWS = 5
+
+
+class BadCell(ValueError):
+    pass
+
+
+class NoAnswer(BadCell):
+    pass
+
+
+class Fault(NamedTuple):
+    row: int
+    # None for a fault of the whole row.
+    column: str | None
+    text: str
+
+    def __str__(self) -> str:
+        return _sentence([self.row], self.column, self.text)
+
+
+def name_rows(numbers: Sequence[int]) -> str:
+    more = f" and {len(numbers) - SHOWN_ROWS} more" if len(numbers) > SHOWN_ROWS else ""
+    return f"row{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers[:SHOWN_ROWS]))}{more}"
+
+
+def _sentence(rows: Sequence[int], column: str | None, text: str) -> str:
+    return name_rows(rows) + (f", column {column!r}" if column else "") + f": {text}"
+
+
+def describe(faults: Sequence[Fault]) -> list[str]:
+    """A line for each. Where there are too many to show, a fault that repeats must not hide the others."""
+    if len(faults) <= SHOWN_PROBLEMS:
+        return list(map(str, faults))
+    alike = defaultdict(list)
+    for fault in faults:
+        alike[fault.column, fault.text].append(fault.row)
+    kinds = defaultdict(list)
+    for (column, text), rows in alike.items():
+        kinds[column].append(_sentence(rows, column, text))
+    in_turn = sorted((turn, line) for lines in kinds.values() for turn, line in enumerate(lines))
+    return [line for _, line in in_turn]

@@ -1,0 +1,76 @@
+"""Posts and users that stand on both sides of a split."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from riskfold.core.codebook import spelling_key
+from riskfold.data.folds import text_key
+from riskfold.data.rows import Rows
+
+
+class Finding(NamedTuple):
+    # Counts and the codebook's names only: this goes into reports that are shared.
+    sentence: str
+    # The labelled posts that it concerns.
+    ids: Sequence[str] = ()
+    advice: str = ""
+
+
+def repeated_posts(posts: pd.DataFrame, texts: pd.Series, tasks: Iterable[str]) -> Iterator[Finding]:
+    """`texts` holds the `text_key` of each post."""
+    texts = texts[texts.duplicated(keep=False)]
+    if texts.empty:
+        return
+
+    def differing(values: pd.Series) -> pd.Series:
+        return texts[values.groupby(texts).transform("nunique") > 1]
+
+    copies = posts.loc[texts.index]
+    leaking = differing(copies["user"])
+    sentence = (
+        f"{texts.nunique()} text(s) occur more than once, {leaking.nunique()} of them under different users"
+    )
+    if "fold" in posts:
+        leaking = differing(copies["fold"])
+        sentence += f" and {leaking.nunique()} in different folds"
+    advice = "To keep them in one fold, set folds.keep_duplicates_together." if len(leaking) else ""
+    yield Finding(sentence, list(texts.index), advice)
+    for task in tasks:
+        if len(conflicts := differing(copies[task].map(_answer_key, na_action="ignore"))):
+            sentence = f"{task}: {conflicts.nunique()} repeated text(s) have different labels"
+            yield Finding(sentence, list(conflicts.index))
+
+
+def _answer_key(answer: Any) -> str:
+    return repr(sorted(set(map(text_key, answer)))) if isinstance(answer, list) else answer
+
+
+def _user_keys(rows: Rows) -> dict[str, str]:
+    """By row id, for the rows that are used."""
+    keys = {name: spelling_key(name) for name in set(rows.user_names.values())}
+    return {one: keys[rows.user_names[one]] for one in rows.frame.index if one in rows.user_names}
+
+
+def user_spellings(rows: Rows) -> Iterator[Finding]:
+    first_rows: dict[str, dict[str, str]] = defaultdict(dict)
+    for row_id, key in _user_keys(rows).items():
+        first_rows[key].setdefault(rows.user_names[row_id], row_id)
+    if twins := [list(own.values()) for own in first_rows.values() if len(own) > 1]:
+        yield Finding(
+            f"{len(twins)} user name(s) have several spellings, such as in another letter case, "
+            "and each spelling counts as a user",
+            [row_id for own in twins for row_id in own],
+        )
+
+
+def shared_with(rows: Rows, texts: pd.Series, name: str, other: Rows) -> Iterator[Finding]:
+    ours, theirs = _user_keys(rows), set(_user_keys(other).values())
+    if shared := {row_id: user for row_id, user in ours.items() if user in theirs}:
+        sentence = f"{len(set(shared.values()))} user(s) are in both the labelled and the {name} file"
+        yield Finding(sentence, list(shared))
+    if len(copies := texts[texts.isin(set(map(text_key, other.frame["post"])))]):
+        sentence = f"{copies.nunique()} text(s) are in both the labelled and the {name} file"
+        yield Finding(sentence, list(copies.index))
