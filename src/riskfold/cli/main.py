@@ -1,20 +1,22 @@
 """The `riskfold` command."""
 
 import json
+import logging
 import shlex
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from riskfold import __version__
 from riskfold.cli import jobs
 from riskfold.core.errors import Refusal
+from riskfold.llm.progress import start_logging
 
 app = typer.Typer(
-    help="Set up studies, check posts and score predictions. Studies run through `snakemake`.",
+    help="Set up studies, check posts, score answers and predict. Studies run through `snakemake`.",
     no_args_is_help=True,
     add_completion=False,
     # A traceback that shows local variables would show posts.
@@ -81,16 +83,56 @@ def evaluate(
     codebook: CodebookOption,
     gold_column: ColumnOption = None,
     predicted_column: ColumnOption = None,
+    against: Annotated[
+        Path | None, typer.Option(help="A second file of answers, for a paired comparison.")
+    ] = None,
+    against_column: ColumnOption = None,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Also score each value of this column of GOLD.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Score a file of answers against gold labels."""
-    from riskfold.cli.summaries import evaluation_summary
+    """Score a file of answers against gold labels, with 95% intervals."""
+    from riskfold.cli.evaluation import evaluation_summary
     from riskfold.core.codebook import load_codebook
     from riskfold.pipeline.evaluate import evaluate_files
 
     columns = _pairs(gold_column), _pairs(predicted_column)
-    report = evaluate_files(gold, predicted, load_codebook(codebook), *columns)
+    if against_column and not against:
+        raise Refusal("--against-column needs --against.")
+    rival = (against, _pairs(against_column)) if against else None
+    report = evaluate_files(gold, predicted, load_codebook(codebook), *columns, rival, by or [])
     print(json.dumps(report, allow_nan=False) if as_json else evaluation_summary(report))
+
+
+@app.command()
+def predict(
+    results: Annotated[Path, typer.Argument(help="The results folder of a finished study, or a copy of it.")],
+    posts: Annotated[Path, typer.Argument(help="New posts: CSV, xlsx, JSON Lines or Parquet.")],
+    out: Annotated[Path, typer.Option(help="The file to write: .csv, .jsonl or .parquet.")],
+    rate_match: Annotated[
+        bool, typer.Option("--rate-match", help="Set cutoffs over this file, as the submission does.")
+    ] = False,
+    column: ColumnOption = None,
+    model: Annotated[
+        list[str] | None, typer.Option(metavar="BACKBONE=DIR", help="Where a local model is now. Repeatable.")
+    ] = None,
+    device: Annotated[
+        Literal["auto", "cuda", "cpu"] | None, typer.Option(help="In place of the study's.")
+    ] = None,
+    allow_sending_posts: Annotated[
+        bool, typer.Option("--allow-sending-posts", help="Let a hosted model elsewhere see these posts.")
+    ] = False,
+) -> None:
+    """Apply a study's final system to new posts."""
+    from riskfold.pipeline.predict import Options, predict_file
+
+    folders = {name: Path(path) for name, path in _pairs(model, "BACKBONE=DIR").items()}
+    options = Options(rate_match, _pairs(column), folders, device, allow_sending_posts)
+    start_logging()
+    # The progress bar takes the place of progress lines.
+    logging.getLogger("riskfold").setLevel(logging.WARNING)
+    print(*predict_file(results, posts, out, options), sep="\n", file=sys.stderr)
 
 
 @app.command()

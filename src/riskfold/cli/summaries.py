@@ -19,20 +19,10 @@ def _lists(report: Mapping[str, Any], *keys: str) -> list[str]:
 
 def audit_summary(report: Mapping[str, Any]) -> str:
     blocks = [f"{report['posts']} posts from {report['users']} users"]
-    blocks += [_block(task, counts.get("labels", counts)) for task, counts in report["tasks"].items()]
+    for task, counts in report["tasks"].items():
+        others = {key: count for key, count in counts.items() if key != "labels"}
+        blocks.append(_block(task, counts.get("labels", {}) | others))
     return "\n\n".join([*blocks, *_lists(report, "dropped", "warnings")])
-
-
-def evaluation_summary(report: Mapping[str, Any]) -> str:
-    def shown(scores: Mapping[str, float | None]) -> dict[str, str]:
-        return {name: "n/a" if value is None else f"{value:.4f}" for name, value in scores.items()}
-
-    blocks = [
-        _block(f"{task} ({report['scored'][task]} of {report['posts']} posts)", shown(scores))
-        for task, scores in report["tasks"].items()
-    ]
-    blocks.append(_block("overall", shown({"composite": report["composite"], **report["subscores"]})))
-    return "\n\n".join([*blocks, *_lists(report, "warnings")])
 
 
 def status_summary(folds: Sequence[FoldStatus]) -> str:

@@ -32,11 +32,11 @@ def read_answers_of(
     if not (path := _answers_file(name, entry, study, may_download)):
         return {}
     try:
-        answers = read_imported(path, codebook, tasks, entry)
+        answers = read_imported(path, codebook, tasks, entry, posts["heldout"])
         tables = {"heldout": pair_with_posts(path, answers, posts["heldout"])}
         refuse_gold(path, tables["heldout"], posts["heldout"], entry.columns)
         if entry.own_labels:
-            gold = read_own_labels(path, codebook, entry.own_labels)
+            gold = read_own_labels(path, codebook, tasks, entry, posts["heldout"])
             own = answers.frame[list(gold)].reset_index(drop=True)
             tables[OWN_FILE] = own.join(gold.reset_index(drop=True).add_prefix(GOLD)).rename_axis("row_id")
             users = read_columns(path, codebook, entry.columns, ["user"]).get("user", answers.frame.index)
@@ -47,7 +47,8 @@ def read_answers_of(
             if not file:
                 raise Refusal(f"it is part of the final system, so give its {split}_file.")
             path = Path(file).expanduser()
-            tables[split] = pair_with_posts(path, read_imported(path, codebook, tasks, entry), posts[split])
+            answers = read_imported(path, codebook, tasks, entry, posts[split])
+            tables[split] = pair_with_posts(path, answers, posts[split])
             if split == "test":
                 refuse_gold(path, tables[split].filter(list(posts[split].frame)), posts[split], entry.columns)
     except Refusal as refusal:

@@ -84,7 +84,11 @@ class Plan(Settings):
 
     def stored(self, made_from: str) -> pd.DataFrame:
         frame = storage.read_table(self.folder.posts(made_from), made_from).set_index("row_id")
-        return frame.map(lambda cell: cell.tolist() if isinstance(cell, np.ndarray) else cell)
+        frame = frame.map(lambda cell: cell.tolist() if isinstance(cell, np.ndarray) else cell)
+        # In a column of text, pandas turns None into NaN.
+        for name in frame.columns[frame.isna().any()]:
+            frame[name] = frame[name].astype(object).where(frame[name].notna(), None)
+        return frame
 
     def training_posts(self, fold: int) -> pd.DataFrame:
         posts = self.posts("heldout").sort_index()
@@ -238,7 +242,7 @@ class Plan(Settings):
         return self.final_tables(["heldout", "unlabelled"] if self.study.unlabelled else ["heldout"])
 
     def predictor_job(self) -> Job:
-        settings = self.study.model_dump(mode="json", include={"predict", "backbones", "hosts", "scratch"})
+        settings = self.study.predict.model_dump()
         return self._downstream_job(self.predictor_tables(), self.folder.predictor, **settings)
 
     def submission_job(self) -> Job:
