@@ -43,3 +43,7 @@ final:
   risk: both
   evidence: smollm2-135m_risk+evidence
   factors: smollm2-135m_all
+
+# Each pair gets a paired interval on every task that both answer.
+comparisons:
+  - [smollm2-135m_all, smollm2-135m_risk+evidence]

@@ -98,3 +98,35 @@ systems:
 ensembles:
   trained:
     members: [smollm2-135m_severity, distilroberta_encoder, tfidf]
+
+tables:
+  # Its prompt and settings were chosen on these folds: see docs/results.md.
+  tuned: [smollm2-135m_severity]
+
+comparisons:
+  - [smollm2-135m_severity, tfidf]
+  - [smollm2-135m_severity, distilroberta_encoder]
+  - [trained, smollm2-135m_severity]
+  - [claude, smollm2-135m_severity]
+  - [claude, gpt]
+
+published:
+  severity:
+    source: Patil, Tao and Gedhu (arXiv:2505.13480)
+    posts:
+      claude (own file): 1195
+      gpt (own file): 1161
+      mistral (own file): 1196
+      llama (own file): 1192
+      gemini (own file): 1195
+    scores:
+      claude (own file):
+        {accuracy: 0.7331, weighted_f1: 0.7505, qwk: 0.8758, spearman: 0.8809, mae: 0.4502, mse: 1.0427}
+      gpt (own file):
+        {accuracy: 0.7278, weighted_f1: 0.7384, qwk: 0.8692, spearman: 0.8843, mae: 0.4884, mse: 1.1481}
+      mistral (own file):
+        {accuracy: 0.7132, weighted_f1: 0.7208, qwk: 0.8767, spearman: 0.8640, mae: 0.4398, mse: 1.0067}
+      llama (own file):
+        {accuracy: 0.6560, weighted_f1: 0.6839, qwk: 0.8444, spearman: 0.8766, mae: 0.6049, mse: 1.3633}
+      gemini (own file):
+        {accuracy: 0.5958, weighted_f1: 0.6160, qwk: 0.8322, spearman: 0.8308, mae: 0.6285, mse: 1.3565}

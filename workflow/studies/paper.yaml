@@ -101,3 +101,65 @@ final:
   risk: 32b+72b_all
   evidence: qwen2.5-72b_risk+evidence
   factors: qwen2.5-32b_factors
+
+# The paper's claims, each with a paired interval. Holm's correction covers them all.
+comparisons:
+  - {systems: [qwen2.5-32b_all, qwen2.5-32b_risk], task: risk}
+  - {systems: [qwen2.5-72b_all, qwen2.5-72b_risk], task: risk}
+  - [32b+72b_all, qwen2.5-72b_all]
+  - [32b+72b_all, mental-roberta_risk]
+  - [qwen2.5-32b_all, qwen2.5-32b_evidence]
+  - [qwen2.5-72b_risk+evidence, qwen2.5-72b_evidence]
+  - [qwen2.5-32b_factors, qwen2.5-32b_all]
+  - [qwen2.5-72b_factors, qwen2.5-72b_all]
+  - [qwen2.5-32b_factors, qwen2.5-32b_zero-shot]
+  - [qwen2.5-32b_factors, qwen2.5-32b_full]
+  - [qwen2.5-32b_factors, gpt-5.4_nested]
+  - [32b+72b_factors, qwen2.5-72b_factors]
+
+# Shown beside our scores, as "not comparable" unless the data has these counts.
+published:
+  risk:
+    source: &paper Feng, Martin, Dong and Peng (arXiv:2610.00610)
+    posts: 1635
+    users: 153
+    labels: {Indicator: 611, Ideation: 519, Behavior: 391, Attempt: 114}
+    scores:
+      mental-roberta_risk: {weighted_f1: 0.7636}
+      qwen2.5-32b_risk: {weighted_f1: 0.8209}
+      qwen2.5-32b_risk+evidence: {weighted_f1: 0.8205}
+      qwen2.5-32b_all: {weighted_f1: 0.8259}
+      qwen2.5-72b_risk: {weighted_f1: 0.8272}
+      qwen2.5-72b_risk+evidence: {weighted_f1: 0.8225}
+      qwen2.5-72b_all: {weighted_f1: 0.8285}
+      32b+72b_all: {weighted_f1: 0.8395}
+  evidence:
+    source: *paper
+    posts: 1635
+    users: 153
+    scores:
+      qwen2.5-32b_evidence: {phrase_f1: 0.7676}
+      qwen2.5-32b_risk+evidence: {phrase_f1: 0.7792}
+      qwen2.5-32b_all: {phrase_f1: 0.7821}
+      qwen2.5-72b_evidence: {phrase_f1: 0.7761}
+      qwen2.5-72b_risk+evidence: {phrase_f1: 0.7874}
+      qwen2.5-72b_all: {phrase_f1: 0.7786}
+  factors:
+    source: *paper
+    posts: 1635
+    users: 153
+    labels: {hopelessness: 745, sexual orientation related issues: 8}
+    scores:
+      mental-roberta_factors: {macro_f1: 0.4507}
+      gpt-5.4_published: {macro_f1: 0.6191}
+      qwen2.5-32b_zero-shot: {macro_f1: 0.6384}
+      qwen2.5-72b_zero-shot: {macro_f1: 0.6507}
+      qwen3-32b_zero-shot: {macro_f1: 0.6345}
+      llama3.3-70b_zero-shot: {macro_f1: 0.6225}
+      qwen2.5-32b_full: {macro_f1: 0.6734}
+      qwen2.5-32b_factors: {macro_f1: 0.7000}
+      qwen2.5-32b_all: {macro_f1: 0.6683}
+      qwen2.5-72b_factors: {macro_f1: 0.7207}
+      qwen2.5-72b_all: {macro_f1: 0.6847}
+      qwen3+32b_factors: {macro_f1: 0.7160}
+      32b+72b_factors: {macro_f1: 0.7309}

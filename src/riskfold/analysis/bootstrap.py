@@ -1,4 +1,4 @@
-"""95% intervals from resampling users. All scores of a study share the resamples, so any two can be paired."""
+"""95% intervals from resampling users. A study's scores share the resamples, so any two can be paired."""
 
 import math
 from collections.abc import Sequence
@@ -19,6 +19,7 @@ SIGNED: Bounds = (-1, 1)
 BOUNDS = {"qwk": SIGNED, "spearman": SIGNED} | dict.fromkeys(
     ["mae", "mse", "words_per_phrase", "phrases_per_post"], (0, math.inf)
 )
+SHARES = ("accuracy", "weighted_recall", "adjacent_error_share", "false_alarm_rate")
 # Resamples that are turned into floats at once.
 BLOCK = 256
 
@@ -40,18 +41,25 @@ class Draws:
     n: int
     users: int
     bounds: Bounds = UNIT
+    # A plain share of posts, which can lie near 0 or 1.
+    is_share: bool = False
 
     def minus(self, other: "Draws") -> "Draws":
         width = self.bounds[1] - self.bounds[0]
-        return replace(self, values=self.values - other.values, bounds=(-width, width))
+        return replace(self, values=self.values - other.values, bounds=(-width, width), is_share=False)
 
     def estimate(self) -> Estimate:
         """Student's interval. Percentiles would double the downward bias that rare labels give macro F1."""
         from scipy.special import stdtrit  # slow to import
 
-        value = float(self.values[0])
-        margin = stdtrit(self.users - 1, (1 + CONFIDENCE) / 2) * self._standard_error()
-        low, high = np.clip([value - margin, value + margin], *self.bounds).tolist()
+        value, error = float(self.values[0]), self._standard_error()
+        quantile = stdtrit(self.users - 1, (1 + CONFIDENCE) / 2)
+        centre, margin = value, quantile * error
+        if self.is_share:
+            # Wilson's, at the count of independent posts that would vary as much. So 0 of 20 is not [0, 0].
+            pull = quantile**2 / (value * (1 - value) / error**2 if error else self.users)
+            centre, margin = (value + pull / 2) / (1 + pull), math.hypot(margin, pull / 2) / (1 + pull)
+        low, high = np.clip([centre - margin, centre + margin], *self.bounds).tolist()
         return Estimate(value, low, high, self.n)
 
     def p_value(self) -> float:
@@ -89,26 +97,32 @@ class Bootstrap:
         for row in self._copies[1:]:
             row[:] = np.bincount(random.integers(count, size=count), minlength=count)
 
-    def totals(self, posts: Sequence[str], counts: Any) -> np.ndarray:
+    def _users_of(self, posts: pd.Index) -> np.ndarray:
+        return self._user.to_numpy() if posts.equals(self._user.index) else self._user[posts].to_numpy()
+
+    def totals(self, posts: pd.Index, counts: Any) -> np.ndarray:
         """[samples, counts], from [posts, counts]."""
-        by_user = one_hot(self._user[posts], self.users).T @ counts
+        by_user = one_hot(self._users_of(posts), self.users).T @ counts
         blocks = (self._copies[start : start + BLOCK] for start in range(0, len(self._copies), BLOCK))
         return np.vstack([block.astype(float) @ by_user for block in blocks])
 
     def draws(self, values: np.ndarray, posts: pd.Index, bounds: Bounds = UNIT) -> Draws:
-        return Draws(values, len(posts), self._user[posts].nunique(), bounds)
+        return Draws(values, len(posts), len(np.unique(self._users_of(posts))), bounds)
 
     def mean(self, values: pd.Series, bounds: Bounds = UNIT) -> Draws:
         """Of one number for each of some posts."""
         sums, posts = self.totals(values.index, np.column_stack([values, np.ones(len(values))])).T
         return self.draws(ratio(sums, posts), values.index, bounds)
 
+    def share(self, happened: pd.Series) -> Draws:
+        return replace(self.mean(happened), is_share=True)
+
     def scores(self, task: Task, gold: pd.Series, answers: pd.Series) -> dict[str, Draws]:
         """As `score_task`, in every sample."""
         posts = scorable(gold, answers)
         totals = self.totals(posts, count_posts(task, gold[posts].tolist(), answers[posts].tolist()))
-        users = self._user[posts].nunique()
+        users = len(np.unique(self._users_of(posts)))
         return {
-            metric: Draws(values, int(n), min(users, int(n)), BOUNDS.get(metric, UNIT))
+            metric: Draws(values, int(n), min(users, int(n)), BOUNDS.get(metric, UNIT), metric in SHARES)
             for metric, (values, n) in score_totals(task, totals).items()
         }

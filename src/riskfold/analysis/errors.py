@@ -30,7 +30,7 @@ def under_triage(
     """Of high-risk posts, the share given a lower level: among those answered, and counting no answer too."""
     given = answers.reindex(gold.index[gold.isin(high)])
     missed = ~given.isin(high)
-    return bootstrap.mean(missed[given.notna()]), bootstrap.mean(missed)
+    return bootstrap.share(missed[given.notna()]), bootstrap.share(missed)
 
 
 def correct(gold: pd.Series, answers: pd.Series, posts: pd.Index) -> pd.Series:

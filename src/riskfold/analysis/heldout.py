@@ -27,7 +27,7 @@ class HeldOut:
         """`tables` holds the pooled predictions of each system and task."""
         self.tables, self.posts, self.study, self.codebook = tables, posts, study, codebook
         self.lineup = Lineup(study, codebook)
-        self.answers = cache(self._answers)
+        self.answers_by_rule, self.pair = cache(self._answers_by_rule), cache(self._pair)
         expected = set(posts["fold"].items())
         for (system, task), table in tables.items():
             if set(table[["row_id", "fold"]].drop_duplicates().itertuples(index=False)) != expected:
@@ -42,10 +42,10 @@ class HeldOut:
     def answering(self, task: str) -> list[str]:
         return [name for name in self.lineup.tasks_of if (name, task) in self.tables]
 
-    def _answers(self, name: str, task: str) -> pd.Series:
+    def answers(self, name: str, task: str) -> pd.Series:
         return self.answers_by_rule(name, task, self.lineup.decisions(name).rule)
 
-    def answers_by_rule(self, name: str, task: str, rule: str) -> pd.Series:
+    def _answers_by_rule(self, name: str, task: str, rule: str) -> pd.Series:
         settings = self.study.decisions.model_copy(update={"rule": rule})
         return heldout_answers(self.tables[name, task], self.codebook.tasks[task], self.posts[task], settings)
 
@@ -61,6 +61,6 @@ class HeldOut:
             scores["mean_auroc"] = mean_auroc(self.bootstrap, gold, self.probabilities(name, task))
         return scores
 
-    def pair(self, first: str, second: str, task: str, metric: str) -> Pair:
+    def _pair(self, first: str, second: str, task: str, metric: str) -> Pair:
         answers = self.answers(first, task), self.answers(second, task)
         return paired_scores(self.bootstrap, self.codebook.tasks[task], self.posts[task], *answers)[metric]

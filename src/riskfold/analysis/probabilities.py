@@ -21,10 +21,14 @@ def label_auroc(bootstrap: Bootstrap, gold: pd.Series, probabilities: pd.DataFra
         # Posts are counted per step: below, at, or between the positives' distinct probabilities.
         distinct = np.unique(own[has])
         step = np.searchsorted(distinct, own, "left") + np.searchsorted(distinct, own, "right")
-        negatives = bootstrap.totals(posts[~has], one_hot(step[~has], 2 * len(distinct) + 1))
-        positives = bootstrap.totals(posts[has], one_hot(step[has] // 2, len(distinct)))
-        beaten = negatives.cumsum(axis=1)[:, 1::2] - negatives[:, 1::2] / 2
-        values = ratio((positives * beaten).sum(axis=1), positives.sum(axis=1) * negatives.sum(axis=1))
+        steps = 2 * len(distinct) + 1
+        totals = bootstrap.totals(
+            posts, one_hot(np.where(has, steps + step // 2, step), steps + len(distinct))
+        )
+        negatives, positives = totals[:, :steps], totals[:, steps:]
+        beaten = (negatives[:, :-1:2] + negatives[:, 1::2]).cumsum(axis=1) - negatives[:, 1::2] / 2
+        wins = np.einsum("sp,sp->s", positives, beaten)
+        values = ratio(wins, positives.sum(axis=1) * negatives.sum(axis=1))
         scores[label] = bootstrap.draws(np.where(np.isnan(values), values[0], values), posts)
     return scores
 
@@ -40,7 +44,7 @@ def mean_auroc(bootstrap: Bootstrap, gold: pd.Series, probabilities: pd.DataFram
 class Calibration:
     brier: Draws
     error: Draws
-    # Per bin that holds anything: the mean stated probability, how often it came true, and how many there were.
+    # Per bin that holds anything: the mean stated probability, how often it came true, and its size.
     stated: np.ndarray
     observed: np.ndarray
     counts: np.ndarray
@@ -67,6 +71,7 @@ def calibration(
     return Calibration(
         bootstrap.mean(squares, (0, 2 if choice else 1)),
         bootstrap.draws(error, posts),
-        *(own[0, used] / counts[0, used] for own in (said, came_true)),
+        said[0, used] / counts[0, used],
+        came_true[0, used] / counts[0, used],
         counts[0, used],
     )

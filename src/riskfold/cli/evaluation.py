@@ -20,8 +20,8 @@ def evaluation_summary(report: Mapping[str, Any]) -> str:
         blocks.append(f"Brackets: 95% intervals from resampling the {report['users']} users.")
     else:
         blocks.append(
-            "Brackets: 95% intervals from resampling posts. If writers have several posts, these are too narrow:\n"
-            "name their column with --gold-column user=NAME."
+            "Brackets: 95% intervals from resampling posts. They are too narrow if a user has several:\n"
+            "name the column of users with --gold-column user=NAME."
         )
     return "\n\n".join(blocks + [f"Warnings\n{bullet_list(report['warnings'])}"] * bool(report["warnings"]))
 
@@ -49,6 +49,7 @@ def _score_blocks(report: Mapping[str, Any], prefix: str) -> Iterator[str]:
 def _tests(report: Mapping[str, Any]) -> Iterator[str]:
     for test in report["comparison"]:
         yield (
-            f"  {test['task']} {test['metric']}: {_number(test['difference'])} {_interval(test['interval'])}, "
-            f"p {_number(test['p'])}, Holm p {_number(test['holm_p'])} ({test['posts']} posts)"
+            f"  {test['task']} {test['metric']}: {_number(test['difference'])} "
+            f"{_interval(test['interval'])}, p {_number(test['p'])}, "
+            f"Holm p {_number(test['holm_p'])} ({test['posts']} posts)"
         )

@@ -42,8 +42,8 @@ def score_task(task: Task, gold: pd.Series, predicted: pd.Series) -> Scores:
 
 
 def metric_names(task: Task) -> list[str]:
-    nothing = pd.Series([], dtype=object)
-    return list(score_task(task, nothing, nothing))
+    width = len(task.labels) ** 2 if isinstance(task, ChoiceTask) else count_posts(task, [], []).shape[1]
+    return list(score_totals(task, np.zeros((1, width))))
 
 
 def count_posts(task: Task, gold: Sequence[Any], predicted: Sequence[Any]) -> Any:
@@ -79,8 +79,12 @@ def label_f1(totals: np.ndarray) -> np.ndarray:
 
 def presence(answers: Sequence[Sequence[str]], labels: Sequence[str]) -> np.ndarray:
     """[posts, labels]: whether each post has each label of a checklist."""
-    rows = [[label in answer for label in labels] for answer in answers]
-    return np.array(rows, dtype=bool).reshape(len(answers), len(labels))
+    position, present = (
+        {label: index for index, label in enumerate(labels)},
+        np.zeros(len(answers) * len(labels), bool),
+    )
+    present[[row * len(labels) + position[label] for row, own in enumerate(answers) for label in own]] = True
+    return present.reshape(len(answers), len(labels))
 
 
 def one_hot(columns: Any, width: int) -> Any:

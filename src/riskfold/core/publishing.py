@@ -9,6 +9,8 @@ from riskfold.core.schema import Settings
 
 class Tables(Settings):
     digits: int = Field(4, ge=1, le=10)
+    # In points. A wider LaTeX table continues in another float.
+    latex_width: float = Field(345, gt=0)
     # Per ordered task: the lowest level that counts as high risk.
     high_risk: dict[str, str] = {}
     # Systems whose settings were chosen by their scores on these folds.

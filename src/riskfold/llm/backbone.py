@@ -101,7 +101,7 @@ class Backbone:
         self.model.train()
 
     def load_adapter(self, folder: Path) -> None:
-        """In place of any earlier one. Kept beside the base weights: merging into 4-bit ones would ruin it."""
+        """In place of any earlier one. Never merged, since 4-bit weights would ruin it."""
         base = self.model.unload() if isinstance(self.model, PeftModel) else self.model
         self._adopt(PeftModel.from_pretrained(base, folder, torch_device=str(self.device)))
 

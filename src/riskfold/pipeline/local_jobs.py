@@ -3,8 +3,9 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -35,22 +36,29 @@ def _predicting(plan: Plan, job: Job, *libraries: str) -> Iterator[dict[str, pd.
 
 
 def run_floor(plan: Plan, name: str, fold: int, split: Split) -> None:
+    job = plan.score_job(name, fold, split)
+    with _predicting(plan, job, "scikit-learn") as tables:
+        tables |= floor_tables(plan, name, job.tasks, plan.texts(split, fold), fold, split)
+
+
+def floor_tables(
+    plan: Plan, name: str, tasks: Sequence[str], posts: Mapping[str, str], fold: int, split: Split
+) -> dict[str, pd.DataFrame]:
     from riskfold.baselines.floors import Tfidf, majority_answer
 
-    job, entry = plan.score_job(name, fold, split), plan.lineup.systems[name].entry
-    with _predicting(plan, job, "scikit-learn") as tables:
-        training, posts = plan.training_posts(fold), plan.texts(split, fold)
-        model = None
-        if isinstance(entry, TfidfEntry):
-            model = Tfidf(list(training["post"]), list(posts.values()), entry.inverse_penalty)
-        for task_name in job.tasks:
-            task, gold = plan.codebook.tasks[task_name], list(training[task_name])
-            if model and not isinstance(task, SpansTask):
-                rows = dict(zip(posts, model.probabilities(task, gold).tolist(), strict=True))
-                tables[task_name] = probability_table(rows, task.labels, fold, split)
-            else:
-                answers = dict.fromkeys(posts, majority_answer(task, gold))
-                tables[task_name] = answer_table(answers, task, posts, fold, split)
+    entry, training = plan.lineup.systems[name].entry, plan.training_posts(fold)
+    model, tables = None, {}
+    if isinstance(entry, TfidfEntry):
+        model = Tfidf(list(training["post"]), list(posts.values()), entry.inverse_penalty)
+    for task_name in tasks:
+        task, gold = plan.codebook.tasks[task_name], list(training[task_name])
+        if model and not isinstance(task, SpansTask):
+            rows = dict(zip(posts, model.probabilities(task, gold).tolist(), strict=True))
+            tables[task_name] = probability_table(rows, task.labels, fold, split)
+        else:
+            answers = dict.fromkeys(posts, majority_answer(task, gold))
+            tables[task_name] = answer_table(answers, task, posts, fold, split)
+    return tables
 
 
 def run_imported(plan: Plan, name: str, split: Split) -> None:
@@ -63,14 +71,21 @@ def run_imported(plan: Plan, name: str, split: Split) -> None:
 
 
 def run_hosted(plan: Plan, name: str, split: Split) -> None:
-    job, entry = plan.answer_job(name, split), plan.lineup.systems[name].entry
-    assert isinstance(entry, HostedEntry)
+    job = plan.answer_job(name, split)
     with _predicting(plan, job, "openai") as tables:
-        model = HostedModel(entry.host, plan.study.hosts[entry.host], plan.folder.replies)
-        posts = plan.texts(split)
-        for task in job.tasks:
-            answers = _ask(plan, model, task, entry.prompt, posts)
-            tables[task] = answer_table(answers, plan.codebook.tasks[task], posts, NO_FOLD, split)
+        tables |= hosted_tables(plan, name, job.tasks, plan.texts(split), split, plan.folder.replies)
+
+
+def hosted_tables(
+    plan: Plan, name: str, tasks: Sequence[str], posts: Mapping[str, str], split: Split, replies: Path
+) -> dict[str, pd.DataFrame]:
+    entry = plan.lineup.systems[name].entry
+    assert isinstance(entry, HostedEntry)
+    model, asked = HostedModel(entry.host, plan.study.hosts[entry.host], replies), plan.codebook.tasks
+    return {
+        task: answer_table(_ask(plan, model, task, entry.prompt, posts), asked[task], posts, NO_FOLD, split)
+        for task in tasks
+    }
 
 
 def _ask(

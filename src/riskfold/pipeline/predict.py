@@ -11,6 +11,7 @@ import pandas as pd
 from rich.console import Console
 from rich.progress import Progress
 
+from riskfold.core.codebook import Columns
 from riskfold.core.errors import Refusal
 from riskfold.core.kinds import HostedEntry, ImportedEntry
 from riskfold.core.predictions import NO_FOLD, Split
@@ -36,7 +37,10 @@ def predict_file(results: Path, path: Path, out: Path, options: Options) -> list
     predictor = Predictor.load(results, options.moved_models)
     plan = predictor.plan
     _check_systems(predictor, options)
-    rows = read_posts(path, plan.codebook, [], plan.study.data.columns | {**options.columns})
+    # The study's names of columns are looked for, but this file need not have its id column.
+    usual = {role: name for role, name in plan.study.data.columns.items() if role in Columns.model_fields}
+    codebook = plan.codebook.model_copy(update={"columns": plan.codebook.columns.model_copy(update=usual)})
+    rows = read_posts(path, codebook, [], options.columns)
     posts = rows.frame["post"].sort_index().to_dict()
     tables = _system_tables(predictor, posts, options.device)
 
@@ -101,7 +105,7 @@ def _system_tables(
         len(predictor.tasks_of(name)) * (len(folds) if own.entry.per_fold else 1)
         for name, own in systems.items()
     )
-    parts = defaultdict(list)
+    parts: dict[tuple[str, str], list[pd.DataFrame]] = defaultdict(list)
     with Progress(console=Console(stderr=True)) as progress:
         bar = progress.add_task("Predicting", total=passes * len(posts))
         for name, task, table in _answer(

@@ -28,8 +28,8 @@ class Predictor:
         path = ResultsFolder(results).predictor
         if not results.is_dir() or "plan" not in (record := storage.read_record(path)):
             raise Refusal(
-                f"{path} is missing or damaged. Give the results folder of a study that names its `final` system, "
-                "after running snakemake to its end. That reruns no finished model."
+                f"{path} is missing or damaged. Give the results folder of a study that names its `final` "
+                "system, after running snakemake to its end. That reruns no finished model."
             )
         study = record["plan"]["study"]
         study["results"] = str(results.absolute())

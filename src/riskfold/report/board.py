@@ -107,17 +107,15 @@ class Board:
         return Figure.of(draws.estimate(), *(self.marks(name, task) for name in names))
 
     def table(
-        self, caption: str, header: list[str], rows: list[list[Cell]], notes: Iterable[str], users: int = 0
+        self, caption: str, header: list[str], rows: list[list[Cell]], notes: Iterable[str], users: str = ""
     ) -> Table:
         """With the study's notes, and those that its figures call for."""
-        table = Table(
-            caption, header, rows, list(dict.fromkeys([*self.notes, *notes])), self.study.tables.digits
-        )
+        table = Table(caption, header, rows, list(dict.fromkeys([*self.notes, *notes])), self.study.tables)
         if intervals := [figure for figure in table.figures if figure.has_interval]:
             table.notes.append(
-                f"Brackets: 95% intervals from {self.study.intervals.resamples} resamples of the "
-                f"{users or self.heldout.bootstrap.users} users. They hold for these trained models and fitted "
-                "rules, and leave out how training again would vary."
+                f"Brackets: 95% intervals from {self.study.intervals.resamples} resamples of "
+                f"{users or f'the {self.heldout.bootstrap.users} users'}. They hold for these "
+                "trained models and fitted rules, and leave out how training again would vary."
             )
             table.notes.extend([NO_WIDTH] * any(figure.low == figure.high for figure in intervals))
         table.notes.extend(legend("".join(figure.marks for figure in table.figures)))

@@ -30,9 +30,10 @@ def calibration(board: Board, task: str) -> Table:
     ]
     checklist = isinstance(board.codebook.tasks[task], ChecklistTask)
     notes = [
-        f"Brier: the squared error of the probabilities, {'averaged' if checklist else 'summed'} over labels.",
+        f"Brier: the probabilities' squared error, {'averaged' if checklist else 'summed'} over labels.",
         f"ECE: the mean gap between stated probability and frequency in {probabilities.BINS} equal bins, for "
-        f"{'all labels' if checklist else 'the likeliest label'}. Chance alone keeps it above 0. Lower is better.",
+        f"{'all labels' if checklist else 'the likeliest label'}. Chance alone keeps it above 0.",
+        "Lower is better for both.",
     ]
     return board.table(
         f"{task}: calibration of out-of-fold probabilities.", ["system", "Brier", "ECE"], rows, notes

@@ -28,7 +28,7 @@ def markdown(table: Table) -> str:
         text, marks, interval = table.parts(cell)
         return f"{escape_markdown(text)}{marks} {interval}".strip()
 
-    grid = [list(map(show, row)) for row in [table.header, *table.rows]]
+    grid = [list(map(show, table.header)), *(list(map(show, row)) for row in table.rows)]
     widths = [max(3, *map(len, column)) for column in zip(*grid, strict=True)]
     columns = list(zip(widths, table.numeric, strict=True))
     grid.insert(1, ["-" * (width - 1) + (":" if right else "-") for width, right in columns])
@@ -43,11 +43,11 @@ def markdown(table: Table) -> str:
 
 
 def comma_separated(table: Table) -> str:
-    """One value a cell. Intervals and marks follow the table's own columns; the caption and notes come last."""
+    """One value a cell. Intervals and marks follow the table's own columns, and the notes come last."""
 
     def show(cell: Cell) -> str:
         if isinstance(cell, PValue) and cell >= 0:
-            return f"{cell:.{table.digits}g}"
+            return f"{cell:.{table.style.digits}g}"
         return _escape_spreadsheet(cell) if isinstance(cell, str) else table.parts(cell)[0]
 
     columns: list[list[Cell]] = [[name, *own] for name, own in zip(table.header, table.columns, strict=True)]

@@ -33,7 +33,7 @@ def macros(board: Board, on_test: SystemScores) -> str:
 
 
 def _values(board: Board, on_test: SystemScores) -> Iterator[tuple[str, object]]:
-    style, posts = Table("", [], [], [], board.study.tables.digits), board.heldout.posts
+    style, posts = Table("", [], [], [], board.study.tables), board.heldout.posts
     yield from {"count/posts": len(posts), "count/users": posts["user"].nunique()}.items()
     yield "count/folds", posts["fold"].nunique()
     figures: dict[tuple[str, ...], object] = {

@@ -76,6 +76,7 @@ def model_card(board: Board, tables: Mapping[str, Table], findings: Sequence[str
     shown += [tables.get(f"triage/{task}") for task in tasks]
     return TEMPLATES.get_template("model_card.md").render(
         _facts(board, findings),
+        has_final=bool(board.study.final),
         members={
             task: [_describe(board, own) for own in board.lineup.members(board.lead(task))] for task in tasks
         },

@@ -111,7 +111,7 @@ def disagreement(board: Board, task: str) -> Table:
         members = board.lineup.members(ensemble)
         posts = errors.disputed(gold, [heldout.answers(member, task) for member in members])
         for name in [*members, ensemble]:
-            accuracy = heldout.bootstrap.mean(errors.correct(gold, heldout.answers(name, task), posts))
+            accuracy = heldout.bootstrap.share(errors.correct(gold, heldout.answers(name, task), posts))
             rows.append([ensemble, "their average" if name == ensemble else name, len(posts)])
             rows[-1].append(board.figure(accuracy, task, name))
     caption = f"{task}: accuracy on the posts where an ensemble's members disagree."

@@ -82,7 +82,7 @@ class PredictedPosts:
 
 
 def _offsets(post: str, phrases: list[tuple[int, str]]) -> list[list[int]]:
-    """In the post as its file has it. Models read it without outer spaces, and with one character per line end."""
+    """In the post as its file has it. Models read it without outer spaces, and with LF for CRLF."""
     indent = len(post) - len(post.lstrip())
     places = [indent + one.start() for one in re.finditer(r"\r\n|.", post[indent:], re.DOTALL)] + [len(post)]
     return [[places[start], places[start + len(text)]] for start, text in phrases]

@@ -12,10 +12,9 @@ from riskfold.report.board import Board, title
 from riskfold.report.table import Cell, Figure, Mark, Table
 
 SEVERAL_MIXES = "several mixes"
+OWN_USERS = "the users behind each row"
 SEED_NOTE = "SD: the standard deviation over seeds. The mean's interval holds for these seeds."
-OWN_FILE_NOTE = (
-    "Own file: all posts of the imported file, against the labels in that file, resampling its users."
-)
+OWN_FILE_NOTE = "Own file: all posts of the imported file, against the labels in that file."
 
 
 def _place(board: Board, name: str) -> tuple[str, str]:
@@ -70,7 +69,11 @@ def details(board: Board, task: str) -> Table:
         for name in [*board.listed(task), *own_files, *seeds]
     ]
     return board.table(
-        f"{task}: every out-of-fold score.", ["system", "posts", *map(title, metrics)], rows, notes
+        f"{task}: every out-of-fold score.",
+        ["system", "posts", *map(title, metrics)],
+        rows,
+        notes,
+        OWN_USERS * bool(own_files),
     )
 
 
@@ -126,9 +129,12 @@ def published(board: Board, task: str) -> Table:
         "With the same counts, folds, prompts and scorer may still differ.",
         *board.task_notes(task, [name for name in board.heldout.answering(task) if name in source.scores]),
     ]
-    notes += [OWN_FILE_NOTE] * (not source.scores.keys() <= board.lineup.all_tasks_of.keys())
+    own_files = not source.scores.keys() <= board.lineup.all_tasks_of.keys()
+    notes += [OWN_FILE_NOTE] * own_files
     header = ["system", "metric", "ours", "published", "data"]
-    return board.table(f"{task}: our scores beside published ones.", header, rows, notes)
+    return board.table(
+        f"{task}: our scores beside published ones.", header, rows, notes, OWN_USERS * own_files
+    )
 
 
 def _same_counts(board: Board, source: Published, name: str, task: str) -> bool:

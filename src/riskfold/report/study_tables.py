@@ -81,7 +81,9 @@ def on_test(board: Board, scores: SystemScores, posts: pd.DataFrame, remarks: Se
         ABSENT_LABEL,
     ]
     caption = f"The final system on {len(posts)} test posts."
-    return board.table(caption, ["metric", "posts", "score"], rows, notes, users=posts["user"].nunique())
+    return board.table(
+        caption, ["metric", "posts", "score"], rows, notes, users=f"the {posts['user'].nunique()} test users"
+    )
 
 
 def compute(board: Board, records: Mapping[str, Mapping[str, Sequence[Mapping[str, Any]]]]) -> Table:

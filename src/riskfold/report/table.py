@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from riskfold.analysis.bootstrap import Estimate
+from riskfold.core.publishing import Tables
 
 
 class Mark(StrEnum):
@@ -58,16 +59,16 @@ class Table:
     header: list[str]
     rows: list[list[Cell]]
     notes: list[str]
-    digits: int
+    style: Tables
 
     def number(self, value: float) -> str:
         if math.isnan(value):
             return "n/a"
         if isinstance(value, Hours):
             return f"{value:.2f}"
-        if isinstance(value, PValue) and value < 10**-self.digits:
-            return f"<{10**-self.digits:.{self.digits}f}"
-        return f"{value:z.{self.digits}f}"
+        if isinstance(value, PValue) and value < 10**-self.style.digits:
+            return f"<{10**-self.style.digits:.{self.style.digits}f}"
+        return f"{value:z.{self.style.digits}f}"
 
     def parts(self, cell: Cell) -> tuple[str, str, str]:
         """A cell's text, its marks and its interval."""
