@@ -132,6 +132,17 @@ def test_each_head_learns_a_planted_signal_and_its_best_epoch_is_stored(encoder,
     assert stored.read(posts) == stopped.read(posts)
 
 
+@pytest.mark.parametrize("task", TASKS)
+def test_posts_that_were_not_annotated_change_nothing(encoder, task):
+    def trained(extra):
+        model, (posts, gold) = encoder(task, epochs=1), planted(task, 12, 0)
+        posts, gold = extra + posts, [None] * len(extra) + gold
+        run = EncoderRun(model, model.examples(posts, gold), posts, gold)
+        return [step.loss for step in run.train()], run.scores
+
+    assert trained(["so rain and a red kite"] * 5) == trained([])
+
+
 def test_a_resumed_encoder_equals_an_unbroken_one(encoder, tmp_path):
     def weights(name, steps=None):
         model = encoder("factors", epochs=3, learning_rate=5e-3)

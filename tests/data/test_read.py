@@ -159,11 +159,22 @@ def test_a_missing_empty_or_binary_file_is_refused(tmp_path, cup, name, content)
         read_posts(tmp_path / name, cup, cup.tasks)
 
 
-@pytest.mark.parametrize("limit", ["MAX_FILE_BYTES", "MAX_ROWS", "MAX_CELL_CHARS"])
-def test_input_past_a_limit_is_refused(read, monkeypatch, limit):
+@pytest.mark.parametrize("limit", ["MAX_FILE_BYTES", "MAX_ROWS", "MAX_CELLS", "MAX_CELL_CHARS"])
+@pytest.mark.parametrize("name", ["plain.csv", "train.xlsx", "posts.jsonl", "lists.parquet"])
+def test_input_past_a_limit_is_refused(tmp_path, cup, monkeypatch, limit, name):
+    WRITERS[name](tmp_path / name)
     monkeypatch.setattr(sheets, limit, 3)
-    with pytest.raises(Refusal, match="limit"):
-        read(DIRTY)
+    with pytest.raises(Refusal, match="the limit of"):
+        read_posts(tmp_path / name, cup, cup.tasks)
+
+
+@pytest.mark.parametrize(("name", "write"), [("a.xlsx", "to_excel"), ("a.parquet", "to_parquet")])
+def test_a_packed_file_counts_with_its_unpacked_size(tmp_path, cup, monkeypatch, name, write):
+    getattr(DIRTY.assign(post=[letter * 20_000 for letter in "abcd"]), write)(tmp_path / name)
+    monkeypatch.setattr(sheets, "MAX_FILE_BYTES", 40_000)
+    assert (tmp_path / name).stat().st_size < 40_000
+    with pytest.raises(Refusal, match="the limit of"):
+        read_posts(tmp_path / name, cup, cup.tasks)
 
 
 def test_real_posts_read_as_pandas_reads_them(real_data):

@@ -22,9 +22,11 @@ INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
 
 
 def spelling_key(text: str) -> str:
-    """Equal for two spellings of one label or header: case, spaces, accents, apostrophes, 3.0 for 3."""
+    """Equal for spellings of one label or header: case, spaces, accents, apostrophes, 3.0 or 3e+00 for 3."""
     text = unicodedata.normalize("NFKC", INVISIBLE.sub("", text))
     key = " ".join(text.casefold().replace("’", "'").split())
+    if re.fullmatch(r"-?[0-9](\.[0-9]+)?e\+0[0-9]", key):
+        key = str(float(key))
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", key)
 
 

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from riskfold.core.codebook import PhraseMatching
-from riskfold.core.phrases import phrase_key
-
-STRAIGHT_QUOTES = str.maketrans("‘’‚‛“”„‟", "''''\"\"\"\"")
+from riskfold.core.phrases import phrase_key, text_key
 
 
 def phrase_f1(gold: Sequence[str], predicted: Sequence[str], rule: PhraseMatching) -> float:
@@ -20,7 +18,7 @@ def phrase_f1(gold: Sequence[str], predicted: Sequence[str], rule: PhraseMatchin
 
 
 def _normalise(phrase: str, rule: PhraseMatching) -> str:
-    key = phrase_key(phrase.translate(STRAIGHT_QUOTES) if rule.fold_quotes else phrase)
+    key = text_key(phrase) if rule.fold_quotes else phrase_key(phrase)
     return f" {key} " if rule.containment == "tokens" else key
 
 

@@ -9,6 +9,7 @@ from rapidfuzz import fuzz
 Span = tuple[int, int]
 
 APOSTROPHES = "'’‘`´"
+STRAIGHT_QUOTES = str.maketrans("‘’‚‛“”„‟", "''''\"\"\"\"")
 GAP = re.compile(r"\[?(?:\.\s?){3,}\]?|\[?…\]?")
 # Shorter phrases turn up inside unrelated words, or near them, by chance.
 MIN_PIECE_LETTERS = 4
@@ -112,8 +113,13 @@ class PhraseFinder:
 
 
 def phrase_key(phrase: str) -> str:
-    """Equal for phrases that differ only in case or white space."""
-    return " ".join(phrase.casefold().split())
+    """Equal for phrases that differ only in case, white space or the way that an accent is stored."""
+    return " ".join(unicodedata.normalize("NFC", phrase.casefold()).split())
+
+
+def text_key(text: str) -> str:
+    """Like `phrase_key`, and equal for curly and straight quotes."""
+    return phrase_key(text if text.isascii() else text.translate(STRAIGHT_QUOTES))
 
 
 def locate_all(post: str, phrases: list[str], *, fuzzy: bool) -> list[Span]:

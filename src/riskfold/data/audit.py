@@ -7,11 +7,10 @@ from typing import Any
 import pandas as pd
 
 from riskfold.core.codebook import Codebook, LabelledTask, SpansTask
-from riskfold.core.phrases import PhraseFinder
+from riskfold.core.phrases import PhraseFinder, text_key
 from riskfold.core.recipes import Training
 from riskfold.core.study import Folds
 from riskfold.data.faults import name_rows
-from riskfold.data.folds import text_key
 from riskfold.data.leaks import Finding, repeated_posts, shared_with, user_spellings
 from riskfold.data.rows import Rows
 

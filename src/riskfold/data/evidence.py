@@ -4,8 +4,7 @@ import re
 from itertools import pairwise
 
 from riskfold.core.codebook import GAP_WORDS, NOT_ANNOTATED, SpansTask, spelling_key
-from riskfold.core.phrase_f1 import STRAIGHT_QUOTES
-from riskfold.core.phrases import phrase_key
+from riskfold.core.phrases import text_key
 from riskfold.data.faults import BadCell
 from riskfold.data.lists import parse_list
 from riskfold.data.offsets import listed_phrases, quote_spans, typed_offsets
@@ -44,7 +43,8 @@ def needs_post(cell: Cell) -> bool:
 def _from_text(cell: str, task: SpansTask, post: str | None) -> list[str]:
     text = cell.strip()
     # "10-15" can be words of the post.
-    if post is not None and (spans := typed_offsets(text)) and text not in post:
+    spans = typed_offsets(text)
+    if spans and post is not None and not all(part.strip() in post for part in text.split(task.separator)):
         return quote_spans(spans, post)
     if LIST.match(text):
         return listed_phrases(parse_list(text), post)
@@ -58,19 +58,15 @@ def _from_text(cell: str, task: SpansTask, post: str | None) -> list[str]:
     return parts if post is None else [phrase for part in parts for phrase in _split_lines(part, post)]
 
 
-def _key(text: str) -> str:
-    return phrase_key(text.translate(STRAIGHT_QUOTES))
-
-
 def _split_lines(part: str, post: str) -> list[str]:
     """A line break ends a phrase, unless the words on both sides of it follow each other in the post."""
     lines = list(re.finditer(r"\S.*", part))
     if len(lines) < 2:
         return [part]
-    text, starts = _key(post), [0]
+    text, starts = text_key(post), [0]
     for before, after in pairwise(lines):
         words = [*before[0].split()[-WORDS_AT_BREAK:], *after[0].split()[:WORDS_AT_BREAK]]
-        if _key(" ".join(words)) not in text:
+        if text_key(" ".join(words)) not in text:
             starts.append(after.start())
     phrases = [part[start:end] for start, end in pairwise([*starts, len(part)])]
     if len(phrases) > 1 and all(map(BULLET.match, phrases)):

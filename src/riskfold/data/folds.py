@@ -1,7 +1,6 @@
 """Which fold holds out each labelled post."""
 
 import re
-import unicodedata
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,16 +9,10 @@ import pandas as pd
 
 from riskfold.core.codebook import Codebook, spelling_key
 from riskfold.core.errors import Refusal, refuse_if_any
-from riskfold.core.phrase_f1 import STRAIGHT_QUOTES
-from riskfold.core.phrases import phrase_key
+from riskfold.core.phrases import text_key
 from riskfold.core.study import Folds
 from riskfold.data.rows import read_rows
 from riskfold.data.sheets import read_sheet
-
-
-def text_key(post: str) -> str:
-    """Equal for copies of a post that differ in case, white space, quotes or the spelling of accents."""
-    return phrase_key(unicodedata.normalize("NFC", post).translate(STRAIGHT_QUOTES))
 
 
 def fold_groups(posts: pd.DataFrame, settings: Folds) -> pd.Series:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from riskfold.core.codebook import spelling_key
-from riskfold.data.folds import text_key
+from riskfold.core.phrases import text_key
 from riskfold.data.rows import Rows
 
 

@@ -62,7 +62,8 @@ class _RowReader:
         self._header, self._layout, self._leniency = sheet.header, layout, leniency
         self._shapes = RowShapes(sheet, layout, codebook)
         self._spans = {role for role, task in codebook.tasks.items() if isinstance(task, SpansTask)}
-        indices = {role: [index] for role, index in layout.columns.items()}
+        self._without_value = sheet.without_value
+        self._indices = indices = {role: [index] for role, index in layout.columns.items()}
         indices |= {role: list(own.values()) for role, own in layout.ticks.items()}
         self._readers = {
             role: CellReader(
@@ -90,7 +91,9 @@ class _RowReader:
                 record[role] = self._value(role, number, cells, record["row_id"])
             except BadCell as fault:
                 record[role] = None
-                excused = self._leniency.allow_missing and isinstance(fault, NoAnswer)
+                excused = (
+                    self._leniency.allow_missing and isinstance(fault, NoAnswer) and role in self._readers
+                )
                 if not excused and role not in self._leniency.helpful:
                     faults.append(Fault(number, self.column_name(role), str(fault)))
         return record, faults
@@ -99,6 +102,10 @@ class _RowReader:
         return self._header[self._layout.columns[role]].strip() if role in self._layout.columns else role
 
     def _value(self, role: str, number: int, cells: list[Cell], row_id: str) -> Any:
+        if self._without_value and any((number, own) in self._without_value for own in self._indices[role]):
+            raise NoAnswer(
+                "a formula with no value; if it is text, format the cell as text and enter it again"
+            )
         if role in self._layout.ticks:
             ticks = {label: cells[index] for label, index in self._layout.ticks[role].items()}
             return self._readers[role].read_ticks(ticks)

@@ -2,12 +2,13 @@
 
 import csv
 import math
-import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,6 +17,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 from riskfold.core.codebook import spelling_key
 from riskfold.core.errors import Refusal
 from riskfold.data.text_files import delimited_rows, json_records
+from riskfold.data.workbooks import cells_without_value, unpacked_size
 
 MAX_FILE_BYTES = 1024**3
 MAX_ROWS = 1_000_000
@@ -36,6 +38,8 @@ class Sheet:
     # Each row that is not empty, with the number that a spreadsheet program or editor shows for it.
     # Those of a CSV file may be shorter or longer than the header.
     rows: list[tuple[int, list[Cell]]]
+    # By row number and column index: a workbook's cells that read as blank, but hold a failed formula.
+    without_value: Collection[tuple[int, int]] = ()
 
 
 def header_key(name: str) -> str:
@@ -58,7 +62,7 @@ def read_sheet(path: Path, wanted: Spellings) -> Sheet:
         if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
             return _read_json_lines(path)
         return _read_delimited(path, spellings)
-    except (OSError, UnicodeError, CalamineError, zipfile.BadZipFile, pa.ArrowException) as error:
+    except (OSError, UnicodeError, CalamineError, BadZipFile, ParseError, pa.ArrowException) as error:
         raise Refusal(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
@@ -128,9 +132,7 @@ def _read_delimited(path: Path, spellings: list[set[str]]) -> Sheet:
 
 
 def _read_workbook(path: Path, spellings: list[set[str]]) -> Sheet:
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            _check_size(path, sum(part.file_size for part in archive.infolist()))
+    _check_size(path, unpacked_size(path))
     workbook = CalamineWorkbook.from_path(path)
     sheets = {name: workbook.get_sheet_by_name(name) for name in workbook.sheet_names}
     named = {
@@ -145,7 +147,8 @@ def _read_workbook(path: Path, spellings: list[set[str]]) -> Sheet:
         raise Refusal(
             f"{path}: the sheets {', '.join(best)} all have the columns asked for. Keep one of them."
         )
-    return _under_header(path, iter(sheets[best[0]].to_python(skip_empty_area=False)), spellings)
+    table = _under_header(path, iter(sheets[best[0]].to_python(skip_empty_area=False)), spellings)
+    return replace(table, without_value=cells_without_value(path, best[0]))
 
 
 def _read_parquet(path: Path) -> Sheet:
