@@ -59,6 +59,12 @@ def test_harmless_gaps_and_lookalikes_are_read(read):
     assert list(read("user,post\n,a\nann,b").frame["post"]) == ["a", "b"]
 
 
+@pytest.mark.parametrize("post", ["€", "🙂" * 300, "Ã©"])
+def test_valid_utf8_is_never_read_as_another_encoding(read, post):
+    rows = read(f"Row_Id\tPost\tRisk\tEvidence\n000\t{post}\tIndicator\tnot annotated\n")
+    assert list(rows.frame["post"]) == [post]
+
+
 def test_a_json_key_given_twice_is_refused(read):
     with pytest.raises(Refusal, match="row 1: the line gives a key twice"):
         read('{"post": "a", "post": "b"}', name="a.jsonl")

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ import charset_normalizer
 
 from riskfold.core.errors import Refusal
 
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 # UTF-8 for an accent, a curly quote, an emoji or two letters of another script. Windows-1252 reads any bytes.
 UTF8_BYTES = re.compile(
     rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\xbf]{2}|\xef\xbb\xbf|\xf0\x9f[\x80-\xbf]{2}"
@@ -21,10 +23,11 @@ UTF8_BYTES = re.compile(
 
 def _decode(path: Path) -> str:
     content = path.read_bytes()
-    # With threshold 1, odd but valid text (a wall of emoji) is not rejected as noise.
-    match = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0, preemptive_behaviour=False
-    ).best()
+    # The library's sense of noise is switched off: it rejects a wall of emoji, and can prefer "â‚¬" to "€".
+    matches = charset_normalizer.from_bytes(
+        content, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    match = min(matches, key=lambda one: ENCODINGS.index(one.encoding), default=None)
     if match is None or "\0" in str(match):
         raise Refusal(
             f"{path} is not text in one of UTF-8, UTF-16 and Windows-1252, or holds a NUL character. "
