@@ -23,7 +23,7 @@ UTF8_BYTES = re.compile(
 
 def _decode(path: Path) -> str:
     content = path.read_bytes()
-    # The library's sense of noise is switched off: it rejects a wall of emoji, and can prefer "â‚¬" to "€".
+    # The library's sense of noise is not used: it rejects a wall of emoji, and can garble a lone "€".
     matches = charset_normalizer.from_bytes(
         content, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
