@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -46,3 +47,16 @@ def preloaded(tmp_path_factory):
 
     with serving(tmp_path_factory.mktemp("preloaded")) as environment:
         yield environment
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Gives the path of a program that tests need. In CI none may be missing."""
+
+    def find(name):
+        if not (path := shutil.which(name)):
+            assert not os.environ.get("RISKFOLD_TEST_PROGRAMS"), f"{name} is not installed"
+            pytest.skip(f"{name} is not installed")
+        return path
+
+    return find

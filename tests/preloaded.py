@@ -65,7 +65,8 @@ def run_job(client):
 if __name__ == "__main__":
     import importlib
 
-    for module in ("riskfold.pipeline.smoke_jobs", "riskfold.baselines.floors", "bitsandbytes", "openai"):
+    ours = ("pipeline.smoke_jobs", "pipeline.report_jobs", "baselines.floors")
+    for module in (*(f"riskfold.{name}" for name in ours), "bitsandbytes", "openai"):
         importlib.import_module(module)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener = socket.socket(fileno=0)

@@ -72,8 +72,10 @@ def population(users, seed=0):
         return [np.array(PHRASES)[row].tolist() for row in scores > 0.5]
 
     def answers(noise):
+        # Some writers are hard for a system, in every post.
+        noise = noise * rng.lognormal(-0.3, 0.8, users)[user, None]
         frame = {
-            "risk": levels(truth[0] + noise * 0.25 * trait()),
+            "risk": levels(truth[0] + noise[:, 0] * 0.25 * trait()),
             "evidence": phrases(truth[1] + noise * 0.3 * trait(len(PHRASES))),
             "factors": factors(truth[2] + noise * 0.4 * trait(len(FACTORS))),
         }

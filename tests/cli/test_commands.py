@@ -5,6 +5,8 @@ import sys
 import pandas as pd
 import pytest
 from published import PUBLISHED
+from simulated import population
+from sklearn.metrics import f1_score
 from studies import REPOSITORY
 
 from riskfold.core.codebook import load_codebook
@@ -98,3 +100,32 @@ def test_evaluate_gives_the_published_cssrs_table(real_data, model):
         for name in ("accuracy", "weighted_f1", "qwk", "spearman", "mae", "mse")
     ]
     assert (report["scored"]["severity"], *(round(score, 4) for score in scores)) == PUBLISHED[model]
+
+
+def test_evaluate_gives_intervals_a_paired_comparison_and_groups(tmp_path):
+    gold, first, second = (own.assign(row_id=own.index)[["row_id", "user", "risk"]] for own in population(40))
+    gold["Site"] = ["Forum ", "forum", "chat"] * (len(gold) // 3) + ["chat"] * (len(gold) % 3)
+    second.loc[:9, "risk"] = ""
+    for name, frame in {"gold": gold, "first": first, "second": second}.items():
+        frame.to_csv(tmp_path / f"{name}.csv", index=False)
+    arguments = ["evaluate", tmp_path / "gold.csv", tmp_path / "first.csv", "--codebook", "cup2026"]
+    arguments += ["--against", tmp_path / "second.csv", "--by", "site"]
+    report = json.loads(riskfold(*arguments, "--json"))
+
+    def score(said, rows):
+        return f1_score(gold["risk"][rows], said["risk"][rows], average="weighted")
+
+    low, high = report["intervals"]["risk"]["weighted_f1"]
+    assert (report["users"], (low + high) / 2) == (40, pytest.approx(score(first, gold.index)))
+    (test,) = report["comparison"]
+    assert test["difference"] == pytest.approx(score(first, gold.index[10:]) - score(second, gold.index[10:]))
+    assert test["interval"][0] < test["difference"] < test["interval"][1]
+    forum = report["by"]["site"]["Forum"]["tasks"]["risk"]["weighted_f1"]
+    assert forum == pytest.approx(score(first, gold["Site"] != "chat"))
+    assert f"{forum:.4f}" in riskfold(*arguments).split("site = 'Forum'")[1]
+    assert "Its columns are" in riskfold(*arguments, "--by", "age", status=2)
+
+
+def test_check_warns_of_users_that_the_unlabelled_file_shares():
+    output = riskfold("check", DEMO, "--codebook", "cup2026", "--unlabelled", DEMO)
+    assert "12 user(s) are in both the labelled and the unlabelled file" in output

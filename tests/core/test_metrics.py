@@ -2,7 +2,6 @@ import math
 import warnings
 from itertools import permutations
 
-import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -11,7 +10,7 @@ from scipy.stats import spearmanr
 from sklearn import metrics as sk
 
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, PhraseMatching
-from riskfold.core.metrics import Score, composites, mean_auroc, score_task
+from riskfold.core.metrics import score_task
 from riskfold.core.phrase_f1 import phrase_f1
 
 # Not in alphabetical order, which must play no part.
@@ -63,14 +62,6 @@ def test_checklist_macro_f1_counts_every_label(pairs):
     matrices = [[[label in answer for label in "abcd"] for answer in side] for side in (gold, said)]
     expected = sk.f1_score(*matrices, average="macro", zero_division=0)
     assert scores(task, gold, said)["macro_f1"].value == pytest.approx(expected)
-
-
-def test_mean_auroc_equals_scikit_learn_and_skips_a_label_that_nobody_has():
-    rng = np.random.default_rng(0)
-    present, probabilities = rng.random((50, 4)) < [0.5, 0.2, 0.1, 0], rng.random((50, 4)).round(1)
-    assert mean_auroc(present, probabilities) == pytest.approx(
-        sk.roc_auc_score(present[:, :3], probabilities[:, :3])
-    )
 
 
 @pytest.mark.parametrize(
@@ -133,11 +124,3 @@ def test_phrase_scores_come_with_their_floor_and_length(cup):
         "words_per_phrase": (3, 1),
         "phrases_per_post": (0.5, 4),
     }
-
-
-def test_composites_weigh_as_the_cup_does(cup):
-    parts = {"risk": {"weighted_f1": Score(0.9, 5)}, "evidence": {"phrase_f1": Score(0.2, 5)}}
-    assert composites(cup, parts) == {"task1": (pytest.approx(0.6), 5)}
-    assert composites(cup, parts | {"factors": {"macro_f1": Score(0.5, 5)}})[
-        "composite"
-    ].value == pytest.approx(0.57)

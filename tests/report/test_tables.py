@@ -4,60 +4,106 @@ import math
 
 import pandas as pd
 import pytest
-from planted import CODEBOOK
+from planted import CODEBOOK, LEVELS
 from studies import tiny_config
 
+from riskfold.analysis.heldout import HeldOut
+from riskfold.analysis.scores import metrics_table, study_scores
 from riskfold.combine.decide import quote
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
-from riskfold.core.predictions import span_table
+from riskfold.core.predictions import probability_table, span_table
+from riskfold.core.publishing import Tables
 from riskfold.core.study import Study
 from riskfold.data.read import read_answers
-from riskfold.report.formats import Table, comma_separated, latex, markdown
+from riskfold.report.board import Board
+from riskfold.report.formats import comma_separated, latex, markdown
 from riskfold.report.submission import submission_csv
-from riskfold.report.tables import PaperTables
+from riskfold.report.table import Figure, Table
+from riskfold.report.tables import paper_tables
 
 TABLE = Table(
-    "=A & B", ["name", "x", "n"], [["a_b|<i>", 0.12345, 7], ["100%", math.nan, None]], ["*Note*"], 3
+    "=A & B",
+    ["name", "x", "n"],
+    [["a_b|<i>", Figure(0.12345, -0.1, 0.2, marks="†"), 7], ["100%", math.nan, None]],
+    ["*Note*"],
+    Tables(digits=3),
 )
 
 
+def tables_of(config, right):
+    """`right` gives how many of ten posts each system gets right."""
+    posts = pd.DataFrame(
+        {"risk": "Low", "fold": 0, "user": range(10), "post": "so"}, index=list("abcdefghij")
+    )
+    tables = {
+        (name, "risk"): probability_table(
+            {one: [1, 0, 0] if user < count else [0, 1, 0] for one, user in posts["user"].items()},
+            LEVELS,
+            0,
+            "heldout",
+        )
+        for name, count in right.items()
+    }
+    book = {"tasks": {"risk": CODEBOOK["tasks"]["risk"] | {"metric": "accuracy"}}}
+    config = tiny_config(mixes={"risk": ["risk"], "all": ["risk"]}, **config)
+    heldout = HeldOut(tables, posts, Study(**config), Codebook(**book))
+    return dict(paper_tables(Board(heldout, metrics_table(study_scores(heldout)), ["Invented."])))
+
+
+def values(table):
+    return [
+        [round(cell.value, 4) if isinstance(cell, Figure) else cell for cell in row] for row in table.rows
+    ]
+
+
 def test_each_score_stands_at_its_backbone_and_mix():
-    config = tiny_config(
-        backbones={"tiny": {"model": "m"}, "big": {"model": "m"}},
-        grid=[{"backbones": ["tiny"], "mixes": ["risk", "all"]}, {"backbones": ["big"], "mixes": ["all"]}],
-        mixes={"risk": ["risk"], "all": ["risk"]},
-        ensembles={
+    config = {
+        "backbones": {"tiny": {"model": "m"}, "big": {"model": "m"}},
+        "grid": [{"backbones": ["tiny"], "mixes": ["risk", "all"]}, {"backbones": ["big"], "mixes": ["all"]}],
+        "ensembles": {
             "sizes": {"members": ["tiny_all", "big_all"]},
             "mixed": {"members": ["tiny_all", "tiny_risk"]},
         },
-        final={"risk": "sizes"},
-    )
-    values = {"mixed": 0.5, "big_all": 0.3, "tiny_all": 0.2, "tiny_risk": 0.1, "sizes": 0.4, "final": 0.4}
-    metrics = pd.DataFrame({"system": list(values), "value": values.values()}).assign(
-        task="risk", metric="weighted_f1", n=9
-    )
-    tables = dict(PaperTables(metrics, Study(**config), Codebook(**CODEBOOK), ["Invented."], 9).all())
+        "final": {"risk": "sizes"},
+    }
+    tables = tables_of(config, {"mixed": 5, "big_all": 3, "tiny_all": 2, "tiny_risk": 1, "sizes": 4})
     assert tables["risk"].header == ["backbone", "risk", "all", "several mixes"]
-    assert tables["risk"].rows == [
+    assert values(tables["risk"]) == [
         ["tiny", 0.1, 0.2, None],
         ["big", None, 0.3, None],
         ["sizes (ensemble)", None, 0.4, None],
         ["mixed (ensemble)", None, None, 0.5],
     ]
-    assert tables["final"].rows == [["risk", "sizes", "weighted F1", 9, 0.4]]
+    assert values(tables["final"])[0] == ["risk", "sizes", "accuracy", 10, 0.4]
     assert all("Invented." in table.notes for table in tables.values())
 
 
+def test_seeds_give_a_mean_and_spread_and_a_zero_shot_control_gives_a_gain():
+    config = {
+        "grid": {"backbones": ["tiny"], "mixes": ["risk"], "seeds": [42, 1, 2]},
+        "systems": {"plain": {"kind": "zero_shot", "backbone": "tiny", "mix": "all"}},
+        "ensembles": {},
+        "final": {"risk": "tiny_risk"},
+    }
+    tables = tables_of(config, {"tiny_risk": 4, "tiny_risk_seed1": 6, "tiny_risk_seed2": 8, "plain": 1})
+    assert values(tables["risk"])[-2:] == [
+        ["tiny, mean of 3 seeds", 0.6, None],
+        ["tiny, SD of 3 seeds", 0.2, None],
+    ]
+    assert [row[1].has_interval for row in tables["risk"].rows[-2:]] == [True, False]
+    assert values(tables["zero_shot/risk"])[0] == ["tiny_risk", 10, 0.4, 0.1, 0.3, "plain"]
+
+
 def test_text_stays_text_in_every_format():
-    assert r"| a_b\|\<i\> | 0.123 |   7 |" in markdown(TABLE)
+    assert r"| a_b\|\<i\> | 0.123† [-0.100, 0.200] |   7 |" in markdown(TABLE)
     assert r"\*Note\*" in markdown(TABLE)
-    assert r"a\_b\textbar{}\textless{}i\textgreater{} & 0.123 & 7 \\" in latex(TABLE)
+    assert r"a\_b\textbar{}\textless{}i\textgreater{} & 0.123\textsuperscript" in latex(TABLE)
     assert r"100\% & n/a &  \\" in latex(TABLE)
     assert list(csv.reader(io.StringIO(comma_separated(TABLE)))) == [
-        ["name", "x", "n", "notes"],
-        ["a_b|<i>", "0.123", "7", "'=A & B *Note*"],
-        ["100%", "n/a", "", ""],
+        ["name", "x", "n", "x low", "x high", "x marks", "notes"],
+        ["a_b|<i>", "0.123", "7", "-0.100", "0.200", "†", "'=A & B *Note*"],
+        ["100%", "n/a", "", "", "", "", ""],
     ]
 
 

@@ -9,6 +9,8 @@ import pytest
 from chat_server import completion, serving
 from studies import REPOSITORY, StudyFolder
 
+from riskfold.pipeline.predict import Options, predict_file
+
 pytestmark = pytest.mark.xdist_group("paper")
 
 PAPER = "workflow/studies/paper.yaml"
@@ -94,12 +96,15 @@ def test_a_lab_that_lacks_things_gets_rows_that_read_not_run(paper, tmp_path, pr
             config["backbones"][name]["model"] = "not/there"
 
     study.edit("config.yaml", switch_off)
-    assert set(study.planned_rules()) == {"metrics", "tables", "all"}
+    assert set(study.planned_rules()) == {"metrics", "tables", "report", "all"}
     study.snakemake("fetch", "all", environment=preloaded | {"HF_HUB_OFFLINE": "1"})
     after = table(study, "factors")
     off = [name for name in before if name.startswith(("gpt", "llama", "mental", "qwen2.5-32b_full"))]
     assert len(off) == 9
-    assert after == before | {name: ["not run", ""] for name in off}
+    # Which system is marked as the best can change.
+    assert {name: row[:4] for name, row in after.items()} == {
+        name: ["not run", "", "", ""] if name in off else row[:4] for name, row in before.items()
+    }
     assert study.status()["qwen2.5-32b_full", None]["state"] == "not run"
 
 
@@ -112,3 +117,23 @@ def test_smoke_tries_every_kind_of_model(paper, tmp_path, preloaded):
     assert "loss" in records["qwen2.5-32b"]
     assert "loss" not in records["qwen3-32b"]
     assert len(records["qwen2.5-32b_full"]["processes"]) == 2
+
+
+def test_predict_takes_every_kind_of_model_as_the_submission_does(paper, tmp_path, preloaded):
+    study = paper.copy(tmp_path)
+
+    def mix_kinds(config):
+        members = ["qwen2.5-32b_full", "qwen2.5-32b_zero-shot", "qwen2.5-32b_factors", "tfidf_factors"]
+        config["ensembles"]["kinds"] = {"members": members}
+        config["final"] |= {"evidence": "mental-roberta_evidence", "factors": "kinds"}
+
+    study.edit("config.yaml", mix_kinds)
+    study.snakemake("final", "results/tiny/predictor.json", environment=preloaded)
+    posts, out = study.root / "workflow/demo/unlabelled.csv", study.root / "out.csv"
+    predict_file(study.results, posts, out, Options(rate_match=True))
+    predicted = pd.read_csv(out)
+    assert predicted.iloc[:, :4].equals(pd.read_csv(study.results / "submission.csv"))
+    for name, task, label in (("kinds", "factors", "hopelessness"), ("32b+72b_all", "risk", "Attempt")):
+        pooled = pd.read_parquet(study.results / f"predictions/{name}/unlabelled/{task}.parquet")
+        expected = pooled.pivot_table("probability", "row_id", "label").loc[predicted["row_id"], label]
+        assert list(predicted[f"{task} p({label})"]) == pytest.approx(list(expected), abs=1e-6)

@@ -8,8 +8,9 @@ import reference
 from planted import CODEBOOK, LEVELS
 from sklearn.metrics import f1_score
 
-from riskfold.analysis.scores import heldout_scores
+from riskfold.combine.decide import heldout_answers
 from riskfold.core.codebook import Codebook
+from riskfold.core.metrics import score_task
 from riskfold.core.predictions import probability_table, span_table
 from riskfold.core.study import Decisions, Scoring
 from riskfold.data.read import read_posts
@@ -45,7 +46,8 @@ def test_each_task_is_learnt_out_of_fold(finished, tiny_model, name):
     table["fold"] = table["row_id"].map(
         pd.read_parquet(finished.results / "folds.parquet").set_index("row_id")["fold"]
     )
-    untrained = heldout_scores(table, task, labelled[name], Decisions())[task.metric].value
+    decided = heldout_answers(table, task, labelled[name], Decisions())
+    untrained = score_task(task, labelled[name], decided)[task.metric].value
     trained = metric(finished, "tiny_all", name, task.metric)
     print(f"{name}: trained {trained:.3f}, untrained {untrained:.3f}, floor {floor:.3f}")
     assert trained >= 0.9

@@ -122,7 +122,15 @@ def test_settings_downstream_of_the_models_need_no_gpu_job(study):
         config["ensembles"] = {"renamed": {"members": ["tiny_all", "tiny_risk"]}}
 
     study.edit("config.yaml", change)
-    assert set(study.planned_rules()) == {"pool", "metrics", "tables", "submission", "all"}
+    assert set(study.planned_rules()) == {
+        "pool",
+        "metrics",
+        "tables",
+        "submission",
+        "report",
+        "predictor",
+        "all",
+    }
     study.snakemake()
     assert r"Draft \& 100\% invented" in (study.results / "tables/final.tex").read_text()
     assert (pd.read_parquet(study.results / "thresholds.parquet")["cutoff"] == 0.5).all()
@@ -163,7 +171,14 @@ def test_a_failed_system_blocks_nothing_else_and_leaves_no_old_number_in_the_tab
         in (study.results / "tables/risk.md").read_text()
     )
     assert not (study.results / "tables/final.md").exists()
-    assert not (study.results / "submission.csv").exists()
+    for name in (
+        "submission.csv",
+        "report.html",
+        "macros.tex",
+        "predictor.json",
+        "figures/intervals/risk.pdf",
+    ):
+        assert not (study.results / name).exists()
 
 
 def test_a_system_that_lacks_one_fold_is_left_out_until_it_has_it(study, tmp_path_factory):

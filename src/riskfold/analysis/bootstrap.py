@@ -60,6 +60,7 @@ class Draws:
             pull = quantile**2 / (value * (1 - value) / error**2 if error else self.users)
             centre, margin = (value + pull / 2) / (1 + pull), math.hypot(margin, pull / 2) / (1 + pull)
         low, high = np.clip([centre - margin, centre + margin], *self.bounds).tolist()
+        low, high = min(low, value), max(high, value)
         return Estimate(value, low, high, self.n)
 
     def p_value(self) -> float:

@@ -62,6 +62,9 @@ def check(
     file: Annotated[Path, typer.Argument(help="Labelled posts: CSV, xlsx, JSON Lines or Parquet.")],
     codebook: CodebookOption,
     column: ColumnOption = None,
+    unlabelled: Annotated[
+        Path | None, typer.Option(help="Warn of users and posts that this file shares.")
+    ] = None,
     drop_bad_rows: Annotated[bool, typer.Option("--drop-bad-rows", help="List bad rows and go on.")] = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -72,7 +75,9 @@ def check(
     from riskfold.data.read import read_posts
 
     book = load_codebook(codebook)
-    report = audit(read_posts(file, book, book.tasks, _pairs(column), drop_bad_rows=drop_bad_rows), book)
+    rows = read_posts(file, book, book.tasks, _pairs(column), drop_bad_rows=drop_bad_rows)
+    others = {"unlabelled": read_posts(unlabelled, book, [], _pairs(column))} if unlabelled else {}
+    report = audit(rows, book, others)
     print(json.dumps(report) if as_json else audit_summary(report))
 
 

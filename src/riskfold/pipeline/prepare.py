@@ -13,11 +13,12 @@ from riskfold.core.codebook import ChoiceTask, Codebook, load_codebook
 from riskfold.core.errors import Refusal, bullet_list
 from riskfold.core.kinds import EncoderEntry
 from riskfold.core.lineup import Lineup
+from riskfold.core.phrases import text_key
 from riskfold.core.storage import digest
 from riskfold.core.study import Study
 from riskfold.data.audit import audit
 from riskfold.data.download import download, download_path
-from riskfold.data.folds import fold_groups, make_folds, read_folds, require_annotated, text_key
+from riskfold.data.folds import fold_groups, make_folds, read_folds, require_annotated
 from riskfold.data.leaks import shared_with
 from riskfold.data.read import Rows, read_posts
 from riskfold.pipeline.identity import DataDigests, FoldDigests

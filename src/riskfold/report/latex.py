@@ -16,7 +16,7 @@ ESCAPES = str.maketrans(
 )
 # In points: the room for rows on a page of the article class, and what parts of a table take.
 PAGE_HEIGHT, LINE, CAPTION_LETTER = 480, 10.5, 0.17
-LETTER, INTERVAL_LETTER, COLUMN_GAP = 4.2, 3.55, 6
+LETTER, INTERVAL_LETTER, COLUMN_GAP = 4.0, 3.55, 6
 # The letters in a line of a cell.
 TEXT_LETTERS, HEADER_LETTERS = 26, 16
 

@@ -1,0 +1,102 @@
+"""A whole study of floors and imported answers, run without Snakemake."""
+
+import contextlib
+import csv
+
+import numpy as np
+import pandas as pd
+import yaml
+from planted import CODEBOOK, FACTORS, LEVELS, PHRASES, planted_posts
+
+from riskfold.pipeline import final_jobs, report_jobs, table_jobs
+from riskfold.pipeline.local_jobs import run_floor, run_imported
+from riskfold.pipeline.pooling import run_pool
+from riskfold.pipeline.prepare import prepare
+
+AWKWARD = "a_b & 5% $x$ <b>"
+MARKUP = '😀 </script><img src=x onerror="document.title=1"> <b>red kite</b> &amp; blue lamp'
+TASKS = ["risk", "evidence", "factors"]
+
+
+def posts(count, seed, prefix):
+    """One factor has a name that needs escaping, and the first post holds markup."""
+    frame = planted_posts(count, seed, prefix)
+    frame["post"] += " quokka" + frame["row_id"].str.lower()
+    frame["factors"] = frame["factors"].str.replace("travel", AWKWARD)
+    frame.loc[0, ["post", "evidence"]] = [f"{MARKUP} {prefix}", "red kite"]
+    return frame
+
+
+def noisy(gold, seed):
+    rng = np.random.default_rng(seed)
+
+    def spoil(column, options):
+        return gold[column].mask(rng.random(len(gold)) < 0.3, rng.choice(options, len(gold)))
+
+    answers = {"risk": spoil("risk", list(LEVELS)), "evidence": spoil("evidence", ["none", "so", *PHRASES])}
+    answers["factors"] = spoil("factors", ["[]", "['food']"])
+    answers["evidence"][0] = "blue lamp"
+    return pd.DataFrame(answers).assign(row_id=gold["row_id"])
+
+
+def write_study(root, **changes):
+    book = yaml.safe_dump(CODEBOOK, sort_keys=False).replace(f"- {list(FACTORS)[-1]}", f"- '{AWKWARD}'")
+    (root / "codebook.yaml").write_text(book)
+    files = {"labelled": posts(120, 0, "P"), "unlabelled": posts(30, 1, "Q"), "test": posts(45, 2, "T")}
+    systems = {"tf_idf": {"kind": "tfidf", "mix": "labels"}, "majority": {"kind": "majority", "mix": "all"}}
+    for seed, name in enumerate(["first", "second"]):
+        systems[name] = {"kind": "imported", "mix": "all", "columns": {task: task for task in TASKS}}
+        for key, (split, gold) in zip(["file", "unlabelled_file", "test_file"], files.items(), strict=True):
+            systems[name][key] = f"{name}_{split}.csv"
+            # The second system leaves the last ten labelled posts unanswered.
+            noisy(gold, seed)[: 120 - 10 * seed].to_csv(root / systems[name][key], index=False)
+    for split, frame in files.items():
+        frame.to_csv(root / f"{split}.csv", index=False)
+    return {
+        "study": "small",
+        "notice": f"Invented: {AWKWARD}.",
+        "codebook": "codebook.yaml",
+        "results": str(root / "results"),
+        **{split: f"{split}.csv" for split in files},
+        "folds": {"count": 3},
+        "mixes": {"all": TASKS, "labels": ["risk", "factors"]},
+        "systems": systems,
+        "ensembles": {"both": {"members": ["first", "tf_idf"]}},
+        "final": {"risk": "both", "evidence": "first", "factors": "tf_idf"},
+        "comparisons": [
+            ["first", "second"],
+            {"systems": ["first", "majority"], "task": "risk", "metric": "qwk"},
+        ],
+    } | changes
+
+
+def run(root, config, pages=True):
+    with contextlib.chdir(root):
+        prepared = prepare(config, may_download=False)
+        prepared.store()
+    plan = prepared.plan
+    for name, system in plan.lineup.systems.items():
+        for split in plan.splits(name):
+            for fold in plan.folds if system.entry.per_fold else []:
+                run_floor(plan, name, fold, split)
+            if not system.entry.per_fold:
+                run_imported(plan, name, split)
+    for name, tasks in plan.lineup.tasks_of.items():
+        for split in min((plan.splits(member) for member in plan.lineup.members(name)), key=len):
+            for task in tasks:
+                run_pool(plan, name, split, task)
+    jobs = [table_jobs.run_metrics, table_jobs.run_tables, final_jobs.run_predictor]
+    jobs += [final_jobs.run_submission] * bool(plan.study.unlabelled)
+    for job in jobs + [report_jobs.run_report, report_jobs.run_errors] * pages:
+        job(plan)
+    return plan
+
+
+def table(plan, name):
+    """By the first column."""
+    with plan.folder.table(name, "csv").open() as file:
+        return {next(iter(row.values())): row for row in csv.DictReader(file)}
+
+
+def notes(plan, name):
+    return next(iter(table(plan, name).values()))["notes"]

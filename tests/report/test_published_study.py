@@ -1,0 +1,206 @@
+"""Each table of a small study, against plain pandas and scikit-learn on its input files."""
+
+import ast
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from in_process import AWKWARD, notes, run, table, write_study
+from sklearn import metrics as sk
+
+from riskfold.core.errors import Refusal
+from riskfold.pipeline.evaluate import evaluate_files
+from riskfold.pipeline.prepare import prepare
+from riskfold.pipeline.targets import report_outputs, table_files
+
+pytestmark = pytest.mark.xdist_group("published")
+
+
+def read(plan, name):
+    return pd.read_csv(plan.folder.root.parent / f"{name}.csv", index_col="row_id", keep_default_na=False)
+
+
+def stated(plan, name, task, split="heldout"):
+    return pd.read_parquet(plan.folder.pooled(name, split, task)).pivot_table(
+        "probability", "row_id", "label"
+    )
+
+
+def close(cell, expected):
+    return float(cell) == pytest.approx(expected, abs=5.1e-5)
+
+
+@pytest.fixture
+def risk(published):
+    files = ("labelled", "first_labelled", "second_labelled")
+    return [read(published, name)["risk"] for name in files]
+
+
+def test_the_files_are_those_that_the_rules_name(published):
+    folder = published.folder
+    written = {path for part in ("tables", "figures") for path in (folder.root / part).rglob("*.*")}
+    named = {*table_files(published), *report_outputs(published), folder.tables_record}
+    assert written <= named
+    assert all(path.exists() for path in named)
+
+
+def test_every_defined_score_has_an_interval_around_it(published):
+    metrics = pd.read_parquet(published.folder.metrics).dropna(subset="value").query("n > 1")
+    assert len(metrics) > 80
+    assert (
+        (metrics["low"] <= metrics["value"] + 1e-12) & (metrics["value"] <= metrics["high"] + 1e-12)
+    ).all()
+    assert "of the 40 users. They hold for these trained models" in notes(published, "risk")
+
+
+def test_a_comparison_uses_the_posts_that_both_answered(published, risk):
+    gold, first, second = (own[:110] for own in risk)
+    rows = table(published, "study/comparisons")
+    row = rows["risk, weighted F1: first vs second"]
+    scores = [sk.f1_score(gold, own, average="weighted") for own in (first, second)]
+    assert (row["posts"], row["difference marks"][-1]) == ("110", "§")
+    assert close(row["first"], scores[0])
+    assert close(row["difference"], scores[0] - scores[1])
+    clear = rows["risk, QWK: first vs majority"]
+    assert len(rows) == 4
+    assert float(clear["Holm p"]) == pytest.approx(4 * float(clear["p"]), rel=1e-3)
+    assert float(clear["difference low"]) > 0
+
+
+def test_under_triage_and_missing_answers_by_level(published, risk):
+    gold, _, second = risk
+    high = gold != "Low"
+    row = table(published, "triage/risk")["second"]
+    assert close(row["under-triage"], (second[high[:110]] == "Low").mean())
+    assert close(row["or no answer"], (second.reindex(gold.index)[high].fillna("Low") == "Low").mean())
+    assert close(row["false alarms"], (second[~high[:110]] != "Low").mean())
+    missing = table(published, "missing/risk")["second"]
+    assert all(int(missing[level]) == (gold[110:] == level).sum() for level in gold.unique())
+
+
+def test_agreement_between_systems(published, risk):
+    gold, first, second = risk
+    expected = np.corrcoef(first[:110] != gold[:110], second != gold[:110])[0, 1]
+    assert close(table(published, "correlations/risk")["(4) second"]["(3)"], expected)
+    tfidf, both = (stated(published, name, "risk").idxmax(axis=1) for name in ("tf_idf", "both"))
+    disputed = tfidf != first
+    rows = pd.read_csv(published.folder.table("disagreement/risk", "csv"))
+    assert set(rows["posts"]) == {disputed.sum()}
+    assert all(map(close, rows["accuracy"], [(own == gold)[disputed].mean() for own in (first, tfidf, both)]))
+
+
+def test_scores_by_length_and_calibration(published, risk):
+    gold, first, _ = risk
+    words, rows = read(published, "labelled")["post"].str.split().str.len(), table(published, "length/risk")
+    groups = [name for name in rows["first"] if name.endswith("words")]
+    assert sum(int(rows["(posts)"][name]) for name in groups) == 120
+    for name in groups:
+        own = words.between(*map(int, name.split()[:3:2]))
+        assert close(rows["first"][name], sk.f1_score(gold[own], first[own], average="weighted"))
+    said, rows = stated(published, "tf_idf", "risk"), table(published, "calibration/risk")
+    assert list(rows) == ["tf_idf", "both"]
+    assert close(rows["tf_idf"]["Brier"], sk.brier_score_loss(gold, said, scale_by_half=False))
+    gaps = (said.max(axis=1) - (said.idxmax(axis=1) == gold)).groupby(said.max(axis=1) // 0.1).sum()
+    assert close(rows["tf_idf"]["ECE"], gaps.abs().sum() / 120)
+
+
+def test_factors_by_label_and_by_rule(published):
+    gold, said = (
+        read(published, "labelled")["factors"].map(ast.literal_eval),
+        stated(published, "tf_idf", "factors"),
+    )
+    present = pd.DataFrame({label: [label in own for own in gold] for label in said})
+    rows, rules = table(published, "labels/factors"), table(published, "rules/factors")
+    assert int(rows[AWKWARD]["support"]) == present[AWKWARD].sum()
+    assert close(rows[AWKWARD]["AUROC"], sk.roc_auc_score(present[AWKWARD], said[AWKWARD]))
+    assert rows[AWKWARD]["threshold marks"] == "†"
+    assert close(rules["tf_idf"]["0.5"], sk.f1_score(present, said > 0.5, average="macro"))
+    assert rules["tf_idf"]["rate-matched"] == table(published, "details/factors")["tf_idf"]["macro F1"]
+    mean = np.mean([float(row["F1"]) for row in rows.values()])
+    assert float(rules["tf_idf"]["rate-matched"]) == pytest.approx(mean, abs=1e-4)
+
+
+def test_the_best_and_the_chosen_are_marked(published):
+    rows = table(published, "details/risk")
+    assert max(rows, key=lambda name: rows[name]["weighted F1"]) == "tf_idf"
+    marks = {name: row["weighted F1 marks"] for name, row in rows.items()}
+    assert marks == {"tf_idf": "‡", "majority": "", "first": "", "second": "§", "both": "‡"}
+
+
+def test_test_posts_are_scored_as_a_submission_and_decide_nothing(published, tmp_path):
+    config = write_study(tmp_path, unlabelled="test.csv", test=None)
+    config["systems"]["first"]["unlabelled_file"] = "first_test.csv"
+    submitted = run(tmp_path, config, pages=False)
+    report = evaluate_files(tmp_path / "test.csv", submitted.folder.submission, submitted.codebook, {}, {})
+    composite = pd.read_parquet(published.folder.test_metrics).set_index("metric").loc["composite"]
+    assert composite["value"] == pytest.approx(report["composite"])
+    assert [composite["low"], composite["high"]] == pytest.approx(report["intervals"]["overall"]["composite"])
+    assert close(table(published, "study/test")["composite"]["score"], report["composite"])
+    assert pd.read_parquet(submitted.folder.metrics).equals(pd.read_parquet(published.folder.metrics))
+
+
+def test_a_test_file_that_shares_users_is_not_held_out(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = write_study(tmp_path)
+    pd.read_csv("test.csv").replace({"writerT3": "writerP3"}).to_csv("test.csv")
+    (remark,) = prepare(config, may_download=False).plan.data.test_remarks
+    assert remark.startswith("Not fully held out: 1 user(s)")
+
+
+def test_published_values_are_comparable_only_with_the_same_counts(tmp_path):
+    config = write_study(tmp_path, unlabelled=None, test=None, not_run=["majority"])
+    scores = {name: {"qwk": 0.5} for name in ("first", "second", "majority")}
+    config["published"] = {
+        "risk": {"source": "A paper", "posts": 120, "users": 40, "scores": scores},
+        "factors": {
+            "source": "A paper",
+            "posts": 120,
+            "labels": {"food": 1},
+            "scores": {"first": {"macro_f1": 1}},
+        },
+    }
+    plan = run(tmp_path, config, pages=False)
+    rows = table(plan, "published/risk")
+    assert [row["data"] for row in rows.values()] == ["same counts", "not comparable", ""]
+    assert (rows["majority"]["ours"], rows["majority"]["published"]) == ("not run", "0.5000")
+    assert table(plan, "published/factors")["first"]["data"] == "not comparable"
+    assert table(plan, "study/comparisons")["risk, QWK: first vs majority"]["difference"] == "not run"
+
+
+def test_a_task_that_was_not_annotated_never_counts_as_none(tmp_path):
+    config = write_study(tmp_path)
+    for name in ("labelled", "test"):
+        posts = pd.read_csv(tmp_path / f"{name}.csv")
+        posts.loc[5:24, ["risk", "evidence", "factors"]] = "not annotated"
+        posts.to_csv(tmp_path / f"{name}.csv", index=False)
+    plan = run(tmp_path, config)
+    kept = read(plan, "labelled").query("risk != 'not annotated'")
+    kept.to_csv(tmp_path / "kept.csv")
+    read(plan, "first_labelled").loc[kept.index].to_csv(tmp_path / "said.csv")
+    expected = evaluate_files(tmp_path / "kept.csv", tmp_path / "said.csv", plan.codebook, {}, {})["tasks"]
+    metrics = pd.read_parquet(plan.folder.metrics).set_index(["system", "task", "metric"])
+    for task, metric in (("risk", "weighted_f1"), ("factors", "macro_f1")):
+        assert metrics.loc["first", task, metric][["value", "n"]].tolist() == [expected[task][metric], 100]
+    floor = metrics.loc["first", "evidence", "phrase_f1_floor"]["value"]
+    assert math.isclose(floor, (kept["evidence"] == "none").mean())
+    assert "20 post(s) are not annotated for factors" in notes(plan, "factors")
+    assert table(plan, "study/test")["composite"]["posts"] == "25"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"comparisons": [["first", "secnod"]]}, "did you mean 'second'"),
+        ({"comparisons": [["first", "second"], ["second", "first"]]}, "already compared"),
+        ({"comparisons": [{"systems": ["first", "tf_idf"], "task": "evidence"}]}, "do not both answer"),
+        ({"comparisons": [{"systems": ["first", "second"], "metric": "qwk"}]}, "no evidence metric 'qwk'"),
+        ({"tables": {"high_risk": {"risk": "Low"}}}, "tables.high_risk.risk"),
+        ({"tables": {"tuned": ["x"]}}, "tables.tuned"),
+        ({"final": {}, "unlabelled": None}, "final: test posts are given"),
+    ],
+)
+def test_a_bad_key_stops_the_planning(tmp_path, monkeypatch, change, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(Refusal, match=message):
+        prepare(write_study(tmp_path, **change), may_download=False)
