@@ -25,6 +25,7 @@ rule all:
     default_target: True
     input:
         default_targets(plan),
+        report_targets(plan),
 
 
 rule fetch:

@@ -10,9 +10,9 @@ import pandas as pd
 
 from riskfold.analysis.bootstrap import Bootstrap
 from riskfold.analysis.errors import under_triage
+from riskfold.analysis.labels import label_f1
 from riskfold.analysis.scores import with_composites
 from riskfold.core.codebook import load_codebook
-from riskfold.core.metrics import count_posts, label_f1
 from riskfold.core.publishing import Intervals
 
 CUP = load_codebook("cup2026")
@@ -95,25 +95,27 @@ def measures(bootstrap, gold, first, second):
         found[task.metric] = scores[name][task.metric]
         found[f"difference in {task.metric}"] = found[task.metric].minus(rival[name][task.metric])
     found["under-triage"] = under_triage(bootstrap, LEVELS[2:], gold["risk"], first["risk"])[0]
-    counts = count_posts(CUP.tasks["factors"], list(gold["factors"]), list(first["factors"]))
-    f1 = label_f1(bootstrap.totals(gold.index, counts))
-    return found | {"F1 of the rarest factor": bootstrap.draws(f1[:, RARE], gold.index)}
+    rare = label_f1(bootstrap, CUP.tasks["factors"], gold["factors"], first["factors"])[FACTORS[RARE]]
+    return {name: draws.estimate() for name, draws in found.items()} | {"F1 of the rarest factor": rare}
 
 
 def coverage(trials, users=153, everyone=20_000, resamples=2000, unit="user"):
     """Per score: the share of studies whose interval holds the value of the whole population."""
     frames, rng = population(everyone), np.random.default_rng(1)
     whole = Bootstrap(frames[0]["user"] * 0, Intervals(resamples=100))
-    truth = {name: draws.values[0] for name, draws in measures(whole, *frames).items()}
+    truth = {name: estimate.value for name, estimate in measures(whole, *frames).items()}
     posts_of, held = frames[0].groupby("user").indices, defaultdict(list)
     for trial in range(trials):
         chosen = [posts_of[user] for user in rng.integers(everyone, size=users)]
         study = [frame.iloc[np.concatenate(chosen)].reset_index(drop=True) for frame in frames]
         groups = np.repeat(np.arange(users), list(map(len, chosen))) if unit == "user" else study[0].index
         bootstrap = Bootstrap(pd.Series(groups), Intervals(resamples=resamples, seed=trial))
-        for name, draws in measures(bootstrap, *study).items():
-            held[name].append(draws.estimate().low <= truth[name] <= draws.estimate().high)
-    return pd.DataFrame(held).mean()
+        for name, estimate in measures(bootstrap, *study).items():
+            # No interval is given where fewer than two users bear on a score.
+            held[name].append(
+                np.nan if np.isnan(estimate.low) else estimate.low <= truth[name] <= estimate.high
+            )
+    return pd.DataFrame(held, dtype=float).mean()
 
 
 if __name__ == "__main__":

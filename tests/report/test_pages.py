@@ -104,7 +104,8 @@ def test_the_latex_compiles_and_fits_the_page(published, program, tmp_path):
         command = [program("pdflatex"), "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
-    body = r"Score \rfscore{tf_idf}{risk}{weighted_f1} \rfinterval{tf_idf}{risk}{weighted_f1} of \rfcount{users}, "
+    body = r"Score \rfscore{tf_idf}{risk}{weighted_f1} \rfinterval{tf_idf}{risk}{weighted_f1} "
+    body += r"of \rfcount{users}, "
     body += r"\rfscore{final (test)}{overall}{composite}, \rfholm{first}{majority}{risk}{qwk}.\clearpage"
     done = compiled(
         body + "".join(rf"\input{{{path}}}\clearpage" for path in published.folder.tables.rglob("*.tex"))

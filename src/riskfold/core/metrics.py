@@ -67,14 +67,10 @@ def score_totals(task: Task, totals: np.ndarray) -> Samples:
         case ChoiceTask():
             return _choice_scores(task, totals.reshape(-1, len(task.labels), len(task.labels)))
         case ChecklistTask():
-            return {"macro_f1": (ratio(label_f1(totals).mean(axis=1), totals[:, 0] > 0), totals[0, 0])}
+            f1 = _f1(*np.split(totals[:, 1:], 3, axis=1))
+            return {"macro_f1": (ratio(f1.mean(axis=1), totals[:, 0] > 0), totals[0, 0])}
         case SpansTask():
             return _span_scores(totals)
-
-
-def label_f1(totals: np.ndarray) -> np.ndarray:
-    """[samples, labels] of a checklist."""
-    return _f1(*np.split(totals[:, 1:], 3, axis=1))
 
 
 def presence(answers: Sequence[Sequence[str]], labels: Sequence[str]) -> np.ndarray:

@@ -26,10 +26,14 @@ def report_outputs(plan: Plan) -> list[Path]:
     ]
 
 
+def report_targets(plan: Plan) -> list[Path]:
+    """Apart from `default_targets`, since the rules in a study folder may be older than this package."""
+    return report_outputs(plan) + [plan.folder.predictor] * bool(plan.study.final)
+
+
 def default_targets(plan: Plan) -> list[Path]:
     folder = plan.folder
-    targets = [folder.metrics, folder.tables_record, *table_files(plan), *report_outputs(plan)]
-    targets += [folder.predictor] * bool(plan.study.final)
+    targets = [folder.metrics, folder.tables_record, *table_files(plan)]
     targets += [job.output for job in plan.heldout_tables()]
     if plan.study.unlabelled:
         targets += final_targets(plan)

@@ -2,9 +2,10 @@
 
 from riskfold.analysis import probabilities
 from riskfold.analysis.bootstrap import Estimate
+from riskfold.analysis.labels import label_f1
 from riskfold.combine.decide import ChecklistRule
 from riskfold.core.codebook import ChecklistTask, LabelledTask
-from riskfold.core.metrics import count_posts, label_f1, scorable
+from riskfold.core.metrics import scorable
 from riskfold.report.board import ABSENT_LABEL, Board
 from riskfold.report.names import has_probabilities
 from riskfold.report.table import Cell, Figure, Mark, Table
@@ -62,18 +63,16 @@ def rules(board: Board, task: str) -> Table:
 
 
 def labels(board: Board, task: str) -> Table:
-    heldout, name = board.heldout, board.lead(task)
+    heldout, name, asked = board.heldout, board.lead(task), board.codebook.tasks[task]
+    assert isinstance(asked, ChecklistTask)
     bootstrap, gold, answers = heldout.bootstrap, heldout.posts[task], heldout.answers(name, task)
     posts, stated = scorable(gold, answers), heldout.probabilities(name, task)
-    counts = count_posts(board.codebook.tasks[task], gold[posts].tolist(), answers[posts].tolist())
-    f1, auroc = label_f1(bootstrap.totals(posts, counts)), probabilities.label_auroc(bootstrap, gold, stated)
+    f1, auroc = label_f1(bootstrap, asked, gold, answers), probabilities.label_auroc(bootstrap, gold, stated)
     support, decided = gold[posts].explode().value_counts(), board.lineup.is_decided(name)
     rows: list[list[Cell]] = []
-    for index, (label, rule) in enumerate(
-        ChecklistRule.fit(stated, gold, board.study.decisions).labels.items()
-    ):
-        scores = auroc[label], bootstrap.draws(f1[:, index], posts)
-        rows.append([label, int(support.get(label, 0)), *(board.figure(own, task, name) for own in scores)])
+    for label, rule in ChecklistRule.fit(stated, gold, board.study.decisions).labels.items():
+        scores = (Figure.of(own, board.marks(name, task)) for own in (auroc[label].estimate(), f1[label]))
+        rows.append([label, int(support.get(label, 0)), *scores])
         fitted = min(max(rule.threshold, 0), 1), rule.rate
         rows[-1] += [
             None if decided else Figure.of(Estimate(float(own)), Mark.NOT_HELD_OUT) for own in fitted
