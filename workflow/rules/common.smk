@@ -5,7 +5,14 @@ import sys
 
 from riskfold.pipeline.resources import request, sharded
 from riskfold.pipeline.table_jobs import run_partial
-from riskfold.pipeline.targets import default_targets, final_targets, report_outputs, report_targets, smoke_targets, table_files
+from riskfold.pipeline.targets import (
+    default_targets,
+    final_targets,
+    report_outputs,
+    report_targets,
+    smoke_targets,
+    table_files,
+)
 
 folder = plan.folder
 site = read_site()

@@ -13,7 +13,7 @@ from riskfold.core.metrics import presence, scorable
 def label_f1(
     bootstrap: Bootstrap, task: LabelledTask, gold: pd.Series, answers: pd.Series
 ) -> dict[str, Estimate]:
-    """F1 is 2J / (1 + J), where J is the share of hits among the posts that have or are given the label.
+    """F1 is 2J / (1 + J), where J is the share of hits among the posts that have or get the label.
 
     A share's interval holds up far better on a handful of posts than one around F1 itself.
     """
