@@ -101,7 +101,7 @@ def measures(bootstrap, gold, first, second):
 
 def coverage(trials, users=153, everyone=20_000, resamples=2000, unit="user"):
     """Per score: the share of studies whose interval holds the value of the whole population."""
-    frames, rng = population(everyone), np.random.default_rng(1)
+    frames, rng = population(everyone), np.random.default_rng(2)
     whole = Bootstrap(frames[0]["user"] * 0, Intervals(resamples=100))
     truth = {name: estimate.value for name, estimate in measures(whole, *frames).items()}
     posts_of, held = frames[0].groupby("user").indices, defaultdict(list)

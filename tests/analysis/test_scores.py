@@ -39,7 +39,9 @@ def test_a_lacking_fold_or_a_post_from_a_model_that_saw_it_is_refused(second_fol
 
 def test_composites_weigh_as_the_cup_does(cup):
     def means(**values):
-        parts = {task: {cup.tasks[task].metric: Draws(np.array([one]), 5, 5)} for task, one in values.items()}
+        parts = {
+            task: {cup.tasks[task].metric: Draws(np.array([one]), 5, 5, 5)} for task, one in values.items()
+        }
         return {name: own.values[0] for name, own in with_composites(cup, parts)["overall"].items()}
 
     assert means(risk=0.9, evidence=0.2) == {"task1": pytest.approx(0.6)}

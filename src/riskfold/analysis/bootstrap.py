@@ -20,6 +20,8 @@ BOUNDS = {"qwk": SIGNED, "spearman": SIGNED} | dict.fromkeys(
     ["mae", "mse", "words_per_phrase", "phrases_per_post"], (0, math.inf)
 )
 SHARES = ("accuracy", "weighted_recall", "adjacent_error_share", "false_alarm_rate")
+# However unequal they are, this many users or more never count as fewer.
+FEW_USERS = 10
 # Resamples that are turned into floats at once.
 BLOCK = 256
 
@@ -40,6 +42,8 @@ class Draws:
     values: np.ndarray
     n: int
     users: int
+    # How many users of equal weight would make the score's spread as sure.
+    effective_users: float
     bounds: Bounds = UNIT
     # A plain share of posts, which can lie near 0 or 1.
     is_share: bool = False
@@ -53,7 +57,7 @@ class Draws:
         from scipy.special import stdtrit  # slow to import
 
         value, error = float(self.values[0]), self._standard_error()
-        quantile = stdtrit(self.users - 1, (1 + CONFIDENCE) / 2)
+        quantile = stdtrit(self.effective_users - 1, (1 + CONFIDENCE) / 2)
         centre, margin = value, quantile * error
         if self.is_share:
             # Wilson's, at the count of independent posts that would vary as much. So 0 of 20 is not [0, 0].
@@ -70,20 +74,21 @@ class Draws:
         value, error = abs(float(self.values[0])), self._standard_error()
         if error == 0:
             return math.nan if value else 1.0
-        return float(2 * stdtr(self.users - 1, -value / error))
+        return float(2 * stdtr(self.effective_users - 1, -value / error))
 
     def _standard_error(self) -> float:
         defined = self.values[1:][~np.isnan(self.values[1:])]
         if self.users < 2 or len(defined) < 2:
             return math.nan
         # Rounded, so that a score that never varies has no error at all.
-        return round(float(defined.std()), 12) * math.sqrt(self.users / (self.users - 1))
+        return round(float(defined.std()), 12) * math.sqrt(self.effective_users / (self.effective_users - 1))
 
 
 def weighted_mean(parts: Sequence[Draws], weights: Sequence[float] | None = None) -> Draws:
     values = np.average([part.values for part in parts], axis=0, weights=weights)
     lowest, highest = np.average([part.bounds for part in parts], axis=0, weights=weights)
-    return Draws(values, min(p.n for p in parts), min(p.users for p in parts), (lowest, highest))
+    smallest = min(parts, key=lambda part: part.n)
+    return replace(smallest, values=values, bounds=(lowest, highest), is_share=False)
 
 
 class Bootstrap:
@@ -108,7 +113,10 @@ class Bootstrap:
         return np.vstack([block.astype(float) @ by_user for block in blocks])
 
     def draws(self, values: np.ndarray, posts: pd.Index, bounds: Bounds = UNIT) -> Draws:
-        return Draws(values, len(posts), len(np.unique(self._users_of(posts))), bounds)
+        sizes = np.unique(self._users_of(posts), return_counts=True)[1].astype(float)
+        # A few prolific users can carry most of the variance, and then its estimate rests on those few.
+        effective = (sizes**2).sum() ** 2 / max((sizes**4).sum(), 1)
+        return Draws(values, len(posts), len(sizes), max(effective, min(len(sizes), FEW_USERS)), bounds)
 
     def mean(self, values: pd.Series, bounds: Bounds = UNIT) -> Draws:
         """Of one number for each of some posts."""
@@ -122,8 +130,9 @@ class Bootstrap:
         """As `score_task`, in every sample."""
         posts = scorable(gold, answers)
         totals = self.totals(posts, count_posts(task, gold[posts].tolist(), answers[posts].tolist()))
-        users = len(np.unique(self._users_of(posts)))
-        return {
-            metric: Draws(values, int(n), min(users, int(n)), BOUNDS.get(metric, UNIT), metric in SHARES)
-            for metric, (values, n) in score_totals(task, totals).items()
-        }
+        scores, whole = {}, self.draws(totals[:, 0], posts)
+        for metric, (values, n) in score_totals(task, totals).items():
+            users = min(whole.users, int(n))
+            effective, bounds = min(whole.effective_users, users), BOUNDS.get(metric, UNIT)
+            scores[metric] = Draws(values, int(n), users, effective, bounds, metric in SHARES)
+        return scores

@@ -1,7 +1,7 @@
 """Pooled out-of-fold scores of every system, as the table `metrics.parquet`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import numpy as np
 import pandas as pd
@@ -64,7 +64,7 @@ def _over_seeds(seeds: Sequence[SystemScores]) -> tuple[SystemScores, SystemScor
             parts = [seed[task][metric] for seed in seeds]
             mean = means.setdefault(task, {})[metric] = weighted_mean(parts)
             deviation = np.std([part.values[:1] for part in parts], axis=0, ddof=1)
-            spreads.setdefault(task, {})[metric] = Draws(deviation, mean.n, mean.users)
+            spreads.setdefault(task, {})[metric] = replace(mean, values=deviation)
     return means, spreads
 
 
