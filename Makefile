@@ -2,7 +2,7 @@ PYTHON ?= python3
 CORES ?= all
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test lint bench bench-gpu install
 
 demo: install
 	$(BIN)/snakemake --cores $(CORES)
@@ -16,6 +16,22 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/snakefmt --check Snakefile workflow
 	$(BIN)/snakemake --lint
+
+# For riskfold and its peers alike, if it is installed: glibc's allocator slows both on a CPU.
+TCMALLOC = $(shell PATH="$$PATH:/sbin" ldconfig -p | grep -m 1 -o 'libtcmalloc_minimal\.so\.[0-9]*' | head -n 1)
+BENCH = LD_PRELOAD=$(or $(LD_PRELOAD),$(TCMALLOC)) $(BIN)/python -m benchmarks
+
+bench: .venv/peers
+	$(BENCH) $(ARGS)
+
+bench-gpu: .venv/peers
+	$(BENCH) --model qwen2.5-32b --card-gb 40 --work longest_posts --out results/benchmark-32b-on-40gb.json
+	$(BENCH) --model qwen2.5-32b --out results/benchmark-32b.json
+	$(BENCH) --model qwen2.5-72b --out results/benchmark-72b.json
+
+.venv/peers: .venv/installed envs/requirements-bench.txt
+	$(BIN)/python -m pip install --quiet -r envs/requirements.txt -r envs/requirements-bench.txt
+	touch $@
 
 install: .venv/installed
 

@@ -1,29 +1,61 @@
 """Random NF4 weights in the shape of the paper's backbones, so that nothing is downloaded."""
 
+import json
 from typing import Any
 
 import bitsandbytes as bnb
 import torch
-from transformers import AutoModelForCausalLM, Qwen2Config
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen2Config
 
-SIZES = (
-    "hidden_size",
-    "intermediate_size",
-    "num_hidden_layers",
-    "num_attention_heads",
-    "num_key_value_heads",
-)
+from benchmarks.workload import DEMO_POSTS
+from riskfold.core.codebook import SHIPPED
+from riskfold.llm.sizes import PAPER_SHAPES, Shape
+
 SHAPES = {
-    "tiny": (64, 128, 2, 4, 2),
-    "qwen2.5-32b": (5120, 27648, 64, 40, 8),
-    "qwen2.5-72b": (8192, 29568, 80, 64, 8),
+    "tiny": Shape(64, 128, 2, 4, 2, 16, 4096),
+    "qwen2.5-32b": PAPER_SHAPES["Qwen/Qwen2.5-32B-Instruct"],
+    "qwen2.5-72b": PAPER_SHAPES["Qwen/Qwen2.5-72B-Instruct"],
 }
-VOCABULARY = 152064
+TEMPLATE = (
+    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 
 
-def random_model(shape: str, device: str) -> Any:
+def word_tokenizer(size: int) -> PreTrainedTokenizerFast:
+    """Learnt from the benchmark's own text, so that nearly every word is one token, as in Qwen's."""
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
+    text = DEMO_POSTS.read_text() + (SHIPPED / "cup2026.yaml").read_text() + "user assistant"
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        special_tokens=["<|im_start|>", "<|im_end|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    backend.train_from_iterator([text, *text.split()], trainer)
+    # Random weights write any token, and answers can be compared only if each reads as something.
+    stored = json.loads(backend.to_str())
+    stored["model"]["vocab"] |= {f"<{token}>": token for token in range(backend.get_vocab_size(), size)}
+    return PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer.from_str(json.dumps(stored)),
+        eos_token="<|im_end|>",
+        chat_template=TEMPLATE,
+    )
+
+
+def random_model(shape: Shape, device: torch.device) -> Any:
     """Quantised one matrix at a time: 72B would take 145 GB before quantisation."""
-    config = Qwen2Config(vocab_size=VOCABULARY, **dict(zip(SIZES, SHAPES[shape], strict=True)))
+    config = Qwen2Config(
+        vocab_size=shape.vocabulary,
+        eos_token_id=1,
+        hidden_size=shape.hidden,
+        intermediate_size=shape.intermediate,
+        num_hidden_layers=shape.layers,
+        num_attention_heads=shape.heads,
+        num_key_value_heads=shape.shared_heads,
+    )
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     torch.manual_seed(0)
@@ -39,7 +71,7 @@ def random_model(shape: str, device: str) -> Any:
     return model
 
 
-def _quantised(linear: torch.nn.Linear, device: str) -> torch.nn.Module:
+def _quantised(linear: torch.nn.Linear, device: torch.device) -> torch.nn.Module:
     sizes = linear.in_features, linear.out_features
     layer = bnb.nn.Linear4bit(*sizes, False, torch.bfloat16, quant_type="nf4", device="meta")
     weight = torch.empty_like(linear.weight, device=device).normal_(std=0.2 * linear.in_features**-0.5)

@@ -14,6 +14,8 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from riskfold.llm.blockwise import attend_blockwise, suits_blocks
+
 IMPLEMENTATION = "riskfold_tree"
 # Architectures whose tokens meet only in plain causal attention, each covered by the equivalence tests.
 TREE_MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
@@ -45,6 +47,8 @@ def fused_kernels(tensor: Tensor) -> AbstractContextManager[Any]:
 
 def attend_causally(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
     """The queries belong to the last of the keys."""
+    if suits_blocks(value):
+        return attend_blockwise(query, key, value, scale)
     group = query.shape[1] // key.shape[1]
     key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
     mask = causal_lower_right(query.shape[2], key.shape[2])

@@ -16,6 +16,9 @@ from riskfold.core import recipes
 from riskfold.core.errors import NodeFault, Refusal
 from riskfold.core.storage import ADAPTER_FILES, atomic
 from riskfold.llm.attention import IMPLEMENTATION, Layout, takes_tree
+from riskfold.llm.lora import fuse_adapters
+from riskfold.llm.memory import card_bytes
+from riskfold.llm.sizes import Footprint, Shape
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +40,25 @@ def autocast(device: torch.device, settings: recipes.Backbone) -> AbstractContex
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
 
 
+def loading_options(settings: recipes.Backbone) -> dict[str, Any]:
+    dtype = getattr(torch, settings.dtype)
+    options = {"dtype": dtype, "device_map": {"": pick_device(settings)}}
+    if settings.quantisation == "nf4":
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_use_double_quant=True,
+            bnb_4bit_compute_dtype=dtype,
+        )
+    return options
+
+
 class Backbone:
     def __init__(self, model: Any, settings: recipes.Backbone) -> None:
         self.model, self.settings = model, settings
         self.device: torch.device = model.device
+        self._given, self.tokens_computed = settings, 0
+        self._room: tuple[Footprint, float] | None = None
         self.packs = takes_tree(model.config)
         if self.packs:
             model.set_attn_implementation(IMPLEMENTATION)
@@ -53,27 +71,38 @@ class Backbone:
 
     @classmethod
     def load(cls, folder: Path, settings: recipes.Backbone) -> "Backbone":
-        dtype = getattr(torch, settings.dtype)
-        options: dict[str, Any] = {}
-        if settings.quantisation == "nf4":
-            options["quantization_config"] = BitsAndBytesConfig(
-                load_in_4bit=True,
-                bnb_4bit_quant_type="nf4",
-                bnb_4bit_use_double_quant=True,
-                bnb_4bit_compute_dtype=dtype,
-            )
         config = AutoConfig.from_pretrained(folder, local_files_only=True)
         model, report = AutoModelForCausalLM.from_pretrained(
             folder,
             config=config,
-            dtype=dtype,
-            device_map={"": pick_device(settings)},
             local_files_only=True,
             output_loading_info=True,
-            **options,
+            **loading_options(settings),
         )
         refuse_missing_weights(folder, report["missing_keys"])
-        return cls(model, settings)
+        backbone = cls(model, settings)
+        backbone.fit_to_card(recipes.Training())
+        return backbone
+
+    def fit_to_card(self, training: recipes.Training) -> None:
+        """On a GPU, derives the budgets that the settings leave open."""
+        if (
+            self.packs
+            and (card := card_bytes(self.device))
+            and (shape := Shape.of(self.model.config.to_dict()))
+        ):
+            self.settings = Footprint(shape, self._given, training).fitted(card)
+            self._room = Footprint(shape, self.settings, training), card
+
+    def checkpoint_as_needed(self, tokens: int, keys: int) -> None:
+        """Before a training pass: the last layers keep their activations, as far as the card has room."""
+        if not (self._room and self.settings.gradient_checkpointing):
+            return
+        footprint, card = self._room
+        # Once running out of memory has changed the budgets, the estimate is not to be trusted.
+        kept = footprint.layers_to_keep(card, tokens, keys) if footprint.settings == self.settings else 0
+        for index, layer in enumerate(reversed(self.model.get_decoder().layers)):
+            layer.gradient_checkpointing = index >= kept
 
     def add_adapter(self, training: recipes.Training) -> None:
         """A new adapter, ready to train.
@@ -92,6 +121,7 @@ class Backbone:
             target_modules=training.lora_modules,
         )
         self._adopt(get_peft_model(self.model, config))
+        self.fit_to_card(training)
         self.start_training()
 
     def start_training(self) -> None:
@@ -106,6 +136,7 @@ class Backbone:
 
     def _adopt(self, model: Any) -> None:
         self.model = model
+        fuse_adapters(model)
         for module in model.modules():
             # The fp32 adapter runs under autocast, so it needs no fp32 copy of its input.
             if hasattr(module, "cast_input_dtype_enabled"):
@@ -134,6 +165,7 @@ class Backbone:
     ) -> Tensor:
         """[readouts, vocabulary] in fp32. With no layout, the tokens are one plain sequence."""
         options = {"layout": layout} if layout else {}
+        self.tokens_computed += len(tokens)
         with self.autocast():
             output = self.model(
                 input_ids=self.tensor(tokens)[None],

@@ -6,9 +6,8 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
-from riskfold.llm.attention import attend_causally, fused_kernels
+from riskfold.llm.attention import attend_causally
 from riskfold.llm.backbone import Backbone
 
 
@@ -18,7 +17,7 @@ class Batch(Protocol):
         ...
 
     def keep(self, rows: list[int]) -> None:
-        """Drops all other rows."""
+        """Drops all other rows, and puts these in this order. It is cheap if most keep their place."""
         ...
 
 
@@ -45,7 +44,7 @@ class _TreeBatch:
     def __init__(self, trunk: Trunk, room: int) -> None:
         self._trunk, self._room = trunk, room
         self._lengths: list[int] = []
-        # Per layer: [keys and values, rows, heads, tokens, width].
+        # Per layer: [keys and values, rows, heads, tokens, width], without the trunk.
         self._cache: dict[int, Tensor] = {}
 
     def extend(self, rows: Sequence[list[int]]) -> Tensor:
@@ -53,17 +52,17 @@ class _TreeBatch:
         layout: _Prefill | _Append
         if self._lengths:
             width = max(sizes)
-            layout = _Append(
-                self._cache, self._trunk.backbone.tensor(self._lengths), width, max(self._lengths)
-            )
+            layout = _Append(self._trunk, self._cache, self._lengths, width)
             # Padding lands past the row's end, where it is masked and later overwritten.
             rows = [row + row[-1:] * (width - len(row)) for row in rows]
         else:
-            self._lengths = [len(self._trunk.tokens)] * len(rows)
+            self._lengths = [0] * len(rows)
             layout = _Prefill(self._trunk, sizes, self._cache, self._room)
         tokens = [token for row in rows for token in row]
         positions = [
-            start + i for start, row in zip(self._lengths, rows, strict=True) for i in range(len(row))
+            len(self._trunk.tokens) + start + i
+            for start, row in zip(self._lengths, rows, strict=True)
+            for i in range(len(row))
         ]
         starts = accumulate(map(len, rows), initial=0)
         readouts = [start + size - 1 for start, size in zip(starts, sizes, strict=False)]
@@ -72,9 +71,11 @@ class _TreeBatch:
 
     def keep(self, rows: list[int]) -> None:
         self._lengths = [self._lengths[row] for row in rows]
-        index = self._trunk.backbone.tensor(rows)
+        moved = [place for place, row in enumerate(rows) if place != row]
+        places, sources = map(self._trunk.backbone.tensor, (moved, [rows[place] for place in moved]))
         for layer, cache in self._cache.items():
-            self._cache[layer] = cache[:, index]
+            cache[:, places] = cache[:, sources]
+            self._cache[layer] = cache[:, : len(rows)]
 
 
 class _Prefill:
@@ -86,41 +87,56 @@ class _Prefill:
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         trunk = self._trunk.cache[layer]
         if self._room:
-            capacity = trunk.shape[2] + max(self._sizes) + self._room
-            self._cache[layer] = key.new_zeros(2, len(self._sizes), key.shape[1], capacity, key.shape[3])
+            shape = 2, len(self._sizes), key.shape[1], max(self._sizes) + self._room, key.shape[3]
+            # A CPU would otherwise convert the whole cache at every step.
+            self._cache[layer] = key.new_zeros(shape, dtype=torch.float32 if key.is_cpu else value.dtype)
         outputs = []
         branches = torch.cat([key, value]).split(self._sizes, dim=2)
         for row, (queries, branch) in enumerate(zip(query.split(self._sizes, dim=2), branches, strict=True)):
             seen = torch.cat([trunk, branch], dim=2)
             if self._room:
-                self._cache[layer][:, row, :, : seen.shape[2]] = seen
+                self._cache[layer][:, row, :, : branch.shape[2]] = branch
             outputs.append(attend_causally(queries, seen[:1], seen[1:], scale))
         return torch.cat(outputs, dim=2)
 
 
 class _Append:
-    """The same few new tokens for every row, in one attention call."""
+    """The same few new tokens for every row. All rows read the one copy of the trunk."""
 
-    def __init__(self, cache: dict[int, Tensor], lengths: Tensor, count: int, longest: int) -> None:
-        self._cache, self._end = cache, longest + count
-        self._rows = torch.arange(len(lengths), device=lengths.device)[:, None]
-        self._places = lengths[:, None] + torch.arange(count, device=lengths.device)
-        self._mask = torch.arange(self._end, device=lengths.device) <= self._places[:, None, :, None]
+    def __init__(self, trunk: Trunk, cache: dict[int, Tensor], lengths: list[int], count: int) -> None:
+        self._trunk, self._cache, self._end = trunk, cache, max(lengths) + count
+        numbers = trunk.backbone.tensor
+        self._rows = numbers(range(len(lengths)))[:, None]
+        self._places = numbers(lengths)[:, None] + numbers(range(count))
+        self._mask = torch.where(
+            numbers(range(self._end)) <= self._places[:, None, None, :, None], 0, -torch.inf
+        )
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        rows, count = self._places.shape
-        heads, shared_heads, width = query.shape[1], key.shape[1], key.shape[3]
-        keys, values = self._cache[layer]
-        keys[self._rows, :, self._places] = key[0].transpose(0, 1).unflatten(0, (rows, count))
-        values[self._rows, :, self._places] = value[0].transpose(0, 1).unflatten(0, (rows, count))
+        (rows, count), shared_heads, width = self._places.shape, key.shape[1], key.shape[3]
+        for cache, new in zip(self._cache[layer], (key, value), strict=True):
+            cache[self._rows, :, self._places] = new[0].transpose(0, 1).unflatten(0, (rows, count)).to(cache)
+        (trunk_keys, trunk_values), (keys, values) = (
+            self._trunk.cache[layer],
+            self._cache[layer][..., : self._end, :],
+        )
         # Heads that share keys go in as further queries of one head, so the cache is never repeated.
         queries = query[0].unflatten(1, (rows, count)).transpose(0, 1).reshape(rows, shared_heads, -1, width)
-        mask = self._mask.repeat(1, 1, heads // shared_heads, 1)
-        with fused_kernels(query):
-            output = scaled_dot_product_attention(
-                queries, keys[:, :, : self._end], values[:, :, : self._end], attn_mask=mask, scale=scale
-            )
-        return output.reshape(rows, heads, count, width).transpose(0, 1).flatten(1, 2)[None]
+        with torch.autocast(query.device.type, enabled=False):
+            # Scores in fp32, as fused kernels have them: Qwen's are too large for bfloat16.
+            queries = queries.float() * scale
+            own_scores = queries @ keys.float().mT
+            own_scores.unflatten(2, (-1, count)).add_(self._mask)
+            scores = torch.cat([_for_all_rows(queries, trunk_keys.float().mT), own_scores], dim=-1)
+            on_trunk, on_own = scores.softmax(dim=-1).split([trunk_keys.shape[1], self._end], dim=-1)
+            output = on_own.to(values.dtype) @ values + _for_all_rows(on_trunk, trunk_values)
+        return output.to(value.dtype).reshape(rows, -1, count, width).transpose(0, 1).flatten(1, 2)[None]
+
+
+def _for_all_rows(own: Tensor, shared: Tensor) -> Tensor:
+    """[rows, heads, a, b] times [heads, b, c]. Broadcasting would copy `shared` for every row."""
+    by_head = own.transpose(0, 1).to(shared.dtype, memory_format=torch.contiguous_format).flatten(1, 2)
+    return torch.bmm(by_head, shared).unflatten(1, (len(own), -1)).transpose(0, 1)
 
 
 class _UnpackedBatch:
@@ -141,6 +157,7 @@ class _UnpackedBatch:
 
     def _feed(self, row: int, tokens: list[int]) -> Tensor:
         backbone = self._trunk.backbone
+        backbone.tokens_computed += len(tokens)
         with backbone.autocast():
             output = backbone.model(
                 input_ids=backbone.tensor(tokens)[None],

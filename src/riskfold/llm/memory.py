@@ -1,4 +1,4 @@
-"""What to do when the GPU runs out of memory."""
+"""How much memory the GPU has, and what to do when it runs out."""
 
 import logging
 from collections.abc import Callable
@@ -22,6 +22,13 @@ ADVICE = (
 
 class Budgeted(Protocol):
     settings: Backbone
+
+
+def card_bytes(device: torch.device) -> float | None:
+    """The whole card, not what is free now: a job's batches must not depend on when it starts."""
+    if device.type != "cuda":
+        return None
+    return torch.cuda.mem_get_info()[1] * torch.cuda.get_per_process_memory_fraction()
 
 
 def within_memory(backbone: Budgeted, work: Callable[[], Result]) -> Result:

@@ -50,7 +50,9 @@ def score_remaining(
     trunk = Trunk(backbone, encoder.trunk)
 
     def score_next_batch() -> list[Any]:
-        rows = _next_batch(map(questions.__getitem__, waiting), len(encoder.trunk) + room, backbone)
+        # Only a backbone that runs unpacked holds a trunk for every row.
+        overhead = room if backbone.packs else len(encoder.trunk) + room
+        rows = _next_batch(map(questions.__getitem__, waiting), overhead, backbone)
         if not encoder.slots:
             return _generate(trunk.batch(room), rows, encoder, settings.max_new_tokens)
         with backbone.exact_logits([token for slot in encoder.slots for token in slot.first_tokens]):
@@ -113,6 +115,12 @@ def _fill_slots(
     return [list(row) for row in zip(*present, strict=True)]
 
 
+def _filling_gaps(rows: list[int]) -> list[int]:
+    """The last rows take the places of those that ended, so that the others' caches need not move."""
+    staying, spare = set(rows), list(rows)
+    return [place if place in staying else spare.pop() for place in range(len(rows))]
+
+
 def _generate(batch: Batch, rows: list[list[int]], encoder: TaskEncoder, max_new_tokens: int) -> list[str]:
     """Plain greedy decoding. generate() would apply the model's stored repetition penalty."""
     written: list[list[int]] = [[] for _ in rows]
@@ -123,6 +131,7 @@ def _generate(batch: Batch, rows: list[list[int]], encoder: TaskEncoder, max_new
         if not going:
             break
         if len(going) < len(active):
+            going = _filling_gaps(going)
             batch.keep(going)
         active, rows = [active[row] for row in going], [[tokens[row]] for row in going]
         for text, row in zip(active, rows, strict=True):

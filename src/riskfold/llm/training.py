@@ -60,6 +60,7 @@ def loss_share(
         return 1 / (len(step) * len(example.answers) if loss_mean == "examples" else answer_count)
 
     tree = Tree(group)
+    backbone.checkpoint_as_needed(len(tree.tokens), len(tree.tokens) + sum(len(one.trunk) for one in group))
     logits = backbone.logits(tree.tokens, tree.positions, tree.readouts, tree if backbone.packs else None)
     targets = backbone.tensor([example.branch[answer] for example in group for answer in example.answers])
     weights = logits.new_tensor([weight(example) for example in group for _ in example.answers])

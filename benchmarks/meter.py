@@ -1,0 +1,106 @@
+"""Time, memory and arithmetic, measured in the same way for every side."""
+
+import ctypes
+import gc
+import re
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+
+@dataclass
+class Reading:
+    seconds: float = 0.0
+    # Padding included.
+    tokens: int = 0
+    peak_bytes: int = 0
+
+
+class Meter:
+    def __init__(self, device: torch.device) -> None:
+        self.device, self._on_gpu = device, device.type == "cuda"
+        self._tokens, self._started = 0, 0.0
+
+    def count_tokens_of(self, model: Any) -> None:
+        def count(_: Any, inputs: tuple[torch.Tensor]) -> None:
+            self._tokens += inputs[0].numel()
+
+        model.get_input_embeddings().register_forward_pre_hook(count)
+
+    def release_memory(self) -> None:
+        """Or a side's peak would include what the allocator kept from the side before it."""
+        gc.collect()
+        torch.cuda.empty_cache()
+        libraries = ctypes.CDLL(None)
+        for release in ("malloc_trim", "MallocExtension_ReleaseFreeMemory"):
+            if hasattr(libraries, release):
+                getattr(libraries, release)(0)
+
+    def start(self) -> None:
+        if self._on_gpu:
+            torch.cuda.reset_peak_memory_stats()
+        else:
+            # Resets the process's peak resident size.
+            Path("/proc/self/clear_refs").write_text("5")
+        self._tokens, self._started = 0, self._now()
+
+    def stop(self) -> Reading:
+        seconds = self._now() - self._started
+        if self._on_gpu:
+            return Reading(seconds, self._tokens, torch.cuda.max_memory_allocated())
+        (kilobytes,) = re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
+        return Reading(seconds, self._tokens, 1024 * int(kilobytes))
+
+    def _now(self) -> float:
+        if self._on_gpu:
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    def measure(self, work: Callable[[], Any]) -> tuple[Any, Reading]:
+        self.start()
+        return work(), self.stop()
+
+    def matrix_rate(self, dtype: torch.dtype) -> float:
+        """The best of ten large products, in operations a second."""
+        size = 8192 if self._on_gpu else 2048
+        left, right = torch.randn(2, size, size, device=self.device).to(dtype)
+        return 2 * size**3 / min(self.measure(lambda: left @ right.T)[1].seconds for _ in range(10))
+
+
+@contextmanager
+def skipped_if_too_large(what: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        print(f"  {what}: out of memory", flush=True)
+
+
+def summarise(readings: Sequence[Reading], examples_each: int, peak_bytes: int) -> dict[str, Any]:
+    seconds, examples = sum(reading.seconds for reading in readings), examples_each * len(readings)
+    return {
+        "examples_per_second": examples / seconds,
+        "tokens_per_example": sum(reading.tokens for reading in readings) / examples,
+        "examples": examples,
+        "seconds": [reading.seconds for reading in readings],
+        "peak_memory_bytes": peak_bytes,
+    }
+
+
+def compare(ours: dict[str, Any], peers: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Against the faster peer. The spread is that of the rounds, in each of which both did the same work."""
+    name = max(peers, key=lambda name: peers[name]["examples_per_second"])
+    rounds = [theirs / own for own, theirs in zip(ours["seconds"], peers[name]["seconds"], strict=False)]
+    return {
+        "ratio": ours["examples_per_second"] / peers[name]["examples_per_second"],
+        "spread": {"lowest": min(rounds), "median": statistics.median(rounds), "highest": max(rounds)},
+        "token_ratio": peers[name]["tokens_per_example"] / ours["tokens_per_example"],
+        "faster_peer": name,
+        "riskfold": ours,
+        "peers": peers,
+    }

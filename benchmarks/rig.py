@@ -1,0 +1,93 @@
+"""One set of base weights, which riskfold and its peers each get as a model of their own."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import snapshot_download
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from benchmarks.meter import Meter
+from benchmarks.shapes import SHAPES, random_model, word_tokenizer
+from riskfold.core import recipes
+from riskfold.core.codebook import load_codebook
+from riskfold.llm.backbone import Backbone, loading_options, pick_device
+from riskfold.llm.encoding import ChatFormat, TaskEncoder
+from riskfold.pipeline.models import SKIPPED_FILES, SMALL_FILES
+
+# TRL weighs every answer token alike, and clips the gradient. Neither changes the cost.
+RECIPE = recipes.Training(epochs=1, loss_mean="tokens", max_grad_norm=1.0)
+
+
+def _folder(model: str) -> str:
+    if Path(model).is_dir():
+        return model
+    return snapshot_download(
+        model, allow_patterns=[*SMALL_FILES, "*.safetensors"], ignore_patterns=SKIPPED_FILES
+    )
+
+
+class Rig:
+    def __init__(self, settings: recipes.Backbone) -> None:
+        self.settings, self.device = settings, pick_device(settings)
+        self.meter, self.codebook = Meter(self.device), load_codebook("cup2026")
+        if shape := SHAPES.get(settings.model):
+            self._base, self.tokenizer = random_model(shape, self.device), word_tokenizer(shape.vocabulary)
+        else:
+            folder = _folder(settings.model)
+            self._base = AutoModelForCausalLM.from_pretrained(folder, **loading_options(settings))
+            self.tokenizer = AutoTokenizer.from_pretrained(folder)
+        self.chat = ChatFormat(self.tokenizer)
+        self.encoders = {
+            name: TaskEncoder(task, self.chat, RECIPE.max_post_tokens)
+            for name, task in self.codebook.tasks.items()
+        }
+        self.matrix_rate = self.meter.matrix_rate(getattr(torch, settings.dtype))
+        self._layer_weights = sum(
+            module.in_features * module.out_features
+            for module in self._base.model.modules()
+            if isinstance(module, torch.nn.Linear)
+        )
+
+    def _twin(self, repacked: bool = False) -> Any:
+        """It shares the frozen weights, which a GPU holds only once, unless bitsandbytes may repack them."""
+        shared = [
+            *self._base.parameters(),
+            *(getattr(one, "quant_state", None) for one in self._base.modules()),
+        ]
+        model = copy.deepcopy(self._base, {} if repacked else {id(one): one for one in shared})
+        for module in model.modules():
+            if hasattr(module, "support_avx512bf16_for_cpu") and not repacked:
+                module.support_avx512bf16_for_cpu = False
+        self.meter.count_tokens_of(model)
+        return model
+
+    def ours(self) -> Backbone:
+        backbone = Backbone(self._twin(), self.settings)
+        backbone.add_adapter(RECIPE)
+        _randomise_adapter(backbone.model)
+        return backbone
+
+    def stock(self, attention: str = "sdpa", *, repacked: bool = False) -> Any:
+        """With the same adapter as `ours`. Repacked weights spoil gradients."""
+        model = self._twin(repacked)
+        model.set_attn_implementation(attention)
+        lora = {"r": RECIPE.lora_rank, "lora_alpha": RECIPE.lora_alpha, "target_modules": RECIPE.lora_modules}
+        model = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", **lora))
+        _randomise_adapter(model)
+        return model
+
+    def share_of_matrix_rate(self, side: dict[str, Any], passes: int) -> float:
+        """Counts only products with the layers' frozen weights: no attention, adapter or recomputation."""
+        tokens_per_second = side["tokens_per_example"] * side["examples_per_second"]
+        return 2 * passes * self._layer_weights * tokens_per_second / self.matrix_rate
+
+
+def _randomise_adapter(model: Any) -> None:
+    """A new adapter is zero, which would hide a difference between the sides."""
+    torch.manual_seed(0)
+    for name, weight in model.named_parameters():
+        if weight.requires_grad:
+            weight.data.normal_(std=0.002 if "lora_B" in name else weight.shape[1] ** -0.5)

@@ -1,0 +1,128 @@
+"""riskfold's scoring beside the paper's procedure and batched transformers, round by round."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.endings import riskfold_ending_on_time
+from benchmarks.meter import Reading, compare, skipped_if_too_large, summarise
+from benchmarks.rig import Rig
+from benchmarks.scoring_peers import batches, fill_grid, generate
+from benchmarks.workload import Post, cup_lengths, invent_posts
+from riskfold.core.prompts import write_phrases
+from riskfold.core.study import Scoring
+from riskfold.llm.scoring import score_posts
+
+Side = Callable[[Sequence[Post]], list[Any]]
+
+
+class Sides:
+    """Each goes from the posts' text to their answers."""
+
+    def __init__(self, rig: Rig, task: str) -> None:
+        self._rig, self._encoder, self._backbone = rig, rig.encoders[task], rig.ours()
+        self._stock = {
+            repacked: self._fastest_stock(repacked) for repacked in {False, rig.device.type == "cpu"}
+        }
+
+    def _fastest_stock(self, repacked: bool) -> Any:
+        model = self._rig.stock(repacked=repacked).eval()
+        # An adapter in fp32 would make it convert every input.
+        for weight in filter(lambda weight: weight.requires_grad, model.parameters()):
+            weight.data = weight.data.to(getattr(torch, self._rig.settings.dtype))
+        # Given the slice that logits_to_keep makes, torch copies the head's weights for every row.
+        model.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+        return model
+
+    def candidates(self) -> list[tuple[int, bool]]:
+        """Batch sizes, and whether bitsandbytes repacks its weights, which is faster for few tokens."""
+        if self._rig.device.type == "cuda":
+            return [(size, False) for size in (8, 16, 32, 64)]
+        return [(8, False), (32, False)] if self._encoder.slots else [(8, True), (32, True), (32, False)]
+
+    def _lengths(self, posts: Sequence[Post]) -> dict[tuple[int, ...], int]:
+        encoder = self._encoder
+        answers = (write_phrases(post.gold["evidence"], encoder.prompt.none_word) for post in posts)
+        return {
+            tuple(encoder.question(post.text)): len(encoder.chat.encode(answer))
+            for post, answer in zip(posts, answers, strict=True)
+        }
+
+    def riskfold(self, posts: Sequence[Post]) -> list[Any]:
+        encoder, texts = self._encoder, {str(number): post.text for number, post in enumerate(posts)}
+        with nullcontext() if encoder.slots else riskfold_ending_on_time(self._lengths(posts), encoder.chat):
+            return list(score_posts(self._backbone, encoder, texts, Scoring()).values())
+
+    def transformers(self, size: int, repacked: bool, posts: Sequence[Post]) -> list[Any]:
+        encoder, model, answers = self._encoder, self._stock[repacked], {}
+        questions = [encoder.question(post.text) for post in posts]
+        prompts = [[*encoder.trunk, *question] for question in questions]
+        lengths = {} if encoder.slots else self._lengths(posts)
+        for batch in batches(prompts, size):
+            rows = [prompts[index] for index in batch]
+            if encoder.slots:
+                own = fill_grid(model, encoder, rows)
+            else:
+                own = generate(model, encoder, rows, [lengths[tuple(questions[one])] for one in batch])
+            answers.update(zip(batch, own, strict=True))
+        return [answers[index] for index in range(len(posts))]
+
+
+def _difference(ours: list[Any], theirs: list[Any]) -> dict[str, float]:
+    if isinstance(ours[0], str):
+        return {"answers_that_differ": float(np.mean(np.array(ours) != np.array(theirs)))}
+    own, other, cutoff = np.array(ours), np.array(theirs), Scoring().yes_above
+    tipped = (own > cutoff) != (other > cutoff)
+    # After a factor that rounding tips over the cutoff, the two sides read different text.
+    gaps = np.abs(own - other)[tipped.cumsum(axis=1) - tipped == 0]
+    return {
+        "mean_probability": float(gaps.mean()),
+        "largest_probability": float(gaps.max()),
+        "answers_that_differ": float(tipped.mean()),
+    }
+
+
+def compare_scoring(rig: Rig, task: str, post_count: int, round_count: int) -> dict[str, Any]:
+    sides, meter = Sides(rig, task), rig.meter
+    rounds = [invent_posts(cup_lengths(post_count), rig.codebook, seed) for seed in range(round_count + 1)]
+    trial, trials = rounds.pop(), {}
+
+    def try_out(side: Side) -> Reading:
+        side(trial[:1])
+        meter.release_memory()
+        return meter.measure(lambda: side(trial))[1]
+
+    for settings in sides.candidates():
+        name = "batches of {}, repacked={}".format(*settings)
+        with skipped_if_too_large(name):
+            trials[name] = try_out(side := partial(sides.transformers, *settings)), side
+            print(f"  {name}: {trials[name][0].seconds:.1f} s", flush=True)
+    best = min(trials, key=lambda name: trials[name][0].seconds)
+
+    # The paper's procedure is slow, and gets one round: all have posts of the same lengths.
+    meter.release_memory()
+    paper, paper_reading = meter.measure(partial(sides.transformers, 1, rig.device.type == "cpu", rounds[0]))
+    peak_bytes = try_out(sides.riskfold).peak_bytes
+    own, batched = [], []
+    for posts in rounds:
+        own.append(meter.measure(partial(sides.riskfold, posts)))
+        batched.append(meter.measure(partial(trials[best][1], posts)))
+
+    ours = summarise([reading for _, reading in own], post_count, peak_bytes)
+    peers = {
+        "paper": summarise([paper_reading], post_count, paper_reading.peak_bytes),
+        "batched": summarise([reading for _, reading in batched], post_count, trials[best][0].peak_bytes),
+    }
+    peers["batched"] |= {
+        "settings": best,
+        "trial_seconds": {name: trials[name][0].seconds for name in trials},
+    }
+    return compare(ours, peers) | {
+        "share_of_matrix_rate": rig.share_of_matrix_rate(ours, passes=1),
+        "difference": _difference(own[0][0], paper),
+        "difference_between_peers": _difference(batched[0][0], paper),
+    }

@@ -1,0 +1,177 @@
+"""riskfold's training loop beside TRL's SFTTrainer, step by step."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from datasets import Dataset
+from torch.nn.functional import cross_entropy
+from transformers import PrinterCallback, TrainerCallback
+from trl import SFTConfig, SFTTrainer
+
+from benchmarks.meter import Meter, Reading, compare, skipped_if_too_large, summarise
+from benchmarks.rig import RECIPE, Rig
+from benchmarks.workload import cup_lengths, invent_posts
+from riskfold.llm.backbone import autocast
+from riskfold.llm.encoding import Example
+from riskfold.llm.training import plan_steps, train
+
+Steps = Sequence[Sequence[Example]]
+
+
+@dataclass(frozen=True)
+class TrlSettings:
+    batch: int
+    checkpointing: bool = False
+    padding_free: bool = False
+    attention: str = "sdpa"
+    liger: bool = False
+
+
+def candidates(on_gpu: bool) -> list[TrlSettings]:
+    """No packing: it would move examples between steps, and padding_free already leaves out all padding."""
+    if not on_gpu:
+        return [TrlSettings(1), TrlSettings(2), TrlSettings(2, padding_free=True)]
+    flash = "flash_attention_2" if find_spec("flash_attn") else "sdpa"
+    return [
+        TrlSettings(batch, checkpointing, padding_free, flash if padding_free else "sdpa", liger)
+        # Liger comes last, since it patches classes for the rest of the process.
+        for liger in ([False, True] if find_spec("liger_kernel") else [False])
+        for checkpointing in (True, False)
+        for batch, padding_free in [(1, False), (2, False), (2, True), (8, False), (8, True)]
+    ]
+
+
+@dataclass
+class _Stopwatch(TrainerCallback):
+    """Times TRL's steps alone: not its set-up, data loading or logging."""
+
+    meter: Meter
+    after_step: Callable[[], None]
+    readings: list[Reading] = field(default_factory=list)
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self.meter.start()
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self.readings.append(self.meter.stop())
+        self.after_step()
+
+
+def _row(example: Example) -> dict[str, list[int]]:
+    tokens, answers = [*example.trunk, *example.branch], {len(example.trunk) + one for one in example.answers}
+    return {"input_ids": tokens, "labels": [t if i in answers else -100 for i, t in enumerate(tokens)]}
+
+
+def run_trl(
+    rig: Rig, steps: Steps, settings: TrlSettings, after_step: Callable[[], None] = lambda: None
+) -> tuple[list[Reading], list[dict[str, float]]]:
+    stopwatch = _Stopwatch(rig.meter, after_step)
+    # Within a step by length, which spares TRL padding.
+    rows = [row for step in steps for row in sorted(map(_row, step), key=lambda row: len(row["input_ids"]))]
+    with TemporaryDirectory() as scratch:
+        config = SFTConfig(
+            scratch,
+            per_device_train_batch_size=settings.batch,
+            gradient_accumulation_steps=RECIPE.examples_per_step // settings.batch,
+            padding_free=settings.padding_free,
+            gradient_checkpointing=settings.checkpointing,
+            use_liger_kernel=settings.liger,
+            bf16=rig.settings.dtype == "bfloat16",
+            use_cpu=rig.device.type == "cpu",
+            num_train_epochs=1,
+            learning_rate=RECIPE.learning_rate,
+            lr_scheduler_type="cosine",
+            warmup_steps=RECIPE.warmup_share,
+            max_grad_norm=RECIPE.max_grad_norm,
+            train_sampling_strategy="sequential",
+            max_length=None,
+            dataset_kwargs={"skip_prepare_dataset": True},
+            logging_steps=1,
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        trainer = SFTTrainer(
+            rig.stock(settings.attention),
+            config,
+            train_dataset=Dataset.from_list(rows),
+            processing_class=rig.tokenizer,
+            callbacks=[stopwatch],
+        )
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
+    # TRL checkpoints by default, and a peer that did so unasked would flatter us.
+    assert trainer.model.get_decoder().layers[0].gradient_checkpointing == settings.checkpointing
+    return stopwatch.readings, trainer.state.log_history[: len(steps)]
+
+
+def _plain_loop(rig: Rig, step: Sequence[Example]) -> Reading:
+    """A yardstick: off a GPU, TRL runs the head at every position, and this only at the answers."""
+    model, answer_count = rig.stock().train(), sum(len(example.answers) for example in step)
+    rig.meter.start()
+    for example in step:
+        tokens = torch.tensor([*example.trunk, *example.branch])
+        answers = len(example.trunk) + torch.tensor(example.answers)
+        with autocast(rig.device, rig.settings):
+            logits = model(input_ids=tokens[None], logits_to_keep=answers - 1, use_cache=False).logits[0]
+        (cross_entropy(logits.float(), tokens[answers], reduction="sum") / answer_count).backward()
+    return rig.meter.stop()
+
+
+def _try_candidates(rig: Rig, steps: Steps) -> dict[TrlSettings, tuple[float, int]]:
+    """Seconds and peak memory of each that fits."""
+    trials, warm_up = {}, [Example((5,), [6, 7], [1])] * RECIPE.examples_per_step
+    for settings in candidates(rig.device.type == "cuda"):
+        rig.meter.release_memory()
+        with skipped_if_too_large(str(settings)):
+            readings = run_trl(rig, [warm_up, *steps], settings)[0][1:]
+            trials[settings] = sum(one.seconds for one in readings), max(one.peak_bytes for one in readings)
+            print(f"  {settings}: {trials[settings][0]:.1f} s", flush=True)
+    return trials
+
+
+def _warm_up(rig: Rig, steps: Steps) -> int:
+    """Returns riskfold's peak memory."""
+    backbone = rig.ours()
+    rig.meter.start()
+    for step in steps:
+        list(train(backbone, step, RECIPE))
+    return rig.meter.stop().peak_bytes
+
+
+def compare_training(rig: Rig, tasks: Sequence[str], step_count: int) -> dict[str, Any]:
+    size, on_gpu = RECIPE.examples_per_step, rig.device.type == "cuda"
+    posts = invent_posts(cup_lengths(-(-step_count * size // len(tasks))), rig.codebook)
+    examples = [rig.encoders[task].example(post.text, post.gold[task]) for post in posts for task in tasks]
+    examples = examples[: step_count * size]
+    steps = plan_steps(examples, 1, size, RECIPE.seed)
+    by_size = sorted(steps, key=lambda step: sum(len(one.trunk) + len(one.branch) for one in step))
+    # On a GPU, the heaviest step shows whether the settings fit.
+    tried = [by_size[len(steps) // 2], *by_size[-1:] * on_gpu]
+
+    trials = _try_candidates(rig, tried)
+    best = min(trials, key=trials.__getitem__)
+    rig.meter.release_memory()
+    peak_bytes = _warm_up(rig, tried)
+    # So that neither side pays for the first touch of memory.
+    _warm_up(rig, by_size[-1:])
+
+    running, measured = train(rig.ours(), examples, RECIPE), []
+    readings, logs = run_trl(rig, steps, best, lambda: measured.append(rig.meter.measure(running.__next__)))
+    records, own_readings = zip(*measured, strict=True)
+
+    ours, peer = summarise(own_readings, size, peak_bytes), summarise(readings, size, trials[best][1])
+    peer |= {"settings": str(best), "trial_seconds": {str(one): trials[one][0] for one in trials}}
+    pairs = list(zip(records, logs, strict=True))
+    return compare(ours, {"trl": peer}) | {
+        "share_of_matrix_rate": rig.share_of_matrix_rate(ours, passes=2),
+        "difference": {
+            "loss": max(abs(own.loss / log["loss"] - 1) for own, log in pairs),
+            "gradient_norm": max(abs(own.gradient_norm / log["grad_norm"] - 1) for own, log in pairs),
+        },
+        "ratio_to_plain_loop": None if on_gpu else _plain_loop(rig, steps[-1]).seconds / ours["seconds"][-1],
+    }

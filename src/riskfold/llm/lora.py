@@ -1,0 +1,36 @@
+"""peft's LoRA layers, with fewer passes over their output."""
+
+import weakref
+from functools import partial
+from typing import Any
+
+import torch
+from peft.tuners.lora import LoraLayer
+from torch import Tensor
+from torch.nn.functional import linear
+
+
+def fuse_adapters(model: torch.nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, LoraLayer) and isinstance(module.base_layer, torch.nn.Linear):
+            # Weakly, so that an adapter that is unloaded frees its memory at once.
+            module.forward = partial(_forward, weakref.proxy(module))
+
+
+def _forward(layer: Any, inputs: Tensor) -> Tensor:
+    """peft copies the base layer's output, scales the update and adds it; here one product does all three."""
+    names = [name for name in layer.active_adapters if name in layer.lora_A]
+    if (
+        len(names) != 1
+        or layer.disable_adapters
+        or layer.merged
+        or layer.lora_variant
+        or layer.lora_bias[names[0]]
+    ):
+        return layer.__class__.forward(layer, inputs)
+    (name,), rows = names, inputs.flatten(0, -2)
+    narrow = linear(layer.lora_dropout[name](rows), layer.lora_A[name].weight)
+    base, widen = layer.base_layer(rows), layer.lora_B[name].weight.to(narrow.dtype).T
+    # Autograd forbids changing the output of bitsandbytes' own function, if that is a view.
+    add = torch.addmm if base.requires_grad else Tensor.addmm_
+    return add(base, narrow, widen, alpha=layer.scaling[name]).unflatten(0, inputs.shape[:-1])
