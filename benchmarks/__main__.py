@@ -21,7 +21,7 @@ from riskfold.core.storage import write_json
 
 TARGETS = {"train_factors": 3, "train_joint": 2, "score_factors": 4, "score_evidence": 2}
 # Steps, or posts in a round.
-CPU_SIZES = {"train_factors": 3, "train_joint": 5, "score_factors": 24, "score_evidence": 48}
+CPU_SIZES = {"train_factors": 3, "train_joint": 6, "score_factors": 24, "score_evidence": 48}
 CPU_SIZES |= {"scaling": 16, "longest_posts": 8}
 GPU_SIZES = {"train_factors": 8, "train_joint": 8, "score_factors": 96, "score_evidence": 96}
 GPU_SIZES |= {"scaling": 96, "longest_posts": 32}
@@ -44,7 +44,7 @@ def _options(arguments: Sequence[str] | None, on_gpu: bool) -> argparse.Namespac
         "--work", nargs="+", choices=CPU_SIZES, default=list(GPU_SIZES if on_gpu else TARGETS)
     )
     parser.add_argument("--size", type=positive, help="steps of training, or posts in a round of scoring")
-    parser.add_argument("--rounds", type=positive, default=3, help="of scoring")
+    parser.add_argument("--rounds", type=positive, default=3 if on_gpu else 2, help="of scoring")
     parser.add_argument("--token-budget", type=positive)
     parser.add_argument("--card-gb", type=positive, help="use only this much of the GPU")
     parser.add_argument("--out", type=Path, default=Path("results/benchmark.json"))

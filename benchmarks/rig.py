@@ -1,6 +1,7 @@
 """One set of base weights, which riskfold and its peers each get as a model of their own."""
 
 import copy
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -44,12 +45,15 @@ class Rig:
             name: TaskEncoder(task, self.chat, RECIPE.max_post_tokens)
             for name, task in self.codebook.tasks.items()
         }
-        self.matrix_rate = self.meter.matrix_rate(getattr(torch, settings.dtype))
         self._layer_weights = sum(
             module.in_features * module.out_features
             for module in self._base.model.modules()
             if isinstance(module, torch.nn.Linear)
         )
+
+    @cached_property
+    def matrix_rate(self) -> float:
+        return self.meter.matrix_rate(getattr(torch, self.settings.dtype))
 
     def _twin(self, repacked: bool = False) -> Any:
         """It shares the frozen weights, which a GPU holds only once, unless bitsandbytes may repack them."""

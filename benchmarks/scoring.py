@@ -1,5 +1,6 @@
 """riskfold's scoring beside the paper's procedure and batched transformers, round by round."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -8,15 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.endings import riskfold_ending_on_time
 from benchmarks.meter import Reading, compare, skipped_if_too_large, summarise
 from benchmarks.rig import Rig
 from benchmarks.scoring_peers import batches, fill_grid, generate
+from benchmarks.scripted import Scripts, riskfold_following
 from benchmarks.workload import Post, cup_lengths, invent_posts
 from riskfold.core.prompts import write_phrases
 from riskfold.core.study import Scoring
 from riskfold.llm.scoring import score_posts
 
+# To compare evidence, both sides also write a few tokens with no script.
+FREE_POSTS, FREE_TOKENS = 8, 8
 Side = Callable[[Sequence[Post]], list[Any]]
 
 
@@ -25,6 +28,7 @@ class Sides:
 
     def __init__(self, rig: Rig, task: str) -> None:
         self._rig, self._encoder, self._backbone = rig, rig.encoders[task], rig.ours()
+        self.drafts: Counter[str] = Counter()
         self._stock = {
             repacked: self._fastest_stock(repacked) for repacked in {False, rig.device.type == "cpu"}
         }
@@ -44,32 +48,43 @@ class Sides:
             return [(size, False) for size in (8, 16, 32, 64)]
         return [(8, False), (32, False)] if self._encoder.slots else [(8, True), (32, True), (32, False)]
 
-    def _lengths(self, posts: Sequence[Post]) -> dict[tuple[int, ...], int]:
-        encoder = self._encoder
+    def _scripts(self, posts: Sequence[Post], free: bool) -> Scripts:
+        encoder, chat = self._encoder, self._encoder.chat
         answers = (write_phrases(post.gold["evidence"], encoder.prompt.none_word) for post in posts)
         return {
-            tuple(encoder.question(post.text)): len(encoder.chat.encode(answer))
+            tuple(encoder.question(post.text)): [*chat.encode(answer), chat.end_token]
             for post, answer in zip(posts, answers, strict=True)
+            if not (free or encoder.slots)
         }
 
-    def riskfold(self, posts: Sequence[Post]) -> list[Any]:
-        encoder, texts = self._encoder, {str(number): post.text for number, post in enumerate(posts)}
-        with nullcontext() if encoder.slots else riskfold_ending_on_time(self._lengths(posts), encoder.chat):
-            return list(score_posts(self._backbone, encoder, texts, Scoring()).values())
+    def riskfold(self, posts: Sequence[Post], free: bool = False) -> list[Any]:
+        texts, scripts = (
+            {str(number): post.text for number, post in enumerate(posts)},
+            self._scripts(posts, free),
+        )
+        with riskfold_following(scripts, self.drafts) if scripts else nullcontext():
+            return list(score_posts(self._backbone, self._encoder, texts, _settings(free)).values())
 
-    def transformers(self, size: int, repacked: bool, posts: Sequence[Post]) -> list[Any]:
+    def transformers(self, size: int, repacked: bool, posts: Sequence[Post], free: bool = False) -> list[Any]:
         encoder, model, answers = self._encoder, self._stock[repacked], {}
-        questions = [encoder.question(post.text) for post in posts]
+        questions, scripts = (
+            [tuple(encoder.question(post.text)) for post in posts],
+            self._scripts(posts, free),
+        )
         prompts = [[*encoder.trunk, *question] for question in questions]
-        lengths = {} if encoder.slots else self._lengths(posts)
         for batch in batches(prompts, size):
             rows = [prompts[index] for index in batch]
             if encoder.slots:
                 own = fill_grid(model, encoder, rows)
             else:
-                own = generate(model, encoder, rows, [lengths[tuple(questions[one])] for one in batch])
+                followed = [scripts[questions[index]] for index in batch if scripts]
+                own = generate(model, encoder, rows, followed, _settings(free).max_new_tokens)
             answers.update(zip(batch, own, strict=True))
         return [answers[index] for index in range(len(posts))]
+
+
+def _settings(free: bool) -> Scoring:
+    return Scoring(max_new_tokens=FREE_TOKENS) if free else Scoring()
 
 
 def _difference(ours: list[Any], theirs: list[Any]) -> dict[str, float]:
@@ -121,8 +136,15 @@ def compare_scoring(rig: Rig, task: str, post_count: int, round_count: int) -> d
         "settings": best,
         "trial_seconds": {name: trials[name][0].seconds for name in trials},
     }
+    answers, details = [own[0][0], batched[0][0], paper], {}
+    if not rig.encoders[task].slots:
+        assert answers[0] == answers[1] == answers[2], "a side left its script"
+        details = {"drafts": dict(sides.drafts)}
+        writers = sides.riskfold, trials[best][1], partial(sides.transformers, 1, False)
+        answers = [write(trial[:FREE_POSTS], free=True) for write in writers]
     return compare(ours, peers) | {
         "share_of_matrix_rate": rig.share_of_matrix_rate(ours, passes=1),
-        "difference": _difference(own[0][0], paper),
-        "difference_between_peers": _difference(batched[0][0], paper),
+        "difference": _difference(answers[0], answers[2]),
+        "difference_between_peers": _difference(answers[1], answers[2]),
+        **details,
     }

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig
 
-from benchmarks.endings import end_on_time
+from benchmarks.scripted import force
 from riskfold.core.study import Scoring
 from riskfold.llm.encoding import TaskEncoder
 
@@ -53,21 +53,24 @@ def fill_grid(model: Any, encoder: TaskEncoder, rows: Sequence[list[int]]) -> li
 
 
 @torch.inference_mode()
-def generate(model: Any, encoder: TaskEncoder, rows: Sequence[list[int]], lengths: list[int]) -> list[str]:
+def generate(
+    model: Any, encoder: TaskEncoder, rows: Sequence[list[int]], scripts: list[list[int]], most_tokens: int
+) -> list[str]:
+    """With no scripts, the model writes freely."""
     tokens, mask = _padded_left(rows, model.device)
     chat, start = encoder.chat, tokens.shape[1]
     greedy = GenerationConfig(
         do_sample=False,
         repetition_penalty=1.0,
-        max_new_tokens=Scoring().max_new_tokens,
+        max_new_tokens=most_tokens,
         eos_token_id=list(chat.stop_tokens),
         pad_token_id=chat.end_token,
     )
 
-    def end(so_far: Tensor, logits: Tensor) -> Tensor:
-        return end_on_time(logits, [length - (so_far.shape[1] - start) for length in lengths], chat)
+    def follow(so_far: Tensor, logits: Tensor) -> Tensor:
+        return force(logits, [(script, so_far.shape[1] - start) for script in scripts]) if scripts else logits
 
     written = model.generate(
-        input_ids=tokens, attention_mask=mask, generation_config=greedy, logits_processor=[end]
+        input_ids=tokens, attention_mask=mask, generation_config=greedy, logits_processor=[follow]
     )
     return [chat.decode(row) for row in written[:, start:].tolist()]

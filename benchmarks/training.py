@@ -76,7 +76,7 @@ def run_trl(
         config = SFTConfig(
             scratch,
             per_device_train_batch_size=settings.batch,
-            gradient_accumulation_steps=RECIPE.examples_per_step // settings.batch,
+            gradient_accumulation_steps=len(steps[0]) // settings.batch,
             padding_free=settings.padding_free,
             gradient_checkpointing=settings.checkpointing,
             use_liger_kernel=settings.liger,
@@ -124,7 +124,7 @@ def _plain_loop(rig: Rig, step: Sequence[Example]) -> Reading:
 
 def _try_candidates(rig: Rig, steps: Steps) -> dict[TrlSettings, tuple[float, int]]:
     """Seconds and peak memory of each that fits."""
-    trials, warm_up = {}, [Example((5,), [6, 7], [1])] * RECIPE.examples_per_step
+    trials, warm_up = {}, [Example((5,), [6, 7], [1])] * len(steps[0])
     for settings in candidates(rig.device.type == "cuda"):
         rig.meter.release_memory()
         with skipped_if_too_large(str(settings)):
@@ -134,15 +134,6 @@ def _try_candidates(rig: Rig, steps: Steps) -> dict[TrlSettings, tuple[float, in
     return trials
 
 
-def _warm_up(rig: Rig, steps: Steps) -> int:
-    """Returns riskfold's peak memory."""
-    backbone = rig.ours()
-    rig.meter.start()
-    for step in steps:
-        list(train(backbone, step, RECIPE))
-    return rig.meter.stop().peak_bytes
-
-
 def compare_training(rig: Rig, tasks: Sequence[str], step_count: int) -> dict[str, Any]:
     size, on_gpu = RECIPE.examples_per_step, rig.device.type == "cuda"
     posts = invent_posts(cup_lengths(-(-step_count * size // len(tasks))), rig.codebook)
@@ -150,15 +141,13 @@ def compare_training(rig: Rig, tasks: Sequence[str], step_count: int) -> dict[st
     examples = examples[: step_count * size]
     steps = plan_steps(examples, 1, size, RECIPE.seed)
     by_size = sorted(steps, key=lambda step: sum(len(one.trunk) + len(one.branch) for one in step))
-    # On a GPU, the heaviest step shows whether the settings fit.
-    tried = [by_size[len(steps) // 2], *by_size[-1:] * on_gpu]
-
-    trials = _try_candidates(rig, tried)
+    typical, heaviest = by_size[len(steps) // 2], by_size[-1]
+    # On a GPU, the heaviest step shows whether the settings fit. On a CPU, time is short.
+    trials = _try_candidates(rig, [typical, heaviest] if on_gpu else [typical[: size // 2]])
     best = min(trials, key=trials.__getitem__)
     rig.meter.release_memory()
-    peak_bytes = _warm_up(rig, tried)
-    # So that neither side pays for the first touch of memory.
-    _warm_up(rig, by_size[-1:])
+    # After this, neither side pays for the first touch of memory.
+    peak_bytes = rig.meter.measure(train(rig.ours(), heaviest, RECIPE).__next__)[1].peak_bytes
 
     running, measured = train(rig.ours(), examples, RECIPE), []
     readings, logs = run_trl(rig, steps, best, lambda: measured.append(rig.meter.measure(running.__next__)))

@@ -17,6 +17,8 @@ MEDIAN_WORDS, MEAN_WORDS, MOST_WORDS = 38, 69, 2066
 WITHOUT_EVIDENCE, PHRASES_IF_ANY, FACTOR_RATE = 588 / 1635, 1833 / 1047, 4772 / 1635 / 24
 # Assumed: no source gives the length of a phrase.
 PHRASE_WORDS = range(2, 11)
+# The share of the cup's phrases that are no exact copy of their post.
+INEXACT = 0.11
 
 
 @dataclass(frozen=True)
@@ -56,5 +58,7 @@ def _phrases(words: list[str], rng: random.Random) -> list[str]:
         # Early enough to survive the cut of a long post.
         size = min(len(words), rng.choice(PHRASE_WORDS))
         start = rng.randrange(min(len(words), 500) - size + 1)
-        phrases.append(" ".join(words[start : start + size]))
+        phrase = " ".join(words[start : start + size])
+        # With other capitals, next to none of its tokens can be drafted.
+        phrases.append(phrase.title() if rng.random() < INEXACT else phrase)
     return phrases

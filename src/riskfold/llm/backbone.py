@@ -57,7 +57,9 @@ class Backbone:
     def __init__(self, model: Any, settings: recipes.Backbone) -> None:
         self.model, self.settings = model, settings
         self.device: torch.device = model.device
-        self._given, self.tokens_computed = settings, 0
+        self._given = settings
+        # Without padding and rejected drafts, which `riskfold plan` cannot foresee.
+        self.useful_tokens = 0
         self._room: tuple[Footprint, float] | None = None
         self.packs = takes_tree(model.config)
         if self.packs:
@@ -165,7 +167,7 @@ class Backbone:
     ) -> Tensor:
         """[readouts, vocabulary] in fp32. With no layout, the tokens are one plain sequence."""
         options = {"layout": layout} if layout else {}
-        self.tokens_computed += len(tokens)
+        self.useful_tokens += len(tokens)
         with self.autocast():
             output = self.model(
                 input_ids=self.tensor(tokens)[None],

@@ -7,18 +7,32 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from riskfold.core.errors import Refusal
 from riskfold.llm.attention import attend_causally
 from riskfold.llm.backbone import Backbone
 
 
 class Batch(Protocol):
-    def extend(self, rows: Sequence[list[int]]) -> Tensor:
-        """Appends tokens to every row; returns the logits of each row's next token."""
+    def extend(self, rows: Sequence[list[int]], drafts: Sequence[list[int]] = ()) -> Tensor:
+        """Appends tokens to every row, and then its draft.
+
+        Returns, row by row, the logits that follow its own last token and each drafted one.
+        """
+        ...
+
+    def retract(self, counts: list[int]) -> None:
+        """Takes back so many drafted tokens of each row."""
         ...
 
     def keep(self, rows: list[int]) -> None:
         """Drops all other rows, and puts these in this order. It is cheap if most keep their place."""
         ...
+
+
+def finite(logits: Tensor) -> Tensor:
+    if not logits.amax(dim=-1).isfinite().all():
+        raise Refusal("The model's output is not finite. Its weights or adapter may be damaged.")
+    return logits
 
 
 class Trunk:
@@ -47,7 +61,9 @@ class _TreeBatch:
         # Per layer: [keys and values, rows, heads, tokens, width], without the trunk.
         self._cache: dict[int, Tensor] = {}
 
-    def extend(self, rows: Sequence[list[int]]) -> Tensor:
+    def extend(self, rows: Sequence[list[int]], drafts: Sequence[list[int]] = ()) -> Tensor:
+        drafts = drafts or [[]] * len(rows)
+        rows = [row + drafted for row, drafted in zip(rows, drafts, strict=True)]
         sizes = [len(row) for row in rows]
         layout: _Prefill | _Append
         if self._lengths:
@@ -65,9 +81,18 @@ class _TreeBatch:
             for i in range(len(row))
         ]
         starts = accumulate(map(len, rows), initial=0)
-        readouts = [start + size - 1 for start, size in zip(starts, sizes, strict=False)]
+        readouts = [
+            place
+            for start, size, drafted in zip(starts, sizes, drafts, strict=False)
+            for place in range(start + size - 1 - len(drafted), start + size)
+        ]
         self._lengths = [length + size for length, size in zip(self._lengths, sizes, strict=True)]
+        self._trunk.backbone.useful_tokens -= len(tokens) - sum(sizes)
         return self._trunk.backbone.logits(tokens, positions, readouts, layout)
+
+    def retract(self, counts: list[int]) -> None:
+        self._lengths = [length - count for length, count in zip(self._lengths, counts, strict=True)]
+        self._trunk.backbone.useful_tokens -= sum(counts)
 
     def keep(self, rows: list[int]) -> None:
         self._lengths = [self._lengths[row] for row in rows]
@@ -140,13 +165,14 @@ def _for_all_rows(own: Tensor, shared: Tensor) -> Tensor:
 
 
 class _UnpackedBatch:
-    """One row at a time, through the model's own attention and cache."""
+    """One row at a time, through the model's own attention and cache. It takes no drafts."""
 
     def __init__(self, trunk: Trunk) -> None:
         self._trunk = trunk
         self._caches: list[Any] = []
 
-    def extend(self, rows: Sequence[list[int]]) -> Tensor:
+    def extend(self, rows: Sequence[list[int]], drafts: Sequence[list[int]] = ()) -> Tensor:
+        assert not any(drafts)
         if self._caches:
             # Recurrent layers continue from a cache by one token only.
             chunks = [[[token] for token in row] for row in rows]
@@ -157,7 +183,7 @@ class _UnpackedBatch:
 
     def _feed(self, row: int, tokens: list[int]) -> Tensor:
         backbone = self._trunk.backbone
-        backbone.tokens_computed += len(tokens)
+        backbone.useful_tokens += len(tokens)
         with backbone.autocast():
             output = backbone.model(
                 input_ids=backbone.tensor(tokens)[None],
@@ -167,6 +193,9 @@ class _UnpackedBatch:
             )
         self._caches[row] = output.cache
         return output.logits[0, -1].float()
+
+    def retract(self, counts: list[int]) -> None:
+        assert not any(counts)
 
     def keep(self, rows: list[int]) -> None:
         self._caches = [self._caches[row] for row in rows]

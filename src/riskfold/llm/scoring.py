@@ -5,17 +5,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from riskfold.core.codebook import ChoiceTask
-from riskfold.core.errors import Refusal
 from riskfold.core.phrases import Span
 from riskfold.core.predictions import NoPhrase, find_phrases
 from riskfold.core.prompts import read_phrases
 from riskfold.core.study import Scoring
 from riskfold.llm.backbone import Backbone
-from riskfold.llm.decoding import Batch, Trunk
+from riskfold.llm.decoding import Batch, Trunk, finite
 from riskfold.llm.encoding import TaskEncoder
+from riskfold.llm.generation import LONGEST_DRAFT, generate
 from riskfold.llm.memory import within_memory
 from riskfold.llm.progress import Progress
 
@@ -48,13 +47,18 @@ def score_remaining(
     room = _room(encoder, settings)
     backbone.check_length(len(encoder.trunk) + len(questions[waiting[0]]) + room)
     trunk = Trunk(backbone, encoder.trunk)
+    longest_draft = LONGEST_DRAFT if backbone.packs and not encoder.slots else 0
+    room += longest_draft
 
     def score_next_batch() -> list[Any]:
         # Only a backbone that runs unpacked holds a trunk for every row.
         overhead = room if backbone.packs else len(encoder.trunk) + room
         rows = _next_batch(map(questions.__getitem__, waiting), overhead, backbone)
         if not encoder.slots:
-            return _generate(trunk.batch(room), rows, encoder, settings.max_new_tokens)
+            stops, most = encoder.chat.stop_tokens, settings.max_new_tokens
+            return list(
+                map(encoder.chat.decode, generate(trunk.batch(room), rows, stops, most, longest_draft))
+            )
         with backbone.exact_logits([token for slot in encoder.slots for token in slot.first_tokens]):
             return _fill_slots(trunk.batch(room), rows, encoder, settings.yes_above)
 
@@ -94,46 +98,16 @@ def _next_batch(questions: Iterator[list[int]], overhead: int, backbone: Backbon
     return rows
 
 
-def _finite(logits: Tensor) -> Tensor:
-    if not logits.amax(dim=-1).isfinite().all():
-        raise Refusal("The model's output is not finite. Its weights or adapter may be damaged.")
-    return logits
-
-
 def _fill_slots(
     batch: Batch, rows: list[list[int]], encoder: TaskEncoder, yes_above: float
 ) -> list[list[float]]:
     present = []
     for index, slot in enumerate(encoder.slots):
         # In fp64, so that confident answers do not all round to 1 and tie.
-        probabilities = _finite(batch.extend(rows)[:, slot.first_tokens]).double().softmax(dim=-1)
+        probabilities = finite(batch.extend(rows)[:, slot.first_tokens]).double().softmax(dim=-1)
         if isinstance(encoder.task, ChoiceTask):
             return probabilities.tolist()
         present.append(probabilities[:, 0].tolist())
         if index + 1 < len(encoder.slots):
             rows = [encoder.continuation(index, 0 if yes > yes_above else 1) for yes in present[-1]]
     return [list(row) for row in zip(*present, strict=True)]
-
-
-def _filling_gaps(rows: list[int]) -> list[int]:
-    """The last rows take the places of those that ended, so that the others' caches need not move."""
-    staying, spare = set(rows), list(rows)
-    return [place if place in staying else spare.pop() for place in range(len(rows))]
-
-
-def _generate(batch: Batch, rows: list[list[int]], encoder: TaskEncoder, max_new_tokens: int) -> list[str]:
-    """Plain greedy decoding. generate() would apply the model's stored repetition penalty."""
-    written: list[list[int]] = [[] for _ in rows]
-    active = written
-    for _ in range(max_new_tokens):
-        tokens = _finite(batch.extend(rows)).argmax(dim=-1).tolist()
-        going = [row for row, token in enumerate(tokens) if token not in encoder.chat.stop_tokens]
-        if not going:
-            break
-        if len(going) < len(active):
-            going = _filling_gaps(going)
-            batch.keep(going)
-        active, rows = [active[row] for row in going], [[tokens[row]] for row in going]
-        for text, row in zip(active, rows, strict=True):
-            text += row
-    return [encoder.chat.decode(tokens) for tokens in written]

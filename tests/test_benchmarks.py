@@ -1,0 +1,63 @@
+"""A ratio means something only if both sides do the same work. In float32 they must give the same results."""
+
+import json
+import statistics
+
+import pytest
+import reference
+
+from benchmarks.__main__ import main
+from benchmarks.meter import Meter
+from benchmarks.rig import Rig
+from benchmarks.scoring import Sides
+from benchmarks.workload import cup_lengths, invent_posts
+
+
+@pytest.fixture(scope="module")
+def rig(tiny_model):
+    return Rig(reference.settings(model=str(tiny_model()), gradient_checkpointing=False))
+
+
+def test_the_posts_are_shaped_like_the_cups(cup):
+    posts = invent_posts(cup_lengths(1635), cup)
+    words = [len(post.text.split()) for post in posts]
+    assert (statistics.median(words), statistics.mean(words)) == pytest.approx((38, 69), abs=1)
+    assert max(words) > 1024
+    assert sum(len(post.gold["evidence"]) for post in posts) == pytest.approx(1833, rel=0.1)
+    assert sum(not post.gold["evidence"] for post in posts) == pytest.approx(588, rel=0.1)
+
+
+@pytest.mark.parametrize("task", ["factors", "evidence"])
+def test_the_scoring_peers_give_riskfolds_answers(rig, task):
+    sides, posts = Sides(rig, task), invent_posts([20, 24, 9, 22, 21], rig.codebook)
+    ours = sides.riskfold(posts, free=True)
+    assert len(set(map(str, ours))) > 2
+    for size in (1, 4):
+        for own, theirs in zip(ours, sides.transformers(size, False, posts, free=True), strict=True):
+            assert own == (theirs if task == "evidence" else pytest.approx(theirs, abs=1e-4))
+
+
+def test_every_side_writes_the_gold_evidence(rig):
+    sides, posts = Sides(rig, "evidence"), invent_posts([20, 24, 30, 22, 21], rig.codebook, seed=1)
+    gold = [post.gold["evidence"] or ["none"] for post in posts]
+    for answers in (sides.riskfold(posts), sides.transformers(4, False, posts)):
+        assert [[line.strip() for line in answer.splitlines()] for answer in answers] == gold
+    assert 0 < sides.drafts["accepted"] < sides.drafts["drafted"]
+
+
+def test_trl_takes_the_same_steps(rig):
+    pytest.importorskip("trl")
+    from benchmarks.training import compare_training
+
+    assert max(compare_training(rig, ["risk", "evidence"], 3)["difference"].values()) < 1e-4
+
+
+def test_the_command_writes_its_ratios(tmp_path, monkeypatch):
+    monkeypatch.setattr(Meter, "release_memory", lambda _: None)
+    out = tmp_path / "benchmark.json"
+    main(["--model", "tiny", "--work", "score_evidence", "--size", "3", "--rounds", "2", "--out", str(out)])
+    report = json.loads(out.read_text())
+    result = report["score_evidence"]
+    assert result["spread"]["lowest"] < result["spread"]["highest"] or result["faster_peer"] == "paper"
+    fastest = max(peer["examples_per_second"] for peer in result["peers"].values())
+    assert report["ratios"] == {"score_evidence": result["riskfold"]["examples_per_second"] / fastest}
