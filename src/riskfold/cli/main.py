@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from riskfold import __version__
-from riskfold.cli import jobs
+from riskfold.cli import forecast, jobs
 from riskfold.core.errors import Refusal
 
 app = typer.Typer(
@@ -124,6 +124,9 @@ def status(
         raise Refusal(f"{configfile} is not a study config.")
     folds = study_status(prepare(study | overrides, may_download=False).plan)
     print(json.dumps({"folds": [asdict(fold) for fold in folds]}) if as_json else status_summary(folds))
+
+
+app.command()(forecast.plan)
 
 
 def main() -> None:

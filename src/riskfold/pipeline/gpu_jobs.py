@@ -18,6 +18,7 @@ from riskfold.llm.scoring import extract_spans, score_remaining
 from riskfold.llm.training import train, write_losses
 from riskfold.pipeline.loaded import ModelJob, running
 from riskfold.pipeline.plan import Plan
+from riskfold.pipeline.throughput import TRAINING, scoring_of
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,9 @@ def run_train(plan: Plan, name: str, fold: int) -> None:
         examples, counts = work.examples(plan.training_posts(fold))
         backbone, checkpoint = work.load_backbone(), work.checkpoint()
         backbone.add_adapter(system.training)
-        write_losses(plan.folder.loss_log(name, fold), train(backbone, examples, system.training, checkpoint))
+        with work.timing(TRAINING, backbone):
+            steps = train(backbone, examples, system.training, checkpoint)
+            write_losses(plan.folder.loss_log(name, fold), steps)
         backbone.save_adapter(plan.folder.adapter(name, fold), work.commit)
         work.finish(checkpoint, backbone, **counts)
 
@@ -80,8 +83,9 @@ def _score(work: ModelJob, backbone: Backbone, checkpoint: Checkpoint, fold: int
     answers = checkpoint.load() or {task: {} for task in work.encoders}
     for task, encoder in work.encoders.items():
         log.info("Scoring %s: %d of %d %s posts are done", task, len(answers[task]), len(posts), split)
-        for _ in score_remaining(backbone, encoder, posts, work.plan.study.scoring, answers[task]):
-            checkpoint.save_if_due(lambda: answers)
+        with work.timing(scoring_of(task), backbone):
+            for _ in score_remaining(backbone, encoder, posts, work.plan.study.scoring, answers[task]):
+                checkpoint.save_if_due(lambda: answers)
     for task, encoder in work.encoders.items():
         table = prediction_table(encoder, posts, answers[task], fold, split)
         write_predictions(

@@ -19,12 +19,13 @@ from riskfold.core.lineup import System
 from riskfold.llm.backbone import Backbone, pick_device
 from riskfold.llm.checkpoints import Checkpoint
 from riskfold.llm.encoding import ChatFormat, Example, TaskEncoder
-from riskfold.llm.memory import ADVICE, Budgeted
+from riskfold.llm.memory import ADVICE, Budgeted, card_bytes
 from riskfold.pipeline.attempts import attempt
 from riskfold.pipeline.job import Job
 from riskfold.pipeline.models import find_model
 from riskfold.pipeline.plan import Plan
 from riskfold.pipeline.records import job_record
+from riskfold.pipeline.throughput import speed_identity
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ class ModelJob:
         if not (model := find_model(plan, settings)):
             raise Refusal(f"{settings.model} is no longer on disk. Run the workflow again to fetch it.")
         self.model, self.commit = model.folder, model.commit
+        self._speed: dict[str, Any] = {}
         self._on_gpu = pick_device(settings).type == "cuda"
         self._device = (
             torch.cuda.get_device_name() if self._on_gpu else f"CPU, {torch.get_num_threads()} thread(s)"
@@ -56,7 +58,22 @@ class ModelJob:
             log.warning("This job was given a GPU that torch cannot use. `device: cuda` would stop it here.")
 
     def load_backbone(self, folder: Path | None = None) -> Backbone:
-        return Backbone.load(folder or self.model, self.settings)
+        started, backbone = time.monotonic(), Backbone.load(folder or self.model, self.settings)
+        self._speed = {
+            "backbone": speed_identity(self.settings),
+            "card_bytes": card_bytes(backbone.device),
+            "load_seconds": time.monotonic() - started,
+            "work": {},
+        }
+        return backbone
+
+    @contextmanager
+    def timing(self, work: str, backbone: Backbone) -> Iterator[None]:
+        """For `riskfold plan`. It covers this attempt only, so a resumed job gives a true rate too."""
+        started, before = time.monotonic(), backbone.useful_tokens
+        yield
+        if tokens := backbone.useful_tokens - before:
+            self._speed["work"][work] = {"tokens": tokens, "seconds": time.monotonic() - started}
 
     @cached_property
     def encoders(self) -> dict[str, TaskEncoder]:
@@ -102,6 +119,7 @@ class ModelJob:
         return job_record(self.job, seconds, LIBRARIES) | {
             "model_commit": self.commit,
             "device": self._device,
+            "speed": self._speed,
             "token_budget": model.settings.token_budget,
             "peak_gpu_memory_bytes": torch.cuda.max_memory_allocated() if self._on_gpu else None,
         }

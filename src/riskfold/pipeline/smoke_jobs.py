@@ -19,6 +19,7 @@ from riskfold.pipeline.encoder_jobs import load_encoder
 from riskfold.pipeline.gpu_jobs import prediction_table, train_whole
 from riskfold.pipeline.loaded import ModelJob, running
 from riskfold.pipeline.plan import Plan
+from riskfold.pipeline.throughput import TRAINING, scoring_of
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,8 @@ def run_smoke(plan: Plan, backbone: str) -> None:
             examples = _longest_step(work)
             model.add_adapter(system.training)
             started = time.monotonic()
-            steps = list(train(model, examples, system.training, checkpoint))
+            with work.timing(TRAINING, model):
+                steps = list(train(model, examples, system.training, checkpoint))
             seconds = (time.monotonic() - started) / len(steps)
             log.info("A step of the longest examples takes %.1f s.", seconds)
             details = {"seconds_per_longest_step": round(seconds, 2), "loss": steps[0].loss}
@@ -90,8 +92,8 @@ def _longest_posts(plan: Plan) -> pd.DataFrame:
 
 def _score_longest(work: ModelJob, model: Backbone) -> None:
     posts = _longest_posts(work.plan)["post"].to_dict()
-    for encoder in work.encoders.values():
-        prediction_table(
-            encoder, posts, score_posts(model, encoder, posts, work.plan.study.scoring), 0, "heldout"
-        )
+    for task, encoder in work.encoders.items():
+        with work.timing(scoring_of(task), model):
+            answers = score_posts(model, encoder, posts, work.plan.study.scoring)
+        prediction_table(encoder, posts, answers, 0, "heldout")
     log.info("%s works.", work.settings.model)

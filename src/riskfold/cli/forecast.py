@@ -1,0 +1,100 @@
+"""`riskfold plan`."""
+
+import json
+from dataclasses import asdict
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from riskfold.core.errors import Refusal, bullet_list
+
+if TYPE_CHECKING:
+    from riskfold.pipeline.forecast import Forecast, JobForecast
+
+SOURCE_NOTES = {
+    "jobs": "finished jobs",
+    "smoke": "the smoke target, whose long examples and small batches make hours err high",
+    "assumed": "an A100 at half its rated speed, without loading; `snakemake smoke` measures your GPU",
+}
+
+
+def plan(
+    configfile: Annotated[Path, typer.Option(help="The study, as given to snakemake.")] = Path("config.yaml"),
+    config: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE ...", help="As given to snakemake.")
+    ] = None,
+    more_config: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    gpu_memory: Annotated[
+        float | None, typer.Option(metavar="GB", help="The card's memory. By default as measured, or 80.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Estimate the jobs, tokens, memory and GPU hours that a study still needs."""
+    from riskfold.cli.main import _pairs
+    from riskfold.core.schema import read_yaml
+    from riskfold.pipeline.forecast import forecast
+    from riskfold.pipeline.prepare import prepare
+
+    if gpu_memory is not None and not 1 <= gpu_memory <= 10_000:
+        raise Refusal(f"--gpu-memory: give one card's memory in GB, such as 40; got {gpu_memory:g}.")
+    overrides = _pairs([*(config or []), *(more_config or [])], "KEY=VALUE (such as results=DIR)")
+    if not isinstance(study := read_yaml(configfile), dict):
+        raise Refusal(f"{configfile} is not a study config.")
+    result = forecast(prepare(study | overrides, may_download=False), gpu_memory)
+    print(json.dumps(_report(result), allow_nan=False) if as_json else _summary(result))
+
+
+def _remaining(jobs: "list[JobForecast]") -> dict[str, Any]:
+    due = [job for job in jobs if not job.done]
+    return {
+        "jobs": len(due),
+        "tokens": sum(job.tokens or 0 for job in due),
+        "gpu_hours": sum(job.gpus * (job.hours or 0) for job in due),
+        "hours_on_cpu": sum(job.hours or 0 for job in due if not job.gpus),
+        "jobs_without_hours": sum(job.hours is None for job in due),
+    }
+
+
+def _report(result: "Forecast") -> dict[str, Any]:
+    jobs = [asdict(job) | {"fits": job.fits} for job in result.jobs]
+    return {"estimate": True, "remaining": _remaining(result.jobs), "jobs": jobs, "warnings": result.warnings}
+
+
+def _row(system: str, jobs: "list[JobForecast]") -> list[str]:
+    total, due = _remaining(jobs), [job for job in jobs if not job.done]
+    hours = f"{total['gpu_hours']:.1f}" if jobs[0].gpus else f"{total['hours_on_cpu']:.2f} on CPU"
+    memory = [
+        f"{job.memory_gb:.0f} of {job.card_gb:.0f}" for job in sorted(due, key=_memory) if job.memory_gb
+    ]
+    return [
+        system,
+        f"{len(due)} of {len(jobs)}",
+        f"{total['tokens']:,}" if total["tokens"] else "-",
+        memory[-1] if memory else "-",
+        "unknown" if total["jobs_without_hours"] else hours,
+        ", ".join(name for name in SOURCE_NOTES if any(job.source == name for job in due)) or "-",
+    ]
+
+
+def _memory(job: "JobForecast") -> float:
+    return job.memory_gb or 0
+
+
+def _summary(result: "Forecast") -> str:
+    rows = [["system", "jobs to run", "tokens", "memory, GB", "GPU hours", "source"]]
+    rows += [_row(system, list(jobs)) for system, jobs in groupby(result.jobs, lambda job: job.system)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+    total, sources = _remaining(result.jobs), {job.source for job in result.jobs if not job.done}
+    line = f"Estimate: {total['jobs']} job(s), {total['tokens']:,} tokens, {total['gpu_hours']:.1f} GPU hours"
+    line += f", {total['hours_on_cpu']:.2f} hours on CPU" if total["hours_on_cpu"] else ""
+    if total["jobs_without_hours"]:
+        line += f", without the hours of {total['jobs_without_hours']} job(s) whose speed is not known yet"
+    lines += [
+        "",
+        f"{line}.",
+        *(f"  {name}: {note}" for name, note in SOURCE_NOTES.items() if name in sources),
+    ]
+    return "\n".join([*lines, *(["", "Warnings", bullet_list(result.warnings)] if result.warnings else [])])
