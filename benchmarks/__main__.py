@@ -21,8 +21,8 @@ from riskfold.core.storage import write_json
 
 TARGETS = {"train_factors": 3, "train_joint": 2, "score_factors": 4, "score_evidence": 2}
 # Steps, or posts in a round.
-CPU_SIZES = {"train_factors": 3, "train_joint": 6, "score_factors": 24, "score_evidence": 48}
-CPU_SIZES |= {"scaling": 16, "longest_posts": 8}
+CPU_SIZES = {"train_factors": 3, "train_joint": 3, "score_factors": 24, "score_evidence": 48}
+CPU_SIZES |= {"scaling": 10, "longest_posts": 8}
 GPU_SIZES = {"train_factors": 8, "train_joint": 8, "score_factors": 96, "score_evidence": 96}
 GPU_SIZES |= {"scaling": 96, "longest_posts": 32}
 LIBRARIES = ("torch", "transformers", "peft", "bitsandbytes", "trl", "liger_kernel", "liger-kernel")

@@ -8,6 +8,7 @@ import reference
 import torch
 from planted import CODEBOOK, planted_posts
 
+from benchmarks.shapes import random_model
 from riskfold.core.codebook import Codebook
 from riskfold.core.recipes import Training
 from riskfold.core.study import Scoring
@@ -15,6 +16,7 @@ from riskfold.llm.attention import TREE_MODEL_TYPES
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.checkpoints import Checkpoint
 from riskfold.llm.scoring import score_posts
+from riskfold.llm.sizes import Shape
 from riskfold.llm.training import accumulate_gradients, train
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -123,3 +125,22 @@ def test_really_running_out_of_memory_lowers_the_budget(tiny_model, tmp_path, cu
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert squeezed_budget < budget
     assert squeezed_loss == pytest.approx(loss, rel=1e-4)
+
+
+def test_the_derived_budgets_hold_on_a_small_card(tiny_model, cup):
+    encoder, post = reference.encoders(tiny_model(), cup)["factors"], "word " * 2000
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(6 * 2**30 / torch.cuda.mem_get_info()[1])
+    try:
+        model = random_model(Shape(2048, 8192, 16, 16, 4, 128, 32000), torch.device("cuda"))
+        backbone = Backbone(model, reference.settings(device="cuda", dtype="bfloat16", quantisation="nf4"))
+        backbone.add_adapter(Training())
+        derived = backbone.settings
+        list(train(backbone, [encoder.example(post, [])] * 8, Training()))
+        list(train(backbone, [encoder.example("word", [])] * 8, Training()))
+        recomputed = [layer.gradient_checkpointing for layer in backbone.model.get_decoder().layers]
+        score_posts(backbone, encoder, dict.fromkeys(map(str, range(64)), post), Scoring())
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert backbone.settings == derived
+    assert set(recomputed) == {True, False}

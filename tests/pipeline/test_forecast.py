@@ -75,7 +75,8 @@ def test_tokens_and_hours_agree_with_the_jobs_that_then_run(study, monkeypatch):
     assert longer.tokens == pytest.approx(10 * after[first].tokens, abs=10)
     # Another precision or device has another speed.
     assert by_name(study({"dtype": "bfloat16"}))[second].hours is None
-    assert by_name(study({"device": "cuda"}))["train/tiny_risk/fold0"].source == "assumed"
+    assert by_name(study({"device": "cuda"}))[second].source == "assumed"
+    assert by_name(study({"device": "auto"}))[second].gpus == 0
 
 
 def test_the_paper_is_planned_without_torch_or_network_and_nothing_is_written(tmp_path):
@@ -108,6 +109,12 @@ def test_it_warns_of_the_jobs_that_will_not_fit_their_card():
     assert {"qwen2.5-72b_all", "qwen2.5-72b_zero-shot", "qwen2.5-32b_full"} <= too_large
     assert not {"qwen2.5-32b_all", "qwen3-32b_factors"} & too_large
     assert "Estimate: 164 job(s)" in text
+
+
+def test_a_model_that_runs_unpacked_computes_the_instruction_for_every_post(study, tiny_model):
+    packed, unpacked = (by_name(study({"model": str(tiny_model(name))})) for name in ("mistral", "sliding"))
+    job = "score/tiny_risk/fold0.heldout"
+    assert unpacked[job].tokens > 1.5 * packed[job].tokens
 
 
 def test_the_card_is_read_from_the_gpu_model(study):

@@ -15,10 +15,9 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from riskfold.llm.blockwise import attend_blockwise, suits_blocks
+from riskfold.llm.sizes import TREE_MODEL_TYPES
 
 IMPLEMENTATION = "riskfold_tree"
-# Architectures whose tokens meet only in plain causal attention, each covered by the equivalence tests.
-TREE_MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
 
 
 class Layout(Protocol):

@@ -29,8 +29,9 @@ def _forward(layer: Any, inputs: Tensor) -> Tensor:
     ):
         return layer.__class__.forward(layer, inputs)
     (name,), rows = names, inputs.flatten(0, -2)
-    narrow = linear(layer.lora_dropout[name](rows), layer.lora_A[name].weight)
-    base, widen = layer.base_layer(rows), layer.lora_B[name].weight.to(narrow.dtype).T
+    base = layer.base_layer(rows)
+    narrow = linear(layer.lora_dropout[name](rows), layer.lora_A[name].weight).to(base.dtype)
+    widen = layer.lora_B[name].weight.to(base.dtype).T
     # Autograd forbids changing the output of bitsandbytes' own function, if that is a view.
     add = torch.addmm if base.requires_grad else Tensor.addmm_
     return add(base, narrow, widen, alpha=layer.scaling[name]).unflatten(0, inputs.shape[:-1])

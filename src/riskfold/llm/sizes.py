@@ -6,6 +6,8 @@ from typing import Any
 
 from riskfold.core import recipes
 
+# Architectures whose tokens meet only in plain causal attention, each covered by the equivalence tests.
+TREE_MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
 # The rest is left to CUDA itself and to the gaps between allocations.
 USABLE_SHARE = 0.9
 # Four bits, and a byte of scale for 64 weights.

@@ -3,10 +3,8 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from statistics import fmean
-
-import pandas as pd
+from typing import Any
 
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
@@ -16,8 +14,8 @@ from riskfold.llm.sizes import USABLE_SHARE, Footprint
 from riskfold.pipeline.job import Job
 from riskfold.pipeline.model_facts import ModelFacts
 from riskfold.pipeline.prepare import Prepared
-from riskfold.pipeline.throughput import TRAINING, Throughput, scoring_of
-from riskfold.pipeline.token_counts import TaskTokens, task_tokens, training_tokens
+from riskfold.pipeline.throughput import TRAINING, Throughput, on_gpu, scoring_of
+from riskfold.pipeline.token_counts import StudyTokens, TaskTokens, training_tokens
 
 # Until something is measured: the paper's 80 GB A100, at half its rated bfloat16 operations a second.
 ASSUMED_CARD_GB, ASSUMED_RATE = 80, 156e12
@@ -58,62 +56,41 @@ class Forecast:
     warnings: list[str] = field(default_factory=list)
 
 
-class _Inputs:
-    """What several systems share, worked out once."""
-
-    def __init__(self, prepared: Prepared) -> None:
-        self.plan = prepared.plan
-        self._frames = {made_from: frame for _, frame, made_from in prepared.tables}
-        self.facts, self.tokens = cache(self._facts), cache(self._tokens)
-
-    def posts(self, split: Split) -> pd.DataFrame:
-        return self._frames[getattr(self.plan.data, "labelled" if split == "heldout" else split)]
-
-    def _facts(self, backbone: str) -> ModelFacts:
-        return ModelFacts.of(self.plan, self.plan.study.backbones[backbone])
-
-    def _tokens(self, backbone: str, task: str, split: Split, max_post_tokens: int) -> TaskTokens:
-        posts, gold = self.posts(split)["post"], self.posts("heldout")[task]
-        return task_tokens(
-            self.plan.codebook.tasks[task], posts, gold, self.facts(backbone).count, max_post_tokens
-        )
-
-
 class _SystemForecast:
-    def __init__(self, inputs: _Inputs, name: str, card_gb: float | None) -> None:
+    def __init__(self, inputs: StudyTokens, name: str, card_gb: float | None) -> None:
         self._inputs, self._plan, self._name = inputs, inputs.plan, name
         self._system = system = self._plan.lineup.systems[name]
         self._settings = settings = system.backbone_settings(self._plan.study)
         self._speed = Throughput.of(self._plan, system)
         self._processes = system.entry.processes if isinstance(system.entry, FullEntry) else 1
-        ran_on_cpu = self._speed.any_record.get("peak_gpu_memory_bytes", 0) is None
+        plan = self._plan
+        self._steps: dict[Split | None, list[Job]] = {}
+        if system.is_trained:
+            self._steps[None] = [plan.train_job(name, fold) for fold in plan.folds]
+        self._steps |= {split: plan.prediction_jobs(name, split) for split in plan.splits(name)}
+        records = [self._speed.any_record, *_finished([job for jobs in self._steps.values() for job in jobs])]
+        ran_on_cpu = settings.device == "auto" and not next((on_gpu(one) for one in records if one), True)
         self._gpus = int(not (settings.device == "cpu" or settings.resources.gpus == 0 or ran_on_cpu))
         named = re.search(r"(\d+)gb", settings.resources.gpu_model or "", re.IGNORECASE)
         measured = self._speed.any_record.get("speed", {}).get("card_bytes") or ASSUMED_CARD_GB * GB
         self._card = GB * card_gb if card_gb else GB * int(named[1]) if named else measured
 
     def jobs(self) -> Iterator[JobForecast]:
-        plan, name = self._plan, self._name
-        if self._system.is_trained:
-            yield from self._of_step([plan.train_job(name, fold) for fold in plan.folds], None)
-        for split in plan.splits(name):
-            yield from self._of_step(plan.prediction_jobs(name, split), split)
+        for split, jobs in self._steps.items():
+            yield from self._of_step(jobs, split)
 
     def _of_step(self, jobs: list[Job], split: Split | None) -> Iterator[JobForecast]:
         """One job for each fold. With no split, they train."""
         gpus, kind = self._gpus * (1 if split else self._processes), self._system.entry.kind
-        finished = [storage.read_record(job.stamped[0])["seconds"] / 3600 for job in jobs if job.is_done()]
+        finished = [record["seconds"] / 3600 for record in _finished(jobs) if on_gpu(record) == bool(gpus)]
         for fold, job in enumerate(jobs):
             tokens, hours, memory = None, None, NO_MEMORY
             if kind != "encoder":
                 tasks = self._tasks(split, fold)
                 work = {scoring_of(task): own.scoring for task, own in tasks.items()}
                 if not split:
-                    work = {
-                        TRAINING: training_tokens(
-                            list(tasks.values()), self._system.training, self._processes
-                        )
-                    }
+                    recipe = self._system.training
+                    work = {TRAINING: training_tokens(list(tasks.values()), recipe, self._processes)}
                 tokens, hours = sum(work.values()), self._hours(work, gpus)
                 memory = self._memory(split, max(own.longest for own in tasks.values()))
             # Other folds of the very same work say more than anything but a real job's rate.
@@ -167,10 +144,14 @@ class _SystemForecast:
         return max(least, usual) / GB, least / GB, self._card / GB
 
 
+def _finished(jobs: list[Job]) -> list[dict[str, Any]]:
+    return [storage.read_record(job.stamped[0]) for job in jobs if job.is_done()]
+
+
 def forecast(prepared: Prepared, card_gb: float | None = None) -> Forecast:
     if prepared.labelled is None:
         raise Refusal("The study's data is not downloaded yet. Run `snakemake fetch`, or give labelled=FILE.")
-    inputs, result = _Inputs(prepared), Forecast()
+    inputs, result = StudyTokens(prepared), Forecast()
     for name, system in prepared.plan.lineup.systems.items():
         if not system.backbone:
             continue
@@ -187,7 +168,8 @@ def _memory_warnings(name: str, jobs: list[JobForecast]) -> Iterator[str]:
     if too_large := [job for job in jobs if job.fits is False]:
         worst = max(too_large, key=lambda job: job.least_memory_gb or 0)
         yield (
-            f"{name}: by this estimate, {len(too_large)} job(s) will not fit a card of {worst.card_gb:.0f} GB. "
+            f"{name}: by this estimate, {len(too_large)} job(s) will not fit a card of "
+            f"{worst.card_gb:.0f} GB. "
             f"{worst.job} needs one of about {(worst.least_memory_gb or 0) / USABLE_SHARE:.0f} GB."
         )
     elif any((job.memory_gb or 0) > (job.card_gb or 0) for job in jobs):

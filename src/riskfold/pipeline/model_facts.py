@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import Backbone
-from riskfold.llm.sizes import PAPER_SHAPES, Shape
+from riskfold.llm.sizes import PAPER_SHAPES, TREE_MODEL_TYPES, Shape
 from riskfold.pipeline.models import find_model
 from riskfold.pipeline.plan import Plan
 
@@ -22,6 +22,8 @@ ROUGH_TOKEN = re.compile(r"\w{1,9}|[^\w\s]|\n")
 class ModelFacts:
     shape: Shape | None
     tokenizer: Tokenizer | None
+    # Whether the engine can compute a task's instruction once for many posts.
+    packs: bool
 
     @classmethod
     def of(cls, plan: Plan, backbone: Backbone) -> "ModelFacts":
@@ -29,14 +31,18 @@ class ModelFacts:
         config = _small_file(plan, backbone, "config.json", may_download=not known)
         vocabulary = config and _small_file(plan, backbone, "tokenizer.json", may_download=not known)
         try:
-            shape = Shape.of(json.loads(config.read_bytes())) if config else known
+            keys = json.loads(config.read_bytes()) if config else {}
+            shape = Shape.of(keys) if config else known
             tokenizer = Tokenizer.from_file(str(vocabulary)) if vocabulary else None
         except Exception as error:  # tokenizers raises plain exceptions
             raise Refusal(f"The config or tokenizer of {backbone.model} is damaged: {error}") from None
         if tokenizer:
             tokenizer.no_truncation()
             tokenizer.no_padding()
-        return cls(shape, tokenizer)
+        slides = keys.get("sliding_window") and keys.get("use_sliding_window", True)
+        return cls(
+            shape, tokenizer, not config or (keys.get("model_type") in TREE_MODEL_TYPES and not slides)
+        )
 
     def count(self, text: str) -> int:
         if self.tokenizer:

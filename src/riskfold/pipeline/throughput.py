@@ -18,6 +18,10 @@ def scoring_of(task: str) -> str:
     return f"score {task}"
 
 
+def on_gpu(record: dict[str, Any]) -> bool:
+    return record.get("peak_gpu_memory_bytes") is not None
+
+
 def speed_identity(settings: Backbone) -> dict[str, Any]:
     """A measured speed holds only while these stay as they are."""
     return settings.identity() | {"gradient_checkpointing": settings.gradient_checkpointing}
@@ -71,4 +75,4 @@ def _record_paths(plan: Plan, system: System) -> Iterator[Path]:
 def _applies(record: dict[str, Any], settings: Backbone) -> bool:
     if record.get("speed", {}).get("backbone") != speed_identity(settings):
         return False
-    return settings.device in ("auto", "cpu" if record["peak_gpu_memory_bytes"] is None else "cuda")
+    return settings.device in ("auto", "cuda" if on_gpu(record) else "cpu")

@@ -1,15 +1,19 @@
 """About how many tokens the engine computes for a job."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from statistics import fmean
 
 import pandas as pd
 
 from riskfold.core.codebook import Task
+from riskfold.core.predictions import Split
 from riskfold.core.prompts import build_prompt, write_phrases
 from riskfold.core.recipes import Training
+from riskfold.pipeline.model_facts import ModelFacts
+from riskfold.pipeline.prepare import Prepared
 
 # A chat template's tokens before and after the user's text: rendering one would need transformers.
 OPENING_TOKENS, HANDOVER_TOKENS = 24, 5
@@ -34,18 +38,42 @@ class TaskTokens:
         return TaskTokens(self.trunk, self.branches[rows], self.annotated[rows])
 
 
-def task_tokens(
-    task: Task, posts: pd.Series, gold: pd.Series, count: Callable[[str], int], max_post_tokens: int
+class StudyTokens:
+    """What several systems share, worked out once."""
+
+    def __init__(self, prepared: Prepared) -> None:
+        self.plan = prepared.plan
+        self._frames = {made_from: frame for _, frame, made_from in prepared.tables}
+        self.facts, self.tokens = cache(self._facts), cache(self._tokens)
+
+    def posts(self, split: Split) -> pd.DataFrame:
+        return self._frames[getattr(self.plan.data, "labelled" if split == "heldout" else split)]
+
+    def _facts(self, backbone: str) -> ModelFacts:
+        return ModelFacts.of(self.plan, self.plan.study.backbones[backbone])
+
+    def _tokens(self, backbone: str, task: str, split: Split, max_post_tokens: int) -> TaskTokens:
+        posts, gold = self.posts(split)["post"], self.posts("heldout")[task]
+        return _task_tokens(
+            self.plan.codebook.tasks[task], posts, gold, self.facts(backbone), max_post_tokens
+        )
+
+
+def _task_tokens(
+    task: Task, posts: pd.Series, gold: pd.Series, model: ModelFacts, max_post_tokens: int
 ) -> TaskTokens:
     """`gold` holds the labelled posts' answers. Generated evidence is taken to be as long, on average."""
-    prompt = build_prompt(task)
+    prompt, count = build_prompt(task), model.count
     answer: float = sum(count(f"{slot.lead} {slot.options[0]}") for slot in prompt.slots) - 1
     if not prompt.slots:
         written = (write_phrases(list(phrases), prompt.none_word) for phrases in gold.dropna())
         answer = count(prompt.lead) + fmean(map(count, written))
     rest = count(prompt.after_post) + HANDOVER_TOKENS + answer
     branches = posts.map(count).clip(upper=max_post_tokens) + rest
-    return TaskTokens(OPENING_TOKENS + count(prompt.before_post), branches, gold.reindex(posts.index).notna())
+    trunk, annotated = OPENING_TOKENS + count(prompt.before_post), gold.reindex(posts.index).notna()
+    return (
+        TaskTokens(trunk, branches, annotated) if model.packs else TaskTokens(0, trunk + branches, annotated)
+    )
 
 
 def training_tokens(tasks: Sequence[TaskTokens], recipe: Training, processes: int = 1) -> int:
