@@ -40,9 +40,10 @@ rule smoke:
 
 
 rule final:
-    """Only what the submission needs."""
+    """Only what the submission and `riskfold predict` need."""
     input:
         submission_files,
+        folder.predictor,
 
 
 onstart:

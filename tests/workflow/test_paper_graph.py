@@ -128,7 +128,7 @@ def test_predict_takes_every_kind_of_model_as_the_submission_does(paper, tmp_pat
         config["final"] |= {"evidence": "mental-roberta_evidence", "factors": "kinds"}
 
     study.edit("config.yaml", mix_kinds)
-    study.snakemake("final", "results/tiny/predictor.json", environment=preloaded)
+    study.snakemake("final", environment=preloaded)
     posts, out = study.root / "workflow/demo/unlabelled.csv", study.root / "out.csv"
     predict_file(study.results, posts, out, Options(rate_match=True))
     predicted = pd.read_csv(out)

@@ -42,7 +42,7 @@ if plan.study.final:
 
     rule predictor:
         input:
-            outputs_of(plan.predictor_tables()),
+            outputs_of(plan.predictor_inputs()),
             force_if_stale(predictor_job),
         output:
             folder.predictor,

@@ -29,7 +29,7 @@ class Predictor:
         if not results.is_dir() or "plan" not in (record := storage.read_record(path)):
             raise Refusal(
                 f"{path} is missing or damaged. Give the results folder of a study that names its `final` "
-                "system, after running snakemake to its end. That reruns no finished model."
+                "system, after running snakemake to its end or with this file as its target."
             )
         study = record["plan"]["study"]
         study["results"] = str(results.absolute())

@@ -23,7 +23,8 @@ from riskfold.data.leaks import shared_with
 from riskfold.data.read import Rows, read_posts
 from riskfold.pipeline.identity import DataDigests, FoldDigests
 from riskfold.pipeline.imports import read_answers_of
-from riskfold.pipeline.plan import PLAN_KEY, Plan, results_folder
+from riskfold.pipeline.plan import PLAN_KEY, Plan
+from riskfold.pipeline.system_plan import results_folder
 
 
 @dataclass(frozen=True)
