@@ -96,9 +96,8 @@ class _SystemForecast:
             # Other folds of the very same work say more than anything but a real job's rate.
             if finished and not (hours and hours[1] == "jobs"):
                 hours = fmean(finished), "jobs"
-            yield JobForecast(
-                job.name, self._name, job.is_done(), gpus, tokens, *hours or (None, None), *memory
-            )
+            duration, source = hours or (None, None)
+            yield JobForecast(job.name, self._name, job.is_done(), gpus, tokens, duration, source, *memory)
 
     def _tasks(self, split: Split | None, fold: int) -> dict[str, TaskTokens]:
         system, posts = self._system, self._inputs.posts(split or "heldout")
