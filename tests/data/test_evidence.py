@@ -90,6 +90,17 @@ def test_offsets_and_lists_that_do_not_fit_are_refused(cell, message):
         read_evidence(cell, TASK, POST)
 
 
+@pytest.mark.parametrize("cell", ["2026-04-12", "2026-04-12 00:00:00", "04-Dec", "Apr-25", "4/12/2026"])
+def test_offsets_that_a_spreadsheet_made_a_date_are_refused(cell):
+    with pytest.raises(BadCell, match="this is a date"):
+        read_evidence(cell, TASK, POST)
+    assert read_evidence(cell, TASK, f"since {cell}") == [cell]
+
+
+def test_one_object_needs_no_list_around_it():
+    assert read_evidence('{"start": 7, "end": 14}', TASK, POST) == ["no hope"]
+
+
 def test_a_file_without_posts_is_read_against_the_labelled_ones(tmp_path):
     pd.DataFrame({"row_id": ["a", "b"], "post": POST}).to_csv(tmp_path / "posts.csv")
     posts, path = read_posts(tmp_path / "posts.csv", CUP, []), tmp_path / "said.csv"

@@ -105,6 +105,24 @@ def test_answers_that_cannot_be_paired_stop_the_planning(posts, change, message)
         planned({"theirs": imported(change(posts))})
 
 
+@pytest.mark.parametrize("columns", [["row_id"], ["row_id", "post"]])
+def test_ids_that_are_left_over_on_both_sides_stop_the_planning(posts, columns):
+    theirs = posts[[*columns, "risk"]].replace({"P00007": "P7"})
+    with pytest.raises(
+        Refusal, match=r"1 id\(s\) that no post has, such as 'P7', and lacks 1, such as 'P00007'"
+    ):
+        planned({"theirs": imported(theirs)})
+    plan = planned({"theirs": imported(posts[[*columns, "risk"]][9:])}, data={"sample": 60})
+    assert 0 < answers(plan, "theirs", "risk").isna().sum() < 10
+
+
+def test_own_labels_go_with_missing_answers_and_the_files_users(posts):
+    theirs = posts.assign(truth=posts["factors"], factors=posts["factors"].mask(posts.index == 0))
+    plan = planned({"theirs": imported(theirs, "factors", blank="missing", own_labels={"factors": "truth"})})
+    own = plan.stored(plan.own_files["theirs"])
+    assert (own["factors"].count(), own["gold factors"].count(), own["user"].nunique()) == (89, 90, 30)
+
+
 @pytest.mark.parametrize("task", ["evidence", "factors"])
 def test_a_blank_list_means_what_the_user_says_and_na_is_missing(posts, task):
     posts.loc[:1, task] = ["", "N/A"]

@@ -11,8 +11,9 @@ from sklearn import metrics as sk
 
 from riskfold.core.errors import Refusal
 from riskfold.pipeline.evaluate import evaluate_files
+from riskfold.pipeline.predict import Options, predict_file
 from riskfold.pipeline.prepare import prepare
-from riskfold.pipeline.targets import report_outputs, table_files
+from riskfold.pipeline.targets import report_outputs, report_targets, table_files
 
 pytestmark = pytest.mark.xdist_group("published")
 
@@ -140,12 +141,39 @@ def test_test_posts_are_scored_as_a_submission_and_decide_nothing(published, tmp
     assert pd.read_parquet(submitted.folder.metrics).equals(pd.read_parquet(published.folder.metrics))
 
 
-def test_a_test_file_that_shares_users_is_not_held_out(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_test_file_that_shares_users_is_not_held_out(tmp_path):
     config = write_study(tmp_path)
-    pd.read_csv("test.csv").replace({"writerT3": "writerP3"}).to_csv("test.csv")
-    (remark,) = prepare(config, may_download=False).plan.data.test_remarks
-    assert remark.startswith("Not fully held out: 1 user(s)")
+    before = run(tmp_path, config, pages=False).report_job().digest
+    pd.read_csv(tmp_path / "unlabelled.csv").replace({"writerQ3": "writerP3"}).to_csv(
+        tmp_path / "unlabelled.csv"
+    )
+    assert run(tmp_path, config, pages=False).report_job().digest != before
+    pd.read_csv(tmp_path / "test.csv").replace({"writerT3": "writerP3"}).to_csv(tmp_path / "test.csv")
+    plan = run(tmp_path, config)
+    assert "1 user(s) are in both the labelled and the test file" in notes(plan, "study/test")
+    assert "1 user(s) are in both the labelled and the unlabelled file" in plan.folder.report.read_text()
+    assert table(plan, "study/test")["composite"]["score marks"] == "†"
+    assert r"{marks/final (test)/overall/composite}{\textsuperscript" in plan.folder.macros.read_text()
+
+
+def test_a_run_without_the_unlabelled_posts_keeps_the_cutoffs_from_them(published, monkeypatch):
+    monkeypatch.chdir(published.folder.root.parent)
+    config = published.study.model_dump(mode="json", exclude_unset=True) | {"unlabelled": None}
+    assert published.folder.predictor not in report_targets(prepare(config, may_download=False).plan)
+    changed = prepare(config | {"decisions": {"rule": "half"}}, may_download=False)
+    assert published.folder.predictor in report_targets(changed.plan)
+
+
+def test_predict_says_where_the_posts_of_a_file_without_ids_stand(tmp_path):
+    config = write_study(tmp_path, final={"risk": "tf_idf"}, test=None)
+    plan = run(tmp_path, config, pages=False)
+    (tmp_path / "new.csv").write_text('post\nso pebble\n""\nso harbour\n')
+    messages = predict_file(plan.folder.root, tmp_path / "new.csv", tmp_path / "out.csv", Options())
+    assert "1 empty row(s)" in " ".join(messages)
+    assert pd.read_csv(tmp_path / "out.csv")[["row in file", "risk"]].to_numpy().tolist() == [
+        [2, "Low"],
+        [4, "High"],
+    ]
 
 
 def test_published_values_are_comparable_only_with_the_same_counts(tmp_path):

@@ -51,7 +51,7 @@ class CellReader:
 
     def read(self, cell: Cell, post: str | None = None) -> Answer:
         key = self._short_key(cell)
-        if self._marked and key.replace("_", " ") == NOT_ANNOTATED:
+        if self._marked and header_key(key) == NOT_ANNOTATED:
             return None
         match self._task:
             case ChoiceTask():

@@ -15,6 +15,11 @@ LIST = re.compile(
     r"""[\[(]\s*(['"].*['"]\s*,?\s*)?[\])]$|\[\s*['"][^\]]*$|\[[^\[\],]*,[^\[\]]*\]$|\[\s*[\[({].*[\])}]\s*\]$""",
     re.DOTALL,
 )
+ONE_OBJECT = re.compile(r"""\{\s*['"].*}""", re.DOTALL)
+# As a workbook stores one, and as it is saved in CSV: 04-Dec, Apr-25, 4/12/2026.
+DATE = re.compile(
+    r"\d{4}-\d\d-\d\d( [\d:]+)?|\d\d?[-. ]+[^\W\d]{3,4}\.?|[^\W\d]{3,4}[-. ]+\d\d|\d\d?([/.])\d\d?\2\d{2,4}"
+)
 BULLET = re.compile(r"\s*(?:[-*•]|[0-9]{1,2}[.)])\s+")
 # On each side of a line break: the words that are looked up in the post.
 WORDS_AT_BREAK = 2
@@ -48,6 +53,10 @@ def _from_text(cell: str, task: SpansTask, post: str | None) -> list[str]:
         return quote_spans(spans, post)
     if LIST.match(text):
         return listed_phrases(parse_list(text), post)
+    if ONE_OBJECT.fullmatch(text):
+        return listed_phrases(parse_list(f"[{text}]"), post)
+    if post is not None and DATE.fullmatch(text) and text not in post:
+        raise BadCell("this is a date, which a spreadsheet may have made of offsets; write them as [[4, 12]]")
     if (key := spelling_key(text)) in {*GAP_WORDS, "-"} and key != spelling_key(task.none_word):
         raise BadCell(
             f"{text!r} could mean no evidence or not annotated; write {task.none_word!r} or {NOT_ANNOTATED!r}"

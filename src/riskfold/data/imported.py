@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from riskfold.core.codebook import Codebook
@@ -49,12 +50,17 @@ def refuse_gold(path: Path, paired: pd.DataFrame, posts: Rows, named: Collection
 def read_own_labels(
     path: Path, codebook: Codebook, tasks: Sequence[str], entry: ImportedEntry, posts: Rows
 ) -> pd.DataFrame:
-    """Gold labels from the very rows that `read_imported` reads."""
-    roles = ["row_id", "post", *entry.own_labels]
+    """Gold labels and numbered users, from the very rows that `read_imported` reads."""
+    roles = ["row_id", "post", "user", *entry.own_labels]
     spellings = column_spellings(codebook, roles, entry.columns | entry.own_labels)
     sheet = _sheet(path, codebook, tasks, entry)
-    rows = read_rows(sheet, spellings, entry.own_labels, codebook, Leniency(posts=posts.texts))
-    return rows.frame[list(entry.own_labels)]
+    leniency = Leniency(posts=posts.texts, helpful=["user"])
+    frame = read_rows(sheet, spellings, entry.own_labels, codebook, leniency).frame
+    users = pd.factorize(frame["user"])[0] if "user" in frame else np.full(len(frame), -1)
+    # A post with no user counts as one of its own.
+    return frame[list(entry.own_labels)].assign(
+        user=np.where(users < 0, len(frame) + np.arange(len(frame)), users)
+    )
 
 
 def pair_with_posts(path: Path, answers: Rows, posts: Rows) -> pd.DataFrame:
@@ -80,7 +86,24 @@ def pair_with_posts(path: Path, answers: Rows, posts: Rows) -> pd.DataFrame:
         raise Refusal(f"{path} has neither a row_id nor a post column, so its answers belong to no post.")
     if paired.empty:
         raise Refusal(f"{path} answers none of the study's posts: no id or text is shared.")
+    if answers.has_ids and posts.has_ids:
+        _refuse_other_ids(path, frame, texts.drop(paired.index), posts)
     return paired.drop(columns="post", errors="ignore").rename_axis("row_id").sort_index()
+
+
+def _refuse_other_ids(path: Path, frame: pd.DataFrame, unanswered: pd.Series, posts: Rows) -> None:
+    """Ids that are left over on both sides were probably shifted by one, or lost their leading zeros."""
+    # `numbers` also has the rows that were dropped or not sampled.
+    strays = frame[~frame.index.isin([*posts.numbers, *posts.frame.index])]
+    if "post" in frame:
+        strays = strays[strays["post"].map(_text_key).isin(unanswered)]
+    if len(strays) and len(unanswered):
+        stray, lacking = (own.index[0][:MAX_QUOTED_CHARS] for own in (strays, unanswered))
+        raise Refusal(
+            f"{path} has {len(strays)} id(s) that no post has, such as {stray!r}, "
+            f"and lacks {len(unanswered)}, such as {lacking!r}. "
+            "Give it the study's ids. If its further rows are other posts, remove them or add a post column."
+        )
 
 
 def _text_key(post: str) -> str:

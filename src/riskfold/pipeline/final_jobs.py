@@ -83,6 +83,7 @@ def run_predictor(plan: Plan) -> None:
         plan.folder.predictor,
         plan.predictor_job().digest,
         system=plan.final_digest(),
+        has_unlabelled=bool(plan.study.unlabelled),
         rules=rules,
         local_models={name: str(folder.absolute()) for name, folder in folders.items() if folder.is_dir()},
         plan=plan.as_config()[PLAN_KEY],

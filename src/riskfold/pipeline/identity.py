@@ -42,6 +42,10 @@ class DataDigests(Settings):
     # What every table must say of the data, such as dropped rows.
     remarks: list[str] = []
     test_remarks: list[str] = []
+    # What the test file shares with the labelled one.
+    test_leaks: list[str] = []
+    # The audit's, for the report.
+    findings: list[str] = []
 
     def stored(self, split: Split) -> str | None:
         return {"heldout": self.labelled, "unlabelled": self.unlabelled, "test": self.test}[split]

@@ -10,7 +10,7 @@ from riskfold.core.kinds import ImportedEntry
 from riskfold.core.study import Study
 from riskfold.data.download import download, download_path, file_name
 from riskfold.data.imported import pair_with_posts, read_imported, read_own_labels, refuse_gold
-from riskfold.data.read import Rows, read_columns
+from riskfold.data.read import Rows
 from riskfold.pipeline.identity import OWN_FILE
 
 # Before a task's name: its gold labels. No task's own name holds a space.
@@ -37,10 +37,8 @@ def read_answers_of(
         refuse_gold(path, tables["heldout"], posts["heldout"], entry.columns)
         if entry.own_labels:
             gold = read_own_labels(path, codebook, tasks, entry, posts["heldout"])
-            own = answers.frame[list(gold)].reset_index(drop=True)
+            own = answers.frame[list(entry.own_labels)].assign(user=gold.pop("user")).reset_index(drop=True)
             tables[OWN_FILE] = own.join(gold.reset_index(drop=True).add_prefix(GOLD)).rename_axis("row_id")
-            users = read_columns(path, codebook, entry.columns, ["user"]).get("user", answers.frame.index)
-            tables[OWN_FILE]["user"] = pd.factorize(users)[0]
         for split, file in {"unlabelled": entry.unlabelled_file, "test": entry.test_file}.items():
             if split not in posts:
                 continue

@@ -47,7 +47,9 @@ def predict_file(results: Path, path: Path, out: Path, options: Options) -> list
     def read_member(_: object, name: str, split: Split, task: str) -> pd.DataFrame:
         return read_pooled(plan, name, split, task) if split == "heldout" else tables[name, task]
 
-    predicted, notes = PredictedPosts({row_id: rows.texts[row_id] for row_id in rows.frame.index}), []
+    file_rows = [] if rows.has_ids else [rows.numbers[row_id] for row_id in rows.frame.index]
+    predicted = PredictedPosts({row_id: rows.texts[row_id] for row_id in rows.frame.index}, file_rows)
+    notes = []
     for name, task in plan.codebook.tasks.items():
         if system := plan.study.final.get(name):
             table = tables.get((system, name))
@@ -57,7 +59,12 @@ def predict_file(results: Path, path: Path, out: Path, options: Options) -> list
                 name, task, table, plan.study.decisions, rule, over_a_file=options.rate_match
             )
     WRITERS[out.suffix.lower()](predicted, out)
-    notes += ["The file has no id column, so its rows are numbered from 1."] * (not rows.has_ids)
+    if file_rows:
+        notes.append("The file has no id column, so its posts are numbered from 1.")
+        if empty := file_rows[-1] - file_rows[0] + 1 - len(file_rows):
+            notes.append(
+                f"{empty} empty row(s) between them have no answer. Pair the two files by 'row in file'."
+            )
     written = (
         f"Wrote {len(posts)} post(s) to {out}. For research only: decide nothing about a person by them."
     )

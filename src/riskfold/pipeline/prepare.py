@@ -33,8 +33,7 @@ class Prepared:
     labelled: Rows | None = None
     # What `store` writes: path, table and digest.
     tables: list[tuple[Path, pd.DataFrame, str]] = field(default_factory=list)
-    # By name: the files that the audit compares with the labelled one.
-    others: dict[str, Rows] = field(default_factory=dict)
+    report: dict[str, Any] = field(default_factory=dict)
 
     def store(self) -> None:
         """Freezes the data and settings, so that editing them cannot reach a job that waits."""
@@ -48,11 +47,9 @@ class Prepared:
 
     def audit(self) -> dict[str, Any]:
         """Also prints its warnings."""
-        limits = _token_limits(self.plan.lineup)
-        report = audit(self.labelled, self.plan.codebook, self.others, limits) if self.labelled else {}
-        if report.get("warnings"):
-            print(f"Data audit:\n{bullet_list(report['warnings'])}", file=sys.stderr)
-        return report
+        if self.report.get("warnings"):
+            print(f"Data audit:\n{bullet_list(self.report['warnings'])}", file=sys.stderr)
+        return self.report
 
 
 def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
@@ -101,7 +98,9 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         digests |= {"unlabelled": _content(unlabelled), "unlabelled_texts": _content(unlabelled.sort_index())}
         tables.append((folder.posts(digests["unlabelled"]), unlabelled, digests["unlabelled"]))
     if study.test:
-        final_posts["test"], digests["test_remarks"] = _read_test(study, codebook, labelled)
+        final_posts["test"], digests["test_remarks"] = _read_test(study, codebook)
+        leaks = shared_with(labelled, labelled.frame["post"].map(text_key), "test", final_posts["test"])
+        digests["test_leaks"] = [f"{leak.sentence}." for leak in leaks]
         test = final_posts["test"].frame
         digests |= {"test": _content(test), "test_texts": _content(test[["post"]].sort_index())}
         tables.append((folder.posts(digests["test"]), test, digests["test"]))
@@ -110,8 +109,10 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         answers = read_answers_of(name, system.tasks, study, codebook, asked, may_download=may_download)
         stored = digests["imported"][name] = {key: _content(frame) for key, frame in answers.items()}
         tables += [(folder.posts(stored[key]), frame, stored[key]) for key, frame in answers.items()]
-    plan = Plan(study=study, codebook=codebook, data=DataDigests(**digests))
-    return Prepared(plan, replace(labelled, frame=posts), tables, final_posts)
+    labelled = replace(labelled, frame=posts)
+    report = audit(labelled, codebook, final_posts, _token_limits(lineup))
+    plan = Plan(study=study, codebook=codebook, data=DataDigests(**digests, findings=report["findings"]))
+    return Prepared(plan, labelled, tables, report)
 
 
 def _token_limits(lineup: Lineup) -> set[int]:
@@ -162,13 +163,12 @@ def _read_labelled(path: Path, study: Study, codebook: Codebook, tasks: list[str
     return rows, remarks
 
 
-def _read_test(study: Study, codebook: Codebook, labelled: Rows) -> tuple[Rows, list[str]]:
+def _read_test(study: Study, codebook: Codebook) -> tuple[Rows, list[str]]:
     path, tasks = Path(str(study.test)).expanduser(), [task for task in codebook.tasks if task in study.final]
     rows = read_posts(path, codebook, tasks, study.data.columns, drop_bad_rows=study.data.bad_rows == "drop")
     remarks = [f"{len(rows.dropped)} bad row(s) of the test file were dropped."] if rows.dropped else []
     remarks += ["The test file has no user column, so each post counts as a user."] * (not rows.has_users)
-    leaks = shared_with(labelled, labelled.frame["post"].map(text_key), "test", rows)
-    return rows, remarks + [f"Not fully held out: {leak.sentence}." for leak in leaks]
+    return rows, remarks
 
 
 def _folds(

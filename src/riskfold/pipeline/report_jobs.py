@@ -1,6 +1,5 @@
 """The jobs that write the pages, with the figures, macros and tables that go with them."""
 
-import json
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
@@ -28,13 +27,17 @@ from riskfold.report.tables import paper_tables
 
 def run_report(plan: Plan) -> None:
     folder, board, made_from = plan.folder, read_board(plan), plan.report_job().digest
-    on_test = _test_scores(plan) if plan.study.test else {}
+    on_test: study_tables.TestFigures = {}
+    if plan.study.test:
+        scores = _test_scores(plan)
+        storage.write_table(
+            folder.test_metrics, metrics_table({FINAL_ON_TEST: scores}), made_from, METRICS_SCHEMA
+        )
+        on_test = study_tables.mark_test_scores(
+            board, scores, len(plan.posts("test")), bool(plan.data.test_leaks)
+        )
     further = dict(_further_tables(plan, board, on_test))
     write_tables(plan, further, names.any_report_tables(plan.codebook))
-    if on_test:
-        storage.write_table(
-            folder.test_metrics, metrics_table({FINAL_ON_TEST: on_test}), made_from, METRICS_SCHEMA
-        )
     storage.write_text(folder.macros, macros(board, on_test))
 
     drawn = {
@@ -44,8 +47,7 @@ def run_report(plan: Plan) -> None:
         with storage.atomic(folder.figure(name, extension)) as scratch:
             scratch.write_bytes(drawn[name][extension])
 
-    tables = dict(paper_tables(board)) | further
-    findings = json.loads(folder.audit.read_bytes()).get("findings", [])
+    tables, findings = dict(paper_tables(board)) | further, plan.data.findings
     images = {name: files["png"] for name, files in drawn.items()}
     storage.write_text(folder.report, pages.report(board, tables, images, findings))
     storage.write_text(folder.model_card, pages.model_card(board, tables, findings))
@@ -62,14 +64,17 @@ def _test_scores(plan: Plan) -> SystemScores:
     return with_composites(plan.codebook, scores)
 
 
-def _further_tables(plan: Plan, board: Board, on_test: SystemScores) -> Iterator[tuple[str, Table]]:
+def _further_tables(
+    plan: Plan, board: Board, on_test: study_tables.TestFigures
+) -> Iterator[tuple[str, Table]]:
     yield names.DATA, study_tables.data(board, {split: plan.posts(split) for split in plan.new_splits})
     yield (
         names.COMPUTE,
         study_tables.compute(board, {name: _records(plan, name) for name in plan.lineup.systems}),
     )
     if on_test:
-        yield names.TEST, study_tables.on_test(board, on_test, plan.posts("test"), plan.data.test_remarks)
+        remarks = plan.data.test_leaks + plan.data.test_remarks
+        yield names.TEST, study_tables.on_test(board, on_test, plan.posts("test"), remarks)
     for task, system in plan.study.final.items():
         if (name := f"consensus/{task}") in names.report_tables(plan.study, plan.codebook):
             tables = {str(split): read_pooled(plan, system, split, task) for split in plan.new_splits}

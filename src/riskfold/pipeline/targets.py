@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
+from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import Split
 from riskfold.pipeline.plan import Plan
@@ -28,7 +29,12 @@ def report_outputs(plan: Plan) -> list[Path]:
 
 def report_targets(plan: Plan) -> list[Path]:
     """Apart from `default_targets`, since the rules in a study folder may be older than this package."""
-    return report_outputs(plan) + [plan.folder.predictor] * bool(plan.study.final)
+    stored = storage.read_record(plan.folder.predictor)
+    # A run that leaves out the unlabelled posts keeps the cutoffs that were frozen from them.
+    keep = (
+        not plan.study.unlabelled and stored.get("has_unlabelled") and stored["system"] == plan.final_digest()
+    )
+    return report_outputs(plan) + [plan.folder.predictor] * bool(plan.study.final and not keep)
 
 
 def default_targets(plan: Plan) -> list[Path]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from riskfold.analysis.scores import FINAL_ON_TEST, SystemScores
+from riskfold.analysis.scores import FINAL_ON_TEST
 from riskfold.report import latex
 from riskfold.report.board import Board
 from riskfold.report.pair_tables import tested
+from riskfold.report.study_tables import TestFigures
 from riskfold.report.table import Figure, PValue, Table
 
 PREAMBLE = r"""% Written by riskfold. \input this file in the preamble.
@@ -26,13 +27,13 @@ PREAMBLE = r"""% Written by riskfold. \input this file in the preamble.
 """
 
 
-def macros(board: Board, on_test: SystemScores) -> str:
+def macros(board: Board, on_test: TestFigures) -> str:
     lines = (rf"\riskfoldset{{{key}}}{{{value}}}" for key, value in _values(board, on_test))
     notes = (f"% {' '.join(note.split())}" for note in board.notes)
     return "\n".join([*notes, PREAMBLE, *lines, ""])
 
 
-def _values(board: Board, on_test: SystemScores) -> Iterator[tuple[str, object]]:
+def _values(board: Board, on_test: TestFigures) -> Iterator[tuple[str, object]]:
     style, posts = Table("", [], [], [], board.study.tables), board.heldout.posts
     yield from {"count/posts": len(posts), "count/users": posts["user"].nunique()}.items()
     yield "count/folds", posts["fold"].nunique()
@@ -44,10 +45,7 @@ def _values(board: Board, on_test: SystemScores) -> Iterator[tuple[str, object]]
     for test, (pair, adjusted) in tested(board).items():
         figures[test] = Figure.of(pair.difference.estimate())
         yield "/".join(["holm", *test]), latex.number(style.number(PValue(adjusted)))
-    for task, metrics in on_test.items():
-        figures |= {
-            (FINAL_ON_TEST, task, metric): Figure.of(own.estimate()) for metric, own in metrics.items()
-        }
+    figures |= {(FINAL_ON_TEST, *key): figure for key, figure in on_test.items()}
     for parts, figure in figures.items():
         assert isinstance(figure, Figure)
         key, (value, marks, interval) = "/".join(parts), style.parts(figure)

@@ -30,11 +30,11 @@ class Column:
 
 
 class PredictedPosts:
-    def __init__(self, posts: Mapping[str, str]) -> None:
-        """`posts` are as their file has them."""
+    def __init__(self, posts: Mapping[str, str], file_rows: list[int]) -> None:
+        """`posts` are as their file has them. Where it has no ids, `file_rows` says where each stands."""
         self._posts = posts
         self._answers = {"row_id": Column(pa.string(), list(posts), guard)}
-        self._details: dict[str, Column] = {}
+        self._details = {"row in file": Column(pa.int64(), file_rows)} if file_rows else {}
 
     @property
     def columns(self) -> dict[str, Column]:

@@ -7,9 +7,17 @@ import pandas as pd
 
 from riskfold.analysis.scores import OVERALL, SystemScores
 from riskfold.combine.decide import quote
-from riskfold.core.codebook import ChoiceTask, SpansTask
+from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask
 from riskfold.report.board import ABSENT_LABEL, Board, title
 from riskfold.report.table import Cell, Figure, Hours, Mark, Table
+
+# By task and metric.
+TestFigures = dict[tuple[str, str], Figure]
+TEST_RULES = {
+    "rate_matched": "the out-of-fold rates are matched over this file",
+    "threshold": "decided by the out-of-fold thresholds",
+    "half": "a label is given above 0.5",
+}
 
 
 def data(board: Board, others: Mapping[str, pd.DataFrame]) -> Table:
@@ -63,27 +71,34 @@ def consensus(board: Board, task: str, tables: Mapping[str, pd.DataFrame]) -> Ta
     return board.table(caption, ["phrases", "posts", "per post"], rows, ["These are counts, not scores."])
 
 
-def on_test(board: Board, scores: SystemScores, posts: pd.DataFrame, remarks: Sequence[str]) -> Table:
-    rows: list[list[Cell]] = []
-    short = set()
+def mark_test_scores(board: Board, scores: SystemScores, posts: int, leaks: bool) -> TestFigures:
+    tasks, figures = board.codebook.tasks, {}
+    short = {task for task in scores.keys() - {OVERALL} if scores[task][tasks[task].metric].n < posts}
     for task, metrics in scores.items():
-        if task != OVERALL and metrics[board.codebook.tasks[task].metric].n < len(posts):
-            short.add(task)
         for metric, draws in metrics.items():
             fewer = not short.isdisjoint(board.codebook.composites[metric] if task == OVERALL else [task])
-            name = metric if task == OVERALL else f"{task}, {title(metric)}"
-            rows.append([name, draws.n, Figure.of(draws.estimate(), Mark.FEWER_POSTS * fewer)])
-    systems = "; ".join(f"{task}: {name}" for task, name in board.study.final.items())
-    notes = [
-        *remarks,
-        f"All folds answer together, as for the submission, consensus included ({systems}).",
-        "No model, rule or choice of the workflow has used these labels.",
-        ABSENT_LABEL,
+            figures[task, metric] = Figure.of(
+                draws.estimate(), Mark.NOT_HELD_OUT * leaks, Mark.FEWER_POSTS * fewer
+            )
+    return figures
+
+
+def on_test(board: Board, figures: TestFigures, posts: pd.DataFrame, remarks: Sequence[str]) -> Table:
+    rows: list[list[Cell]] = [
+        [metric if task == OVERALL else f"{task}, {title(metric)}", figure.n, figure]
+        for (task, metric), figure in figures.items()
     ]
-    caption = f"The final system on {len(posts)} test posts."
-    return board.table(
-        caption, ["metric", "posts", "score"], rows, notes, users=f"the {posts['user'].nunique()} test users"
+    systems = "; ".join(f"{task}: {name}" for task, name in board.study.final.items())
+    notes = [*remarks, f"All folds answer together, as for the submission, consensus included ({systems})."]
+    for task, name in board.study.final.items():
+        if isinstance(board.codebook.tasks[task], ChecklistTask):
+            notes += [f"{task}: {TEST_RULES[board.lineup.decisions(name).rule]}.", ABSENT_LABEL]
+    notes.append("No model, rule or choice of the workflow has read this file's labels.")
+    caption, users = (
+        f"The final system on {len(posts)} test posts.",
+        f"the {posts['user'].nunique()} test users",
     )
+    return board.table(caption, ["metric", "posts", "score"], rows, notes, users)
 
 
 def compute(board: Board, records: Mapping[str, Mapping[str, Sequence[Mapping[str, Any]]]]) -> Table:

@@ -41,5 +41,5 @@ def answer_cell(answer: str | list[str], task: Task) -> str:
 
 def _looks_like_no_phrase(cell: str) -> bool:
     """Such as the word "nan", or brackets around quotes. A separator at its end shows that it is a phrase."""
-    is_word = spelling_key(cell.replace("_", " ")) in {*GAP_WORDS, NOT_ANNOTATED}
-    return is_word or bool(re.fullmatch(r"""\(\s*(['"].*)?[\])]""", cell, re.DOTALL))
+    is_word = spelling_key(re.sub("[_-]", " ", cell)) in {*GAP_WORDS, NOT_ANNOTATED}
+    return is_word or bool(re.fullmatch(r"""\(\s*(['"].*)?[\])]|\{\s*['"].*}""", cell, re.DOTALL))
