@@ -19,7 +19,9 @@ lint: install
 
 # For riskfold and its peers alike, if it is installed: glibc's allocator slows both on a CPU.
 TCMALLOC = $(shell PATH="$$PATH:/sbin" ldconfig -p | grep -m 1 -o 'libtcmalloc_minimal\.so\.[0-9]*' | head -n 1)
-BENCH = LD_PRELOAD=$(or $(LD_PRELOAD),$(TCMALLOC)) $(BIN)/python -m benchmarks
+# One GPU: TRL refuses to see several.
+BENCH = gpus=$${CUDA_VISIBLE_DEVICES-0}; CUDA_VISIBLE_DEVICES=$${gpus%%,*} \
+	LD_PRELOAD=$(or $(LD_PRELOAD),$(TCMALLOC)) $(BIN)/python -m benchmarks
 
 bench: .venv/peers
 	$(BENCH) $(ARGS)

@@ -29,6 +29,8 @@ class TrlSettings:
     padding_free: bool = False
     attention: str = "sdpa"
     liger: bool = False
+    # On recent GPUs, TRL pads to multiples of 128 tokens unless told not to.
+    round_up: bool = True
 
 
 def candidates(on_gpu: bool) -> list[TrlSettings]:
@@ -37,11 +39,12 @@ def candidates(on_gpu: bool) -> list[TrlSettings]:
         return [TrlSettings(1), TrlSettings(2), TrlSettings(2, padding_free=True)]
     flash = "flash_attention_2" if find_spec("flash_attn") else "sdpa"
     return [
-        TrlSettings(batch, checkpointing, padding_free, flash if padding_free else "sdpa", liger)
+        TrlSettings(batch, checkpointing, padding_free, flash if padding_free else "sdpa", liger, round_up)
         # Liger comes last, since it patches classes for the rest of the process.
         for liger in ([False, True] if find_spec("liger_kernel") else [False])
         for checkpointing in (True, False)
         for batch, padding_free in [(1, False), (2, False), (2, True), (8, False), (8, True)]
+        for round_up in ([True, False] if batch <= 2 else [True])
     ]
 
 
@@ -78,6 +81,7 @@ def run_trl(
             per_device_train_batch_size=settings.batch,
             gradient_accumulation_steps=len(steps[0]) // settings.batch,
             padding_free=settings.padding_free,
+            pad_to_multiple_of="auto" if settings.round_up else None,
             gradient_checkpointing=settings.checkpointing,
             use_liger_kernel=settings.liger,
             bf16=rig.settings.dtype == "bfloat16",

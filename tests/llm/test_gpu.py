@@ -16,10 +16,17 @@ from riskfold.llm.attention import TREE_MODEL_TYPES
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.checkpoints import Checkpoint
 from riskfold.llm.scoring import score_posts
-from riskfold.llm.sizes import Shape
+from riskfold.llm.sizes import Footprint, Shape
 from riskfold.llm.training import accumulate_gradients, train
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.fixture
+def last_layer_kept(monkeypatch):
+    """A tiny model fits any card, and so would never compute a layer twice."""
+    monkeypatch.setattr(Footprint, "layers_to_keep", lambda *_: 1)
+
 
 # dtype, quantisation, relative gradient error, probability error
 PRECISIONS = [
@@ -29,6 +36,7 @@ PRECISIONS = [
 ]
 
 
+@pytest.mark.usefixtures("last_layer_kept")
 @pytest.mark.parametrize("architecture", TREE_MODEL_TYPES)
 @pytest.mark.parametrize(("dtype", "quantisation", "gradient_error", "probability_error"), PRECISIONS)
 def test_training_and_scoring_equal_the_stock_model(
@@ -41,7 +49,11 @@ def test_training_and_scoring_equal_the_stock_model(
     backbone = reference.with_random_adapter(folder, tmp_path, **changes)
     stock = reference.stock_model(folder, tmp_path, **changes)
     step = reference.examples(folder, cup)[:8]
+    first, last = passes = [], []
+    for layer, own in zip(backbone.model.get_decoder().layers, passes, strict=True):
+        layer.mlp.register_forward_pre_hook(lambda *_, own=own: own.append(1))
     loss = accumulate_gradients(backbone, step, "examples")
+    assert len(first) == 2 * len(last) > 0
     assert loss == pytest.approx(reference.accumulate(stock, step), rel=gradient_error / 10)
     ours, expected = reference.gradients(backbone.model), reference.gradients(stock)
     gradient = ((ours - expected).norm() / expected.norm()).item()
@@ -84,6 +96,7 @@ def test_an_nf4_adapter_learns_to_copy_and_reloads(tiny_model, tmp_path):
     }
 
 
+@pytest.mark.usefixtures("last_layer_kept")
 def test_a_resumed_run_equals_an_unbroken_one(tiny_model, tmp_path, cup):
     folder = tiny_model()
     examples, recipe = reference.examples(folder, cup), Training(examples_per_step=4, lora_dropout=0.1)

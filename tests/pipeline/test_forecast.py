@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from riskfold.cli.main import app
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
+from riskfold.llm.sizes import Shape
 from riskfold.pipeline import gpu_jobs, smoke_jobs, token_counts
 from riskfold.pipeline.forecast import forecast
 from riskfold.pipeline.prepare import prepare
@@ -140,3 +141,22 @@ def test_bad_options_and_data_that_is_not_there_are_refused(tmp_path):
     config = yaml.safe_load((REPOSITORY / "workflow/studies/gaur.yaml").read_text())
     with pytest.raises(Refusal, match="not downloaded yet"):
         forecast(prepare(config, may_download=False))
+
+
+def test_the_sites_card_counts_unless_the_job_names_another(tmp_path):
+    (tmp_path / "slurm").mkdir()
+    (tmp_path / "slurm/config.yaml").write_text("default-resources: {gpu_model: a100_40gb}")
+    config = yaml.safe_load((REPOSITORY / "workflow/studies/paper.yaml").read_text()) | {
+        "labelled": "posts.csv"
+    }
+    config["not_run"].append("mental-roberta")
+    config["systems"]["qwen2.5-32b_full"]["resources"]["gpu_model"] = "h200_141gb"
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+    jobs = json.loads(CliRunner().invoke(app, ["plan", "--json"]).stdout)["jobs"]
+    assert {job["job"][:22] for job in jobs if job["card_gb"] != 40} == {"train/qwen2.5-32b_full"}
+
+
+def test_a_mixture_of_experts_has_no_memory_estimate(tiny_model):
+    config = json.loads((tiny_model() / "config.json").read_text())
+    assert Shape.of(config)
+    assert Shape.of(config | {"num_local_experts": 8}) is None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from riskfold.core.errors import Refusal, bullet_list
+from riskfold.core.schema import read_yaml
 
 if TYPE_CHECKING:
     from riskfold.pipeline.forecast import Forecast, JobForecast
@@ -29,11 +30,11 @@ def plan(
     gpu_memory: Annotated[
         float | None, typer.Option(metavar="GB", help="The card's memory. By default as measured, or 80.")
     ] = None,
+    profile: Annotated[Path, typer.Option(help="The profile whose gpu_model counts.")] = Path("slurm"),
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Estimate the jobs, tokens, memory and GPU hours that a study still needs."""
     from riskfold.cli.main import _pairs
-    from riskfold.core.schema import read_yaml
     from riskfold.pipeline.forecast import forecast
     from riskfold.pipeline.prepare import prepare
 
@@ -42,8 +43,16 @@ def plan(
     overrides = _pairs([*(config or []), *(more_config or [])], "KEY=VALUE (such as results=DIR)")
     if not isinstance(study := read_yaml(configfile), dict):
         raise Refusal(f"{configfile} is not a study config.")
-    result = forecast(prepare(study | overrides, may_download=False), gpu_memory)
+    result = forecast(prepare(study | overrides, may_download=False), gpu_memory, _site_gpu(profile))
     print(json.dumps(_report(result), allow_nan=False) if as_json else _summary(result))
+
+
+def _site_gpu(profile: Path) -> str | None:
+    path = profile / "config.yaml"
+    match read_yaml(path) if path.exists() or profile != Path("slurm") else None:
+        case {"default-resources": {"gpu_model": str(model)}}:
+            return model
+    return None
 
 
 def _remaining(jobs: "list[JobForecast]") -> dict[str, Any]:

@@ -35,9 +35,10 @@ class Shape:
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Shape | None":
-        """From a model's config.json; None unless that describes a Llama-like model."""
+        """From a model's config.json; None unless that describes a dense, Llama-like model."""
         keys = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
-        if not all(isinstance(config.get(key), int) for key in keys):
+        has_experts = any(value for key, value in config.items() if key.endswith("experts"))
+        if has_experts or not all(isinstance(config.get(key), int) for key in keys):
             return None
         hidden, intermediate, layers, heads, vocabulary = (config[key] for key in keys)
         shared_heads, width = (

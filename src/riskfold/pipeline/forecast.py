@@ -14,6 +14,7 @@ from riskfold.llm.sizes import USABLE_SHARE, Footprint
 from riskfold.pipeline.job import Job
 from riskfold.pipeline.model_facts import ModelFacts
 from riskfold.pipeline.prepare import Prepared
+from riskfold.pipeline.resources import sharded
 from riskfold.pipeline.throughput import TRAINING, Throughput, on_gpu, scoring_of
 from riskfold.pipeline.token_counts import StudyTokens, TaskTokens, training_tokens
 
@@ -57,7 +58,7 @@ class Forecast:
 
 
 class _SystemForecast:
-    def __init__(self, inputs: StudyTokens, name: str, card_gb: float | None) -> None:
+    def __init__(self, inputs: StudyTokens, name: str, card_gb: float | None, site_gpu: str | None) -> None:
         self._inputs, self._plan, self._name = inputs, inputs.plan, name
         self._system = system = self._plan.lineup.systems[name]
         self._settings = settings = system.backbone_settings(self._plan.study)
@@ -71,9 +72,17 @@ class _SystemForecast:
         records = [self._speed.any_record, *_finished([job for jobs in self._steps.values() for job in jobs])]
         ran_on_cpu = settings.device == "auto" and not next((on_gpu(one) for one in records if one), True)
         self._gpus = int(not (settings.device == "cpu" or settings.resources.gpus == 0 or ran_on_cpu))
-        named = re.search(r"(\d+)gb", settings.resources.gpu_model or "", re.IGNORECASE)
+        self._card_gb, self._site_gpu = card_gb, site_gpu
+
+    def _card(self, split: Split | None) -> float:
+        """In bytes."""
+        entry = self._system.entry
+        settings = (
+            sharded(self._settings, entry) if isinstance(entry, FullEntry) and not split else self._settings
+        )
+        named = re.search(r"(\d+)gb", settings.resources.gpu_model or self._site_gpu or "", re.IGNORECASE)
         measured = self._speed.any_record.get("speed", {}).get("card_bytes") or ASSUMED_CARD_GB * GB
-        self._card = GB * card_gb if card_gb else GB * int(named[1]) if named else measured
+        return GB * self._card_gb if self._card_gb else GB * int(named[1]) if named else measured
 
     def jobs(self) -> Iterator[JobForecast]:
         for split, jobs in self._steps.items():
@@ -128,7 +137,7 @@ class _SystemForecast:
         if not (self._gpus and (shape := self._inputs.facts(self._system.backbone).shape)):
             return NO_MEMORY
         footprint = Footprint(shape, self._settings, self._system.training)
-        budgets = footprint.fitted(self._card)
+        budgets = footprint.fitted(card := self._card(split))
         if split:
             least = footprint.scoring(longest, longest)
             usual = footprint.scoring(budgets.token_budget, budgets.cache_budget)
@@ -140,21 +149,21 @@ class _SystemForecast:
         else:
             tokens = min(budgets.token_budget, self._system.training.examples_per_step * longest)
             least, usual = footprint.training(longest), footprint.training(tokens)
-        return max(least, usual) / GB, least / GB, self._card / GB
+        return max(least, usual) / GB, least / GB, card / GB
 
 
 def _finished(jobs: list[Job]) -> list[dict[str, Any]]:
     return [storage.read_record(job.stamped[0]) for job in jobs if job.is_done()]
 
 
-def forecast(prepared: Prepared, card_gb: float | None = None) -> Forecast:
+def forecast(prepared: Prepared, card_gb: float | None = None, site_gpu: str | None = None) -> Forecast:
     if prepared.labelled is None:
         raise Refusal("The study's data is not downloaded yet. Run `snakemake fetch`, or give labelled=FILE.")
     inputs, result = StudyTokens(prepared), Forecast()
     for name, system in prepared.plan.lineup.systems.items():
         if not system.backbone:
             continue
-        jobs = list(_SystemForecast(inputs, name, card_gb).jobs())
+        jobs = list(_SystemForecast(inputs, name, card_gb, site_gpu).jobs())
         result.jobs += jobs
         result.warnings += _memory_warnings(name, [job for job in jobs if not job.done])
         if system.entry.kind != "encoder":
@@ -166,10 +175,11 @@ def forecast(prepared: Prepared, card_gb: float | None = None) -> Forecast:
 def _memory_warnings(name: str, jobs: list[JobForecast]) -> Iterator[str]:
     if too_large := [job for job in jobs if job.fits is False]:
         worst = max(too_large, key=lambda job: job.least_memory_gb or 0)
+        needed, card = worst.least_memory_gb or 0, worst.card_gb or 0
         yield (
-            f"{name}: by this estimate, {len(too_large)} job(s) will not fit a card of "
-            f"{worst.card_gb:.0f} GB. "
-            f"{worst.job} needs one of about {(worst.least_memory_gb or 0) / USABLE_SHARE:.0f} GB."
+            f"{name}: by this estimate, {len(too_large)} job(s) {'will' if needed > card else 'may'} not fit "
+            f"a card of {card:.0f} GB. {worst.job} needs {needed:.0f} GB, and a tenth more to be safe. "
+            "Lower training.max_post_tokens or, for full fine-tuning, token_budget."
         )
     elif any((job.memory_gb or 0) > (job.card_gb or 0) for job in jobs):
         yield f"{name}: token_budget or cache_budget is too large for the card, so its jobs will lower them."
