@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 import torch
+from transformers.utils.logging import disable_progress_bar
 
 from riskfold.baselines.encoder import Encoder
 from riskfold.core.codebook import SpansTask
@@ -34,6 +35,8 @@ class BackboneRun:
     ) -> None:
         self._predictor, self._plan, self._folder = predictor, predictor.plan, folder
         self._device, self._posts, self._advance = device, posts, advance
+        # That of loading weights would break into ours.
+        disable_progress_bar()
 
     def answer(self, backbone: str) -> Answered:
         def of_kind(kind: str) -> list[str]:
