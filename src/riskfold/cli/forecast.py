@@ -8,6 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from riskfold.cli.options import (
+    ConfigfileOption,
+    ConfigOption,
+    JsonOption,
+    MoreConfig,
+    read_study,
+)
 from riskfold.core.errors import Refusal, bullet_list
 from riskfold.core.schema import read_yaml
 
@@ -22,28 +29,21 @@ SOURCE_NOTES = {
 
 
 def plan(
-    configfile: Annotated[Path, typer.Option(help="The study, as given to snakemake.")] = Path("config.yaml"),
-    config: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE ...", help="As given to snakemake.")
-    ] = None,
-    more_config: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    configfile: ConfigfileOption = Path("config.yaml"),
+    config: ConfigOption = None,
+    more_config: MoreConfig = None,
     gpu_memory: Annotated[
         float | None, typer.Option(metavar="GB", help="The card's memory. By default as measured, or 80.")
     ] = None,
     profile: Annotated[Path, typer.Option(help="The profile whose gpu_model counts.")] = Path("slurm"),
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Estimate the jobs, tokens, memory and GPU hours that a study still needs."""
-    from riskfold.cli.main import _pairs
     from riskfold.pipeline.forecast import forecast
-    from riskfold.pipeline.prepare import prepare
 
     if gpu_memory is not None and not 1 <= gpu_memory <= 10_000:
         raise Refusal(f"--gpu-memory: give one card's memory in GB, such as 40; got {gpu_memory:g}.")
-    overrides = _pairs([*(config or []), *(more_config or [])], "KEY=VALUE (such as results=DIR)")
-    if not isinstance(study := read_yaml(configfile), dict):
-        raise Refusal(f"{configfile} is not a study config.")
-    result = forecast(prepare(study | overrides, may_download=False), gpu_memory, _site_gpu(profile))
+    result = forecast(read_study(configfile, config, more_config), gpu_memory, _site_gpu(profile))
     print(json.dumps(_report(result), allow_nan=False) if as_json else _summary(result))
 
 

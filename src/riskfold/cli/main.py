@@ -12,6 +12,14 @@ import typer
 
 from riskfold import __version__
 from riskfold.cli import forecast, jobs
+from riskfold.cli.options import (
+    ConfigfileOption,
+    ConfigOption,
+    JsonOption,
+    MoreConfig,
+    read_pairs,
+    read_study,
+)
 from riskfold.core.errors import Refusal
 from riskfold.llm.progress import start_logging
 
@@ -25,7 +33,6 @@ app = typer.Typer(
 app.add_typer(jobs.app, name="job", hidden=True)
 
 CodebookOption = Annotated[str, typer.Option("--codebook", help="cup2026, cssrs, or the path of your own.")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 ColumnOption = Annotated[
     list[str] | None,
     typer.Option(metavar="ROLE=NAME", help="The column that holds row_id, user, post or a task. Repeatable."),
@@ -47,16 +54,6 @@ def _options(
     pass
 
 
-def _pairs(texts: list[str] | None, form: str = "ROLE=NAME (such as post=selftext)") -> dict[str, str]:
-    pairs = {}
-    for text in texts or []:
-        key, equals, value = text.partition("=")
-        if not equals or key in pairs:
-            raise Refusal(f"Give each once, as {form}; got {text!r}.")
-        pairs[key] = value
-    return pairs
-
-
 @app.command()
 def check(
     file: Annotated[Path, typer.Argument(help="Labelled posts: CSV, xlsx, JSON Lines or Parquet.")],
@@ -75,8 +72,8 @@ def check(
     from riskfold.data.read import read_posts
 
     book = load_codebook(codebook)
-    rows = read_posts(file, book, book.tasks, _pairs(column), drop_bad_rows=drop_bad_rows)
-    others = {"unlabelled": read_posts(unlabelled, book, [], _pairs(column))} if unlabelled else {}
+    rows = read_posts(file, book, book.tasks, read_pairs(column), drop_bad_rows=drop_bad_rows)
+    others = {"unlabelled": read_posts(unlabelled, book, [], read_pairs(column))} if unlabelled else {}
     report = audit(rows, book, others)
     print(json.dumps(report) if as_json else audit_summary(report))
 
@@ -102,10 +99,10 @@ def evaluate(
     from riskfold.core.codebook import load_codebook
     from riskfold.pipeline.evaluate import evaluate_files
 
-    columns = _pairs(gold_column), _pairs(predicted_column)
+    columns = read_pairs(gold_column), read_pairs(predicted_column)
     if against_column and not against:
         raise Refusal("--against-column needs --against.")
-    rival = (against, _pairs(against_column)) if against else None
+    rival = (against, read_pairs(against_column)) if against else None
     report = evaluate_files(gold, predicted, load_codebook(codebook), *columns, rival, by or [])
     print(json.dumps(report, allow_nan=False) if as_json else evaluation_summary(report))
 
@@ -132,8 +129,8 @@ def predict(
     """Apply a study's final system to new posts."""
     from riskfold.pipeline.predict import Options, predict_file
 
-    folders = {name: Path(path) for name, path in _pairs(model, "BACKBONE=DIR").items()}
-    options = Options(rate_match, _pairs(column), folders, device, allow_sending_posts)
+    folders = {name: Path(path) for name, path in read_pairs(model, "BACKBONE=DIR").items()}
+    options = Options(rate_match, read_pairs(column), folders, device, allow_sending_posts)
     start_logging()
     # The progress bar takes the place of progress lines.
     logging.getLogger("riskfold").setLevel(logging.WARNING)
@@ -153,23 +150,16 @@ def init(
 
 @app.command()
 def status(
-    configfile: Annotated[Path, typer.Option(help="The study, as given to snakemake.")] = Path("config.yaml"),
-    config: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE ...", help="As given to snakemake.")
-    ] = None,
-    more_config: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    configfile: ConfigfileOption = Path("config.yaml"),
+    config: ConfigOption = None,
+    more_config: MoreConfig = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show each system and fold as done, running, failed, stale or pending."""
     from riskfold.cli.summaries import status_summary
-    from riskfold.core.schema import read_yaml
-    from riskfold.pipeline.prepare import prepare
     from riskfold.pipeline.status import study_status
 
-    overrides = _pairs([*(config or []), *(more_config or [])], "KEY=VALUE (such as results=DIR)")
-    if not isinstance(study := read_yaml(configfile), dict):
-        raise Refusal(f"{configfile} is not a study config.")
-    folds = study_status(prepare(study | overrides, may_download=False).plan)
+    folds = study_status(read_study(configfile, config, more_config).plan)
     print(json.dumps({"folds": [asdict(fold) for fold in folds]}) if as_json else status_summary(folds))
 
 

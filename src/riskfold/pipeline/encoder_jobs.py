@@ -1,7 +1,12 @@
 """The jobs of encoders: one fold is held out, the next selects, and the others train."""
 
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
 from riskfold.baselines.encoder import Encoder, EncoderRun
-from riskfold.core.codebook import SpansTask
+from riskfold.core.codebook import SpansTask, Task
 from riskfold.core.kinds import EncoderEntry
 from riskfold.core.predictions import Split, probability_table, span_table, write_predictions
 from riskfold.llm.training import write_losses
@@ -43,9 +48,15 @@ def run_encoder_score(plan: Plan, name: str, fold: int, split: Split) -> None:
         encoder, posts = load_encoder(work), plan.texts(split, fold)
         encoder.load(plan.folder.model(name, fold))
         answers = dict(zip(posts, encoder.read(list(map(encoder.encode, posts.values()))), strict=True))
-        if isinstance(task := encoder.head.task, SpansTask):
-            table = span_table(answers, posts, fold, split)
-        else:
-            table = probability_table(answers, task.labels, fold, split)
+        task = encoder.head.task
+        table = encoder_table(task, posts, answers, fold, split)
         record = work.record(work.checkpoint(), encoder)
         write_predictions(job.table(system.tasks[0]), table, task, job.digest, **record)
+
+
+def encoder_table(
+    task: Task, posts: Mapping[str, str], answers: Mapping[str, Any], fold: int, split: Split
+) -> pd.DataFrame:
+    if isinstance(task, SpansTask):
+        return span_table(answers, posts, fold, split)
+    return probability_table(answers, task.labels, fold, split)

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,13 @@ import torch
 from transformers.utils.logging import disable_progress_bar
 
 from riskfold.baselines.encoder import Encoder
-from riskfold.core.codebook import SpansTask
 from riskfold.core.errors import Refusal
 from riskfold.core.kinds import EncoderEntry
-from riskfold.core.predictions import NO_FOLD, probability_table, span_table
+from riskfold.core.predictions import NO_FOLD
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.encoding import ChatFormat, TaskEncoder
 from riskfold.llm.scoring import score_remaining
+from riskfold.pipeline.encoder_jobs import encoder_table
 from riskfold.pipeline.gpu_jobs import prediction_table
 from riskfold.pipeline.predictor import Predictor
 
@@ -76,14 +77,16 @@ class BackboneRun:
                 backbone.load_adapter(self._plan.folder.adapter(name, fold))
                 yield from self._score(backbone, name, fold)
 
+    @cached_property
+    def _chat(self) -> ChatFormat:
+        return ChatFormat.load(self._folder)
+
     def _score(self, backbone: Backbone, name: str, fold: int) -> Answered:
-        chat, cut = ChatFormat.load(self._folder), self._predictor.systems[name].training.max_post_tokens
+        cut = self._predictor.systems[name].training.max_post_tokens
         for task in self._predictor.tasks_of(name):
-            encoder, answers, shown = (
-                TaskEncoder(self._plan.codebook.tasks[task], chat, cut),
-                dict[str, Any](),
-                0,
-            )
+            encoder = TaskEncoder(self._plan.codebook.tasks[task], self._chat, cut)
+            answers: dict[str, Any] = {}
+            shown = 0
             for _ in score_remaining(backbone, encoder, self._posts, self._plan.study.scoring, answers):
                 self._advance(len(answers) - shown)
                 shown = len(answers)
@@ -99,7 +102,4 @@ class BackboneRun:
             encoder.load(self._plan.folder.model(name, fold))
             answers = dict(zip(posts, encoder.read(encoded), strict=True))
             self._advance(len(posts))
-            if isinstance(task, SpansTask):
-                yield name, task_name, span_table(answers, posts, fold, "unlabelled")
-            else:
-                yield name, task_name, probability_table(answers, task.labels, fold, "unlabelled")
+            yield name, task_name, encoder_table(task, posts, answers, fold, "unlabelled")

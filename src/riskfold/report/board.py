@@ -61,14 +61,14 @@ class Board:
         names = (name for name, tasks in self.lineup.all_tasks_of.items() if task in tasks)
         return [name for name in names if (name, task) in self.scores or name not in self.lineup.tasks_of]
 
-    def best(self, task: str, among: Iterable[str] | None = None) -> str:
+    def best(self, task: str) -> str:
         """The highest main score, of those that are held out. Of equals, the first."""
 
         def rank(name: str) -> tuple[bool, float]:
             value = self.main(name, task).value
             return self._is_held_out(name), -math.inf if math.isnan(value) else value
 
-        return max(self.heldout.answering(task) if among is None else among, key=rank)
+        return max(self.heldout.answering(task), key=rank)
 
     def lead(self, task: str) -> str:
         """The system that tables of one system show: the final one, or else the best."""
@@ -102,9 +102,9 @@ class Board:
         parts = self.codebook.composites[metric] if task == OVERALL else [task]
         return Figure.of(estimate, *(self.marks(name, own) for own in parts if (name, own) in self.scores))
 
-    def figure(self, draws: Draws, task: str, *names: str) -> Figure:
-        """A further score of these systems."""
-        return Figure.of(draws.estimate(), *(self.marks(name, task) for name in names))
+    def figure(self, draws: Draws, task: str, name: str) -> Figure:
+        """A further score of this system."""
+        return Figure.of(draws.estimate(), self.marks(name, task))
 
     def table(
         self, caption: str, header: list[str], rows: list[list[Cell]], notes: Iterable[str], users: str = ""

@@ -1,0 +1,39 @@
+"""What several commands take."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from riskfold.core.errors import Refusal
+from riskfold.core.schema import read_yaml
+
+if TYPE_CHECKING:
+    from riskfold.pipeline.prepare import Prepared
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+ConfigfileOption = Annotated[Path, typer.Option(help="The study, as given to snakemake.")]
+ConfigOption = Annotated[
+    list[str] | None, typer.Option(metavar="KEY=VALUE ...", help="As given to snakemake.")
+]
+# Snakemake takes several pairs after one --config.
+MoreConfig = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")]
+
+
+def read_pairs(texts: list[str] | None, form: str = "ROLE=NAME (such as post=selftext)") -> dict[str, str]:
+    pairs = {}
+    for text in texts or []:
+        key, equals, value = text.partition("=")
+        if not equals or key in pairs:
+            raise Refusal(f"Give each once, as {form}; got {text!r}.")
+        pairs[key] = value
+    return pairs
+
+
+def read_study(configfile: Path, config: list[str] | None, more_config: list[str] | None) -> "Prepared":
+    from riskfold.pipeline.prepare import prepare
+
+    overrides = read_pairs([*(config or []), *(more_config or [])], "KEY=VALUE (such as results=DIR)")
+    if not isinstance(study := read_yaml(configfile), dict):
+        raise Refusal(f"{configfile} is not a study config.")
+    return prepare(study | overrides, may_download=False)
