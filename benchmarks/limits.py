@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmarks.rig import RECIPE, Rig
 from benchmarks.workload import MOST_WORDS, cup_lengths, invent_posts
-from riskfold.core.study import Scoring
+from riskfold.core.recipes import Scoring
 from riskfold.llm.scoring import score_posts
 from riskfold.llm.training import train
 

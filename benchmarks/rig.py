@@ -16,7 +16,7 @@ from riskfold.core import recipes
 from riskfold.core.codebook import load_codebook
 from riskfold.llm.backbone import Backbone, loading_options, pick_device
 from riskfold.llm.encoding import ChatFormat, TaskEncoder
-from riskfold.pipeline.models import SKIPPED_FILES, SMALL_FILES
+from riskfold.plan.models import SKIPPED_FILES, SMALL_FILES
 
 # TRL weighs every answer token alike, and clips the gradient. Neither changes the cost.
 RECIPE = recipes.Training(epochs=1, loss_mean="tokens", max_grad_norm=1.0)

@@ -15,7 +15,7 @@ from benchmarks.scoring_peers import batches, fill_grid, generate
 from benchmarks.scripted import Scripts, riskfold_following
 from benchmarks.workload import Post, cup_lengths, invent_posts
 from riskfold.core.prompts import write_phrases
-from riskfold.core.study import Scoring
+from riskfold.core.recipes import Scoring
 from riskfold.llm.scoring import score_posts
 
 # To compare evidence, both sides also write a few tokens with no script.

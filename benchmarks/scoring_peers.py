@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from benchmarks.scripted import force
-from riskfold.core.study import Scoring
+from riskfold.core.recipes import Scoring
 from riskfold.llm.encoding import TaskEncoder
 
 

@@ -8,10 +8,10 @@ import pandas as pd
 import yaml
 from planted import CODEBOOK, FACTORS, LEVELS, PHRASES, planted_posts
 
-from riskfold.pipeline import final_jobs, report_jobs, table_jobs
-from riskfold.pipeline.local_jobs import run_floor, run_imported
-from riskfold.pipeline.pooling import run_pool
-from riskfold.pipeline.prepare import prepare
+from riskfold.plan.prepare import prepare
+from riskfold.run import final_jobs, report_jobs, table_jobs
+from riskfold.run.local_jobs import run_floor, run_imported
+from riskfold.run.pooling import run_pool
 
 AWKWARD = "a_b & 5% $x$ <b>"
 MARKUP = '😀 </script><img src=x onerror="document.title=1"> <b>red kite</b> &amp; blue lamp'

@@ -19,8 +19,8 @@ from riskfold.core.codebook import ChoiceTask, SpansTask
 from riskfold.core.metrics import presence
 from riskfold.core.predictions import NO_FOLD, answer_table, probability_table, write_predictions
 from riskfold.core.schema import read_yaml
-from riskfold.pipeline.prepare import prepare
-from riskfold.pipeline.table_jobs import run_fold
+from riskfold.plan.prepare import prepare
+from riskfold.run.table_jobs import run_fold
 
 POSTS, USERS = 1635, 153
 

@@ -65,7 +65,7 @@ def run_job(client):
 if __name__ == "__main__":
     import importlib
 
-    ours = ("pipeline.smoke_jobs", "pipeline.report_jobs", "baselines.floors")
+    ours = ("run.smoke_jobs", "run.report_jobs", "systems.floors")
     for module in (*(f"riskfold.{name}" for name in ours), "bitsandbytes", "openai"):
         importlib.import_module(module)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

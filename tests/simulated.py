@@ -13,7 +13,7 @@ from riskfold.analysis.errors import under_triage
 from riskfold.analysis.labels import label_f1
 from riskfold.analysis.scores import with_composites
 from riskfold.core.codebook import load_codebook
-from riskfold.core.publishing import Intervals
+from riskfold.study.publishing import Intervals
 
 CUP = load_codebook("cup2026")
 LEVELS, FACTORS = (np.array(list(CUP.tasks[task].labels)) for task in ("risk", "factors"))

@@ -13,7 +13,7 @@ from riskfold.analysis.bootstrap import Bootstrap
 from riskfold.analysis.comparisons import holm
 from riskfold.analysis.probabilities import mean_auroc
 from riskfold.core.metrics import score_task
-from riskfold.core.publishing import Intervals
+from riskfold.study.publishing import Intervals
 
 FEW = Intervals(resamples=100)
 

@@ -10,7 +10,7 @@ from riskfold.analysis.scores import study_scores, with_composites
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import probability_table
-from riskfold.core.study import Study
+from riskfold.study.config import Study
 
 POSTS = pd.DataFrame(
     {"risk": ["Low", "High", "High", "Low"], "fold": [0, 0, 0, 1]}, index=list("abcd")

@@ -9,9 +9,9 @@ from simulated import population
 from sklearn.metrics import f1_score
 from studies import REPOSITORY
 
+from riskfold.analysis.evaluate import evaluate_files
 from riskfold.core.codebook import load_codebook
 from riskfold.core.errors import Refusal
-from riskfold.pipeline.evaluate import evaluate_files
 
 DEMO = REPOSITORY / "workflow/demo/labelled.csv"
 GOLD = "row_id,risk_level,evidence,factors\na,Ideation,no way out,['hopelessness']\nb,Attempt,none,[]\n"

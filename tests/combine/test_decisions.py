@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from riskfold.combine.cutoffs import LabelRule
 from riskfold.combine.decide import choose, heldout_answers
+from riskfold.combine.settings import Decisions
 from riskfold.core.codebook import ChecklistTask, ChoiceTask
 from riskfold.core.predictions import probability_table
-from riskfold.core.study import Decisions
 
 SCORES = st.integers(0, 10).map(lambda tenths: tenths / 10)
 

@@ -6,8 +6,8 @@ import pytest
 from riskfold.combine.cutoffs import LabelRule
 from riskfold.combine.decide import ChecklistRule
 from riskfold.combine.frozen import FrozenRule
+from riskfold.combine.settings import Decisions
 from riskfold.core.predictions import probability_table
-from riskfold.core.study import Decisions
 
 UNLABELLED = pd.DataFrame({"common": [0.1, 0.2, 0.4, 0.6], "rare": [0.1, 0.1, 0.2, 0.3]})
 # Per post and fold. Two folds are for the first post, and one, strongly, for the second.

@@ -5,8 +5,8 @@ from studies import REPOSITORY, tiny_config
 
 from riskfold.core.codebook import Codebook, load_codebook
 from riskfold.core.errors import Refusal
-from riskfold.core.lineup import Lineup
-from riskfold.core.study import Study
+from riskfold.study.config import Study
+from riskfold.study.lineup import Lineup
 
 
 def lineup(**changes):

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from studies import REPOSITORY
 
 from riskfold.core.codebook import Codebook
-from riskfold.core.study import Study
+from riskfold.study.config import Study
 
 
 def models_in(annotation):

@@ -6,7 +6,7 @@ from threading import Thread
 import pytest
 
 from riskfold.core.errors import Refusal
-from riskfold.core.kinds import Download
+from riskfold.core.sources import Download
 from riskfold.data.download import download, download_path
 
 CONTENT = b"post\ninvented\n"

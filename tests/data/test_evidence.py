@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 from riskfold.combine.decide import quote
 from riskfold.core.codebook import PhraseMatching, load_codebook
 from riskfold.core.errors import Refusal
-from riskfold.core.kinds import ImportedEntry
 from riskfold.core.phrase_f1 import phrase_f1
 from riskfold.core.predictions import span_table
+from riskfold.data.answer_files import read_imported
 from riskfold.data.evidence import read_evidence
 from riskfold.data.faults import BadCell
-from riskfold.data.imported import read_imported
 from riskfold.data.read import read_answers, read_posts
 from riskfold.report.submission import submission_csv
+from riskfold.systems.kinds import ImportedEntry
 
 CUP = load_codebook("cup2026")
 TASK = CUP.tasks["evidence"]

@@ -7,10 +7,10 @@ from studies import tiny_config
 
 from riskfold.core.codebook import Codebook, load_codebook
 from riskfold.core.errors import Refusal
-from riskfold.core.kinds import ImportedEntry
-from riskfold.core.study import Study
-from riskfold.data.imported import read_imported, read_own_labels
+from riskfold.data.answer_files import read_imported, read_own_labels
 from riskfold.data.read import read_answers, read_posts
+from riskfold.study.config import Study
+from riskfold.systems.kinds import ImportedEntry
 
 BOOK = Codebook(**CODEBOOK)
 TICKS = "post,weather,food,travel\na,1,0,0\n"

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from riskfold.core.codebook import load_codebook
 from riskfold.core.errors import Refusal
-from riskfold.core.kinds import ImportedEntry
-from riskfold.data.imported import read_imported
+from riskfold.data.answer_files import read_imported
 from riskfold.data.read import read_answers, read_columns, read_posts
+from riskfold.systems.kinds import ImportedEntry
 
 CUP = load_codebook("cup2026")
 LEVELS, FACTORS = list(CUP.tasks["risk"].labels), list(CUP.tasks["factors"].labels)

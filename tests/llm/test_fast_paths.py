@@ -7,7 +7,7 @@ import pytest
 import reference
 import torch
 
-from riskfold.core.study import Scoring
+from riskfold.core.recipes import Scoring
 from riskfold.llm import attention, blockwise, generation
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.scoring import score_posts

@@ -10,8 +10,7 @@ from planted import CODEBOOK, planted_posts
 
 from benchmarks.shapes import random_model
 from riskfold.core.codebook import Codebook
-from riskfold.core.recipes import Training
-from riskfold.core.study import Scoring
+from riskfold.core.recipes import Scoring, Training
 from riskfold.llm.attention import TREE_MODEL_TYPES
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.checkpoints import Checkpoint

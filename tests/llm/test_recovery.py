@@ -5,8 +5,7 @@ import reference
 import torch
 
 from riskfold.core.errors import Refusal
-from riskfold.core.recipes import Training
-from riskfold.core.study import Scoring
+from riskfold.core.recipes import Scoring, Training
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.checkpoints import Checkpoint
 from riskfold.llm.scoring import score_posts, score_remaining

@@ -3,7 +3,7 @@ import reference
 import torch
 
 from riskfold.core.errors import Refusal
-from riskfold.core.study import Scoring
+from riskfold.core.recipes import Scoring
 from riskfold.llm.attention import TREE_MODEL_TYPES
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.scoring import extract_spans, score_posts

@@ -9,8 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from riskfold.core.recipes import Backbone as Settings
-from riskfold.core.recipes import Training
-from riskfold.core.study import Scoring
+from riskfold.core.recipes import Scoring, Training
 from riskfold.llm import attention, backbone, sizes
 from riskfold.llm.memory import within_memory
 from riskfold.llm.scoring import score_posts

@@ -9,11 +9,11 @@ import pytest
 from in_process import AWKWARD, notes, run, table, write_study
 from sklearn import metrics as sk
 
+from riskfold.analysis.evaluate import evaluate_files
 from riskfold.core.errors import Refusal
-from riskfold.pipeline.evaluate import evaluate_files
-from riskfold.pipeline.predict import Options, predict_file
-from riskfold.pipeline.prepare import prepare
-from riskfold.pipeline.targets import report_outputs, report_targets, table_files
+from riskfold.plan.prepare import prepare
+from riskfold.plan.targets import report_outputs, report_targets, table_files
+from riskfold.predict.new_posts import Options, predict_file
 
 pytestmark = pytest.mark.xdist_group("published")
 

@@ -13,14 +13,14 @@ from riskfold.combine.decide import quote
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import probability_table, span_table
-from riskfold.core.publishing import Tables
-from riskfold.core.study import Study
 from riskfold.data.read import read_answers
 from riskfold.report.board import Board
 from riskfold.report.formats import comma_separated, latex, markdown
 from riskfold.report.submission import submission_csv
 from riskfold.report.table import Figure, Table
 from riskfold.report.tables import paper_tables
+from riskfold.study.config import Study
+from riskfold.study.publishing import Tables
 
 TABLE = Table(
     "=A & B",

@@ -9,7 +9,7 @@ import pytest
 from chat_server import completion, serving
 from studies import REPOSITORY, StudyFolder
 
-from riskfold.pipeline.predict import Options, predict_file
+from riskfold.predict.new_posts import Options, predict_file
 
 pytestmark = pytest.mark.xdist_group("paper")
 

@@ -8,15 +8,16 @@ import reference
 from planted import CODEBOOK, LEVELS
 from sklearn.metrics import f1_score
 
+from riskfold.analysis.evaluate import evaluate_files
 from riskfold.combine.decide import heldout_answers
+from riskfold.combine.settings import Decisions
 from riskfold.core.codebook import Codebook
 from riskfold.core.metrics import score_task
 from riskfold.core.predictions import probability_table, span_table
-from riskfold.core.study import Decisions, Scoring
+from riskfold.core.recipes import Scoring
 from riskfold.data.read import read_posts
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.scoring import extract_spans, score_posts
-from riskfold.pipeline.evaluate import evaluate_files
 
 pytestmark = pytest.mark.xdist_group("finished")
 BOOK = Codebook(**CODEBOOK)

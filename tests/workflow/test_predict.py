@@ -7,7 +7,7 @@ from studies import finish
 
 from riskfold.core.errors import Refusal
 from riskfold.llm.backbone import Backbone
-from riskfold.pipeline.predict import Options, predict_file
+from riskfold.predict.new_posts import Options, predict_file
 
 pytestmark = pytest.mark.xdist_group("finished")
 

@@ -3,9 +3,9 @@
 import re
 import sys
 
-from riskfold.pipeline.resources import request, sharded
-from riskfold.pipeline.table_jobs import run_partial
-from riskfold.pipeline.targets import (
+from riskfold.plan.resources import request, sharded
+from riskfold.run.table_jobs import run_partial
+from riskfold.plan.targets import (
     default_targets,
     final_targets,
     report_outputs,

@@ -6,16 +6,16 @@ import sysconfig
 from contextlib import contextmanager
 from pathlib import Path
 
-from riskfold.baselines.hosted import api_key
+from riskfold.systems.hosted_client import api_key
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.schema import read_yaml
 from riskfold.core.storage import canonical_json
-from riskfold.pipeline.attempts import claim, is_running, require_claim
-from riskfold.pipeline.models import fetch_models
-from riskfold.pipeline.plan import PLAN_VARIABLE
-from riskfold.pipeline.prepare import prepare
-from riskfold.pipeline.resources import Site
-from riskfold.pipeline.stale import retire_stale_results
+from riskfold.plan.attempts import claim, is_running, require_claim
+from riskfold.plan.models import fetch_models
+from riskfold.plan.plan import PLAN_VARIABLE
+from riskfold.plan.prepare import prepare
+from riskfold.plan.resources import Site
+from riskfold.run.stale import retire_stale_results
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import pandas as pd
 
 from riskfold.core.codebook import Task
 from riskfold.core.metrics import count_posts, one_hot, ratio, scorable, score_totals
-from riskfold.core.publishing import Intervals
+from riskfold.study.publishing import Intervals
 
 CONFIDENCE = 0.95
 Bounds = tuple[float, float]

@@ -12,8 +12,8 @@ from riskfold.combine.average import average_folds
 from riskfold.combine.decide import heldout_answers
 from riskfold.core.codebook import ChecklistTask, Codebook, LabelledTask
 from riskfold.core.errors import Refusal
-from riskfold.core.lineup import Lineup
-from riskfold.core.study import Study
+from riskfold.study.config import Study
+from riskfold.study.lineup import Lineup
 
 
 class HeldOut:

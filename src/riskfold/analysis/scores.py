@@ -10,7 +10,7 @@ import pyarrow as pa
 from riskfold.analysis.bootstrap import Draws, weighted_mean
 from riskfold.analysis.heldout import HeldOut
 from riskfold.core.codebook import Codebook
-from riskfold.core.lineup import FINAL
+from riskfold.study.lineup import FINAL
 
 OVERALL = "overall"
 FINAL_ON_TEST = f"{FINAL} (test)"

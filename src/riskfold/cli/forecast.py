@@ -19,7 +19,7 @@ from riskfold.core.errors import Refusal, bullet_list
 from riskfold.core.schema import read_yaml
 
 if TYPE_CHECKING:
-    from riskfold.pipeline.forecast import Forecast, JobForecast
+    from riskfold.plan.forecast import Forecast, JobForecast
 
 SOURCE_NOTES = {
     "jobs": "finished jobs",
@@ -39,7 +39,7 @@ def plan(
     as_json: JsonOption = False,
 ) -> None:
     """Estimate the jobs, tokens, memory and GPU hours that a study still needs."""
-    from riskfold.pipeline.forecast import forecast
+    from riskfold.plan.forecast import forecast
 
     if gpu_memory is not None and not 1 <= gpu_memory <= 10_000:
         raise Refusal(f"--gpu-memory: give one card's memory in GB, such as 40; got {gpu_memory:g}.")

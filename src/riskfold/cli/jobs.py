@@ -6,8 +6,8 @@ import typer
 
 from riskfold.core.predictions import Split
 from riskfold.llm.progress import start_logging
-from riskfold.pipeline import final_jobs, local_jobs, pooling, table_jobs
-from riskfold.pipeline.plan import Plan
+from riskfold.plan.plan import Plan
+from riskfold.run import final_jobs, local_jobs, pooling, table_jobs
 
 app = typer.Typer()
 
@@ -26,7 +26,7 @@ def fold(fold: int) -> None:
 
 @app.command()
 def train(system: str, fold: int) -> None:
-    from riskfold.pipeline import encoder_jobs, gpu_jobs
+    from riskfold.run import encoder_jobs, gpu_jobs
 
     plan = Plan.from_environment()
     kinds = {
@@ -39,7 +39,7 @@ def train(system: str, fold: int) -> None:
 
 @app.command()
 def score(system: str, fold: int, split: Split) -> None:
-    from riskfold.pipeline import encoder_jobs, gpu_jobs
+    from riskfold.run import encoder_jobs, gpu_jobs
 
     plan = Plan.from_environment()
     is_encoder = system in plan.lineup.of_kind("encoder")
@@ -48,7 +48,7 @@ def score(system: str, fold: int, split: Split) -> None:
 
 @app.command()
 def zero_shot(system: str, split: Split) -> None:
-    from riskfold.pipeline.gpu_jobs import run_zero_shot
+    from riskfold.run.gpu_jobs import run_zero_shot
 
     run_zero_shot(Plan.from_environment(), system, split)
 
@@ -70,14 +70,14 @@ def imported(system: str, split: Split) -> None:
 
 @app.command()
 def smoke(backbone: str) -> None:
-    from riskfold.pipeline.smoke_jobs import run_smoke
+    from riskfold.run.smoke_jobs import run_smoke
 
     run_smoke(Plan.from_environment(), backbone)
 
 
 @app.command()
 def smoke_system(system: str) -> None:
-    from riskfold.pipeline.smoke_jobs import run_system_smoke
+    from riskfold.run.smoke_jobs import run_system_smoke
 
     run_system_smoke(Plan.from_environment(), system)
 
@@ -114,13 +114,13 @@ def predictor() -> None:
 
 @app.command()
 def report() -> None:
-    from riskfold.pipeline.report_jobs import run_report
+    from riskfold.run.report_jobs import run_report
 
     run_report(Plan.from_environment())
 
 
 @app.command()
 def errors() -> None:
-    from riskfold.pipeline.report_jobs import run_errors
+    from riskfold.run.report_jobs import run_errors
 
     run_errors(Plan.from_environment())

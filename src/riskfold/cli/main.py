@@ -95,9 +95,9 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score a file of answers against gold labels, with 95% intervals."""
+    from riskfold.analysis.evaluate import evaluate_files
     from riskfold.cli.evaluation import evaluation_summary
     from riskfold.core.codebook import load_codebook
-    from riskfold.pipeline.evaluate import evaluate_files
 
     columns = read_pairs(gold_column), read_pairs(predicted_column)
     if against_column and not against:
@@ -127,7 +127,7 @@ def predict(
     ] = False,
 ) -> None:
     """Apply a study's final system to new posts."""
-    from riskfold.pipeline.predict import Options, predict_file
+    from riskfold.predict.new_posts import Options, predict_file
 
     folders = {name: Path(path) for name, path in read_pairs(model, "BACKBONE=DIR").items()}
     options = Options(rate_match, read_pairs(column), folders, device, allow_sending_posts)
@@ -142,7 +142,7 @@ def init(
     folder: Annotated[Path, typer.Argument(help="A new or existing folder; nothing is overwritten.")],
 ) -> None:
     """Make a working study folder: the workflow, the demo, the shipped studies and the profiles."""
-    from riskfold.pipeline.scaffold import init_study
+    from riskfold.cli.scaffold import init_study
 
     init_study(folder)
     print(f"Run the demo with: cd {shlex.quote(str(folder))} && snakemake --cores 2")
@@ -157,7 +157,7 @@ def status(
 ) -> None:
     """Show each system and fold as done, running, failed, stale or pending."""
     from riskfold.cli.summaries import status_summary
-    from riskfold.pipeline.status import study_status
+    from riskfold.plan.status import study_status
 
     folds = study_status(read_study(configfile, config, more_config).plan)
     print(json.dumps({"folds": [asdict(fold) for fold in folds]}) if as_json else status_summary(folds))

@@ -9,7 +9,7 @@ from riskfold.core.errors import Refusal
 from riskfold.core.schema import read_yaml
 
 if TYPE_CHECKING:
-    from riskfold.pipeline.prepare import Prepared
+    from riskfold.plan.prepare import Prepared
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 ConfigfileOption = Annotated[Path, typer.Option(help="The study, as given to snakemake.")]
@@ -31,7 +31,7 @@ def read_pairs(texts: list[str] | None, form: str = "ROLE=NAME (such as post=sel
 
 
 def read_study(configfile: Path, config: list[str] | None, more_config: list[str] | None) -> "Prepared":
-    from riskfold.pipeline.prepare import prepare
+    from riskfold.plan.prepare import prepare
 
     overrides = read_pairs([*(config or []), *(more_config or [])], "KEY=VALUE (such as results=DIR)")
     if not isinstance(study := read_yaml(configfile), dict):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from riskfold.core.errors import bullet_list
-from riskfold.pipeline.status import FoldStatus
+from riskfold.plan.status import FoldStatus
 
 
 def _block(heading: str, values: Mapping[str, Any]) -> str:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from riskfold.core.study import Decisions
+from riskfold.combine.settings import Decisions
 
 
 @dataclass(frozen=True)

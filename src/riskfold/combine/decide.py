@@ -10,10 +10,10 @@ import pandas as pd
 from riskfold.combine.average import average_folds
 from riskfold.combine.consensus import agreed_phrases
 from riskfold.combine.cutoffs import LabelRule
+from riskfold.combine.settings import Decisions
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
 from riskfold.core.metrics import presence, scorable
 from riskfold.core.phrases import phrase_key
-from riskfold.core.study import Decisions
 
 # At the start of a cell, these would be read as a formula or a list.
 NOT_TEXT = "=+-@["

@@ -9,8 +9,8 @@ import pandas as pd
 from riskfold.combine.average import average_folds
 from riskfold.combine.cutoffs import LabelRule
 from riskfold.combine.decide import ChecklistRule, labels_given
+from riskfold.combine.settings import Decisions
 from riskfold.core.schema import Settings
-from riskfold.core.study import Decisions
 
 # JSON has no infinity. Probabilities are always above the first, and never above the second.
 ALWAYS, NEVER = -1.0, 1.0

@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from riskfold.core.codebook import ChecklistTask, Task
 from riskfold.core.schema import Names, Settings
+from riskfold.core.sources import check_home
 
 # Snakemake's SLURM plugin refuses any other, but only on submitting.
 GpuModel = Annotated[str, Field(pattern=r"^[\w.]+$")]
@@ -23,7 +24,7 @@ class Resources(Settings):
 
 
 class Backbone(Settings):
-    model: str = Field(min_length=1)
+    model: Annotated[str, AfterValidator(check_home)] = Field(min_length=1)
     revision: str = "main"
     quantisation: Literal["nf4", "none"] = "nf4"
     dtype: Literal["bfloat16", "float32"] = "bfloat16"
@@ -87,3 +88,8 @@ class EncoderTraining(Settings):
         epochs, rate = (12, 3e-5) if isinstance(task, ChecklistTask) else (10, 2e-5)
         filled = {"epochs": self.epochs or epochs, "learning_rate": self.learning_rate or rate}
         return self.model_copy(update=filled)
+
+
+class Scoring(Settings):
+    max_new_tokens: int = Field(128, ge=1)
+    yes_above: float = Field(0.5, ge=0, le=1)

@@ -9,10 +9,10 @@ import pandas as pd
 from riskfold.core.codebook import Codebook, LabelledTask, SpansTask
 from riskfold.core.phrases import PhraseFinder, text_key
 from riskfold.core.recipes import Training
-from riskfold.core.study import Folds
 from riskfold.data.faults import name_rows
 from riskfold.data.leaks import Finding, repeated_posts, shared_with, user_spellings
 from riskfold.data.rows import Rows
+from riskfold.data.settings import Folds
 
 # A rule of thumb, since no tokenizer is at hand before a model is fetched.
 BYTES_PER_TOKEN = 4

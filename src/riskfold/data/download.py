@@ -6,7 +6,7 @@ import urllib.request
 from pathlib import Path
 
 from riskfold.core.errors import Refusal
-from riskfold.core.kinds import Download
+from riskfold.core.sources import Download
 from riskfold.core.storage import atomic
 
 TIMEOUT_SECONDS = 60

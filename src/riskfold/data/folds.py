@@ -10,8 +10,8 @@ import pandas as pd
 from riskfold.core.codebook import Codebook, spelling_key
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.phrases import text_key
-from riskfold.core.study import Folds
 from riskfold.data.rows import read_rows
+from riskfold.data.settings import Folds
 from riskfold.data.sheets import read_sheet
 
 

@@ -10,7 +10,7 @@ from riskfold.core.codebook import ChoiceTask
 from riskfold.core.phrases import Span
 from riskfold.core.predictions import NoPhrase, find_phrases
 from riskfold.core.prompts import read_phrases
-from riskfold.core.study import Scoring
+from riskfold.core.recipes import Scoring
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.decoding import Batch, Trunk, finite
 from riskfold.llm.encoding import TaskEncoder

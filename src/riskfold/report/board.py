@@ -10,8 +10,8 @@ from riskfold.analysis.bootstrap import Draws, Estimate
 from riskfold.analysis.heldout import HeldOut
 from riskfold.analysis.scores import OVERALL, seed_rows
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask
-from riskfold.core.lineup import FINAL, NOT_RUN
 from riskfold.report.table import Cell, Figure, Mark, Table, legend
+from riskfold.study.lineup import FINAL, NOT_RUN
 
 TITLES = {
     "weighted_f1": "weighted F1",

@@ -9,10 +9,10 @@ from typing import Any
 from riskfold.analysis.heldout import HeldOut
 from riskfold.combine.decide import located
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
-from riskfold.core.lineup import FINAL
 from riskfold.core.phrase_f1 import phrase_f1
 from riskfold.core.phrases import locate_all
 from riskfold.report.pages import TEMPLATES
+from riskfold.study.lineup import FINAL
 
 
 def errors_page(heldout: HeldOut) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import product
 
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, SpansTask
-from riskfold.core.lineup import FINAL, Lineup
-from riskfold.core.study import Study
+from riskfold.study.config import Study
+from riskfold.study.lineup import FINAL, Lineup
 
 # Each is a folder with a table per task, in the order of the report.
 TASK_TABLES = (

@@ -8,12 +8,12 @@ from typing import Any
 import jinja2
 
 from riskfold import __version__
-from riskfold.core.kinds import HostedEntry
-from riskfold.core.lineup import FINAL
 from riskfold.report import error_tables, names, score_tables
 from riskfold.report.board import Board
 from riskfold.report.formats import escape_markdown, markdown
 from riskfold.report.table import Table
+from riskfold.study.lineup import FINAL
+from riskfold.systems.kinds import HostedEntry
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("riskfold.report"),

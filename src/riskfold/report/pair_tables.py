@@ -2,12 +2,12 @@
 
 from riskfold.analysis import errors
 from riskfold.analysis.comparisons import Pair, holm
-from riskfold.core.lineup import NOT_RUN
 from riskfold.core.metrics import scorable
-from riskfold.core.publishing_checks import compared_tasks
 from riskfold.report.board import Board, title
 from riskfold.report.names import zero_shot_pairs
 from riskfold.report.table import Cell, Figure, Mark, PValue, Table
+from riskfold.study.lineup import NOT_RUN
+from riskfold.study.publishing_checks import compared_tasks
 
 PAIRED = "Each pair is scored on the posts that both answered, in the same resamples."
 # First system, second system, task and metric.

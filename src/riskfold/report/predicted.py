@@ -14,10 +14,10 @@ import pyarrow as pa
 from riskfold.combine.average import average_folds
 from riskfold.combine.decide import located, new_answers
 from riskfold.combine.frozen import FrozenRule
+from riskfold.combine.settings import Decisions
 from riskfold.core import storage
 from riskfold.core.codebook import ChoiceTask, SpansTask, Task
 from riskfold.core.formulas import guard
-from riskfold.core.study import Decisions
 from riskfold.report.submission import answer_cell
 
 

@@ -5,11 +5,11 @@ import pandas as pd
 from riskfold.analysis.bootstrap import Estimate
 from riskfold.analysis.scores import OVERALL, seed_rows
 from riskfold.core.codebook import SpansTask
-from riskfold.core.lineup import FINAL
-from riskfold.core.publishing import Published
-from riskfold.core.publishing_checks import own_file_row
 from riskfold.report.board import Board, title
 from riskfold.report.table import Cell, Figure, Mark, Table
+from riskfold.study.lineup import FINAL
+from riskfold.study.publishing import Published
+from riskfold.study.publishing_checks import own_file_row
 
 SEVERAL_MIXES = "several mixes"
 OWN_USERS = "the users behind each row"

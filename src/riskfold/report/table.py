@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from riskfold.analysis.bootstrap import Estimate
-from riskfold.core.publishing import Tables
+from riskfold.study.publishing import Tables
 
 
 class Mark(StrEnum):

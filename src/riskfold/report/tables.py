@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
-from riskfold.core.lineup import FINAL
 from riskfold.report import decision_tables, error_tables, pair_tables, score_tables
 from riskfold.report.board import Board
 from riskfold.report.names import COMPARISONS, task_kinds
 from riskfold.report.table import Table
+from riskfold.study.lineup import FINAL
 
 BUILDERS: dict[str, Callable[[Board, str], Table]] = {
     "details": score_tables.details,

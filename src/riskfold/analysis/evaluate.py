@@ -1,0 +1,185 @@
+"""Scores of one user's file against another."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from riskfold.analysis.bootstrap import Bootstrap, Draws
+from riskfold.analysis.comparisons import Pair, holm
+from riskfold.analysis.scores import OVERALL, SystemScores, with_composites
+from riskfold.core.codebook import ChecklistTask, Codebook, spelling_key
+from riskfold.core.errors import Refusal, refuse_if_any
+from riskfold.core.metrics import scorable
+from riskfold.data.cells import MAX_QUOTED_CHARS
+from riskfold.data.read import Rows, read_answers, read_columns
+from riskfold.study.publishing import Intervals
+
+MAX_GROUPS = 200
+Columns = Mapping[str, str]
+
+
+def evaluate_files(
+    gold_path: Path,
+    predicted_path: Path,
+    codebook: Codebook,
+    gold_columns: Columns,
+    predicted_columns: Columns,
+    against: tuple[Path, Columns] | None = None,
+    by: Sequence[str] = (),
+) -> dict[str, Any]:
+    gold = read_answers(gold_path, codebook, gold_columns, allow_missing=False)
+    about = read_columns(gold_path, codebook, gold_columns, list(dict.fromkeys(["user", *by])))
+    warnings, users = list(gold.notes), _users(about)
+    answers = _read_paired(gold, gold_path, predicted_path, predicted_columns, codebook, warnings)
+    bootstrap = Bootstrap(users, Intervals())
+
+    report = _summary(_scores(bootstrap, codebook, gold.frame, answers), codebook, users)
+    if against:
+        rival = _read_paired(gold, gold_path, *against, codebook, warnings)
+        report["comparison"] = _comparison(bootstrap, codebook, gold.frame, answers, rival)
+    if by:
+        report["by"] = {name: _groups(about, name, codebook, gold.frame, answers) for name in by}
+        if any(isinstance(codebook.tasks[task], ChecklistTask) for task in answers):
+            warnings.append(
+                "A label that a group lacks scores 0 there, which lowers a small group's macro F1."
+            )
+    return report | {"warnings": list(dict.fromkeys(warnings))}
+
+
+def _read_paired(
+    gold: Rows, gold_path: Path, path: Path, columns: Columns, codebook: Codebook, warnings: list[str]
+) -> pd.DataFrame:
+    """The answers to the tasks that both files have. Adds to `warnings`."""
+    predicted = read_answers(path, codebook, columns, allow_missing=True, posts=gold.texts)
+    _check_pairing(gold, predicted, gold_path)
+    _check_pairing(predicted, gold, path)
+    lacking = _lacking_ids(gold, predicted, path) + _lacking_ids(predicted, gold, gold_path)
+    refuse_if_any("The two files do not hold the same posts", lacking)
+    warnings += predicted.notes
+    if not (gold.has_ids and predicted.has_ids):
+        warnings.append("A file has no id column, so its rows are numbered from 1 in their order.")
+    tasks = [name for name in codebook.tasks if name in gold.frame and name in predicted.frame]
+    for name in codebook.tasks:
+        if name not in tasks:
+            lacks = path if name in gold.frame else gold_path
+            warnings.append(f"{name} is not scored: {lacks} has no column for it.")
+            continue
+        annotated = gold.frame[name].dropna()
+        if skipped := len(gold.frame) - len(annotated):
+            warnings.append(f"{name}: {skipped} post(s) are not annotated, and are left out of its scores.")
+        if missing := len(annotated) - len(scorable(annotated, predicted.frame[name])):
+            warnings.append(f"{name}: {missing} post(s) have no answer in {path}, and are left out.")
+    if not tasks:
+        refuse_if_any("The two files have no task in common", warnings)
+    return predicted.frame[tasks]
+
+
+def _users(about: pd.DataFrame) -> pd.Series:
+    """A post with no user counts as one of its own."""
+    names = about["user"] if "user" in about else pd.Series("", about.index)
+    # A name has no outer spaces, so none can equal these.
+    return names.mask(names == "", " " + about.index.to_series())
+
+
+def _scores(
+    bootstrap: Bootstrap, codebook: Codebook, gold: pd.DataFrame, answers: pd.DataFrame
+) -> SystemScores:
+    scores = {task: bootstrap.scores(codebook.tasks[task], gold[task], answers[task]) for task in answers}
+    return with_composites(codebook, scores)
+
+
+def _summary(scores: SystemScores, codebook: Codebook, users: pd.Series) -> dict[str, Any]:
+    values = {
+        task: {metric: _number(own.values[0]) for metric, own in scores[task].items()} for task in scores
+    }
+    means = values.pop(OVERALL)
+    return {
+        "tasks": values,
+        "composite": means.get("composite"),
+        "subscores": {name: means.get(name) for name in codebook.subscores},
+        "intervals": {
+            task: {metric: _interval(own) for metric, own in scores[task].items()} for task in scores
+        },
+        "posts": len(users),
+        "users": users.nunique(),
+        "scored": {task: scores[task][codebook.tasks[task].metric].n for task in values},
+    }
+
+
+def _comparison(
+    bootstrap: Bootstrap, codebook: Codebook, gold: pd.DataFrame, answers: pd.DataFrame, rival: pd.DataFrame
+) -> list[dict[str, Any]]:
+    """Of each task's main metric and each composite, on the posts that both files answer."""
+    if not (tasks := [task for task in answers if task in rival]):
+        raise Refusal("--against: the two files of answers have no task in common.")
+    shared = pd.DataFrame(
+        {task: gold[task][scorable(gold[task], answers[task], rival[task])] for task in tasks}
+    )
+    first, second = (_scores(bootstrap, codebook, shared, own[tasks]) for own in (answers, rival))
+    tests = [(task, str(codebook.tasks[task].metric)) for task in tasks]
+    tests += [(OVERALL, name) for name in first[OVERALL] if len(codebook.composites[name]) > 1]
+    pairs = [Pair(first[task][metric], second[task][metric]) for task, metric in tests]
+    p_values = [pair.difference.p_value() for pair in pairs]
+    return [
+        {
+            "task": task,
+            "metric": metric,
+            "posts": pair.first.n,
+            "predicted": _number(pair.first.values[0]),
+            "against": _number(pair.second.values[0]),
+            "difference": _number(pair.difference.values[0]),
+            "interval": _interval(pair.difference),
+            "p": _number(p_value),
+            "holm_p": _number(adjusted),
+        }
+        for (task, metric), pair, p_value, adjusted in zip(
+            tests, pairs, p_values, holm(p_values), strict=True
+        )
+    ]
+
+
+def _groups(
+    about: pd.DataFrame, name: str, codebook: Codebook, gold: pd.DataFrame, answers: pd.DataFrame
+) -> dict[str, Any]:
+    """Values that differ only in letter case or spacing are one group, under their first spelling."""
+    if name not in about:
+        raise Refusal("--by user: the gold file has no user column. Name it with --gold-column user=NAME.")
+    groups = about.groupby(about[name] if name == "user" else about[name].map(spelling_key))
+    if groups.ngroups > MAX_GROUPS:
+        raise Refusal(f"--by {name}: the column has {groups.ngroups} values, and the limit is {MAX_GROUPS}.")
+    summaries = {}
+    for _, rows in groups:
+        users = _users(rows)
+        scores = _scores(Bootstrap(users, Intervals()), codebook, gold.loc[rows.index], answers)
+        summaries[rows[name].iloc[0]] = _summary(scores, codebook, users)
+    return summaries
+
+
+def _number(value: float) -> float | None:
+    return None if math.isnan(value) else float(value)
+
+
+def _interval(draws: Draws) -> list[float] | None:
+    estimate = draws.estimate()
+    return None if math.isnan(estimate.low) else [estimate.low, estimate.high]
+
+
+def _check_pairing(rows: Rows, other: Rows, path: Path) -> None:
+    """A file with no ids is paired by position, but only where nothing speaks against that."""
+    if rows.has_ids:
+        return
+    if likely := rows.unused_like("id", "rowid", "postid"):
+        raise Refusal(
+            f"{path} has no row_id column, but has {likely!r}. Name that as row_id=NAME, "
+            "or remove it to pair the rows by their order."
+        )
+    if other.has_ids and not other.frame.index.equals(rows.frame.index):
+        raise Refusal(f"{path} has no id column, while the other file has. Name it as row_id=NAME.")
+
+
+def _lacking_ids(rows: Rows, other: Rows, other_path: Path) -> list[str]:
+    lacking = rows.frame.index.difference(other.frame.index)
+    return [f"{other_path} lacks the id {row_id[:MAX_QUOTED_CHARS]!r}" for row_id in lacking]

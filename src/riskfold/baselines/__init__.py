@@ -1,1 +1,0 @@
-"""The systems that a language model is compared with."""

@@ -1,0 +1,50 @@
+"""The config keys that say where a file comes from."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from riskfold.core.codebook import spelling_key
+from riskfold.core.schema import Settings
+
+
+def check_home(path: str | None) -> str | None:
+    try:
+        Path(path or "").expanduser()
+    except RuntimeError:
+        raise ValueError(f"the ~ in {path!r} names no user's home folder; give the full path") from None
+    return path
+
+
+# `--config unlabelled=` switches a file off.
+OptionalPath = Annotated[str | None, BeforeValidator(lambda path: path or None), AfterValidator(check_home)]
+
+
+class Download(Settings):
+    """A public file's address, and the checksum that it must have."""
+
+    url: str = Field(pattern=r"^https?://")
+    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+
+
+class AnswerFiles(Settings):
+    """Files of answers that were made elsewhere, and how to read them."""
+
+    file: OptionalPath = None
+    download: Download | None = None
+    unlabelled_file: OptionalPath = None
+    test_file: OptionalPath = None
+    columns: dict[str, str] = {}
+    blank: Literal["refuse", "none", "missing"] = "refuse"
+    # Per task: the file's column of gold labels.
+    own_labels: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _needs_answers(self) -> Self:
+        if not self.file and not self.download:
+            raise ValueError("file: give the file of answers (or download)")
+        for task, column in self.own_labels.items():
+            if spelling_key(column) == spelling_key(self.columns.get(task, "")):
+                raise ValueError(f"own_labels.{task}: that is the column of the answers, not of gold labels")
+        return self

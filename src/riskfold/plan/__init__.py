@@ -1,0 +1,1 @@
+"""What a study will run: its jobs, their digests and their files."""

@@ -1,0 +1,69 @@
+"""The files of a study's imported systems, read while planning so that a bad one stops the run at once."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from riskfold.core.codebook import Codebook
+from riskfold.core.errors import Refusal
+from riskfold.data.answer_files import pair_with_posts, read_imported, read_own_labels, refuse_gold
+from riskfold.data.download import download, download_path, file_name
+from riskfold.data.read import Rows
+from riskfold.plan.identity import OWN_FILE
+from riskfold.study.config import Study
+from riskfold.systems.kinds import ImportedEntry
+
+# Before a task's name: its gold labels. No task's own name holds a space.
+GOLD = "gold "
+
+
+def read_answers_of(
+    name: str,
+    tasks: list[str],
+    study: Study,
+    codebook: Codebook,
+    posts: dict[str, Rows],
+    *,
+    may_download: bool,
+) -> dict[str, pd.DataFrame]:
+    """A table for each split of `posts`, and for the file's own labels. Empty while a download is pending."""
+    entry = study.systems[name]
+    assert isinstance(entry, ImportedEntry)
+    if not (path := _answers_file(name, entry, study, may_download)):
+        return {}
+    try:
+        answers = read_imported(path, codebook, tasks, entry, posts["heldout"])
+        tables = {"heldout": pair_with_posts(path, answers, posts["heldout"])}
+        refuse_gold(path, tables["heldout"], posts["heldout"], entry.columns)
+        if entry.own_labels:
+            gold = read_own_labels(path, codebook, tasks, entry, posts["heldout"])
+            own = answers.frame[list(entry.own_labels)].assign(user=gold.pop("user")).reset_index(drop=True)
+            tables[OWN_FILE] = own.join(gold.reset_index(drop=True).add_prefix(GOLD)).rename_axis("row_id")
+        for split, file in {"unlabelled": entry.unlabelled_file, "test": entry.test_file}.items():
+            if split not in posts:
+                continue
+            if not file:
+                raise Refusal(f"it is part of the final system, so give its {split}_file.")
+            path = Path(file).expanduser()
+            answers = read_imported(path, codebook, tasks, entry, posts[split])
+            tables[split] = pair_with_posts(path, answers, posts[split])
+            if split == "test":
+                refuse_gold(path, tables[split].filter(list(posts[split].frame)), posts[split], entry.columns)
+    except Refusal as refusal:
+        raise Refusal(f"systems.{name}: {refusal}") from None
+    return tables
+
+
+def _answers_file(name: str, entry: ImportedEntry, study: Study, may_download: bool) -> Path | None:
+    if entry.file:
+        return Path(entry.file).expanduser()
+    assert entry.download
+    own_name = file_name(entry.download)
+    if study.labelled and (copy := Path(study.labelled).expanduser().with_name(own_name)).is_file():
+        return copy
+    if not (path := download_path(entry.download)).exists():
+        if not may_download:
+            return None
+        way_out = f"put {own_name} beside the labelled file. To do without it, list {name} under not_run."
+        download(entry.download, f"systems.{name}.download", way_out)
+    return path

@@ -1,0 +1,157 @@
+"""Models are fetched once, by the main process, at a recorded commit. Jobs load them by path."""
+
+import json
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from riskfold.core import storage
+from riskfold.core.errors import Refusal
+from riskfold.core.recipes import Backbone
+from riskfold.plan.plan import Plan
+from riskfold.systems.kinds import EncoderEntry
+
+SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model"]
+# Older encoders, MentalRoBERTa among them, may have only this. torch reads it as weights, never as code.
+OLD_WEIGHTS = "pytorch_model.bin"
+# Copies of the weights for other runtimes.
+SKIPPED_FILES = ["*/*", "consolidated*"]
+
+
+@dataclass(frozen=True)
+class LocalModel:
+    folder: Path
+    commit: str | None
+
+
+def _record_path(plan: Plan, backbone: Backbone) -> Path:
+    return plan.folder.model_record(storage.digest([backbone.model, backbone.revision]))
+
+
+def find_model(plan: Plan, backbone: Backbone) -> LocalModel | None:
+    if (folder := Path(backbone.model).expanduser()).is_dir():
+        return LocalModel(folder, None)
+    record = storage.read_record(_record_path(plan, backbone))
+    if record and all(Path(record["folder"], name).exists() for name in record["files"]):
+        return LocalModel(Path(record["folder"]), record["commit"])
+    return None
+
+
+def fetch_models(plan: Plan, backbones: Iterable[str]) -> None:
+    """Everything that can be checked is checked, for all of them, before any weights are fetched."""
+    folders, missing = {}, {}
+    for name in sorted(backbones):
+        backbone = plan.study.backbones[name]
+        with _blaming(plan, name):
+            if model := find_model(plan, backbone):
+                _check_weights(model.folder)
+                _check_tokenizer(plan, name, model.folder)
+                continue
+            # After a purge, the commit that the finished folds used, even if the branch has moved on.
+            revision = storage.read_record(_record_path(plan, backbone)).get("commit", backbone.revision)
+            folder = Path(_snapshot(plan, backbone, revision, SMALL_FILES))
+            _check_tokenizer(plan, name, folder)
+            folders[name], missing[folder] = folder, _missing_weights(plan, backbone, folder)
+    if missing:
+        _check_space(next(iter(missing)), sum(sum(files.values()) for files in missing.values()))
+    for name, folder in folders.items():
+        with _blaming(plan, name):
+            _fetch_weights(plan, plan.study.backbones[name], folder.name, list(missing[folder]))
+
+
+@contextmanager
+def _blaming(plan: Plan, name: str) -> Iterator[None]:
+    try:
+        yield
+    except (Refusal, OSError, ValueError) as error:
+        raise Refusal(
+            f"backbones.{name}.model: cannot use {plan.study.backbones[name].model}: {error}"
+        ) from None
+
+
+def _snapshot(plan: Plan, backbone: Backbone, revision: str, files: list[str], dry_run: bool = False) -> Any:
+    from huggingface_hub import errors, snapshot_download
+
+    try:
+        return snapshot_download(
+            backbone.model,
+            revision=revision,
+            cache_dir=plan.scratch / "models" if plan.scratch else None,
+            allow_patterns=files,
+            ignore_patterns=SKIPPED_FILES,
+            dry_run=dry_run,
+        )
+    except errors.GatedRepoError:
+        raise Refusal("it is gated. Accept its licence on the model hub, then run `hf auth login`.") from None
+    except errors.RepositoryNotFoundError:
+        raise Refusal(
+            "it is no local folder, and the model hub shows no such model. Check its name."
+        ) from None
+    except Exception as error:  # the hub's and its HTTP client's errors share no base class
+        raise Refusal(f"it is no local folder, and the model hub gave: {error}") from None
+
+
+def _missing_weights(plan: Plan, backbone: Backbone, folder: Path) -> dict[str, int]:
+    """The files still to fetch, with their sizes."""
+    # A model that is whole in the cache needs no network.
+    if not _lacking_files(folder):
+        return {}
+    files = _snapshot(plan, backbone, folder.name, ["*.safetensors", OLD_WEIGHTS], dry_run=True)
+    wanted = [file for file in files if file.filename != OLD_WEIGHTS] or files
+    return {file.filename: file.file_size for file in wanted if file.will_download}
+
+
+def _check_space(folder: Path, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise Refusal(
+            f"The models need {needed / 1e9:.1f} GB, and {folder.parents[2]} has {free / 1e9:.1f} GB free. "
+            "Set `scratch` to a folder with more room."
+        )
+
+
+def _fetch_weights(plan: Plan, backbone: Backbone, commit: str, weights: list[str]) -> None:
+    print(f"Fetching {backbone.model} at {commit}", file=sys.stderr)
+    folder = Path(_snapshot(plan, backbone, commit, [*SMALL_FILES, *weights]))
+    _check_weights(folder)
+    path, files = _record_path(plan, backbone), sorted(file.name for file in folder.iterdir())
+    storage.write_record(
+        path, path.stem, model=backbone.model, commit=commit, folder=str(folder), files=files
+    )
+
+
+def _lacking_files(folder: Path) -> list[str]:
+    index = folder / "model.safetensors.index.json"
+    if index.exists():
+        weights = json.loads(index.read_bytes())["weight_map"].values()
+    else:
+        weights = [OLD_WEIGHTS if (folder / OLD_WEIGHTS).is_file() else "model.safetensors"]
+    return sorted(name for name in {"config.json", *weights} if not (folder / name).is_file())
+
+
+def _check_weights(folder: Path) -> None:
+    if lacking := _lacking_files(folder):
+        raise Refusal(f"{folder} lacks {', '.join(lacking)}")
+
+
+def _check_tokenizer(plan: Plan, backbone: str, folder: Path) -> None:
+    from transformers import AutoConfig, AutoTokenizer
+
+    from riskfold.llm.encoding import ChatFormat, TaskEncoder
+
+    if prompted := plan.lineup.systems_on(backbone, "qlora", "full", "zero_shot"):
+        chat = ChatFormat.load(folder)
+        for task in sorted({task for system in prompted.values() for task in system.tasks}):
+            TaskEncoder(plan.codebook.tasks[task], chat, plan.study.training.max_post_tokens)
+    for name, system in plan.lineup.systems_on(backbone, "encoder").items():
+        assert isinstance(system.entry, EncoderEntry)
+        tokenizer = AutoTokenizer.from_pretrained(folder, local_files_only=True)
+        if tokenizer.cls_token is None or tokenizer.pad_token is None:
+            raise Refusal(f"{name} needs a BERT-like encoder, with a classification and a padding token.")
+        config = AutoConfig.from_pretrained(folder, local_files_only=True)
+        limit = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", sys.maxsize))
+        if system.entry.training.max_tokens > limit:
+            raise Refusal(f"it reads {limit} tokens. Lower systems.{name}.training.max_tokens.")

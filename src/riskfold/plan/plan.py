@@ -1,0 +1,134 @@
+"""All that a job may read: the systems' plan, and the jobs that follow from their predictions."""
+
+import json
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from riskfold import __version__
+from riskfold.core.codebook import ChecklistTask
+from riskfold.core.errors import Refusal
+from riskfold.core.predictions import Split
+from riskfold.core.storage import digest
+from riskfold.plan.identity import OWN_FILE
+from riskfold.plan.job import Job
+from riskfold.plan.system_plan import SystemPlan
+
+PLAN_KEY = "resolved_plan"
+PLAN_VARIABLE = "RISKFOLD_PLAN"
+
+
+class Plan(SystemPlan):
+    @classmethod
+    def from_environment(cls) -> "Plan":
+        """The plan that the workflow stored for its jobs."""
+        path = Path(os.environ.get(PLAN_VARIABLE, ""))
+        if not path.is_file():
+            raise Refusal("There is no stored plan. Jobs are started by snakemake, without --no-hooks.")
+        stored = json.loads(path.read_bytes())
+        if stored["riskfold"] != __version__:
+            raise Refusal(
+                f"This run was planned by riskfold {stored['riskfold']}, but its job has {__version__}. "
+                "Start the workflow again, with one version in every environment."
+            )
+        return cls.parse(stored[PLAN_KEY], "The stored plan")
+
+    def as_config(self) -> dict[str, Any]:
+        # Training overrides hold only the keys that the user wrote.
+        return {"riskfold": __version__, PLAN_KEY: self.model_dump(mode="json", exclude_unset=True)}
+
+    @cached_property
+    def path(self) -> Path:
+        # The order of labels and systems matters, and digest() alone would sort it away.
+        return self.folder.plan(digest(self.model_dump_json(exclude_unset=True)))
+
+    @property
+    def own_files(self) -> dict[str, str]:
+        """The stored table of each imported system that is also scored against its file's own labels."""
+        return {name: stored[OWN_FILE] for name, stored in self.data.imported.items() if OWN_FILE in stored}
+
+    def heldout_tables(self) -> list[Job]:
+        tasks_of = self.lineup.tasks_of
+        return [self.pool_job(name, "heldout", task) for name in tasks_of for task in tasks_of[name]]
+
+    def final_tables(self, splits: Iterable[Split]) -> list[Job]:
+        return [
+            self.pool_job(name, split, task) for split in splits for task, name in self.study.final.items()
+        ]
+
+    def _checklist_tables(self, splits: Iterable[Split]) -> list[Job]:
+        jobs = self.final_tables(splits)
+        return [job for job in jobs if isinstance(self.codebook.tasks[job.settings["task"]], ChecklistTask)]
+
+    def submission_tables(self) -> list[Job]:
+        return self.final_tables(["unlabelled"]) + self._checklist_tables(["heldout"])
+
+    def _downstream_job(self, tables: list[Job], output: Path, **settings: Any) -> Job:
+        shared = {
+            "riskfold": __version__,
+            "tables": [job.digest for job in tables],
+            "labelled": self.data.labelled,
+            "codebook": digest(self.codebook.model_dump_json()),
+            "decisions": self.study.decisions.model_dump(),
+            "final": self.study.final,
+        }
+        return Job(shared | settings, output)
+
+    def metrics_job(self) -> Job:
+        settings: dict[str, Any] = {
+            "names": list(self.lineup.tasks_of),
+            "notes": self.notes,
+            "own_files": self.own_files,
+        }
+        settings |= {"intervals": self.study.intervals.model_dump(), "seeds": self.lineup.seed_groups}
+        return self._downstream_job(self.heldout_tables(), self.folder.metrics, **settings)
+
+    def tables_job(self) -> Job:
+        settings = {
+            "metrics": self.metrics_job().digest,
+            "cells": [[system.row, system.entry.mix] for system in self.lineup.all_systems.values()],
+            "rows": [[name, tasks] for name, tasks in self.lineup.all_tasks_of.items()],
+        }
+        shown = self.study.model_dump_json(include={"tables", "comparisons", "published"})
+        return Job(settings | {"shown": digest(shown)}, self.folder.tables_record)
+
+    def report_job(self) -> Job:
+        settings = {"study": self.study.study, "shown": self.tables_job().digest}
+        settings["data"] = digest(self.data.model_dump())
+        return self._downstream_job(self.final_tables(self.new_splits), self.folder.report_record, **settings)
+
+    def errors_job(self) -> Job:
+        settings = {"study": self.study.study, "names": list(self.lineup.tasks_of)}
+        return self._downstream_job(self.heldout_tables(), self.folder.errors_record, **settings)
+
+    def predictor_inputs(self) -> list[Job]:
+        """The final system's models, and the tables that its checklists' rules come from."""
+        systems = [name for name, own in self.lineup.systems.items() if own.is_trained]
+        jobs = [
+            self.train_job(name, fold)
+            for name in filter(self.lineup.in_final, systems)
+            for fold in self.folds
+        ]
+        return jobs + self._checklist_tables(
+            ["heldout", "unlabelled"] if self.study.unlabelled else ["heldout"]
+        )
+
+    def predictor_job(self) -> Job:
+        settings = self.study.predict.model_dump() | {"system": self.final_digest()}
+        return self._downstream_job(self.predictor_inputs(), self.folder.predictor, **settings)
+
+    def submission_job(self) -> Job:
+        return self._downstream_job(
+            self.submission_tables(), self.folder.thresholds, posts=self.data.unlabelled
+        )
+
+    def final_digest(self) -> str:
+        """What decides the final system's answers, whichever posts it is given."""
+        return self._downstream_job(self.final_tables(["heldout"]), self.folder.thresholds).digest
+
+    @property
+    def notes(self) -> list[str]:
+        """What every published table carries."""
+        return [note for note in (self.study.notice, *self.data.remarks) if note]

@@ -1,0 +1,206 @@
+"""From a config to a plan. Planning writes nothing; `store` does, once a run really starts."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from riskfold.core import storage
+from riskfold.core.codebook import ChoiceTask, Codebook, load_codebook
+from riskfold.core.errors import Refusal, bullet_list
+from riskfold.core.phrases import text_key
+from riskfold.core.storage import digest
+from riskfold.data.audit import audit
+from riskfold.data.download import download, download_path
+from riskfold.data.folds import fold_groups, make_folds, read_folds, require_annotated
+from riskfold.data.leaks import shared_with
+from riskfold.data.read import Rows, read_posts
+from riskfold.plan.answer_files import read_answers_of
+from riskfold.plan.identity import DataDigests, FoldDigests
+from riskfold.plan.plan import PLAN_KEY, Plan
+from riskfold.plan.system_plan import results_folder
+from riskfold.study.config import Study
+from riskfold.study.lineup import Lineup
+from riskfold.systems.kinds import EncoderEntry
+
+
+@dataclass(frozen=True)
+class Prepared:
+    plan: Plan
+    labelled: Rows | None = None
+    # What `store` writes: path, table and digest.
+    tables: list[tuple[Path, pd.DataFrame, str]] = field(default_factory=list)
+    report: dict[str, Any] = field(default_factory=dict)
+
+    def store(self) -> None:
+        """Freezes the data and settings, so that editing them cannot reach a job that waits."""
+        if self.labelled is None:
+            return
+        for path, frame, made_from in self.tables:
+            if not storage.is_current(path, made_from):
+                storage.write_table(path, frame.reset_index(), made_from)
+        storage.write_json(self.plan.path, self.plan.as_config())
+        storage.write_json(self.plan.folder.audit, self.audit())
+
+    def audit(self) -> dict[str, Any]:
+        """Also prints its warnings."""
+        if self.report.get("warnings"):
+            print(f"Data audit:\n{bullet_list(self.report['warnings'])}", file=sys.stderr)
+        return self.report
+
+
+def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
+    if PLAN_KEY in config:
+        return Prepared(Plan.parse(config[PLAN_KEY], "The stored plan"))
+
+    study = Study.parse(dict(config), "The study config")
+    codebook = load_codebook(study.codebook)
+    lineup = Lineup(study, codebook)
+    folder = results_folder(study)
+    if set(str(folder.root)) & set("{}"):
+        raise Refusal("results: Snakemake cannot use a path that holds { or }.")
+    if not (nearest := next(filter(Path.exists, [folder.root, *folder.root.absolute().parents]))).is_dir():
+        raise Refusal(f"results: {nearest} is a file, not a folder.")
+    path = _labelled_file(study, may_download)
+    if path is None:
+        return Prepared(Plan(study=study, codebook=codebook, data=_awaiting_download(study, lineup)))
+
+    stratify = _stratifying_task(study, codebook)
+    tasks = [task for task in codebook.tasks if task in (*lineup.tasks, stratify)]
+    labelled, remarks = _read_labelled(path, study, codebook, tasks)
+    folds, folds_digest = _folds(labelled.frame, study, codebook, stratify)
+    posts = labelled.frame.assign(fold=folds)
+    lineup.check_fold_count(folds.nunique())
+    require_annotated(posts, lineup.tasks)
+    digests: dict[str, Any] = {
+        "labelled": _content(posts),
+        "labelled_texts": _content(posts[["post"]].sort_index()),
+        "imported": {},
+        "folds": [_fold_digests(posts, fold, tasks) for fold in range(folds.nunique())],
+        "remarks": remarks,
+    }
+    tables = [
+        (folder.posts(digests["labelled"]), posts, digests["labelled"]),
+        *(
+            (table, folds.rename("fold").to_frame(), folds_digest)
+            for table in (folder.drawn_folds(folds_digest), folder.fold_table)
+        ),
+    ]
+    final_posts = {}
+    if study.unlabelled:
+        # No row is dropped here: a submission must answer every one.
+        columns = study.data.columns
+        final_posts["unlabelled"] = read_posts(Path(study.unlabelled).expanduser(), codebook, [], columns)
+        unlabelled = final_posts["unlabelled"].frame[["post"]]
+        digests |= {"unlabelled": _content(unlabelled), "unlabelled_texts": _content(unlabelled.sort_index())}
+        tables.append((folder.posts(digests["unlabelled"]), unlabelled, digests["unlabelled"]))
+    if study.test:
+        final_posts["test"], digests["test_remarks"] = _read_test(study, codebook)
+        leaks = shared_with(labelled, labelled.frame["post"].map(text_key), "test", final_posts["test"])
+        digests["test_leaks"] = [f"{leak.sentence}." for leak in leaks]
+        test = final_posts["test"].frame
+        digests |= {"test": _content(test), "test_texts": _content(test[["post"]].sort_index())}
+        tables.append((folder.posts(digests["test"]), test, digests["test"]))
+    for name, system in lineup.of_kind("imported").items():
+        asked = {"heldout": labelled} | (final_posts if lineup.in_final(name) else {})
+        answers = read_answers_of(name, system.tasks, study, codebook, asked, may_download=may_download)
+        stored = digests["imported"][name] = {key: _content(frame) for key, frame in answers.items()}
+        tables += [(folder.posts(stored[key]), frame, stored[key]) for key, frame in answers.items()]
+    labelled = replace(labelled, frame=posts)
+    report = audit(labelled, codebook, final_posts, _token_limits(lineup))
+    plan = Plan(study=study, codebook=codebook, data=DataDigests(**digests, findings=report["findings"]))
+    return Prepared(plan, labelled, tables, report)
+
+
+def _token_limits(lineup: Lineup) -> set[int]:
+    return {
+        system.entry.training.max_tokens
+        if isinstance(system.entry, EncoderEntry)
+        else system.training.max_post_tokens
+        for system in lineup.systems.values()
+        if system.backbone
+    }
+
+
+def _labelled_file(study: Study, may_download: bool) -> Path | None:
+    if study.labelled:
+        return Path(study.labelled).expanduser()
+    assert study.data.download
+    path = download_path(study.data.download)
+    if not path.exists():
+        if not may_download:
+            return None
+        download(study.data.download)
+    return path
+
+
+def _awaiting_download(study: Study, lineup: Lineup) -> DataDigests:
+    """Enough for a dry run to list the jobs."""
+    pending = "not downloaded yet"
+    fold = FoldDigests(rows=pending, training=dict.fromkeys(lineup.tasks, pending), heldout=pending)
+    unlabelled = pending if study.unlabelled else None
+    return DataDigests(labelled=pending, folds=[fold] * study.folds.count, unlabelled=unlabelled)
+
+
+def _stratifying_task(study: Study, codebook: Codebook) -> str | None:
+    if study.folds.table:
+        return None
+    choices = (name for name, task in codebook.tasks.items() if isinstance(task, ChoiceTask))
+    return study.folds.stratify or next(choices, None)
+
+
+def _read_labelled(path: Path, study: Study, codebook: Codebook, tasks: list[str]) -> tuple[Rows, list[str]]:
+    rows = read_posts(path, codebook, tasks, study.data.columns, drop_bad_rows=study.data.bad_rows == "drop")
+    remarks = [f"{len(rows.dropped)} bad row(s) of the labelled file were dropped."] if rows.dropped else []
+    if study.data.sample and study.data.sample < len(rows.frame):
+        remarks.append(f"A sample of {study.data.sample} out of {len(rows.frame)} posts.")
+        # By a hash of the id, which no library version or row order changes.
+        chosen = sorted(rows.frame.index, key=digest)[: study.data.sample]
+        rows = replace(rows, frame=rows.frame[rows.frame.index.isin(chosen)])
+    return rows, remarks
+
+
+def _read_test(study: Study, codebook: Codebook) -> tuple[Rows, list[str]]:
+    path, tasks = Path(str(study.test)).expanduser(), [task for task in codebook.tasks if task in study.final]
+    rows = read_posts(path, codebook, tasks, study.data.columns, drop_bad_rows=study.data.bad_rows == "drop")
+    remarks = [f"{len(rows.dropped)} bad row(s) of the test file were dropped."] if rows.dropped else []
+    remarks += ["The test file has no user column, so each post counts as a user."] * (not rows.has_users)
+    return rows, remarks
+
+
+def _folds(
+    posts: pd.DataFrame, study: Study, codebook: Codebook, stratify: str | None
+) -> tuple[pd.Series, str]:
+    settings = study.folds
+    if settings.table:
+        id_column = study.data.columns.get("row_id", codebook.columns.row_id)
+        folds = read_folds(Path(settings.table).expanduser(), posts, settings, codebook, id_column)
+        return folds, _content(folds.to_frame())
+    # Labels are left out on purpose: correcting one must not reshuffle the folds.
+    # So is the order of the users' names: only which posts belong together counts.
+    by_id = fold_groups(posts, settings).sort_index()
+    users = _content(pd.DataFrame({"user": pd.factorize(by_id)[0]}, index=by_id.index))
+    made_from = digest({"users": users, "count": settings.count, "seed": settings.seed, "stratify": stratify})
+    # Earlier draws are kept too, so that a trial on a sample does not cost the study its folds.
+    folder = results_folder(study)
+    for stored in (folder.fold_table, folder.drawn_folds(made_from)):
+        if storage.is_current(stored, made_from):
+            return storage.read_table(stored, made_from).set_index("row_id")["fold"], made_from
+    return make_folds(posts, settings, stratify, study.labelled or "the data"), made_from
+
+
+def _content(frame: pd.DataFrame) -> str:
+    return digest(frame.reset_index().to_dict("list"))
+
+
+def _fold_digests(posts: pd.DataFrame, fold: int, tasks: list[str]) -> FoldDigests:
+    posts = posts.sort_index()
+    heldout = posts["fold"] == fold
+    return FoldDigests(
+        rows=_content(heldout.to_frame()),
+        training={task: _content(posts.loc[~heldout, ["post", task]]) for task in tasks},
+        heldout=_content(posts.loc[heldout, ["post"]]),
+    )

@@ -1,0 +1,65 @@
+"""What a GPU job asks of SLURM: its backbone's needs, more on a retry, within the site's limits."""
+
+import difflib
+from typing import Any
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from riskfold.core.recipes import Backbone, GpuModel
+from riskfold.core.schema import Settings
+from riskfold.systems.kinds import FullEntry
+
+SMOKE_MINUTES = 30
+LONGEST_MINUTES = 14 * 24 * 60
+
+
+class Site(Settings):
+    """The profile's `default-resources`, of which Snakemake and its plugin know further keys."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    slurm_partition: str | None = None
+    slurm_account: str | None = None
+    gpu_model: GpuModel | None = None
+    max_minutes: int | None = Field(None, ge=1)
+    max_memory_gb: int | None = Field(None, ge=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_near_misses(cls, keys: dict[str, str]) -> dict[str, str]:
+        for key in keys.keys() - cls.model_fields.keys():
+            if close := difflib.get_close_matches(key, cls.model_fields, n=1, cutoff=0.7):
+                raise ValueError(f"{key!r} would be ignored; did you mean {close[0]!r}?")
+        return keys
+
+    @field_validator("max_minutes")
+    @classmethod
+    def _refuse_clock_times(cls, minutes: int) -> int:
+        if minutes > LONGEST_MINUTES:
+            raise ValueError(f"give minutes, at most {LONGEST_MINUTES}; YAML reads 24:00:00 as 86400")
+        return minutes
+
+
+def sharded(backbone: Backbone, entry: FullEntry) -> Backbone:
+    """The backbone as full fine-tuning needs it: a GPU for each process."""
+    gpus = 0 if backbone.device == "cpu" or backbone.resources.gpus == 0 else entry.processes
+    needs = entry.resources.model_dump(exclude_unset=True) | {"gpus": gpus}
+    return backbone.model_copy(update={"resources": backbone.resources.model_copy(update=needs)})
+
+
+def request(backbone: Backbone, rule: str, attempt: int, site: Site) -> dict[str, Any]:
+    """Snakemake resources. None leaves one out."""
+    needs = backbone.resources
+    gpus = int(backbone.device != "cpu") if needs.gpus is None else needs.gpus
+    usual = {"train": needs.train_minutes, "score": needs.score_minutes, "smoke": SMOKE_MINUTES}[rule]
+    minutes = usual * attempt
+    memory_gb = needs.memory_gb * min(2, (attempt + 1) / 2)
+    return {
+        "gpu": gpus or None,
+        "local_gpu": min(gpus, 1) or None,
+        "nodes": 1 if gpus > 1 else None,
+        "gpu_model": (needs.gpu_model or site.gpu_model) if gpus else None,
+        "slurm_partition": needs.partition or site.slurm_partition,
+        "runtime": min(minutes, site.max_minutes or minutes),
+        "mem_mb": round(1000 * min(memory_gb, site.max_memory_gb or memory_gb)),
+    }

@@ -1,0 +1,78 @@
+"""How fast a backbone has worked so far, from the records of finished jobs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from riskfold.core import storage
+from riskfold.core.recipes import Backbone
+from riskfold.plan.plan import Plan
+from riskfold.study.lineup import System
+
+TRAINING = "train"
+
+
+def scoring_of(task: str) -> str:
+    return f"score {task}"
+
+
+def on_gpu(record: dict[str, Any]) -> bool:
+    return record.get("peak_gpu_memory_bytes") is not None
+
+
+def speed_identity(settings: Backbone) -> dict[str, Any]:
+    """A measured speed holds only while these stay as they are."""
+    return settings.identity() | {"gradient_checkpointing": settings.gradient_checkpointing}
+
+
+@dataclass(frozen=True)
+class Throughput:
+    """All records are from one kind of device."""
+
+    jobs: list[dict[str, Any]]
+    smoke: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, plan: Plan, system: System) -> "Throughput":
+        settings, smoke = system.backbone_settings(plan.study), plan.folder.smoke(str(system.backbone))
+        paths = [path for path in [*_record_paths(plan, system), smoke] if path.exists()]
+        records = {
+            path: storage.read_record(path) for path in sorted(paths, key=lambda one: one.stat().st_mtime)
+        }
+        records = {path: record for path, record in records.items() if _applies(record, settings)}
+        devices = [record["device"] for record in records.values()]
+        newest = {path: record for path, record in records.items() if record["device"] == devices[-1]}
+        own = [newest.pop(smoke)] if smoke in newest else []
+        return cls(list(newest.values()), own)
+
+    @property
+    def any_record(self) -> dict[str, Any]:
+        return next(iter([*self.jobs, *self.smoke]), {})
+
+    @property
+    def load_seconds(self) -> float:
+        return fmean([record["speed"]["load_seconds"] for record in self.jobs or self.smoke] or [0])
+
+    def tokens_per_second(self, work: str) -> tuple[float, str] | None:
+        """With its source. Real jobs come first: smoke takes only the longest examples."""
+        for source, records in (("jobs", self.jobs), ("smoke", self.smoke)):
+            spans = [record["speed"]["work"][work] for record in records if work in record["speed"]["work"]]
+            if spans:
+                return sum(span["tokens"] for span in spans) / sum(span["seconds"] for span in spans), source
+        return None
+
+
+def _record_paths(plan: Plan, system: System) -> Iterator[Path]:
+    for name in plan.lineup.systems_on(str(system.backbone), "qlora", "zero_shot", "full"):
+        if plan.lineup.systems[name].is_trained:
+            yield from (plan.folder.training_record(name, fold) for fold in plan.folds)
+        for split in plan.splits(name):
+            yield from (job.stamped[0] for job in plan.prediction_jobs(name, split))
+
+
+def _applies(record: dict[str, Any], settings: Backbone) -> bool:
+    if record.get("speed", {}).get("backbone") != speed_identity(settings):
+        return False
+    return settings.device in ("auto", "cuda" if on_gpu(record) else "cpu")

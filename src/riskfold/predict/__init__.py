@@ -1,0 +1,1 @@
+"""A finished study's final system on new posts."""

@@ -1,0 +1,56 @@
+"""Moves aside what users would publish, once it no longer fits the study.
+
+A run that fails, or that asks for only some targets, would otherwise leave old numbers beside new ones.
+"""
+
+import sys
+from collections.abc import Iterable
+from itertools import product
+from pathlib import Path
+
+from riskfold.core import storage
+from riskfold.plan.folder import ResultsFolder
+from riskfold.plan.plan import Plan
+from riskfold.report import names
+from riskfold.report.formats import FORMATS
+
+
+def retire_stale_results(plan: Plan) -> None:
+    folder, stale = plan.folder, []
+    for job, record, result in (
+        (plan.submission_job, folder.thresholds, folder.submission),
+        (plan.predictor_job, folder.predictor, folder.predictor),
+    ):
+        # A run that leaves out the unlabelled posts keeps what was made from them.
+        same_system = storage.read_record(record).get("system") == plan.final_digest()
+        if not (job().is_done() if plan.study.unlabelled else same_system):
+            stale.append(result)
+    if not plan.metrics_job().is_done():
+        stale.append(folder.metrics)
+    if not plan.tables_job().is_done():
+        stale += [folder.table(*one) for one in product(names.any_heldout_tables(plan.codebook), FORMATS)]
+    if not plan.report_job().is_done():
+        stale += report_files(plan)
+    if not plan.errors_job().is_done():
+        stale.append(folder.errors_page)
+    retire(folder, stale)
+
+
+def report_files(plan: Plan) -> list[Path]:
+    """Whatever the config is, or was."""
+    folder = plan.folder
+    return [
+        *(folder.report, folder.model_card, folder.macros, folder.test_metrics),
+        *(folder.table(*one) for one in product(names.any_report_tables(plan.codebook), FORMATS)),
+        *(folder.figure(*one) for one in product(names.any_figures(plan.codebook), names.FIGURE_FORMATS)),
+    ]
+
+
+def retire(folder: ResultsFolder, paths: Iterable[Path]) -> None:
+    present = [path for path in paths if path.exists()]
+    for path in present:
+        target = folder.stale / path.relative_to(folder.root)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        path.replace(target)
+    if present:
+        print(f"Results that no longer fit the study were moved to {folder.stale}", file=sys.stderr)

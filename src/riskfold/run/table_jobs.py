@@ -1,0 +1,106 @@
+"""The jobs that turn out-of-fold predictions into scores and tables."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from itertools import product
+
+import pandas as pd
+
+from riskfold.analysis.bootstrap import Bootstrap
+from riskfold.analysis.heldout import HeldOut
+from riskfold.analysis.scores import METRICS_SCHEMA, metrics_table, study_scores, with_composites
+from riskfold.core import storage
+from riskfold.plan.answer_files import GOLD
+from riskfold.plan.plan import Plan
+from riskfold.report.board import Board
+from riskfold.report.formats import FORMATS
+from riskfold.report.names import any_heldout_tables
+from riskfold.report.table import Table
+from riskfold.report.tables import paper_tables
+from riskfold.run.pooling import pool, read_folds, read_pooled
+from riskfold.run.stale import report_files, retire
+from riskfold.study.publishing_checks import own_file_row
+
+# In place of a digest, so that the next run finds these stale.
+PARTIAL = "partial"
+
+
+def run_fold(plan: Plan, fold: int) -> None:
+    heldout = plan.posts("heldout")["fold"].sort_index() == fold
+    storage.write_table(
+        plan.folder.fold(fold), heldout.rename("heldout").reset_index(), plan.fold_job(fold).digest
+    )
+
+
+def read_heldout(plan: Plan) -> HeldOut:
+    tables = {
+        (name, task): read_pooled(plan, name, "heldout", task)
+        for name, tasks in plan.lineup.tasks_of.items()
+        for task in tasks
+    }
+    return HeldOut(tables, plan.posts("heldout"), plan.study, plan.codebook)
+
+
+def read_board(plan: Plan) -> Board:
+    return Board(
+        read_heldout(plan), storage.read_table(plan.folder.metrics, plan.metrics_job().digest), plan.notes
+    )
+
+
+def _metrics(plan: Plan, heldout: HeldOut) -> pd.DataFrame:
+    scores = study_scores(heldout)
+    for name in filter(scores.__contains__, plan.own_files):
+        own = plan.stored(plan.own_files[name])
+        bootstrap = Bootstrap(own["user"], plan.study.intervals)
+        tasks = {task: asked for task, asked in plan.codebook.tasks.items() if task in own}
+        scored = {task: bootstrap.scores(tasks[task], own[GOLD + task], own[task]) for task in tasks}
+        scores[own_file_row(name)] = with_composites(plan.codebook, scored)
+    return metrics_table(scores)
+
+
+def run_metrics(plan: Plan) -> None:
+    metrics = _metrics(plan, read_heldout(plan))
+    storage.write_table(
+        plan.folder.metrics, metrics, plan.metrics_job().digest, METRICS_SCHEMA, notes=plan.notes
+    )
+
+
+def run_tables(plan: Plan) -> None:
+    write_tables(plan, dict(paper_tables(read_board(plan))), any_heldout_tables(plan.codebook))
+    storage.write_record(plan.folder.tables_record, plan.tables_job().digest)
+
+
+def write_tables(plan: Plan, tables: Mapping[str, Table], in_place_of: Iterable[str]) -> None:
+    for name, extension in product(tables, FORMATS):
+        storage.write_text(plan.folder.table(name, extension), FORMATS[extension](tables[name], name))
+    # Those that the study no longer has would pass for current ones.
+    for name, extension in product(set(in_place_of) - tables.keys(), FORMATS):
+        plan.folder.table(name, extension).unlink(missing_ok=True)
+
+
+def run_partial(plan: Plan) -> None:
+    """Tables of the systems that are complete, in place of any that are out of date."""
+    folder, lineup = plan.folder, plan.lineup
+    complete = {s for s in lineup.systems if all(job.is_done() for job in plan.prediction_jobs(s, "heldout"))}
+    left_out = [name for name in lineup.tasks_of if not complete.issuperset(lineup.members(name))]
+    if not left_out and plan.tables_job().is_done():
+        return
+    tables = {
+        (name, task): pool(plan, name, "heldout", task, read_folds)[0]
+        for name, tasks in lineup.tasks_of.items()
+        for task in tasks
+        if name not in left_out
+    }
+    notes = (
+        [*plan.notes, f"Partial: left out for lack of a fold: {', '.join(left_out)}."]
+        if left_out
+        else plan.notes
+    )
+    heldout = HeldOut(tables, plan.posts("heldout"), plan.study, plan.codebook)
+    metrics = _metrics(plan, heldout)
+    retire(folder, report_files(plan))
+    storage.write_table(folder.metrics, metrics, PARTIAL, METRICS_SCHEMA, notes=notes)
+    write_tables(plan, dict(paper_tables(Board(heldout, metrics, notes))), any_heldout_tables(plan.codebook))
+    storage.write_record(folder.tables_record, PARTIAL)
+    shown = len(lineup.tasks_of) - len(left_out)
+    print(f"{folder.tables} holds {shown} of {len(lineup.tasks_of)} systems and ensembles.", file=sys.stderr)

@@ -1,0 +1,76 @@
+"""What can be wrong in the keys of what a study publishes. Each problem begins with its key."""
+
+from collections.abc import Iterator, Mapping
+
+from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask
+from riskfold.core.metrics import metric_names
+from riskfold.study.config import Study
+from riskfold.study.lineup_checks import unknown
+from riskfold.study.publishing import Comparison
+from riskfold.systems.kinds import ImportedEntry
+
+TasksOf = Mapping[str, list[str]]
+
+
+def own_file_row(system: str) -> str:
+    """The name under which an imported file is scored against its own labels."""
+    return f"{system} (own file)"
+
+
+def compared_tasks(comparison: Comparison, tasks_of: TasksOf) -> list[str]:
+    first, second = (tasks_of[name] for name in comparison.systems)
+    return [task for task in first if task in second and comparison.task in (None, task)]
+
+
+def publishing_problems(study: Study, codebook: Codebook, tasks_of: TasksOf) -> Iterator[str]:
+    yield from unknown("tables.tuned", study.tables.tuned, tasks_of, "system or ensemble")
+    scales = {
+        name: own for name, own in codebook.tasks.items() if isinstance(own, ChoiceTask) and own.ordered
+    }
+    yield from unknown("tables.high_risk", study.tables.high_risk, scales, "ordered task")
+    for task in scales.keys() & study.tables.high_risk.keys():
+        level, allowed = study.tables.high_risk[task], list(scales[task].labels)[1:]
+        yield from unknown(f"tables.high_risk.{task}", [level], allowed, "level above the lowest called")
+    yield from _comparison_problems(study, codebook, tasks_of)
+    yield from _published_problems(study, codebook, tasks_of)
+
+
+def _comparison_problems(study: Study, codebook: Codebook, tasks_of: TasksOf) -> Iterator[str]:
+    seen = set()
+    for index, comparison in enumerate(study.comparisons):
+        key = f"comparisons.{index}"
+        if strangers := list(unknown(key, comparison.systems, tasks_of, "system or ensemble")):
+            yield from strangers
+            continue
+        if len(set(comparison.systems)) == 1:
+            yield f"{key}: a system is compared with itself"
+        if not (tasks := compared_tasks(comparison, tasks_of)):
+            yield f"{key}: they do not both answer {comparison.task or 'any one task'}"
+        for task in tasks:
+            metric = comparison.metric or codebook.tasks[task].metric
+            yield from unknown(
+                f"{key}.metric", [metric], metric_names(codebook.tasks[task]), f"{task} metric"
+            )
+            # A repeat would make Holm's correction stricter for all.
+            if (test := (frozenset(comparison.systems), task, metric)) in seen:
+                yield f"{key}: they are already compared on {task} by {metric}"
+            seen.add(test)
+
+
+def _published_problems(study: Study, codebook: Codebook, tasks_of: TasksOf) -> Iterator[str]:
+    yield from unknown("published", study.published, codebook.tasks, "task")
+    for name in codebook.tasks.keys() & study.published.keys():
+        key, published, task = f"published.{name}", study.published[name], codebook.tasks[name]
+        rows = [system for system, tasks in tasks_of.items() if name in tasks]
+        rows += [
+            own_file_row(system)
+            for system, entry in study.systems.items()
+            if isinstance(entry, ImportedEntry) and name in entry.own_labels
+        ]
+        yield from unknown(f"{key}.scores", published.scores, rows, f"{name} system")
+        for system, scores in published.scores.items():
+            yield from unknown(f"{key}.scores.{system}", scores, metric_names(task), "metric")
+            if isinstance(published.posts, dict) and system not in published.posts:
+                yield f"{key}.posts: give the count of {system!r} too"
+        labels = task.labels if isinstance(task, LabelledTask) else {}
+        yield from unknown(f"{key}.labels", published.labels, labels, "label")

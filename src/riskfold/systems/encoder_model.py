@@ -1,0 +1,195 @@
+"""A BERT-like encoder with a head for one task, trained whole and selected on validation posts."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_model, save_model
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModel, AutoTokenizer, get_linear_schedule_with_warmup
+
+from riskfold.core import recipes
+from riskfold.core.codebook import Task
+from riskfold.core.errors import Refusal
+from riskfold.core.storage import MODEL_FILES, atomic
+from riskfold.llm.backbone import autocast, pick_device, refuse_missing_weights
+from riskfold.llm.memory import within_memory
+from riskfold.llm.training import Run, StepRecord, plan_steps
+from riskfold.systems.encoder_heads import Encoded, build_head
+
+log = logging.getLogger(__name__)
+
+WEIGHTS_FILE = MODEL_FILES["encoder"]
+
+
+@dataclass(frozen=True)
+class Labelled:
+    encoded: Encoded
+    target: Any
+    weight: float
+
+
+def _annotated(posts: Sequence[str], gold: Sequence[Any], role: str) -> tuple[list[str], list[Any]]:
+    if not (rows := [row for row, answer in enumerate(gold) if answer is not None]):
+        raise Refusal(f"No {role} post is annotated for this task. Use fewer folds, or annotate more posts.")
+    return [posts[row] for row in rows], [gold[row] for row in rows]
+
+
+class Encoder(torch.nn.Module):
+    def __init__(
+        self, folder: Path, settings: recipes.Backbone, task: Task, training: recipes.EncoderTraining
+    ) -> None:
+        super().__init__()
+        self.settings, self.recipe = settings, training.for_task(task)
+        self.device = pick_device(settings)
+        # A post that holds <mask> or </s> stays text.
+        self._tokenizer = AutoTokenizer.from_pretrained(
+            folder, local_files_only=True, split_special_tokens=True
+        )
+        self.body, report = AutoModel.from_pretrained(
+            folder, dtype=torch.float32, local_files_only=True, output_loading_info=True
+        )
+        # The head reads the first token's state itself.
+        refuse_missing_weights(
+            folder, (key for key in report["missing_keys"] if not key.startswith("pooler."))
+        )
+        self.body.pooler = None
+        torch.manual_seed(training.seed)
+        self.head = build_head(task, self.body.config.hidden_size, self.recipe)
+        if settings.gradient_checkpointing and self.body.supports_gradient_checkpointing:
+            self.body.activation_checkpointing_enable({"use_reentrant": False})
+        self.to(self.device)
+
+    def encode(self, post: str) -> Encoded:
+        own = self._tokenizer(
+            post, truncation=True, max_length=self.recipe.max_tokens, return_offsets_mapping=True
+        )
+        return Encoded(post, own["input_ids"], own["offset_mapping"])
+
+    def examples(self, posts: Sequence[str], gold: Sequence[Any]) -> list[Labelled]:
+        posts, gold = _annotated(posts, gold, "training")
+        pairs = [
+            (one, self.head.target(one, answer))
+            for one, answer in zip(map(self.encode, posts), gold, strict=True)
+        ]
+        if not (kept := [(one, target) for one, target in pairs if target is not None]):
+            raise Refusal("No training post has phrases that can be found in it.")
+        weights = self.head.weights([target for _, target in kept])
+        return [Labelled(*pair, weight) for pair, weight in zip(kept, weights, strict=True)]
+
+    def _groups(self, posts: Sequence[Encoded]) -> Iterator[list[int]]:
+        """Indices of posts of like length, within the token budget. At most a third of a pass is padding."""
+        group: list[int] = []
+        for index in sorted(range(len(posts)), key=lambda index: -len(posts[index].tokens)):
+            padded = (len(group) + 1) * len(posts[(group or [index])[0]].tokens)
+            real = sum(len(posts[own].tokens) for own in [*group, index])
+            if group and padded > min(self.settings.token_budget, 1.5 * real):
+                yield group
+                group = []
+            group.append(index)
+        yield group
+
+    def _states(self, posts: Sequence[Encoded]) -> tuple[Tensor, Tensor]:
+        rows = [torch.tensor(one.tokens, device=self.device) for one in posts]
+        tokens = pad_sequence(rows, batch_first=True, padding_value=self._tokenizer.pad_token_id)
+        mask = pad_sequence([torch.ones_like(row, dtype=torch.bool) for row in rows], batch_first=True)
+        with autocast(self.device, self.settings):
+            states = self.body(input_ids=tokens, attention_mask=mask.long()).last_hidden_state
+        return states.float(), mask
+
+    def set_gradients(self, step: Sequence[Labelled]) -> float:
+        self.train()
+        self.zero_grad()
+        total, step_weight = 0.0, sum(example.weight for example in step)
+        for indices in self._groups([example.encoded for example in step]):
+            group = [step[index] for index in indices]
+            losses = self.head.losses(
+                *self._states([one.encoded for one in group]), [one.target for one in group]
+            )
+            loss = losses @ losses.new_tensor([one.weight / step_weight for one in group])
+            loss.backward()
+            total += loss.item()
+        return total
+
+    @torch.no_grad()
+    def read(self, posts: Sequence[Encoded]) -> list[Any]:
+        """Per post: a probability for each label, or its spans."""
+        self.eval()
+
+        def read_all() -> list[Any]:
+            outputs: dict[int, Any] = {}
+            for indices in self._groups(posts):
+                group = [posts[index] for index in indices]
+                outputs |= zip(indices, self.head.read(*self._states(group), group), strict=True)
+            return [outputs[index] for index in range(len(posts))]
+
+        return within_memory(self, read_all)
+
+    def save(self, folder: Path) -> None:
+        with atomic(folder / WEIGHTS_FILE) as scratch:
+            save_model(self, str(scratch))
+
+    def load(self, folder: Path) -> None:
+        load_model(self, folder / WEIGHTS_FILE)
+
+
+class EncoderRun(Run[Labelled]):
+    """Validates after each epoch, and remembers the best epoch's weights: the first, of equals."""
+
+    def __init__(
+        self, encoder: Encoder, examples: Sequence[Labelled], posts: Sequence[str], gold: list[Any]
+    ) -> None:
+        recipe = encoder.recipe
+        assert recipe.epochs and recipe.learning_rate
+        steps = plan_steps(examples, recipe.epochs, recipe.examples_per_step, recipe.seed)
+        super().__init__(encoder, steps, recipe.max_grad_norm)
+        self._encoder, self._epoch_steps = encoder, len(steps) // recipe.epochs
+        posts, gold = _annotated(posts, gold, "validation")
+        self._validation, self._gold = [encoder.encode(post) for post in posts], gold
+        self._optimiser = torch.optim.AdamW(
+            self._weights.values(), lr=recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
+        )
+        warmup = math.ceil(recipe.warmup_share * len(steps))
+        self._schedule = get_linear_schedule_with_warmup(self._optimiser, warmup, len(steps))
+        self.scores: list[float] = []
+        self.best_epoch = 0
+        self._best: dict[str, Tensor] = {}
+
+    def _gradients(self, step: Sequence[Labelled]) -> float:
+        return within_memory(self._encoder, partial(self._encoder.set_gradients, step))
+
+    def _take(self, step: Sequence[Labelled]) -> StepRecord:
+        record = super()._take(step)
+        if record.step % self._epoch_steps == 0:
+            self._validate()
+        return record
+
+    def _validate(self) -> None:
+        encoder = self._encoder
+        score = encoder.head.validate(encoder.read(self._validation), self._validation, self._gold)
+        # A correlation is undefined while every answer is the same.
+        self.scores.append(0.0 if math.isnan(score) else score)
+        log.info(
+            "Epoch %d: %s %.4f on the validation fold", len(self.scores), encoder.head.task.metric, score
+        )
+        if self.scores[-1] > max(self.scores[:-1], default=-math.inf):
+            self.best_epoch = len(self.scores)
+            self._best = {name: tensor.to("cpu", copy=True) for name, tensor in encoder.state_dict().items()}
+
+    def keep_best(self) -> None:
+        self._encoder.load_state_dict(self._best)
+
+    def state(self) -> dict[str, Any]:
+        selection = {"scores": self.scores, "best_epoch": self.best_epoch, "best": self._best}
+        return super().state() | selection | {"head": self._encoder.head.state_dict()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._encoder.head.load_state_dict(state["head"])
+        self.scores, self.best_epoch, self._best = state["scores"], state["best_epoch"], state["best"]

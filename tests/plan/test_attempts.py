@@ -1,0 +1,77 @@
+import pytest
+
+from riskfold.core.errors import NodeFault, Refusal
+from riskfold.core.recipes import Backbone
+from riskfold.plan import attempts
+from riskfold.plan.attempts import RUN_VARIABLE, attempt, is_running, last_failure
+from riskfold.plan.folder import ResultsFolder
+from riskfold.plan.job import Job
+from riskfold.plan.resources import Site, request
+
+
+@pytest.fixture
+def slot(tmp_path, monkeypatch):
+    monkeypatch.setenv(RUN_VARIABLE, "first")
+    monkeypatch.setattr(attempts, "LOCK_WAIT_SECONDS", 0)
+    return ResultsFolder(tmp_path), Job({"a": 1}, tmp_path / "out.json", name="train/s/fold0")
+
+
+def test_two_attempts_never_hold_one_job(slot):
+    with attempt(*slot):
+        with pytest.raises(Refusal, match="Another process"), attempt(*slot):
+            pass
+        assert is_running(*slot)
+    assert not is_running(*slot)
+    assert last_failure(*slot) is None
+
+
+def test_a_job_that_keeps_crashing_is_given_up_until_the_next_run(slot, monkeypatch):
+    for _ in range(3):
+        with pytest.raises(ZeroDivisionError), attempt(*slot):
+            raise ZeroDivisionError("oops")
+    assert last_failure(*slot) == "ZeroDivisionError: oops"
+    with pytest.raises(Refusal, match=r"(?s)Not tried again.*oops"), attempt(*slot):
+        pass
+    monkeypatch.setenv(RUN_VARIABLE, "second")
+    with attempt(*slot):
+        assert is_running(*slot)
+
+
+def test_a_node_with_no_gpu_leaves_another_try(slot):
+    for fault in (NodeFault("no GPU"), Refusal("bad data")):
+        with pytest.raises(Refusal, match=f"^{fault}"), attempt(*slot):
+            raise fault
+    with pytest.raises(Refusal, match="Not tried again"), attempt(*slot):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("max_minute", "60", "did you mean 'max_minutes'"),
+        ("partition", "gpu", "did you mean 'slurm_partition'"),
+        ("account", "lab", "did you mean 'slurm_account'"),
+        ("max_minutes", "86400", "give minutes"),
+        ("gpu_model", "a100-80gb", "gpu_model: String should match"),
+    ],
+)
+def test_a_mistake_in_the_profile_is_named(key, value, message):
+    others = ("slurm_extra", "slurm_qos", "qos", "reservation", "constraint", "gpu_manufacturer", "mem_mb")
+    assert Site.parse(dict.fromkeys(others, "1"), "The profile") == Site()
+    with pytest.raises(Refusal, match=message):
+        Site.parse({key: value}, "The profile")
+
+
+def test_a_retry_asks_for_more_but_never_past_the_sites_limits():
+    backbone = Backbone(model="m", resources={"memory_gb": 40, "train_minutes": 100})
+    site = Site(max_minutes=250, max_memory_gb=70, gpu_model="a100")
+    asked = [request(backbone, "train", number, site) for number in (1, 2, 3, 20)]
+    assert [(one["runtime"], one["mem_mb"]) for one in asked] == [
+        (100, 40000),
+        (200, 60000),
+        (250, 70000),
+        (250, 70000),
+    ]
+    assert (asked[0]["gpu"], asked[0]["gpu_model"]) == (1, "a100")
+    on_cpu = request(Backbone(model="m", device="cpu"), "score", 1, site)
+    assert (on_cpu["gpu"], on_cpu["gpu_model"]) == (None, None)

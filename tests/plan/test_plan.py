@@ -1,0 +1,96 @@
+import json
+
+import pandas as pd
+import pytest
+from studies import tiny_config, write_inputs
+
+from riskfold.core.errors import Refusal
+from riskfold.core.storage import digest
+from riskfold.plan.prepare import prepare
+
+
+@pytest.fixture(autouse=True)
+def inputs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_inputs(tmp_path, 30)
+    posts = pd.read_csv("labelled.csv")
+    pd.DataFrame({"row_id": posts["row_id"], "fold": posts.index // 15}).to_csv("folds.csv")
+
+
+def prepared(**changes):
+    return prepare(tiny_config(**{"folds": {"table": "folds.csv"}} | changes), may_download=False)
+
+
+def digests(plan):
+    return plan.train_job("tiny_all", 0).digest, plan.score_job("tiny_all", 0, "unlabelled").digest
+
+
+def test_the_digests_of_released_results_stay_valid():
+    """If this fails, upgrading would retrain every user's models."""
+    assert digests(prepared().plan) == ("db0d093456824c72750571a8", "694cb0318402c42180974579")
+
+
+def test_the_same_posts_saved_another_way_are_the_same_data():
+    before = digests(prepared().plan)
+    pd.read_csv("labelled.csv")[::-1].assign(extra=1).to_excel("labelled.xlsx")
+    assert digests(prepared(labelled="labelled.xlsx").plan) == before
+
+
+def test_renamed_users_and_reordered_lora_modules_retrain_nothing():
+    before = prepared(folds={"count": 2}, training={"lora_modules": ["q_proj", "v_proj"]})
+    before.store()
+    posts = pd.read_csv("labelled.csv")
+    posts.assign(anon_user_id=posts["anon_user_id"].map(digest)).to_csv("labelled.csv")
+    after = prepared(folds={"count": 2}, training={"lora_modules": ["v_proj", "q_proj"]})
+    assert digests(after.plan) == digests(before.plan)
+
+
+def test_a_trial_on_a_sample_does_not_cost_the_study_its_folds():
+    before = prepared(folds={"count": 2})
+    before.store()
+    prepared(folds={"count": 2}, data={"sample": 20}).store()
+    posts = pd.read_csv("labelled.csv")
+    posts.assign(risk=posts["risk"].sort_values().to_numpy()).to_csv("labelled.csv")
+    assert prepared(folds={"count": 2}).plan.fold_job(0) == before.plan.fold_job(0)
+    assert (
+        prepared(folds={"count": 2}, results="new").plan.fold_job(0).digest != before.plan.fold_job(0).digest
+    )
+
+
+def test_a_file_in_place_of_the_results_folder_is_refused():
+    with pytest.raises(Refusal, match=r"labelled\.csv is a file"):
+        prepared(results="labelled.csv/out")
+
+
+def test_a_scoring_setting_rescores_only_the_mixes_that_it_affects():
+    old, new = prepared().plan, prepared(scoring={"max_new_tokens": 9}).plan
+    assert [a == b for a, b in zip(digests(old), digests(new), strict=True)] == [True, False]
+    assert old.score_job("tiny_risk", 0, "heldout") == new.score_job("tiny_risk", 0, "heldout")
+
+
+def test_a_stored_plan_gives_the_same_jobs():
+    first = prepared(
+        mixes={"risk": ["risk"], "all": {"tasks": ["risk", "evidence", "factors"], "training": {"seed": 1}}}
+    )
+    first.store()
+    again = prepare(json.loads(first.plan.path.read_text()), may_download=False).plan
+    assert (again.path, again.tables_job(), digests(again)) == (
+        first.plan.path,
+        first.plan.tables_job(),
+        digests(first.plan),
+    )
+
+
+def test_dropped_rows_and_samples_are_noted_for_every_table():
+    posts = pd.read_csv("labelled.csv")
+    posts.loc[0, "risk"] = None
+    posts.to_csv("labelled.csv")
+    assert prepared(data={"bad_rows": "drop", "sample": 20}).plan.notes == [
+        "1 bad row(s) of the labelled file were dropped.",
+        "A sample of 20 out of 29 posts.",
+    ]
+
+
+def test_more_votes_than_folds_is_refused():
+    with pytest.raises(Refusal, match="min_votes: 3 is more than the 2 folds"):
+        prepared(decisions={"min_votes": 3})

@@ -1,0 +1,32 @@
+# Empathy in replies to people in distress, after the EPITOME scheme (Sharma et al., EMNLP 2020).
+# It has the cup's shape: an ordered level, the evidence for it, and a checklist.
+tasks:
+  reaction:
+    kind: choice
+    ordered: true
+    metric: macro_f1
+    answer_prefix: "Emotion:"
+    labels: [none, weak, strong]
+    prompt: |
+      How much warmth or concern does the reply express: none, weak (implied) or strong (the writer names their own feeling)?
+
+      Reply:
+      {post}
+
+  evidence:
+    kind: spans
+    separator: "|"
+    prompt: |
+      Copy the spans of the reply that express warmth or concern, one per line, or write none.
+
+      Reply:
+      {post}
+
+  empathy:
+    kind: checklist
+    labels: [warmth, understanding, exploration]
+    prompt: |
+      Does the reply show warmth, show understanding, or explore by asking?
+
+      Reply:
+      {post}
