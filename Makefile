@@ -2,7 +2,7 @@ PYTHON ?= python3
 CORES ?= all
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-gpu install
+.PHONY: demo test lint bench bench-gpu gpu-check install
 
 demo: install
 	$(BIN)/snakemake --cores $(CORES)
@@ -20,11 +20,14 @@ lint: install
 # For riskfold and its peers alike, if it is installed: glibc's allocator slows both on a CPU.
 TCMALLOC = $(shell PATH="$$PATH:/sbin" ldconfig -p | grep -m 1 -o 'libtcmalloc_minimal\.so\.[0-9]*' | head -n 1)
 # One GPU: TRL refuses to see several.
-BENCH = gpus=$${CUDA_VISIBLE_DEVICES-0}; CUDA_VISIBLE_DEVICES=$${gpus%%,*} \
-	LD_PRELOAD=$(or $(LD_PRELOAD),$(TCMALLOC)) $(BIN)/python -m benchmarks
+ONE_GPU = gpus=$${CUDA_VISIBLE_DEVICES-0}; CUDA_VISIBLE_DEVICES=$${gpus%%,*}
+BENCH = $(ONE_GPU) LD_PRELOAD=$(or $(LD_PRELOAD),$(TCMALLOC)) $(BIN)/python -m benchmarks
 
 bench: .venv/peers
 	$(BENCH) $(ARGS)
+
+gpu-check: .venv/peers
+	$(ONE_GPU) $(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
 bench-gpu: .venv/peers
 	$(BENCH) --model qwen2.5-32b --card-gb 40 --work longest_posts --out results/benchmark-32b-on-40gb.json

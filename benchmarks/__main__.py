@@ -5,27 +5,29 @@ import json
 import os
 import re
 from collections.abc import Callable, Sequence
-from importlib.metadata import distributions
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from benchmarks.limits import longest_posts, scaling
+from benchmarks.capacity import longest_posts, usual_posts
 from benchmarks.rig import Rig
+from benchmarks.scaling import scaling
 from benchmarks.scoring import compare_scoring
 from benchmarks.shapes import SHAPES
 from riskfold.core import recipes
 from riskfold.core.storage import write_json
+from riskfold.llm.memory import gpu_memory_bytes
 
 TARGETS = {"train_factors": 3, "train_joint": 2, "score_factors": 4, "score_evidence": 2}
 # Steps, or posts in a round.
 CPU_SIZES = {"train_factors": 3, "train_joint": 3, "score_factors": 24, "score_evidence": 48}
-CPU_SIZES |= {"scaling": 10, "longest_posts": 8}
+CPU_SIZES |= {"scaling": 10, "longest_posts": 8, "usual_posts": 8}
 GPU_SIZES = {"train_factors": 8, "train_joint": 8, "score_factors": 96, "score_evidence": 96}
-GPU_SIZES |= {"scaling": 96, "longest_posts": 32}
-LIBRARIES = ("torch", "transformers", "peft", "bitsandbytes", "trl", "liger_kernel", "liger-kernel")
+GPU_SIZES |= {"scaling": 96, "longest_posts": 32, "usual_posts": 96}
+LIBRARIES = ("torch", "transformers", "peft", "bitsandbytes", "trl", "liger_kernel")
 
 
 def _options(arguments: Sequence[str] | None, on_gpu: bool) -> argparse.Namespace:
@@ -45,6 +47,7 @@ def _options(arguments: Sequence[str] | None, on_gpu: bool) -> argparse.Namespac
     )
     parser.add_argument("--size", type=positive, help="steps of training, or posts in a round of scoring")
     parser.add_argument("--rounds", type=positive, default=3 if on_gpu else 2, help="of scoring")
+    parser.add_argument("--quick", action="store_true", help="try fewer settings of the peers")
     parser.add_argument("--token-budget", type=positive)
     parser.add_argument("--card-gb", type=positive, help="use only this much of the GPU")
     parser.add_argument("--out", type=Path, default=Path("results/benchmark.json"))
@@ -60,10 +63,12 @@ def _machine(rig: Rig) -> dict[str, Any]:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["CPU"]
     return {
         "device": torch.cuda.get_device_name() if rig.device.type == "cuda" else processor[0],
+        "gpu_memory_bytes": gpu_memory_bytes(rig.device),
+        "cuda": torch.version.cuda,
         "threads": torch.get_num_threads(),
         "preloaded": os.environ.get("LD_PRELOAD") or None,
         "matrix_operations_per_second": rig.matrix_rate,
-        "versions": {one.name: one.version for one in distributions() if one.name in LIBRARIES},
+        "versions": {name: version(name) for name in LIBRARIES if find_spec(name)},
     }
 
 
@@ -77,9 +82,9 @@ def _describe(name: str, result: dict[str, Any]) -> str:
         f"{result['share_of_matrix_rate']:.0%} of the matrix rate"
     ]
     lines += [
-        f"  {side:<8} {own['examples_per_second']:7.2f} examples/s"
-        f" {own['tokens_per_example']:6.0f} tokens each {own['peak_memory_bytes'] / 2**30:5.1f} GB"
-        for side, own in {"riskfold": result["riskfold"], **result["peers"]}.items()
+        f"  {side:<8} {figures['examples_per_second']:7.2f} examples/s"
+        f" {figures['tokens_per_example']:6.0f} tokens each {figures['peak_memory_bytes'] / 2**30:5.1f} GB"
+        for side, figures in {"riskfold": result["riskfold"], **result["peers"]}.items()
     ]
     differences = ", ".join(f"{key} {value:.2g}" for key, value in result["difference"].items())
     return "\n".join([*lines, f"  difference: {differences}"])
@@ -94,18 +99,19 @@ def main(arguments: Sequence[str] | None = None) -> None:
         )
     budget = {"token_budget": options.token_budget} if options.token_budget else {}
     # On a CPU, memory is ample for both sides.
-    rig = Rig(recipes.Backbone(model=options.model, gradient_checkpointing=on_gpu, **budget))
+    rig = Rig(recipes.BackboneSettings(model=options.model, gradient_checkpointing=on_gpu, **budget))
 
     def compare_training(tasks: list[str], steps: int) -> dict[str, Any]:
         from benchmarks import training
 
-        return training.compare_training(rig, tasks, steps)
+        return training.compare_training(rig, tasks, steps, options.quick)
 
     work: dict[str, Callable[[int], dict[str, Any]]] = {
         "longest_posts": lambda size: longest_posts(rig, size),
+        "usual_posts": lambda size: usual_posts(rig, size),
         "scaling": lambda size: scaling(rig, size),
-        "score_factors": lambda size: compare_scoring(rig, "factors", size, options.rounds),
-        "score_evidence": lambda size: compare_scoring(rig, "evidence", size, options.rounds),
+        "score_factors": lambda size: compare_scoring(rig, "factors", size, options.rounds, options.quick),
+        "score_evidence": lambda size: compare_scoring(rig, "evidence", size, options.rounds, options.quick),
         "train_factors": lambda size: compare_training(["factors"], size),
         "train_joint": lambda size: compare_training(list(rig.encoders), size),
     }

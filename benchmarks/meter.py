@@ -86,6 +86,7 @@ def summarise(readings: Sequence[Reading], examples_each: int, peak_bytes: int) 
     return {
         "examples_per_second": examples / seconds,
         "tokens_per_example": sum(reading.tokens for reading in readings) / examples,
+        "tokens_per_second": sum(reading.tokens for reading in readings) / seconds,
         "examples": examples,
         "seconds": [reading.seconds for reading in readings],
         "peak_memory_bytes": peak_bytes,
@@ -95,7 +96,7 @@ def summarise(readings: Sequence[Reading], examples_each: int, peak_bytes: int) 
 def compare(ours: dict[str, Any], peers: dict[str, dict[str, Any]]) -> dict[str, Any]:
     """Against the faster peer. The spread is that of the rounds, in each of which both did the same work."""
     name = max(peers, key=lambda name: peers[name]["examples_per_second"])
-    rounds = [theirs / own for own, theirs in zip(ours["seconds"], peers[name]["seconds"], strict=False)]
+    rounds = [theirs / mine for mine, theirs in zip(ours["seconds"], peers[name]["seconds"], strict=False)]
     return {
         "ratio": ours["examples_per_second"] / peers[name]["examples_per_second"],
         "spread": {"lowest": min(rounds), "median": statistics.median(rounds), "highest": max(rounds)},

@@ -31,7 +31,7 @@ def _folder(model: str) -> str:
 
 
 class Rig:
-    def __init__(self, settings: recipes.Backbone) -> None:
+    def __init__(self, settings: recipes.BackboneSettings) -> None:
         self.settings, self.device = settings, pick_device(settings)
         self.meter, self.codebook = Meter(self.device), load_codebook("cup2026")
         if shape := SHAPES.get(settings.model):
@@ -83,9 +83,8 @@ class Rig:
         _randomise_adapter(model)
         return model
 
-    def share_of_matrix_rate(self, side: dict[str, Any], passes: int) -> float:
+    def share_of_matrix_rate(self, tokens_per_second: float, passes: int) -> float:
         """Counts only products with the layers' frozen weights: no attention, adapter or recomputation."""
-        tokens_per_second = side["tokens_per_example"] * side["examples_per_second"]
         return 2 * passes * self._layer_weights * tokens_per_second / self.matrix_rate
 
 

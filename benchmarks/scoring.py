@@ -27,7 +27,7 @@ class Sides:
     """Each goes from the posts' text to their answers."""
 
     def __init__(self, rig: Rig, task: str) -> None:
-        self._rig, self._encoder, self._backbone = rig, rig.encoders[task], rig.ours()
+        self._rig, self._encoder, self.backbone = rig, rig.encoders[task], rig.ours()
         self.drafts: Counter[str] = Counter()
         self._stock = {
             repacked: self._fastest_stock(repacked) for repacked in {False, rig.device.type == "cpu"}
@@ -42,10 +42,10 @@ class Sides:
         model.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
         return model
 
-    def candidates(self) -> list[tuple[int, bool]]:
+    def candidates(self, quick: bool) -> list[tuple[int, bool]]:
         """Batch sizes, and whether bitsandbytes repacks its weights, which is faster for few tokens."""
         if self._rig.device.type == "cuda":
-            return [(size, False) for size in (8, 16, 32, 64)]
+            return [(size, False) for size in ((32, 96) if quick else (8, 16, 32, 64, 96))]
         return [(8, False), (32, False)] if self._encoder.slots else [(8, True), (32, True), (32, False)]
 
     def _scripts(self, posts: Sequence[Post], free: bool) -> Scripts:
@@ -63,7 +63,7 @@ class Sides:
             self._scripts(posts, free),
         )
         with riskfold_following(scripts, self.drafts) if scripts else nullcontext():
-            return list(score_posts(self._backbone, self._encoder, texts, _settings(free)).values())
+            return list(score_posts(self.backbone, self._encoder, texts, _settings(free)).values())
 
     def transformers(self, size: int, repacked: bool, posts: Sequence[Post], free: bool = False) -> list[Any]:
         encoder, model, answers = self._encoder, self._stock[repacked], {}
@@ -75,11 +75,11 @@ class Sides:
         for batch in batches(prompts, size):
             rows = [prompts[index] for index in batch]
             if encoder.slots:
-                own = fill_grid(model, encoder, rows)
+                written = fill_grid(model, encoder, rows)
             else:
                 followed = [scripts[questions[index]] for index in batch if scripts]
-                own = generate(model, encoder, rows, followed, _settings(free).max_new_tokens)
-            answers.update(zip(batch, own, strict=True))
+                written = generate(model, encoder, rows, followed, _settings(free).max_new_tokens)
+            answers.update(zip(batch, written, strict=True))
         return [answers[index] for index in range(len(posts))]
 
 
@@ -90,10 +90,10 @@ def _settings(free: bool) -> Scoring:
 def _difference(ours: list[Any], theirs: list[Any]) -> dict[str, float]:
     if isinstance(ours[0], str):
         return {"answers_that_differ": float(np.mean(np.array(ours) != np.array(theirs)))}
-    own, other, cutoff = np.array(ours), np.array(theirs), Scoring().yes_above
-    tipped = (own > cutoff) != (other > cutoff)
+    mine, other, cutoff = np.array(ours), np.array(theirs), Scoring().yes_above
+    tipped = (mine > cutoff) != (other > cutoff)
     # After a factor that rounding tips over the cutoff, the two sides read different text.
-    gaps = np.abs(own - other)[tipped.cumsum(axis=1) - tipped == 0]
+    gaps = np.abs(mine - other)[tipped.cumsum(axis=1) - tipped == 0]
     return {
         "mean_probability": float(gaps.mean()),
         "largest_probability": float(gaps.max()),
@@ -101,7 +101,7 @@ def _difference(ours: list[Any], theirs: list[Any]) -> dict[str, float]:
     }
 
 
-def compare_scoring(rig: Rig, task: str, post_count: int, round_count: int) -> dict[str, Any]:
+def compare_scoring(rig: Rig, task: str, post_count: int, round_count: int, quick: bool) -> dict[str, Any]:
     sides, meter = Sides(rig, task), rig.meter
     rounds = [invent_posts(cup_lengths(post_count), rig.codebook, seed) for seed in range(round_count + 1)]
     trial, trials = rounds.pop(), {}
@@ -111,7 +111,7 @@ def compare_scoring(rig: Rig, task: str, post_count: int, round_count: int) -> d
         meter.release_memory()
         return meter.measure(lambda: side(trial))[1]
 
-    for settings in sides.candidates():
+    for settings in sides.candidates(quick):
         name = "batches of {}, repacked={}".format(*settings)
         with skipped_if_too_large(name):
             trials[name] = try_out(side := partial(sides.transformers, *settings)), side
@@ -120,30 +120,31 @@ def compare_scoring(rig: Rig, task: str, post_count: int, round_count: int) -> d
 
     # The paper's procedure is slow, and gets one round: all have posts of the same lengths.
     meter.release_memory()
-    paper, paper_reading = meter.measure(partial(sides.transformers, 1, rig.device.type == "cpu", rounds[0]))
+    few = rounds[0][:FREE_POSTS] if quick else rounds[0]
+    paper, paper_reading = meter.measure(partial(sides.transformers, 1, rig.device.type == "cpu", few))
     peak_bytes = try_out(sides.riskfold).peak_bytes
-    own, batched = [], []
+    measured, batched = [], []
     for posts in rounds:
-        own.append(meter.measure(partial(sides.riskfold, posts)))
+        measured.append(meter.measure(partial(sides.riskfold, posts)))
         batched.append(meter.measure(partial(trials[best][1], posts)))
 
-    ours = summarise([reading for _, reading in own], post_count, peak_bytes)
+    ours = summarise([reading for _, reading in measured], post_count, peak_bytes)
     peers = {
-        "paper": summarise([paper_reading], post_count, paper_reading.peak_bytes),
+        "paper": summarise([paper_reading], len(few), paper_reading.peak_bytes),
         "batched": summarise([reading for _, reading in batched], post_count, trials[best][0].peak_bytes),
     }
     peers["batched"] |= {
         "settings": best,
         "trial_seconds": {name: trials[name][0].seconds for name in trials},
     }
-    answers, details = [own[0][0], batched[0][0], paper], {}
+    answers, details = [measured[0][0][: len(few)], batched[0][0][: len(few)], paper], {}
     if not rig.encoders[task].slots:
         assert answers[0] == answers[1] == answers[2], "a side left its script"
         details = {"drafts": dict(sides.drafts)}
         writers = sides.riskfold, trials[best][1], partial(sides.transformers, 1, False)
         answers = [write(trial[:FREE_POSTS], free=True) for write in writers]
     return compare(ours, peers) | {
-        "share_of_matrix_rate": rig.share_of_matrix_rate(ours, passes=1),
+        "share_of_matrix_rate": rig.share_of_matrix_rate(ours["tokens_per_second"], passes=1),
         "difference": _difference(answers[0], answers[2]),
         "difference_between_peers": _difference(answers[1], answers[2]),
         **details,

@@ -33,8 +33,8 @@ def batches(prompts: Sequence[list[int]], size: int) -> list[list[int]]:
 def fill_grid(model: Any, encoder: TaskEncoder, rows: Sequence[list[int]]) -> list[list[float]]:
     cache, masks, present = None, [], []
     for index, slot in enumerate(encoder.slots):
-        tokens, own_mask = _padded_left(rows, model.device)
-        masks.append(own_mask)
+        tokens, new_mask = _padded_left(rows, model.device)
+        masks.append(new_mask)
         mask = torch.cat(masks, dim=1)
         positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
         output = model(

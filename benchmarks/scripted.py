@@ -34,7 +34,7 @@ class _ScriptedBatch:
             places += [(script, place + 1 + offset) for offset in range(len(drafted) + 1)]
             self._rows.append(places[-1])
             pairs = zip(drafted, [*script[place + 1 :], *[-1] * len(drafted)], strict=False)
-            self._tally["accepted"] += [*(own == gold for own, gold in pairs), False].index(False)
+            self._tally["accepted"] += [*(token == gold for token, gold in pairs), False].index(False)
             self._tally["drafted"] += len(drafted)
         return force(self._batch.extend(rows, drafts), places)
 

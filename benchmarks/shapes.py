@@ -14,6 +14,7 @@ from riskfold.llm.sizes import PAPER_SHAPES, Shape
 
 SHAPES = {
     "tiny": Shape(64, 128, 2, 4, 2, 16, 4096),
+    "qwen2.5-7b": Shape(3584, 18944, 28, 28, 4, 128, 152064),
     "qwen2.5-32b": PAPER_SHAPES["Qwen/Qwen2.5-32B-Instruct"],
     "qwen2.5-72b": PAPER_SHAPES["Qwen/Qwen2.5-72B-Instruct"],
 }
@@ -54,7 +55,7 @@ def random_model(shape: Shape, device: torch.device) -> Any:
         intermediate_size=shape.intermediate,
         num_hidden_layers=shape.layers,
         num_attention_heads=shape.heads,
-        num_key_value_heads=shape.shared_heads,
+        num_key_value_heads=shape.num_key_value_heads,
     )
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)

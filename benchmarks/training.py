@@ -33,11 +33,17 @@ class TrlSettings:
     round_up: bool = True
 
 
-def candidates(on_gpu: bool) -> list[TrlSettings]:
+def candidates(on_gpu: bool, quick: bool) -> list[TrlSettings]:
     """No packing: it would move examples between steps, and padding_free already leaves out all padding."""
     if not on_gpu:
         return [TrlSettings(1), TrlSettings(2), TrlSettings(2, padding_free=True)]
     flash = "flash_attention_2" if find_spec("flash_attn") else "sdpa"
+    if quick:
+        return [
+            TrlSettings(2, round_up=False),
+            TrlSettings(4, round_up=False),
+            TrlSettings(8, padding_free=True),
+        ]
     return [
         TrlSettings(batch, checkpointing, padding_free, flash if padding_free else "sdpa", liger, round_up)
         # Liger comes last, since it patches classes for the rest of the process.
@@ -126,10 +132,10 @@ def _plain_loop(rig: Rig, step: Sequence[Example]) -> Reading:
     return rig.meter.stop()
 
 
-def _try_candidates(rig: Rig, steps: Steps) -> dict[TrlSettings, tuple[float, int]]:
+def _try_candidates(rig: Rig, steps: Steps, quick: bool) -> dict[TrlSettings, tuple[float, int]]:
     """Seconds and peak memory of each that fits."""
     trials, warm_up = {}, [Example((5,), [6, 7], [1])] * len(steps[0])
-    for settings in candidates(rig.device.type == "cuda"):
+    for settings in candidates(rig.device.type == "cuda", quick):
         rig.meter.release_memory()
         with skipped_if_too_large(str(settings)):
             readings = run_trl(rig, [warm_up, *steps], settings)[0][1:]
@@ -138,7 +144,7 @@ def _try_candidates(rig: Rig, steps: Steps) -> dict[TrlSettings, tuple[float, in
     return trials
 
 
-def compare_training(rig: Rig, tasks: Sequence[str], step_count: int) -> dict[str, Any]:
+def compare_training(rig: Rig, tasks: Sequence[str], step_count: int, quick: bool = False) -> dict[str, Any]:
     size, on_gpu = RECIPE.examples_per_step, rig.device.type == "cuda"
     posts = invent_posts(cup_lengths(-(-step_count * size // len(tasks))), rig.codebook)
     examples = [rig.encoders[task].example(post.text, post.gold[task]) for post in posts for task in tasks]
@@ -147,7 +153,7 @@ def compare_training(rig: Rig, tasks: Sequence[str], step_count: int) -> dict[st
     by_size = sorted(steps, key=lambda step: sum(len(one.trunk) + len(one.branch) for one in step))
     typical, heaviest = by_size[len(steps) // 2], by_size[-1]
     # On a GPU, the heaviest step shows whether the settings fit. On a CPU, time is short.
-    trials = _try_candidates(rig, [typical, heaviest] if on_gpu else [typical[: size // 2]])
+    trials = _try_candidates(rig, [typical, heaviest] if on_gpu else [typical[: size // 2]], quick)
     best = min(trials, key=trials.__getitem__)
     rig.meter.release_memory()
     # After this, neither side pays for the first touch of memory.
@@ -155,16 +161,16 @@ def compare_training(rig: Rig, tasks: Sequence[str], step_count: int) -> dict[st
 
     running, measured = train(rig.ours(), examples, RECIPE), []
     readings, logs = run_trl(rig, steps, best, lambda: measured.append(rig.meter.measure(running.__next__)))
-    records, own_readings = zip(*measured, strict=True)
+    records, our_readings = zip(*measured, strict=True)
 
-    ours, peer = summarise(own_readings, size, peak_bytes), summarise(readings, size, trials[best][1])
+    ours, peer = summarise(our_readings, size, peak_bytes), summarise(readings, size, trials[best][1])
     peer |= {"settings": str(best), "trial_seconds": {str(one): trials[one][0] for one in trials}}
     pairs = list(zip(records, logs, strict=True))
     return compare(ours, {"trl": peer}) | {
-        "share_of_matrix_rate": rig.share_of_matrix_rate(ours, passes=2),
+        "share_of_matrix_rate": rig.share_of_matrix_rate(ours["tokens_per_second"], passes=2),
         "difference": {
-            "loss": max(abs(own.loss / log["loss"] - 1) for own, log in pairs),
-            "gradient_norm": max(abs(own.gradient_norm / log["grad_norm"] - 1) for own, log in pairs),
+            "loss": max(abs(record.loss / log["loss"] - 1) for record, log in pairs),
+            "gradient_norm": max(abs(record.gradient_norm / log["grad_norm"] - 1) for record, log in pairs),
         },
         "ratio_to_plain_loop": None if on_gpu else _plain_loop(rig, steps[-1]).seconds / ours["seconds"][-1],
     }

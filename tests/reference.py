@@ -24,7 +24,7 @@ LABELS = {
 
 
 def settings(**changes):
-    return recipes.Backbone(
+    return recipes.BackboneSettings(
         **{"model": "tiny", "quantisation": "none", "dtype": "float32", "device": "cpu"} | changes
     )
 

@@ -67,22 +67,29 @@ def test_a_sharded_run_resumes_to_the_same_weights(tiny_model, tmp_path, cup):
     broken = [*examples[:third], replace(examples[third], trunk=(10**6,)), *examples[third + 1 :]]
     with pytest.raises(ProcessRaisedException):
         fine_tune(folder, broken, tmp_path / "broken", (checkpoint, "digest", 0))
-    assert sorted(path.name for path in checkpoint.parent.iterdir()) == [
-        "fold0.pt",
-        "fold0.pt.0.rank0",
-        "fold0.pt.0.rank1",
-    ]
+    index, shards = sorted(checkpoint.parent.iterdir())
+    assert (index, len(list(shards.glob("*.distcp")))) == (checkpoint, 2)
     reports, resumed, log = fine_tune(folder, examples, tmp_path / "resumed", (checkpoint, "digest", 0))
     assert reports[0]["earlier_seconds"] > 0
     assert list(log["step"]) == [1, 2, 3, 4, 5, 6]
     assert torch.equal(resumed, unbroken)
 
+    (shard,) = checkpoint.parent.glob("*/__1_0.distcp")
+    shard.write_bytes(shard.read_bytes()[:5000])
+    reports, anew, _ = fine_tune(folder, examples, tmp_path / "anew", (checkpoint, "digest", 3600))
+    assert reports[0]["earlier_seconds"] == 0
+    assert torch.equal(anew, unbroken)
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+@pytest.mark.gpu
 def test_a_process_on_each_gpu_equals_one_on_the_cpu(tiny_model, tmp_path, cup):
     folder, processes = tiny_model(), min(2, torch.cuda.device_count())
     examples, start = reference.examples(folder, cup), weights(reference.stock_model(folder))
-    ours = fine_tune(folder, examples, tmp_path / "model", processes=processes, device="cuda")[1]
+    options = {"checkpoint": (tmp_path / "fold0.pt", "digest", 0), "processes": processes, "device": "cuda"}
+    ours = fine_tune(folder, examples, tmp_path / "model", **options)[1]
+    reports, resumed, _ = fine_tune(folder, examples, tmp_path / "resumed", **options)
+    assert reports[0]["earlier_seconds"] > 0
+    assert torch.equal(resumed, ours)
     expected = in_one_plain_process(folder, examples)[0]
     error = ((ours - expected).norm() / (expected - start).norm()).item()
     print(f"error, as a share of the update: {error:.1e}")

@@ -18,7 +18,7 @@ from riskfold.llm.scoring import score_posts
 from riskfold.llm.sizes import Footprint, Shape
 from riskfold.llm.training import accumulate_gradients, train
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture
@@ -49,8 +49,8 @@ def test_training_and_scoring_equal_the_stock_model(
     stock = reference.stock_model(folder, tmp_path, **changes)
     step = reference.examples(folder, cup)[:8]
     first, last = passes = [], []
-    for layer, own in zip(backbone.model.get_decoder().layers, passes, strict=True):
-        layer.mlp.register_forward_pre_hook(lambda *_, own=own: own.append(1))
+    for layer, calls in zip(backbone.model.get_decoder().layers, passes, strict=True):
+        layer.mlp.register_forward_pre_hook(lambda *_, calls=calls: calls.append(1))
     loss = accumulate_gradients(backbone, step, "examples")
     assert len(first) == 2 * len(last) > 0
     assert loss == pytest.approx(reference.accumulate(stock, step), rel=gradient_error / 10)

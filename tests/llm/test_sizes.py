@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from riskfold.core.recipes import Backbone as Settings
+from riskfold.core.recipes import BackboneSettings as Settings
 from riskfold.core.recipes import Scoring, Training
 from riskfold.llm import attention, backbone, sizes
 from riskfold.llm.memory import within_memory
@@ -43,7 +43,7 @@ def card(monkeypatch):
     monkeypatch.setattr(attention, "causal_lower_right", lambda *_: None)
     # A tiny model's memory would otherwise be mostly the room for logits.
     monkeypatch.setattr(sizes, "READOUTS", 72)
-    return lambda size: monkeypatch.setattr(backbone, "card_bytes", lambda _: size)
+    return lambda size: monkeypatch.setattr(backbone, "gpu_memory_bytes", lambda _: size)
 
 
 def footprint(folder, **changes):
@@ -105,7 +105,7 @@ def test_a_larger_card_recomputes_fewer_layers_for_the_same_gradient(tiny_model,
     step = reference.examples(tiny_model(), cup)[:2]
 
     def recomputed(size, fail_first=False):
-        monkeypatch.setattr(backbone, "card_bytes", lambda _: size)
+        monkeypatch.setattr(backbone, "gpu_memory_bytes", lambda _: size)
         model, calls = reference.with_random_adapter(tiny_model(), tmp_path, token_budget=4000), []
         for layer in model.model.get_decoder().layers:
             layer.self_attn.register_forward_pre_hook(lambda *_: calls.append(1))

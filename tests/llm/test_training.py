@@ -31,7 +31,7 @@ def assert_equals_stock(folder, adapter, step, loss_mean="examples", **changes):
 def test_a_packed_step_equals_batch_1_accumulation(tiny_model, tmp_path, cup, architecture, checkpointing):
     folder = tiny_model(architecture)
     step = reference.examples(folder, cup)[:8]
-    assert assert_equals_stock(folder, tmp_path, step, gradient_checkpointing=checkpointing).packs
+    assert assert_equals_stock(folder, tmp_path, step, gradient_checkpointing=checkpointing).uses_prefix_tree
 
 
 @pytest.mark.parametrize("loss_mean", ["examples", "tokens"])
@@ -50,7 +50,7 @@ def test_nf4_gradients_equal_the_stock_model(tiny_model, tmp_path, cup):
 
 def test_a_sliding_window_model_runs_unpacked_and_says_so(tiny_model, tmp_path, cup, caplog):
     folder = tiny_model("sliding")
-    assert not assert_equals_stock(folder, tmp_path, reference.examples(folder, cup)[:3]).packs
+    assert not assert_equals_stock(folder, tmp_path, reference.examples(folder, cup)[:3]).uses_prefix_tree
     assert "running unpacked" in caplog.text
 
 

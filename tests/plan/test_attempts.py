@@ -1,7 +1,7 @@
 import pytest
 
 from riskfold.core.errors import NodeFault, Refusal
-from riskfold.core.recipes import Backbone
+from riskfold.core.recipes import BackboneSettings
 from riskfold.plan import attempts
 from riskfold.plan.attempts import RUN_VARIABLE, attempt, is_running, last_failure
 from riskfold.plan.folder import ResultsFolder
@@ -63,7 +63,7 @@ def test_a_mistake_in_the_profile_is_named(key, value, message):
 
 
 def test_a_retry_asks_for_more_but_never_past_the_sites_limits():
-    backbone = Backbone(model="m", resources={"memory_gb": 40, "train_minutes": 100})
+    backbone = BackboneSettings(model="m", resources={"memory_gb": 40, "train_minutes": 100})
     site = Site(max_minutes=250, max_memory_gb=70, gpu_model="a100")
     asked = [request(backbone, "train", number, site) for number in (1, 2, 3, 20)]
     assert [(one["runtime"], one["mem_mb"]) for one in asked] == [
@@ -73,5 +73,5 @@ def test_a_retry_asks_for_more_but_never_past_the_sites_limits():
         (250, 70000),
     ]
     assert (asked[0]["gpu"], asked[0]["gpu_model"]) == (1, "a100")
-    on_cpu = request(Backbone(model="m", device="cpu"), "score", 1, site)
+    on_cpu = request(BackboneSettings(model="m", device="cpu"), "score", 1, site)
     assert (on_cpu["gpu"], on_cpu["gpu_model"]) == (None, None)

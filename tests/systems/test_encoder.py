@@ -164,7 +164,7 @@ def test_a_resumed_encoder_equals_an_unbroken_one(encoder, tmp_path):
     assert weights("broken") == unbroken
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("task", TASKS)
 def test_each_head_learns_on_a_gpu_in_bfloat16(encoder, task):
     backbone = {"device": "cuda", "dtype": "bfloat16"}

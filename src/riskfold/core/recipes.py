@@ -23,7 +23,7 @@ class Resources(Settings):
     score_minutes: int = Field(60, ge=1)
 
 
-class Backbone(Settings):
+class BackboneSettings(Settings):
     model: Annotated[str, AfterValidator(check_home)] = Field(min_length=1)
     revision: str = "main"
     quantisation: Literal["nf4", "none"] = "nf4"

@@ -20,13 +20,15 @@ from riskfold.llm.sizes import TREE_MODEL_TYPES
 IMPLEMENTATION = "riskfold_tree"
 
 
-class Layout(Protocol):
+class AttentionLayout(Protocol):
+    """Which tokens of a pass attend to which."""
+
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         """All tensors are [1, heads, tokens, width]; keys and values may have fewer heads."""
         ...
 
 
-def takes_tree(config: Any) -> bool:
+def takes_prefix_tree(config: Any) -> bool:
     # Dynamic rotary embeddings would depend on the longest post in a batch.
     rope_type = (getattr(config, "rope_parameters", None) or {}).get("rope_type")
     return (
@@ -63,7 +65,7 @@ def _attention(
     mask: None,
     *,
     scaling: float,
-    layout: Layout,
+    layout: AttentionLayout,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     return layout.attend(module.layer_idx, query, key, value, scaling).transpose(1, 2), None

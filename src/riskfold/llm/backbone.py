@@ -15,15 +15,15 @@ from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
 from riskfold.core import recipes
 from riskfold.core.errors import NodeFault, Refusal
 from riskfold.core.storage import ADAPTER_FILES, atomic
-from riskfold.llm.attention import IMPLEMENTATION, Layout, takes_tree
+from riskfold.llm.attention import IMPLEMENTATION, AttentionLayout, takes_prefix_tree
 from riskfold.llm.lora import fuse_adapters
-from riskfold.llm.memory import card_bytes
+from riskfold.llm.memory import gpu_memory_bytes
 from riskfold.llm.sizes import Footprint, Shape
 
 log = logging.getLogger(__name__)
 
 
-def pick_device(settings: recipes.Backbone) -> torch.device:
+def pick_device(settings: recipes.BackboneSettings) -> torch.device:
     if settings.device == "cuda" and not torch.cuda.is_available():
         raise NodeFault(f"The backbone {settings.model} has 'device: cuda', but this job sees no GPU.")
     return torch.device("cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu")
@@ -35,12 +35,12 @@ def refuse_missing_weights(folder: Path, names: Iterable[str]) -> None:
         raise Refusal(f"The model in {folder} lacks {len(missing)} weight(s), such as {missing[0]}.")
 
 
-def autocast(device: torch.device, settings: recipes.Backbone) -> AbstractContextManager[Any]:
+def autocast(device: torch.device, settings: recipes.BackboneSettings) -> AbstractContextManager[Any]:
     enabled = settings.dtype == "bfloat16"
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
 
 
-def loading_options(settings: recipes.Backbone) -> dict[str, Any]:
+def loading_options(settings: recipes.BackboneSettings) -> dict[str, Any]:
     dtype = getattr(torch, settings.dtype)
     options = {"dtype": dtype, "device_map": {"": pick_device(settings)}}
     if settings.quantisation == "nf4":
@@ -54,15 +54,17 @@ def loading_options(settings: recipes.Backbone) -> dict[str, Any]:
 
 
 class Backbone:
-    def __init__(self, model: Any, settings: recipes.Backbone) -> None:
+    """A loaded language model, which runs passes over tokens within its memory budgets."""
+
+    def __init__(self, model: Any, settings: recipes.BackboneSettings) -> None:
         self.model, self.settings = model, settings
         self.device: torch.device = model.device
         self._given = settings
         # Without padding and rejected drafts, which `riskfold plan` cannot foresee.
         self.useful_tokens = 0
         self._room: tuple[Footprint, float] | None = None
-        self.packs = takes_tree(model.config)
-        if self.packs:
+        self.uses_prefix_tree = takes_prefix_tree(model.config)
+        if self.uses_prefix_tree:
             model.set_attn_implementation(IMPLEMENTATION)
         else:
             log.warning("This %s model cannot take a prefix tree: running unpacked.", model.config.model_type)
@@ -72,7 +74,7 @@ class Backbone:
                 module.support_avx512bf16_for_cpu = False
 
     @classmethod
-    def load(cls, folder: Path, settings: recipes.Backbone) -> "Backbone":
+    def load(cls, folder: Path, settings: recipes.BackboneSettings) -> "Backbone":
         config = AutoConfig.from_pretrained(folder, local_files_only=True)
         model, report = AutoModelForCausalLM.from_pretrained(
             folder,
@@ -83,26 +85,23 @@ class Backbone:
         )
         refuse_missing_weights(folder, report["missing_keys"])
         backbone = cls(model, settings)
-        backbone.fit_to_card(recipes.Training())
+        backbone.fit_to_gpu(recipes.Training())
         return backbone
 
-    def fit_to_card(self, training: recipes.Training) -> None:
+    def fit_to_gpu(self, training: recipes.Training) -> None:
         """On a GPU, derives the budgets that the settings leave open."""
-        if (
-            self.packs
-            and (card := card_bytes(self.device))
-            and (shape := Shape.of(self.model.config.to_dict()))
-        ):
-            self.settings = Footprint(shape, self._given, training).fitted(card)
-            self._room = Footprint(shape, self.settings, training), card
+        gpu_bytes, shape = gpu_memory_bytes(self.device), Shape.of(self.model.config.to_dict())
+        if self.uses_prefix_tree and gpu_bytes and shape:
+            self.settings = Footprint(shape, self._given, training).fitted(gpu_bytes)
+            self._room = Footprint(shape, self.settings, training), gpu_bytes
 
     def checkpoint_as_needed(self, tokens: int, keys: int) -> None:
-        """Before a training pass: the last layers keep their activations, as far as the card has room."""
+        """Before a training pass: the last layers keep their activations, as far as the GPU has room."""
         if not (self._room and self.settings.gradient_checkpointing):
             return
-        footprint, card = self._room
+        footprint, gpu_bytes = self._room
         # Once running out of memory has changed the budgets, the estimate is not to be trusted.
-        kept = footprint.layers_to_keep(card, tokens, keys) if footprint.settings == self.settings else 0
+        kept = footprint.layers_to_keep(gpu_bytes, tokens, keys) if footprint.settings == self.settings else 0
         for index, layer in enumerate(reversed(self.model.get_decoder().layers)):
             layer.gradient_checkpointing = index >= kept
 
@@ -123,7 +122,7 @@ class Backbone:
             target_modules=training.lora_modules,
         )
         self._adopt(get_peft_model(self.model, config))
-        self.fit_to_card(training)
+        self.fit_to_gpu(training)
         self.start_training()
 
     def start_training(self) -> None:
@@ -134,8 +133,12 @@ class Backbone:
 
     def load_adapter(self, folder: Path) -> None:
         """In place of any earlier one. Never merged, since 4-bit weights would ruin it."""
-        base = self.model.unload() if isinstance(self.model, PeftModel) else self.model
-        self._adopt(PeftModel.from_pretrained(base, folder, torch_device=str(self.device)))
+        self.remove_adapter()
+        self._adopt(PeftModel.from_pretrained(self.model, folder, torch_device=str(self.device)))
+
+    def remove_adapter(self) -> None:
+        if isinstance(self.model, PeftModel):
+            self.model = self.model.unload()
 
     def _adopt(self, model: Any) -> None:
         self.model = model
@@ -164,7 +167,11 @@ class Backbone:
         return autocast(self.device, self.settings)
 
     def logits(
-        self, tokens: Sequence[int], positions: Sequence[int], readouts: Sequence[int], layout: Layout | None
+        self,
+        tokens: Sequence[int],
+        positions: Sequence[int],
+        readouts: Sequence[int],
+        layout: AttentionLayout | None,
     ) -> Tensor:
         """[readouts, vocabulary] in fp32. With no layout, the tokens are one plain sequence."""
         options = {"layout": layout} if layout else {}

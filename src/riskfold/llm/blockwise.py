@@ -61,7 +61,9 @@ class _Blockwise(torch.autograd.Function):
             reach = weights.shape[2]
             of_value[:, :reach].add_(torch.bmm(weights.mT, of_output))
             of_weights = torch.bmm(of_output, value[:, :reach].mT)
-            of_scores = torch._softmax_backward_data(of_weights, weights, -1, weights.dtype)
+            # The gradient of softmax, in fp32.
+            weighted = of_weights.float().mul_(weights)
+            of_scores = weighted.addcmul_(weights, weighted.sum(-1, keepdim=True), value=-1).to(weights.dtype)
             of_queries.append(torch.bmm(of_scores, key[:, :reach]))
             of_key[:, :reach].add_(torch.bmm(of_scores.mT, block))
         return torch.cat(of_queries, dim=1) * ctx.scale, of_key * ctx.scale, of_value, None, None

@@ -1,12 +1,11 @@
 """A job's progress, saved every few minutes: a job that SLURM stops may get no signal first."""
 
 import logging
+import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from riskfold.core.storage import FORMAT_VERSION, atomic
 
@@ -25,6 +24,8 @@ class Checkpoint:
         self.earlier_seconds = 0.0
 
     def load(self, *, mmap: bool = False) -> dict[str, Any] | None:
+        import torch
+
         for half_written in self._path.parent.glob(f".{self._path.name}.*.part"):
             half_written.unlink(missing_ok=True)
         if not self._path.exists():
@@ -50,12 +51,21 @@ class Checkpoint:
             self.save(state())
 
     def save(self, state: dict[str, Any]) -> None:
+        import torch
+
         seconds = self.earlier_seconds + time.monotonic() - self._started
         with atomic(self._path) as scratch, scratch.open("wb") as file:
             torch.save({"stamp": self._stamp, "seconds": seconds, "state": state}, file)
         self._saved = time.monotonic()
 
     def remove(self) -> None:
-        """With the shards that a sharded job keeps beside it."""
-        for path in [self._path, *self._path.parent.glob(f"{self._path.name}.*")]:
-            path.unlink(missing_ok=True)
+        self._path.unlink(missing_ok=True)
+        self._remove_shards()
+
+    def _remove_shards(self, keep: Path | None = None) -> None:
+        """What a sharded job stores beside the file."""
+        for path in set(self._path.parent.glob(f"{self._path.name}.*")) - {keep}:
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()

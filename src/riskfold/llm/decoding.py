@@ -13,6 +13,8 @@ from riskfold.llm.backbone import Backbone
 
 
 class Batch(Protocol):
+    """Rows of tokens that follow one trunk, and that the model extends together."""
+
     def extend(self, rows: Sequence[list[int]], drafts: Sequence[list[int]] = ()) -> Tensor:
         """Appends tokens to every row, and then its draft.
 
@@ -42,7 +44,7 @@ class Trunk:
         self.backbone, self.tokens = backbone, tokens
         # Per layer: [keys and values, heads, tokens, width].
         self.cache: dict[int, Tensor] = {}
-        if backbone.packs:
+        if backbone.uses_prefix_tree:
             backbone.logits(tokens, range(len(tokens)), [0], self)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
@@ -51,7 +53,7 @@ class Trunk:
 
     def batch(self, room: int) -> Batch:
         """`room` is the most tokens that a row gains after the first `extend`, padding included."""
-        return _TreeBatch(self, room) if self.backbone.packs else _UnpackedBatch(self)
+        return _TreeBatch(self, room) if self.backbone.uses_prefix_tree else _UnpackedBatch(self)
 
 
 class _TreeBatch:
@@ -138,7 +140,7 @@ class _Append:
         )
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        (rows, count), shared_heads, width = self._places.shape, key.shape[1], key.shape[3]
+        (rows, count), num_key_value_heads, width = self._places.shape, key.shape[1], key.shape[3]
         for cache, new in zip(self._cache[layer], (key, value), strict=True):
             cache[self._rows, :, self._places] = new[0].transpose(0, 1).unflatten(0, (rows, count)).to(cache)
         (trunk_keys, trunk_values), (keys, values) = (
@@ -146,22 +148,24 @@ class _Append:
             self._cache[layer][..., : self._end, :],
         )
         # Heads that share keys go in as further queries of one head, so the cache is never repeated.
-        queries = query[0].unflatten(1, (rows, count)).transpose(0, 1).reshape(rows, shared_heads, -1, width)
+        queries = (
+            query[0].unflatten(1, (rows, count)).transpose(0, 1).reshape(rows, num_key_value_heads, -1, width)
+        )
         with torch.autocast(query.device.type, enabled=False):
             # Scores in fp32, as fused kernels have them: Qwen's are too large for bfloat16.
             queries = queries.float() * scale
-            own_scores = queries @ keys.float().mT
-            own_scores.unflatten(2, (-1, count)).add_(self._mask)
-            scores = torch.cat([_for_all_rows(queries, trunk_keys.float().mT), own_scores], dim=-1)
-            on_trunk, on_own = scores.softmax(dim=-1).split([trunk_keys.shape[1], self._end], dim=-1)
-            output = on_own.to(values.dtype) @ values + _for_all_rows(on_trunk, trunk_values)
+            branch_scores = queries @ keys.float().mT
+            branch_scores.unflatten(2, (-1, count)).add_(self._mask)
+            scores = torch.cat([_for_all_rows(queries, trunk_keys.float().mT), branch_scores], dim=-1)
+            on_trunk, on_branch = scores.softmax(dim=-1).split([trunk_keys.shape[1], self._end], dim=-1)
+            output = on_branch.to(values.dtype) @ values + _for_all_rows(on_trunk, trunk_values)
         return output.to(value.dtype).reshape(rows, -1, count, width).transpose(0, 1).flatten(1, 2)[None]
 
 
-def _for_all_rows(own: Tensor, shared: Tensor) -> Tensor:
+def _for_all_rows(per_row: Tensor, shared: Tensor) -> Tensor:
     """[rows, heads, a, b] times [heads, b, c]. Broadcasting would copy `shared` for every row."""
-    by_head = own.transpose(0, 1).to(shared.dtype, memory_format=torch.contiguous_format).flatten(1, 2)
-    return torch.bmm(by_head, shared).unflatten(1, (len(own), -1)).transpose(0, 1)
+    by_head = per_row.transpose(0, 1).to(shared.dtype, memory_format=torch.contiguous_format).flatten(1, 2)
+    return torch.bmm(by_head, shared).unflatten(1, (len(per_row), -1)).transpose(0, 1)
 
 
 class _UnpackedBatch:
@@ -179,7 +183,8 @@ class _UnpackedBatch:
         else:
             chunks = [[[*self._trunk.tokens, *row]] for row in rows]
             self._caches = [None] * len(rows)
-        return torch.stack([[self._feed(row, chunk) for chunk in own][-1] for row, own in enumerate(chunks)])
+        logits = [[self._feed(row, chunk) for chunk in pieces] for row, pieces in enumerate(chunks)]
+        return torch.stack([of_row[-1] for of_row in logits])
 
     def _feed(self, row: int, tokens: list[int]) -> Tensor:
         backbone = self._trunk.backbone

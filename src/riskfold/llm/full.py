@@ -23,7 +23,8 @@ from riskfold.core.storage import write_text
 from riskfold.llm.backbone import pick_device
 from riskfold.llm.encoding import Example
 from riskfold.llm.progress import start_logging
-from riskfold.llm.shards import ShardedCheckpoint, across_processes, load_shard, save_whole
+from riskfold.llm.sharded_checkpoints import ShardedCheckpoint
+from riskfold.llm.shards import across_processes, load_shard, save_whole
 from riskfold.llm.training import LanguageRun, loss_share, passes, write_losses
 
 # The others wait this long for one that reads or writes hundreds of gigabytes.
@@ -36,8 +37,10 @@ OUT_OF_MEMORY = (
 
 @dataclass(frozen=True)
 class FullTraining:
+    """One run of full fine-tuning, as it is handed to each of its processes."""
+
     model: Path
-    settings: recipes.Backbone
+    settings: recipes.BackboneSettings
     training: recipes.Training
     examples: Sequence[Example]
     processes: int
@@ -49,9 +52,9 @@ class FullTraining:
     def run(self) -> list[dict[str, Any]]:
         """Returns what each process reports."""
         device = pick_device(self.settings)
-        if device.type == "cuda" and (cards := torch.cuda.device_count()) < self.processes:
+        if device.type == "cuda" and (gpus := torch.cuda.device_count()) < self.processes:
             raise Refusal(
-                f"processes: {self.processes} processes need as many GPUs, and this job sees {cards}."
+                f"processes: {self.processes} processes need as many GPUs, and this job sees {gpus}."
             )
         threads = max(1, torch.get_num_threads() // self.processes)
         with TemporaryDirectory() as name:
@@ -93,7 +96,7 @@ class FullTraining:
         backbone = load_shard(self.model, self.settings, device)
         torch.manual_seed(self.training.seed + dist.get_rank())
         backbone.start_training()
-        checkpoint = ShardedCheckpoint(*self.checkpoint) if self.checkpoint else None
+        checkpoint = ShardedCheckpoint(backbone.model, *self.checkpoint) if self.checkpoint else None
         steps = _ShardedRun(backbone, self.examples, self.training).train(checkpoint)
         if dist.get_rank() == 0:
             write_losses(self.loss_log, steps)
@@ -116,10 +119,10 @@ class _ShardedRun(LanguageRun):
     def _gradients(self, step: Sequence[Example]) -> float:
         count, total = dist.get_world_size(), 0.0
         shares = [passes(self._backbone, step[rank::count]) for rank in range(count)]
-        own = shares[dist.get_rank()]
+        groups = shares[dist.get_rank()]
         # Each pass gathers weights from all processes, so one that has no examples left makes an idle pass.
         for index in range(max(map(len, shares))):
-            group, weight = (own[index], 1) if index < len(own) else (step[:1], 0)
+            group, weight = (groups[index], 1) if index < len(groups) else (step[:1], 0)
             loss = weight * loss_share(self._backbone, group, step, self._settings.loss_mean)
             # FSDP averages gradients, and these shares must add up.
             (loss * count).backward()
@@ -129,28 +132,3 @@ class _ShardedRun(LanguageRun):
     def _clip(self) -> torch.Tensor:
         norm = super()._clip()
         return norm.full_tensor() if isinstance(norm, DTensor) else norm
-
-    def state(self) -> dict[str, Any]:
-        def local(tensors: dict[str, Any]) -> dict[str, Any]:
-            return {key: one.to_local() if isinstance(one, DTensor) else one for key, one in tensors.items()}
-
-        state = super().state()
-        moments = {index: local(own) for index, own in state["optimiser"]["state"].items()}
-        return state | {
-            "weights": local(state["weights"]),
-            "optimiser": state["optimiser"] | {"state": moments},
-        }
-
-    def restore(self, state: dict[str, Any]) -> None:
-        def like(weight: Any, local: torch.Tensor) -> DTensor:
-            mesh, own = weight.device_mesh, local.to(weight.device)
-            return DTensor.from_local(
-                own, mesh, weight.placements, shape=weight.shape, stride=weight.stride()
-            )
-
-        for index, (name, weight) in enumerate(self._weights.items()):
-            state["weights"][name] = like(weight, state["weights"][name])
-            moments = state["optimiser"]["state"].get(index, {})
-            for key in moments.keys() - {"step"}:
-                moments[key] = like(weight, moments[key])
-        super().restore(state)

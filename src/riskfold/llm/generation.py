@@ -29,13 +29,14 @@ def generate(
         picks = iter(finite(batch.extend(rows, drafts)).argmax(dim=-1).tolist())
         going, rejected = [], []
         for row, (index, drafted) in enumerate(zip(active, drafts, strict=True)):
-            own, text = list(islice(picks, len(drafted) + 1)), written[index]
-            for accepted, token in enumerate(own):
+            predicted, text = list(islice(picks, len(drafted) + 1)), written[index]
+            for accepted, token in enumerate(predicted):
                 if token in stop_tokens or len(text) == most_tokens:
                     break
                 text.append(token)
                 if drafted[accepted : accepted + 1] != [token]:
-                    going += [row] * (len(text) < most_tokens)
+                    if len(text) < most_tokens:
+                        going.append(row)
                     break
             rejected.append(len(drafted) - accepted)
         batch.retract(rejected)

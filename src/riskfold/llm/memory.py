@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 import torch
 
 from riskfold.core.errors import Refusal
-from riskfold.core.recipes import Backbone
+from riskfold.core.recipes import BackboneSettings
 
 log = logging.getLogger(__name__)
 
@@ -21,11 +21,13 @@ ADVICE = (
 
 
 class Budgeted(Protocol):
-    settings: Backbone
+    """A model whose settings hold the budgets of its passes."""
+
+    settings: BackboneSettings
 
 
-def card_bytes(device: torch.device) -> float | None:
-    """The whole card, not what is free now: a job's batches must not depend on when it starts."""
+def gpu_memory_bytes(device: torch.device) -> float | None:
+    """The GPU's whole memory, not what is free: a job's batches must not depend on when it starts."""
     if device.type != "cuda":
         return None
     return torch.cuda.mem_get_info()[1] * torch.cuda.get_per_process_memory_fraction()

@@ -36,10 +36,10 @@ class Tree:
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         queries, keys, values = (tensor.split(self._lengths, dim=2) for tensor in (query, key, value))
         outputs = []
-        for own, parent in enumerate(self._parents):
-            seen = [own] if parent is None else [parent, own]
+        for segment, parent in enumerate(self._parents):
+            seen = [segment] if parent is None else [parent, segment]
             key, value = (torch.cat([parts[index] for index in seen], dim=2) for parts in (keys, values))
-            outputs.append(attend_causally(queries[own], key, value, scale))
+            outputs.append(attend_causally(queries[segment], key, value, scale))
         return torch.cat(outputs, dim=2)
 
 

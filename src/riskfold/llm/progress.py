@@ -10,6 +10,8 @@ SECONDS_BETWEEN_LINES = 20
 
 
 class Progress:
+    """A count of finished work, logged now and then with the time that is left."""
+
     def __init__(self, unit: str, total: int, done: int = 0) -> None:
         self._unit, self._total, self._first = unit, total, done
         self._started = time.monotonic()

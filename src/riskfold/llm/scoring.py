@@ -47,12 +47,12 @@ def score_remaining(
     room = _room(encoder, settings)
     backbone.check_length(len(encoder.trunk) + len(questions[waiting[0]]) + room)
     trunk = Trunk(backbone, encoder.trunk)
-    longest_draft = LONGEST_DRAFT if backbone.packs and not encoder.slots else 0
+    longest_draft = LONGEST_DRAFT if backbone.uses_prefix_tree and not encoder.slots else 0
     room += longest_draft
 
     def score_next_batch() -> list[Any]:
         # Only a backbone that runs unpacked holds a trunk for every row.
-        overhead = room if backbone.packs else len(encoder.trunk) + room
+        overhead = room if backbone.uses_prefix_tree else len(encoder.trunk) + room
         rows = _next_batch(map(questions.__getitem__, waiting), overhead, backbone)
         if not encoder.slots:
             stops, most = encoder.chat.stop_tokens, settings.max_new_tokens

@@ -1,6 +1,5 @@
-"""One process's share of a model under torch's FSDP: loading, checkpoints and saving."""
+"""One process's share of a model under torch's FSDP: loading and saving."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,11 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from riskfold.core import recipes
-from riskfold.core.storage import digest, flush
+from riskfold.core.storage import flush
 from riskfold.llm.backbone import Backbone, refuse_missing_weights
-from riskfold.llm.checkpoints import Checkpoint
 
 
-def load_shard(folder: Path, settings: recipes.Backbone, device: torch.device) -> Backbone:
+def load_shard(folder: Path, settings: recipes.BackboneSettings, device: torch.device) -> Backbone:
     """In fp32, since small updates vanish in bf16. No process ever holds the whole model."""
     with init_empty_weights(include_buffers=False):
         config = AutoConfig.from_pretrained(folder, local_files_only=True)
@@ -47,10 +45,10 @@ def _read_own_rows(folder: Path, model: Any) -> None:
         weights = dict(model.named_parameters())
         refuse_missing_weights(folder, weights.keys() - stored.keys())
         for name, weight in weights.items():
-            if len(own := weight.detach().to_local()):
+            if len(rows := weight.detach().to_local()):
                 # FSDP splits rows as torch.chunk does.
                 first = dist.get_rank() * -(-len(weight) // dist.get_world_size())
-                own.copy_(stored[name][first : first + len(own)])
+                rows.copy_(stored[name][first : first + len(rows)])
 
 
 def _weight_files(folder: Path) -> list[Path]:
@@ -81,34 +79,3 @@ def across_processes(value: float, operation: Any) -> float:
     )
     dist.all_reduce(tensor, operation)
     return tensor.item()
-
-
-class ShardedCheckpoint(Checkpoint):
-    """A file for each process, and a small one, written last, that says which set is complete."""
-
-    def __init__(self, path: Path, made_from: str, seconds_between: float) -> None:
-        super().__init__(path, digest([made_from, dist.get_world_size()]), seconds_between)
-        self._generation = 0
-
-    def _shard(self, generation: int) -> Checkpoint:
-        path = self._path.with_name(f"{self._path.name}.{generation % 2}.rank{dist.get_rank()}")
-        return Checkpoint(path, digest([self._stamp, generation]), 0)
-
-    def load(self, *, mmap: bool = True) -> dict[str, Any] | None:
-        """Mapped, since the shards of all processes together can outgrow the machine's memory."""
-        state = None
-        if complete := super().load():
-            self._generation = complete["generation"]
-            state = self._shard(self._generation).load(mmap=mmap)
-        return state if across_processes(state is not None, dist.ReduceOp.MIN) else None
-
-    def save_if_due(self, state: Callable[[], dict[str, Any]]) -> None:
-        if not across_processes(dist.get_rank() == 0 and self.is_due(), dist.ReduceOp.MAX):
-            return
-        self._generation += 1
-        self._shard(self._generation).save(state())
-        dist.barrier()
-        if dist.get_rank() == 0:
-            self.save({"generation": self._generation})
-        dist.barrier()
-        self._shard(self._generation - 1).remove()

@@ -24,11 +24,13 @@ BUDGET_RANGE = {"token_budget": (256, 16384), "cache_budget": (256, 131072)}
 
 @dataclass(frozen=True)
 class Shape:
+    """The sizes of a dense transformer, from which its memory and arithmetic follow."""
+
     hidden: int
     intermediate: int
     layers: int
     heads: int
-    shared_heads: int
+    num_key_value_heads: int
     head_width: int
     vocabulary: int
     tied: bool = False
@@ -41,16 +43,16 @@ class Shape:
         if has_experts or not all(isinstance(config.get(key), int) for key in keys):
             return None
         hidden, intermediate, layers, heads, vocabulary = (config[key] for key in keys)
-        shared_heads, width = (
+        num_key_value_heads, width = (
             config.get("num_key_value_heads") or heads,
             config.get("head_dim") or hidden // heads,
         )
         tied = bool(config.get("tie_word_embeddings"))
-        return cls(hidden, intermediate, layers, heads, shared_heads, width, vocabulary, tied)
+        return cls(hidden, intermediate, layers, heads, num_key_value_heads, width, vocabulary, tied)
 
     @property
     def projections(self) -> dict[str, tuple[int, int]]:
-        queries, keys = self.heads * self.head_width, self.shared_heads * self.head_width
+        queries, keys = self.heads * self.head_width, self.num_key_value_heads * self.head_width
         widths = {"q": queries, "k": keys, "v": keys, "o": queries}
         widths |= dict.fromkeys(("gate", "up", "down"), self.intermediate)
         return {f"{name}_proj": (self.hidden, width) for name, width in widths.items()}
@@ -76,10 +78,10 @@ PAPER_SHAPES = {
 
 @dataclass(frozen=True)
 class Footprint:
-    """Estimates in bytes, which err on the high side."""
+    """The GPU memory that training and scoring take, in bytes. The estimates err on the high side."""
 
     shape: Shape
-    settings: recipes.Backbone
+    settings: recipes.BackboneSettings
     recipe: recipes.Training
 
     @property
@@ -104,7 +106,7 @@ class Footprint:
         """What one layer keeps for its backward pass. `keys` counts a trunk again for every branch."""
         shape, attention = self.shape, self.shape.heads * self.shape.head_width
         # Two norms keep their input in fp32, and Qwen3 has two more, for queries and keys.
-        in_fp32 = 2 * shape.hidden + attention + shape.shared_heads * shape.head_width
+        in_fp32 = 2 * shape.hidden + attention + shape.num_key_value_heads * shape.head_width
         numbers = 2 * shape.hidden + 3 * attention + 4 * shape.intermediate + 7 * self.recipe.lora_rank
         if self.recipe.lora_dropout:
             numbers += 2 * (5 * shape.hidden + attention + shape.intermediate)
@@ -129,15 +131,15 @@ class Footprint:
 
     def scoring(self, tokens: int, cached: int) -> float:
         shape = self.shape
-        cache = 2 * shape.layers * shape.shared_heads * shape.head_width * self._number
+        cache = 2 * shape.layers * shape.num_key_value_heads * shape.head_width * self._number
         # A step's attention scores and keys, in fp32.
-        attending = shape.heads * 400 + 4 * shape.shared_heads * shape.head_width
+        attending = shape.heads * 400 + 4 * shape.num_key_value_heads * shape.head_width
         passing = tokens * (4 * shape.intermediate + 10 * shape.hidden) * self._number
         return self._fixed + 4 * self._adapter_weights + passing + cached * (cache + attending)
 
-    def fitted(self, card: float) -> recipes.Backbone:
-        """The settings, with the largest budgets that fit the card in place of those that are not given."""
-        usable, given = USABLE_SHARE * card, self.settings.model_dump(exclude_unset=True)
+    def fitted(self, gpu_bytes: float) -> recipes.BackboneSettings:
+        """The settings, with the largest budgets that fit the GPU in place of those that are not given."""
+        usable, given = USABLE_SHARE * gpu_bytes, self.settings.model_dump(exclude_unset=True)
 
         def largest(key: str, without: float, with_one: float) -> int:
             lowest, highest = BUDGET_RANGE[key]
@@ -147,7 +149,7 @@ class Footprint:
         cached = largest("cache_budget", self.scoring(tokens, 0), self.scoring(tokens, 1))
         return self.settings.model_copy(update={"token_budget": tokens, "cache_budget": cached})
 
-    def layers_to_keep(self, card: float, tokens: int, keys: int) -> int:
+    def layers_to_keep(self, gpu_bytes: float, tokens: int, keys: int) -> int:
         """How many layers of a pass need no checkpointing, since their activations fit."""
-        spare = USABLE_SHARE * card - self.training(tokens)
+        spare = USABLE_SHARE * gpu_bytes - self.training(tokens)
         return max(0, min(self.shape.layers, int(spare / self._layer(tokens, keys))))

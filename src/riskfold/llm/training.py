@@ -29,6 +29,8 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class StepRecord:
+    """One row of the log of losses."""
+
     step: int
     loss: float
     learning_rate: float
@@ -46,7 +48,7 @@ def plan_steps(examples: Sequence[Item], epochs: int, size: int, seed: int) -> l
 
 
 def passes(backbone: Backbone, examples: Sequence[Example]) -> list[list[Example]]:
-    return list(split_by_budget(examples, backbone.settings.token_budget if backbone.packs else 0))
+    return list(split_by_budget(examples, backbone.settings.token_budget if backbone.uses_prefix_tree else 0))
 
 
 def loss_share(
@@ -61,7 +63,9 @@ def loss_share(
 
     tree = Tree(group)
     backbone.checkpoint_as_needed(len(tree.tokens), len(tree.tokens) + sum(len(one.trunk) for one in group))
-    logits = backbone.logits(tree.tokens, tree.positions, tree.readouts, tree if backbone.packs else None)
+    logits = backbone.logits(
+        tree.tokens, tree.positions, tree.readouts, tree if backbone.uses_prefix_tree else None
+    )
     targets = backbone.tensor([example.branch[answer] for example in group for answer in example.answers])
     weights = logits.new_tensor([weight(example) for example in group for _ in example.answers])
     return (torch.nn.functional.cross_entropy(logits, targets, reduction="none") * weights).sum()
@@ -148,6 +152,8 @@ class Run(ABC, Generic[Item]):
 
 
 class LanguageRun(Run[Example]):
+    """The training of a language model's answers, with AdamW and a cosine schedule."""
+
     # AdamW's argument. On a GPU, its default is faster, but copies all trained weights once more.
     _foreach: bool | None = None
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from riskfold.core.errors import Refusal
-from riskfold.core.recipes import Backbone
+from riskfold.core.recipes import BackboneSettings
 from riskfold.llm.sizes import PAPER_SHAPES, TREE_MODEL_TYPES, Shape
 from riskfold.plan.models import find_model
 from riskfold.plan.plan import Plan
@@ -23,10 +23,10 @@ class ModelFacts:
     shape: Shape | None
     tokenizer: Tokenizer | None
     # Whether the engine can compute a task's instruction once for many posts.
-    packs: bool
+    uses_prefix_tree: bool
 
     @classmethod
-    def of(cls, plan: Plan, backbone: Backbone) -> "ModelFacts":
+    def of(cls, plan: Plan, backbone: BackboneSettings) -> "ModelFacts":
         known = PAPER_SHAPES.get(backbone.model)
         config = _small_file(plan, backbone, "config.json", may_download=not known)
         vocabulary = config and _small_file(plan, backbone, "tokenizer.json", may_download=not known)
@@ -50,7 +50,7 @@ class ModelFacts:
         return len(ROUGH_TOKEN.findall(text))
 
 
-def _small_file(plan: Plan, backbone: Backbone, name: str, *, may_download: bool) -> Path | None:
+def _small_file(plan: Plan, backbone: BackboneSettings, name: str, *, may_download: bool) -> Path | None:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     if model := find_model(plan, backbone):

@@ -11,7 +11,7 @@ from typing import Any
 
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
-from riskfold.core.recipes import Backbone
+from riskfold.core.recipes import BackboneSettings
 from riskfold.plan.plan import Plan
 from riskfold.systems.kinds import EncoderEntry
 
@@ -28,11 +28,11 @@ class LocalModel:
     commit: str | None
 
 
-def _record_path(plan: Plan, backbone: Backbone) -> Path:
+def _record_path(plan: Plan, backbone: BackboneSettings) -> Path:
     return plan.folder.model_record(storage.digest([backbone.model, backbone.revision]))
 
 
-def find_model(plan: Plan, backbone: Backbone) -> LocalModel | None:
+def find_model(plan: Plan, backbone: BackboneSettings) -> LocalModel | None:
     if (folder := Path(backbone.model).expanduser()).is_dir():
         return LocalModel(folder, None)
     record = storage.read_record(_record_path(plan, backbone))
@@ -73,7 +73,9 @@ def _blaming(plan: Plan, name: str) -> Iterator[None]:
         ) from None
 
 
-def _snapshot(plan: Plan, backbone: Backbone, revision: str, files: list[str], dry_run: bool = False) -> Any:
+def _snapshot(
+    plan: Plan, backbone: BackboneSettings, revision: str, files: list[str], dry_run: bool = False
+) -> Any:
     from huggingface_hub import errors, snapshot_download
 
     try:
@@ -95,7 +97,7 @@ def _snapshot(plan: Plan, backbone: Backbone, revision: str, files: list[str], d
         raise Refusal(f"it is no local folder, and the model hub gave: {error}") from None
 
 
-def _missing_weights(plan: Plan, backbone: Backbone, folder: Path) -> dict[str, int]:
+def _missing_weights(plan: Plan, backbone: BackboneSettings, folder: Path) -> dict[str, int]:
     """The files still to fetch, with their sizes."""
     # A model that is whole in the cache needs no network.
     if not _lacking_files(folder):
@@ -113,7 +115,7 @@ def _check_space(folder: Path, needed: int) -> None:
         )
 
 
-def _fetch_weights(plan: Plan, backbone: Backbone, commit: str, weights: list[str]) -> None:
+def _fetch_weights(plan: Plan, backbone: BackboneSettings, commit: str, weights: list[str]) -> None:
     print(f"Fetching {backbone.model} at {commit}", file=sys.stderr)
     folder = Path(_snapshot(plan, backbone, commit, [*SMALL_FILES, *weights]))
     _check_weights(folder)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from riskfold.core.recipes import Backbone, GpuModel
+from riskfold.core.recipes import BackboneSettings, GpuModel
 from riskfold.core.schema import Settings
 from riskfold.systems.kinds import FullEntry
 
@@ -40,14 +40,14 @@ class Site(Settings):
         return minutes
 
 
-def sharded(backbone: Backbone, entry: FullEntry) -> Backbone:
+def sharded(backbone: BackboneSettings, entry: FullEntry) -> BackboneSettings:
     """The backbone as full fine-tuning needs it: a GPU for each process."""
     gpus = 0 if backbone.device == "cpu" or backbone.resources.gpus == 0 else entry.processes
     needs = entry.resources.model_dump(exclude_unset=True) | {"gpus": gpus}
     return backbone.model_copy(update={"resources": backbone.resources.model_copy(update=needs)})
 
 
-def request(backbone: Backbone, rule: str, attempt: int, site: Site) -> dict[str, Any]:
+def request(backbone: BackboneSettings, rule: str, attempt: int, site: Site) -> dict[str, Any]:
     """Snakemake resources. None leaves one out."""
     needs = backbone.resources
     gpus = int(backbone.device != "cpu") if needs.gpus is None else needs.gpus

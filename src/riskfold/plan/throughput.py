@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from riskfold.core import storage
-from riskfold.core.recipes import Backbone
+from riskfold.core.recipes import BackboneSettings
 from riskfold.plan.plan import Plan
 from riskfold.study.lineup import System
 
@@ -22,7 +22,7 @@ def on_gpu(record: dict[str, Any]) -> bool:
     return record.get("peak_gpu_memory_bytes") is not None
 
 
-def speed_identity(settings: Backbone) -> dict[str, Any]:
+def speed_identity(settings: BackboneSettings) -> dict[str, Any]:
     """A measured speed holds only while these stay as they are."""
     return settings.identity() | {"gradient_checkpointing": settings.gradient_checkpointing}
 
@@ -72,7 +72,7 @@ def _record_paths(plan: Plan, system: System) -> Iterator[Path]:
             yield from (job.stamped[0] for job in plan.prediction_jobs(name, split))
 
 
-def _applies(record: dict[str, Any], settings: Backbone) -> bool:
+def _applies(record: dict[str, Any], settings: BackboneSettings) -> bool:
     if record.get("speed", {}).get("backbone") != speed_identity(settings):
         return False
     return settings.device in ("auto", "cuda" if on_gpu(record) else "cpu")

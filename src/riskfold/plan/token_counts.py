@@ -72,7 +72,9 @@ def _task_tokens(
     branches = posts.map(count).clip(upper=max_post_tokens) + rest
     trunk, annotated = OPENING_TOKENS + count(prompt.before_post), gold.reindex(posts.index).notna()
     return (
-        TaskTokens(trunk, branches, annotated) if model.packs else TaskTokens(0, trunk + branches, annotated)
+        TaskTokens(trunk, branches, annotated)
+        if model.uses_prefix_tree
+        else TaskTokens(0, trunk + branches, annotated)
     )
 
 

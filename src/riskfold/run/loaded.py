@@ -18,7 +18,7 @@ from riskfold.core.errors import Refusal
 from riskfold.llm.backbone import Backbone, pick_device
 from riskfold.llm.checkpoints import Checkpoint
 from riskfold.llm.encoding import ChatFormat, Example, TaskEncoder
-from riskfold.llm.memory import ADVICE, Budgeted, card_bytes
+from riskfold.llm.memory import ADVICE, Budgeted, gpu_memory_bytes
 from riskfold.plan.attempts import attempt
 from riskfold.plan.job import Job
 from riskfold.plan.models import find_model
@@ -61,7 +61,7 @@ class ModelJob:
         started, backbone = time.monotonic(), Backbone.load(folder or self.model, self.settings)
         self._speed = {
             "backbone": speed_identity(self.settings),
-            "card_bytes": card_bytes(backbone.device),
+            "card_bytes": gpu_memory_bytes(backbone.device),
             "load_seconds": time.monotonic() - started,
             "work": {},
         }

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, model_validator
 
 from riskfold.combine.settings import Decisions, Ensemble
-from riskfold.core.recipes import Backbone, Scoring, Training
+from riskfold.core.recipes import BackboneSettings, Scoring, Training
 from riskfold.core.schema import Name, Names, Settings
 from riskfold.core.sources import OptionalPath
 from riskfold.data.settings import Data, Folds
@@ -52,7 +52,7 @@ class Study(Settings):
     checkpoint_seconds: float = Field(300, ge=0)
     data: Data = Data()
     folds: Folds = Folds()
-    backbones: dict[Name, Backbone] = {}
+    backbones: dict[Name, BackboneSettings] = {}
     hosts: dict[Name, Host] = {}
     mixes: dict[Name, Annotated[Mix, BeforeValidator(_mix_from_list)]] = {}
     training: Training = Training()

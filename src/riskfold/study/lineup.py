@@ -7,7 +7,7 @@ from itertools import product
 from riskfold.combine.settings import Decisions
 from riskfold.core.codebook import Codebook, SpansTask
 from riskfold.core.errors import refuse_if_any
-from riskfold.core.recipes import Backbone, Training
+from riskfold.core.recipes import BackboneSettings, Training
 from riskfold.study.config import Study
 from riskfold.study.lineup_checks import ensemble_problems, system_problems, unknown, unknown_references
 from riskfold.study.publishing_checks import publishing_problems
@@ -38,7 +38,7 @@ class System:
         """Whether each fold stores a model."""
         return self.entry.per_fold and self.backbone is not None
 
-    def backbone_settings(self, study: Study) -> Backbone:
+    def backbone_settings(self, study: Study) -> BackboneSettings:
         settings = study.backbones[str(self.backbone)]
         # Weights that are trained cannot be quantised.
         whole = isinstance(self.entry, FullEntry | EncoderEntry)

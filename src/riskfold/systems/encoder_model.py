@@ -43,7 +43,7 @@ def _annotated(posts: Sequence[str], gold: Sequence[Any], role: str) -> tuple[li
 
 class Encoder(torch.nn.Module):
     def __init__(
-        self, folder: Path, settings: recipes.Backbone, task: Task, training: recipes.EncoderTraining
+        self, folder: Path, settings: recipes.BackboneSettings, task: Task, training: recipes.EncoderTraining
     ) -> None:
         super().__init__()
         self.settings, self.recipe = settings, training.for_task(task)

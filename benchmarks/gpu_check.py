@@ -1,0 +1,132 @@
+"""Checks riskfold on this machine's GPU, and writes one JSON file. It downloads nothing.
+
+Each part runs in a process of its own, so that one that fails does not stop the rest.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from xml.etree import ElementTree
+
+import torch
+
+from benchmarks.shapes import SHAPES
+from riskfold.core.recipes import BackboneSettings, Training
+from riskfold.core.storage import write_json
+from riskfold.llm.sizes import USABLE_SHARE, Footprint
+
+REPOSITORY = Path(__file__).parents[1]
+GPU_TESTS = ["tests/llm/test_gpu.py", "tests/llm/test_full.py", "tests/systems/test_encoder.py"]
+# Each shape, with the GiB that torch finds on the GPUs that the docs promise it: of 40 and of 80 GB.
+PROMISED = {"qwen2.5-32b": 39, "qwen2.5-72b": 79}
+RATIOS = ["score_factors", "score_evidence", "train_factors", "train_joint"]
+# A prompt of the cup's with a post that was cut at 1,024 tokens.
+LONGEST_EXAMPLE = 1750
+PART_SECONDS = 600
+SHOWN_CHARACTERS = 3000
+
+
+def _run(*arguments: str) -> list[str]:
+    """Runs a Python module. Returns what went wrong, if anything."""
+    try:
+        done = subprocess.run(
+            [sys.executable, "-m", *arguments],
+            cwd=REPOSITORY,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=PART_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return [f"not finished after {PART_SECONDS} s"]
+    return [f"exit status {done.returncode}: {done.stdout[-SHOWN_CHARACTERS:]}"] if done.returncode else []
+
+
+def run_tests(scratch: Path, selection: Sequence[str]) -> dict[str, Any]:
+    path = scratch / "tests.xml"
+    problems = _run("pytest", "-q", f"--junitxml={path}", "-o", "junit_logging=system-out", *selection)
+    cases = list(ElementTree.parse(path).iter("testcase")) if path.exists() else []
+    unpassed = [
+        f"{case.get('name')}: {fault.tag}, {fault.get('message', '')[:300]}"
+        for case in cases
+        for fault in case
+        if fault.tag in ("failure", "error", "skipped")
+    ]
+    printed = (line for case in cases for line in case.findtext("system-out", "").splitlines())
+    return {
+        "passed": len(cases) - len(unpassed),
+        "measured": [line for line in printed if line and not line.startswith("---")],
+        "problems": unpassed or problems,
+    }
+
+
+def run_benchmark(scratch: Path, *arguments: str) -> dict[str, Any]:
+    path = scratch / "benchmark.json"
+    problems = _run("benchmarks", *arguments, "--out", str(path))
+    report = json.loads(path.read_text()) if path.exists() else {}
+    return report | {"problems": problems + memory_problems(report.get("longest_posts", {}))}
+
+
+def memory_problems(longest_posts: dict[str, Any]) -> list[str]:
+    problems = ["the derived budgets ran out of memory"] if longest_posts.get("had_to_lower_budgets") else []
+    for work, reading in longest_posts.items():
+        if not isinstance(reading, dict) or not reading.get("on_gpu"):
+            continue
+        if reading["peak_bytes"] > reading.get("estimated_bytes", float("inf")):
+            problems.append(f"{work} took more memory than is estimated")
+    return problems
+
+
+def run_size(scratch: Path, model: str) -> dict[str, Any]:
+    gpu_bytes = min(torch.cuda.get_device_properties(0).total_memory, PROMISED[model] * 2**30)
+    needed = Footprint(SHAPES[model], BackboneSettings(model=model), Training()).training(LONGEST_EXAMPLE)
+    if needed > USABLE_SHARE * gpu_bytes:
+        return {"skipped": f"it needs {needed / 2**30:.0f} GiB and a tenth more", "problems": []}
+    work = ["--work", "longest_posts", "usual_posts"]
+    return run_benchmark(scratch, "--model", model, "--card-gb", str(PROMISED[model]), *work)
+
+
+def run_part(name: str, scratch: Path) -> dict[str, Any]:
+    if name == "tests":
+        return run_tests(scratch, ["-m", "gpu", *GPU_TESTS])
+    if name in PROMISED:
+        return run_size(scratch, name)
+    if name == "ratios":
+        return run_benchmark(scratch, "--model", "qwen2.5-7b", "--quick", "--work", *RATIOS)
+    work = ["--work", "longest_posts", "usual_posts", "score_evidence"]
+    return run_benchmark(scratch, "--model", "tiny", "--quick", "--size", "2", "--rounds", "1", *work)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    on_gpu = ["tests", *PROMISED, "ratios"]
+    parser = argparse.ArgumentParser("python -m benchmarks.gpu_check", description=__doc__)
+    parser.add_argument(
+        "--parts", nargs="+", choices=[*on_gpu, "tiny"], default=on_gpu, help="tiny also runs on a CPU"
+    )
+    parser.add_argument("--out", type=Path, default=Path("results/gpu-check.json"))
+    options = parser.parse_args(arguments)
+    if set(options.parts) & set(on_gpu) and not torch.cuda.is_available():
+        parser.error(f"torch {torch.__version__} finds no GPU that it can use")
+
+    parts: dict[str, Any] = {}
+    for name in options.parts:
+        started = time.monotonic()
+        with TemporaryDirectory() as scratch:
+            parts[name] = run_part(name, Path(scratch)) | {"seconds": round(time.monotonic() - started)}
+        outcome = "FAILED" if parts[name]["problems"] else parts[name].get("skipped", "passed")
+        print(
+            f"{name} ({parts[name]['seconds']} s): {outcome}", *parts[name]["problems"], sep="\n", flush=True
+        )
+        write_json(options.out, parts)
+    print(f"Wrote {options.out}")
+    return int(any(part["problems"] for part in parts.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

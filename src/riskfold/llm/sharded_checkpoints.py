@@ -1,0 +1,104 @@
+"""The checkpoint of a model that is sharded over several processes."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from torch.distributed.tensor import DTensor
+
+from riskfold.core.storage import digest
+from riskfold.llm.checkpoints import Checkpoint
+from riskfold.llm.shards import across_processes
+
+log = logging.getLogger(__name__)
+
+MOMENTS = ("exp_avg", "exp_avg_sq")
+RANDOM_STATES = ("random", "cuda_random")
+
+
+class ShardedCheckpoint(Checkpoint):
+    """Weights and AdamW's moments in a folder of torch.distributed.checkpoint, and the rest in one file.
+
+    The file is written last, and names the folder that is complete. Every process calls every method.
+    """
+
+    def __init__(self, model: torch.nn.Module, path: Path, made_from: str, seconds_between: float) -> None:
+        super().__init__(path, digest([made_from, dist.get_world_size()]), seconds_between)
+        self._weights: dict[str, Any] = dict(model.named_parameters())
+        self._generation = 0
+
+    @property
+    def _folder(self) -> Path:
+        return self._path.with_name(f"{self._path.name}.{digest([self._stamp, self._generation])}")
+
+    def save_if_due(self, state: Callable[[], dict[str, Any]]) -> None:
+        if not across_processes(dist.get_rank() == 0 and self.is_due(), dist.ReduceOp.MAX):
+            return
+        self._generation += 1
+        rest = state()
+        moments = rest["optimiser"].pop("state")
+        dcp.save(_sharded_part(rest.pop("weights"), moments), checkpoint_id=self._folder)
+        random_states = [None] * dist.get_world_size()
+        dist.all_gather_object(random_states, {key: rest.pop(key) for key in RANDOM_STATES})
+        if dist.get_rank() == 0:
+            steps = {index: of_weight["step"] for index, of_weight in moments.items()}
+            self.save({"generation": self._generation, "rest": rest, "steps": steps, "random": random_states})
+            self._remove_shards(keep=self._folder)
+        dist.barrier()
+
+    def load(self, *, mmap: bool = False) -> dict[str, Any] | None:
+        if not (index := super().load()):
+            return None
+        self._generation = index["generation"]
+        state = self._read_folder(index) if "rest" in index else self._read_rank_files()
+        if across_processes(state is not None, dist.ReduceOp.MIN):
+            return state
+        log.warning("The shards of %s are missing or damaged: starting anew.", self._path)
+        self.earlier_seconds = 0.0
+        return None
+
+    def _read_folder(self, index: dict[str, Any]) -> dict[str, Any] | None:
+        # Into copies: after a damaged shard, the model must still have its first weights.
+        weights = {name: torch.empty_like(weight) for name, weight in self._weights.items()}
+        in_order = list(weights.values())
+        moments = {
+            place: {"step": step, **{key: torch.empty_like(in_order[place]) for key in MOMENTS}}
+            for place, step in index["steps"].items()
+        }
+        try:
+            dcp.load(_sharded_part(weights, moments), checkpoint_id=self._folder)
+        except dcp.CheckpointException:
+            return None
+        state = index["rest"] | index["random"][dist.get_rank()] | {"weights": weights}
+        state["optimiser"]["state"] = moments
+        return state
+
+    def _read_rank_files(self) -> dict[str, Any] | None:
+        """The state as riskfold 0.1 stored it: each process's own rows, in a file for that process."""
+        path = self._path.with_name(f"{self._path.name}.{self._generation % 2}.rank{dist.get_rank()}")
+        # Mapped, since the files of all processes together can outgrow the machine's memory.
+        if not (state := Checkpoint(path, digest([self._stamp, self._generation]), 0).load(mmap=True)):
+            return None
+        for place, (name, weight) in enumerate(self._weights.items()):
+            state["weights"][name] = _sharded_like(weight, state["weights"][name])
+            if moments := state["optimiser"]["state"].get(place):
+                moments.update({key: _sharded_like(weight, moments[key]) for key in MOMENTS})
+        return state
+
+
+def _sharded_part(weights: dict[str, Any], moments: dict[int, dict[str, Any]]) -> dict[str, Any]:
+    return weights | {f"{key}.{place}": moments[place][key] for place in moments for key in MOMENTS}
+
+
+def _sharded_like(weight: DTensor, rows: torch.Tensor) -> DTensor:
+    return DTensor.from_local(
+        rows.to(weight.device),
+        weight.device_mesh,
+        weight.placements,
+        shape=weight.shape,
+        stride=weight.stride(),
+    )
