@@ -8,7 +8,7 @@ from riskfold.core.codebook import PhraseMatching, load_codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.phrase_f1 import phrase_f1
 from riskfold.core.predictions import span_table
-from riskfold.data.answer_files import read_imported
+from riskfold.data.answer_files import read_answer_file
 from riskfold.data.evidence import read_evidence
 from riskfold.data.faults import BadCell
 from riskfold.data.read import read_answers, read_posts
@@ -107,7 +107,7 @@ def test_a_file_without_posts_is_read_against_the_labelled_ones(tmp_path):
     pd.DataFrame({"row_id": ["b", "a"], "evidence": ["7-14", "no hope\ndays"]}).to_csv(path)
     for rows in (
         read_answers(path, CUP, allow_missing=True, posts=posts.texts),
-        read_imported(path, CUP, ["evidence"], ImportedEntry(mix="m", file="f"), posts),
+        read_answer_file(path, CUP, ["evidence"], ImportedEntry(mix="m", file="f"), posts),
     ):
         assert (list(rows.frame["evidence"]), rows.notes) == ([["no hope"], ["no hope", "days"]], [])
     assert "rows 2, 3: with no post to compare" in read_answers(path, CUP, allow_missing=True).notes[0]

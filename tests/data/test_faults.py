@@ -7,7 +7,7 @@ from studies import tiny_config
 
 from riskfold.core.codebook import Codebook, load_codebook
 from riskfold.core.errors import Refusal
-from riskfold.data.answer_files import read_imported, read_own_labels
+from riskfold.data.answer_files import read_answer_file, read_own_labels
 from riskfold.data.read import read_answers, read_posts
 from riskfold.study.config import Study
 from riskfold.systems.kinds import ImportedEntry
@@ -105,7 +105,7 @@ def test_totals_under_imported_answers_are_not_scored(tmp_path, key, foot):
     (path := tmp_path / "a.csv").write_text(f"{key},gold,said\na,1,1\nb,2,3\n{foot}")
     entry = ImportedEntry(mix="m", file="f", columns={"severity": "said"}, own_labels={"severity": "gold"})
     arguments = path, load_codebook("cssrs"), ["severity"], entry
-    answers = read_imported(*arguments)
+    answers = read_answer_file(*arguments)
     assert list(answers.frame["severity"]) == ["1", "3"]
     assert list(read_own_labels(*arguments, answers)["severity"]) == ["1", "2"]
 
@@ -116,7 +116,7 @@ def test_own_labels_never_come_from_another_sheet(tmp_path):
         pd.DataFrame({"row_id": ["b", "a"], "gold": ["Low", "High"]}).to_excel(book, sheet_name="Gold")
     arguments = path, BOOK, ["risk"], ImportedEntry(mix="m", file="f", own_labels={"risk": "gold"})
     with pytest.raises(Refusal, match="no column 'gold'"):
-        read_own_labels(*arguments, read_imported(*arguments))
+        read_own_labels(*arguments, read_answer_file(*arguments))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from riskfold.core.codebook import load_codebook
 from riskfold.core.errors import Refusal
-from riskfold.data.answer_files import read_imported
+from riskfold.data.answer_files import read_answer_file
 from riskfold.data.read import read_answers, read_columns, read_posts
 from riskfold.systems.kinds import ImportedEntry
 
@@ -36,7 +36,7 @@ ENTRY = ImportedEntry(mix="all", file="any", blank="none")
 KINDS = {
     "labelled": (list(VALUES), lambda path: read_posts(path, CUP, CUP.tasks)),
     "unlabelled": (["post"], lambda path: read_posts(path, CUP, [])),
-    "imported": (list(VALUES), lambda path: read_imported(path, CUP, list(CUP.tasks), ENTRY)),
+    "imported": (list(VALUES), lambda path: read_answer_file(path, CUP, list(CUP.tasks), ENTRY)),
     "submission": (list(CUP.tasks), lambda path: read_answers(path, CUP, allow_missing=True)),
 }
 
@@ -54,10 +54,10 @@ def later_sheet():
 
 
 def with_ticks(name, yes, no):
-    def tick(label, own):
-        return "not annotated" if own is None else yes if label in own else no
+    def tick(label, present):
+        return "not annotated" if present is None else yes if label in present else no
 
-    ticks = {name(label): [tick(label, own) for own in VALUES["factors"]] for label in FACTORS}
+    ticks = {name(label): [tick(label, present) for present in VALUES["factors"]] for label in FACTORS}
     return text(TABLE.drop(columns="factors").assign(**ticks)).encode()
 
 
@@ -164,7 +164,7 @@ def saved_files(draw):
             "risk": st.sampled_from([*LEVELS, None]),
             "evidence": st.none() | st.lists(texts, max_size=2),
             "factors": st.none()
-            | st.sets(st.sampled_from(FACTORS)).map(lambda own: sorted(own, key=FACTORS.index)),
+            | st.sets(st.sampled_from(FACTORS)).map(lambda labels: sorted(labels, key=FACTORS.index)),
         }
     )
     rows = draw(st.lists(row, min_size=1, max_size=4))
@@ -177,11 +177,11 @@ def saved_files(draw):
         quoting=draw(st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])),
     )
     writer.writerows([["A title"]] * draw(st.integers(0, 2)) + [map(str.title, header)])
-    for number, own in enumerate(rows):
-        cells = own | {"row_id": f"{number:03}", "extra": draw(texts)}
+    for number, row in enumerate(rows):
+        cells = row | {"row_id": f"{number:03}", "extra": draw(texts)}
         writer.writerow("not annotated" if cells[name] is None else cells[name] for name in header)
         writer.writerows([[]] * draw(st.integers(0, 1)))
-    return saved.getvalue().encode(encoding), {f"{number:03}": own for number, own in enumerate(rows)}
+    return saved.getvalue().encode(encoding), {f"{number:03}": row for number, row in enumerate(rows)}
 
 
 @given(saved_files())

@@ -22,15 +22,15 @@ LIKE_GOLD = 0.95
 
 
 def _sheet(path: Path, codebook: Codebook, tasks: Sequence[str], entry: AnswerFiles) -> Sheet:
-    """Without totals at its foot. They answer no post, and a post with no answer is counted."""
+    """The file's sheet without totals at its foot, which answer no post."""
     sheet = read_sheet(path, column_spellings(codebook, ["row_id", "post", *tasks], entry.columns))
     return replace(sheet, rows=sheet.rows[: len(sheet.rows) - len(summary_rows(sheet))])
 
 
-def read_imported(
+def read_answer_file(
     path: Path, codebook: Codebook, tasks: Sequence[str], entry: AnswerFiles, posts: Rows | None = None
 ) -> Rows:
-    """Offsets and line breaks in evidence are read against the file's own posts, or else against `posts`."""
+    """The file's answers. Evidence is read against the file's own posts, or else against `posts`."""
     spellings = column_spellings(codebook, ["row_id", "post", *tasks], entry.columns)
     leniency = Leniency(allow_missing=True, blank=entry.blank, posts=posts.texts if posts else {})
     sheet = _sheet(path, codebook, tasks, entry)
@@ -38,7 +38,7 @@ def read_imported(
 
 
 def refuse_gold(path: Path, paired: pd.DataFrame, posts: Rows, named: Collection[str]) -> None:
-    """A file of answers often has the gold labels too, under the very name that is looked for by default."""
+    """Refuses answers that are the gold labels, which such files often hold under the default name."""
     problems = []
     for task in paired.columns.difference(list(named)):
         both = pd.concat({"given": paired[task], "gold": posts.frame[task]}, axis=1).dropna().map(repr)
@@ -50,7 +50,7 @@ def refuse_gold(path: Path, paired: pd.DataFrame, posts: Rows, named: Collection
 def read_own_labels(
     path: Path, codebook: Codebook, tasks: Sequence[str], entry: AnswerFiles, posts: Rows
 ) -> pd.DataFrame:
-    """Gold labels and numbered users, from the very rows that `read_imported` reads."""
+    """Gold labels and numbered users, from the very rows that `read_answer_file` reads."""
     roles = ["row_id", "post", "user", *entry.own_labels]
     spellings = column_spellings(codebook, roles, entry.columns | entry.own_labels)
     sheet = _sheet(path, codebook, tasks, entry)
@@ -92,13 +92,13 @@ def pair_with_posts(path: Path, answers: Rows, posts: Rows) -> pd.DataFrame:
 
 
 def _refuse_other_ids(path: Path, frame: pd.DataFrame, unanswered: pd.Series, posts: Rows) -> None:
-    """Ids that are left over on both sides were probably shifted by one, or lost their leading zeros."""
+    """Refuses ids that are left over on both sides: they were probably shifted, or lost leading zeros."""
     # `numbers` also has the rows that were dropped or not sampled.
     strays = frame[~frame.index.isin([*posts.numbers, *posts.frame.index])]
     if "post" in frame:
         strays = strays[strays["post"].map(_text_key).isin(unanswered)]
     if len(strays) and len(unanswered):
-        stray, lacking = (own.index[0][:MAX_QUOTED_CHARS] for own in (strays, unanswered))
+        stray, lacking = (left.index[0][:MAX_QUOTED_CHARS] for left in (strays, unanswered))
         raise Refusal(
             f"{path} has {len(strays)} id(s) that no post has, such as {stray!r}, "
             f"and lacks {len(unanswered)}, such as {lacking!r}. "

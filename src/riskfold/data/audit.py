@@ -27,7 +27,7 @@ def audit(
     others: Mapping[str, Rows] | None = None,
     token_limits: Collection[int] = (Training().max_post_tokens,),
 ) -> dict[str, Any]:
-    """`others` are the study's other files, by a name such as "unlabelled".
+    """Counts and warnings for `rows`. `others` are the study's other files, by a name such as "test".
 
     `warnings` may name rows and headers. `findings` says the same with counts only, and is safe to share.
     """
@@ -42,14 +42,14 @@ def audit(
     for name, task in asked.items():
         annotated = posts[posts[name].notna()]
         if isinstance(task, SpansTask):
-            tasks[name], own = _audit_phrases(name, annotated)
+            tasks[name], task_findings = _audit_phrases(name, annotated)
         else:
-            tasks[name], own = _audit_labels(name, task, annotated, posts.get("fold"))
+            tasks[name], task_findings = _audit_labels(name, task, annotated, posts.get("fold"))
         if skipped := list(posts.index[posts[name].isna()]):
             tasks[name]["not_annotated"] = len(skipped)
             sentence = f"{name}: {len(skipped)} post(s) are not annotated; they are neither taught nor scored"
             findings.append(Finding(sentence, skipped))
-        findings += own
+        findings += task_findings
     return {
         "posts": len(posts),
         "users": posts["user"].nunique(),
@@ -61,7 +61,7 @@ def audit(
 
 
 def _warning(finding: Finding, rows: Rows) -> str:
-    """Posts go by their row in the file, since ids may be user names."""
+    """A finding with its rows and advice. Posts go by their row, since ids may be user names."""
     shown = (
         f" ({name_rows([rows.numbers[one] for one in finding.ids])})" if finding.ids and rows.numbers else ""
     )

@@ -32,7 +32,7 @@ Answer = str | list[str] | None
 
 
 class CellReader:
-    """Reads the cells of one task's column, or of its 0/1 columns."""
+    """A reader for the cells of one task's column, or of its 0/1 columns."""
 
     def __init__(self, task: Task, cells: Iterable[Cell], blank: Blank | None = None) -> None:
         self._task, self._blank = task, blank
@@ -66,7 +66,7 @@ class CellReader:
                 return read_evidence(cell, self._task, post)
 
     def read_ticks(self, cells: Mapping[str, Cell]) -> Answer:
-        """By label. Where the columns hold no 0 at all, a blank is one."""
+        """The labels whose cell is ticked. Where the columns hold no 0 at all, a blank is one."""
         keys = {label: self._short_key(cell).replace("_", " ") for label, cell in cells.items()}
         filled = set(keys.values()) - {""}
         if filled == {NOT_ANNOTATED}:
@@ -81,7 +81,7 @@ class CellReader:
         return [label for label, key in keys.items() if TICKS.get(key)]
 
     def _short_key(self, cell: Cell) -> str:
-        """For comparison with single words. Longer cells would fill the cache."""
+        """The cell's key for comparison with single words. Longer cells would fill the cache."""
         text = str(cell).strip()
         return self._key(text) if len(text) <= MAX_QUOTED_CHARS else text
 
@@ -119,7 +119,7 @@ class CellReader:
         return [label for label in task.labels if label in present]
 
     def _split(self, text: str, separators: str) -> list[str]:
-        """At one separator after another, since a label's name may hold a comma."""
+        """The names in `text`, split at one separator after another, since a label's name may hold a comma."""
         if not separators or self._key(text) in self._labels:
             return [text]
         return [name for part in text.split(separators[0]) for name in self._split(part, separators[1:])]

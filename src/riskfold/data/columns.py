@@ -12,7 +12,9 @@ from riskfold.data.sheets import Spellings, header_key
 
 
 @dataclass
-class Layout:
+class ColumnPlaces:
+    """Where in a header each role was found, and what is missing or ambiguous."""
+
     # Per role: the index of its column.
     columns: dict[str, int] = field(default_factory=dict)
     # Per checklist that has a 0/1 column for each label: their indices, by label.
@@ -21,7 +23,10 @@ class Layout:
 
     @property
     def used(self) -> set[int]:
-        return {*self.columns.values(), *(index for own in self.ticks.values() for index in own.values())}
+        return {
+            *self.columns.values(),
+            *(index for labels in self.ticks.values() for index in labels.values()),
+        }
 
 
 def column_spellings(
@@ -38,7 +43,7 @@ def column_spellings(
 
 
 def quotable(header: Iterable[str]) -> list[str]:
-    """In a file without a header, a longer name would be a post."""
+    """The names that a message may show. In a file without a header, a longer name would be a post."""
     return [name for name in header if 0 < len(name) <= MAX_QUOTED_CHARS]
 
 
@@ -53,30 +58,30 @@ def find_columns(
     codebook: Codebook,
     required: Collection[str],
     helpful: Collection[str],
-) -> Layout:
-    """A role that is only `helpful` is passed over where two columns could be it."""
-    layout = Layout()
+) -> ColumnPlaces:
+    """The column of each role. One that is only `helpful` is passed over where two columns could be it."""
+    places = ColumnPlaces()
     for role, names in spellings.items():
         matches = columns_named(header, names)
         if len(matches) == 1:
-            layout.columns[role] = matches[0]
+            places.columns[role] = matches[0]
         elif matches and role not in helpful:
             twins = " and ".join(repr(header[index]) for index in matches)
-            layout.problems.append(f"the columns {twins} could both be {role}; remove or rename one")
-        elif not matches and not _find_ticks(layout, header, role, names, codebook) and role in required:
-            layout.problems.append(
+            places.problems.append(f"the columns {twins} could both be {role}; remove or rename one")
+        elif not matches and not _find_ticks(places, header, role, names, codebook) and role in required:
+            places.problems.append(
                 f"no column {names[0]!r} for {role}; {suggest(names[0], quotable(header))}"
             )
-    return layout
+    return places
 
 
 def _words(name: str) -> str:
-    """R and pandas put dots and underscores in place of the punctuation in a column's name."""
+    """A column's name without punctuation, which R and pandas turn into dots and underscores."""
     return " ".join(re.findall(r"[^\W_]+", spelling_key(name)))
 
 
 def _find_ticks(
-    layout: Layout, header: Sequence[str], role: str, prefixes: Sequence[str], codebook: Codebook
+    places: ColumnPlaces, header: Sequence[str], role: str, prefixes: Sequence[str], codebook: Codebook
 ) -> bool:
     """Whether the file spreads a checklist over columns named `LABEL` or `PREFIX LABEL`."""
     checklists = {name: task for name, task in codebook.tasks.items() if isinstance(task, ChecklistTask)}
@@ -101,7 +106,7 @@ def _find_ticks(
         for label, indices in found.items()
         if len(indices) != 1
     ]
-    layout.problems += problems
+    places.problems += problems
     if not problems:
-        layout.ticks[role] = {label: indices[0] for label, indices in found.items()}
+        places.ticks[role] = {label: indices[0] for label, indices in found.items()}
     return True

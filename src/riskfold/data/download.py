@@ -13,7 +13,7 @@ TIMEOUT_SECONDS = 60
 
 
 def download_path(source: Download) -> Path:
-    """Outside the results folder, because originals can carry user names."""
+    """Where the file is kept: outside the results folder, because originals can carry user names."""
     return Path("data") / (source.sha256[:16] + Path(file_name(source)).suffix)
 
 

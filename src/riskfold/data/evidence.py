@@ -26,12 +26,12 @@ WORDS_AT_BREAK = 2
 
 
 def unix_lines(text: str) -> str:
-    """A file saved on Windows holds the same posts, and must not retrain anything."""
+    """The text with Unix line ends, so that a file saved on Windows retrains nothing."""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_evidence(cell: Cell, task: SpansTask, post: str | None) -> list[str]:
-    """`post` is the post as the file has it, where it is known."""
+    """The cell's phrases. `post` is the post as the file has it, where it is known."""
     phrases = listed_phrases(cell, post) if isinstance(cell, list) else _from_text(cell, task, post)
     stripped = (unix_lines(phrase.strip()) for phrase in phrases)
     none = task.none_word.casefold()
@@ -68,7 +68,7 @@ def _from_text(cell: str, task: SpansTask, post: str | None) -> list[str]:
 
 
 def _split_lines(part: str, post: str) -> list[str]:
-    """A line break ends a phrase, unless the words on both sides of it follow each other in the post."""
+    """The phrases in `part`. A line break ends one, unless the post has the words around it in a row."""
     lines = list(re.finditer(r"\S.*", part))
     if len(lines) < 2:
         return [part]

@@ -10,14 +10,16 @@ SHOWN_ROWS = 5
 
 
 class BadCell(ValueError):
-    pass
+    """A cell that cannot be read for its role."""
 
 
 class NoAnswer(BadCell):
-    pass
+    """A cell that holds no answer, which some kinds of file may lack."""
 
 
 class Fault(NamedTuple):
+    """What is wrong with one row, or with one of its cells."""
+
     row: int
     # None for a fault of the whole row.
     column: str | None

@@ -16,7 +16,7 @@ from riskfold.data.sheets import read_sheet
 
 
 def fold_groups(posts: pd.DataFrame, settings: Folds) -> pd.Series:
-    """Equal for posts that must share a fold: those of a user and, on request, of users who share a text."""
+    """A number per post, equal within a user and, on request, among users who share a text."""
     if not settings.keep_duplicates_together:
         return posts["user"]
     from scipy.cluster.hierarchy import DisjointSet  # slow to import
@@ -86,16 +86,16 @@ def read_folds(
         if settings.keep_duplicates_together
         else "have one user but"
     )
-    for _, own in folds.groupby(fold_groups(posts, settings)):
-        if own.nunique() > 1:
-            first, second = own.drop_duplicates().index[:2]
+    for _, group in folds.groupby(fold_groups(posts, settings)):
+        if group.nunique() > 1:
+            first, second = group.drop_duplicates().index[:2]
             problems.append(f"the posts {first!r} and {second!r} {link} different folds")
     refuse_if_any(heading, problems)
     return folds
 
 
 def require_annotated(posts: pd.DataFrame, tasks: Iterable[str]) -> None:
-    """Each fold must have labels in the other folds to learn from."""
+    """Refuses a task for which some fold has no labels in the other folds to learn from."""
     problems = [
         f"{task}: {len(folds)} post(s) are annotated, in {folds.nunique()} fold(s)"
         for task in tasks

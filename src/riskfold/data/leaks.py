@@ -12,6 +12,8 @@ from riskfold.data.rows import Rows
 
 
 class Finding(NamedTuple):
+    """One thing that the audit warns of."""
+
     # Counts and the codebook's names only: this goes into reports that are shared.
     sentence: str
     # The labelled posts that it concerns.
@@ -20,7 +22,7 @@ class Finding(NamedTuple):
 
 
 def repeated_posts(posts: pd.DataFrame, texts: pd.Series, tasks: Iterable[str]) -> Iterator[Finding]:
-    """`texts` holds the `text_key` of each post."""
+    """Findings on texts that occur more than once. `texts` holds the `text_key` of each post."""
     texts = texts[texts.duplicated(keep=False)]
     if texts.empty:
         return
@@ -49,7 +51,7 @@ def _answer_key(answer: Any) -> str:
 
 
 def _user_keys(rows: Rows) -> dict[str, str]:
-    """By row id, for the rows that are used."""
+    """The spelling key of each used row's user, by row id."""
     keys = {name: spelling_key(name) for name in set(rows.user_names.values())}
     return {one: keys[rows.user_names[one]] for one in rows.frame.index if one in rows.user_names}
 
@@ -58,11 +60,11 @@ def user_spellings(rows: Rows) -> Iterator[Finding]:
     first_rows: dict[str, dict[str, str]] = defaultdict(dict)
     for row_id, key in _user_keys(rows).items():
         first_rows[key].setdefault(rows.user_names[row_id], row_id)
-    if twins := [list(own.values()) for own in first_rows.values() if len(own) > 1]:
+    if twins := [list(spellings.values()) for spellings in first_rows.values() if len(spellings) > 1]:
         yield Finding(
             f"{len(twins)} user name(s) have several spellings, such as in another letter case, "
             "and each spelling counts as a user",
-            [row_id for own in twins for row_id in own],
+            [row_id for row_ids in twins for row_id in row_ids],
         )
 
 

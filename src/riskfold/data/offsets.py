@@ -15,7 +15,7 @@ LAST_SHORT_CHARACTER = "\uffff"
 
 
 def typed_offsets(cell: str) -> list[Span]:
-    """Those of a cell such as `3-10; 14-22` or `[(3, 10)]`. Empty for any other cell."""
+    """The offsets in a cell such as `3-10; 14-22` or `[(3, 10)]`. Empty for any other cell."""
     if not PAIRS.fullmatch(cell.strip()):
         return []
     return [(int(start), int(end)) for start, end in re.findall(PAIR, cell)]
@@ -45,19 +45,19 @@ def _phrase_or_span(item: Any) -> str | Span:
 
 
 def quote_spans(spans: Sequence[Span], post: str | None) -> list[str]:
-    """By the first way of counting under which the spans hold whole words and no outer spaces."""
+    """The spans' text, by the first way of counting that gives whole words and no outer spaces."""
     if not spans:
         return []
     if post is None:
         raise BadCell("offsets need their post; add a post column, or give the phrases as text")
     readings = [
-        [text[start:end] for start, end in own]
-        for text, own in _countings(post, spans)
+        [text[start:end] for start, end in counted]
+        for text, counted in _countings(post, spans)
         if all(
             0 <= start < end <= len(text)
             and text[start:end].strip()
             and PhraseFinder(text).whole_words(start, end) == (start, end)
-            for start, end in own
+            for start, end in counted
         )
     ]
     if not readings:
@@ -69,7 +69,7 @@ def quote_spans(spans: Sequence[Span], post: str | None) -> list[str]:
 
 
 def _countings(post: str, spans: Sequence[Span]) -> Iterator[tuple[str, Sequence[Span]]]:
-    """Saving a file can lengthen its line ends, and tools in a browser count an emoji as two."""
+    """Each way to count: saving can lengthen line ends, and tools in a browser count an emoji as two."""
     for text in dict.fromkeys([post, post.replace("\r\n", "\n")]):
         yield text, spans
         if max(text, default="") > LAST_SHORT_CHARACTER:

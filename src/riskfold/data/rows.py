@@ -11,7 +11,7 @@ from riskfold.core.codebook import Codebook, SpansTask
 from riskfold.core.errors import refuse_if_any
 from riskfold.core.formulas import unguard
 from riskfold.data.cells import MAX_QUOTED_CHARS, Blank, CellReader
-from riskfold.data.columns import Layout, find_columns, quotable
+from riskfold.data.columns import ColumnPlaces, find_columns, quotable
 from riskfold.data.evidence import needs_post, unix_lines
 from riskfold.data.faults import BadCell, Fault, NoAnswer, describe, name_rows
 from riskfold.data.shapes import TOO_LONG, RowShapes
@@ -58,20 +58,20 @@ class Leniency:
 
 
 class _RowReader:
-    def __init__(self, sheet: Sheet, layout: Layout, codebook: Codebook, leniency: Leniency) -> None:
-        self._header, self._layout, self._leniency = sheet.header, layout, leniency
-        self._shapes = RowShapes(sheet, layout, codebook)
+    def __init__(self, sheet: Sheet, places: ColumnPlaces, codebook: Codebook, leniency: Leniency) -> None:
+        self._header, self._places, self._leniency = sheet.header, places, leniency
+        self._shapes = RowShapes(sheet, places, codebook)
         self._spans = {role for role, task in codebook.tasks.items() if isinstance(task, SpansTask)}
         self._without_value = sheet.without_value
-        self._indices = indices = {role: [index] for role, index in layout.columns.items()}
-        indices |= {role: list(own.values()) for role, own in layout.ticks.items()}
+        self._indices = indices = {role: [index] for role, index in places.columns.items()}
+        indices |= {role: list(labels.values()) for role, labels in places.ticks.items()}
         self._readers = {
             role: CellReader(
                 codebook.tasks[role],
-                (cells[index] for _, cells in sheet.rows for index in own if index < len(cells)),
+                (cells[index] for _, cells in sheet.rows for index in columns if index < len(cells)),
                 leniency.blank,
             )
-            for role, own in indices.items()
+            for role, columns in indices.items()
             if role in codebook.tasks
         }
         # The id and the post come first, since evidence is read against its post.
@@ -99,17 +99,19 @@ class _RowReader:
         return record, faults
 
     def column_name(self, role: str) -> str:
-        return self._header[self._layout.columns[role]].strip() if role in self._layout.columns else role
+        return self._header[self._places.columns[role]].strip() if role in self._places.columns else role
 
     def _value(self, role: str, number: int, cells: list[Cell], row_id: str) -> Any:
-        if self._without_value and any((number, own) in self._without_value for own in self._indices[role]):
+        if self._without_value and any(
+            (number, index) in self._without_value for index in self._indices[role]
+        ):
             raise NoAnswer(
                 "a formula with no value; if it is text, format the cell as text and enter it again"
             )
-        if role in self._layout.ticks:
-            ticks = {label: cells[index] for label, index in self._layout.ticks[role].items()}
+        if role in self._places.ticks:
+            ticks = {label: cells[index] for label, index in self._places.ticks[role].items()}
             return self._readers[role].read_ticks(ticks)
-        cell = cells[self._layout.columns[role]]
+        cell = cells[self._places.columns[role]]
         if role not in self._readers:
             text = _text(role, cell)
             if role == "post":
@@ -137,11 +139,11 @@ def read_rows(
     leniency: Leniency | None = None,
 ) -> Rows:
     leniency = leniency or Leniency()
-    layout = find_columns(sheet.header, spellings, codebook, required, leniency.helpful)
-    if not layout.used:
+    places = find_columns(sheet.header, spellings, codebook, required, leniency.helpful)
+    if not places.used:
         expected = f"expected one of {', '.join(repr(names[0]) for names in spellings.values())}"
-        refuse_if_any(f"{sheet.path} does not have the expected columns", layout.problems or [expected])
-    reader = _RowReader(sheet, layout, codebook, leniency)
+        refuse_if_any(f"{sheet.path} does not have the expected columns", places.problems or [expected])
+    reader = _RowReader(sheet, places, codebook, leniency)
     records, problems, dropped = [], [], []
     numbers: dict[str, int] = {}
     for position, (number, cells) in enumerate(sheet.rows, start=1):
@@ -156,15 +158,17 @@ def read_rows(
             dropped.append("; ".join(map(str, faults)))
         else:
             problems += faults
-    count = len(layout.problems) + len(problems)
-    refuse_if_any(f"{sheet.path} has {count} problem(s)", layout.problems + describe(problems))
+    count = len(places.problems) + len(problems)
+    refuse_if_any(f"{sheet.path} has {count} problem(s)", places.problems + describe(problems))
     if not records:
         refuse_if_any(f"{sheet.path} has no usable row", dropped or ["there is nothing under the header"])
     frame = pd.DataFrame(records, dtype=object).set_index("row_id")
-    unused = quotable(name for index, name in enumerate(sheet.header) if index not in layout.used)
-    notes = [
-        f"{sheet.path}, {name_rows(reader.unsure)}: with no post to compare, evidence with a line break "
-        "or two numbers was read as one phrase. If it is not, add a post column, or write it as a list."
-    ] * bool(reader.unsure)
-    has_ids, has_users = "row_id" in layout.columns, "user" in layout.columns
+    unused = quotable(name for index, name in enumerate(sheet.header) if index not in places.used)
+    notes = []
+    if reader.unsure:
+        notes.append(
+            f"{sheet.path}, {name_rows(reader.unsure)}: with no post to compare, evidence with a line break "
+            "or two numbers was read as one phrase. If it is not, add a post column, or write it as a list."
+        )
+    has_ids, has_users = "row_id" in places.columns, "user" in places.columns
     return Rows(frame, has_ids, has_users, dropped, unused, notes, numbers, reader.texts)

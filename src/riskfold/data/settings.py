@@ -9,6 +9,8 @@ from riskfold.core.sources import Download, OptionalPath
 
 
 class Data(Settings):
+    """How a study's files are read."""
+
     columns: dict[str, str] = {}
     bad_rows: Literal["refuse", "drop"] = "refuse"
     sample: int | None = Field(None, ge=2)
@@ -16,6 +18,8 @@ class Data(Settings):
 
 
 class Folds(Settings):
+    """How the labelled posts are split into folds."""
+
     count: int = Field(5, ge=2, le=100)
     seed: int = Field(42, ge=0, lt=2**32)
     stratify: str | None = None

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from riskfold.core.codebook import Codebook, SpansTask, spelling_key
-from riskfold.data.columns import Layout
+from riskfold.data.columns import ColumnPlaces
 from riskfold.data.sheets import Cell, Sheet, is_blank
 
 SUMMARY_WORD = re.compile(r"((grand |sub ?)?totals?|sum|average|mean|count)( ?:| \(.*\))?")
@@ -24,10 +24,12 @@ def summary_rows(sheet: Sheet) -> set[int]:
 
 
 class RowShapes:
-    def __init__(self, sheet: Sheet, layout: Layout, codebook: Codebook) -> None:
+    """The check that each row of a sheet fits its header."""
+
+    def __init__(self, sheet: Sheet, places: ColumnPlaces, codebook: Codebook) -> None:
         self._header, self._summaries = sheet.header, summary_rows(sheet)
-        self._names = {index: spelling_key(sheet.header[index]) for index in layout.used}
-        self._last_read = max(layout.used)
+        self._names = {index: spelling_key(sheet.header[index]) for index in places.used}
+        self._last_read = max(places.used)
         self._named = max(index for index, name in enumerate(sheet.header) if name.strip()) + 1
         # Some programs end every row with a separator, but not the header.
         widths = Counter(len(cells) for _, cells in sheet.rows)
@@ -35,7 +37,7 @@ class RowShapes:
         # A valid label in the last column that is read shows that no cell before it has moved.
         self._ends_in_label = any(
             role in codebook.tasks and not isinstance(codebook.tasks[role], SpansTask)
-            for role, index in layout.columns.items()
+            for role, index in places.columns.items()
             if index == self._last_read
         )
 

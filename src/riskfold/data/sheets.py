@@ -33,6 +33,8 @@ Spellings = Mapping[str, Sequence[str]]
 
 @dataclass(frozen=True)
 class Sheet:
+    """A file's table as text, before any column has a role."""
+
     path: Path
     header: list[str]
     # Each row that is not empty, with the number that a spreadsheet program or editor shows for it.
@@ -103,7 +105,7 @@ def _sheet(path: Path, header: Sequence[Any], rows: Iterable[tuple[int, Sequence
 
 
 def _find_header(rows: Sequence[Sequence[Any]], spellings: list[set[str]]) -> tuple[int, int]:
-    """Of the likeliest header: how many wanted columns it names, and its index."""
+    """How many wanted columns the likeliest header names, and its index."""
     keys = [{header_key(str(_cell(value))) for value in row} - {""} for row in rows]
     named = [sum(bool(names & row) for names in spellings) for row in keys]
     if any(named):

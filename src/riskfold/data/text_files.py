@@ -43,7 +43,7 @@ def _decode(path: Path) -> str:
 
 
 def delimited_rows(path: Path, fit: Callable[[Iterator[list[str]]], Any]) -> Iterator[list[str]]:
-    """Split in the way whose rows have the best `fit`."""
+    """The file's rows, split in the way whose rows have the best `fit`."""
     text = io.StringIO(_decode(path), newline="")
 
     def split(separator: str, strict: bool = False) -> Iterator[list[str]]:

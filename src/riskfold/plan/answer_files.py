@@ -6,7 +6,7 @@ import pandas as pd
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
-from riskfold.data.answer_files import pair_with_posts, read_imported, read_own_labels, refuse_gold
+from riskfold.data.answer_files import pair_with_posts, read_answer_file, read_own_labels, refuse_gold
 from riskfold.data.download import download, download_path, file_name
 from riskfold.data.read import Rows
 from riskfold.plan.identity import OWN_FILE
@@ -32,7 +32,7 @@ def read_answers_of(
     if not (path := _answers_file(name, entry, study, may_download)):
         return {}
     try:
-        answers = read_imported(path, codebook, tasks, entry, posts["heldout"])
+        answers = read_answer_file(path, codebook, tasks, entry, posts["heldout"])
         tables = {"heldout": pair_with_posts(path, answers, posts["heldout"])}
         refuse_gold(path, tables["heldout"], posts["heldout"], entry.columns)
         if entry.own_labels:
@@ -45,7 +45,7 @@ def read_answers_of(
             if not file:
                 raise Refusal(f"it is part of the final system, so give its {split}_file.")
             path = Path(file).expanduser()
-            answers = read_imported(path, codebook, tasks, entry, posts[split])
+            answers = read_answer_file(path, codebook, tasks, entry, posts[split])
             tables[split] = pair_with_posts(path, answers, posts[split])
             if split == "test":
                 refuse_gold(path, tables[split].filter(list(posts[split].frame)), posts[split], entry.columns)
