@@ -1,5 +1,8 @@
 """Files that must not be read as if they were clean."""
 
+import re
+from zipfile import ZipFile
+
 import pandas as pd
 import pytest
 from planted import CODEBOOK
@@ -79,6 +82,25 @@ def test_a_failed_formula_is_not_no_evidence(tmp_path, cell):
     with pytest.raises(Refusal, match=r"1 problem.*\n  - row 3, column 'evidence': a formula with no value"):
         read_posts(path, BOOK, ["evidence"])
     assert list(read_answers(path, BOOK, allow_missing=True).frame["evidence"]) == [[], None]
+
+
+@pytest.mark.parametrize(
+    ("cell", "evidence"),
+    [
+        ('<c r="B2" t="str"><f>""</f><v></v></c>', []),
+        ('<c r="B2" t="str"><f>A2</f><v>kite</v></c>', ["kite"]),
+        ('<c r="B2" t="e"><f>1/0</f><v>#DIV/0!</v></c>', None),
+        ('<c t="e" r="B2"><v>#REF!</v></c>', None),
+        ('<c r="B2"><f>A2</f></c>', None),
+    ],
+)
+def test_a_formula_counts_by_its_result_whatever_size_the_sheet_states(tmp_path, cell, evidence):
+    pd.DataFrame({"post": ["kite"], "evidence": [1]}).to_excel(tmp_path / "plain.xlsx", index=False)
+    with ZipFile(tmp_path / "plain.xlsx") as plain, ZipFile(path := tmp_path / "a.xlsx", "w") as edited:
+        for name in plain.namelist():
+            content = re.sub(r'<c r="B2".*?</c>', cell, plain.read(name).decode())
+            edited.writestr(name, content.replace('ref="A1:B2"', 'ref="A1"'))
+    assert list(read_answers(path, BOOK, allow_missing=True).frame["evidence"]) == [evidence]
 
 
 def test_a_missing_column_and_each_kind_of_bad_row_are_named_together(read):

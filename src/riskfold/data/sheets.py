@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
 
 import pyarrow as pa
@@ -64,7 +63,7 @@ def read_sheet(path: Path, wanted: Spellings) -> Sheet:
         if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
             return _read_json_lines(path)
         return _read_delimited(path, spellings)
-    except (OSError, UnicodeError, CalamineError, BadZipFile, ParseError, pa.ArrowException) as error:
+    except (OSError, UnicodeError, CalamineError, BadZipFile, pa.ArrowException) as error:
         raise Refusal(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
@@ -150,7 +149,10 @@ def _read_workbook(path: Path, spellings: list[set[str]]) -> Sheet:
             f"{path}: the sheets {', '.join(best)} all have the columns asked for. Keep one of them."
         )
     table = _under_header(path, iter(sheets[best[0]].to_python(skip_empty_area=False)), spellings)
-    return replace(table, without_value=cells_without_value(path, best[0]))
+    blanks = {
+        (number, index) for number, cells in table.rows for index, cell in enumerate(cells) if cell == ""
+    }
+    return replace(table, without_value=cells_without_value(path, best[0], blanks))
 
 
 def _read_parquet(path: Path) -> Sheet:

@@ -1,16 +1,16 @@
-"""What the spreadsheet library does not tell about an xlsx file."""
+"""What python-calamine, which reads the values, does not tell about an xlsx file."""
 
-import re
-from functools import reduce
-from pathlib import Path, PurePosixPath
-from xml.etree import ElementTree
+import warnings
+from collections.abc import Set
+from contextlib import closing
+from pathlib import Path
+from typing import Any
 from zipfile import ZipFile, is_zipfile
 
-# A cell that holds an error, or a formula that no program has computed.
-NO_VALUE = re.compile(
-    rb'<c r="([A-Z]{1,3})([0-9]+)"(?:[^>]* t="e"'
-    rb'|(?![^>]* t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>)'
-)
+from riskfold.core.errors import Refusal
+
+# A row's number, from 1, and a column's index, from 0.
+Place = tuple[int, int]
 
 
 def unpacked_size(path: Path) -> int:
@@ -20,26 +20,39 @@ def unpacked_size(path: Path) -> int:
         return sum(part.file_size for part in archive.infolist())
 
 
-def cells_without_value(path: Path, sheet: str) -> set[tuple[int, int]]:
-    """Row numbers and column indices. The library reads these as blank, and a blank can mean "none"."""
-    if not is_zipfile(path):
+def cells_without_value(path: Path, sheet: str, blanks: Set[Place]) -> set[Place]:
+    """Those `blanks` that hold an error or an uncomputed formula, and so must not be read as "none"."""
+    if path.suffix.lower() not in (".xlsx", ".xlsm"):
         return set()
-    with ZipFile(path) as archive:
-        parts = _parts_of(archive, sheet)
-        found = [cell for part in parts for cell in NO_VALUE.findall(archive.read(part))]
-    return {(int(row), _column_index(letters)) for letters, row in found}
+    written = _cells(path, sheet, blanks, computed=False)
+    errors = {place for place, cell in written.items() if cell.data_type == "e"}
+    formulas = {place for place, cell in written.items() if cell.data_type == "f"}
+    # A formula whose result is the empty text keeps the type "str", and is a true blank.
+    results = _cells(path, sheet, formulas, computed=True)
+    return errors | {place for place, cell in results.items() if cell.data_type not in ("s", "str")}
 
 
-def _parts_of(archive: ZipFile, sheet: str) -> list[str]:
-    names = ["xl/workbook.xml", "xl/_rels/workbook.xml.rels"]
-    if not set(names) <= set(archive.namelist()):
-        return []
-    book, links = (ElementTree.fromstring(archive.read(name)) for name in names)
-    entries = (entry for entry in book.iterfind(".//{*}sheet") if entry.get("name") == sheet)
-    ids = {value for entry in entries for key, value in entry.items() if key.endswith("}id")}
-    targets = (PurePosixPath("/xl", link.get("Target", "")) for link in links if link.get("Id") in ids)
-    return [part for target in targets if (part := str(target)[1:]) in archive.namelist()]
+def _cells(path: Path, sheet: str, places: Set[Place], *, computed: bool) -> dict[Place, Any]:
+    """The cells at `places`. openpyxl gives either a cell's formula or its result, never both."""
+    if not places:
+        return {}
+    # Slow to import, and rarely needed.
+    from openpyxl import load_workbook  # type: ignore[import-untyped]
 
-
-def _column_index(letters: bytes) -> int:
-    return reduce(lambda number, letter: 26 * number + letter - ord("A") + 1, letters, 0) - 1
+    # Given outright, since the size that a sheet states for itself can be too small.
+    last_row, last_column = max(row for row, _ in places), max(column for _, column in places)
+    try:
+        with (
+            # They are about styles and extensions that would be lost on saving.
+            warnings.catch_warnings(action="ignore"),
+            closing(load_workbook(path, read_only=True, data_only=computed, keep_links=False)) as workbook,
+        ):
+            rows = workbook[sheet].iter_rows(max_row=last_row, max_col=last_column + 1)
+            return {
+                (number, index): cell
+                for number, row in enumerate(rows, start=1)
+                for index, cell in enumerate(row)
+                if (number, index) in places
+            }
+    except (ValueError, TypeError, LookupError, SyntaxError) as error:
+        raise Refusal(f"Cannot read {path}: {error}. Save it again as xlsx, or as CSV UTF-8.") from None
