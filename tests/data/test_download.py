@@ -7,7 +7,9 @@ import pytest
 
 from riskfold.core.errors import Refusal
 from riskfold.core.sources import Download
+from riskfold.data.corpus import locate_files
 from riskfold.data.download import download, download_path
+from riskfold.data.settings import Data, LabelledFile
 
 CONTENT = b"post\ninvented\n"
 CHECKSUM = hashlib.sha256(CONTENT).hexdigest()
@@ -38,3 +40,19 @@ def test_a_failed_download_leaves_nothing_and_names_the_way_out(address, name, c
     with pytest.raises(Refusal, match=f"{message}.*--config labelled=FILE"):
         download(source)
     assert not list(download_path(source).parent.iterdir())
+
+
+def test_a_labelled_file_is_fetched_only_if_it_is_missing_and_no_folder_is_given(address):
+    source = Download(url=f"{address}/posts.csv", sha256=CHECKSUM)
+
+    def locate(file, folder=None, may_download=False):
+        files = locate_files(
+            [LabelledFile(file=file, download=source)], folder, Data(), may_download=may_download
+        )
+        return files and files[0].file
+
+    assert locate("posts.csv") == "posts.csv"
+    assert locate("data/other.csv", "copies", may_download=True) == "copies/other.csv"
+    assert locate("data/other.csv") is None
+    assert locate("data/other.csv", may_download=True) == f"data/{CHECKSUM[:16]}.csv"
+    assert download_path(source).read_bytes() == CONTENT

@@ -1,6 +1,5 @@
 """Another system's answers from a file, paired with a study's posts."""
 
-import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +12,8 @@ from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.sources import AnswerFiles
 from riskfold.data.cells import MAX_QUOTED_CHARS
 from riskfold.data.columns import column_spellings
-from riskfold.data.rows import Leniency, Rows, read_rows
+from riskfold.data.records import Leniency, pairing_key
+from riskfold.data.rows import Rows, read_rows
 from riskfold.data.shapes import summary_rows
 from riskfold.data.sheets import Sheet, read_sheet
 
@@ -65,7 +65,7 @@ def read_own_labels(
 
 def pair_with_posts(path: Path, answers: Rows, posts: Rows) -> pd.DataFrame:
     """The answers under the posts' ids, by id if both files have ids, else by text. Never by position."""
-    frame, texts = answers.frame, posts.frame["post"].map(_text_key)
+    frame, texts = answers.frame, posts.frame["post"].map(pairing_key)
     if answers.has_ids and (posts.has_ids or "post" not in frame):
         if not posts.has_ids:
             raise Refusal(
@@ -73,7 +73,7 @@ def pair_with_posts(path: Path, answers: Rows, posts: Rows) -> pd.DataFrame:
             )
         paired = frame.loc[texts.index.intersection(frame.index)]
         if "post" in frame:
-            differing = paired.index[paired["post"].map(_text_key) != texts[paired.index]]
+            differing = paired.index[paired["post"].map(pairing_key) != texts[paired.index]]
             problems = [
                 f"the id {row_id[:MAX_QUOTED_CHARS]!r} has another post there" for row_id in differing
             ]
@@ -96,7 +96,7 @@ def _refuse_other_ids(path: Path, frame: pd.DataFrame, unanswered: pd.Series, po
     # `numbers` also has the rows that were dropped or not sampled.
     strays = frame[~frame.index.isin([*posts.numbers, *posts.frame.index])]
     if "post" in frame:
-        strays = strays[strays["post"].map(_text_key).isin(unanswered)]
+        strays = strays[strays["post"].map(pairing_key).isin(unanswered)]
     if len(strays) and len(unanswered):
         stray, lacking = (left.index[0][:MAX_QUOTED_CHARS] for left in (strays, unanswered))
         raise Refusal(
@@ -106,12 +106,8 @@ def _refuse_other_ids(path: Path, frame: pd.DataFrame, unanswered: pd.Series, po
         )
 
 
-def _text_key(post: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", post).split())
-
-
 def _pair_by_text(path: Path, frame: pd.DataFrame, texts: pd.Series) -> pd.DataFrame:
-    frame = frame.assign(post=frame["post"].map(_text_key))
+    frame = frame.assign(post=frame["post"].map(pairing_key))
     frame = frame[frame["post"].isin(texts)]
     distinct = frame[~frame.map(repr).duplicated()]
     twins = distinct[distinct["post"].duplicated(keep=False)].groupby("post").groups.values()

@@ -1,7 +1,7 @@
 """What a labelled file holds, and what in it could bias a result. It quotes no post and no user."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -9,8 +9,8 @@ import pandas as pd
 from riskfold.core.codebook import Codebook, LabelledTask, SpansTask
 from riskfold.core.phrases import PhraseFinder, text_key
 from riskfold.core.recipes import Training
-from riskfold.data.faults import name_rows
-from riskfold.data.leaks import Finding, repeated_posts, shared_with, user_spellings
+from riskfold.data.faults import Finding, name_rows
+from riskfold.data.leaks import repeated_posts, shared_with, user_spellings
 from riskfold.data.rows import Rows
 from riskfold.data.settings import Folds
 
@@ -33,7 +33,12 @@ def audit(
     """
     posts, texts = rows.frame, rows.frame["post"].map(text_key)
     asked = {name: task for name, task in codebook.tasks.items() if name in posts}
-    findings = [*_file_findings(rows), *user_spellings(rows), *repeated_posts(posts, texts, asked)]
+    findings = [
+        *rows.findings,
+        *_file_findings(rows),
+        *user_spellings(rows),
+        *repeated_posts(posts, texts, asked),
+    ]
     for name, other in (others or {}).items():
         findings += shared_with(rows, texts, name, other)
     findings += _long_posts(posts["post"], token_limits)
@@ -50,7 +55,7 @@ def audit(
             sentence = f"{name}: {len(skipped)} post(s) are not annotated; they are neither taught nor scored"
             findings.append(Finding(sentence, skipped))
         findings += task_findings
-    return {
+    report = {
         "posts": len(posts),
         "users": posts["user"].nunique(),
         "tasks": tasks,
@@ -58,18 +63,32 @@ def audit(
         "warnings": [_warning(finding, rows) for finding in findings],
         "findings": [f"{finding.sentence}." for finding in findings],
     }
+    if rows.file_counts:
+        report["files"] = rows.file_counts
+    return report
 
 
 def _warning(finding: Finding, rows: Rows) -> str:
     """A finding with its rows and advice. Posts go by their row, since ids may be user names."""
-    shown = (
-        f" ({name_rows([rows.numbers[one] for one in finding.ids])})" if finding.ids and rows.numbers else ""
-    )
+    place = finding.place or _name_posts(finding.ids, rows)
+    shown = f" ({place})" if place else ""
     return f"{finding.sentence}{shown}. {finding.advice}".strip()
 
 
+def _name_posts(ids: Sequence[str], rows: Rows) -> str:
+    if not rows.numbers:
+        return ""
+    by_file = defaultdict(list)
+    for row_id in ids:
+        by_file[rows.paths.get(row_id)].append(rows.numbers[row_id])
+    return "; ".join(
+        name_rows(numbers) + (f" of {path}" if path else "") for path, numbers in by_file.items()
+    )
+
+
 def _file_findings(rows: Rows) -> Iterator[Finding]:
-    if not rows.has_ids:
+    # Stacked files have said so already, each for itself.
+    if not rows.has_ids and len(set(rows.paths.values())) < 2:
         yield Finding("There is no id column, so rows are numbered from 1 in the order of the file")
     if not rows.has_users:
         likely = rows.unused_like("user", "username", "userid", "author", "writer", "subject")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from riskfold.core.codebook import (
     GAP_WORDS,
@@ -29,6 +29,25 @@ TICKS = dict.fromkeys(["1", "true", "yes", "y", "x"], True) | dict.fromkeys(["0"
 Blank = Literal["refuse", "none", "missing"]
 # None: the task was not annotated for this post.
 Answer = str | list[str] | None
+
+
+class ValueMap(NamedTuple):
+    """What the values in a choice's column stand for. It takes the place of the labels' names."""
+
+    # Where the config has it.
+    key: str
+    # By the value's spelling key. None is not annotated.
+    labels: Mapping[str, str | None]
+
+    def read(self, cell: Cell) -> str | None:
+        text = str(cell).strip()
+        if (key := spelling_key(text)) in self.labels:
+            return self.labels[key]
+        if header_key(key) == NOT_ANNOTATED:
+            return None
+        if len(text) > MAX_QUOTED_CHARS:
+            raise BadCell("a value that is not mapped, and a long one; is this the right column?")
+        raise BadCell(f"the value {text!r} is not mapped; add it, in quotes, to {self.key}")
 
 
 class CellReader:
@@ -119,7 +138,7 @@ class CellReader:
         return [label for label in task.labels if label in present]
 
     def _split(self, text: str, separators: str) -> list[str]:
-        """The names in `text`, split at one separator after another, since a label's name may hold a comma."""
+        """The names in `text`, split at one separator after another: a label's name may hold a comma."""
         if not separators or self._key(text) in self._labels:
             return [text]
         return [name for part in text.split(separators[0]) for name in self._split(part, separators[1:])]

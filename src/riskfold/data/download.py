@@ -10,6 +10,8 @@ from riskfold.core.sources import Download
 from riskfold.core.storage import atomic
 
 TIMEOUT_SECONDS = 60
+# For messages, unless the download is another one than the study's.
+KEY, WAY_OUT = "data.download", "add: --config labelled=FILE"
 
 
 def download_path(source: Download) -> Path:
@@ -21,9 +23,16 @@ def file_name(source: Download) -> str:
     return Path(source.url.partition("?")[0]).name
 
 
-def download(
-    source: Download, key: str = "data.download", way_out: str = "add: --config labelled=FILE"
-) -> None:
+def fetch(source: Download, key: str = KEY, way_out: str = WAY_OUT, *, may_download: bool) -> Path | None:
+    """The path of the downloaded file. None if it is not there yet and may not be fetched now."""
+    if not (path := download_path(source)).exists():
+        if not may_download:
+            return None
+        download(source, key, way_out)
+    return path
+
+
+def download(source: Download, key: str = KEY, way_out: str = WAY_OUT) -> None:
     advice = f"To use a copy that you have, {way_out}"
     with atomic(download_path(source)) as scratch:
         try:

@@ -29,6 +29,20 @@ class Fault(NamedTuple):
         return _sentence([self.row], self.column, self.text)
 
 
+class Finding(NamedTuple):
+    """One thing that the audit warns of."""
+
+    # Counts and the codebook's names only: this goes into reports that are shared.
+    sentence: str
+    # The labelled posts that it concerns.
+    ids: Sequence[str] = ()
+    advice: str = ""
+    # In place of `ids`: the file and rows that it concerns, in words.
+    place: str = ""
+    # Whether rows or labels were lost, which every table must then say.
+    for_tables: bool = False
+
+
 def name_rows(numbers: Sequence[int]) -> str:
     more = f" and {len(numbers) - SHOWN_ROWS} more" if len(numbers) > SHOWN_ROWS else ""
     return f"row{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers[:SHOWN_ROWS]))}{more}"

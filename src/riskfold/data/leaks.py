@@ -1,24 +1,15 @@
 """Posts and users that stand on both sides of a split."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import pandas as pd
 
 from riskfold.core.codebook import spelling_key
 from riskfold.core.phrases import text_key
+from riskfold.data.faults import Finding
 from riskfold.data.rows import Rows
-
-
-class Finding(NamedTuple):
-    """One thing that the audit warns of."""
-
-    # Counts and the codebook's names only: this goes into reports that are shared.
-    sentence: str
-    # The labelled posts that it concerns.
-    ids: Sequence[str] = ()
-    advice: str = ""
 
 
 def repeated_posts(posts: pd.DataFrame, texts: pd.Series, tasks: Iterable[str]) -> Iterator[Finding]:

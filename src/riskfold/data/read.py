@@ -10,10 +10,11 @@ from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.data.columns import column_spellings, columns_named, quotable
 from riskfold.data.evidence import unix_lines
-from riskfold.data.rows import Leniency, Rows, read_rows
+from riskfold.data.records import Leniency
+from riskfold.data.rows import Rows, read_rows
 from riskfold.data.sheets import Sheet, read_sheet
 
-__all__ = ["Rows", "read_answers", "read_columns", "read_posts"]
+__all__ = ["Rows", "number_users", "read_answers", "read_columns", "read_posts"]
 
 
 def read_posts(
@@ -33,11 +34,18 @@ def read_posts(
     helpful = [] if tasks else ["user"]
     required = {"post", *tasks, *columns}.difference(helpful)
     leniency = Leniency(drop_bad_rows=drop_bad_rows, helpful=helpful)
-    rows = read_rows(read_sheet(path, spellings), spellings, required, codebook, leniency)
-    names = rows.frame["user"] if rows.has_users else rows.frame.index
-    user_names = names.dropna().to_dict() if rows.has_users else {}
-    rows.frame["user"] = pd.factorize(names, sort=True)[0]
-    return replace(rows, user_names=user_names)
+    return number_users(read_rows(read_sheet(path, spellings), spellings, required, codebook, leniency))
+
+
+def number_users(rows: Rows) -> Rows:
+    """The rows with a number in place of each user's name. A post with no user gets a number to itself."""
+    names = rows.frame["user"].dropna() if rows.has_users else pd.Series(dtype=object)
+    numbers, known = pd.factorize(names, sort=True)
+    nameless = rows.frame.index.difference(names.index)
+    users = dict(zip(names.index, numbers, strict=True))
+    users |= {row_id: number for number, row_id in enumerate(sorted(nameless), start=len(known))}
+    frame = rows.frame.assign(user=[int(users[row_id]) for row_id in rows.frame.index])
+    return replace(rows, frame=frame, user_names=names.to_dict())
 
 
 def read_answers(

@@ -7,7 +7,7 @@ import pandas as pd
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.data.answer_files import pair_with_posts, read_answer_file, read_own_labels, refuse_gold
-from riskfold.data.download import download, download_path, file_name
+from riskfold.data.download import fetch, file_name
 from riskfold.data.read import Rows
 from riskfold.plan.identity import OWN_FILE
 from riskfold.study.config import Study
@@ -59,11 +59,8 @@ def _answers_file(name: str, entry: ImportedEntry, study: Study, may_download: b
         return Path(entry.file).expanduser()
     assert entry.download
     own_name = file_name(entry.download)
-    if study.labelled and (copy := Path(study.labelled).expanduser().with_name(own_name)).is_file():
-        return copy
-    if not (path := download_path(entry.download)).exists():
-        if not may_download:
-            return None
-        way_out = f"put {own_name} beside the labelled file. To do without it, list {name} under not_run."
-        download(entry.download, f"systems.{name}.download", way_out)
-    return path
+    for source in study.labelled:
+        if (copy := source.path(study.labelled_folder).with_name(own_name)).is_file():
+            return copy
+    way_out = f"put {own_name} beside the labelled file. To do without it, list {name} under not_run."
+    return fetch(entry.download, f"systems.{name}.download", way_out, may_download=may_download)

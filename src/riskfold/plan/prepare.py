@@ -14,7 +14,7 @@ from riskfold.core.errors import Refusal, bullet_list
 from riskfold.core.phrases import text_key
 from riskfold.core.storage import digest
 from riskfold.data.audit import audit
-from riskfold.data.download import download, download_path
+from riskfold.data.corpus import locate_files, read_corpus
 from riskfold.data.folds import fold_groups, make_folds, read_folds, require_annotated
 from riskfold.data.leaks import shared_with
 from riskfold.data.read import Rows, read_posts
@@ -64,13 +64,13 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         raise Refusal("results: Snakemake cannot use a path that holds { or }.")
     if not (nearest := next(filter(Path.exists, [folder.root, *folder.root.absolute().parents]))).is_dir():
         raise Refusal(f"results: {nearest} is a file, not a folder.")
-    path = _labelled_file(study, may_download)
-    if path is None:
+    files = locate_files(study.labelled, study.labelled_folder, study.data, may_download=may_download)
+    if files is None:
         return Prepared(Plan(study=study, codebook=codebook, data=_awaiting_download(study, lineup)))
 
     stratify = _stratifying_task(study, codebook)
     tasks = [task for task in codebook.tasks if task in (*lineup.tasks, stratify)]
-    labelled, remarks = _read_labelled(path, study, codebook, tasks)
+    labelled, remarks = read_corpus(files, study.data, codebook, tasks)
     folds, folds_digest = _folds(labelled.frame, study, codebook, stratify)
     posts = labelled.frame.assign(fold=folds)
     lineup.check_fold_count(folds.nunique())
@@ -125,18 +125,6 @@ def _token_limits(lineup: Lineup) -> set[int]:
     }
 
 
-def _labelled_file(study: Study, may_download: bool) -> Path | None:
-    if study.labelled:
-        return Path(study.labelled).expanduser()
-    assert study.data.download
-    path = download_path(study.data.download)
-    if not path.exists():
-        if not may_download:
-            return None
-        download(study.data.download)
-    return path
-
-
 def _awaiting_download(study: Study, lineup: Lineup) -> DataDigests:
     """Enough for a dry run to list the jobs."""
     pending = "not downloaded yet"
@@ -150,17 +138,6 @@ def _stratifying_task(study: Study, codebook: Codebook) -> str | None:
         return None
     choices = (name for name, task in codebook.tasks.items() if isinstance(task, ChoiceTask))
     return study.folds.stratify or next(choices, None)
-
-
-def _read_labelled(path: Path, study: Study, codebook: Codebook, tasks: list[str]) -> tuple[Rows, list[str]]:
-    rows = read_posts(path, codebook, tasks, study.data.columns, drop_bad_rows=study.data.bad_rows == "drop")
-    remarks = [f"{len(rows.dropped)} bad row(s) of the labelled file were dropped."] if rows.dropped else []
-    if study.data.sample and study.data.sample < len(rows.frame):
-        remarks.append(f"A sample of {study.data.sample} out of {len(rows.frame)} posts.")
-        # By a hash of the id, which no library version or row order changes.
-        chosen = sorted(rows.frame.index, key=digest)[: study.data.sample]
-        rows = replace(rows, frame=rows.frame[rows.frame.index.isin(chosen)])
-    return rows, remarks
 
 
 def _read_test(study: Study, codebook: Codebook) -> tuple[Rows, list[str]]:
@@ -189,7 +166,8 @@ def _folds(
     for stored in (folder.fold_table, folder.drawn_folds(made_from)):
         if storage.is_current(stored, made_from):
             return storage.read_table(stored, made_from).set_index("row_id")["fold"], made_from
-    return make_folds(posts, settings, stratify, study.labelled or "the data"), made_from
+    source = study.labelled[0].file if len(study.labelled) == 1 else "the data"
+    return make_folds(posts, settings, stratify, source), made_from
 
 
 def _content(frame: pd.DataFrame) -> str:

@@ -8,7 +8,7 @@ from riskfold.combine.settings import Decisions, Ensemble
 from riskfold.core.recipes import Backbone, Scoring, Training
 from riskfold.core.schema import Name, Names, Settings
 from riskfold.core.sources import OptionalPath
-from riskfold.data.settings import Data, Folds
+from riskfold.data.settings import Data, Folds, LabelledFiles
 from riskfold.study.publishing import Comparisons, Intervals, Predict, Published, Tables
 from riskfold.systems.kinds import Host, SystemEntry
 
@@ -44,7 +44,8 @@ class Study(Settings):
     study: Name
     notice: str | None = None
     codebook: str
-    labelled: OptionalPath = None
+    labelled: LabelledFiles = []
+    labelled_folder: OptionalPath = None
     unlabelled: OptionalPath = None
     test: OptionalPath = None
     results: OptionalPath = None
