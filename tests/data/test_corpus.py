@@ -136,6 +136,11 @@ def test_an_id_in_two_stacked_files_is_a_repeat_only_with_the_same_text():
     assert [(file["repeated"], file["repeated_differing"]) for file in report["files"]] == [(0, 0), (1, 1)]
 
 
+def test_a_user_who_is_spelled_otherwise_in_another_file_is_warned_of():
+    _, _, report = read("user,post,risk\nann,a,Low\n", "user,post,risk\nAnn,b,Low\n")
+    assert "each spelling counts as a user (row 2 of a.csv; row 2 of b.csv)" in str(report["warnings"])
+
+
 def test_files_are_never_joined_unasked():
     with pytest.raises(Refusal, match=r"(?s)no column 'risk'.*set data.join"):
         read(POSTS, RISKS)
@@ -225,6 +230,7 @@ def test_files_that_disagree_on_a_task_are_refused_until_one_is_ignored():
         ("row_id", "row_id,risk\n01,Low\n", "b.csv shares no id with a.csv"),
         ("row_id", "row_id,risk\n0,Low\n1,Low\n2,Low\n", "shifted by one"),
         ("row_id", "row_id,post,risk\n1,blue lamp,Low\n2,green door,Low\n", "2 of 2 rows have another text"),
+        ("row_id", "row_id,post,risk\n2,,Low\n3,,Low\n4,,Low\n", "shifted by one"),
         ("row_id", RISKS + "1,Low\n", "data.repeated: first"),
         ("post", "post,risk\nred kite,Low\nred  kite,High\n", "repeat the text.*data.repeated: first"),
         ("row_id", "row_id,rsik\n1,Low\n", "no file has a column for risk"),

@@ -49,7 +49,7 @@ def _pair(first: Part, part: Part, on: Join) -> Pairs:
         raise Refusal(f"data.join: {part.path} shares no {KEY_NAMES[on]} with {first.path}.")
     if on == "position":
         _check_order(first, part, pairs)
-    elif on == "row_id" and "post" not in part.file.roles:
+    elif on == "row_id" and not any(partner.text for _, partner in pairs):
         _refuse_shifted_ids(first, part)
 
     # The partner of a row that was dropped from the first file is no stray.
