@@ -1,0 +1,186 @@
+"""A study folder as riskfold 0.1.0 left it (see make_archives.py), opened by today's code.
+
+Only the public interface is used here: snakemake, the commands and the stored files.
+"""
+
+import json
+import os
+import runpy
+import shutil
+import sys
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from pandas.testing import assert_frame_equal
+from safetensors.numpy import load_file
+from studies import StudyFolder
+
+pytestmark = pytest.mark.xdist_group("released")
+
+SYSTEMS = {"qwen2_all", "whole", "encoder", "untrained", "tfidf", "majority", "asked", "theirs"}
+SCORES = ["metrics.parquet", "test_metrics.parquet", "thresholds.parquet", "predictions/*/*/*.parquet"]
+TEXTS = ["submission.csv", "tables/**/*.csv"]
+PREDICT_FLAGS = {"frozen": [], "rate_matched": ["--rate-match"]}
+UNFINISHED = Path("results/unfinished")
+
+
+def unpack(root):
+    for path in Path(__file__).parent.glob("*.tar.xz"):
+        with tarfile.open(path) as archive:
+            archive.extractall(root, filter="data")
+    return StudyFolder(root)
+
+
+def riskfold(*arguments):
+    """`python -m riskfold` in this process, which imports torch only once."""
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as end:
+        patch.setattr(sys, "argv", ["riskfold", *map(str, arguments)])
+        runpy.run_module("riskfold", run_name="__main__")
+    assert not end.value.code
+
+
+def upgrade(study, new):
+    """The step of docs/reruns.md."""
+    riskfold("init", new)
+    shutil.copy(new / "Snakefile", study.root)
+    for name in ("workflow/rules", "envs"):
+        if (new / name).exists():
+            shutil.copytree(new / name, study.root / name, dirs_exist_ok=True)
+
+
+def files(folder, pattern):
+    found = sorted(path.relative_to(folder) for path in folder.glob(pattern) if path.is_file())
+    assert found, f"{folder} has no {pattern}"
+    return found
+
+
+def bytes_and_times(folder):
+    paths = {name: folder / name for name in files(folder, "**/*")}
+    return {name: (path.read_bytes(), path.stat().st_mtime_ns) for name, path in paths.items()}
+
+
+def assert_released_answers(study, rule, out):
+    # predictor.json names the folders where the models once were.
+    models = [f"--model={folder.name}={folder}" for folder in (study.root / "models").iterdir()]
+    riskfold("predict", study.results, study.root / "new.csv", "--out", out, *models, *PREDICT_FLAGS[rule])
+    assert_frame_equal(pd.read_csv(out), pd.read_csv(study.root / f"expected/{rule}.csv"), rtol=0, atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def environment(preloaded):
+    """Keeps the caller's PYTHONPATH, which may say which riskfold is under test."""
+    paths = filter(None, [preloaded["PYTHONPATH"], os.environ.get("PYTHONPATH")])
+    return preloaded | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """Never run."""
+    return unpack(tmp_path_factory.mktemp("released"))
+
+
+@pytest.fixture(scope="module")
+def upgraded(tmp_path_factory):
+    study = unpack(tmp_path_factory.mktemp("upgraded"))
+    upgrade(study, tmp_path_factory.mktemp("init"))
+    return study
+
+
+@pytest.fixture(scope="module")
+def rebuilt(upgraded, environment):
+    # Or they might be equal only because nothing wrote them.
+    for pattern in SCORES + TEXTS:
+        for name in files(upgraded.results, pattern):
+            (upgraded.results / name).unlink()
+    upgraded.snakemake(environment=environment)
+    return upgraded
+
+
+@pytest.fixture(scope="module")
+def resumed(upgraded, environment):
+    """The results folder of a second study, after the three jobs that were killed have ended."""
+    outputs = ["adapter/fold0/training.json", "sharded/fold0/training.json", "scored/fold0/heldout"]
+    targets = [UNFINISHED / "systems" / output for output in outputs]
+    upgraded.snakemake(*targets, "--configfile", "unfinished.yaml", environment=environment)
+    return upgraded.root / UNFINISHED
+
+
+@pytest.mark.parametrize("rule", PREDICT_FLAGS)
+def test_predict_gives_the_released_answers_before_any_run(released, rule, tmp_path):
+    assert_released_answers(released, rule, tmp_path / "out.csv")
+
+
+def test_the_released_rules_stop_with_the_step_to_take(tmp_path):
+    output = unpack(tmp_path).snakemake(status=2)
+    assert "riskfold init" in output
+    assert not [word for word in ("ImportError", "ModuleNotFoundError", "Traceback") if word in output]
+
+
+def test_no_job_of_a_system_reruns(released, rebuilt):
+    assert {folder.name for folder in (rebuilt.results / "systems").iterdir()} == SYSTEMS
+    before, after = (bytes_and_times(study.results / "systems") for study in (released, rebuilt))
+    assert [name for name in sorted(before | after) if before.get(name) != after.get(name)] == []
+
+
+def test_status_says_done(rebuilt):
+    folds = rebuilt.status()
+    assert {(system, fold["state"]) for (system, _), fold in folds.items()} == {
+        (system, "done") for system in SYSTEMS
+    }
+
+
+@pytest.mark.parametrize("pattern", SCORES)
+def test_scores_and_pooled_predictions_are_the_released_ones(released, rebuilt, pattern):
+    for name in files(released.results, pattern):
+        ours, expected = (pd.read_parquet(study.results / name) for study in (rebuilt, released))
+        assert_frame_equal(ours, expected, rtol=0, atol=1e-9, obj=str(name))
+
+
+@pytest.mark.parametrize("pattern", TEXTS)
+def test_the_submission_and_the_tables_are_the_released_ones(released, rebuilt, pattern):
+    for name in files(released.results, pattern):
+        assert (rebuilt.results / name).read_text() == (released.results / name).read_text(), name
+
+
+def test_select_records_the_released_choices(released, rebuilt):
+    for name in files(released.results, "predictions/best/*/factors.parquet"):
+        ours, expected = (
+            json.loads(pq.read_schema(study.results / name).metadata[b"riskfold"])["selected"]
+            for study in (rebuilt, released)
+        )
+        assert ours == expected, name
+
+
+@pytest.mark.parametrize("rule", PREDICT_FLAGS)
+def test_predict_gives_the_released_answers_after_the_run(released, rebuilt, rule, tmp_path):
+    before, after = ((study.results / "predictor.json").stat().st_mtime for study in (released, rebuilt))
+    assert after > before
+    assert_released_answers(rebuilt, rule, tmp_path / "out.csv")
+
+
+@pytest.mark.parametrize(
+    ("system", "weights"), [("adapter", "adapter_model.safetensors"), ("sharded", "model/model.safetensors")]
+)
+def test_training_resumes_to_the_released_weights(released, resumed, system, weights):
+    assert "Resuming after step 3 of 9" in (resumed / f"logs/train/{system}/fold0.log").read_text()
+    folders = resumed / f"systems/{system}/fold0", released.root / f"expected/unbroken/{system}/fold0"
+    ours, expected = (load_file(folder / weights) for folder in folders)
+    assert ours.keys() == expected.keys()
+    for name, weight in expected.items():
+        # One step moves a weight by up to 1e-2.
+        np.testing.assert_allclose(ours[name], weight, rtol=0, atol=1e-4, err_msg=name)
+    assert_frame_equal(*(pd.read_csv(folder / "loss.csv") for folder in folders), rtol=1e-4)
+    assert not list(resumed.glob(f"checkpoints/train/{system}/fold0*"))
+
+
+def test_scoring_resumes_to_the_released_predictions(released, resumed):
+    log = (resumed / "logs/score/scored/fold0.heldout.log").read_text()
+    assert "Scoring factors: 43 of 45 heldout posts are done" in log
+    unbroken = released.root / "expected/unbroken"
+    for name in files(unbroken, "scored/fold0/heldout/*.parquet"):
+        ours, expected = (pd.read_parquet(folder / name) for folder in (resumed / "systems", unbroken))
+        assert_frame_equal(ours, expected, rtol=0, atol=1e-5, obj=str(name))
