@@ -1,5 +1,7 @@
 PYTHON ?= python3
 CORES ?= all
+# More than two cores need: the cluster tests mostly wait.
+TEST_WORKERS ?= 3
 BIN := .venv/bin
 
 .PHONY: demo test lint bench bench-gpu gpu-check install
@@ -7,14 +9,15 @@ BIN := .venv/bin
 demo: install
 	$(BIN)/snakemake --cores $(CORES)
 
-test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+test: .venv/peers
+	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/snakefmt --check Snakefile workflow
+	$(BIN)/lint-imports
+	$(BIN)/snakefmt --check Snakefile workflow src/riskfold/rules
 	$(BIN)/snakemake --lint
 
 # For riskfold and its peers alike, if it is installed: glibc's allocator slows both on a CPU.

@@ -9,11 +9,11 @@ from benchmarks.scoring import Sides
 from benchmarks.workload import MOST_WORDS, Post, cup_lengths, invent_posts
 from riskfold.core.recipes import Scoring
 from riskfold.llm.backbone import Backbone
-from riskfold.llm.encoding import Example
+from riskfold.llm.chat import Example
 from riskfold.llm.packing import Tree
-from riskfold.llm.scoring import score_posts
 from riskfold.llm.sizes import Footprint, Shape
 from riskfold.llm.training import passes, train
+from riskfold.systems.language.scoring import score_posts
 
 # Adam's moments exist only from the second step.
 STEPS = 2

@@ -6,7 +6,7 @@ from typing import Any
 from benchmarks.rig import Rig
 from benchmarks.workload import cup_lengths, invent_posts
 from riskfold.core.recipes import Scoring
-from riskfold.llm.scoring import score_posts
+from riskfold.systems.language.scoring import score_posts
 
 
 def _texts(rig: Rig, lengths: list[int]) -> dict[str, str]:

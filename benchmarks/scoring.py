@@ -16,7 +16,7 @@ from benchmarks.scripted import Scripts, riskfold_following
 from benchmarks.workload import Post, cup_lengths, invent_posts
 from riskfold.core.prompts import write_phrases
 from riskfold.core.recipes import Scoring
-from riskfold.llm.scoring import score_posts
+from riskfold.systems.language.scoring import score_posts
 
 # To compare evidence, both sides also write a few tokens with no script.
 FREE_POSTS, FREE_TOKENS = 8, 8

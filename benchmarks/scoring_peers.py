@@ -9,7 +9,7 @@ from transformers import GenerationConfig
 
 from benchmarks.scripted import force
 from riskfold.core.recipes import Scoring
-from riskfold.llm.encoding import TaskEncoder
+from riskfold.systems.language.encoding import TaskEncoder
 
 
 def _padded_left(rows: Sequence[list[int]], device: torch.device) -> tuple[Tensor, Tensor]:

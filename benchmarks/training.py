@@ -16,7 +16,7 @@ from benchmarks.meter import Meter, Reading, compare, skipped_if_too_large, summ
 from benchmarks.rig import RECIPE, Rig
 from benchmarks.workload import cup_lengths, invent_posts
 from riskfold.llm.backbone import autocast
-from riskfold.llm.encoding import Example
+from riskfold.llm.chat import Example
 from riskfold.llm.training import plan_steps, train
 
 Steps = Sequence[Sequence[Example]]

@@ -49,15 +49,6 @@ def tiny_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def preloaded(tmp_path_factory):
-    """An environment in which jobs start without importing torch anew."""
-    from preloaded import serving
-
-    with serving(tmp_path_factory.mktemp("preloaded")) as environment:
-        yield environment
-
-
-@pytest.fixture(scope="session")
 def program():
     """Gives the path of a program that tests need. In CI none may be missing."""
 

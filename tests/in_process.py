@@ -10,8 +10,8 @@ from planted import CODEBOOK, FACTORS, LEVELS, PHRASES, planted_posts
 
 from riskfold.plan.prepare import prepare
 from riskfold.run import final_jobs, report_jobs, table_jobs
-from riskfold.run.local_jobs import run_floor, run_imported
 from riskfold.run.pooling import run_pool
+from riskfold.run.system_jobs import run_score
 
 AWKWARD = "a_b & 5% $x$ <b>"
 MARKUP = '😀 </script><img src=x onerror="document.title=1"> <b>red kite</b> &amp; blue lamp'
@@ -75,12 +75,10 @@ def run(root, config, pages=True):
         prepared = prepare(config, may_download=False)
         prepared.store()
     plan = prepared.plan
-    for name, system in plan.lineup.systems.items():
+    for name in plan.lineup.systems:
         for split in plan.splits(name):
-            for fold in plan.folds if system.entry.per_fold else []:
-                run_floor(plan, name, fold, split)
-            if not system.entry.per_fold:
-                run_imported(plan, name, split)
+            for fold in plan.folds_of(name):
+                run_score(plan, name, fold, split)
     for name, tasks in plan.lineup.tasks_of.items():
         for split in min((plan.splits(member) for member in plan.lineup.members(name)), key=len):
             for task in tasks:

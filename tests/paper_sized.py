@@ -68,13 +68,13 @@ def build(root):
         for fold in plan.folds:
             run_fold(plan, fold)
         for name, system in plan.lineup.systems.items():
-            for job in [plan.train_job(name, fold) for fold in plan.folds if system.is_trained]:
+            for job in plan.train_jobs(name):
                 for path in job.files:
                     storage.write_text(path, "")
                 storage.write_record(job.output, job.digest)
             for split in plan.splits(name):
                 for index, job in enumerate(plan.prediction_jobs(name, split)):
-                    fold, hard = index if system.entry.per_fold else NO_FOLD, system.entry.decided
+                    fold, hard = index if system.traits.per_fold else NO_FOLD, system.traits.decided
                     posts = plan.texts(split, fold)
                     for task, asked in ((task, plan.codebook.tasks[task]) for task in job.tasks):
                         table = made_up(rng, asked, gold[task], posts, fold, split, hard)

@@ -1,61 +1,77 @@
-"""Runs each `riskfold job` in a fork of one process that has done the imports, which take seconds a job."""
+"""Runs `snakemake` and `riskfold` in forks of one process that has done their slow imports.
 
+A Python process with `environment()` hands its command to that server as soon as it starts, and waits.
+"""
+
+import atexit
+import gc
+import importlib
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import traceback
-from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
 
 CLIENT = """
 import json, os, socket, sys
 
-if sys.argv[1:2] == ["job"]:
+is_module = sys.orig_argv[1:2] == ["-m"]
+command = sys.orig_argv[2:] if is_module else [os.path.basename(sys.argv[0]), *sys.argv[1:]]
+if command[0] in {programs!r}:
     server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     server.connect({address!r})
-    socket.send_fds(server, [json.dumps([sys.argv, os.getcwd(), dict(os.environ)]).encode()], [1, 2])
+    socket.send_fds(server, [json.dumps([command, os.getcwd(), dict(os.environ)]).encode()], [1, 2])
     os._exit(int(server.recv(8) or 1))
 """
+MAINS = {"riskfold": "riskfold.cli.main", "snakemake": "snakemake.cli"}
+SLOW_IMPORTS = [
+    *MAINS.values(),
+    *(f"riskfold.{name}" for name in ("run.workflow", "run.report_jobs", "systems.language.engine")),
+    *("riskfold.systems.encoder_model", "riskfold.llm.full", "snakemake.api", "snakemake.workflow"),
+    *("bitsandbytes", "openai", "sklearn.linear_model", "sklearn.feature_extraction.text"),
+    *(f"transformers.models.{name}.modeling_{name}" for name in ("qwen2", "qwen3", "llama", "roberta")),
+    *("matplotlib.backends.backend_pdf", "matplotlib.backends.backend_agg"),
+]
 
 
-@contextmanager
-def serving(hooks):
+@cache
+def environment():
+    """Starts the server, which lives as long as this process. It reaches no model hub."""
     # Not pytest's folder: a socket's path must be short.
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener,
-    ):
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    (folder / "sitecustomize.py").write_text(CLIENT.format(programs=list(MAINS), address=f"{folder}/jobs"))
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         listener.bind(f"{folder}/jobs")
         listener.listen()
-        (hooks / "sitecustomize.py").write_text(CLIENT.format(address=f"{folder}/jobs"))
         offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
         server = subprocess.Popen([sys.executable, __file__], stdin=listener, env=os.environ | offline)
-        try:
-            yield {"PYTHONPATH": str(hooks)}
-        finally:
-            server.kill()
-            server.wait()
+    atexit.register(server.wait)
+    atexit.register(server.kill)
+    return {"PYTHONPATH": str(folder)}
 
 
-def run_job(client):
-    from riskfold.cli.main import main
-
+def run_command(client):
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     request, streams, _, _ = socket.recv_fds(client, 2**20, 2)
-    sys.argv, folder, environment = json.loads(request)
+    sys.argv, folder, variables = json.loads(request)
     os.chdir(folder)
-    os.environ.update(environment)
+    os.environ.update(variables)
     for number, stream in enumerate(streams, start=1):
         os.dup2(stream, number)
-    status = 1
+    status = 0
     try:
-        main()
+        sys.modules[MAINS[sys.argv[0]]].main()
     except SystemExit as end:
         status = end.code or 0
     except Exception:
+        status = 1
         traceback.print_exc()
     sys.stdout.flush()
     client.send(str(status).encode())
@@ -63,14 +79,13 @@ def run_job(client):
 
 
 if __name__ == "__main__":
-    import importlib
-
-    ours = ("run.smoke_jobs", "run.report_jobs", "systems.floors")
-    for module in (*(f"riskfold.{name}" for name in ours), "bitsandbytes", "openai"):
+    for module in SLOW_IMPORTS:
         importlib.import_module(module)
+    # Or every fork would copy the pages that the garbage collector walks.
+    gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener = socket.socket(fileno=0)
     while True:
         with listener.accept()[0] as client:
             if os.fork() == 0:
-                run_job(client)
+                run_command(client)

@@ -7,7 +7,8 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 from riskfold.core import recipes
 from riskfold.core.codebook import ChoiceTask
 from riskfold.llm.backbone import Backbone
-from riskfold.llm.encoding import ChatFormat, TaskEncoder
+from riskfold.llm.chat import ChatFormat
+from riskfold.systems.language.encoding import TaskEncoder
 
 POSTS = {
     "a": "I failed two exams and I feel useless. There is no hope left.",

@@ -13,6 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 import pandas as pd
+import preloaded
 import yaml
 from planted import CODEBOOK, planted_posts
 
@@ -134,12 +135,15 @@ class StudyFolder:
         return process
 
     def snakemake(self, *arguments, status=0, environment=None):
+        """With no `environment` it is preloaded, and so are its jobs. Give one, even empty, to start anew."""
         cores = [] if "--profile" in arguments else ["--cores", "1"]
+        if environment is None:
+            environment = preloaded.environment()
         return finish(self.start("snakemake", *cores, *arguments, environment=environment), status)
 
     def status(self, *arguments):
-        folds = json.loads(finish(self.start("riskfold", "status", "--json", *arguments)))["folds"]
-        return {(fold["system"], fold["fold"]): fold for fold in folds}
+        process = self.start("riskfold", "status", "--json", *arguments, environment=preloaded.environment())
+        return {(fold["system"], fold["fold"]): fold for fold in json.loads(finish(process))["folds"]}
 
     def adapters(self):
         files = sorted(self.results.glob("systems/*/*/adapter_model.safetensors"))

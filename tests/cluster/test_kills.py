@@ -47,14 +47,15 @@ def test_jobs_killed_at_any_moment_end_as_unbroken_ones(study, unbroken):
     assert "Resuming after step" in finish(study.start(*train, environment=plan))
     assert study.adapters()["fold0"] == unbroken.adapters()["fold0"]
     assert (
-        len({(own.results / "systems/tiny_all/fold0/loss.csv").read_text() for own in (study, unbroken)}) == 1
+        len(
+            {(folder.results / "systems/tiny_all/fold0/loss.csv").read_text() for folder in (study, unbroken)}
+        )
+        == 1
     )
     assert not list(checkpoint.parent.iterdir())
 
     score = ["riskfold", "job", "score", "tiny_all", 0, "heldout"]
     finish(study.start(*score, environment=plan | study.on_start_up(DIE_WHILE_SAVING)), -signal.SIGKILL)
-    assert "Scoring evidence: 24 of 24 heldout posts are done" in finish(
-        study.start(*score, environment=plan)
-    )
+    assert "Resuming evidence after 24 of 24 posts" in finish(study.start(*score, environment=plan))
     for path in unbroken.results.glob("systems/tiny_all/fold0/heldout/*.parquet"):
         assert pd.read_parquet(path).equals(pd.read_parquet(study.root / path.relative_to(unbroken.root)))

@@ -3,10 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from riskfold.combine.average import average_systems
-from riskfold.combine.consensus import system_consensus
-from riskfold.combine.decide import quote
-from riskfold.core.codebook import load_codebook
+from riskfold.combine.combiners import Consensus, Mean, stack_members
+from riskfold.combine.quoting import quote
+from riskfold.core.codebook import ChoiceTask, load_codebook
 from riskfold.core.predictions import probability_table, span_table
 
 EVIDENCE = load_codebook("cup2026").tasks["evidence"]
@@ -19,10 +18,20 @@ def table(answer, fold=0):
     return span_table({"a": answer, "quiet": "none"}, {"a": POST}, fold, "unlabelled")
 
 
+def combined(combiner_type, task, tables, *options):
+    members = {f"member{number}": member for number, member in enumerate(tables)}
+    return combiner_type(task, list(members), *options).apply(stack_members(members))
+
+
+def system_consensus(tables, min_votes):
+    return combined(Consensus, EVIDENCE, tables, min_votes)
+
+
 def test_systems_are_averaged_by_post_and_label_not_by_position():
     first = probability_table({"a": [0.2, 0.8], "b": [1.0, 0.0]}, ["x", "y"], 0, "heldout")
     second = probability_table({"b": [0.5, 0.5], "a": [0.6, 0.4]}, ["y", "x"], 0, "heldout")
-    mean = average_systems([first, second]).set_index(["row_id", "label"])["probability"].to_dict()
+    task = ChoiceTask(kind="choice", labels=["x", "y"], prompt="{post}")
+    mean = combined(Mean, task, [first, second]).set_index(["row_id", "label"])["probability"].to_dict()
     assert mean == pytest.approx({("a", "x"): 0.3, ("a", "y"): 0.7, ("b", "x"): 0.75, ("b", "y"): 0.25})
 
 
@@ -30,7 +39,7 @@ def test_systems_are_averaged_by_post_and_label_not_by_position():
 def test_consensus_counts_each_voter_once_ignoring_case(ballots, votes):
     said = [{POST[start:end].lower() for start, end in ballot} for ballot in ballots]
     expected = [
-        text for text in ("no hope", "so tired", "alone") if sum(text in own for own in said) >= votes
+        text for text in ("no hope", "so tired", "alone") if sum(text in voter for voter in said) >= votes
     ]
     by_folds = quote(pd.concat(table(ballot, fold) for fold, ballot in enumerate(ballots)), EVIDENCE, votes)
     by_systems = quote(system_consensus([table(ballot) for ballot in ballots], votes), EVIDENCE, 1)

@@ -42,7 +42,10 @@ def hosted(**host):
         ({"folds": {"stratify": "factors"}}, "folds.stratify: there is no choice task"),
         ({"labelled": None}, "labelled: give the file"),
         ({"systems": {"s": {"kind": "tf-idf", "mix": "risk"}}}, "did you mean 'tfidf'"),
-        ({"systems": {"s": {"kind": "tfidf", "mix": "all"}}}, "systems.s.mix: TF-IDF cannot answer"),
+        (
+            {"systems": {"s": {"kind": "tfidf", "mix": "all"}}},
+            "systems.s.mix: the kind tfidf cannot answer a spans task",
+        ),
         ({"systems": {"s": {"kind": "encoder", "backbone": "tiny", "mix": "all"}}}, "learns one task"),
         ({"not_run": ["tiny_al"]}, "not_run: there is no system, ensemble, backbone or host 'tiny_al'"),
         ({"not_run": ["tiny_all"]}, "final.risk: 'tiny_all' is switched off"),
@@ -72,7 +75,9 @@ def test_seeds_and_variants_add_systems_without_renaming_any():
 
 def test_the_paper_study_follows_the_published_recipe(cup):
     study = Study(**yaml.safe_load((REPOSITORY / "workflow/studies/paper.yaml").read_text()))
-    systems = Lineup(study, cup).of_kind("qlora")
+    systems = {
+        name: system for name, system in Lineup(study, cup).systems.items() if system.entry.kind == "qlora"
+    }
     assert len(systems) == 12
     for system in systems.values():
         recipe = system.training

@@ -7,12 +7,20 @@ import yaml
 from pydantic import BaseModel
 from studies import REPOSITORY
 
+from riskfold.combine.rules.base import RuleOptions
+from riskfold.combine.rules.registry import RULE_TYPES
 from riskfold.core.codebook import Codebook
 from riskfold.study.config import Study
+from riskfold.systems.base import Entry
+from riskfold.systems.registry import SYSTEM_TYPES
 
 
 def models_in(annotation):
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+    if annotation is Entry:
+        yield from (system.entry_type() for system in SYSTEM_TYPES)
+    elif annotation is RuleOptions:
+        yield from (rule.options_type() for rule in RULE_TYPES)
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for part in get_args(annotation):
         yield from models_in(part)

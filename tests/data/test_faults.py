@@ -1,5 +1,8 @@
 """Files that must not be read as if they were clean."""
 
+import re
+from zipfile import ZipFile
+
 import pandas as pd
 import pytest
 from planted import CODEBOOK
@@ -7,10 +10,10 @@ from studies import tiny_config
 
 from riskfold.core.codebook import Codebook, load_codebook
 from riskfold.core.errors import Refusal
-from riskfold.data.answer_files import read_imported, read_own_labels
+from riskfold.data.answer_files import read_answer_file, read_own_labels
 from riskfold.data.read import read_answers, read_posts
 from riskfold.study.config import Study
-from riskfold.systems.kinds import ImportedEntry
+from riskfold.systems.imported import ImportedEntry
 
 BOOK = Codebook(**CODEBOOK)
 TICKS = "post,weather,food,travel\na,1,0,0\n"
@@ -81,6 +84,25 @@ def test_a_failed_formula_is_not_no_evidence(tmp_path, cell):
     assert list(read_answers(path, BOOK, allow_missing=True).frame["evidence"]) == [[], None]
 
 
+@pytest.mark.parametrize(
+    ("cell", "evidence"),
+    [
+        ('<c r="B2" t="str"><f>""</f><v></v></c>', []),
+        ('<c r="B2" t="str"><f>A2</f><v>kite</v></c>', ["kite"]),
+        ('<c r="B2" t="e"><f>1/0</f><v>#DIV/0!</v></c>', None),
+        ('<c t="e" r="B2"><v>#REF!</v></c>', None),
+        ('<c r="B2"><f>A2</f></c>', None),
+    ],
+)
+def test_a_formula_counts_by_its_result_whatever_size_the_sheet_states(tmp_path, cell, evidence):
+    pd.DataFrame({"post": ["kite"], "evidence": [1]}).to_excel(tmp_path / "plain.xlsx", index=False)
+    with ZipFile(tmp_path / "plain.xlsx") as plain, ZipFile(path := tmp_path / "a.xlsx", "w") as edited:
+        for name in plain.namelist():
+            content = re.sub(r'<c r="B2".*?</c>', cell, plain.read(name).decode())
+            edited.writestr(name, content.replace('ref="A1:B2"', 'ref="A1"'))
+    assert list(read_answers(path, BOOK, allow_missing=True).frame["evidence"]) == [evidence]
+
+
 def test_a_missing_column_and_each_kind_of_bad_row_are_named_together(read):
     rows = [f"P{number},text,Hihg" for number in range(99)] + ["P0,text,Low", "Q,,Low", "R,text,"]
     with pytest.raises(Refusal) as refusal:
@@ -105,7 +127,7 @@ def test_totals_under_imported_answers_are_not_scored(tmp_path, key, foot):
     (path := tmp_path / "a.csv").write_text(f"{key},gold,said\na,1,1\nb,2,3\n{foot}")
     entry = ImportedEntry(mix="m", file="f", columns={"severity": "said"}, own_labels={"severity": "gold"})
     arguments = path, load_codebook("cssrs"), ["severity"], entry
-    answers = read_imported(*arguments)
+    answers = read_answer_file(*arguments)
     assert list(answers.frame["severity"]) == ["1", "3"]
     assert list(read_own_labels(*arguments, answers)["severity"]) == ["1", "2"]
 
@@ -116,7 +138,7 @@ def test_own_labels_never_come_from_another_sheet(tmp_path):
         pd.DataFrame({"row_id": ["b", "a"], "gold": ["Low", "High"]}).to_excel(book, sheet_name="Gold")
     arguments = path, BOOK, ["risk"], ImportedEntry(mix="m", file="f", own_labels={"risk": "gold"})
     with pytest.raises(Refusal, match="no column 'gold'"):
-        read_own_labels(*arguments, read_imported(*arguments))
+        read_own_labels(*arguments, read_answer_file(*arguments))
 
 
 @pytest.mark.parametrize(

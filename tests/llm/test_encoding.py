@@ -4,7 +4,8 @@ from huggingface_hub import snapshot_download
 
 from riskfold.core.codebook import ChoiceTask
 from riskfold.core.errors import Refusal
-from riskfold.llm.encoding import ChatFormat, TaskEncoder
+from riskfold.llm.chat import ChatFormat
+from riskfold.systems.language.encoding import TaskEncoder
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,8 @@ import torch
 from riskfold.core.recipes import Scoring
 from riskfold.llm import attention, blockwise, generation
 from riskfold.llm.backbone import Backbone
-from riskfold.llm.scoring import score_posts
 from riskfold.llm.training import accumulate_gradients
+from riskfold.systems.language.scoring import score_posts
 
 
 def plain_attention(query, key, value, scale):

@@ -14,9 +14,9 @@ from riskfold.core.recipes import Scoring, Training
 from riskfold.llm.attention import TREE_MODEL_TYPES
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.checkpoints import Checkpoint
-from riskfold.llm.scoring import score_posts
 from riskfold.llm.sizes import Footprint, Shape
 from riskfold.llm.training import accumulate_gradients, train
+from riskfold.systems.language.scoring import score_posts
 
 pytestmark = pytest.mark.gpu
 

@@ -8,8 +8,8 @@ from riskfold.core.errors import Refusal
 from riskfold.core.recipes import Scoring, Training
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.checkpoints import Checkpoint
-from riskfold.llm.scoring import score_posts, score_remaining
 from riskfold.llm.training import train
+from riskfold.systems.language.scoring import score_posts, score_remaining
 
 
 @pytest.fixture

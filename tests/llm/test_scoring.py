@@ -6,7 +6,7 @@ from riskfold.core.errors import Refusal
 from riskfold.core.recipes import Scoring
 from riskfold.llm.attention import TREE_MODEL_TYPES
 from riskfold.llm.backbone import Backbone
-from riskfold.llm.scoring import extract_spans, score_posts
+from riskfold.systems.language.scoring import extract_spans, score_posts
 
 SCORING = Scoring(max_new_tokens=12)
 

@@ -12,9 +12,9 @@ from riskfold.core.recipes import BackboneSettings as Settings
 from riskfold.core.recipes import Scoring, Training
 from riskfold.llm import attention, backbone, sizes
 from riskfold.llm.memory import within_memory
-from riskfold.llm.scoring import score_posts
 from riskfold.llm.sizes import PAPER_SHAPES, Footprint, Shape
 from riskfold.llm.training import accumulate_gradients
+from riskfold.systems.language.scoring import score_posts
 
 GB = 2**30
 

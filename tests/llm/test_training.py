@@ -9,7 +9,7 @@ from riskfold.core.errors import Refusal
 from riskfold.core.recipes import Training
 from riskfold.llm.attention import TREE_MODEL_TYPES
 from riskfold.llm.backbone import Backbone
-from riskfold.llm.encoding import Example
+from riskfold.llm.chat import Example
 from riskfold.llm.packing import Tree, split_by_budget
 from riskfold.llm.training import accumulate_gradients, plan_steps, train
 

@@ -1,12 +1,17 @@
 import pytest
+from planted import CODEBOOK
+from studies import tiny_config
 
+from riskfold.core.codebook import Codebook
 from riskfold.core.errors import NodeFault, Refusal
-from riskfold.core.recipes import BackboneSettings
-from riskfold.plan import attempts
-from riskfold.plan.attempts import RUN_VARIABLE, attempt, is_running, last_failure
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
 from riskfold.plan.resources import Site, request
+from riskfold.plan.status import is_running, last_failure
+from riskfold.run import attempts
+from riskfold.run.attempts import RUN_VARIABLE, attempt
+from riskfold.study.config import Study
+from riskfold.study.lineup import Lineup
 
 
 @pytest.fixture
@@ -62,10 +67,15 @@ def test_a_mistake_in_the_profile_is_named(key, value, message):
         Site.parse({key: value}, "The profile")
 
 
+def needs_of(**backbone):
+    study = Study(**tiny_config(backbones={"tiny": {"model": "m", **backbone}}))
+    return Lineup(study, Codebook(**CODEBOOK)).systems["tiny_all"].resources("train")
+
+
 def test_a_retry_asks_for_more_but_never_past_the_sites_limits():
-    backbone = BackboneSettings(model="m", resources={"memory_gb": 40, "train_minutes": 100})
+    needs = needs_of(resources={"memory_gb": 40, "train_minutes": 100})
     site = Site(max_minutes=250, max_memory_gb=70, gpu_model="a100")
-    asked = [request(backbone, "train", number, site) for number in (1, 2, 3, 20)]
+    asked = [request(needs, "train", number, site) for number in (1, 2, 3, 20)]
     assert [(one["runtime"], one["mem_mb"]) for one in asked] == [
         (100, 40000),
         (200, 60000),
@@ -73,5 +83,5 @@ def test_a_retry_asks_for_more_but_never_past_the_sites_limits():
         (250, 70000),
     ]
     assert (asked[0]["gpu"], asked[0]["gpu_model"]) == (1, "a100")
-    on_cpu = request(BackboneSettings(model="m", device="cpu"), "score", 1, site)
+    on_cpu = request(needs_of(device="cpu"), "score", 1, site)
     assert (on_cpu["gpu"], on_cpu["gpu_model"]) == (None, None)

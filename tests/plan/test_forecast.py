@@ -16,7 +16,7 @@ from riskfold.llm.sizes import Shape
 from riskfold.plan import token_counts
 from riskfold.plan.forecast import forecast
 from riskfold.plan.prepare import prepare
-from riskfold.run import gpu_jobs, smoke_jobs
+from riskfold.run import system_jobs
 
 PAPER = ["--configfile", str(REPOSITORY / "workflow/studies/paper.yaml"), "--config", "labelled=posts.csv"]
 
@@ -40,8 +40,8 @@ def study(tiny_model):
     return prepared
 
 
-def by_name(prepared, card_gb=None):
-    return {job.job: job for job in forecast(prepared, card_gb).jobs}
+def by_name(prepared, gpu_gb=None):
+    return {job.job: job for job in forecast(prepared, gpu_gb).jobs}
 
 
 def test_tokens_and_hours_agree_with_the_jobs_that_then_run(study, monkeypatch):
@@ -52,12 +52,11 @@ def test_tokens_and_hours_agree_with_the_jobs_that_then_run(study, monkeypatch):
     assert len(before) == 2 * 2 + 3 * 2
     assert {(job.hours, job.gpus, job.done) for job in before.values()} == {(None, 0, False)}
     prepared.store()
-    smoke_jobs.run_smoke(plan, "tiny")
+    system_jobs.run_backbone_smoke(plan, "tiny")
     assert {job.source for job in by_name(prepared).values()} == {"smoke"}
 
-    plan.folder.adapter("tiny_all", 0).mkdir(parents=True)
-    gpu_jobs.run_train(plan, "tiny_all", 0)
-    gpu_jobs.run_score(plan, "tiny_all", 0, "unlabelled")
+    system_jobs.run_train(plan, "tiny_all", 0)
+    system_jobs.run_score(plan, "tiny_all", 0, "unlabelled")
     trained = storage.read_record(plan.train_job("tiny_all", 0).output)["speed"]
     scored = storage.read_record(plan.score_job("tiny_all", 0, "unlabelled").table("risk"))["speed"]
     assert before[first].tokens == pytest.approx(trained["work"]["train"]["tokens"], rel=0.1)

@@ -7,11 +7,12 @@ from planted import FACTORS, LEVELS
 from sklearn.metrics import f1_score
 from studies import tiny_config, write_inputs
 
-from riskfold.combine.decide import heldout_answers
+from riskfold.combine.cross_fit import cross_fit
 from riskfold.core.errors import Refusal
+from riskfold.core.predictions import NO_FOLD
 from riskfold.plan.prepare import prepare
-from riskfold.run.local_jobs import run_floor, run_imported
 from riskfold.run.pooling import pool, read_folds
+from riskfold.run.system_jobs import run_score
 from riskfold.run.table_jobs import run_partial
 
 MIXES = {"risk": ["risk"], "factors": ["factors"], "labels": ["risk", "factors"]}
@@ -35,14 +36,11 @@ def planned(systems, **changes):
 
 def answers(plan, name, task):
     for member in plan.lineup.members(name):
-        if plan.lineup.systems[member].entry.per_fold:
-            for fold in plan.folds:
-                run_floor(plan, member, fold, "heldout")
-        else:
-            run_imported(plan, member, "heldout")
+        for fold in plan.folds_of(member):
+            run_score(plan, member, fold, "heldout")
     table = pool(plan, name, "heldout", task, read_folds)[0]
     gold = plan.posts("heldout")[task]
-    return heldout_answers(table, plan.codebook.tasks[task], gold, plan.lineup.decisions(name)).sort_index()
+    return cross_fit(plan.lineup.rule(name, task), table, gold).output.sort_index()
 
 
 def imported(frame, mix="risk", file="theirs.csv", **keys):
@@ -87,7 +85,7 @@ def test_imported_answers_find_their_posts_in_any_order_and_gaps_stay_missing(po
     assert list(answers(plan, "theirs", "factors")[1:].map(repr)) == list(posts["factors"][1:])
     evidence = answers(plan, "theirs", "evidence")
     assert evidence.isna().iloc[0]
-    assert ["; ".join(own) or "none" for own in evidence[1:]] == list(posts["evidence"][1:])
+    assert ["; ".join(phrases) or "none" for phrases in evidence[1:]] == list(posts["evidence"][1:])
 
 
 @pytest.mark.parametrize(
@@ -119,8 +117,12 @@ def test_ids_that_are_left_over_on_both_sides_stop_the_planning(posts, columns):
 def test_own_labels_go_with_missing_answers_and_the_files_users(posts):
     theirs = posts.assign(truth=posts["factors"], factors=posts["factors"].mask(posts.index == 0))
     plan = planned({"theirs": imported(theirs, "factors", blank="missing", own_labels={"factors": "truth"})})
-    own = plan.stored(plan.own_files["theirs"])
-    assert (own["factors"].count(), own["gold factors"].count(), own["user"].nunique()) == (89, 90, 30)
+    stored = plan.stored(plan.own_files["theirs"])
+    assert (stored["factors"].count(), stored["gold factors"].count(), stored["user"].nunique()) == (
+        89,
+        90,
+        30,
+    )
 
 
 @pytest.mark.parametrize("task", ["evidence", "factors"])
@@ -165,7 +167,7 @@ def test_an_imported_final_system_needs_answers_to_the_unlabelled_posts(posts):
     with pytest.raises(Refusal, match="give its unlabelled_file"):
         planned({"theirs": imported(posts)}, **final)
     plan = planned({"theirs": imported(posts, unlabelled_file="answers.csv")}, **final)
-    run_imported(plan, "theirs", "unlabelled")
+    run_score(plan, "theirs", NO_FOLD, "unlabelled")
     table = read_folds(plan, "theirs", "unlabelled", "risk").query("probability == 1")
     assert list(table["label"]) == list(pd.read_csv("answers.csv")["risk"]) * 3
 
@@ -173,24 +175,24 @@ def test_an_imported_final_system_needs_answers_to_the_unlabelled_posts(posts):
 @pytest.mark.parametrize("select", ["nested", "all_folds"])
 def test_each_factor_comes_from_the_member_with_the_best_f1(posts, select):
     rng = np.random.default_rng(1)
-    gold = np.array([[name in own for name in FACTORS] for own in posts["factors"]])
+    gold = np.array([[name in given for name in FACTORS] for given in posts["factors"]])
     said = gold ^ (rng.random((3, *gold.shape)) < 0.25)
     systems = {}
-    for name, own in zip("abc", said, strict=True):
-        cells = [repr(np.array(list(FACTORS))[row].tolist()) for row in own]
+    for name, ticks in zip("abc", said, strict=True):
+        cells = [repr(np.array(list(FACTORS))[row].tolist()) for row in ticks]
         systems[name] = imported(posts.assign(factors=cells), "factors", f"{name}.csv")
     plan = planned(systems, ensembles={"best": {"members": list(systems), "select": select}})
     folds = plan.posts("heldout")["fold"].to_numpy()
 
     def best(rows, label):
-        return np.argmax([f1_score(gold[rows, label], own[rows, label]) for own in said])
+        return np.argmax([f1_score(gold[rows, label], ticks[rows, label]) for ticks in said])
 
     expected = {"nested": np.zeros_like(gold), "all_folds": np.zeros_like(gold)}
     for fold, label in np.ndindex(3, len(FACTORS)):
         for kind, rows in {"nested": folds != fold, "all_folds": folds >= 0}.items():
             expected[kind][folds == fold, label] = said[best(rows, label), folds == fold, label]
     assert (expected["nested"] != expected["all_folds"]).any()
-    ours = [[name in own for name in FACTORS] for own in answers(plan, "best", "factors")]
+    ours = [[name in given for name in FACTORS] for given in answers(plan, "best", "factors")]
     assert ours == expected[select].tolist()
 
 
@@ -208,5 +210,5 @@ def test_a_corrected_label_reruns_only_the_systems_that_learn(posts):
     before = digests()
     posts.loc[0, "risk"] = next(level for level in LEVELS if level != posts["risk"][0])
     posts.to_csv("labelled.csv")
-    changed = {name: sum(map(str.__ne__, before[name], own)) for name, own in digests().items()}
+    changed = {name: sum(map(str.__ne__, before[name], after)) for name, after in digests().items()}
     assert changed == {"zero_shot": 0, "encoder": 2, "full": 2, "tfidf": 2, "hosted": 0, "imported": 0}

@@ -9,10 +9,10 @@ from studies import tiny_config, write_inputs
 
 from riskfold.core.errors import Refusal
 from riskfold.plan.prepare import prepare
-from riskfold.run.local_jobs import run_floor
 from riskfold.run.pooling import read_folds
+from riskfold.run.system_jobs import run_score
 from riskfold.run.table_jobs import run_partial
-from riskfold.systems.floors import majority_answer
+from riskfold.systems.majority import majority_answer
 
 TASKS = ["risk", "evidence", "factors"]
 FLOORS = {"tfidf": {"kind": "tfidf", "mix": "labels"}, "majority": {"kind": "majority", "mix": "all"}}
@@ -45,7 +45,7 @@ def test_tasks_that_were_not_annotated_are_stored_as_none_and_not_learnt(posts):
         assert [answer is None for answer in stored[task]] == list(skipped)
     assert majority_answer(plan.codebook.tasks["factors"], list(stored["factors"])) == ["food"]
     for fold in plan.folds:
-        run_floor(plan, "tfidf", fold, "heldout")
+        run_score(plan, "tfidf", fold, "heldout")
     factors = read_folds(plan, "tfidf", "heldout", "factors")
     assert list(factors["probability"]) == list(factors["label"] == "food")
     risk = read_folds(plan, "tfidf", "heldout", "risk").pivot(index="row_id", columns="label")["probability"]
@@ -69,7 +69,7 @@ def test_dropped_rows_show_in_every_table(posts):
     posts.loc[:1, "risk"] = "Hihg"
     plan = planned(posts, data={"bad_rows": "drop"}, systems={"majority": FLOORS["majority"]})
     for fold in plan.folds:
-        run_floor(plan, "majority", fold, "heldout")
+        run_score(plan, "majority", fold, "heldout")
     run_partial(plan)
     assert pd.read_parquet(plan.folder.metrics)["n"].max() == 58
     for task in TASKS:

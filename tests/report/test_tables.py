@@ -9,7 +9,7 @@ from studies import tiny_config
 
 from riskfold.analysis.heldout import HeldOut
 from riskfold.analysis.scores import metrics_table, study_scores
-from riskfold.combine.decide import quote
+from riskfold.combine.quoting import quote
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import probability_table, span_table

@@ -14,7 +14,7 @@ from riskfold.core.codebook import Codebook, load_codebook
 from riskfold.core.errors import Refusal
 from riskfold.systems.hosted_client import TOO_LONG, HostedModel, Reply
 from riskfold.systems.hosted_replies import hosted_prompt, read_reply
-from riskfold.systems.kinds import Host
+from riskfold.systems.hosts import Host
 
 TASKS = Codebook(**CODEBOOK).tasks
 KEY = "invented-key-123"

@@ -18,7 +18,7 @@ ARCHITECTURES = {"qwen3-32b": "qwen3", "llama3.3-70b": "llama", "mental-roberta"
 
 
 @pytest.fixture(scope="module")
-def paper(tmp_path_factory, tiny_model, preloaded, cup):
+def paper(tmp_path_factory, tiny_model, cup):
     def script(question):
         guess = random.Random(question)
         return completion({"factors": {label: guess.random() < 0.3 for label in cup.tasks["factors"].labels}})
@@ -40,7 +40,7 @@ def paper(tmp_path_factory, tiny_model, preloaded, cup):
     (study.root / "config.yaml").write_text((REPOSITORY / PAPER).read_text())
     with serving(script) as server:
         study.edit("config.yaml", shrink)
-        study.snakemake(environment=preloaded)
+        study.snakemake()
     study.questions = server.questions
     return study
 
@@ -85,7 +85,7 @@ def test_forcing_a_fold_reruns_it_in_every_system_that_has_folds(paper):
     ]
 
 
-def test_a_lab_that_lacks_things_gets_rows_that_read_not_run(paper, tmp_path, preloaded):
+def test_a_lab_that_lacks_things_gets_rows_that_read_not_run(paper, tmp_path):
     study = paper.copy(tmp_path)
     before = table(study, "factors")
 
@@ -97,7 +97,7 @@ def test_a_lab_that_lacks_things_gets_rows_that_read_not_run(paper, tmp_path, pr
 
     study.edit("config.yaml", switch_off)
     assert set(study.planned_rules()) == {"metrics", "tables", "report", "all"}
-    study.snakemake("fetch", "all", environment=preloaded | {"HF_HUB_OFFLINE": "1"})
+    study.snakemake("fetch", "all")
     after = table(study, "factors")
     off = [name for name in before if name.startswith(("gpt", "llama", "mental", "qwen2.5-32b_full"))]
     assert len(off) == 9
@@ -108,18 +108,19 @@ def test_a_lab_that_lacks_things_gets_rows_that_read_not_run(paper, tmp_path, pr
     assert study.status()["qwen2.5-32b_full", None]["state"] == "not run"
 
 
-def test_smoke_tries_every_kind_of_model(paper, tmp_path, preloaded):
+def test_smoke_tries_every_kind_of_model(paper, tmp_path):
     study = paper.copy(tmp_path)
     study.edit("config.yaml", lambda config: config.update(not_run=["qwen3-32b_factors"]))
-    study.snakemake("smoke", environment=preloaded)
+    study.snakemake("smoke")
     records = {path.stem: json.loads(path.read_text()) for path in study.results.glob("smoke/**/*.json")}
-    assert len(records) == 4 + 3 + 1
+    # Backbones, encoders, the full model, and TF-IDF and majority.
+    assert len(records) == 4 + 3 + 1 + 3
     assert "loss" in records["qwen2.5-32b"]
     assert "loss" not in records["qwen3-32b"]
     assert len(records["qwen2.5-32b_full"]["processes"]) == 2
 
 
-def test_predict_takes_every_kind_of_model_as_the_submission_does(paper, tmp_path, preloaded):
+def test_predict_takes_every_kind_of_model_as_the_submission_does(paper, tmp_path):
     study = paper.copy(tmp_path)
 
     def mix_kinds(config):
@@ -128,7 +129,7 @@ def test_predict_takes_every_kind_of_model_as_the_submission_does(paper, tmp_pat
         config["final"] |= {"evidence": "mental-roberta_evidence", "factors": "kinds"}
 
     study.edit("config.yaml", mix_kinds)
-    study.snakemake("final", environment=preloaded)
+    study.snakemake("final")
     posts, out = study.root / "workflow/demo/unlabelled.csv", study.root / "out.csv"
     predict_file(study.results, posts, out, Options(rate_match=True))
     predicted = pd.read_csv(out)

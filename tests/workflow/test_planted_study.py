@@ -9,7 +9,7 @@ from planted import CODEBOOK, LEVELS
 from sklearn.metrics import f1_score
 
 from riskfold.analysis.evaluate import evaluate_files
-from riskfold.combine.decide import heldout_answers
+from riskfold.combine.cross_fit import cross_fit
 from riskfold.combine.settings import Decisions
 from riskfold.core.codebook import Codebook
 from riskfold.core.metrics import score_task
@@ -17,7 +17,7 @@ from riskfold.core.predictions import probability_table, span_table
 from riskfold.core.recipes import Scoring
 from riskfold.data.read import read_posts
 from riskfold.llm.backbone import Backbone
-from riskfold.llm.scoring import extract_spans, score_posts
+from riskfold.systems.language.scoring import extract_spans, score_posts
 
 pytestmark = pytest.mark.xdist_group("finished")
 BOOK = Codebook(**CODEBOOK)
@@ -47,7 +47,7 @@ def test_each_task_is_learnt_out_of_fold(finished, tiny_model, name):
     table["fold"] = table["row_id"].map(
         pd.read_parquet(finished.results / "folds.parquet").set_index("row_id")["fold"]
     )
-    decided = heldout_answers(table, task, labelled[name], Decisions())
+    decided = cross_fit(Decisions().rule_for(name, task), table, labelled[name]).output
     untrained = score_task(task, labelled[name], decided)[task.metric].value
     trained = metric(finished, "tiny_all", name, task.metric)
     print(f"{name}: trained {trained:.3f}, untrained {untrained:.3f}, floor {floor:.3f}")

@@ -62,9 +62,9 @@ def test_a_single_post_gets_the_answer_that_it_gets_in_a_file(finished, copied, 
     assert alone["factors rule"] == "fold_votes"
 
 
-def test_cutoffs_that_are_frozen_from_the_unlabelled_posts_give_their_submission(study, preloaded):
+def test_cutoffs_that_are_frozen_from_the_unlabelled_posts_give_their_submission(study):
     study.edit("config.yaml", lambda config: config.update(predict={"min_posts": 60}))
-    study.snakemake(environment=preloaded)
+    study.snakemake()
     pd.read_csv(study.root / "unlabelled.csv")[:9].to_csv(study.root / "some.csv")
     predict_file(study.results, study.root / "some.csv", study.root / "out.csv", Options())
     predicted = pd.read_csv(study.root / "out.csv")
@@ -89,11 +89,11 @@ def test_refusals_come_before_any_model_loads(finished, copied, tmp_path, monkey
     assert "tiny_all/fold1" in refusal()
 
 
-def test_a_test_file_is_scored_by_the_final_system_alone_and_the_private_page_is_opt_in(study, preloaded):
+def test_a_test_file_is_scored_by_the_final_system_alone_and_the_private_page_is_opt_in(study):
     assert not (study.results / "private").exists()
     arguments = ["all", "errors", "--config", "test=answers.csv"]
     assert study.planned_gpu_jobs(*arguments) == {("score", "tiny_all", fold, "test") for fold in "01"}
-    study.snakemake(*arguments, environment=preloaded)
+    study.snakemake(*arguments)
     scores = pd.read_parquet(study.results / "test_metrics.parquet").set_index("metric")["value"]
     assert scores["composite"] > 0.85
     assert (study.results / "private/errors.html").exists()

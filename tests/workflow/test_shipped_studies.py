@@ -84,7 +84,7 @@ def test_a_model_that_cannot_be_had_stops_the_run_before_any_job(workflow):
     workflow.edit(
         "config.yaml", lambda config: config["backbones"]["smollm2-135m"].update(model="no/such-model")
     )
-    output = workflow.snakemake(status=2, environment={"HF_HUB_OFFLINE": "1"})
+    output = workflow.snakemake(status=2)
     assert "backbones.smollm2-135m.model: cannot use no/such-model" in output
     assert not (workflow.root / "results/demo/logs").exists()
 

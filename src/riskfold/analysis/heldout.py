@@ -9,7 +9,8 @@ from riskfold.analysis.bootstrap import Bootstrap, Draws
 from riskfold.analysis.comparisons import Pair, paired_scores
 from riskfold.analysis.probabilities import mean_auroc
 from riskfold.combine.average import average_folds
-from riskfold.combine.decide import heldout_answers
+from riskfold.combine.cross_fit import cross_fit
+from riskfold.combine.rules.base import Rule
 from riskfold.core.codebook import ChecklistTask, Codebook, LabelledTask
 from riskfold.core.errors import Refusal
 from riskfold.study.config import Study
@@ -27,7 +28,7 @@ class HeldOut:
         """`tables` holds the pooled predictions of each system and task."""
         self.tables, self.posts, self.study, self.codebook = tables, posts, study, codebook
         self.lineup = Lineup(study, codebook)
-        self.answers_by_rule, self.pair = cache(self._answers_by_rule), cache(self._pair)
+        self.answers, self.pair = cache(self._answers), cache(self._pair)
         expected = set(posts["fold"].items())
         for (system, task), table in tables.items():
             if set(table[["row_id", "fold"]].drop_duplicates().itertuples(index=False)) != expected:
@@ -42,12 +43,12 @@ class HeldOut:
     def answering(self, task: str) -> list[str]:
         return [name for name in self.lineup.tasks_of if (name, task) in self.tables]
 
-    def answers(self, name: str, task: str) -> pd.Series:
-        return self.answers_by_rule(name, task, self.lineup.decisions(name).rule)
+    def _answers(self, name: str, task: str) -> pd.Series:
+        return self.answers_by(self.lineup.rule(name, task), name, task)
 
-    def _answers_by_rule(self, name: str, task: str, rule: str) -> pd.Series:
-        settings = self.study.decisions.model_copy(update={"rule": rule})
-        return heldout_answers(self.tables[name, task], self.codebook.tasks[task], self.posts[task], settings)
+    def answers_by(self, rule: Rule, name: str, task: str) -> pd.Series:
+        """Each post's answer from the model that held it out, by the rule as fitted without its fold."""
+        return cross_fit(rule, self.tables[name, task], self.posts[task]).output
 
     def probabilities(self, name: str, task: str) -> pd.DataFrame:
         asked = self.codebook.tasks[task]

@@ -4,10 +4,10 @@ import os
 
 import typer
 
-from riskfold.core.predictions import Split
+from riskfold.core.predictions import NO_FOLD, Split
 from riskfold.llm.progress import start_logging
 from riskfold.plan.plan import Plan
-from riskfold.run import final_jobs, local_jobs, pooling, table_jobs
+from riskfold.run import final_jobs, pooling, system_jobs, table_jobs
 
 app = typer.Typer()
 
@@ -26,60 +26,27 @@ def fold(fold: int) -> None:
 
 @app.command()
 def train(system: str, fold: int) -> None:
-    from riskfold.run import encoder_jobs, gpu_jobs
-
-    plan = Plan.from_environment()
-    kinds = {
-        "qlora": gpu_jobs.run_train,
-        "full": gpu_jobs.run_full_train,
-        "encoder": encoder_jobs.run_encoder_train,
-    }
-    kinds[plan.lineup.systems[system].entry.kind](plan, system, fold)
+    system_jobs.run_train(Plan.from_environment(), system, fold)
 
 
 @app.command()
 def score(system: str, fold: int, split: Split) -> None:
-    from riskfold.run import encoder_jobs, gpu_jobs
-
-    plan = Plan.from_environment()
-    is_encoder = system in plan.lineup.of_kind("encoder")
-    (encoder_jobs.run_encoder_score if is_encoder else gpu_jobs.run_score)(plan, system, fold, split)
+    system_jobs.run_score(Plan.from_environment(), system, fold, split)
 
 
 @app.command()
-def zero_shot(system: str, split: Split) -> None:
-    from riskfold.run.gpu_jobs import run_zero_shot
-
-    run_zero_shot(Plan.from_environment(), system, split)
-
-
-@app.command()
-def floor(system: str, fold: int, split: Split) -> None:
-    local_jobs.run_floor(Plan.from_environment(), system, fold, split)
-
-
-@app.command()
-def hosted(system: str, split: Split) -> None:
-    local_jobs.run_hosted(Plan.from_environment(), system, split)
-
-
-@app.command()
-def imported(system: str, split: Split) -> None:
-    local_jobs.run_imported(Plan.from_environment(), system, split)
+def answer(system: str, split: Split) -> None:
+    system_jobs.run_score(Plan.from_environment(), system, NO_FOLD, split)
 
 
 @app.command()
 def smoke(backbone: str) -> None:
-    from riskfold.run.smoke_jobs import run_smoke
-
-    run_smoke(Plan.from_environment(), backbone)
+    system_jobs.run_backbone_smoke(Plan.from_environment(), backbone)
 
 
 @app.command()
 def smoke_system(system: str) -> None:
-    from riskfold.run.smoke_jobs import run_system_smoke
-
-    run_system_smoke(Plan.from_environment(), system)
+    system_jobs.run_system_smoke(Plan.from_environment(), system)
 
 
 @app.command()

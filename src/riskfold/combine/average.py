@@ -1,16 +1,8 @@
-"""Equal-weight means of probabilities, across systems and across folds."""
+"""The mean of the folds' probabilities."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import pandas as pd
-
-from riskfold.core.predictions import KEY
-
-
-def average_systems(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Fold by fold, so that the result is a prediction table like any other."""
-    members = pd.concat([table.set_index([*KEY, "label"])["probability"] for table in tables], axis=1)
-    return members.mean(axis=1, skipna=False).rename("probability").reset_index()
 
 
 def average_folds(table: pd.DataFrame, labels: Iterable[str]) -> pd.DataFrame:

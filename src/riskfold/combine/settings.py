@@ -1,21 +1,76 @@
 """The config keys of ensembles and decision rules."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
 
+from riskfold.combine.combiners import Combiner, Consensus, Mean, Select
+from riskfold.combine.rules.base import Rule, RuleOptions, SharedDecisions
+from riskfold.combine.rules.registry import DEFAULT_RULES, RULES
+from riskfold.core.codebook import SpansTask, Task
+from riskfold.core.errors import suggest
 from riskfold.core.schema import Names, Settings
 
 
 class Ensemble(Settings):
+    """Several systems whose predictions are combined into one table."""
+
     members: list[str] = Field(min_length=2)
     tasks: Names | None = None
     min_votes: int | None = Field(None, ge=1)
     # In place of the mean: each label of a checklist from the member that is best at it.
     select: Literal["nested", "all_folds"] | None = None
 
+    @property
+    def is_held_out(self) -> bool:
+        """False if its combiner is fitted to the very posts that it is scored on."""
+        return self.select != "all_folds"
 
-class Decisions(Settings):
-    rule: Literal["rate_matched", "threshold", "half"] = "rate_matched"
-    ties: Literal["nearest", "positive", "negative"] = "nearest"
-    min_votes: int = Field(2, ge=1)
+    def combiner(self, task: Task) -> Combiner:
+        """Not yet fitted."""
+        if isinstance(task, SpansTask):
+            return Consensus(task, self.members, self.min_votes)
+        return Select(task, self.members) if self.select else Mean(task, self.members)
+
+
+def _options_of_its_rule(raw: Any) -> Any:
+    if not isinstance(raw, dict) or "rule" not in raw:
+        return raw
+    if (name := str(raw["rule"])) not in RULES:
+        raise ValueError(f"there is no rule {name!r}; {suggest(name, RULES)}")
+    return RULES[name].options_type().model_validate(raw)
+
+
+class Decisions(SharedDecisions):
+    """Which rule answers each task."""
+
+    # For every checklist that `tasks` does not name.
+    rule: str = DEFAULT_RULES["checklist"]
+    tasks: dict[str, Annotated[SerializeAsAny[RuleOptions], BeforeValidator(_options_of_its_rule)]] = {}
+
+    @field_validator("rule")
+    @classmethod
+    def _suits_any_checklist(cls, name: str) -> str:
+        if name not in (known := plain_rules("checklist")):
+            raise ValueError(f"there is no checklist rule {name!r}; {suggest(name, known)}")
+        return name
+
+    def rule_for(self, name: str, task: Task) -> Rule:
+        """The rule of the task of this name, not yet fitted."""
+        if options := self.tasks.get(name):
+            return RULES[options.rule](task, self, options)
+        return self.plain_rule(self.rule if task.kind == "checklist" else DEFAULT_RULES[task.kind], task)
+
+    def plain_rule(self, name: str, task: Task) -> Rule:
+        """The rule of this name with its default options, not yet fitted."""
+        return RULES[name](task, self, RULES[name].options_type()(rule=name))
+
+
+def plain_rules(task_kind: str) -> list[str]:
+    """The names of the rules that answer this kind of task with no further key."""
+
+    def needs_options(rule: type[Rule]) -> bool:
+        fields = rule.options_type().model_fields
+        return any(field.is_required() for key, field in fields.items() if key != "rule")
+
+    return [name for name, rule in RULES.items() if task_kind in rule.task_kinds and not needs_options(rule)]

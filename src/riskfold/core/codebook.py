@@ -31,12 +31,16 @@ def spelling_key(text: str) -> str:
 
 
 class HostedPrompt(Settings):
+    """A wording of a task for hosted models."""
+
     prompt: str
     # Per label: text that follows its definition.
     guidance: dict[str, str] = {}
 
 
 class BaseTask(Settings):
+    """The keys that every kind of task has."""
+
     prompt: str
     hosted_prompts: dict[Name, HostedPrompt] = {}
     column: str | None = None
@@ -68,6 +72,8 @@ def _check_placeholders(key: str, prompt: str, allowed: list[str]) -> None:
 
 
 class LabelledTask(BaseTask):
+    """A task that is answered from a list of labels."""
+
     labels: dict[str, str] = Field(min_length=1)
 
     @field_validator("labels", mode="before")
@@ -88,6 +94,8 @@ class LabelledTask(BaseTask):
 
 
 class ChoiceTask(LabelledTask):
+    """A task whose answer is exactly one label."""
+
     kind: Literal["choice"]
     ordered: bool = False
     answer_prefix: str = "Answer:"
@@ -106,6 +114,8 @@ class ChoiceTask(LabelledTask):
 
 
 class ChecklistTask(LabelledTask):
+    """A task whose answer is any number of labels."""
+
     kind: Literal["checklist"]
     separator: str = Field(";", min_length=1)
     present_word: str = "Yes"
@@ -116,6 +126,8 @@ class ChecklistTask(LabelledTask):
 class PhraseMatching(Settings):
     """Phrase F1. The organisers fix the length ratio; the other values are assumed."""
 
+    first_keys = ("max_length_ratio", "containment", "fold_quotes", "assignment", "both_empty")
+
     max_length_ratio: float = Field(3.0, gt=0)
     containment: Literal["characters", "tokens"] = "characters"
     fold_quotes: bool = True
@@ -124,6 +136,8 @@ class PhraseMatching(Settings):
 
 
 class SpansTask(BaseTask):
+    """A task whose answer is phrases of the post."""
+
     kind: Literal["spans"]
     answer_prefix: str = "Evidence:"
     separator: str = Field(";", min_length=1)
@@ -137,12 +151,16 @@ Task = Annotated[ChoiceTask | SpansTask | ChecklistTask, Field(discriminator="ki
 
 
 class Columns(Settings):
+    """The usual names of a data file's columns."""
+
     row_id: str = "row_id"
     user: str = "user"
     post: str = "post"
 
 
 class Codebook(Settings):
+    """The tasks of a study, and how their scores add up."""
+
     columns: Columns = Columns()
     tasks: dict[Name, Task] = Field(min_length=1)
     subscores: dict[Name, Annotated[list[str], Field(min_length=1)]] = {}

@@ -1,7 +1,7 @@
 """The exceptions that users see as a message rather than a traceback."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 SHOWN_PROBLEMS = 25
 
@@ -32,3 +32,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(name, options, n=1):
         return f"did you mean {close[0]!r}?"
     return f"choose from: {', '.join(options)}" if options else "none is defined"
+
+
+def unknown(key: str, names: Collection[str], known: Collection[str], what: str) -> Iterator[str]:
+    """A problem for each of the names that is not known."""
+    for name in names:
+        if name not in known:
+            yield f"{key}: there is no {what} {name!r}; {suggest(name, known)}"

@@ -40,6 +40,8 @@ def _fold(text: str) -> tuple[str, list[int]]:
 
 
 class PhraseFinder:
+    """A post, prepared for looking up phrases in it."""
+
     def __init__(self, post: str) -> None:
         self.post = post
 

@@ -15,6 +15,8 @@ from riskfold.core.phrases import Span, locate_all
 Split = Literal["heldout", "unlabelled", "test"]
 # Why a post has no phrase: the system said so, wrote only text that the post lacks, or did not answer.
 NoPhrase = Literal["none", "unlocated", "missing"]
+# What a system gives for one post and task: a probability for each label, or where its evidence stands.
+Output = Sequence[float] | Sequence[Span] | NoPhrase
 
 # The fold of a table that was written once for all folds. Pooling replaces it.
 NO_FOLD = -1
@@ -51,21 +53,22 @@ def span_table(
     return pd.DataFrame(rows, columns=SPAN_SCHEMA.names)
 
 
-def answer_table(
-    answers: Mapping[str, Any], task: Task, posts: Mapping[str, str], fold: int, split: Split
+def prediction_table(
+    outputs: Mapping[str, Any], task: Task, posts: Mapping[str, str], fold: int, split: Split
 ) -> pd.DataFrame:
-    """Hard answers to these posts: a label, labels or phrases. One that is None or absent is missing."""
-    given = {row_id: answers.get(row_id) for row_id in posts}
+    """A system's outputs as a table, in the order of the posts. Each post must have one."""
+    in_order = {row_id: outputs[row_id] for row_id in posts}
     if isinstance(task, SpansTask):
-        spans = {row_id: find_phrases(posts[row_id], phrases) for row_id, phrases in given.items()}
-        return span_table(spans, posts, fold, split)
+        return span_table(in_order, posts, fold, split)
+    return probability_table(in_order, task.labels, fold, split)
 
-    def probabilities(answer: str | list[str] | None) -> list[float]:
-        chosen = [answer] if isinstance(answer, str) else answer
-        return [math.nan if chosen is None else float(label in chosen) for label in task.labels]
 
-    rows = {row_id: probabilities(answer) for row_id, answer in given.items()}
-    return probability_table(rows, task.labels, fold, split)
+def hard_output(answer: str | list[str] | None, task: Task, post: str) -> Output:
+    """The output for a plain answer: a label, labels or phrases, or None for no answer."""
+    chosen = [answer] if isinstance(answer, str) else answer
+    if isinstance(task, SpansTask):
+        return find_phrases(post, chosen)
+    return [math.nan if chosen is None else float(label in chosen) for label in task.labels]
 
 
 def find_phrases(post: str, phrases: list[str] | None) -> list[Span] | NoPhrase:

@@ -15,6 +15,8 @@ class Slot:
 
 @dataclass(frozen=True)
 class Prompt:
+    """A task's question around the post, and the form of its answer."""
+
     before_post: str
     after_post: str
     slots: tuple[Slot, ...] = ()

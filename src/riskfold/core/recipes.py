@@ -13,6 +13,10 @@ GpuModel = Annotated[str, Field(pattern=r"^[\w.]+$")]
 
 
 class Resources(Settings):
+    """What a backbone's jobs ask of the cluster."""
+
+    first_keys = ("threads", "gpus", "gpu_model", "partition", "memory_gb", "train_minutes", "score_minutes")
+
     threads: int = Field(4, ge=1)
     # The engine keeps a model on one GPU. By default 1, or 0 with `device: cpu`.
     gpus: int | None = Field(None, ge=0, le=1)
@@ -24,6 +28,13 @@ class Resources(Settings):
 
 
 class BackboneSettings(Settings):
+    """A pretrained model, and how it is loaded and run."""
+
+    first_keys = (
+        "model", "revision", "quantisation", "dtype", "device", "gradient_checkpointing", "token_budget",
+        "cache_budget", "resources",
+    )  # fmt: skip
+
     model: Annotated[str, AfterValidator(check_home)] = Field(min_length=1)
     revision: str = "main"
     quantisation: Literal["nf4", "none"] = "nf4"
@@ -37,10 +48,23 @@ class BackboneSettings(Settings):
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide results."""
-        return self.model_dump(include={"model", "revision", "quantisation", "dtype"})
+        return self.digested(
+            without=["device", "gradient_checkpointing", "token_budget", "cache_budget", "resources"]
+        )
+
+    def speed_identity(self) -> dict[str, Any]:
+        """The settings under which a measured speed holds."""
+        return self.identity() | {"gradient_checkpointing": self.gradient_checkpointing}
 
 
 class Training(Settings):
+    """The recipe of a language model's training."""
+
+    first_keys = (
+        "epochs", "examples_per_step", "learning_rate", "warmup_share", "weight_decay", "max_grad_norm",
+        "loss_mean", "lora_rank", "lora_alpha", "lora_dropout", "lora_modules", "max_post_tokens", "seed",
+    )  # fmt: skip
+
     epochs: int = Field(2, ge=1)
     examples_per_step: int = Field(8, ge=1)
     learning_rate: float = Field(1e-4, gt=0)
@@ -70,6 +94,13 @@ class Training(Settings):
 
 
 class EncoderTraining(Settings):
+    """The recipe of an encoder's training."""
+
+    first_keys = (
+        "epochs", "learning_rate", "examples_per_step", "warmup_share", "weight_decay", "max_grad_norm",
+        "head_dropout", "max_tokens", "gamma_negative", "gamma_positive", "clip", "seed",
+    )  # fmt: skip
+
     # By default the paper's, which depend on the task.
     epochs: int | None = Field(None, ge=1)
     learning_rate: float | None = Field(None, gt=0)
@@ -91,5 +122,16 @@ class EncoderTraining(Settings):
 
 
 class Scoring(Settings):
+    """How a language model's answers are read out."""
+
+    first_keys = ("max_new_tokens", "yes_above")
+
     max_new_tokens: int = Field(128, ge=1)
     yes_above: float = Field(0.5, ge=0, le=1)
+
+
+class Mix(Settings):
+    """The tasks that one system learns together."""
+
+    tasks: Names
+    training: Training = Training()

@@ -1,7 +1,8 @@
 """YAML settings, validated so that every message names its key."""
 
+from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import yaml
 from pydantic import (
@@ -23,7 +24,26 @@ Names = Annotated[list[str], Field(min_length=1)]
 
 
 class Settings(BaseModel):
+    """A group of config keys: immutable, and refusing any key that it does not know."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+    # The keys that this class had when it was first released, if jobs' digests hold it. See `digested`.
+    first_keys: ClassVar[tuple[str, ...] | None] = None
+
+    def digested(self, without: Collection[str] = ()) -> dict[str, Any]:
+        """These settings as a job's digest holds them.
+
+        A key that came later than `first_keys` counts only where it differs from its default. So a new
+        option reruns no job, provided that its default does what was done before it, and never changes.
+        """
+        plain, values = self.model_dump(), {}
+        for key, field in type(self).model_fields.items():
+            value = getattr(self, key)
+            is_later = self.first_keys is not None and key not in self.first_keys
+            if key in without or (is_later and value == field.get_default(call_default_factory=True)):
+                continue
+            values[key] = value.digested() if isinstance(value, Settings) else plain[key]
+        return values
 
     @model_validator(mode="wrap")
     @classmethod
@@ -60,17 +80,20 @@ def _describe(detail: ErrorDetails) -> str:
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):
-    """PyYAML keeps the last of two equal keys without a word."""
+    """PyYAML keeps the last of two equal keys without a word, be they `a` and `a`, or `1.1` and `1.10`."""
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
-        seen = set()
+        seen: set[Any] = set()
         for key, _ in node.value:
-            if str(key.value) in seen:
+            spellings = {str(key.value)}
+            if isinstance(key, yaml.ScalarNode) and key.tag in self.yaml_constructors:
+                spellings.add(self.construct_object(key))
+            if spellings & seen:
                 raise yaml.MarkedYAMLError(
                     problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
                 )
-            seen.add(str(key.value))
+            seen |= spellings
         return node
 
 

@@ -18,8 +18,6 @@ from riskfold.core.errors import Refusal
 FORMAT_VERSION = 1
 METADATA_KEY = b"riskfold"
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
-# Per kind of system that stores a whole model: the file that is written last.
-MODEL_FILES = {"encoder": "model.safetensors", "full": "config.json"}
 
 
 def canonical_json(value: Any) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from riskfold.core.codebook import (
     GAP_WORDS,
@@ -31,8 +31,27 @@ Blank = Literal["refuse", "none", "missing"]
 Answer = str | list[str] | None
 
 
+class ValueMap(NamedTuple):
+    """What the values in a choice's column stand for. It takes the place of the labels' names."""
+
+    # Where the config has it.
+    key: str
+    # By the value's spelling key. None is not annotated.
+    labels: Mapping[str, str | None]
+
+    def read(self, cell: Cell) -> str | None:
+        text = str(cell).strip()
+        if (key := spelling_key(text)) in self.labels:
+            return self.labels[key]
+        if header_key(key) == NOT_ANNOTATED:
+            return None
+        if len(text) > MAX_QUOTED_CHARS:
+            raise BadCell("a value that is not mapped, and a long one; is this the right column?")
+        raise BadCell(f"the value {text!r} is not mapped; add it, in quotes, to {self.key}")
+
+
 class CellReader:
-    """Reads the cells of one task's column, or of its 0/1 columns."""
+    """A reader for the cells of one task's column, or of its 0/1 columns."""
 
     def __init__(self, task: Task, cells: Iterable[Cell], blank: Blank | None = None) -> None:
         self._task, self._blank = task, blank
@@ -66,7 +85,7 @@ class CellReader:
                 return read_evidence(cell, self._task, post)
 
     def read_ticks(self, cells: Mapping[str, Cell]) -> Answer:
-        """By label. Where the columns hold no 0 at all, a blank is one."""
+        """The labels whose cell is ticked. Where the columns hold no 0 at all, a blank is one."""
         keys = {label: self._short_key(cell).replace("_", " ") for label, cell in cells.items()}
         filled = set(keys.values()) - {""}
         if filled == {NOT_ANNOTATED}:
@@ -81,7 +100,7 @@ class CellReader:
         return [label for label, key in keys.items() if TICKS.get(key)]
 
     def _short_key(self, cell: Cell) -> str:
-        """For comparison with single words. Longer cells would fill the cache."""
+        """The cell's key for comparison with single words. Longer cells would fill the cache."""
         text = str(cell).strip()
         return self._key(text) if len(text) <= MAX_QUOTED_CHARS else text
 
@@ -119,7 +138,7 @@ class CellReader:
         return [label for label in task.labels if label in present]
 
     def _split(self, text: str, separators: str) -> list[str]:
-        """At one separator after another, since a label's name may hold a comma."""
+        """The names in `text`, split at one separator after another: a label's name may hold a comma."""
         if not separators or self._key(text) in self._labels:
             return [text]
         return [name for part in text.split(separators[0]) for name in self._split(part, separators[1:])]

@@ -10,14 +10,16 @@ SHOWN_ROWS = 5
 
 
 class BadCell(ValueError):
-    pass
+    """A cell that cannot be read for its role."""
 
 
 class NoAnswer(BadCell):
-    pass
+    """A cell that holds no answer, which some kinds of file may lack."""
 
 
 class Fault(NamedTuple):
+    """What is wrong with one row, or with one of its cells."""
+
     row: int
     # None for a fault of the whole row.
     column: str | None
@@ -25,6 +27,20 @@ class Fault(NamedTuple):
 
     def __str__(self) -> str:
         return _sentence([self.row], self.column, self.text)
+
+
+class Finding(NamedTuple):
+    """One thing that the audit warns of."""
+
+    # Counts and the codebook's names only: this goes into reports that are shared.
+    sentence: str
+    # The labelled posts that it concerns.
+    ids: Sequence[str] = ()
+    advice: str = ""
+    # In place of `ids`: the file and rows that it concerns, in words.
+    place: str = ""
+    # Whether rows or labels were lost, which every table must then say.
+    for_tables: bool = False
 
 
 def name_rows(numbers: Sequence[int]) -> str:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
 
 import pyarrow as pa
@@ -33,6 +32,8 @@ Spellings = Mapping[str, Sequence[str]]
 
 @dataclass(frozen=True)
 class Sheet:
+    """A file's table as text, before any column has a role."""
+
     path: Path
     header: list[str]
     # Each row that is not empty, with the number that a spreadsheet program or editor shows for it.
@@ -62,7 +63,7 @@ def read_sheet(path: Path, wanted: Spellings) -> Sheet:
         if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
             return _read_json_lines(path)
         return _read_delimited(path, spellings)
-    except (OSError, UnicodeError, CalamineError, BadZipFile, ParseError, pa.ArrowException) as error:
+    except (OSError, UnicodeError, CalamineError, BadZipFile, pa.ArrowException) as error:
         raise Refusal(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
@@ -103,7 +104,7 @@ def _sheet(path: Path, header: Sequence[Any], rows: Iterable[tuple[int, Sequence
 
 
 def _find_header(rows: Sequence[Sequence[Any]], spellings: list[set[str]]) -> tuple[int, int]:
-    """Of the likeliest header: how many wanted columns it names, and its index."""
+    """How many wanted columns the likeliest header names, and its index."""
     keys = [{header_key(str(_cell(value))) for value in row} - {""} for row in rows]
     named = [sum(bool(names & row) for names in spellings) for row in keys]
     if any(named):
@@ -148,7 +149,10 @@ def _read_workbook(path: Path, spellings: list[set[str]]) -> Sheet:
             f"{path}: the sheets {', '.join(best)} all have the columns asked for. Keep one of them."
         )
     table = _under_header(path, iter(sheets[best[0]].to_python(skip_empty_area=False)), spellings)
-    return replace(table, without_value=cells_without_value(path, best[0]))
+    blanks = {
+        (number, index) for number, cells in table.rows for index, cell in enumerate(cells) if cell == ""
+    }
+    return replace(table, without_value=cells_without_value(path, best[0], blanks))
 
 
 def _read_parquet(path: Path) -> Sheet:

@@ -16,8 +16,7 @@ class Checkpoint:
     """One file, for a job that holds its lock. `made_from` is the digest of all that decides its content."""
 
     def __init__(self, path: Path, made_from: str, seconds_between: float) -> None:
-        self.arguments = path, made_from, seconds_between
-        self._path, self._seconds_between = path, seconds_between
+        self.path, self.made_from, self._seconds_between = path, made_from, seconds_between
         self._stamp = {"format_version": FORMAT_VERSION, "digest": made_from}
         self._started = self._saved = time.monotonic()
         # The work of earlier jobs that this one goes on from.
@@ -26,19 +25,19 @@ class Checkpoint:
     def load(self, *, mmap: bool = False) -> dict[str, Any] | None:
         import torch
 
-        for half_written in self._path.parent.glob(f".{self._path.name}.*.part"):
+        for half_written in self.path.parent.glob(f".{self.path.name}.*.part"):
             half_written.unlink(missing_ok=True)
-        if not self._path.exists():
+        if not self.path.exists():
             return None
         try:
-            stored = torch.load(self._path, map_location="cpu", weights_only=True, mmap=mmap)
+            stored = torch.load(self.path, map_location="cpu", weights_only=True, mmap=mmap)
         except PermissionError:
             raise
         except Exception:  # a damaged file raises many kinds
-            log.warning("%s is damaged: starting anew.", self._path)
+            log.warning("%s is damaged: starting anew.", self.path)
             return None
         if stored["stamp"] != self._stamp:
-            log.warning("%s is from other settings or data: starting anew.", self._path)
+            log.warning("%s is from other settings or data: starting anew.", self.path)
             return None
         self.earlier_seconds = stored["seconds"]
         return stored["state"]
@@ -54,17 +53,17 @@ class Checkpoint:
         import torch
 
         seconds = self.earlier_seconds + time.monotonic() - self._started
-        with atomic(self._path) as scratch, scratch.open("wb") as file:
+        with atomic(self.path) as scratch, scratch.open("wb") as file:
             torch.save({"stamp": self._stamp, "seconds": seconds, "state": state}, file)
         self._saved = time.monotonic()
 
     def remove(self) -> None:
-        self._path.unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)
         self._remove_shards()
 
     def _remove_shards(self, keep: Path | None = None) -> None:
         """What a sharded job stores beside the file."""
-        for path in set(self._path.parent.glob(f"{self._path.name}.*")) - {keep}:
+        for path in set(self.path.parent.glob(f"{self.path.name}.*")) - {keep}:
             if path.is_dir():
                 shutil.rmtree(path)
             else:

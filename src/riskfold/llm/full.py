@@ -21,7 +21,7 @@ from riskfold.core import recipes
 from riskfold.core.errors import Refusal
 from riskfold.core.storage import write_text
 from riskfold.llm.backbone import pick_device
-from riskfold.llm.encoding import Example
+from riskfold.llm.chat import Example
 from riskfold.llm.progress import start_logging
 from riskfold.llm.sharded_checkpoints import ShardedCheckpoint
 from riskfold.llm.shards import across_processes, load_shard, save_whole

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from riskfold.llm.attention import attend_causally
-from riskfold.llm.encoding import Example
+from riskfold.llm.chat import Example
 
 
 class Tree:

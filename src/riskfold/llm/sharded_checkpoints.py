@@ -33,7 +33,7 @@ class ShardedCheckpoint(Checkpoint):
 
     @property
     def _folder(self) -> Path:
-        return self._path.with_name(f"{self._path.name}.{digest([self._stamp, self._generation])}")
+        return self.path.with_name(f"{self.path.name}.{digest([self._stamp, self._generation])}")
 
     def save_if_due(self, state: Callable[[], dict[str, Any]]) -> None:
         if not across_processes(dist.get_rank() == 0 and self.is_due(), dist.ReduceOp.MAX):
@@ -57,7 +57,7 @@ class ShardedCheckpoint(Checkpoint):
         state = self._read_folder(index) if "rest" in index else self._read_rank_files()
         if across_processes(state is not None, dist.ReduceOp.MIN):
             return state
-        log.warning("The shards of %s are missing or damaged: starting anew.", self._path)
+        log.warning("The shards of %s are missing or damaged: starting anew.", self.path)
         self.earlier_seconds = 0.0
         return None
 
@@ -79,7 +79,7 @@ class ShardedCheckpoint(Checkpoint):
 
     def _read_rank_files(self) -> dict[str, Any] | None:
         """The state as riskfold 0.1 stored it: each process's own rows, in a file for that process."""
-        path = self._path.with_name(f"{self._path.name}.{self._generation % 2}.rank{dist.get_rank()}")
+        path = self.path.with_name(f"{self.path.name}.{self._generation % 2}.rank{dist.get_rank()}")
         # Mapped, since the files of all processes together can outgrow the machine's memory.
         if not (state := Checkpoint(path, digest([self._stamp, self._generation]), 0).load(mmap=True)):
             return None

@@ -16,8 +16,8 @@ from transformers import get_cosine_schedule_with_warmup
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import Training
 from riskfold.llm.backbone import Backbone
+from riskfold.llm.chat import Example
 from riskfold.llm.checkpoints import Checkpoint
-from riskfold.llm.encoding import Example
 from riskfold.llm.memory import within_memory
 from riskfold.llm.packing import Tree, split_by_budget
 from riskfold.llm.progress import Progress
@@ -186,8 +186,13 @@ def train(
     return LanguageRun(backbone, examples, settings).train(checkpoint)
 
 
-def write_losses(path: Path, steps: Iterator[StepRecord]) -> None:
+def write_losses(path: Path, steps: Iterator[StepRecord]) -> list[StepRecord]:
+    """Takes the steps, and logs each as soon as it ends."""
+    taken = []
     with path.open("w", newline="", buffering=1) as file:
         losses = csv.writer(file, lineterminator="\n")
         losses.writerow(field.name for field in fields(StepRecord))
-        losses.writerows(map(astuple, steps))
+        for step in steps:
+            losses.writerow(astuple(step))
+            taken.append(step)
+    return taken

@@ -8,6 +8,8 @@ from riskfold.core.storage import ADAPTER_FILES
 
 @dataclass(frozen=True)
 class ResultsFolder:
+    """The paths within a study's results folder."""
+
     root: Path
 
     def plan(self, digest: str) -> Path:

@@ -10,6 +10,8 @@ from riskfold.core import storage
 
 @dataclass(frozen=True)
 class Job:
+    """One job: the settings that decide its result, and where it stores that."""
+
     settings: dict[str, Any]
     # A file that stores the digest, or a folder with one such table for each of `tasks`.
     output: Path

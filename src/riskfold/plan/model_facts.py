@@ -20,6 +20,8 @@ ROUGH_TOKEN = re.compile(r"\w{1,9}|[^\w\s]|\n")
 
 @dataclass(frozen=True)
 class ModelFacts:
+    """What is known of a backbone before it is loaded."""
+
     shape: Shape | None
     tokenizer: Tokenizer | None
     # Whether the engine can compute a task's instruction once for many posts.

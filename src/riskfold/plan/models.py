@@ -13,7 +13,6 @@ from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings
 from riskfold.plan.plan import Plan
-from riskfold.systems.kinds import EncoderEntry
 
 SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model"]
 # Older encoders, MentalRoBERTa among them, may have only this. torch reads it as weights, never as code.
@@ -24,6 +23,8 @@ SKIPPED_FILES = ["*/*", "consolidated*"]
 
 @dataclass(frozen=True)
 class LocalModel:
+    """A backbone's files on this machine, and their commit if they came from the model hub."""
+
     folder: Path
     commit: str | None
 
@@ -49,12 +50,12 @@ def fetch_models(plan: Plan, backbones: Iterable[str]) -> None:
         with _blaming(plan, name):
             if model := find_model(plan, backbone):
                 _check_weights(model.folder)
-                _check_tokenizer(plan, name, model.folder)
+                _check_systems(plan, name, model.folder)
                 continue
             # After a purge, the commit that the finished folds used, even if the branch has moved on.
             revision = storage.read_record(_record_path(plan, backbone)).get("commit", backbone.revision)
             folder = Path(_snapshot(plan, backbone, revision, SMALL_FILES))
-            _check_tokenizer(plan, name, folder)
+            _check_systems(plan, name, folder)
             folders[name], missing[folder] = folder, _missing_weights(plan, backbone, folder)
     if missing:
         _check_space(next(iter(missing)), sum(sum(files.values()) for files in missing.values()))
@@ -139,21 +140,6 @@ def _check_weights(folder: Path) -> None:
         raise Refusal(f"{folder} lacks {', '.join(lacking)}")
 
 
-def _check_tokenizer(plan: Plan, backbone: str, folder: Path) -> None:
-    from transformers import AutoConfig, AutoTokenizer
-
-    from riskfold.llm.encoding import ChatFormat, TaskEncoder
-
-    if prompted := plan.lineup.systems_on(backbone, "qlora", "full", "zero_shot"):
-        chat = ChatFormat.load(folder)
-        for task in sorted({task for system in prompted.values() for task in system.tasks}):
-            TaskEncoder(plan.codebook.tasks[task], chat, plan.study.training.max_post_tokens)
-    for name, system in plan.lineup.systems_on(backbone, "encoder").items():
-        assert isinstance(system.entry, EncoderEntry)
-        tokenizer = AutoTokenizer.from_pretrained(folder, local_files_only=True)
-        if tokenizer.cls_token is None or tokenizer.pad_token is None:
-            raise Refusal(f"{name} needs a BERT-like encoder, with a classification and a padding token.")
-        config = AutoConfig.from_pretrained(folder, local_files_only=True)
-        limit = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", sys.maxsize))
-        if system.entry.training.max_tokens > limit:
-            raise Refusal(f"it reads {limit} tokens. Lower systems.{name}.training.max_tokens.")
+def _check_systems(plan: Plan, backbone: str, folder: Path) -> None:
+    for system in plan.lineup.systems_on(backbone):
+        system.check_base_model(folder)

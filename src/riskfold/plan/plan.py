@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from riskfold import __version__
-from riskfold.core.codebook import ChecklistTask
+from riskfold.core.digests import OWN_FILE
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import Split
 from riskfold.core.storage import digest
-from riskfold.plan.identity import OWN_FILE
 from riskfold.plan.job import Job
 from riskfold.plan.system_plan import SystemPlan
 
@@ -21,6 +20,8 @@ PLAN_VARIABLE = "RISKFOLD_PLAN"
 
 
 class Plan(SystemPlan):
+    """A study as one run of the workflow has frozen it, with every job that it has."""
+
     @classmethod
     def from_environment(cls) -> "Plan":
         """The plan that the workflow stored for its jobs."""
@@ -46,8 +47,9 @@ class Plan(SystemPlan):
 
     @property
     def own_files(self) -> dict[str, str]:
-        """The stored table of each imported system that is also scored against its file's own labels."""
-        return {name: stored[OWN_FILE] for name, stored in self.data.imported.items() if OWN_FILE in stored}
+        """The stored table of each system that is also scored against its answer file's own labels."""
+        stored = {name: self.data.stored_answers(name) for name in self.lineup.systems}
+        return {name: tables[OWN_FILE] for name, tables in stored.items() if OWN_FILE in tables}
 
     def heldout_tables(self) -> list[Job]:
         tasks_of = self.lineup.tasks_of
@@ -58,12 +60,15 @@ class Plan(SystemPlan):
             self.pool_job(name, split, task) for split in splits for task, name in self.study.final.items()
         ]
 
-    def _checklist_tables(self, splits: Iterable[Split]) -> list[Job]:
-        jobs = self.final_tables(splits)
-        return [job for job in jobs if isinstance(self.codebook.tasks[job.settings["task"]], ChecklistTask)]
+    def _rule_tables(self, splits: Iterable[Split]) -> list[Job]:
+        """The final system's tables for the tasks whose rule is fitted."""
+        fitted = {
+            task: name for task, name in self.study.final.items() if self.lineup.rule(name, task).learns
+        }
+        return [self.pool_job(name, split, task) for split in splits for task, name in fitted.items()]
 
     def submission_tables(self) -> list[Job]:
-        return self.final_tables(["unlabelled"]) + self._checklist_tables(["heldout"])
+        return self.final_tables(["unlabelled"]) + self._rule_tables(["heldout"])
 
     def _downstream_job(self, tables: list[Job], output: Path, **settings: Any) -> Job:
         shared = {
@@ -88,7 +93,9 @@ class Plan(SystemPlan):
     def tables_job(self) -> Job:
         settings = {
             "metrics": self.metrics_job().digest,
-            "cells": [[system.row, system.entry.mix] for system in self.lineup.all_systems.values()],
+            "cells": [
+                [self.lineup.rows[name], system.entry.mix] for name, system in self.lineup.all_systems.items()
+            ],
             "rows": [[name, tasks] for name, tasks in self.lineup.all_tasks_of.items()],
         }
         shown = self.study.model_dump_json(include={"tables", "comparisons", "published"})
@@ -104,16 +111,14 @@ class Plan(SystemPlan):
         return self._downstream_job(self.heldout_tables(), self.folder.errors_record, **settings)
 
     def predictor_inputs(self) -> list[Job]:
-        """The final system's models, and the tables that its checklists' rules come from."""
-        systems = [name for name, own in self.lineup.systems.items() if own.is_trained]
+        """The final system's models, and the tables that its rules and combiners are fitted to."""
         jobs = [
-            self.train_job(name, fold)
-            for name in filter(self.lineup.in_final, systems)
-            for fold in self.folds
+            job for name in filter(self.lineup.in_final, self.lineup.systems) for job in self.train_jobs(name)
         ]
-        return jobs + self._checklist_tables(
-            ["heldout", "unlabelled"] if self.study.unlabelled else ["heldout"]
-        )
+        for task, name in self.study.final.items():
+            if (combiner := self.lineup.combiner(name, task)) and combiner.learns:
+                jobs += self.pool_inputs(name, "heldout", task)
+        return jobs + self._rule_tables(["heldout", "unlabelled"] if self.study.unlabelled else ["heldout"])
 
     def predictor_job(self) -> Job:
         settings = self.study.predict.model_dump() | {"system": self.final_digest()}

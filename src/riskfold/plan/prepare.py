@@ -10,25 +10,26 @@ import pandas as pd
 
 from riskfold.core import storage
 from riskfold.core.codebook import ChoiceTask, Codebook, load_codebook
+from riskfold.core.digests import DataDigests, FoldDigests
 from riskfold.core.errors import Refusal, bullet_list
 from riskfold.core.phrases import text_key
 from riskfold.core.storage import digest
 from riskfold.data.audit import audit
-from riskfold.data.download import download, download_path
+from riskfold.data.corpus import locate_files, read_corpus
 from riskfold.data.folds import fold_groups, make_folds, read_folds, require_annotated
 from riskfold.data.leaks import shared_with
 from riskfold.data.read import Rows, read_posts
 from riskfold.plan.answer_files import read_answers_of
-from riskfold.plan.identity import DataDigests, FoldDigests
 from riskfold.plan.plan import PLAN_KEY, Plan
 from riskfold.plan.system_plan import results_folder
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
-from riskfold.systems.kinds import EncoderEntry
 
 
 @dataclass(frozen=True)
 class Prepared:
+    """A plan, with the tables that it was made from and the audit of their posts."""
+
     plan: Plan
     labelled: Rows | None = None
     # What `store` writes: path, table and digest.
@@ -64,13 +65,13 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         raise Refusal("results: Snakemake cannot use a path that holds { or }.")
     if not (nearest := next(filter(Path.exists, [folder.root, *folder.root.absolute().parents]))).is_dir():
         raise Refusal(f"results: {nearest} is a file, not a folder.")
-    path = _labelled_file(study, may_download)
-    if path is None:
+    files = locate_files(study.labelled, study.labelled_folder, study.data, may_download=may_download)
+    if files is None:
         return Prepared(Plan(study=study, codebook=codebook, data=_awaiting_download(study, lineup)))
 
     stratify = _stratifying_task(study, codebook)
     tasks = [task for task in codebook.tasks if task in (*lineup.tasks, stratify)]
-    labelled, remarks = _read_labelled(path, study, codebook, tasks)
+    labelled, remarks = read_corpus(files, study.data, codebook, tasks)
     folds, folds_digest = _folds(labelled.frame, study, codebook, stratify)
     posts = labelled.frame.assign(fold=folds)
     lineup.check_fold_count(folds.nunique())
@@ -78,7 +79,6 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     digests: dict[str, Any] = {
         "labelled": _content(posts),
         "labelled_texts": _content(posts[["post"]].sort_index()),
-        "imported": {},
         "folds": [_fold_digests(posts, fold, tasks) for fold in range(folds.nunique())],
         "remarks": remarks,
     }
@@ -104,37 +104,20 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         test = final_posts["test"].frame
         digests |= {"test": _content(test), "test_texts": _content(test[["post"]].sort_index())}
         tables.append((folder.posts(digests["test"]), test, digests["test"]))
-    for name, system in lineup.of_kind("imported").items():
+    stored_answers = {}
+    for name, system in lineup.systems.items():
+        if not system.answer_files:
+            continue
         asked = {"heldout": labelled} | (final_posts if lineup.in_final(name) else {})
-        answers = read_answers_of(name, system.tasks, study, codebook, asked, may_download=may_download)
-        stored = digests["imported"][name] = {key: _content(frame) for key, frame in answers.items()}
+        answers = read_answers_of(system, study, asked, may_download=may_download)
+        stored = stored_answers[name] = {key: _content(frame) for key, frame in answers.items()}
         tables += [(folder.posts(stored[key]), frame, stored[key]) for key, frame in answers.items()]
     labelled = replace(labelled, frame=posts)
-    report = audit(labelled, codebook, final_posts, _token_limits(lineup))
-    plan = Plan(study=study, codebook=codebook, data=DataDigests(**digests, findings=report["findings"]))
-    return Prepared(plan, labelled, tables, report)
-
-
-def _token_limits(lineup: Lineup) -> set[int]:
-    return {
-        system.entry.training.max_tokens
-        if isinstance(system.entry, EncoderEntry)
-        else system.training.max_post_tokens
-        for system in lineup.systems.values()
-        if system.backbone
-    }
-
-
-def _labelled_file(study: Study, may_download: bool) -> Path | None:
-    if study.labelled:
-        return Path(study.labelled).expanduser()
-    assert study.data.download
-    path = download_path(study.data.download)
-    if not path.exists():
-        if not may_download:
-            return None
-        download(study.data.download)
-    return path
+    report = audit(
+        labelled, codebook, final_posts, {system.max_post_tokens for system in lineup.pretrained.values()}
+    )
+    data = DataDigests(**digests, imported=stored_answers, findings=report["findings"])
+    return Prepared(Plan(study=study, codebook=codebook, data=data), labelled, tables, report)
 
 
 def _awaiting_download(study: Study, lineup: Lineup) -> DataDigests:
@@ -152,22 +135,12 @@ def _stratifying_task(study: Study, codebook: Codebook) -> str | None:
     return study.folds.stratify or next(choices, None)
 
 
-def _read_labelled(path: Path, study: Study, codebook: Codebook, tasks: list[str]) -> tuple[Rows, list[str]]:
-    rows = read_posts(path, codebook, tasks, study.data.columns, drop_bad_rows=study.data.bad_rows == "drop")
-    remarks = [f"{len(rows.dropped)} bad row(s) of the labelled file were dropped."] if rows.dropped else []
-    if study.data.sample and study.data.sample < len(rows.frame):
-        remarks.append(f"A sample of {study.data.sample} out of {len(rows.frame)} posts.")
-        # By a hash of the id, which no library version or row order changes.
-        chosen = sorted(rows.frame.index, key=digest)[: study.data.sample]
-        rows = replace(rows, frame=rows.frame[rows.frame.index.isin(chosen)])
-    return rows, remarks
-
-
 def _read_test(study: Study, codebook: Codebook) -> tuple[Rows, list[str]]:
     path, tasks = Path(str(study.test)).expanduser(), [task for task in codebook.tasks if task in study.final]
     rows = read_posts(path, codebook, tasks, study.data.columns, drop_bad_rows=study.data.bad_rows == "drop")
     remarks = [f"{len(rows.dropped)} bad row(s) of the test file were dropped."] if rows.dropped else []
-    remarks += ["The test file has no user column, so each post counts as a user."] * (not rows.has_users)
+    if not rows.has_users:
+        remarks.append("The test file has no user column, so each post counts as a user.")
     return rows, remarks
 
 
@@ -189,7 +162,8 @@ def _folds(
     for stored in (folder.fold_table, folder.drawn_folds(made_from)):
         if storage.is_current(stored, made_from):
             return storage.read_table(stored, made_from).set_index("row_id")["fold"], made_from
-    return make_folds(posts, settings, stratify, study.labelled or "the data"), made_from
+    source = study.labelled[0].file if len(study.labelled) == 1 else "the data"
+    return make_folds(posts, settings, stratify, source), made_from
 
 
 def _content(frame: pd.DataFrame) -> str:

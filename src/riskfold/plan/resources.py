@@ -1,13 +1,13 @@
-"""What a GPU job asks of SLURM: its backbone's needs, more on a retry, within the site's limits."""
+"""What a job asks of SLURM: its system's needs, more on a retry, within the site's limits."""
 
 import difflib
 from typing import Any
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from riskfold.core.recipes import BackboneSettings, GpuModel
+from riskfold.core.recipes import GpuModel, Resources
 from riskfold.core.schema import Settings
-from riskfold.systems.kinds import FullEntry
+from riskfold.systems.base import Step
 
 SMOKE_MINUTES = 30
 LONGEST_MINUTES = 14 * 24 * 60
@@ -40,18 +40,10 @@ class Site(Settings):
         return minutes
 
 
-def sharded(backbone: BackboneSettings, entry: FullEntry) -> BackboneSettings:
-    """The backbone as full fine-tuning needs it: a GPU for each process."""
-    gpus = 0 if backbone.device == "cpu" or backbone.resources.gpus == 0 else entry.processes
-    needs = entry.resources.model_dump(exclude_unset=True) | {"gpus": gpus}
-    return backbone.model_copy(update={"resources": backbone.resources.model_copy(update=needs)})
-
-
-def request(backbone: BackboneSettings, rule: str, attempt: int, site: Site) -> dict[str, Any]:
-    """Snakemake resources. None leaves one out."""
-    needs = backbone.resources
-    gpus = int(backbone.device != "cpu") if needs.gpus is None else needs.gpus
-    usual = {"train": needs.train_minutes, "score": needs.score_minutes, "smoke": SMOKE_MINUTES}[rule]
+def request(needs: Resources, step: Step, attempt: int, site: Site) -> dict[str, Any]:
+    """The Snakemake resources of one attempt at a job. None leaves one out."""
+    gpus = needs.gpus or 0
+    usual = {"train": needs.train_minutes, "score": needs.score_minutes, "smoke": SMOKE_MINUTES}[step]
     minutes = usual * attempt
     memory_gb = needs.memory_gb * min(2, (attempt + 1) / 2)
     return {

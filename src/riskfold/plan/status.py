@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from riskfold.core import storage
-from riskfold.plan.attempts import is_running, last_failure
+from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
 from riskfold.study.lineup import NOT_RUN
@@ -13,6 +15,8 @@ from riskfold.study.lineup import NOT_RUN
 
 @dataclass(frozen=True)
 class FoldStatus:
+    """One line of `riskfold status`."""
+
     system: str
     # None for a system that has no folds, or is switched off.
     fold: int | None
@@ -30,19 +34,19 @@ def study_status(plan: Plan) -> list[FoldStatus]:
         if name not in plan.lineup.systems:
             rows.append(FoldStatus(name, None, NOT_RUN))
         else:
-            folds = plan.folds if system.entry.per_fold else [None]
+            folds = plan.folds if system.traits.per_fold else [None]
             rows += [_fold_status(plan, name, fold) for fold in folds]
     return rows
 
 
 def _fold_status(plan: Plan, system: str, fold: int | None) -> FoldStatus:
     jobs = {}
-    if fold is not None and plan.lineup.systems[system].is_trained:
+    if fold is not None and plan.lineup.systems[system].traits.stores:
         jobs["train"] = plan.train_job(system, fold)
     for split in plan.splits(system):
         jobs[f"score {split}"] = plan.prediction_jobs(system, split)[fold or 0]
     states = [(*_job_state(plan, job), step, plan.folder.log(job.name)) for step, job in jobs.items()]
-    state, cause, step, log = min(states, key=lambda own: _urgency(own[0], states[0][0]))
+    state, cause, step, log = min(states, key=lambda of_job: _urgency(of_job[0], states[0][0]))
     if state == "done":
         return FoldStatus(system, fold, state)
     return FoldStatus(system, fold, state, step, cause, str(log) if log.exists() else None)
@@ -76,3 +80,18 @@ def _changed_keys(old: Any, new: Any, key: str = "") -> Iterator[str]:
             yield from _changed_keys(old.get(name), new.get(name), f"{key}.{name}" if key else name)
     elif old != new:
         yield key
+
+
+def is_running(folder: ResultsFolder, job: Job) -> bool:
+    if not folder.attempt(job.name).exists():
+        return False
+    try:
+        with FileLock(folder.lock(job.name), blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
+def last_failure(folder: ResultsFolder, job: Job) -> str | None:
+    record = storage.read_record(folder.attempt(job.name))
+    return record["cause"] if record.get("digest") == job.digest else None

@@ -10,17 +10,20 @@ import pandas as pd
 from riskfold import __version__
 from riskfold.core import storage
 from riskfold.core.codebook import Codebook
+from riskfold.core.digests import DataDigests
 from riskfold.core.predictions import NO_FOLD, Split
 from riskfold.core.schema import Settings
-from riskfold.core.storage import MODEL_FILES, digest
+from riskfold.core.storage import ADAPTER_FILES, digest
 from riskfold.plan.folder import ResultsFolder
-from riskfold.plan.identity import DataDigests, Identity
 from riskfold.plan.job import Job
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
+from riskfold.systems.language.system import LanguageModel
 
 
 class SystemPlan(Settings):
+    """A study's config, codebook and data, from which each system's jobs follow."""
+
     study: Study
     codebook: Codebook
     data: DataDigests
@@ -67,57 +70,73 @@ class SystemPlan(Settings):
     def texts(self, split: Split, fold: int = NO_FOLD) -> dict[str, str]:
         """What a job answers: a fold's held-out posts, or else all of the split."""
         posts = self.posts(split).sort_index()
-        return (posts[posts["fold"] == fold] if split == "heldout" and fold != NO_FOLD else posts)[
-            "post"
-        ].to_dict()
-
-    @cached_property
-    def _identity(self) -> Identity:
-        return Identity(self.study, self.codebook, self.data)
+        if split == "heldout" and fold != NO_FOLD:
+            posts = posts[posts["fold"] == fold]
+        return posts["post"].to_dict()
 
     def fold_job(self, fold: int) -> Job:
         return Job({"rows": self.data.folds[fold].rows}, self.folder.fold(fold))
 
+    def model_folder(self, name: str, fold: int) -> Path:
+        """Where a system stores one fold's adapter or model."""
+        is_adapter = self.lineup.systems[name].traits.stores == "adapter"
+        return self.folder.adapter(name, fold) if is_adapter else self.folder.model(name, fold)
+
     def train_job(self, name: str, fold: int) -> Job:
-        system, folder = self.lineup.systems[name], self.folder
-        whole = MODEL_FILES.get(system.entry.kind)
+        system = self.lineup.systems[name]
+        files = ADAPTER_FILES if system.traits.stores == "adapter" else [system.model_file]
         return Job(
-            self._identity.training(system, fold),
-            folder.training_record(name, fold),
+            system.training_identity(self.data, fold),
+            self.folder.training_record(name, fold),
             name=f"train/{name}/fold{fold}",
-            files=[folder.model(name, fold) / whole] if whole else folder.adapter_files(name, fold),
+            files=[self.model_folder(name, fold) / file for file in files],
         )
+
+    def train_jobs(self, name: str) -> list[Job]:
+        """One for each fold, or none if the system stores no model."""
+        return (
+            [self.train_job(name, fold) for fold in self.folds]
+            if self.lineup.systems[name].traits.stores
+            else []
+        )
+
+    def folds_of(self, name: str) -> list[int]:
+        """The folds of a system, or NO_FOLD alone for one that learns nothing from the labels."""
+        return list(self.folds) if self.lineup.systems[name].traits.per_fold else [NO_FOLD]
 
     def score_job(self, name: str, fold: int, split: Split) -> Job:
         system = self.lineup.systems[name]
-        settings, output = self._identity.scoring(system, fold, split), self.folder.scored(name, fold, split)
-        return Job(settings, output, system.tasks, f"score/{name}/fold{fold}.{split}")
-
-    def answer_job(self, name: str, split: Split) -> Job:
-        """The one job of a system that has no folds."""
-        system = self.lineup.systems[name]
-        settings, output = self._identity.answering(name, system, split), self.folder.answered(name, split)
-        return Job(settings, output, system.tasks, f"score/{name}/{split}")
+        settings = system.scoring_identity(self.data, fold, split)
+        if fold == NO_FOLD:
+            return Job(settings, self.folder.answered(name, split), system.tasks, f"score/{name}/{split}")
+        return Job(
+            settings, self.folder.scored(name, fold, split), system.tasks, f"score/{name}/fold{fold}.{split}"
+        )
 
     def prediction_jobs(self, name: str, split: Split) -> list[Job]:
-        if self.lineup.systems[name].entry.per_fold:
-            return [self.score_job(name, fold, split) for fold in self.folds]
-        return [self.answer_job(name, split)]
+        return [self.score_job(name, fold, split) for fold in self.folds_of(name)]
+
+    def frozen_backbone_systems(self, backbone: str) -> list[LanguageModel]:
+        """The language models that leave this backbone's weights as they are. They share one smoke test."""
+        return [
+            system
+            for system in self.lineup.systems_on(backbone)
+            if isinstance(system, LanguageModel) and system.traits.stores != "model"
+        ]
 
     def smoke_job(self, backbone: str) -> Job:
-        """For the systems that leave this backbone's weights as they are."""
-        systems = self.lineup.systems_on(backbone, "qlora", "zero_shot")
+        systems = self.frozen_backbone_systems(backbone)
         settings = {
-            "backbone": self.study.backbones[backbone].model_dump(),
-            "systems": [self.prediction_jobs(name, "heldout")[0].digest for name in systems],
+            "backbone": self.study.backbones[backbone].digested(),
+            "systems": [self.prediction_jobs(system.name, "heldout")[0].digest for system in systems],
         }
         return Job(settings, self.folder.smoke(backbone), name=f"smoke/{backbone}")
 
     def system_smoke_job(self, name: str) -> Job:
-        system = self.lineup.systems[name]
+        system, on_backbone = self.lineup.systems[name], self.lineup.pretrained.get(name)
         settings = {
-            "backbone": system.backbone_settings(self.study).model_dump(),
-            "system": [system.entry.model_dump(), self.score_job(name, 0, "heldout").digest],
+            "backbone": on_backbone.backbone_settings.digested() if on_backbone else None,
+            "system": [system.entry.digested(), self.prediction_jobs(name, "heldout")[0].digest],
         }
         return Job(settings, self.folder.system_smoke(name), name=f"smoke/systems/{name}")
 
@@ -136,20 +155,22 @@ class SystemPlan(Settings):
         settings: dict[str, Any] = {"riskfold": __version__, "task": task}
         if ensemble := self.study.ensembles.get(name):
             settings["members"] = [job.digest for job in self.pool_inputs(name, split, task)]
-            settings["min_votes"] = ensemble.min_votes
-            if ensemble.select:
-                settings |= {"select": ensemble.select, "labelled": self.data.labelled}
+            settings |= ensemble.digested(without=["members", "tasks"])
+            if ensemble.combiner(self.codebook.tasks[task]).learns:
+                settings |= {"names": ensemble.members, "labelled": self.data.labelled}
         else:
             settings["folds"] = [job.digest for job in self.pool_inputs(name, split, task)]
-            if not self.lineup.systems[name].entry.per_fold:
+            if not self.lineup.systems[name].traits.per_fold:
                 settings["rows"] = [fold.rows for fold in self.data.folds]
         return Job(settings, self.folder.pooled(name, split, task))
 
     def pool_inputs(self, name: str, split: Split, task: str) -> list[Job]:
-        if not (ensemble := self.study.ensembles.get(name)):
+        if not (combiner := self.lineup.combiner(name, task)):
             return self.prediction_jobs(name, split)
-        splits: list[Split] = [split, "heldout"] if ensemble.select and split != "heldout" else [split]
-        return [self.pool_job(member, own, task) for own in splits for member in ensemble.members]
+        jobs = [self.pool_job(member, split, task) for member in combiner.members]
+        if combiner.learns and split != "heldout":
+            jobs += [self.pool_job(member, "heldout", task) for member in combiner.members]
+        return jobs
 
 
 def results_folder(study: Study) -> ResultsFolder:

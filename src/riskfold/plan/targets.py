@@ -21,25 +21,25 @@ def report_outputs(plan: Plan) -> list[Path]:
     folder, figures = plan.folder, names.figures(plan.study, plan.codebook, plan.lineup)
     return [
         *(folder.report, folder.model_card, folder.macros, folder.report_record),
-        *[folder.test_metrics] * bool(plan.study.test),
+        *([folder.test_metrics] if plan.study.test else []),
         *(folder.table(*one) for one in product(names.report_tables(plan.study, plan.codebook), FORMATS)),
         *(folder.figure(*one) for one in product(figures, names.FIGURE_FORMATS)),
     ]
 
 
-def report_targets(plan: Plan) -> list[Path]:
-    """Apart from `default_targets`, since the rules in a study folder may be older than this package."""
+def _keeps_frozen_cutoffs(plan: Plan) -> bool:
+    """A run that leaves out the unlabelled posts keeps the cutoffs that were frozen from them."""
     stored = storage.read_record(plan.folder.predictor)
-    # A run that leaves out the unlabelled posts keeps the cutoffs that were frozen from them.
-    keep = (
-        not plan.study.unlabelled and stored.get("has_unlabelled") and stored["system"] == plan.final_digest()
-    )
-    return report_outputs(plan) + [plan.folder.predictor] * bool(plan.study.final and not keep)
+    if plan.study.unlabelled or not stored.get("has_unlabelled"):
+        return False
+    return bool(stored["system"] == plan.final_digest())
 
 
 def default_targets(plan: Plan) -> list[Path]:
     folder = plan.folder
-    targets = [folder.metrics, folder.tables_record, *table_files(plan)]
+    targets = [folder.metrics, folder.tables_record, *table_files(plan), *report_outputs(plan)]
+    if plan.study.final and not _keeps_frozen_cutoffs(plan):
+        targets.append(folder.predictor)
     targets += [job.output for job in plan.heldout_tables()]
     if plan.study.unlabelled:
         targets += final_targets(plan)
@@ -60,24 +60,28 @@ def final_targets(plan: Plan) -> list[Path]:
 
 
 def smoke_targets(plan: Plan) -> list[Path]:
-    backbones = {system.backbone for system in plan.lineup.of_kind("qlora", "zero_shot").values()}
-    whole = plan.lineup.of_kind("encoder", "full")
-    return [
-        *(plan.folder.smoke(str(name)) for name in sorted(backbones, key=str)),
-        *map(plan.folder.system_smoke, whole),
-    ]
+    """Every system is tried, except those that would be paid for or that only read answers from a file."""
+    targets, covered = [], set()
+    for backbone in sorted(plan.lineup.backbones):
+        if systems := plan.frozen_backbone_systems(backbone):
+            targets.append(plan.folder.smoke(backbone))
+            covered |= {system.name for system in systems}
+    for name, system in plan.lineup.systems.items():
+        if name not in covered and system.host is None and system.traits.answers_new_posts:
+            targets.append(plan.folder.system_smoke(name))
+    return targets
 
 
 def _per_fold_files(plan: Plan, name: str, split: Split) -> Iterator[Path]:
     """Unless these are asked for, Snakemake does not miss a deleted fold."""
-    folder, system = plan.folder, plan.lineup.systems[name]
+    folder, traits = plan.folder, plan.lineup.systems[name].traits
     yield from (job.output for job in plan.prediction_jobs(name, split))
-    for fold in plan.folds if system.entry.per_fold else []:
+    if not traits.per_fold:
+        return
+    for fold in plan.folds:
         yield folder.fold(fold)
-        if system.is_trained:
+        if traits.stores:
             yield folder.training_record(name, fold)
             yield from (
-                folder.adapter_files(name, fold)
-                if system.entry.kind == "qlora"
-                else [folder.model(name, fold)]
+                folder.adapter_files(name, fold) if traits.stores == "adapter" else [folder.model(name, fold)]
             )

@@ -9,34 +9,23 @@ from typing import Any
 from riskfold.core import storage
 from riskfold.core.recipes import BackboneSettings
 from riskfold.plan.plan import Plan
-from riskfold.study.lineup import System
-
-TRAINING = "train"
-
-
-def scoring_of(task: str) -> str:
-    return f"score {task}"
+from riskfold.systems.pretrained import Pretrained
 
 
 def on_gpu(record: dict[str, Any]) -> bool:
     return record.get("peak_gpu_memory_bytes") is not None
 
 
-def speed_identity(settings: BackboneSettings) -> dict[str, Any]:
-    """A measured speed holds only while these stay as they are."""
-    return settings.identity() | {"gradient_checkpointing": settings.gradient_checkpointing}
-
-
 @dataclass(frozen=True)
 class Throughput:
-    """All records are from one kind of device."""
+    """The records of a backbone's finished jobs and of its smoke test, all from one kind of device."""
 
     jobs: list[dict[str, Any]]
     smoke: list[dict[str, Any]]
 
     @classmethod
-    def of(cls, plan: Plan, system: System) -> "Throughput":
-        settings, smoke = system.backbone_settings(plan.study), plan.folder.smoke(str(system.backbone))
+    def of(cls, plan: Plan, system: Pretrained) -> "Throughput":
+        settings, smoke = system.backbone_settings, plan.folder.smoke(system.backbone)
         paths = [path for path in [*_record_paths(plan, system), smoke] if path.exists()]
         records = {
             path: storage.read_record(path) for path in sorted(paths, key=lambda one: one.stat().st_mtime)
@@ -44,8 +33,8 @@ class Throughput:
         records = {path: record for path, record in records.items() if _applies(record, settings)}
         devices = [record["device"] for record in records.values()]
         newest = {path: record for path, record in records.items() if record["device"] == devices[-1]}
-        own = [newest.pop(smoke)] if smoke in newest else []
-        return cls(list(newest.values()), own)
+        of_smoke = [newest.pop(smoke)] if smoke in newest else []
+        return cls(list(newest.values()), of_smoke)
 
     @property
     def any_record(self) -> dict[str, Any]:
@@ -64,15 +53,14 @@ class Throughput:
         return None
 
 
-def _record_paths(plan: Plan, system: System) -> Iterator[Path]:
-    for name in plan.lineup.systems_on(str(system.backbone), "qlora", "zero_shot", "full"):
-        if plan.lineup.systems[name].is_trained:
-            yield from (plan.folder.training_record(name, fold) for fold in plan.folds)
+def _record_paths(plan: Plan, system: Pretrained) -> Iterator[Path]:
+    for name in [other.name for other in plan.lineup.systems_on(system.backbone) if other.traits.prompted]:
+        yield from (job.output for job in plan.train_jobs(name))
         for split in plan.splits(name):
             yield from (job.stamped[0] for job in plan.prediction_jobs(name, split))
 
 
 def _applies(record: dict[str, Any], settings: BackboneSettings) -> bool:
-    if record.get("speed", {}).get("backbone") != speed_identity(settings):
+    if record.get("speed", {}).get("backbone") != settings.speed_identity():
         return False
     return settings.device in ("auto", "cuda" if on_gpu(record) else "cpu")

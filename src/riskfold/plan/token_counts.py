@@ -21,6 +21,8 @@ OPENING_TOKENS, HANDOVER_TOKENS = 24, 5
 
 @dataclass(frozen=True)
 class TaskTokens:
+    """The tokens of one task's shared instruction, and of each post's branch."""
+
     trunk: int
     # Per post: its text, the rest of the prompt, and the answer.
     branches: pd.Series

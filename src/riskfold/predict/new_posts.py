@@ -2,28 +2,30 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pandas as pd
 from rich.console import Console
 from rich.progress import Progress
 
+from riskfold.combine.combiners import stack_members
 from riskfold.core.codebook import Columns
 from riskfold.core.errors import Refusal
-from riskfold.core.predictions import NO_FOLD, Split
 from riskfold.data.read import read_posts
+from riskfold.predict.output import WRITERS, PredictedPosts
 from riskfold.predict.predictor import Predictor
-from riskfold.report.predicted import WRITERS, PredictedPosts
-from riskfold.run.local_jobs import floor_tables, hosted_tables
-from riskfold.run.pooling import pool, read_pooled
-from riskfold.systems.kinds import HostedEntry, ImportedEntry
+from riskfold.run.pooling import join_folds
+from riskfold.run.workspaces import workspace
+from riskfold.systems.workspace import LastModel, Posts
 
 
 @dataclass(frozen=True)
 class Options:
+    """The options of `riskfold predict`."""
+
     rate_match: bool = False
     columns: Mapping[str, str] = field(default_factory=dict)
     moved_models: Mapping[str, Path] = field(default_factory=dict)
@@ -42,22 +44,21 @@ def predict_file(results: Path, path: Path, out: Path, options: Options) -> list
     codebook = plan.codebook.model_copy(update={"columns": plan.codebook.columns.model_copy(update=usual)})
     rows = read_posts(path, codebook, [], options.columns)
     posts = rows.frame["post"].sort_index().to_dict()
-    tables = _system_tables(predictor, posts, options.device)
-
-    def read_member(_: object, name: str, split: Split, task: str) -> pd.DataFrame:
-        return read_pooled(plan, name, split, task) if split == "heldout" else tables[name, task]
-
+    replies = out.with_name(f"{out.name}.replies")
+    tables = _system_tables(predictor, posts, replies, options.device)
     file_rows = [] if rows.has_ids else [rows.numbers[row_id] for row_id in rows.frame.index]
     predicted = PredictedPosts({row_id: rows.texts[row_id] for row_id in rows.frame.index}, file_rows)
     notes = []
-    for name, task in plan.codebook.tasks.items():
-        if system := plan.study.final.get(name):
-            table = tables.get((system, name))
-            table = pool(plan, system, "unlabelled", name, read_member)[0] if table is None else table
-            rule = predictor.rules.get(name)
-            notes += predicted.add(
-                name, task, table, plan.study.decisions, rule, over_a_file=options.rate_match
+    for task in filter(plan.study.final.__contains__, plan.codebook.tasks):
+        if combiner := predictor.combiners.get(task):
+            table = combiner.apply(
+                stack_members({member: tables[member, task] for member in combiner.members})
             )
+        else:
+            table = tables[plan.study.final[task], task]
+        notes += predicted.add(task, table, predictor.rules[task], over_a_file=options.rate_match)
+    if replies.exists():
+        notes.append(f"The hosts' replies, which can quote posts, are kept in {replies} for the next run.")
     WRITERS[out.suffix.lower()](predicted, out)
     if file_rows:
         notes.append("The file has no id column, so its posts are numbered from 1.")
@@ -86,63 +87,47 @@ def _check_output(out: Path, posts: Path, results: Path) -> None:
 
 def _check_systems(predictor: Predictor, options: Options) -> None:
     predictor.require_trained()
-    for name, system in predictor.systems.items():
-        if isinstance(entry := system.entry, ImportedEntry):
+    for system in predictor.systems:
+        if not system.traits.answers_new_posts:
             raise Refusal(
-                f"The final system uses {name}, whose answers were imported. It cannot read new posts."
+                f"The final system uses {system.name}, whose answers come from a file. "
+                "It cannot read new posts."
             )
-        if isinstance(entry, HostedEntry):
-            host = predictor.plan.study.hosts[entry.host]
+        if system.host is not None:
+            host = predictor.plan.study.hosts[system.host]
             # The study's consent was given for the study's posts.
             if not host.is_local and not options.allow_sending_posts:
                 raise Refusal(
-                    f"{name} would send these posts to {host.url}. "
+                    f"{system.name} would send these posts to {host.url}. "
                     "Add --allow-sending-posts only if their terms allow that."
                 )
+        system.check_ready()
 
 
 def _system_tables(
-    predictor: Predictor, posts: Mapping[str, str], device: str | None
+    predictor: Predictor, posts: Posts, replies: Path, device: str | None
 ) -> dict[tuple[str, str], pd.DataFrame]:
-    """Per system and task: the answers of all folds."""
-    folds, systems = predictor.plan.folds, predictor.systems
-    backbones = dict.fromkeys(system.backbone for system in systems.values() if system.backbone)
-    folders = {backbone: predictor.model_folder(backbone) for backbone in backbones}
-    passes = sum(
-        len(predictor.tasks_of(name)) * (len(folds) if own.entry.per_fold else 1)
-        for name, own in systems.items()
-    )
+    """Per system and task: the predictions of all folds."""
+    plan, systems = predictor.plan, predictor.systems
+    base_models = {system.name: predictor.base_model(system) for system in systems}
+    if any(system.host for system in systems):
+        replies.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if any(base_models.values()):
+        from transformers.utils.logging import disable_progress_bar
+
+        # That of loading weights would break into ours.
+        disable_progress_bar()
+    passes = sum(len(predictor.tasks_of(system)) * len(plan.folds_of(system.name)) for system in systems)
     parts: dict[tuple[str, str], list[pd.DataFrame]] = defaultdict(list)
     with Progress(console=Console(stderr=True)) as progress:
         bar = progress.add_task("Predicting", total=passes * len(posts))
-        for name, task, table in _answer(
-            predictor, posts, folders, device, lambda done: progress.advance(bar, done)
-        ):
-            once = not systems[name].entry.per_fold
-            parts[name, task] += [table.assign(fold=fold) for fold in folds] if once else [table]
-    return {key: pd.concat(own, ignore_index=True) for key, own in parts.items()}
-
-
-def _answer(
-    predictor: Predictor,
-    posts: Mapping[str, str],
-    folders: Mapping[str, Path],
-    device: str | None,
-    advance: Callable[[int], None],
-) -> Iterator[tuple[str, str, pd.DataFrame]]:
-    plan = predictor.plan
-    for name, system in predictor.systems.items():
-        tasks = predictor.tasks_of(name)
-        for fold in [] if system.backbone else plan.folds if system.entry.per_fold else [NO_FOLD]:
-            if isinstance(system.entry, HostedEntry):
-                # Replies quote these posts, which are not the study's to keep.
-                with TemporaryDirectory() as replies:
-                    tables = hosted_tables(plan, name, tasks, posts, "unlabelled", Path(replies))
-            else:
-                tables = floor_tables(plan, name, tasks, posts, fold, "unlabelled")
-            advance(len(tasks) * len(posts))
-            yield from ((name, task, table) for task, table in tables.items())
-    for backbone, folder in folders.items():
-        from riskfold.predict.models import BackboneRun
-
-        yield from BackboneRun(predictor, folder, device, posts, advance).answer(backbone)
+        last_model, advance = LastModel(), partial(progress.advance, bar)
+        for system in systems:
+            for fold in plan.folds_of(system.name):
+                work = workspace(plan, system, fold, "unlabelled", base_models[system.name])
+                work = replace(work, replies=replies, device=device, last_model=last_model, advance=advance)
+                tables = system.open(work).score(predictor.tasks_of(system), posts, "unlabelled")
+                for task, table in tables.items():
+                    parts[system.name, task].append(table)
+                progress.update(bar, completed=sum(map(len, parts.values())) * len(posts))
+    return {key: join_folds(plan, of_folds, "unlabelled") for key, of_folds in parts.items()}

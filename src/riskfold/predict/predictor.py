@@ -5,21 +5,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from riskfold.combine.frozen import FrozenRule
+from riskfold.combine.combiners import Combiner
+from riskfold.combine.rules.base import Rule
 from riskfold.core import storage
-from riskfold.core.errors import Refusal, refuse_if_any
+from riskfold.core.errors import Refusal, refuse_if_any, unknown
 from riskfold.plan.folder import ResultsFolder
-from riskfold.plan.models import fetch_models, find_model
+from riskfold.plan.models import LocalModel, fetch_models, find_model
 from riskfold.plan.plan import Plan
-from riskfold.study.lineup import System
-from riskfold.study.lineup_checks import unknown
+from riskfold.run.pooling import fit_combiner, read_folds
+from riskfold.run.workspaces import fetched_base_model, require_trained_on
+from riskfold.systems.base import System
 
 
 @dataclass(frozen=True)
 class Predictor:
+    """A finished study's final system: its plan, and what was fitted to its out-of-fold predictions."""
+
     plan: Plan
-    # Per checklist.
-    rules: dict[str, FrozenRule]
+    # Per task.
+    rules: dict[str, Rule]
+    # Per task that an ensemble answers.
+    combiners: dict[str, Combiner]
     # The backbones that are folders, not names on the model hub.
     local_models: dict[str, Path]
 
@@ -39,49 +45,51 @@ class Predictor:
         refuse_if_any(
             "--model", list(unknown("backbone", moved_models, record["local_models"], "local model"))
         )
-        rules = {task: FrozenRule.parse(rule, str(path)) for task, rule in record["rules"].items()}
-        return cls(
-            plan, rules, {name: Path(own) for name, own in record["local_models"].items()} | {**moved_models}
-        )
+        rules, combiners = {}, {}
+        for task, name in plan.study.final.items():
+            rule = plan.lineup.rule(name, task)
+            rules[task] = rule.with_fitted(record["rules"][task]) if rule.learns else rule
+            if not (combiner := plan.lineup.combiner(name, task)):
+                continue
+            if "combiners" in record:
+                combiners[task] = combiner.with_fitted(record["combiners"][task])
+            else:
+                # riskfold 0.1 stored none. The folds' tables stay valid after an upgrade; pooled ones do not.
+                combiners[task] = fit_combiner(plan, name, task, read_folds)
+        local_models = {name: Path(folder) for name, folder in record["local_models"].items()}
+        return cls(plan, rules, combiners, local_models | {**moved_models})
 
     @property
-    def systems(self) -> dict[str, System]:
+    def systems(self) -> list[System]:
+        """Those that the final system uses. Systems that can share a loaded backbone follow each other."""
         lineup = self.plan.lineup
-        return {name: system for name, system in lineup.systems.items() if lineup.in_final(name)}
+        used = [system for name, system in lineup.systems.items() if lineup.in_final(name)]
+        return sorted(used, key=lambda system: (system.backbone or "", system.traits.stores == "model"))
 
-    def tasks_of(self, system: str) -> list[str]:
+    def tasks_of(self, system: System) -> list[str]:
         """Those of its tasks that the final system takes from it."""
-        return [
-            task for task, name in self.plan.study.final.items() if system in self.plan.lineup.members(name)
-        ]
+        final = self.plan.study.final
+        return [task for task, name in final.items() if system.name in self.plan.lineup.members(name)]
 
     def require_trained(self) -> None:
-        trained = [name for name, system in self.systems.items() if system.is_trained]
-        jobs = [self.plan.train_job(name, fold) for name in trained for fold in self.plan.folds]
+        jobs = [job for system in self.systems for job in self.plan.train_jobs(system.name)]
         refuse_if_any(
             "These folds are missing, or were trained with other settings than the final system's",
             [str(job.output.parent) for job in jobs if not job.is_done()],
         )
 
-    def model_folder(self, backbone: str) -> Path:
-        """A model from the hub is fetched if need be, at the commit that the folds were trained on."""
+    def base_model(self, system: System) -> LocalModel | None:
+        """The files of its backbone. One from the hub is fetched if need be, at the folds' commit."""
+        if (backbone := system.backbone) is None:
+            return None
         if folder := self.local_models.get(backbone):
             if not (folder / "config.json").is_file():
                 raise Refusal(f"{folder} holds no model. Say where it is now, with --model {backbone}=DIR.")
-            return folder
-        settings = self.plan.study.backbones[backbone]
-        if not find_model(self.plan, settings):
+            return LocalModel(folder, None)
+        if not find_model(self.plan, self.plan.study.backbones[backbone]):
             fetch_models(self.plan, [backbone])
-        model = find_model(self.plan, settings)
-        assert model
-        for name, system in self.systems.items():
-            for fold in self.plan.folds if system.is_trained and system.backbone == backbone else []:
-                if (
-                    storage.read_record(self.plan.train_job(name, fold).output)["model_commit"]
-                    != model.commit
-                ):
-                    raise Refusal(
-                        f"{name} was trained on another commit of {settings.model} than {model.commit}. "
-                        f"Restore {self.plan.folder.root / 'models'}."
-                    )
-        return model.folder
+        model = fetched_base_model(self.plan, system)
+        if model and system.traits.stores:
+            for fold in self.plan.folds:
+                require_trained_on(self.plan, system, fold, model.commit)
+        return model

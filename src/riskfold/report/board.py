@@ -27,11 +27,6 @@ TITLES = {
     "mse": "MSE",
     "mean_auroc": "mean AUROC",
 }
-RULE_NOTES = {
-    "rate_matched": "Nested: each fold's positive rates are those with the best F1 on the other folds.",
-    "threshold": "Nested: each fold's thresholds are those with the best F1 on the other folds.",
-    "half": "A label is given where its probability is above 0.5.",
-}
 ABSENT_LABEL = "A label with no positive post in a resample keeps its score on the whole data."
 NO_WIDTH = "An interval of no width means that no resample differed, not that the value is certain."
 
@@ -76,7 +71,7 @@ class Board:
         return final if (final, task) in self.scores else self.best(task)
 
     def _is_held_out(self, name: str) -> bool:
-        return name not in self.study.ensembles or self.study.ensembles[name].select != "all_folds"
+        return name not in self.study.ensembles or self.study.ensembles[name].is_held_out
 
     def _marks(self, name: str, task: str) -> str:
         if name == FINAL:
@@ -84,7 +79,9 @@ class Board:
         if name not in (answering := self.heldout.answering(task)):
             seeds = [own for group in self.lineup.seed_groups if name in seed_rows(group[0]) for own in group]
             return Mark.BEST_OF_SEVERAL * any(own in self.study.tables.tuned for own in seeds)
-        rivals = set(answering) - self.lineup.of_kind("majority").keys()
+        rivals = set(answering) - {
+            floor for floor, system in self.lineup.systems.items() if system.traits.is_floor
+        }
         picked = len(rivals) > 1 and name in (self.lead(task), self.best(task))
         tuned = not {name, *self.lineup.members(name)}.isdisjoint(self.study.tables.tuned)
         return (
@@ -124,8 +121,12 @@ class Board:
     def task_notes(self, task: str, names: Sequence[str]) -> list[str]:
         """What a reader must know of these systems' scores."""
         notes, posts = [], self.labelled(task)
-        match self.codebook.tasks[task]:
-            case ChoiceTask() as asked if votes := list(filter(self.lineup.is_vote, names)):
+        asked = self.codebook.tasks[task]
+        has_choice_of_rule = isinstance(asked, ChecklistTask) or task in self.study.decisions.tasks
+        if has_choice_of_rule and not all(self.lineup.is_decided(name, task) for name in names):
+            notes.append(self.study.decisions.rule_for(task, asked).describe())
+        match asked:
+            case ChoiceTask() if votes := list(filter(self.lineup.is_vote, names)):
                 order = ", ".join(asked.labels)
                 notes.append(f"In a vote ({', '.join(votes)}), a tie goes to the earliest of: {order}.")
             case SpansTask() if names:
@@ -136,9 +137,7 @@ class Board:
                     f"Predicting no {task} at all scores {floor.value:.{self.study.tables.digits}f}."
                 )
             case ChecklistTask():
-                decided = list(filter(self.lineup.is_decided, names))
-                if len(decided) < len(names):
-                    notes.append(RULE_NOTES[self.study.decisions.rule])
+                decided = [name for name in names if self.lineup.is_decided(name, task)]
                 if decided:
                     notes.append(
                         f"Scored on their own yes or no, with no further rule: {', '.join(decided)}."

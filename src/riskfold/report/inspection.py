@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import Any
 
 from riskfold.analysis.heldout import HeldOut
-from riskfold.combine.decide import located
+from riskfold.combine.quoting import located
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
 from riskfold.core.phrase_f1 import phrase_f1
 from riskfold.core.phrases import locate_all

@@ -17,18 +17,19 @@ FIGURE_FORMATS = ("pdf", "png")
 COMPARISONS, DATA, TEST, COMPUTE = (f"study/{name}" for name in ("comparisons", "data", "test", "compute"))
 
 
-def has_probabilities(lineup: Lineup, name: str, checklist: bool) -> bool:
-    hard = name in lineup.of_kind("hosted", "imported", "majority") or lineup.is_vote(name)
-    return not hard and not (checklist and lineup.is_decided(name))
+def has_probabilities(lineup: Lineup, name: str, task: str) -> bool:
+    return not lineup.has_hard_answers(name) and not lineup.is_decided(name, task)
 
 
 def zero_shot_pairs(lineup: Lineup, task: str) -> list[tuple[str, str]]:
     """Each adapted system, with the same backbone untrained."""
-    pairs = product(lineup.of_kind("qlora", "full").items(), lineup.of_kind("zero_shot").items())
+    prompted = [
+        system for system in lineup.systems.values() if system.traits.prompted and task in system.tasks
+    ]
     return [
-        (name, control)
-        for (name, system), (control, plain) in pairs
-        if system.backbone == plain.backbone and task in system.tasks and task in plain.tasks
+        (system.name, control.name)
+        for system, control in product(prompted, prompted)
+        if system.traits.per_fold and not control.traits.per_fold and system.backbone == control.backbone
     ]
 
 
@@ -43,12 +44,13 @@ def task_kinds(study: Study, codebook: Codebook, lineup: Lineup, task: str) -> l
         "zero_shot": zero_shot_pairs(lineup, task),
         "confusion": choice,
         "triage": isinstance(asked, ChoiceTask) and asked.ordered,
-        "missing": choice and lineup.of_kind("hosted", "imported").keys() & names,
+        "missing": choice
+        and any(system.traits.may_abstain and task in system.tasks for system in lineup.systems.values()),
         "length": choice,
-        "calibration": (choice or checklist) and any(has_probabilities(lineup, n, checklist) for n in names),
+        "calibration": (choice or checklist) and any(has_probabilities(lineup, n, task) for n in names),
         "correlations": choice and len(lineup.systems.keys() & names) > 1,
         "disagreement": choice and study.ensembles.keys() & names,
-        "rules": checklist and not all(map(lineup.is_decided, names)),
+        "rules": checklist and not all(lineup.is_decided(name, task) for name in names),
         "labels": checklist,
     }
     return [kind for kind in TASK_TABLES if applies[kind]]

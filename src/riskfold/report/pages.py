@@ -2,7 +2,6 @@
 
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -13,7 +12,6 @@ from riskfold.report.board import Board
 from riskfold.report.formats import escape_markdown, markdown
 from riskfold.report.table import Table
 from riskfold.study.lineup import FINAL
-from riskfold.systems.kinds import HostedEntry
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("riskfold.report"),
@@ -80,19 +78,15 @@ def model_card(board: Board, tables: Mapping[str, Table], findings: Sequence[str
         members={
             task: [_describe(board, own) for own in board.lineup.members(board.lead(task))] for task in tasks
         },
+        combined_by={
+            task: combiner.describe()
+            for task in tasks
+            if (combiner := board.lineup.combiner(board.lead(task), task))
+        },
         tables=[markdown(table) for table in shown if table],
     )
 
 
 def _describe(board: Board, name: str) -> str:
     system = board.lineup.systems[name]
-    parts: list[str] = [system.entry.kind]
-    if system.backbone:
-        settings = system.backbone_settings(board.study)
-        # The path of a local model can hold its owner's name.
-        model = Path(settings.model)
-        parts += [model.name if model.expanduser().is_dir() or model.is_absolute() else settings.model]
-        parts += [f"revision {settings.revision}", f"quantisation {settings.quantisation}"]
-    if isinstance(system.entry, HostedEntry):
-        parts.append(board.study.hosts[system.entry.host].model)
-    return f"{name} ({', '.join(parts)}; tasks: {', '.join(system.tasks)})"
+    return f"{name} ({', '.join(system.describe())}; tasks: {', '.join(system.tasks)})"

@@ -21,7 +21,7 @@ def _place(board: Board, name: str) -> tuple[str, str]:
     """The row and column of a system or ensemble."""
     systems = board.lineup.all_systems
     if name in systems:
-        return systems[name].row, systems[name].entry.mix
+        return board.lineup.rows[name], systems[name].entry.mix
     mixes = {systems[member].entry.mix for member in board.lineup.members(name)}
     return f"{name} (ensemble)", mixes.pop() if len(mixes) == 1 else SEVERAL_MIXES
 
@@ -115,7 +115,7 @@ def published(board: Board, task: str) -> Table:
     rows: list[list[Cell]] = []
     for name, scores in source.scores.items():
         ensemble = board.study.ensembles.get(name)
-        marks = Mark.NOT_HELD_OUT * bool(ensemble and ensemble.select == "all_folds")
+        marks = Mark.NOT_HELD_OUT * bool(ensemble and not ensemble.is_held_out)
         for metric, value in scores.items():
             if name in board.lineup.tasks_of and (name, task) not in board.scores:
                 continue

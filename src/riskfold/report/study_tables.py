@@ -6,18 +6,13 @@ from typing import Any
 import pandas as pd
 
 from riskfold.analysis.scores import OVERALL, SystemScores
-from riskfold.combine.decide import quote
+from riskfold.combine.quoting import quote
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask
 from riskfold.report.board import ABSENT_LABEL, Board, title
 from riskfold.report.table import Cell, Figure, Hours, Mark, Table
 
 # By task and metric.
 TestFigures = dict[tuple[str, str], Figure]
-TEST_RULES = {
-    "rate_matched": "the out-of-fold rates are matched over this file",
-    "threshold": "decided by the out-of-fold thresholds",
-    "half": "a label is given above 0.5",
-}
 
 
 def data(board: Board, others: Mapping[str, pd.DataFrame]) -> Table:
@@ -91,8 +86,11 @@ def on_test(board: Board, figures: TestFigures, posts: pd.DataFrame, remarks: Se
     systems = "; ".join(f"{task}: {name}" for task, name in board.study.final.items())
     notes = [*remarks, f"All folds answer together, as for the submission, consensus included ({systems})."]
     for task, name in board.study.final.items():
-        if isinstance(board.codebook.tasks[task], ChecklistTask):
-            notes += [f"{task}: {TEST_RULES[board.lineup.decisions(name).rule]}.", ABSENT_LABEL]
+        is_checklist = isinstance(board.codebook.tasks[task], ChecklistTask)
+        if is_checklist or task in board.study.decisions.tasks:
+            notes.append(f"{task}: {board.lineup.rule(name, task).describe_on_new_posts()}.")
+        if is_checklist:
+            notes.append(ABSENT_LABEL)
     notes.append("No model, rule or choice of the workflow has read this file's labels.")
     caption, users = (
         f"The final system on {len(posts)} test posts.",

@@ -5,15 +5,13 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from riskfold.combine.average import average_folds
-from riskfold.combine.decide import ChecklistRule, new_answers
-from riskfold.combine.frozen import FrozenRule
+from riskfold.combine.rules.base import Rule
+from riskfold.combine.rules.cutoffs import CutoffRule
 from riskfold.core import storage
-from riskfold.core.codebook import ChecklistTask
 from riskfold.core.predictions import Split
 from riskfold.plan.plan import PLAN_KEY, Plan
 from riskfold.report.submission import submission_csv
-from riskfold.run.pooling import read_pooled
+from riskfold.run.pooling import fit_combiner, read_pooled
 
 THRESHOLDS_SCHEMA = pa.schema(
     [
@@ -24,43 +22,29 @@ THRESHOLDS_SCHEMA = pa.schema(
 )
 
 
-def _probabilities(plan: Plan, split: Split, name: str) -> pd.DataFrame:
-    task = plan.codebook.tasks[name]
-    assert isinstance(task, ChecklistTask)
-    return average_folds(read_pooled(plan, plan.study.final[name], split, name), task.labels)
+def _final_table(plan: Plan, split: Split, task: str) -> pd.DataFrame:
+    return read_pooled(plan, plan.study.final[task], split, task)
 
 
-def _fitted_rules(plan: Plan) -> dict[str, ChecklistRule]:
-    """Per checklist, from the out-of-fold rows alone."""
-    return {
-        task: ChecklistRule.fit(
-            _probabilities(plan, "heldout", task), plan.posts("heldout")[task], plan.lineup.decisions(system)
-        )
-        for task, system in plan.study.final.items()
-        if isinstance(plan.codebook.tasks[task], ChecklistTask)
-    }
+def _final_rule(plan: Plan, task: str) -> Rule:
+    """The rule that answers new posts, fitted to the out-of-fold predictions of all labelled ones."""
+    rule = plan.lineup.rule(plan.study.final[task], task)
+    return rule.fit(_final_table(plan, "heldout", task), plan.posts("heldout")[task]) if rule.learns else rule
 
 
 def final_answers(plan: Plan, split: Split) -> dict[str, pd.Series]:
-    rules, tasks = _fitted_rules(plan), plan.codebook.tasks
-    return {
-        task: new_answers(
-            read_pooled(plan, system, split, task), tasks[task], plan.study.decisions, rules.get(task)
-        )
-        for task, system in plan.study.final.items()
-    }
+    return {task: _final_rule(plan, task).apply(_final_table(plan, split, task)) for task in plan.study.final}
 
 
 def run_submission(plan: Plan) -> None:
-    text = submission_csv(plan.posts("unlabelled").index, final_answers(plan, "unlabelled"), plan.codebook)
+    answers, thresholds = {}, []
+    for task in plan.study.final:
+        rule, table = _final_rule(plan, task), _final_table(plan, "unlabelled", task)
+        answers[task] = rule.apply(table)
+        if isinstance(rule, CutoffRule):
+            thresholds += [(task, *row) for row in rule.label_rows(table)]
+    text = submission_csv(plan.posts("unlabelled").index, answers, plan.codebook)
     storage.write_text(plan.folder.submission, text)
-    thresholds = [
-        row
-        for task, rule in _fitted_rules(plan).items()
-        for row in rule.describe(_probabilities(plan, "unlabelled", task))
-        .assign(task=task)
-        .to_dict("records")
-    ]
     frame = pd.DataFrame(thresholds, columns=THRESHOLDS_SCHEMA.names)
     made_from = plan.submission_job().digest
     storage.write_table(
@@ -68,23 +52,31 @@ def run_submission(plan: Plan) -> None:
     )
 
 
+def _frozen_rule(plan: Plan, task: str) -> Rule:
+    """The final rule, frozen on the unlabelled posts if enough of them have an answer."""
+    rule = _final_rule(plan, task)
+    if not (rule.learns and plan.study.unlabelled):
+        return rule
+    table = _final_table(plan, "unlabelled", task)
+    return rule.freeze(table) if rule.apply(table).count() >= plan.study.predict.min_posts else rule
+
+
 def run_predictor(plan: Plan) -> None:
-    rules = {}
-    for task, rule in _fitted_rules(plan).items():
-        posts = pd.DataFrame(columns=list(rule.labels), dtype=float)
-        if plan.study.unlabelled:
-            answered = _probabilities(plan, "unlabelled", task).dropna()
-            posts = answered if len(answered) >= plan.study.predict.min_posts else posts
-        frozen = FrozenRule.of(rule, plan.lineup.decisions(plan.study.final[task]), posts)
-        rules[task] = frozen.model_dump(mode="json")
+    final = plan.study.final
+    combiners = {
+        task: fit_combiner(plan, name, task, read_pooled).fitted
+        for task, name in final.items()
+        if name in plan.study.ensembles
+    }
     # `predict` may run in another folder, where a relative path would lead nowhere.
-    folders = {name: Path(own.model).expanduser() for name, own in plan.study.backbones.items()}
+    folders = {name: Path(backbone.model).expanduser() for name, backbone in plan.study.backbones.items()}
     storage.write_record(
         plan.folder.predictor,
         plan.predictor_job().digest,
         system=plan.final_digest(),
         has_unlabelled=bool(plan.study.unlabelled),
-        rules=rules,
+        rules={task: _frozen_rule(plan, task).fitted for task in final},
+        combiners=combiners,
         local_models={name: str(folder.absolute()) for name, folder in folders.items() if folder.is_dir()},
         plan=plan.as_config()[PLAN_KEY],
     )

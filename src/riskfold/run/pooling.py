@@ -1,18 +1,17 @@
 """A system's folds, or an ensemble's members, as one prediction table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pandas as pd
 
-from riskfold.combine.average import average_systems
-from riskfold.combine.consensus import system_consensus
-from riskfold.combine.select import best_members, take_labels
+from riskfold.combine.combiners import Combiner, stack_members
+from riskfold.combine.cross_fit import cross_fit
 from riskfold.core import storage
-from riskfold.core.codebook import SpansTask
-from riskfold.core.predictions import Split, write_predictions
+from riskfold.core.predictions import KEY, NO_FOLD, Split, write_predictions
 from riskfold.plan.plan import Plan
 
+# Gives the table of a system, split and task.
 Reader = Callable[[Plan, str, Split, str], pd.DataFrame]
 
 
@@ -21,39 +20,49 @@ def read_pooled(plan: Plan, name: str, split: Split, task: str) -> pd.DataFrame:
 
 
 def read_folds(plan: Plan, system: str, split: Split, task: str) -> pd.DataFrame:
-    tables = [storage.read_table(job.table(task), job.digest) for job in plan.prediction_jobs(system, split)]
-    if not plan.lineup.systems[system].entry.per_fold:
-        # As if every fold had given these answers, so that the system can join any ensemble.
-        (table,) = tables
-        if split == "heldout":
-            tables = [table.assign(fold=table["row_id"].map(plan.posts(split)["fold"]))]
-        else:
-            tables = [table.assign(fold=fold) for fold in plan.folds]
-    return pd.concat(tables, ignore_index=True)
+    jobs = plan.prediction_jobs(system, split)
+    return join_folds(plan, [storage.read_table(job.table(task), job.digest) for job in jobs], split)
 
 
-def pool(
-    plan: Plan, name: str, split: Split, task: str, read_member: Reader
-) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """The table, and what its record says of it."""
-    if not (ensemble := plan.study.ensembles.get(name)):
+def join_folds(plan: Plan, tables: Iterable[pd.DataFrame], split: Split) -> pd.DataFrame:
+    """One system's tables as one. If it has no folds, each fold gives its answers, as ensembles need."""
+    table = pd.concat(tables, ignore_index=True)
+    if (table["fold"] != NO_FOLD).any():
+        return table
+    if split == "heldout":
+        return table.assign(fold=table["row_id"].map(plan.posts(split)["fold"]))
+    return pd.concat([table.assign(fold=fold) for fold in plan.folds], ignore_index=True)
+
+
+def _members(plan: Plan, name: str, split: Split, task: str, read: Reader) -> pd.DataFrame:
+    return stack_members({member: read(plan, member, split, task) for member in plan.lineup.members(name)})
+
+
+def fit_combiner(plan: Plan, name: str, task: str, read: Reader) -> Combiner:
+    """An ensemble's combiner for new posts: fitted to all labelled ones."""
+    combiner = plan.lineup.combiner(name, task)
+    assert combiner
+    if not combiner.learns:
+        return combiner
+    return combiner.fit(_members(plan, name, "heldout", task, read), plan.posts("heldout")[task])
+
+
+def pool(plan: Plan, name: str, split: Split, task: str, read: Reader) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """The table, and what its record says of it. `read` gives the table of an ensemble's member."""
+    if not (combiner := plan.lineup.combiner(name, task)):
         return read_folds(plan, name, split, task), {}
-    members = [read_member(plan, member, split, task) for member in ensemble.members]
-    if isinstance(asked := plan.codebook.tasks[task], SpansTask):
-        return system_consensus(members, ensemble.min_votes), {}
-    if not ensemble.select:
-        return average_systems(members), {}
-
-    heldout = [read_member(plan, member, "heldout", task) for member in ensemble.members]
-    posts, nested = plan.posts("heldout"), ensemble.select == "nested" and split == "heldout"
-    choices = {
-        fold: best_members(
-            heldout, (plan.training_posts(fold) if nested else posts)[task], list(asked.labels)
-        )
-        for fold in plan.folds
+    members = _members(plan, name, split, task, read)
+    if split == "heldout" and plan.study.ensembles[name].is_held_out:
+        crossed = cross_fit(combiner, members, plan.posts(split)[task])
+        table, per_fold = crossed.output, crossed.per_fold
+    else:
+        fitted = fit_combiner(plan, name, task, read)
+        table, per_fold = fitted.apply(members), [fitted] * len(plan.folds)
+    if not combiner.learns:
+        return table, {}
+    return table.sort_values(KEY, kind="stable", ignore_index=True), {
+        "selected": [one.fitted for one in per_fold]
     }
-    selected = [{label: ensemble.members[index] for label, index in own.items()} for own in choices.values()]
-    return take_labels(members, choices), {"selected": selected}
 
 
 def run_pool(plan: Plan, name: str, split: Split, task: str) -> None:

@@ -83,7 +83,7 @@ def _further_tables(
 
 def _records(plan: Plan, name: str) -> dict[str, list[dict[str, Any]]]:
     steps = {
-        "train": [plan.train_job(name, fold) for fold in plan.folds if plan.lineup.systems[name].is_trained],
+        "train": plan.train_jobs(name),
         "score": [job for split in plan.splits(name) for job in plan.prediction_jobs(name, split)],
     }
     return {step: [storage.read_record(job.stamped[-1]) for job in jobs] for step, jobs in steps.items()}

@@ -50,10 +50,12 @@ def read_board(plan: Plan) -> Board:
 def _metrics(plan: Plan, heldout: HeldOut) -> pd.DataFrame:
     scores = study_scores(heldout)
     for name in filter(scores.__contains__, plan.own_files):
-        own = plan.stored(plan.own_files[name])
-        bootstrap = Bootstrap(own["user"], plan.study.intervals)
-        tasks = {task: asked for task, asked in plan.codebook.tasks.items() if task in own}
-        scored = {task: bootstrap.scores(tasks[task], own[GOLD + task], own[task]) for task in tasks}
+        from_file = plan.stored(plan.own_files[name])
+        bootstrap = Bootstrap(from_file["user"], plan.study.intervals)
+        tasks = {task: asked for task, asked in plan.codebook.tasks.items() if task in from_file}
+        scored = {
+            task: bootstrap.scores(tasks[task], from_file[GOLD + task], from_file[task]) for task in tasks
+        }
         scores[own_file_row(name)] = with_composites(plan.codebook, scored)
     return metrics_table(scores)
 

@@ -5,20 +5,18 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, model_validator
 
 from riskfold.combine.settings import Decisions, Ensemble
-from riskfold.core.recipes import BackboneSettings, Scoring, Training
+from riskfold.core.recipes import BackboneSettings, Mix, Scoring, Training
 from riskfold.core.schema import Name, Names, Settings
 from riskfold.core.sources import OptionalPath
-from riskfold.data.settings import Data, Folds
+from riskfold.data.settings import Data, Folds, LabelledFiles
 from riskfold.study.publishing import Comparisons, Intervals, Predict, Published, Tables
-from riskfold.systems.kinds import Host, SystemEntry
-
-
-class Mix(Settings):
-    tasks: Names
-    training: Training = Training()
+from riskfold.systems.hosts import Host
+from riskfold.systems.registry import AnyEntry
 
 
 class Grid(Settings):
+    """Systems for every backbone, mix, variant and seed that it lists."""
+
     backbones: Names
     mixes: Names
     seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = []
@@ -41,10 +39,13 @@ def _list_of_names(names: Any) -> Any:
 
 
 class Study(Settings):
+    """A study's config: what is run, on which posts, and what is published of it."""
+
     study: Name
     notice: str | None = None
     codebook: str
-    labelled: OptionalPath = None
+    labelled: LabelledFiles = []
+    labelled_folder: OptionalPath = None
     unlabelled: OptionalPath = None
     test: OptionalPath = None
     results: OptionalPath = None
@@ -58,7 +59,7 @@ class Study(Settings):
     training: Training = Training()
     scoring: Scoring = Scoring()
     grid: Annotated[list[Grid], BeforeValidator(_list_of_grids)] = []
-    systems: dict[Name, SystemEntry] = {}
+    systems: dict[Name, AnyEntry] = {}
     ensembles: dict[Name, Ensemble] = {}
     not_run: Annotated[list[str], BeforeValidator(_list_of_names)] = []
     final: dict[str, str] = {}

@@ -1,82 +1,57 @@
 """A study's systems and ensembles, expanded from its grid and checked against its codebook."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from itertools import product
 
-from riskfold.combine.settings import Decisions
-from riskfold.core.codebook import Codebook, SpansTask
-from riskfold.core.errors import refuse_if_any
-from riskfold.core.recipes import BackboneSettings, Training
+from riskfold.combine.combiners import Combiner
+from riskfold.combine.rules.base import Rule
+from riskfold.combine.rules.registry import AS_GIVEN
+from riskfold.core.codebook import ChecklistTask, Codebook, SpansTask
+from riskfold.core.errors import refuse_if_any, unknown
+from riskfold.core.recipes import Training
 from riskfold.study.config import Study
-from riskfold.study.lineup_checks import ensemble_problems, system_problems, unknown, unknown_references
+from riskfold.study.lineup_checks import decision_problems, ensemble_problems, unknown_references
 from riskfold.study.publishing_checks import publishing_problems
-from riskfold.systems.kinds import BackboneEntry, EncoderEntry, Entry, FullEntry, HostedEntry, QloraEntry
+from riskfold.systems.base import System
+from riskfold.systems.pretrained import Pretrained
+from riskfold.systems.registry import build_system, read_entry
 
 FINAL = "final"
 NOT_RUN = "not run"
 INVALID = "The study config is not valid"
-FULL_TRAINING = Training(learning_rate=1e-5)
-ENCODER_FOLDS = 3
-
-
-@dataclass(frozen=True)
-class System:
-    entry: Entry
-    tasks: list[str]
-    # For a language model. Zero-shot systems take only the cut of the post from it.
-    training: Training
-    # Its row in a backbone x mix table.
-    row: str
-
-    @property
-    def backbone(self) -> str | None:
-        return self.entry.backbone if isinstance(self.entry, BackboneEntry) else None
-
-    @property
-    def is_trained(self) -> bool:
-        """Whether each fold stores a model."""
-        return self.entry.per_fold and self.backbone is not None
-
-    def backbone_settings(self, study: Study) -> BackboneSettings:
-        settings = study.backbones[str(self.backbone)]
-        # Weights that are trained cannot be quantised.
-        whole = isinstance(self.entry, FullEntry | EncoderEntry)
-        return settings.model_copy(update={"quantisation": "none"}) if whole else settings
 
 
 class Lineup:
-    """`systems` and `tasks_of` hold what runs; `all_systems` and `all_tasks_of` also what is switched off."""
+    """All systems and ensembles of a study, by name.
+
+    `systems` and `tasks_of` hold what runs; `all_systems` and `all_tasks_of` also what is switched off.
+    """
 
     def __init__(self, study: Study, codebook: Codebook) -> None:
         self._study, self._codebook = study, codebook
         refuse_if_any(INVALID, list(unknown_references(study, codebook)))
-
-        problems = []
         self.all_systems: dict[str, System] = {}
-        # Folder names must differ on file systems that ignore case, too.
-        taken = {FINAL}
-        for key, name, system in self._expand():
-            if name.casefold() in taken and (
-                key.startswith("systems") or self.all_systems.get(name) != system
-            ):
-                problems.append(f"{key}: the name {name!r} is already taken")
-            taken.add(name.casefold())
-            self.all_systems[name] = system
-        for name in study.ensembles:
-            if name.casefold() in taken:
-                problems.append(f"ensembles.{name}: the name {name!r} is already taken")
-            taken.add(name.casefold())
+        # Per system: its row in a table of backbones by mixes.
+        self.rows: dict[str, str] = {}
+        problems = list(self._add_systems())
+        refuse_if_any(
+            INVALID, [text for system in self.all_systems.values() for text in system.reference_problems()]
+        )
+
         self.all_tasks_of = {name: system.tasks for name, system in self.all_systems.items()}
-        decided = [name for name, system in self.all_systems.items() if system.entry.decided]
-        problems += ensemble_problems(study, codebook, self.all_tasks_of, decided)
+        problems += ensemble_problems(study, codebook, self.all_systems)
+        problems += decision_problems(study, codebook)
         switches = [*self.all_systems, *study.ensembles, *study.backbones, *study.hosts]
         problems += unknown("not_run", study.not_run, switches, "system, ensemble, backbone or host")
-        self.systems = {name: system for name, system in self.all_systems.items() if self._runs(name)}
+        self.systems = {
+            name: system
+            for name, system in self.all_systems.items()
+            if {name, system.backbone, system.host}.isdisjoint(study.not_run)
+        }
         if not self.systems:
             problems.append("grid: the study has no system to run; give a grid or systems")
-        for name, system in self.systems.items():
-            problems += system_problems(name, system.entry, study, codebook)
+        for system in self.systems.values():
+            problems += system.problems()
         refuse_if_any(INVALID, list(dict.fromkeys(problems)))
 
         for name, ensemble in study.ensembles.items():
@@ -90,59 +65,75 @@ class Lineup:
             INVALID, [*self._final_problems(), *publishing_problems(study, codebook, self.all_tasks_of)]
         )
 
-    def _runs(self, name: str) -> bool:
-        system = self.all_systems[name]
-        host = system.entry.host if isinstance(system.entry, HostedEntry) else None
-        return {name, system.backbone, host}.isdisjoint(self._study.not_run)
-
     def members(self, name: str) -> list[str]:
         """The systems behind a name: an ensemble's members, or the system itself."""
         return self._study.ensembles[name].members if name in self._study.ensembles else [name]
 
-    def of_kind(self, *kinds: str) -> dict[str, System]:
-        return {name: system for name, system in self.systems.items() if system.entry.kind in kinds}
+    def combiner(self, name: str, task: str) -> Combiner | None:
+        """What combines an ensemble's members for a task, not yet fitted. None for a system."""
+        ensemble = self._study.ensembles.get(name)
+        return ensemble.combiner(self._codebook.tasks[task]) if ensemble else None
 
-    def systems_on(self, backbone: str, *kinds: str) -> dict[str, System]:
-        return {name: system for name, system in self.of_kind(*kinds).items() if system.backbone == backbone}
+    def rule(self, name: str, task: str) -> Rule:
+        """The rule that makes a system's or an ensemble's answers to a task, not yet fitted."""
+        asked = self._codebook.tasks[task]
+        if self.is_decided(name, task):
+            return self._study.decisions.plain_rule(AS_GIVEN, asked)
+        return self._study.decisions.rule_for(task, asked)
 
-    def is_decided(self, name: str) -> bool:
-        """Whether its checklist answers are final, so that no rule is fitted to them."""
-        if ensemble := self._study.ensembles.get(name):
-            return ensemble.select is not None
-        return self.systems[name].entry.decided
+    def is_decided(self, name: str, task: str) -> bool:
+        """Whether the task is a checklist that it answers with its own yes or no."""
+        if not isinstance(self._codebook.tasks[task], ChecklistTask):
+            return False
+        combiner = self.combiner(name, task)
+        return combiner.decided if combiner else self.systems[name].traits.decided
+
+    def has_hard_answers(self, name: str) -> bool:
+        """Whether all probabilities that go into it are 0 or 1."""
+        return all(self.all_systems[member].traits.hard_answers for member in self.members(name))
 
     def is_vote(self, name: str) -> bool:
-        """Whether it averages only probabilities of 0 and 1, so that ties are common."""
-        hard = self.of_kind("hosted", "imported", "majority")
-        return name in self._study.ensembles and hard.keys() >= set(self.members(name))
-
-    def decisions(self, name: str) -> Decisions:
-        settings = self._study.decisions
-        return settings.model_copy(update={"rule": "half"}) if self.is_decided(name) else settings
+        """Whether it is an ensemble of hard answers, so that ties are common."""
+        return name in self._study.ensembles and self.has_hard_answers(name)
 
     def in_final(self, system: str) -> bool:
         return any(system in self.members(name) for name in self._study.final.values())
 
     @property
-    def seed_groups(self) -> list[list[str]]:
-        """Systems that differ in their seed alone."""
-        groups: dict[str, dict[int, str]] = {}
-        for name, system in self.of_kind("qlora", "full", "encoder").items():
-            entry = system.entry
-            training = entry.training if isinstance(entry, EncoderEntry) else system.training
-            recipe = repr([entry.kind, system.backbone, entry.mix, training.model_dump(exclude={"seed"})])
-            groups.setdefault(recipe, {}).setdefault(training.seed, name)
-        return [list(seeds.values()) for seeds in groups.values() if len(seeds) > 1]
+    def pretrained(self) -> dict[str, Pretrained]:
+        """The systems that run on a backbone."""
+        return {name: system for name, system in self.systems.items() if isinstance(system, Pretrained)}
+
+    def systems_on(self, backbone: str) -> list[Pretrained]:
+        return [system for system in self.pretrained.values() if system.backbone == backbone]
 
     @property
     def backbones(self) -> list[str]:
         """Those that at least one system uses."""
-        return list(dict.fromkeys(system.backbone for system in self.systems.values() if system.backbone))
+        return list(dict.fromkeys(system.backbone for system in self.pretrained.values()))
+
+    @property
+    def seed_groups(self) -> list[list[str]]:
+        """Systems that differ in their seed alone."""
+        groups: dict[str, dict[int, str]] = {}
+        for name, system in self.systems.items():
+            if seeded := system.seed_and_recipe():
+                seed, recipe = seeded
+                groups.setdefault(recipe, {}).setdefault(seed, name)
+        return [list(seeds.values()) for seeds in groups.values() if len(seeds) > 1]
 
     @property
     def tasks(self) -> list[str]:
         """The tasks that at least one system answers."""
         return self._in_order({task for tasks in self.tasks_of.values() for task in tasks})
+
+    def check_fold_count(self, count: int) -> None:
+        """The number of folds is known only once a user's own fold table is read."""
+        problems = [text for system in self.systems.values() for text in system.fold_problems(count)]
+        votes = self._study.decisions.min_votes
+        if votes > count and any(isinstance(self._codebook.tasks[t], SpansTask) for t in self._study.final):
+            problems.append(f"decisions.min_votes: {votes} is more than the {count} folds")
+        refuse_if_any(INVALID, problems)
 
     def _in_order(self, tasks: Collection[str]) -> list[str]:
         return [task for task in self._codebook.tasks if task in tasks]
@@ -150,28 +141,39 @@ class Lineup:
     def _shared_tasks(self, members: list[str]) -> set[str]:
         return set.intersection(*(set(self.all_systems[member].tasks) for member in members))
 
-    def _system(self, entry: Entry, row: str, *overrides: Training) -> System:
-        mix = self._study.mixes[entry.mix]
-        # The study's learning rate is meant for adapters.
-        own = [FULL_TRAINING] if isinstance(entry, FullEntry) else []
-        own += [entry.training] if isinstance(entry, QloraEntry | FullEntry) else []
-        training = self._study.training.overridden(mix.training, *own, *overrides)
-        return System(entry, self._in_order(mix.tasks), training, row)
+    def _add_systems(self) -> Iterator[str]:
+        """Fills `all_systems` and `rows`, and yields a problem for each name that is taken."""
+        # Folder names must differ on file systems that ignore case, too.
+        taken = {FINAL}
+        for key, system, row in self._expand():
+            name, earlier = system.name, self.all_systems.get(system.name)
+            is_repeat = key.startswith("grid") and earlier is not None and earlier.entry == system.entry
+            if name.casefold() in taken and not is_repeat:
+                yield f"{key}: the name {name!r} is already taken"
+            taken.add(name.casefold())
+            self.all_systems[name], self.rows[name] = system, row
+        for name in self._study.ensembles:
+            if name.casefold() in taken:
+                yield f"ensembles.{name}: the name {name!r} is already taken"
+            taken.add(name.casefold())
 
-    def _expand(self) -> Iterator[tuple[str, str, System]]:
-        for index, grid in enumerate(self._study.grid):
+    def _expand(self) -> Iterator[tuple[str, System, str]]:
+        """Each system, after the config key that gives it, and with its row."""
+        study = self._study
+        for index, grid in enumerate(study.grid):
             variants = [("", Training()), *grid.variants.items()]
             for backbone, mix, (variant, settings) in product(grid.backbones, grid.mixes, variants):
-                entry = QloraEntry(backbone=backbone, mix=mix, training=settings)
-                usual_seed = self._system(entry, "").training.seed
+                usual_seed = study.training.overridden(study.mixes[mix].training, settings).seed
                 for seed in grid.seeds or [usual_seed]:
                     # The usual seed adds nothing to the name, so listing more seeds renames no system.
                     suffix = [part for part in (variant, "" if seed == usual_seed else f"seed{seed}") if part]
-                    system = self._system(entry, " ".join([backbone, *suffix]), Training(seed=seed))
-                    yield f"grid.{index}", "_".join([backbone, mix, *suffix]), system
-        for name, single in self._study.systems.items():
-            row = f"{single.backbone} ({name})" if isinstance(single, QloraEntry) else name
-            yield f"systems.{name}", name, self._system(single, row)
+                    training = settings.model_dump(exclude_unset=True) | {"seed": seed}
+                    entry = read_entry({"backbone": backbone, "mix": mix, "training": training})
+                    system = build_system("_".join([backbone, mix, *suffix]), entry, study, self._codebook)
+                    yield f"grid.{index}", system, " ".join([backbone, *suffix])
+        for name, entry in study.systems.items():
+            system = build_system(name, entry, study, self._codebook)
+            yield f"systems.{name}", system, system.row
 
     def _final_problems(self) -> Iterator[str]:
         for task, name in self._study.final.items():
@@ -184,13 +186,3 @@ class Lineup:
         if (self._study.unlabelled or self._study.test) and not self._study.final:
             posts = "unlabelled" if self._study.unlabelled else "test"
             yield f"final: {posts} posts are given, so name the system that answers each task"
-
-    def check_fold_count(self, count: int) -> None:
-        """The number of folds is known only once a user's own fold table is read."""
-        votes = self._study.decisions.min_votes
-        if votes > count and any(isinstance(self._codebook.tasks[t], SpansTask) for t in self._study.final):
-            refuse_if_any(INVALID, [f"decisions.min_votes: {votes} is more than the {count} folds"])
-        for name, system in self.systems.items():
-            if isinstance(system.entry, EncoderEntry) and count < ENCODER_FOLDS:
-                why = "one to train on, one to select with and one to hold out"
-                refuse_if_any(INVALID, [f"systems.{name}: an encoder needs {ENCODER_FOLDS} folds: {why}"])

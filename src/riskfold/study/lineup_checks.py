@@ -1,18 +1,13 @@
 """What can be wrong between the parts of a study config. Each problem begins with its key."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import product
 
-from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, Columns, SpansTask
-from riskfold.core.errors import suggest
+from riskfold.combine.rules.registry import RULES
+from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, Columns
+from riskfold.core.errors import unknown
 from riskfold.study.config import Study
-from riskfold.systems.kinds import BackboneEntry, EncoderEntry, Entry, HostedEntry, ImportedEntry, TfidfEntry
-
-
-def unknown(key: str, names: Collection[str], known: Collection[str], what: str) -> Iterator[str]:
-    for name in names:
-        if name not in known:
-            yield f"{key}: there is no {what} {name!r}; {suggest(name, known)}"
+from riskfold.systems.base import System
 
 
 def unknown_references(study: Study, codebook: Codebook) -> Iterator[str]:
@@ -27,43 +22,22 @@ def unknown_references(study: Study, codebook: Codebook) -> Iterator[str]:
         yield from unknown(f"grid.{index}.backbones", grid.backbones, study.backbones, "backbone")
         yield from unknown(f"grid.{index}.mixes", grid.mixes, study.mixes, "mix")
     for name, entry in study.systems.items():
-        if isinstance(entry, BackboneEntry):
-            yield from unknown(f"systems.{name}.backbone", [entry.backbone], study.backbones, "backbone")
-        if isinstance(entry, HostedEntry):
-            yield from unknown(f"systems.{name}.host", [entry.host], study.hosts, "host")
         yield from unknown(f"systems.{name}.mix", [entry.mix], study.mixes, "mix")
     for name, ensemble in study.ensembles.items():
         yield from unknown(f"ensembles.{name}.tasks", ensemble.tasks or [], tasks, "task")
     yield from unknown("final", study.final, tasks, "task")
+    yield from unknown("decisions.tasks", study.decisions.tasks, tasks, "task")
 
 
-def system_problems(name: str, entry: Entry, study: Study, codebook: Codebook) -> Iterator[str]:
-    key, tasks = f"systems.{name}", {task: codebook.tasks[task] for task in study.mixes[entry.mix].tasks}
-    match entry:
-        case EncoderEntry() if len(tasks) > 1:
-            yield f"{key}.mix: an encoder learns one task, and {entry.mix!r} has {len(tasks)}"
-        case TfidfEntry() if any(isinstance(task, SpansTask) for task in tasks.values()):
-            yield f"{key}.mix: TF-IDF cannot answer a spans task; give it a mix without one"
-        case ImportedEntry():
-            yield from unknown(f"{key}.columns", entry.columns, ["row_id", "post", *tasks], "column role")
-            yield from unknown(f"{key}.own_labels", entry.own_labels, tasks, "task in its mix")
-        case HostedEntry():
-            for task_name, task in tasks.items():
-                prompts = [entry.prompt] if entry.prompt else []
-                yield from unknown(f"{key}.prompt", prompts, task.hosted_prompts, f"{task_name} prompt")
-            host, way_out = study.hosts[entry.host], f"or list {entry.host} under not_run"
-            if not host.url:
-                yield f"hosts.{entry.host}.url: give the address of its API, {way_out}"
-            elif not host.is_local and not host.allow_sending_posts:
-                yield (
-                    f"hosts.{entry.host}.allow_sending_posts: posts would leave this machine for {host.url}. "
-                    f"Set it to true only if your data's terms allow that, {way_out}"
-                )
+def decision_problems(study: Study, codebook: Codebook) -> Iterator[str]:
+    for task, options in study.decisions.tasks.items():
+        kind = codebook.tasks[task].kind
+        suitable = [name for name, rule in RULES.items() if kind in rule.task_kinds]
+        yield from unknown(f"decisions.tasks.{task}.rule", [options.rule], suitable, f"{kind} rule")
 
 
-def ensemble_problems(
-    study: Study, codebook: Codebook, tasks_of: Mapping[str, list[str]], decided: Collection[str]
-) -> Iterator[str]:
+def ensemble_problems(study: Study, codebook: Codebook, systems: Mapping[str, System]) -> Iterator[str]:
+    tasks_of = {name: system.tasks for name, system in systems.items()}
     for name, ensemble in study.ensembles.items():
         key, members = f"ensembles.{name}", ensemble.members
         if strangers := list(unknown(f"{key}.members", members, tasks_of, "system")):
@@ -83,5 +57,5 @@ def ensemble_problems(
             if ensemble.select and not isinstance(codebook.tasks[task], ChecklistTask):
                 yield f"{key}.select: {task!r} is no checklist; name the checklists under tasks"
         for member in members:
-            if ensemble.select and member not in decided:
+            if ensemble.select and not systems[member].traits.decided:
                 yield f"{key}.select: {member!r} gives probabilities, not yes or no; average it instead"

@@ -8,6 +8,8 @@ from riskfold.core.schema import Settings
 
 
 class Tables(Settings):
+    """How tables are shown."""
+
     digits: int = Field(4, ge=1, le=10)
     # In points. A wider LaTeX table continues in another float.
     latex_width: float = Field(345, gt=0)
@@ -18,11 +20,15 @@ class Tables(Settings):
 
 
 class Intervals(Settings):
+    """The resampling behind every interval."""
+
     resamples: int = Field(2000, ge=100, le=20_000)
     seed: int = Field(42, ge=0, lt=2**32)
 
 
 class Comparison(Settings):
+    """Two systems whose difference gets a paired test."""
+
     systems: list[str] = Field(min_length=2, max_length=2)
     # By default, the main metric of each task that both answer.
     task: str | None = None
@@ -52,5 +58,7 @@ class Published(Settings):
 
 
 class Predict(Settings):
+    """What the study stores for `riskfold predict`."""
+
     # With fewer unlabelled posts, no cutoff is frozen from them.
     min_posts: int = Field(100, ge=1)

@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Mapping
 
 from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask
+from riskfold.core.errors import unknown
 from riskfold.core.metrics import metric_names
+from riskfold.core.sources import AnswerFiles
 from riskfold.study.config import Study
-from riskfold.study.lineup_checks import unknown
 from riskfold.study.publishing import Comparison
-from riskfold.systems.kinds import ImportedEntry
 
 TasksOf = Mapping[str, list[str]]
 
 
 def own_file_row(system: str) -> str:
-    """The name under which an imported file is scored against its own labels."""
+    """The name under which a file of answers is scored against its own labels."""
     return f"{system} (own file)"
 
 
@@ -25,7 +25,7 @@ def compared_tasks(comparison: Comparison, tasks_of: TasksOf) -> list[str]:
 def publishing_problems(study: Study, codebook: Codebook, tasks_of: TasksOf) -> Iterator[str]:
     yield from unknown("tables.tuned", study.tables.tuned, tasks_of, "system or ensemble")
     scales = {
-        name: own for name, own in codebook.tasks.items() if isinstance(own, ChoiceTask) and own.ordered
+        name: task for name, task in codebook.tasks.items() if isinstance(task, ChoiceTask) and task.ordered
     }
     yield from unknown("tables.high_risk", study.tables.high_risk, scales, "ordered task")
     for task in scales.keys() & study.tables.high_risk.keys():
@@ -65,7 +65,7 @@ def _published_problems(study: Study, codebook: Codebook, tasks_of: TasksOf) -> 
         rows += [
             own_file_row(system)
             for system, entry in study.systems.items()
-            if isinstance(entry, ImportedEntry) and name in entry.own_labels
+            if isinstance(entry, AnswerFiles) and name in entry.own_labels
         ]
         yield from unknown(f"{key}.scores", published.scores, rows, f"{name} system")
         for system, scores in published.scores.items():

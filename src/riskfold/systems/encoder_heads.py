@@ -13,12 +13,11 @@ from torch.nn.functional import cross_entropy, logsigmoid
 from torch.nn.utils.rnn import pad_sequence
 from torchcrf import CRF
 
-from riskfold.combine.cutoffs import LabelRule
-from riskfold.combine.settings import Decisions
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
 from riskfold.core.metrics import presence, score_task
 from riskfold.core.phrases import PhraseFinder, Span, locate_all, phrase_key
 from riskfold.core.recipes import EncoderTraining
+from riskfold.core.thresholds import best_threshold
 
 OUTSIDE, BEGIN, INSIDE = range(3)
 TINY = 1e-8
@@ -26,6 +25,8 @@ TINY = 1e-8
 
 @dataclass(frozen=True)
 class Encoded:
+    """A post with its tokens."""
+
     post: str
     tokens: list[int]
     # Where each token stands in the post; empty for the encoder's own tokens.
@@ -33,6 +34,8 @@ class Encoded:
 
 
 class Head(torch.nn.Module, ABC):
+    """The layer on top of an encoder, for one kind of task."""
+
     def __init__(self, task: Task, width: int, outputs: int, settings: EncoderTraining) -> None:
         super().__init__()
         self.task, self.settings = task, settings
@@ -66,6 +69,8 @@ class Head(torch.nn.Module, ABC):
 
 
 class ChoiceHead(Head):
+    """A softmax over the labels, with a class-balanced loss."""
+
     def __init__(self, task: ChoiceTask, width: int, settings: EncoderTraining) -> None:
         super().__init__(task, width, len(task.labels), settings)
         self._labels = list(task.labels)
@@ -97,6 +102,8 @@ def asymmetric_loss(logits: Tensor, present: Tensor, settings: EncoderTraining) 
 
 
 class ChecklistHead(Head):
+    """A sigmoid for each label, with the asymmetric loss."""
+
     # Per label: the logit that the validation posts chose as threshold. It is read out as 0.5.
     thresholds: Tensor
 
@@ -129,10 +136,12 @@ def _threshold(logits: np.ndarray, present: np.ndarray) -> float:
     if not present.any():
         return 0.0
     # Finite even where it is best to give every post the label.
-    return max(LabelRule.fit(logits, present, Decisions()).threshold, logits.min() - 1)
+    return max(best_threshold(logits, present)[0], logits.min() - 1)
 
 
 class SpansHead(Head):
+    """A CRF that tags each token as outside, beginning or inside a phrase."""
+
     def __init__(self, task: SpansTask, width: int, settings: EncoderTraining) -> None:
         super().__init__(task, width, 3, settings)
         self.crf = CRF(3, batch_first=True)
@@ -152,7 +161,7 @@ class SpansHead(Head):
         return tags
 
     def losses(self, states: Tensor, mask: Tensor, targets: Sequence[list[int]]) -> Tensor:
-        tags = pad_sequence([torch.tensor(own) for own in targets], batch_first=True).to(states.device)
+        tags = pad_sequence([torch.tensor(target) for target in targets], batch_first=True).to(states.device)
         return -self.crf(self.project(states), tags, mask, reduction="none")
 
     def read(self, states: Tensor, mask: Tensor, posts: Sequence[Encoded]) -> list[list[Span]]:
@@ -160,7 +169,9 @@ class SpansHead(Head):
         return [tagged_spans(encoded, tags) for encoded, tags in zip(posts, paths, strict=True)]
 
     def answers(self, outputs: list[Any], posts: Sequence[Encoded], gold: list[Any]) -> list[list[str]]:
-        return [[one.post[start:end] for start, end in own] for one, own in zip(posts, outputs, strict=True)]
+        return [
+            [one.post[start:end] for start, end in spans] for one, spans in zip(posts, outputs, strict=True)
+        ]
 
 
 def tagged_spans(encoded: Encoded, tags: Sequence[int]) -> list[Span]:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,21 +15,24 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModel, AutoTokenizer, get_linear_schedule_with_warmup
 
 from riskfold.core import recipes
-from riskfold.core.codebook import Task
+from riskfold.core.codebook import Codebook, Task
 from riskfold.core.errors import Refusal
-from riskfold.core.storage import MODEL_FILES, atomic
+from riskfold.core.predictions import Output
+from riskfold.core.storage import atomic
 from riskfold.llm.backbone import autocast, pick_device, refuse_missing_weights
 from riskfold.llm.memory import within_memory
 from riskfold.llm.training import Run, StepRecord, plan_steps
+from riskfold.systems.devices import on_device
 from riskfold.systems.encoder_heads import Encoded, build_head
+from riskfold.systems.workspace import Posts, Scorer, Workspace
 
 log = logging.getLogger(__name__)
-
-WEIGHTS_FILE = MODEL_FILES["encoder"]
 
 
 @dataclass(frozen=True)
 class Labelled:
+    """A training post as tokens, with its target and its weight in the loss."""
+
     encoded: Encoded
     target: Any
     weight: float
@@ -42,6 +45,8 @@ def _annotated(posts: Sequence[str], gold: Sequence[Any], role: str) -> tuple[li
 
 
 class Encoder(torch.nn.Module):
+    """A pretrained encoder and the head of its task."""
+
     def __init__(
         self, folder: Path, settings: recipes.BackboneSettings, task: Task, training: recipes.EncoderTraining
     ) -> None:
@@ -67,10 +72,10 @@ class Encoder(torch.nn.Module):
         self.to(self.device)
 
     def encode(self, post: str) -> Encoded:
-        own = self._tokenizer(
+        cut = self._tokenizer(
             post, truncation=True, max_length=self.recipe.max_tokens, return_offsets_mapping=True
         )
-        return Encoded(post, own["input_ids"], own["offset_mapping"])
+        return Encoded(post, cut["input_ids"], cut["offset_mapping"])
 
     def examples(self, posts: Sequence[str], gold: Sequence[Any]) -> list[Labelled]:
         posts, gold = _annotated(posts, gold, "training")
@@ -88,7 +93,7 @@ class Encoder(torch.nn.Module):
         group: list[int] = []
         for index in sorted(range(len(posts)), key=lambda index: -len(posts[index].tokens)):
             padded = (len(group) + 1) * len(posts[(group or [index])[0]].tokens)
-            real = sum(len(posts[own].tokens) for own in [*group, index])
+            real = sum(len(posts[member].tokens) for member in [*group, index])
             if group and padded > min(self.settings.token_budget, 1.5 * real):
                 yield group
                 group = []
@@ -131,12 +136,12 @@ class Encoder(torch.nn.Module):
 
         return within_memory(self, read_all)
 
-    def save(self, folder: Path) -> None:
-        with atomic(folder / WEIGHTS_FILE) as scratch:
+    def save(self, path: Path) -> None:
+        with atomic(path) as scratch:
             save_model(self, str(scratch))
 
-    def load(self, folder: Path) -> None:
-        load_model(self, folder / WEIGHTS_FILE)
+    def load(self, path: Path) -> None:
+        load_model(self, path)
 
 
 class EncoderRun(Run[Labelled]):
@@ -193,3 +198,17 @@ class EncoderRun(Run[Labelled]):
         super().restore(state)
         self._encoder.head.load_state_dict(state["head"])
         self.scores, self.best_epoch, self._best = state["scores"], state["best_epoch"], state["best"]
+
+
+class EncoderScorer(Scorer):
+    """Reads posts with a trained encoder."""
+
+    def __init__(self, codebook: Codebook, work: Workspace, encoder: Encoder) -> None:
+        super().__init__(codebook, work)
+        self._encoder = encoder
+
+    def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
+        with on_device(self._encoder.settings, self.work):
+            outputs = self._encoder.read(list(map(self._encoder.encode, posts.values())))
+        self.work.record["token_budget"] = self._encoder.settings.token_budget
+        return dict(zip(posts, outputs, strict=True))

@@ -3,8 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from threading import Event
@@ -12,7 +13,7 @@ from threading import Event
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.llm.progress import Progress
-from riskfold.systems.kinds import Host
+from riskfold.systems.hosts import Host
 
 # Errors that are about one post, and that asking again cannot mend.
 REJECTIONS = ("content_filter", "content_policy_violation", "invalid_prompt")
@@ -25,6 +26,8 @@ GO_ON = "The replies so far are kept: run again to go on."
 
 @dataclass(frozen=True)
 class Reply:
+    """What a hosted model sent for one question."""
+
     text: str
     # Why the model or its server gave no answer.
     refused: str | None = None
@@ -43,25 +46,35 @@ def api_key(name: str, host: Host) -> str:
     return key
 
 
+@contextmanager
+def _hiding_openai_variables() -> Iterator[None]:
+    """A new client takes further credentials from these, such as OPENAI_CUSTOM_HEADERS, for any server."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("OPENAI_")}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
 class HostedModel:
+    """A client for one host, with the folder of its stored replies."""
+
     def __init__(self, name: str, host: Host, cache: Path) -> None:
         import openai
 
         assert host.url and (host.is_local or host.allow_sending_posts)
         self._name, self._host, self._cache = name, host, cache
         self._failed = Event()
-        # The client would send other credentials from these, such as OPENAI_CUSTOM_HEADERS, to any server.
-        for variable in os.environ.keys() - {host.key_variable}:
-            if variable.startswith("OPENAI_"):
-                del os.environ[variable]
-        self._client = openai.OpenAI(
-            base_url=host.url,
-            api_key=api_key(name, host),
-            timeout=host.timeout_seconds,
-            max_retries=host.retries,
-            # A redirect, or a proxy in front of a local server, would take the posts elsewhere.
-            http_client=openai.DefaultHttpxClient(follow_redirects=False, trust_env=not host.is_local),
-        )
+        key = api_key(name, host)
+        with _hiding_openai_variables():
+            self._client = openai.OpenAI(
+                base_url=host.url,
+                api_key=key,
+                timeout=host.timeout_seconds,
+                max_retries=host.retries,
+                # A redirect, or a proxy in front of a local server, would take the posts elsewhere.
+                http_client=openai.DefaultHttpxClient(follow_redirects=False, trust_env=not host.is_local),
+            )
 
     def ask_all(self, questions: Iterable[str]) -> dict[str, Reply]:
         distinct = list(dict.fromkeys(questions))

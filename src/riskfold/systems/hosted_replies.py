@@ -13,11 +13,11 @@ def hosted_prompt(name: str, task: Task, family: str | None) -> tuple[str, str]:
     """The text before and after the post."""
     changes: dict[str, Any] = {"answer_words": {}} if isinstance(task, ChoiceTask) else {}
     if family:
-        own = task.hosted_prompts[family]
-        changes["prompt"] = own.prompt
+        chosen = task.hosted_prompts[family]
+        changes["prompt"] = chosen.prompt
         if isinstance(task, LabelledTask):
             changes["labels"] = {
-                label: f"{text.strip()} {own.guidance.get(label, '')}".strip()
+                label: f"{text.strip()} {chosen.guidance.get(label, '')}".strip()
                 for label, text in task.labels.items()
             }
     prompt = build_prompt(task.model_copy(update=changes))

@@ -1,0 +1,1 @@
+"""Decision rules, which make answers of a prediction table."""

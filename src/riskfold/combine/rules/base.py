@@ -1,0 +1,102 @@
+"""What every decision rule is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self, get_type_hints
+
+import pandas as pd
+from pydantic import Field
+
+from riskfold.core.codebook import Task
+from riskfold.core.schema import Settings
+from riskfold.core.thresholds import Ties
+
+
+class SharedDecisions(Settings):
+    """The keys of `decisions` that hold for all tasks."""
+
+    ties: Ties = "nearest"
+    min_votes: int = Field(2, ge=1)
+
+
+class RuleOptions(Settings):
+    """A task's keys under `decisions.tasks`. A rule with options of its own adds them in a subclass."""
+
+    rule: str
+
+
+class Rule(ABC):
+    """Makes one task's answers of a prediction table. A subclass is a kind of rule.
+
+    The same object answers held-out posts through `cross_fit`, the submission, the test file and `predict`.
+    """
+
+    # Its name in a config, and the kinds of task that it can answer.
+    name: ClassVar[str]
+    task_kinds: ClassVar[tuple[str, ...]]
+    # Whether it is fitted to out-of-fold predictions and their labels.
+    learns: ClassVar[bool] = False
+    # A rule with options annotates this with its own class of them.
+    options: RuleOptions
+
+    def __init__(
+        self,
+        task: Task,
+        shared: SharedDecisions,
+        options: RuleOptions,
+        fitted: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.task, self.shared, self.options = task, shared, options
+        # Its JSON form: all that `learn` found.
+        self.fitted = dict(fitted or {})
+
+    @classmethod
+    def options_type(cls) -> type[RuleOptions]:
+        return get_type_hints(cls)["options"]
+
+    def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
+        """What it takes from held-out predictions and their labels, as plain JSON values.
+
+        `gold` is indexed by row id, and is None where a post is not annotated.
+        """
+        return {}
+
+    @abstractmethod
+    def apply(self, table: pd.DataFrame) -> pd.Series:
+        """Each post's answer by its row id: a label, a list of labels or of phrases, or NaN for none.
+
+        A held-out post has the rows of one fold in the table, and a new post those of all folds.
+        """
+
+    @abstractmethod
+    def describe(self) -> str:
+        """A sentence for the notes of a table of out-of-fold scores."""
+
+    def describe_on_new_posts(self) -> str:
+        """The same for a test file, as the words that follow the task's name."""
+        return self.describe().removesuffix(".")
+
+    @property
+    def title(self) -> str:
+        """Its name in a table."""
+        return self.name.replace("_", " ")
+
+    def fit(self, table: pd.DataFrame, gold: pd.Series) -> Self:
+        return self.with_fitted(self.learn(table, gold))
+
+    def with_fitted(self, fitted: Mapping[str, Any]) -> Self:
+        return type(self)(self.task, self.shared, self.options, fitted)
+
+    # Only a rule under which a post's answer depends on the other posts of its file needs the rest.
+
+    def freeze(self, unlabelled: pd.DataFrame) -> Self:
+        """The rule, with what `apply_alone` needs taken from the predictions for these posts."""
+        return self
+
+    def apply_alone(self, table: pd.DataFrame) -> pd.Series:
+        """As `apply`, but each post gets the answer that it would get in a file of its own."""
+        return self.apply(table)
+
+    def name_alone(self) -> str:
+        """How `apply_alone` decides."""
+        return self.name

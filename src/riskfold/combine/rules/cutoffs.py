@@ -1,0 +1,148 @@
+"""The rules of a checklist that give a label where its probability is above a cutoff."""
+
+import math
+from abc import abstractmethod
+from fractions import Fraction
+from itertools import compress
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from riskfold.combine.average import average_folds
+from riskfold.combine.rules.base import Rule
+from riskfold.core.codebook import ChecklistTask
+from riskfold.core.metrics import presence, scorable
+from riskfold.core.thresholds import best_threshold, cutoff_at_rate
+
+# JSON has no infinity. Probabilities are always above the first, and never above the second.
+ALWAYS, NEVER = -1.0, 1.0
+
+
+class CutoffRule(Rule):
+    """Learns two things of each label: the threshold with the best F1, and the share of posts above it."""
+
+    task_kinds, learns = ("checklist",), True
+    task: ChecklistTask
+
+    @abstractmethod
+    def cutoff(self, label: str, probabilities: np.ndarray) -> float:
+        """For the posts that have these probabilities of the label."""
+
+    def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
+        probabilities = average_folds(table, self.task.labels)
+        known = probabilities.loc[scorable(gold, probabilities)]
+        labels = {}
+        for label, present in zip(
+            known, presence(gold.loc[known.index].tolist(), list(known)).T, strict=True
+        ):
+            threshold, rate = best_threshold(known[label].to_numpy(), present)
+            labels[label] = {"threshold": _finite(threshold), "rate": str(rate)}
+        return {"labels": labels}
+
+    def threshold(self, label: str) -> float:
+        stored = self.fitted["labels"][label]["threshold"]
+        return {ALWAYS: -math.inf, NEVER: math.inf}.get(stored, stored)
+
+    def rate(self, label: str) -> Fraction:
+        return Fraction(self.fitted["labels"][label]["rate"])
+
+    def apply(self, table: pd.DataFrame) -> pd.Series:
+        probabilities = average_folds(table, self.task.labels)
+        known = probabilities.dropna()
+        given = {label: known[label] > self.cutoff(label, known[label].to_numpy()) for label in known}
+        return _label_lists(pd.DataFrame(given)).reindex(probabilities.index)
+
+    def label_rows(self, table: pd.DataFrame) -> list[tuple[str, float, float, float, int]]:
+        """Each label with its threshold and rate, and with its cutoff and positives on these posts."""
+        rows = []
+        for label, column in average_folds(table, self.task.labels).items():
+            probabilities = column.dropna().to_numpy()
+            cutoff = self.cutoff(label, probabilities)
+            positives = int((probabilities > cutoff).sum())
+            rows.append((label, self.threshold(label), float(self.rate(label)), cutoff, positives))
+        return rows
+
+
+class Half(CutoffRule):
+    """A cutoff of 0.5. It is also the rule of a system that gives its own yes or no."""
+
+    name, title = "half", "0.5"
+
+    def cutoff(self, label: str, probabilities: np.ndarray) -> float:
+        return 0.5
+
+    def describe(self) -> str:
+        return "A label is given where its probability is above 0.5."
+
+    def describe_on_new_posts(self) -> str:
+        return "a label is given above 0.5"
+
+
+class Threshold(CutoffRule):
+    """Each label's best threshold."""
+
+    name = "threshold"
+
+    def cutoff(self, label: str, probabilities: np.ndarray) -> float:
+        return self.threshold(label)
+
+    def describe(self) -> str:
+        return "Nested: each fold's thresholds are those with the best F1 on the other folds."
+
+    def describe_on_new_posts(self) -> str:
+        return "decided by the out-of-fold thresholds"
+
+
+class RateMatched(CutoffRule):
+    """The paper's rule: each label goes to the same share of a file's posts as its best threshold gave it."""
+
+    name, title = "rate_matched", "rate-matched"
+
+    def cutoff(self, label: str, probabilities: np.ndarray) -> float:
+        return cutoff_at_rate(probabilities, self.rate(label), self.shared.ties)
+
+    def describe(self) -> str:
+        return "Nested: each fold's positive rates are those with the best F1 on the other folds."
+
+    def describe_on_new_posts(self) -> str:
+        return "the out-of-fold rates are matched over this file"
+
+    def freeze(self, unlabelled: pd.DataFrame) -> Self:
+        probabilities, labels = average_folds(unlabelled, self.task.labels).dropna(), {}
+        for label, fitted in self.fitted["labels"].items():
+            cutoff = self.cutoff(label, probabilities[label].to_numpy())
+            # An infinite one means that the posts were too few to hold the rate, as 100 are for 0.4%.
+            labels[label] = fitted | {"cutoff": None if math.isinf(cutoff) else cutoff}
+        return self.with_fitted({"labels": labels})
+
+    def _frozen_cutoffs(self) -> dict[str, float | None]:
+        return {label: fitted.get("cutoff") for label, fitted in self.fitted["labels"].items()}
+
+    def apply_alone(self, table: pd.DataFrame) -> pd.Series:
+        """By the frozen cutoffs. For a label that has none, the folds vote, each at the threshold."""
+        labels = self.task.labels
+        means = average_folds(table, labels)
+        thresholds = table["label"].map({label: self.threshold(label) for label in labels})
+        votes = average_folds(table.assign(probability=table["probability"] > thresholds), labels)
+        given = {
+            label: votes[label] > 0.5 if cutoff is None else means[label] > cutoff
+            for label, cutoff in self._frozen_cutoffs().items()
+        }
+        return _label_lists(pd.DataFrame(given)[means.notna().all(axis=1)]).reindex(means.index)
+
+    def name_alone(self) -> str:
+        voted = [label for label, cutoff in self._frozen_cutoffs().items() if cutoff is None]
+        if len(voted) == len(self.task.labels):
+            return "fold_votes"
+        return f"frozen_cutoffs; fold_votes for {', '.join(voted)}" if voted else "frozen_cutoffs"
+
+
+def _label_lists(given: pd.DataFrame) -> pd.Series:
+    """Each post's list of labels, from a column of truth values for each label."""
+    labels = list(given)
+    return pd.Series([list(compress(labels, row)) for row in given.to_numpy()], given.index, dtype=object)
+
+
+def _finite(cutoff: float) -> float:
+    return min(max(cutoff, ALWAYS), NEVER)

@@ -1,0 +1,19 @@
+"""Every decision rule. A new rule is its module, and its line here."""
+
+from riskfold.combine.rules.base import Rule
+from riskfold.combine.rules.cutoffs import Half, RateMatched, Threshold
+from riskfold.combine.rules.likeliest import Likeliest
+from riskfold.combine.rules.votes import Votes
+
+RULE_TYPES: list[type[Rule]] = [
+    Likeliest,
+    Votes,
+    Half,
+    Threshold,
+    RateMatched,
+]
+RULES = {rule.name: rule for rule in RULE_TYPES}
+# Per kind of task, where the study names none.
+DEFAULT_RULES = {"choice": Likeliest.name, "spans": Votes.name, "checklist": RateMatched.name}
+# For a checklist whose system gives its own yes or no.
+AS_GIVEN = Half.name

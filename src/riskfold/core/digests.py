@@ -1,0 +1,51 @@
+"""A study's data, as the digests by which its jobs know it."""
+
+from riskfold.core.predictions import Split
+from riskfold.core.schema import Settings
+
+# The key of an answer file's own answers and labels, beside the splits.
+OWN_FILE = "own file"
+
+
+class FoldDigests(Settings):
+    """The digests of one fold's posts."""
+
+    # Which posts it holds out.
+    rows: str
+    # Per task: the training posts with their labels.
+    training: dict[str, str]
+    # The held-out posts without their labels.
+    heldout: str
+
+
+class DataDigests(Settings):
+    """The digests of all posts that a study reads, and what its tables must say of them."""
+
+    labelled: str
+    folds: list[FoldDigests]
+    unlabelled: str | None = None
+    # The same posts in any order, without labels or folds.
+    labelled_texts: str | None = None
+    unlabelled_texts: str | None = None
+    test: str | None = None
+    test_texts: str | None = None
+    # Per system with answer files, and per split: its stored answers.
+    imported: dict[str, dict[str, str]] = {}
+    # What every table must say of the data, such as dropped rows.
+    remarks: list[str] = []
+    test_remarks: list[str] = []
+    # What the test file shares with the labelled one.
+    test_leaks: list[str] = []
+    # The audit's, for the report.
+    findings: list[str] = []
+
+    def stored(self, split: Split) -> str | None:
+        return {"heldout": self.labelled, "unlabelled": self.unlabelled, "test": self.test}[split]
+
+    def texts(self, split: Split) -> str | None:
+        texts = {"heldout": self.labelled_texts, "unlabelled": self.unlabelled_texts, "test": self.test_texts}
+        return texts[split]
+
+    def stored_answers(self, system: str) -> dict[str, str]:
+        """Per split: what was read from a system's answer files."""
+        return self.imported.get(system, {})

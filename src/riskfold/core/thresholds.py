@@ -1,0 +1,46 @@
+"""Cutoffs on one label's scores. A post gets the label where its score is above the cutoff."""
+
+import math
+from fractions import Fraction
+from typing import Literal
+
+import numpy as np
+
+# Where equal scores allow no cutoff at the wanted count: the nearer count, the higher, or the lower.
+Ties = Literal["nearest", "positive", "negative"]
+
+
+def best_threshold(scores: np.ndarray, present: np.ndarray) -> tuple[float, Fraction]:
+    """The cutoff with the best F1, and the share of posts above it. Of equally good ones, the highest."""
+    if not present.any():
+        return math.inf, Fraction(0)
+    order = np.argsort(-scores)
+    ranked = scores[order]
+    counts = _possible_counts(ranked)[1:]
+    f1 = 2 * np.cumsum(present[order])[counts - 1] / (counts + present.sum())
+    best = int(counts[f1.argmax()])
+    return _cutoff_after(ranked, best), Fraction(best, len(ranked))
+
+
+def cutoff_at_rate(scores: np.ndarray, rate: Fraction, ties: Ties) -> float:
+    """The cutoff that leaves this share of the posts above it, as nearly as equal scores allow."""
+    ranked = -np.sort(-scores)
+    wanted = math.floor(rate * len(ranked) + Fraction(1, 2))
+    counts = _possible_counts(ranked)
+    fewer, more = int(counts[counts <= wanted][-1]), int(counts[counts >= wanted][0])
+    nearest = more if more - wanted < wanted - fewer else fewer
+    return _cutoff_after(ranked, {"nearest": nearest, "positive": more, "negative": fewer}[ties])
+
+
+def _possible_counts(ranked: np.ndarray) -> np.ndarray:
+    """Each number of positives, from 0 to all, that treats equal scores alike."""
+    return np.flatnonzero(np.diff(ranked, prepend=math.inf, append=-math.inf))
+
+
+def _cutoff_after(ranked: np.ndarray, count: int) -> float:
+    if count in (0, len(ranked)):
+        return -math.inf if count else math.inf
+    above, below = float(ranked[count - 1]), float(ranked[count])
+    middle = (above + below) / 2
+    # The middle of two neighbouring floats can round up to the higher one.
+    return middle if middle < above else below

@@ -1,0 +1,87 @@
+rule metrics:
+    input:
+        outputs_of(plan.heldout_tables()),
+        metrics_job.force_if_stale,
+    output:
+        folder.metrics,
+    log:
+        folder.log("metrics"),
+    retries: 0
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        settings=metrics_job.settings,
+    shell:
+        "riskfold job metrics 2>&1 | tee {log:q}"
+
+
+rule tables:
+    input:
+        folder.metrics,
+        outputs_of(plan.heldout_tables()),
+        tables_job.force_if_stale,
+    output:
+        table_files(plan),
+        folder.tables_record,
+    log:
+        folder.log("tables"),
+    retries: 0
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        settings=tables_job.settings,
+    shell:
+        "riskfold job tables 2>&1 | tee {log:q}"
+
+
+rule report:
+    input:
+        folder.metrics,
+        outputs_of(plan.heldout_tables() + plan.final_tables(plan.new_splits)),
+        report_job.force_if_stale,
+    output:
+        report_outputs(plan),
+    log:
+        folder.log("report"),
+    retries: 0
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        settings=report_job.settings,
+    shell:
+        "riskfold job report 2>&1 | tee {log:q}"
+
+
+# Only on request: this page holds the posts.
+rule errors:
+    input:
+        outputs_of(plan.heldout_tables()),
+        errors_job.force_if_stale,
+    output:
+        folder.errors_page,
+        folder.errors_record,
+    log:
+        folder.log("errors"),
+    retries: 0
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        settings=errors_job.settings,
+    shell:
+        "riskfold job errors 2>&1 | tee {log:q}"
+
+
+# Tables of the systems that are complete so far.
+rule partial:
+    log:
+        folder.log("partial"),
+    retries: 0
+    localrule: True
+    conda:
+        ENVIRONMENT
+    shell:
+        "riskfold job partial 2>&1 | tee {log:q}"

@@ -1,0 +1,135 @@
+# The jobs of systems. A system's traits decide which of these rules runs it.
+# Posts and models are no input: their digests are in the settings, so touching them reruns nothing.
+
+
+rule train:
+    input:
+        folder.fold("{fold}"),
+        system_job.force_if_stale,
+    output:
+        folder.adapter_files("{system}", "{fold}"),
+        folder.training_record("{system}", "{fold}"),
+    log:
+        messages=folder.log("train/{system}/fold{fold}"),
+        losses=folder.loss_log("{system}", "{fold}"),
+    wildcard_constraints:
+        system=study.systems(stores="adapter"),
+    conda:
+        ENVIRONMENT
+    threads: study.threads
+    resources:
+        **study.resources(),
+    params:
+        settings=system_job.settings,
+    shell:
+        "riskfold job train {wildcards.system} {wildcards.fold} 2>&1 | tee {log.messages:q}"
+
+
+use rule train as train_model with:
+    output:
+        directory(folder.model("{system}", "{fold}")),
+        folder.training_record("{system}", "{fold}"),
+    wildcard_constraints:
+        system=study.systems(stores="model"),
+
+
+# The model loads once, and writes one table for each task of its mix.
+rule score:
+    input:
+        folder.training_record("{system}", "{fold}"),
+        # Too large for Snakemake's checksums, so a mere touch would count as a change.
+        ancient(folder.adapter_files("{system}", "{fold}")),
+        system_job.force_if_stale,
+    output:
+        directory(folder.scored("{system}", "{fold}", "{split}")),
+    log:
+        folder.log("score/{system}/fold{fold}.{split}"),
+    wildcard_constraints:
+        system=study.systems(stores="adapter"),
+    conda:
+        ENVIRONMENT
+    threads: study.threads
+    resources:
+        **study.resources(),
+    params:
+        settings=system_job.settings,
+    shell:
+        "riskfold job score {wildcards.system} {wildcards.fold} {wildcards.split} 2>&1 | tee {log:q}"
+
+
+use rule score as score_model with:
+    input:
+        folder.training_record("{system}", "{fold}"),
+        ancient(folder.model("{system}", "{fold}")),
+        system_job.force_if_stale,
+    wildcard_constraints:
+        system=study.systems(stores="model"),
+
+
+rule zero_shot:
+    input:
+        system_job.force_if_stale,
+    output:
+        directory(folder.answered("{system}", "{split}")),
+    log:
+        folder.log("score/{system}/{split}"),
+    wildcard_constraints:
+        system=study.systems(per_fold=False, on_cluster=True),
+    conda:
+        ENVIRONMENT
+    threads: study.threads
+    resources:
+        **study.resources(),
+    params:
+        settings=system_job.settings,
+    shell:
+        "riskfold job answer {wildcards.system} {wildcards.split} 2>&1 | tee {log:q}"
+
+
+# The rest need no GPU. They run on the submit host, which has the network.
+rule floor:
+    input:
+        folder.fold("{fold}"),
+        system_job.force_if_stale,
+    output:
+        directory(folder.scored("{system}", "{fold}", "{split}")),
+    log:
+        folder.log("score/{system}/fold{fold}.{split}"),
+    wildcard_constraints:
+        system=study.systems(per_fold=True, stores=None),
+    retries: 0
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        settings=system_job.settings,
+    shell:
+        "riskfold job score {wildcards.system} {wildcards.fold} {wildcards.split} 2>&1 | tee {log:q}"
+
+
+rule hosted:
+    input:
+        system_job.force_if_stale,
+    output:
+        directory(folder.answered("{system}", "{split}")),
+    log:
+        folder.log("score/{system}/{split}"),
+    wildcard_constraints:
+        system=study.systems(per_fold=False, on_cluster=False, answers_new_posts=True),
+    retries: 0
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        settings=system_job.settings,
+        # Snakemake has recorded this value for stored results, and would rerun them without it.
+        source="hosted",
+    shell:
+        "riskfold job answer {wildcards.system} {wildcards.split} 2>&1 | tee {log:q}"
+
+
+use rule hosted as imported with:
+    wildcard_constraints:
+        system=study.systems(per_fold=False, on_cluster=False, answers_new_posts=False),
+    params:
+        source="imported",

@@ -1,0 +1,199 @@
+"""What the rules ask of a study, and what happens as a run starts and ends."""
+
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from riskfold.core.errors import Refusal, refuse_if_any
+from riskfold.core.predictions import NO_FOLD
+from riskfold.core.recipes import Resources
+from riskfold.core.schema import read_yaml
+from riskfold.core.storage import canonical_json
+from riskfold.plan.job import Job
+from riskfold.plan.models import fetch_models
+from riskfold.plan.plan import PLAN_VARIABLE
+from riskfold.plan.prepare import prepare
+from riskfold.plan.resources import Site, request
+from riskfold.plan.status import is_running
+from riskfold.plan.targets import final_targets
+from riskfold.run.attempts import claim, require_claim
+from riskfold.run.scheduler import Scheduler
+from riskfold.run.stale import retire_stale_results
+from riskfold.systems.base import Step, System
+
+# Snakemake's: each value is an attribute, and `get` gives None for one that the rule lacks.
+Wildcards = Any
+
+
+def one_of(names: Iterable[object]) -> str:
+    """A wildcard's pattern. With no names, it matches nothing."""
+    return "|".join(re.escape(str(name)) for name in names) or "(?!)"
+
+
+def outputs_of(jobs: Iterable[Job]) -> list[Path]:
+    return [job.output for job in jobs]
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    """Snakemake would show a refusal as a traceback."""
+    try:
+        yield
+    except Refusal as refusal:
+        print(f"riskfold: {refusal}", file=sys.stderr)
+        sys.exit(2)
+
+
+@dataclass(frozen=True)
+class Tracked:
+    """The two functions of its wildcards by which a rule reruns when its job's digest has changed."""
+
+    # A param. Snakemake sees every change in a string, but not in an object.
+    settings: Callable[[Wildcards], str]
+    # An input of no files. It forces a job whose stored digest is stale, even if .snakemake/ is lost.
+    force_if_stale: Callable[[Wildcards], list[str]]
+
+
+class StudyWorkflow:
+    """A study within one run of Snakemake."""
+
+    def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
+        self._scheduler = scheduler = Scheduler(workflow)
+        with _refusals():
+            # Snakemake keeps the last of two equal keys without a word.
+            for path in scheduler.config_files:
+                read_yaml(path)
+            self._prepared = prepare(config, may_download=scheduler.runs_jobs)
+            self._site = Site.parse(scheduler.default_resources, "The profile")
+        self.plan = self._prepared.plan
+        self.conda_environment = str(scheduler.study_folder / "envs" / "riskfold.yaml")
+        if scheduler.is_dry_run:
+            self._prepared.audit()
+        # Without SLURM, every job would take this machine's first GPU.
+        scheduler.limit_unless_given("local_gpu", 1)
+        # Rules find `riskfold` even if its environment was not activated.
+        search_path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+        os.environ.update({"PATH": search_path, PLAN_VARIABLE: str(self.plan.path.absolute())})
+
+    def tracked(self, job_of: Callable[[Wildcards], Job]) -> Tracked:
+        def force_if_stale(wildcards: Wildcards) -> list[str]:
+            with _refusals():
+                job = job_of(wildcards)
+                # Here, because a cluster job goes on to delete its outputs.
+                require_claim(self.plan.folder, job)
+                self._scheduler.force(job.stale_outputs())
+            return []
+
+        return Tracked(lambda wildcards: canonical_json(job_of(wildcards).settings), force_if_stale)
+
+    def systems(self, **traits: object) -> str:
+        """A pattern for the names of the systems that have these traits, or this value of `on_cluster`."""
+        return one_of(
+            name
+            for name, system in self.plan.lineup.systems.items()
+            if traits.items() <= (asdict(system.traits) | {"on_cluster": system.on_cluster}).items()
+        )
+
+    # The wildcards of a system's rule say which of its jobs is meant.
+
+    def _step(self, wildcards: Wildcards) -> Step:
+        if wildcards.get("split"):
+            return "score"
+        return "train" if wildcards.get("fold") else "smoke"
+
+    def _system(self, wildcards: Wildcards) -> System:
+        if backbone := wildcards.get("backbone"):
+            return self.plan.frozen_backbone_systems(backbone)[0]
+        return self.plan.lineup.systems[wildcards.system]
+
+    def system_job(self, wildcards: Wildcards) -> Job:
+        if backbone := wildcards.get("backbone"):
+            return self.plan.smoke_job(backbone)
+        match self._step(wildcards):
+            case "train":
+                return self.plan.train_job(wildcards.system, int(wildcards.fold))
+            case "score":
+                return self.plan.score_job(
+                    wildcards.system, int(wildcards.get("fold", NO_FOLD)), wildcards.split
+                )
+            case "smoke":
+                return self.plan.system_smoke_job(wildcards.system)
+
+    def threads(self, wildcards: Wildcards) -> int:
+        return self._system(wildcards).resources(self._step(wildcards)).threads
+
+    def resources(self) -> dict[str, Callable[[Wildcards, int], Any]]:
+        """A function for each resource of a cluster job."""
+
+        def resource(key: str) -> Callable[[Wildcards, int], Any]:
+            def amount(wildcards: Wildcards, attempt: int) -> Any:
+                step = self._step(wildcards)
+                return request(self._system(wildcards).resources(step), step, attempt, self._site)[key]
+
+            return amount
+
+        return {key: resource(key) for key in request(Resources(), "train", 1, self._site)}
+
+    def fold_job(self, wildcards: Wildcards) -> Job:
+        return self.plan.fold_job(int(wildcards.fold))
+
+    def pool_job(self, wildcards: Wildcards) -> Job:
+        return self.plan.pool_job(wildcards.name, wildcards.split, wildcards.task)
+
+    def pool_inputs(self, wildcards: Wildcards) -> list[Path]:
+        return outputs_of(self.plan.pool_inputs(wildcards.name, wildcards.split, wildcards.task))
+
+    def submission_files(self, wildcards: Wildcards) -> list[Path]:
+        with _refusals():
+            return final_targets(self.plan)
+
+    def start(self) -> None:
+        """Freezes settings and data for the jobs, and fetches the models that they need."""
+        plan, scheduler = self.plan, self._scheduler
+        planned = scheduler.planned_jobs()
+        of_systems = [job for job in planned if job.wildcards.get("system") or job.wildcards.get("backbone")]
+        on_cluster = [job for job in of_systems if self._system(job.wildcards).on_cluster]
+        systems = dict.fromkeys(self._system(job.wildcards) for job in of_systems)
+        backbones = {system.backbone for system in systems if system.backbone}
+        if any(job.rule.name == "fetch" for job in planned):
+            backbones = set(plan.lineup.backbones)
+        with _refusals():
+            if on_cluster and scheduler.submits_jobs and " " in sys.executable:
+                raise Refusal(
+                    f"Snakemake cannot start cluster jobs from a path with a space: {sys.executable}"
+                )
+            jobs = [self.system_job(job.wildcards) for job in of_systems]
+            refuse_if_any(
+                "Jobs of an earlier run are still running. Wait for them, or cancel them",
+                [job.name for job in jobs if is_running(plan.folder, job)],
+            )
+            for system in systems:
+                system.check_ready()
+            self._prepared.store()
+            fetch_models(plan, backbones)
+        retire_stale_results(plan)
+        for job in on_cluster:
+            # If this process dies, a job that finishes without it must not be judged by its former params.
+            scheduler.forget_params(job)
+        claim(plan.folder, jobs)
+        # The stored plan, not files that may be edited while a job waits.
+        scheduler.hand_config_to_jobs(plan.path.absolute())
+
+    def announce_results(self) -> None:
+        print(f"Results are in {self.plan.folder.root}", *self.plan.notes, sep="\n", file=sys.stderr)
+
+    def salvage_results(self) -> None:
+        """After a failure: the tables of the systems that are complete."""
+        from riskfold.run.table_jobs import run_partial  # slow to import, and most runs never need it
+
+        with _refusals():
+            run_partial(self.plan)
+        print(
+            "`riskfold status`, with the same --configfile and --config, shows what failed.", file=sys.stderr
+        )

@@ -1,0 +1,47 @@
+"""A system's workspace within a results folder."""
+
+from functools import cache
+
+from riskfold.core import storage
+from riskfold.core.errors import Refusal
+from riskfold.core.predictions import Split
+from riskfold.plan.models import LocalModel, find_model
+from riskfold.plan.plan import Plan
+from riskfold.systems.base import System
+from riskfold.systems.workspace import Workspace
+
+
+def workspace(plan: Plan, system: System, fold: int, split: Split, base: LocalModel | None) -> Workspace:
+    """For one fold of a system, and the posts of one split. It reads no stored table until one is needed."""
+    return Workspace(
+        fold=fold,
+        fold_count=len(plan.folds),
+        folder=plan.model_folder(system.name, fold),
+        loss_log=plan.folder.loss_log(system.name, fold),
+        replies=plan.folder.replies,
+        training_posts=cache(lambda: plan.training_posts(fold)),
+        given_answers=cache(lambda: plan.stored(plan.data.stored_answers(system.name)[split])),
+        base_model=base.folder if base else None,
+        base_commit=base.commit if base else None,
+    )
+
+
+def fetched_base_model(plan: Plan, system: System) -> LocalModel | None:
+    """The files of the system's backbone, if it has one."""
+    if system.backbone is None:
+        return None
+    settings = plan.study.backbones[system.backbone]
+    if not (model := find_model(plan, settings)):
+        raise Refusal(f"{settings.model} is no longer on disk. Run the workflow again to fetch it.")
+    return model
+
+
+def require_trained_on(plan: Plan, system: System, fold: int, commit: str | None) -> None:
+    """Refuses a fold that is out of date, or that was trained on another commit of its backbone."""
+    training = plan.train_job(system.name, fold)
+    storage.require_current(training.output, training.digest)
+    if (trained_on := storage.read_record(training.output)["model_commit"]) != commit:
+        raise Refusal(
+            f"Fold {fold} of {system.name} was trained on the model's commit {trained_on}, but {commit} was "
+            f"fetched. Restore {plan.folder.root / 'models'}, or rerun the fold."
+        )

@@ -1,0 +1,217 @@
+"""What every kind of system is: its config keys, its traits, what decides its results, `fit` and `open`."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Protocol, Self, get_type_hints
+
+import pandas as pd
+
+from riskfold.core.codebook import Codebook, LabelledTask
+from riskfold.core.digests import DataDigests
+from riskfold.core.errors import unknown
+from riskfold.core.predictions import Split
+from riskfold.core.recipes import BackboneSettings, Mix, Resources, Scoring, Training
+from riskfold.core.schema import Settings
+from riskfold.core.sources import AnswerFiles
+from riskfold.core.storage import digest
+from riskfold.systems.hosts import Host
+from riskfold.systems.workspace import Scorer, Workspace
+
+# Raising one of these reruns every user's jobs of that step: only for a change in results.
+TRAINING_VERSION = 1
+SCORING_VERSION = 1
+
+Step = Literal["train", "score", "smoke"]
+
+
+class StudySettings(Protocol):
+    """The parts of a study's config that its systems read."""
+
+    @property
+    def backbones(self) -> Mapping[str, BackboneSettings]: ...
+    @property
+    def hosts(self) -> Mapping[str, Host]: ...
+    @property
+    def mixes(self) -> Mapping[str, Mix]: ...
+    @property
+    def training(self) -> Training: ...
+    @property
+    def scoring(self) -> Scoring: ...
+
+
+class Entry(Settings):
+    """A system's keys under `systems` in a study. Each kind adds its own."""
+
+    kind: str
+    mix: str
+
+
+@dataclass(frozen=True)
+class Traits:
+    """All that the rest of riskfold asks about a kind of system."""
+
+    # It learns from the labels, so each fold has its own model. If not, one job answers all posts.
+    per_fold: bool = True
+    # What `fit` stores, in a job of its own. With None there is no such job: `open` learns in seconds.
+    stores: Literal["adapter", "model"] | None = None
+    task_kinds: tuple[str, ...] = ("choice", "spans", "checklist")
+    # It asks a language model the codebook's prompts, through riskfold's engine.
+    prompted: bool = False
+    # Its probabilities are all 0 or 1.
+    hard_answers: bool = False
+    # Its checklist answers are final, so no rule is fitted to them: above 0.5 means present.
+    decided: bool = False
+    # It can leave a post without an answer.
+    may_abstain: bool = False
+    # It ignores the post, and so is no rival for the best system.
+    is_floor: bool = False
+    # It can answer posts that the study has never seen.
+    answers_new_posts: bool = True
+
+
+class System(ABC):
+    """One system of a study. A subclass is a kind of system.
+
+    Planning builds every system, so a kind imports torch and the like only inside `fit` and `open`.
+    """
+
+    # Each kind annotates this with its own class of keys.
+    entry: Entry
+    traits: ClassVar[Traits] = Traits()
+    # With `stores="model"`: the file that `fit` writes last.
+    model_file: ClassVar[str] = "model.safetensors"
+    # Those whose versions its jobs record.
+    libraries: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, name: str, entry: Entry, study: StudySettings, codebook: Codebook) -> None:
+        self.name, self.entry, self.study, self.codebook = name, entry, study, codebook
+        self.tasks = [task for task in codebook.tasks if task in study.mixes[entry.mix].tasks]
+
+    @classmethod
+    def entry_type(cls) -> type[Entry]:
+        return get_type_hints(cls)["entry"]
+
+    def with_tasks(self, tasks: list[str]) -> Self:
+        changed = copy.copy(self)
+        changed.tasks = tasks
+        return changed
+
+    # Learning and scoring.
+
+    def fit(self, posts: pd.DataFrame, work: Workspace) -> None:
+        """Learns from posts, and stores the model in `work.folder`. Only a kind that `stores` has this.
+
+        `posts` has the columns `post`, `fold` and one for each task, with None where it is not annotated.
+        """
+        raise NotImplementedError(f"{self.entry.kind} stores no model")
+
+    @abstractmethod
+    def open(self, work: Workspace) -> Scorer:
+        """The scorer of the fold `work.fold`."""
+
+    # What decides its results. A change in any of it reruns the job, and nothing else does.
+
+    def result_settings(self) -> dict[str, Any]:
+        """By default, all its keys and its tasks' labels. The mix counts by its tasks, not by its name."""
+        return self.entry.digested(without=["mix"]) | {"labels": self.task_labels()}
+
+    def read_out_settings(self) -> dict[str, Any]:
+        """Those that change how a stored model scores, but not the model."""
+        return {}
+
+    def training_identity(self, data: DataDigests, fold: int) -> dict[str, Any]:
+        return {"version": TRAINING_VERSION, "data": self._training_data(data, fold)} | self.result_settings()
+
+    def scoring_identity(self, data: DataDigests, fold: int, split: Split) -> dict[str, Any]:
+        one_fold = self.traits.per_fold and split == "heldout"
+        posts = data.folds[fold].heldout if one_fold else data.texts(split)
+        identity = {"version": SCORING_VERSION, "posts": posts} | self.read_out_settings()
+        if self.traits.stores:
+            return identity | {"adapter": digest(self.training_identity(data, fold))}
+        if self.traits.per_fold:
+            identity["data"] = self._training_data(data, fold)
+        return identity | self.result_settings()
+
+    def task_labels(self) -> dict[str, list[str]]:
+        """Per task: its kind, then its labels."""
+        tasks = {name: self.codebook.tasks[name] for name in self.tasks}
+        return {
+            name: [task.kind, *(task.labels if isinstance(task, LabelledTask) else [])]
+            for name, task in tasks.items()
+        }
+
+    def _training_data(self, data: DataDigests, fold: int) -> dict[str, str]:
+        return {task: data.folds[fold].training[task] for task in self.tasks}
+
+    # What can be wrong, found before any job starts. Each problem begins with its key.
+
+    def reference_problems(self) -> Iterator[str]:
+        """Names that the study lacks. These count even if the system is switched off."""
+        if self.backbone is not None:
+            key = f"systems.{self.name}.backbone"
+            yield from unknown(key, [self.backbone], self.study.backbones, "backbone")
+        if self.host is not None:
+            yield from unknown(f"systems.{self.name}.host", [self.host], self.study.hosts, "host")
+
+    def problems(self) -> Iterator[str]:
+        for kind in dict.fromkeys(self.codebook.tasks[task].kind for task in self.tasks):
+            if kind not in self.traits.task_kinds:
+                yield (
+                    f"systems.{self.name}.mix: the kind {self.entry.kind} cannot answer a {kind} task; "
+                    "give it a mix without one"
+                )
+
+    def fold_problems(self, fold_count: int) -> Iterator[str]:
+        yield from ()
+
+    def check_base_model(self, folder: Path) -> None:  # noqa: B027
+        """Refuses a backbone by its config and tokenizer, before its weights are fetched."""
+
+    def check_ready(self) -> None:  # noqa: B027
+        """Refuses to start if something outside the study is lacking, such as a key."""
+
+    # What it uses.
+
+    @property
+    def backbone(self) -> str | None:
+        """The name of the pretrained model that it loads."""
+        return None
+
+    @property
+    def host(self) -> str | None:
+        """The name of the server that it sends posts to."""
+        return None
+
+    @property
+    def answer_files(self) -> AnswerFiles | None:
+        """Files that planning reads for it. `Workspace.given_answers` then has their answers."""
+        return None
+
+    @property
+    def on_cluster(self) -> bool:
+        """Whether its jobs are submitted. The others run on the submit host."""
+        return self.backbone is not None or self.traits.stores is not None
+
+    def resources(self, step: Step) -> Resources:
+        """What a cluster job of it asks for, with `gpus` filled in."""
+        return Resources(gpus=0)
+
+    # How it is shown.
+
+    @property
+    def row(self) -> str:
+        """Its row in a table of backbones by mixes, where a bare backbone's name is the grid's row."""
+        if self.name in self.study.backbones:
+            return f"{self.name} ({self.entry.kind} system)"
+        return self.name
+
+    def describe(self) -> list[str]:
+        """What a model card says of it."""
+        return [self.entry.kind]
+
+    def seed_and_recipe(self) -> tuple[int, str] | None:
+        """Its seed, and a text that is equal for systems that differ in nothing else."""
+        return None

@@ -1,0 +1,129 @@
+"""A BERT-like encoder with a head for one task."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import pandas as pd
+
+from riskfold.core.codebook import SpansTask
+from riskfold.core.digests import DataDigests
+from riskfold.core.errors import Refusal
+from riskfold.core.recipes import EncoderTraining
+from riskfold.systems.base import Traits
+from riskfold.systems.pretrained import SMOKE_STEPS, Pretrained, PretrainedEntry
+from riskfold.systems.workspace import Scorer, Workspace
+
+if TYPE_CHECKING:
+    from riskfold.systems.encoder_model import Encoder
+
+FEWEST_FOLDS = 3
+
+
+def validation_fold(fold: int, count: int) -> int:
+    return (fold + 1) % count
+
+
+class EncoderEntry(PretrainedEntry):
+    """The keys of an encoder system."""
+
+    first_keys = ("kind", "mix", "backbone", "training")
+
+    kind: Literal["encoder"] = "encoder"
+    training: EncoderTraining = EncoderTraining()
+
+
+class EncoderSystem(Pretrained):
+    """One fold is held out, the next selects the epoch and the thresholds, and the others train."""
+
+    entry: EncoderEntry
+    traits = Traits(stores="model", decided=True)
+
+    @property
+    def max_post_tokens(self) -> int:
+        return self.entry.training.max_tokens
+
+    def result_settings(self) -> dict[str, Any]:
+        task = self.codebook.tasks[self.tasks[0]]
+        selection: dict[str, Any] = {"metric": task.metric}
+        if isinstance(task, SpansTask):
+            selection["matching"] = task.matching.digested()
+        return super().result_settings() | {
+            "backbone": self.backbone_settings.identity(),
+            "training": self.entry.training.for_task(task).digested(),
+            "selection": selection,
+        }
+
+    def training_identity(self, data: DataDigests, fold: int) -> dict[str, Any]:
+        selecting = data.folds[validation_fold(fold, len(data.folds))]
+        return super().training_identity(data, fold) | {"validation": selecting.rows}
+
+    def seed_and_recipe(self) -> tuple[int, str]:
+        return self.entry.training.seed, self.entry.model_dump_json(exclude={"training": {"seed"}})
+
+    def problems(self) -> Iterator[str]:
+        if len(self.tasks) > 1:
+            mix = self.entry.mix
+            yield f"systems.{self.name}.mix: an encoder learns one task, and {mix!r} has {len(self.tasks)}"
+
+    def fold_problems(self, fold_count: int) -> Iterator[str]:
+        if fold_count < FEWEST_FOLDS:
+            why = "one to train on, one to select with and one to hold out"
+            yield f"systems.{self.name}: an encoder needs {FEWEST_FOLDS} folds: {why}"
+
+    def check_base_model(self, folder: Path) -> None:
+        from transformers import AutoConfig, AutoTokenizer
+
+        tokenizer = AutoTokenizer.from_pretrained(folder, local_files_only=True)
+        if tokenizer.cls_token is None or tokenizer.pad_token is None:
+            raise Refusal(
+                f"{self.name} needs a BERT-like encoder, with a classification and a padding token."
+            )
+        config = AutoConfig.from_pretrained(folder, local_files_only=True)
+        limit = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", sys.maxsize))
+        if self.max_post_tokens > limit:
+            raise Refusal(f"it reads {limit} tokens. Lower systems.{self.name}.training.max_tokens.")
+
+    def _load(self, work: Workspace) -> "Encoder":
+        from riskfold.systems.encoder_model import Encoder
+
+        assert work.base_model
+        task = self.codebook.tasks[self.tasks[0]]
+        return Encoder(work.base_model, self.settings_in(work), task, self.entry.training)
+
+    def fit(self, posts: pd.DataFrame, work: Workspace) -> None:
+        from riskfold.llm.training import write_losses
+        from riskfold.systems.devices import on_device
+        from riskfold.systems.encoder_model import EncoderRun
+
+        (task,), selecting = self.tasks, validation_fold(work.fold, work.fold_count)
+        training, validation = posts[posts["fold"] != selecting], posts[posts["fold"] == selecting]
+        with on_device(self.settings_in(work), work):
+            encoder = work.last_model.get((self.name, "fit", work.fold), lambda: self._load(work))
+            if work.is_smoke:
+                encoder.recipe = encoder.recipe.model_copy(update={"epochs": SMOKE_STEPS})
+                annotated = posts.dropna(subset=task)
+                longest = annotated["post"].str.len().nlargest(encoder.recipe.examples_per_step)
+                training = validation = annotated.loc[longest.index]
+            examples = encoder.examples(list(training["post"]), list(training[task]))
+            run = EncoderRun(encoder, examples, list(validation["post"]), list(validation[task]))
+            write_losses(work.loss_log, run.train(work.checkpoint))
+        run.keep_best()
+        encoder.save(work.folder / self.model_file)
+        work.record.update(
+            examples={task: len(examples)},
+            validation_fold=selecting,
+            validation_scores=run.scores,
+            best_epoch=run.best_epoch,
+            token_budget=encoder.settings.token_budget,
+        )
+
+    def open(self, work: Workspace) -> Scorer:
+        from riskfold.systems.devices import on_device
+        from riskfold.systems.encoder_model import EncoderScorer
+
+        with on_device(self.settings_in(work), work):
+            encoder = work.last_model.get(self.name, lambda: self._load(work))
+            encoder.load(work.folder / self.model_file)
+        return EncoderScorer(self.codebook, work, encoder)

@@ -1,0 +1,94 @@
+"""Full fine-tuning of a language model, sharded over the GPUs of one node."""
+
+from typing import Any, Literal, Self
+
+import pandas as pd
+from pydantic import Field, model_validator
+
+from riskfold.core.recipes import Resources, Training
+from riskfold.systems.base import Step, Traits
+from riskfold.systems.language.system import LanguageModel
+from riskfold.systems.pretrained import PretrainedEntry
+from riskfold.systems.workspace import Scorer, Workspace
+
+# The study's learning rate is meant for adapters.
+DEFAULT_TRAINING = Training(learning_rate=1e-5)
+ADAPTER_KEYS = [key for key in Training.model_fields if key.startswith("lora_")]
+
+
+class FullEntry(PretrainedEntry):
+    """The keys of a fully fine-tuned system."""
+
+    first_keys = ("kind", "mix", "backbone", "training", "processes", "checkpoint_seconds", "resources")
+
+    kind: Literal["full"] = "full"
+    training: Training = Training()
+    # The keys below change speed and memory; results move by rounding at most.
+    processes: int = Field(8, ge=1, le=64)
+    checkpoint_seconds: float = Field(1800, ge=0)
+    resources: Resources = Resources()
+
+    @model_validator(mode="after")
+    def _refuse_keys_without_effect(self) -> Self:
+        for key in self.training.model_fields_set.intersection(ADAPTER_KEYS):
+            raise ValueError(f"training.{key}: full fine-tuning has no adapter")
+        for key in self.resources.model_fields_set & {"gpus", "score_minutes"}:
+            raise ValueError(f"resources.{key}: training has a GPU per process; scoring uses the backbone's")
+        return self
+
+
+class Full(LanguageModel):
+    """The control for adapters: every weight is trained, on the same examples."""
+
+    entry: FullEntry
+    traits = Traits(stores="model", prompted=True)
+    model_file = "config.json"
+
+    def training_overrides(self) -> list[Training]:
+        return [DEFAULT_TRAINING, self.entry.training]
+
+    def result_settings(self) -> dict[str, Any]:
+        recipe = self.training.digested(without=ADAPTER_KEYS)
+        return super().result_settings() | {"kind": self.entry.kind, "training": recipe}
+
+    @property
+    def processes(self) -> int:
+        return self.entry.processes
+
+    def resources(self, step: Step) -> Resources:
+        usual = super().resources(step)
+        if step == "score":
+            return usual
+        gpus = self.processes if usual.gpus and self.backbone_settings.device != "cpu" else 0
+        return usual.model_copy(update=self.entry.resources.model_dump(exclude_unset=True) | {"gpus": gpus})
+
+    def fit(self, posts: pd.DataFrame, work: Workspace) -> None:
+        from riskfold.llm.full import FullTraining
+        from riskfold.systems.devices import on_device
+        from riskfold.systems.language.engine import training_plan
+
+        assert work.base_model
+        examples, recipe = training_plan(self, posts, work)
+        settings, checkpoint = self.settings_in(work), None if work.is_smoke else work.checkpoint
+        saving = (
+            (checkpoint.path, checkpoint.made_from, self.entry.checkpoint_seconds) if checkpoint else None
+        )
+        with on_device(settings, work):
+            reports = FullTraining(
+                work.base_model,
+                settings,
+                recipe,
+                examples,
+                self.processes,
+                work.folder,
+                work.loss_log,
+                saving,
+            ).run()
+        if checkpoint:
+            checkpoint.earlier_seconds = reports[0]["earlier_seconds"]
+        work.record.update(processes=reports, token_budget=settings.token_budget)
+
+    def open(self, work: Workspace) -> Scorer:
+        from riskfold.systems.language.engine import LanguageScorer, load_backbone
+
+        return LanguageScorer(self, work, load_backbone(self, work, work.folder))

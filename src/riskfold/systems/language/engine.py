@@ -1,0 +1,112 @@
+"""A language-model system at work: its loaded backbone, its training examples and its scorer."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from riskfold.core.codebook import SpansTask
+from riskfold.core.errors import Refusal
+from riskfold.core.predictions import Output
+from riskfold.core.recipes import Training
+from riskfold.llm.backbone import Backbone
+from riskfold.llm.chat import Example
+from riskfold.llm.memory import gpu_memory_bytes
+from riskfold.systems.devices import on_device
+from riskfold.systems.language.encoding import TaskEncoder, task_encoders
+from riskfold.systems.language.scoring import extract_spans, score_remaining
+from riskfold.systems.language.system import LanguageModel, scoring_work
+from riskfold.systems.pretrained import SMOKE_STEPS
+from riskfold.systems.workspace import Posts, Scorer, Workspace
+
+log = logging.getLogger(__name__)
+
+
+def load_backbone(system: LanguageModel, work: Workspace, folder: Path | None = None) -> Backbone:
+    """The base model without an adapter, or else the whole model in `folder`."""
+    folder, settings = folder or work.base_model, system.settings_in(work)
+    assert folder
+    started = time.monotonic()
+    with on_device(settings, work):
+        key = folder, settings.model_dump_json()
+        backbone = work.last_model.get(key, lambda: Backbone.load(folder, settings))
+    backbone.remove_adapter()
+    speed = {
+        "backbone": settings.speed_identity(),
+        "card_bytes": gpu_memory_bytes(backbone.device),
+        "load_seconds": time.monotonic() - started,
+        "work": {},
+    }
+    work.record.setdefault("speed", speed)
+    return backbone
+
+
+@contextmanager
+def timed(name: str, backbone: Backbone, work: Workspace) -> Iterator[None]:
+    """Records a speed for `riskfold plan`. It covers this attempt only, so it holds for a resumed job too."""
+    started, before = time.monotonic(), backbone.useful_tokens
+    with on_device(backbone.settings, work):
+        yield
+    work.record["token_budget"] = backbone.settings.token_budget
+    if tokens := backbone.useful_tokens - before:
+        work.record["speed"]["work"][name] = {"tokens": tokens, "seconds": time.monotonic() - started}
+
+
+def _encoders(system: LanguageModel, work: Workspace) -> dict[str, TaskEncoder]:
+    assert work.base_model
+    return task_encoders(work.base_model, system.codebook, system.tasks, system.max_post_tokens)
+
+
+def training_plan(
+    system: LanguageModel, posts: pd.DataFrame, work: Workspace
+) -> tuple[list[Example], Training]:
+    """The examples to learn, and the recipe. For `smoke`, one step of the longest, taken twice."""
+    examples, counts = [], {}
+    for task, encoder in _encoders(system, work).items():
+        if (annotated := posts[posts[task].notna()]).empty:
+            raise Refusal(f"No training post is annotated for {task}.")
+        if not (usable := list(filter(None, map(encoder.example, annotated["post"], annotated[task])))):
+            raise Refusal(f"No training post has {task} phrases that can be found in it.")
+        if skipped := len(annotated) - len(usable):
+            log.warning(
+                "%s: %d post(s) left out, as none of their phrases is in the text read.", task, skipped
+            )
+        examples += usable
+        counts[task] = len(usable)
+    cut = sum(encoder.visible(post) != post for post in posts["post"])
+    log.info("%d examples from %d posts, %d of them cut to length", len(examples), len(posts), cut)
+    if work.is_smoke:
+        examples.sort(key=lambda example: len(example.trunk) + len(example.branch))
+        longest = examples[-system.training.examples_per_step :]
+        return longest, system.training.model_copy(update={"epochs": SMOKE_STEPS})
+    work.record.update(examples=counts, posts_cut=cut)
+    return examples, system.training
+
+
+class LanguageScorer(Scorer):
+    """Prompts a loaded backbone. With a checkpoint, it goes on from the answers that it has saved."""
+
+    def __init__(self, system: LanguageModel, work: Workspace, backbone: Backbone) -> None:
+        super().__init__(system.codebook, work)
+        self._backbone, self._settings = backbone, system.study.scoring
+        self._encoders = _encoders(system, work)
+        # Per task and row id. A checkpoint belongs to one job, and so to one set of posts.
+        self._saved: dict[str, dict[str, Any]] = (work.checkpoint and work.checkpoint.load()) or {}
+
+    def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
+        encoder, checkpoint = self._encoders[task], self.work.checkpoint
+        answers = self._saved.setdefault(task, {}) if checkpoint else {}
+        if answers:
+            log.info("Resuming %s after %d of %d posts", task, len(answers), len(posts))
+        with timed(scoring_work(task), self._backbone, self.work):
+            for count in score_remaining(self._backbone, encoder, posts, self._settings, answers):
+                self.work.advance(count)
+                if checkpoint:
+                    checkpoint.save_if_due(lambda: self._saved)
+        if isinstance(encoder.task, SpansTask):
+            return {row_id: extract_spans(encoder, post, answers[row_id]) for row_id, post in posts.items()}
+        return answers

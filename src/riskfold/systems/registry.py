@@ -1,0 +1,48 @@
+"""Every kind of system. A new kind is its module, and its line here."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, SerializeAsAny
+
+from riskfold.core.codebook import Codebook
+from riskfold.core.errors import suggest
+from riskfold.systems.base import Entry, StudySettings, System
+from riskfold.systems.encoder import EncoderSystem
+from riskfold.systems.full import Full
+from riskfold.systems.hosted import Hosted
+from riskfold.systems.imported import Imported
+from riskfold.systems.majority import Majority
+from riskfold.systems.qlora import Qlora
+from riskfold.systems.tfidf import Tfidf
+from riskfold.systems.zero_shot import ZeroShot
+
+SYSTEM_TYPES: list[type[System]] = [
+    Qlora,
+    Full,
+    EncoderSystem,
+    ZeroShot,
+    Tfidf,
+    Majority,
+    Hosted,
+    Imported,
+]
+KINDS = {system.entry_type().model_fields["kind"].default: system for system in SYSTEM_TYPES}
+# That of the grid, and of an entry that names none.
+DEFAULT_KIND = "qlora"
+
+
+def read_entry(raw: Any) -> Entry:
+    """A system's keys, validated by its kind. A pydantic union would put the kind into every message."""
+    if isinstance(raw, Entry):
+        return raw
+    kind = str(raw.get("kind", DEFAULT_KIND)) if isinstance(raw, dict) else DEFAULT_KIND
+    if kind not in KINDS:
+        raise ValueError(f"there is no kind {kind!r}; {suggest(kind, KINDS)}")
+    return KINDS[kind].entry_type().model_validate(raw)
+
+
+def build_system(name: str, entry: Entry, study: StudySettings, codebook: Codebook) -> System:
+    return KINDS[entry.kind](name, entry, study, codebook)
+
+
+AnyEntry = Annotated[SerializeAsAny[Entry], BeforeValidator(read_entry)]

@@ -1,0 +1,89 @@
+"""What a system is lent while it works, and the scorer that it gives back."""
+
+import gc
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from riskfold.core.codebook import Codebook
+from riskfold.core.predictions import Output, Split, prediction_table
+from riskfold.llm.checkpoints import Checkpoint
+
+log = logging.getLogger(__name__)
+
+Model = TypeVar("Model")
+# Each post's text, by its row id.
+Posts = Mapping[str, str]
+
+
+class LastModel:
+    """The model that was loaded last. Folds and systems that use it in turn load it once."""
+
+    def __init__(self) -> None:
+        self._key: Hashable = None
+        self._model: Any = None
+
+    def get(self, key: Hashable, load: Callable[[], Model]) -> Model:
+        if key != self._key:
+            if self._model is not None:
+                # A GPU may not hold two.
+                self._key = self._model = None
+                gc.collect()
+            self._model, self._key = load(), key
+        return self._model
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """What the workflow, `smoke` or `predict` lends a system for one fold."""
+
+    # NO_FOLD for a system that has none.
+    fold: int
+    fold_count: int
+    # Where `fit` stores this fold's model and its losses, and where `open` finds the model.
+    folder: Path
+    loss_log: Path
+    # Where replies that were paid for are kept.
+    replies: Path
+    # The fold's training posts, as `fit` gets them.
+    training_posts: Callable[[], pd.DataFrame]
+    # From the system's answer files: a row for each post, and a column for each task.
+    given_answers: Callable[[], pd.DataFrame]
+    # The backbone's files, and their commit on the model hub.
+    base_model: Path | None = None
+    base_commit: str | None = None
+    # In place of the backbone's.
+    device: str | None = None
+    checkpoint: Checkpoint | None = None
+    # Only a trial: `fit` takes a few steps, on the examples that need the most memory.
+    is_smoke: bool = False
+    last_model: LastModel = field(default_factory=LastModel)
+    # Told how many more posts have been answered for a task, by a scorer that takes long.
+    advance: Callable[[int], None] = lambda count: None
+    # Whatever the system adds here is stored with the job's result.
+    record: dict[str, Any] = field(default_factory=dict)
+
+
+class Scorer(ABC):
+    """One fold of a system, ready to answer: posts in, prediction tables out."""
+
+    def __init__(self, codebook: Codebook, work: Workspace) -> None:
+        self.codebook, self.work = codebook, work
+
+    @abstractmethod
+    def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
+        """Per row id: a probability for each label, in the codebook's order, or the spans of evidence."""
+
+    def score(self, tasks: Iterable[str], posts: Posts, split: Split) -> dict[str, pd.DataFrame]:
+        """A prediction table for each task."""
+        tables = {}
+        for task in tasks:
+            log.info("Scoring %s on %d %s posts", task, len(posts), split)
+            outputs = self.outputs(task, posts)
+            tables[task] = prediction_table(outputs, self.codebook.tasks[task], posts, self.work.fold, split)
+        return tables
