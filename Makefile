@@ -9,7 +9,7 @@ BIN := .venv/bin
 demo: install
 	$(BIN)/snakemake --cores $(CORES)
 
-test: .venv/peers
+test: install
 	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist loadgroup
 
 lint: install
@@ -26,20 +26,16 @@ TCMALLOC = $(shell PATH="$$PATH:/sbin" ldconfig -p | grep -m 1 -o 'libtcmalloc_m
 ONE_GPU = gpus=$${CUDA_VISIBLE_DEVICES-0}; CUDA_VISIBLE_DEVICES=$${gpus%%,*}
 BENCH = $(ONE_GPU) LD_PRELOAD=$(or $(LD_PRELOAD),$(TCMALLOC)) $(BIN)/python -m benchmarks
 
-bench: .venv/peers
+bench: install
 	$(BENCH) $(ARGS)
 
-gpu-check: .venv/peers
+gpu-check: install
 	$(ONE_GPU) $(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
-bench-gpu: .venv/peers
+bench-gpu: install
 	$(BENCH) --model qwen2.5-32b --card-gb 40 --work longest_posts --out results/benchmark-32b-on-40gb.json
 	$(BENCH) --model qwen2.5-32b --out results/benchmark-32b.json
 	$(BENCH) --model qwen2.5-72b --out results/benchmark-72b.json
-
-.venv/peers: .venv/installed envs/requirements-bench.txt
-	$(BIN)/python -m pip install --quiet -r envs/requirements.txt -r envs/requirements-bench.txt
-	touch $@
 
 install: .venv/installed
 

@@ -1,4 +1,4 @@
-"""Measures riskfold beside the usual tools. `make bench` installs those and runs this."""
+"""Measures riskfold beside the usual tools. `make bench` runs this."""
 
 import argparse
 import json

@@ -41,8 +41,11 @@ SLOW_IMPORTS = [
 
 
 @cache
-def environment():
-    """Starts the server, which lives as long as this process. It reaches no model hub."""
+def environment(source=None):
+    """Starts a server that lives as long as this process, and reaches no model hub.
+
+    With `source`, it imports riskfold from that folder.
+    """
     # Not pytest's folder: a socket's path must be short.
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder)
@@ -51,7 +54,8 @@ def environment():
         listener.bind(f"{folder}/jobs")
         listener.listen()
         offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-        server = subprocess.Popen([sys.executable, __file__], stdin=listener, env=os.environ | offline)
+        variables = os.environ | offline | ({"PYTHONPATH": str(source)} if source else {})
+        server = subprocess.Popen([sys.executable, __file__], stdin=listener, env=variables)
     atexit.register(server.wait)
     atexit.register(server.kill)
     return {"PYTHONPATH": str(folder)}

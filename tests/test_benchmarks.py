@@ -5,7 +5,9 @@ import statistics
 
 import pytest
 import reference
+import torch
 
+from benchmarks import gpu_check
 from benchmarks.__main__ import main
 from benchmarks.meter import Meter
 from benchmarks.rig import Rig
@@ -33,8 +35,8 @@ def test_the_scoring_peers_give_riskfolds_answers(rig, task):
     ours = sides.riskfold(posts, free=True)
     assert len(set(map(str, ours))) > 2
     for size in (1, 4):
-        for own, theirs in zip(ours, sides.transformers(size, False, posts, free=True), strict=True):
-            assert own == (theirs if task == "evidence" else pytest.approx(theirs, abs=1e-4))
+        for mine, theirs in zip(ours, sides.transformers(size, False, posts, free=True), strict=True):
+            assert mine == (theirs if task == "evidence" else pytest.approx(theirs, abs=1e-4))
 
 
 def test_every_side_writes_the_gold_evidence(rig):
@@ -46,7 +48,6 @@ def test_every_side_writes_the_gold_evidence(rig):
 
 
 def test_trl_takes_the_same_steps(rig):
-    pytest.importorskip("trl")
     from benchmarks.training import compare_training
 
     assert max(compare_training(rig, ["risk", "evidence"], 3)["difference"].values()) < 1e-4
@@ -61,3 +62,26 @@ def test_the_command_writes_its_ratios(tmp_path, monkeypatch):
     assert result["spread"]["lowest"] < result["spread"]["highest"] or result["faster_peer"] == "paper"
     fastest = max(peer["examples_per_second"] for peer in result["peers"].values())
     assert report["ratios"] == {"score_evidence": result["riskfold"]["examples_per_second"] / fastest}
+
+
+def test_gpu_check_goes_on_after_a_part_that_fails(tmp_path, monkeypatch):
+    """On the CPU, so that the command cannot rot. The part for the GPU's tests must fail here: they skip."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(gpu_check, "GPU_TESTS", ["tests/llm/test_full.py"])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    out = tmp_path / "check.json"
+    assert gpu_check.main(["--parts", "tests", "tiny", "--out", str(out)]) == 1
+    tests, tiny = json.loads(out.read_text()).values()
+    assert (tests["passed"], tiny["problems"]) == (0, [])
+    assert "skipped, needs a CUDA GPU" in tests["problems"][0]
+    for work in ("train_checkpointed", "score_factors"):
+        assert tiny["longest_posts"][work]["tokens"] > 1024
+        assert tiny["longest_posts"][work]["estimated_bytes"] > 0
+    assert tiny["usual_posts"]["score_evidence"]["tokens_per_second"] > 0
+
+
+def test_gpu_check_fails_where_memory_exceeds_the_estimate():
+    reading = {"on_gpu": True, "peak_bytes": 11, "estimated_bytes": 10}
+    assert gpu_check.memory_problems({"train": reading}) == ["train took more memory than is estimated"]
+    assert gpu_check.memory_problems({"train": reading | {"peak_bytes": 10}}) == []
+    assert gpu_check.memory_problems({"had_to_lower_budgets": True})

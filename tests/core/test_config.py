@@ -5,6 +5,7 @@ from studies import REPOSITORY, tiny_config
 
 from riskfold.core.codebook import Codebook, load_codebook
 from riskfold.core.errors import Refusal
+from riskfold.core.schema import read_yaml
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 
@@ -122,3 +123,31 @@ def test_a_key_pasted_into_the_config_is_not_repeated():
     with pytest.raises(Refusal, match=r"hosts\.lab\.key_variable") as refusal:
         lineup(**hosted(url="http://127.0.0.1:8000/v1", key_variable="invented-key-123"))
     assert "invented" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("text", ["{1.1: a, 1.10: b}", "{1: a, yes: b}", "{1: a, '1': b}"])
+def test_keys_that_yaml_would_merge_are_refused(tmp_path, text):
+    (tmp_path / "config.yaml").write_text(text)
+    with pytest.raises(Refusal, match="given twice"):
+        read_yaml(tmp_path / "config.yaml")
+
+
+@pytest.mark.parametrize(
+    ("decisions", "message"),
+    [
+        ({"rule": "likeliest"}, "decisions.rule: there is no checklist rule 'likeliest'"),
+        ({"tasks": {"risk": {"rule": "half"}}}, "decisions.tasks.risk.rule: there is no choice rule 'half'"),
+        ({"tasks": {"factors": {"rule": "treshold"}}}, "did you mean 'threshold'"),
+        ({"tasks": {"factor": {"rule": "half"}}}, "decisions.tasks: there is no task 'factor'"),
+        ({"tasks": {"factors": {"rule": "half", "share": 1}}}, "decisions.tasks.factors.share: unknown key"),
+    ],
+)
+def test_a_rule_must_suit_its_task(decisions, message):
+    with pytest.raises(Refusal, match=message):
+        lineup(decisions=decisions)
+
+
+def test_a_tasks_rule_wins_except_over_a_systems_own_yes_or_no():
+    decisions = {"rule": "half", "tasks": {"factors": {"rule": "threshold"}}}
+    systems = lineup(decisions=decisions, systems={"floor": {"kind": "majority", "mix": "all"}})
+    assert [systems.rule(name, "factors").name for name in ("tiny_all", "floor")] == ["threshold", "half"]

@@ -11,6 +11,8 @@ from riskfold.combine.cross_fit import cross_fit
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import NO_FOLD
 from riskfold.plan.prepare import prepare
+from riskfold.predict.new_posts import Options, predict_file
+from riskfold.run.final_jobs import run_predictor
 from riskfold.run.pooling import pool, read_folds
 from riskfold.run.system_jobs import run_score
 from riskfold.run.table_jobs import run_partial
@@ -212,3 +214,12 @@ def test_a_corrected_label_reruns_only_the_systems_that_learn(posts):
     posts.to_csv("labelled.csv")
     changed = {name: sum(map(str.__ne__, before[name], after)) for name, after in digests().items()}
     assert changed == {"zero_shot": 0, "encoder": 2, "full": 2, "tfidf": 2, "hosted": 0, "imported": 0}
+
+
+def test_predict_refuses_a_kind_that_it_does_not_know(posts, tmp_path):
+    plan = planned({"floor": {"kind": "majority", "mix": "risk"}}, final={"risk": "floor"})
+    run_predictor(plan)
+    record = plan.folder.predictor
+    record.write_text(record.read_text().replace('"kind": "majority"', '"kind": "of_a_later_release"'))
+    with pytest.raises(Refusal, match="there is no kind 'of_a_later_release'"):
+        predict_file(plan.folder.root, tmp_path / "unlabelled.csv", tmp_path / "out.csv", Options())

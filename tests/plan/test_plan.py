@@ -2,9 +2,11 @@ import json
 
 import pandas as pd
 import pytest
+from pydantic import create_model
 from studies import tiny_config, write_inputs
 
 from riskfold.core.errors import Refusal
+from riskfold.core.recipes import BackboneSettings, EncoderTraining, Scoring, Training
 from riskfold.core.storage import digest
 from riskfold.plan.prepare import prepare
 
@@ -94,3 +96,37 @@ def test_dropped_rows_and_samples_are_noted_for_every_table():
 def test_more_votes_than_folds_is_refused():
     with pytest.raises(Refusal, match="min_votes: 3 is more than the 2 folds"):
         prepared(decisions={"min_votes": 3})
+
+
+def test_every_kind_keeps_its_released_digests():
+    """As version 0.1 computed them, for its smoke test too."""
+    systems = {
+        kind: {"kind": kind, "mix": "risk", "backbone": "tiny"} for kind in ("full", "encoder", "zero_shot")
+    }
+    systems |= {kind: {"kind": kind, "mix": "risk"} for kind in ("tfidf", "majority")}
+    systems["hosted"] = {"kind": "hosted", "mix": "risk", "host": "lab"}
+    systems["imported"] = {
+        "kind": "imported",
+        "mix": "risk",
+        "file": "labelled.csv",
+        "columns": {"risk": "risk"},
+    }
+    posts = pd.read_csv("labelled.csv")
+    posts.assign(fold=posts.index // 3 % 3).to_csv("folds.csv")
+    plan = prepared(systems=systems, hosts={"lab": {"model": "m", "url": "http://127.0.0.1:8000/v1"}}).plan
+    jobs = [plan.prediction_jobs(name, "heldout")[0] for name in systems]
+    jobs += [plan.smoke_job("tiny"), plan.system_smoke_job("full"), plan.system_smoke_job("encoder")]
+    assert [job.digest[:8] for job in jobs] == [
+        *("366f74ff", "1405cd9f", "2f58395e", "9490b6fe", "ca75ad5d", "be45b58b", "42dc191b"),
+        *("d6d91012", "5985cd80", "4e49dc28"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "settings", [Training().overridden(), EncoderTraining(), Scoring(), BackboneSettings(model="m")]
+)
+def test_a_new_option_enters_a_digest_only_when_it_is_used(settings):
+    later = create_model("Later", __base__=type(settings), new_option=(str, "as before"))
+    keys = settings.model_dump()
+    assert later(**keys).digested() == later(**keys, new_option="as before").digested() == keys
+    assert later(**keys, new_option="better").digested() == keys | {"new_option": "better"}

@@ -56,8 +56,8 @@ def test_the_crf_equals_brute_force_over_all_paths(seed):
     states, targets = torch.randn(2, 5, 4), [[0, 1, 2, 0, 1], [1, 2, 2]]
     mask = torch.arange(5) < torch.tensor([[5], [3]])
     posts = [
-        Encoded("a b c d e", [0] * len(own), [(i, i + 1) for i in range(0, 2 * len(own), 2)])
-        for own in targets
+        Encoded("a b c d e", [0] * len(tags), [(i, i + 1) for i in range(0, 2 * len(tags), 2)])
+        for tags in targets
     ]
     losses, spans = head.losses(states, mask, targets), head.read(states, mask, posts)
     for row, (emissions, target) in enumerate(zip(head.project(states), targets, strict=True)):

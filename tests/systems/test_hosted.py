@@ -4,14 +4,18 @@ import os
 import signal
 import time
 
+import in_process
 import pandas as pd
+import preloaded
 import pytest
+import yaml
 from chat_server import completion, serving
 from planted import CODEBOOK, LEVELS
 from studies import StudyFolder, finish, write_inputs
 
 from riskfold.core.codebook import Codebook, load_codebook
 from riskfold.core.errors import Refusal
+from riskfold.predict.new_posts import Options, predict_file
 from riskfold.systems.hosted_client import TOO_LONG, HostedModel, Reply
 from riskfold.systems.hosted_replies import hosted_prompt, read_reply
 from riskfold.systems.hosts import Host
@@ -161,6 +165,7 @@ def test_a_run_that_is_killed_halfway_pays_nothing_twice_and_refusals_are_missin
         study, environment = hosted_study(tmp_path, server.url), {"LAB_KEY": KEY}
         assert "hosts.lab.key_variable" in study.snakemake(status=2)
         first = study.start("snakemake", "--cores", "1", environment=environment)
+        environment |= preloaded.environment()
         output = finish(first, -signal.SIGKILL)
         study.snakemake("--unlock")
         output += study.snakemake(environment=environment)
@@ -175,3 +180,31 @@ def test_a_run_that_is_killed_halfway_pays_nothing_twice_and_refusals_are_missin
     assert "Answered, of 20: api 15." in (study.results / "tables/risk.md").read_text()
     written = [path.read_bytes() for path in study.root.rglob("*") if path.is_file()]
     assert not any(KEY.encode() in content for content in [output.encode(), *written])
+
+
+def test_predict_gives_each_host_its_key_and_pays_for_no_reply_twice(tmp_path, monkeypatch):
+    monkeypatch.setenv("LAB_KEY", KEY)
+    monkeypatch.setenv("OPENAI_API_KEY", "another-key")
+    with (
+        serving(lambda _: completion({"risk": "Low"})) as first,
+        serving(lambda _: completion({"evidence": ["so"]})) as second,
+    ):
+        config = yaml.safe_load((hosted_study(tmp_path, first.url).root / "config.yaml").read_text())
+        config["hosts"]["other"] = {"model": "m", "url": second.url, "key_variable": "OPENAI_API_KEY"}
+        config["mixes"]["evidence"] = ["evidence"]
+        config["systems"]["quoter"] = {"kind": "hosted", "host": "other", "mix": "evidence"}
+        config |= {"final": {"risk": "api", "evidence": "quoter"}, "results": str(tmp_path / "results")}
+        plan = in_process.run(tmp_path, config, pages=False)
+        stored = set(plan.folder.replies.iterdir())
+        (tmp_path / "new.csv").write_text("post\nso one\nso two\n")
+        asked = len(first.questions), len(second.questions)
+        for _ in range(2):
+            notes = predict_file(plan.folder.root, tmp_path / "new.csv", tmp_path / "out.csv", Options())
+    assert (len(first.questions), len(second.questions)) == (asked[0] + 2, asked[1] + 2)
+    assert {request["key"] for request in first.requests} == {f"Bearer {KEY}"}
+    assert {request["key"] for request in second.requests} == {"Bearer another-key"}
+    assert pd.read_csv(tmp_path / "out.csv")[["risk", "evidence"]].to_numpy().tolist() == [["Low", "so"]] * 2
+    # The new posts are not the study's to keep.
+    assert set(plan.folder.replies.iterdir()) == stored
+    assert (tmp_path / "out.csv.replies").stat().st_mode & 0o077 == 0
+    assert any("out.csv.replies" in note for note in notes)

@@ -52,8 +52,14 @@ def table(study, name):
 
 def test_the_whole_graph_runs_to_its_tables(paper):
     rows = {task: table(paper, f"details/{task}") for task in ("risk", "evidence", "factors")}
-    assert {task: len(own) for task, own in rows.items()} == {"risk": 10, "evidence": 8, "factors": 21}
-    assert all(row[0] == "25" and 0 <= float(row[1]) <= 1 for own in rows.values() for row in own.values())
+    assert {task: len(of_task) for task, of_task in rows.items()} == {
+        "risk": 10,
+        "evidence": 8,
+        "factors": 21,
+    }
+    assert all(
+        row[0] == "25" and 0 <= float(row[1]) <= 1 for of_task in rows.values() for row in of_task.values()
+    )
     assert "Not held out: gpt-5.4_published" in (paper.results / "tables/factors.csv").read_text()
     assert len(pd.read_csv(paper.results / "submission.csv")) == 6
     assert len(paper.questions) == 3 * 25

@@ -35,6 +35,8 @@ class BackboneSettings(Settings):
         "cache_budget", "resources",
     )  # fmt: skip
 
+    neutral_keys = ("device", "gradient_checkpointing", "token_budget", "cache_budget", "resources")
+
     model: Annotated[str, AfterValidator(check_home)] = Field(min_length=1)
     revision: str = "main"
     quantisation: Literal["nf4", "none"] = "nf4"
@@ -45,12 +47,6 @@ class BackboneSettings(Settings):
     token_budget: int = Field(8192, ge=1)
     cache_budget: int = Field(32768, ge=1)
     resources: Resources = Resources()
-
-    def identity(self) -> dict[str, Any]:
-        """The settings that decide results."""
-        return self.digested(
-            without=["device", "gradient_checkpointing", "token_budget", "cache_budget", "resources"]
-        )
 
     def speed_identity(self) -> dict[str, Any]:
         """The settings under which a measured speed holds."""

@@ -29,6 +29,12 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
     # The keys that this class had when it was first released, if jobs' digests hold it. See `digested`.
     first_keys: ClassVar[tuple[str, ...] | None] = None
+    # The keys that decide no result, such as those for speed alone.
+    neutral_keys: ClassVar[tuple[str, ...]] = ()
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that decide a job's result."""
+        return self.digested(without=self.neutral_keys)
 
     def digested(self, without: Collection[str] = ()) -> dict[str, Any]:
         """These settings as a job's digest holds them.

@@ -45,6 +45,9 @@ class StudySettings(Protocol):
 class Entry(Settings):
     """A system's keys under `systems` in a study. Each kind adds its own."""
 
+    # A mix counts by its tasks, not by its name.
+    neutral_keys = ("mix",)
+
     kind: str
     mix: str
 
@@ -115,8 +118,8 @@ class System(ABC):
     # What decides its results. A change in any of it reruns the job, and nothing else does.
 
     def result_settings(self) -> dict[str, Any]:
-        """By default, all its keys and its tasks' labels. The mix counts by its tasks, not by its name."""
-        return self.entry.digested(without=["mix"]) | {"labels": self.task_labels()}
+        """By default, all its keys and its tasks' labels."""
+        return self.entry.identity() | {"labels": self.label_identity()}
 
     def read_out_settings(self) -> dict[str, Any]:
         """Those that change how a stored model scores, but not the model."""
@@ -135,13 +138,14 @@ class System(ABC):
             identity["data"] = self._training_data(data, fold)
         return identity | self.result_settings()
 
-    def task_labels(self) -> dict[str, list[str]]:
+    def labels(self, task: str) -> list[str]:
+        """In the order of a scorer's probabilities. A spans task has none."""
+        asked = self.codebook.tasks[task]
+        return list(asked.labels) if isinstance(asked, LabelledTask) else []
+
+    def label_identity(self) -> dict[str, list[str]]:
         """Per task: its kind, then its labels."""
-        tasks = {name: self.codebook.tasks[name] for name in self.tasks}
-        return {
-            name: [task.kind, *(task.labels if isinstance(task, LabelledTask) else [])]
-            for name, task in tasks.items()
-        }
+        return {task: [self.codebook.tasks[task].kind, *self.labels(task)] for task in self.tasks}
 
     def _training_data(self, data: DataDigests, fold: int) -> dict[str, str]:
         return {task: data.folds[fold].training[task] for task in self.tasks}

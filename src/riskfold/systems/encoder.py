@@ -48,10 +48,10 @@ class EncoderSystem(Pretrained):
         task = self.codebook.tasks[self.tasks[0]]
         selection: dict[str, Any] = {"metric": task.metric}
         if isinstance(task, SpansTask):
-            selection["matching"] = task.matching.digested()
+            selection["matching"] = task.matching.identity()
         return super().result_settings() | {
             "backbone": self.backbone_settings.identity(),
-            "training": self.entry.training.for_task(task).digested(),
+            "training": self.entry.training.for_task(task).identity(),
             "selection": selection,
         }
 

@@ -20,6 +20,7 @@ class FullEntry(PretrainedEntry):
     """The keys of a fully fine-tuned system."""
 
     first_keys = ("kind", "mix", "backbone", "training", "processes", "checkpoint_seconds", "resources")
+    neutral_keys = ("mix", "processes", "checkpoint_seconds", "resources")
 
     kind: Literal["full"] = "full"
     training: Training = Training()
@@ -48,8 +49,8 @@ class Full(LanguageModel):
         return [DEFAULT_TRAINING, self.entry.training]
 
     def result_settings(self) -> dict[str, Any]:
-        recipe = self.training.digested(without=ADAPTER_KEYS)
-        return super().result_settings() | {"kind": self.entry.kind, "training": recipe}
+        recipe = self.training.digested(without=[*ADAPTER_KEYS, *Training.neutral_keys])
+        return super().result_settings() | {"training": recipe}
 
     @property
     def processes(self) -> int:

@@ -20,6 +20,8 @@ class HostedEntry(Entry):
     """The keys of a hosted system."""
 
     first_keys = ("kind", "mix", "host", "prompt")
+    # A prompt counts by its text.
+    neutral_keys = ("mix", "prompt")
 
     kind: Literal["hosted"] = "hosted"
     host: str
@@ -42,7 +44,7 @@ class Hosted(System):
         return hosted_prompt(task, self.codebook.tasks[task], self.entry.prompt)
 
     def result_settings(self) -> dict[str, Any]:
-        return self.entry.digested(without=["mix", "prompt"]) | {
+        return self.entry.identity() | {
             "host": self.study.hosts[self.host].identity(),
             "prompts": {task: digest(self.prompt(task)) for task in self.tasks},
         }

@@ -1,7 +1,6 @@
 """The config keys of a server that hosts a model."""
 
 from ipaddress import ip_address
-from typing import Any
 from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue, field_validator
@@ -13,6 +12,7 @@ class Host(Settings):
     """A model behind an OpenAI-style API."""
 
     first_keys = ("model", "url", "options")
+    neutral_keys = ("key_variable", "allow_sending_posts", "concurrency", "timeout_seconds", "retries")
 
     model: str = Field(min_length=1)
     url: str | None = None
@@ -44,12 +44,6 @@ class Host(Settings):
         if {key.lower() for key in options} & {"api_key", "authorization", "headers", "extra_headers"}:
             raise ValueError("results record the options, so they may hold no key; use key_variable")
         return options
-
-    def identity(self) -> dict[str, Any]:
-        """The settings that decide its replies."""
-        return self.digested(
-            without=["key_variable", "allow_sending_posts", "concurrency", "timeout_seconds", "retries"]
-        )
 
     @property
     def is_local(self) -> bool:

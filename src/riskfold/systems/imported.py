@@ -14,6 +14,10 @@ from riskfold.systems.workspace import Posts, Scorer, Workspace
 class ImportedEntry(Entry, AnswerFiles):
     """The keys of an imported system."""
 
+    first_keys = ("kind",)
+    # The files count by the answers that were read from them, not by their names or columns.
+    neutral_keys = ("mix", *AnswerFiles.model_fields)
+
     kind: Literal["imported"] = "imported"
 
 
@@ -28,10 +32,6 @@ class Imported(System):
     @property
     def answer_files(self) -> AnswerFiles:
         return self.entry
-
-    def result_settings(self) -> dict[str, Any]:
-        """The files count by the answers that were read from them, not by their names or columns."""
-        return {"kind": self.entry.kind, "labels": self.task_labels()}
 
     def scoring_identity(self, data: DataDigests, fold: int, split: Split) -> dict[str, Any]:
         return super().scoring_identity(data, fold, split) | {

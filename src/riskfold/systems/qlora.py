@@ -18,6 +18,10 @@ log = logging.getLogger(__name__)
 class QloraEntry(PretrainedEntry):
     """The keys of an adapter system."""
 
+    first_keys = ("kind", "mix", "backbone", "training")
+    # The digests of the default kind have never named it.
+    neutral_keys = ("kind", "mix")
+
     kind: Literal["qlora"] = "qlora"
     training: Training = Training()
 
@@ -32,7 +36,7 @@ class Qlora(LanguageModel):
         return [self.entry.training]
 
     def result_settings(self) -> dict[str, Any]:
-        return super().result_settings() | {"training": self.training.digested()}
+        return super().result_settings() | {"training": self.training.identity()}
 
     @property
     def row(self) -> str:

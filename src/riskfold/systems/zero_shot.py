@@ -11,6 +11,8 @@ from riskfold.systems.workspace import Scorer, Workspace
 class ZeroShotEntry(PretrainedEntry):
     """The keys of a zero-shot system."""
 
+    first_keys = ("kind", "mix", "backbone")
+
     kind: Literal["zero_shot"] = "zero_shot"
 
 
@@ -21,7 +23,7 @@ class ZeroShot(LanguageModel):
     traits = Traits(per_fold=False, prompted=True)
 
     def result_settings(self) -> dict[str, Any]:
-        return super().result_settings() | {"kind": self.entry.kind, "max_post_tokens": self.max_post_tokens}
+        return super().result_settings() | {"max_post_tokens": self.max_post_tokens}
 
     def open(self, work: Workspace) -> Scorer:
         from riskfold.systems.language.engine import LanguageScorer, load_backbone

@@ -46,13 +46,12 @@ class LanguageModel(Pretrained):
 
     def result_settings(self) -> dict[str, Any]:
         prompts = {task: digest(asdict(build_prompt(self.codebook.tasks[task]))) for task in self.tasks}
-        return {"backbone": self.backbone_settings.identity(), "prompts": prompts}
+        return self.entry.identity() | {"backbone": self.backbone_settings.identity(), "prompts": prompts}
 
     def read_out_settings(self) -> dict[str, Any]:
         kinds = {self.codebook.tasks[task].kind for task in self.tasks}
-        return self.study.scoring.digested(
-            without=[key for key, kind in READ_OUT_KEYS.items() if kind not in kinds]
-        )
+        unused = [key for key, kind in READ_OUT_KEYS.items() if kind not in kinds]
+        return self.study.scoring.digested(without=[*unused, *self.study.scoring.neutral_keys])
 
     def check_base_model(self, folder: Path) -> None:
         from riskfold.systems.language.encoding import task_encoders

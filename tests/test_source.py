@@ -1,0 +1,43 @@
+"""Rules for the source that no linter of ours holds."""
+
+import ast
+
+from studies import REPOSITORY
+
+from riskfold.systems.registry import KINDS
+
+PACKAGE = REPOSITORY / "src/riskfold"
+
+
+def nodes(*folders):
+    for path in (path for folder in folders for path in folder.rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text())):
+            yield path.relative_to(REPOSITORY).as_posix(), node
+
+
+def test_code_outside_systems_asks_for_traits_not_for_kinds():
+    modules = {system.__module__ for system in KINDS.values()}
+    naming = {
+        path
+        for path, node in nodes(PACKAGE)
+        if (isinstance(node, ast.Constant) and node.value in KINDS)
+        or (isinstance(node, ast.ImportFrom) and node.module in modules)
+    }
+    assert "src/riskfold/systems/registry.py" in naming
+    # The released name of the table that compares adapters with their untrained backbone.
+    assert len({path for path in naming if "/systems/" not in path}) <= 1
+
+
+def test_every_public_class_says_what_it_is():
+    classes = [(path, node) for path, node in nodes(PACKAGE) if isinstance(node, ast.ClassDef)]
+    assert len(classes) > 100
+    assert [
+        (path, node.name) for path, node in classes if node.name[0] != "_" and not ast.get_docstring(node)
+    ] == []
+
+
+def test_no_variable_is_called_own():
+    named = nodes(PACKAGE, REPOSITORY / "tests", REPOSITORY / "benchmarks")
+    assert {
+        path for path, node in named if "own" in (getattr(node, "id", ""), getattr(node, "arg", ""))
+    } == set()
