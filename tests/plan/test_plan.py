@@ -6,9 +6,10 @@ from pydantic import create_model
 from studies import tiny_config, write_inputs
 
 from riskfold.core.errors import Refusal
-from riskfold.core.recipes import BackboneSettings, EncoderTraining, Scoring, Training
+from riskfold.core.recipes import BackboneSettings, Scoring, Training
 from riskfold.core.storage import digest
 from riskfold.plan.prepare import prepare
+from riskfold.systems.encoder_recipe import EncoderTraining
 
 
 @pytest.fixture(autouse=True)

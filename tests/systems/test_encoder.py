@@ -10,7 +10,6 @@ from planted import CODEBOOK, planted_posts
 from sklearn.utils.class_weight import compute_class_weight
 
 from riskfold.core.codebook import Codebook
-from riskfold.core.recipes import EncoderTraining
 from riskfold.llm.checkpoints import Checkpoint
 from riskfold.systems.encoder_heads import (
     BEGIN,
@@ -22,6 +21,7 @@ from riskfold.systems.encoder_heads import (
     tagged_spans,
 )
 from riskfold.systems.encoder_model import Encoder, EncoderRun
+from riskfold.systems.encoder_recipe import EncoderTraining
 
 TASKS = Codebook(**CODEBOOK).tasks
 

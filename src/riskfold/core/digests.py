@@ -1,5 +1,7 @@
 """A study's data, as the digests by which its jobs know it."""
 
+from pydantic import AliasChoices, Field
+
 from riskfold.core.predictions import Split
 from riskfold.core.schema import Settings
 
@@ -29,8 +31,8 @@ class DataDigests(Settings):
     unlabelled_texts: str | None = None
     test: str | None = None
     test_texts: str | None = None
-    # Per system with answer files, and per split: its stored answers.
-    imported: dict[str, dict[str, str]] = {}
+    # Per system with answer files, and per split: its stored answers. Plans of 0.1 use the second name.
+    answers: dict[str, dict[str, str]] = Field({}, validation_alias=AliasChoices("answers", "imported"))
     # What every table must say of the data, such as dropped rows.
     remarks: list[str] = []
     test_remarks: list[str] = []
@@ -45,7 +47,3 @@ class DataDigests(Settings):
     def texts(self, split: Split) -> str | None:
         texts = {"heldout": self.labelled_texts, "unlabelled": self.unlabelled_texts, "test": self.test_texts}
         return texts[split]
-
-    def stored_answers(self, system: str) -> dict[str, str]:
-        """Per split: what was read from a system's answer files."""
-        return self.imported.get(system, {})

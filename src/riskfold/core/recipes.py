@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, field_validator
 
-from riskfold.core.codebook import ChecklistTask, Task
 from riskfold.core.schema import Names, Settings
 from riskfold.core.sources import check_home
 
@@ -87,34 +86,6 @@ class Training(Settings):
         for override in overrides:
             values |= override.model_dump(exclude_unset=True)
         return Training(**values)
-
-
-class EncoderTraining(Settings):
-    """The recipe of an encoder's training."""
-
-    first_keys = (
-        "epochs", "learning_rate", "examples_per_step", "warmup_share", "weight_decay", "max_grad_norm",
-        "head_dropout", "max_tokens", "gamma_negative", "gamma_positive", "clip", "seed",
-    )  # fmt: skip
-
-    # By default the paper's, which depend on the task.
-    epochs: int | None = Field(None, ge=1)
-    learning_rate: float | None = Field(None, gt=0)
-    examples_per_step: int = Field(16, ge=1)
-    warmup_share: float = Field(0.1, ge=0, lt=1)
-    weight_decay: float = Field(0.01, ge=0)
-    max_grad_norm: float | None = Field(1.0, gt=0)
-    head_dropout: float = Field(0.1, ge=0, lt=1)
-    max_tokens: int = Field(512, ge=8)
-    gamma_negative: float = Field(2.0, ge=0)
-    gamma_positive: float = Field(1.0, ge=0)
-    clip: float = Field(0.05, ge=0, lt=1)
-    seed: int = Field(42, ge=0, lt=2**32)
-
-    def for_task(self, task: Task) -> "EncoderTraining":
-        epochs, rate = (12, 3e-5) if isinstance(task, ChecklistTask) else (10, 2e-5)
-        filled = {"epochs": self.epochs or epochs, "learning_rate": self.learning_rate or rate}
-        return self.model_copy(update=filled)
 
 
 class Scoring(Settings):

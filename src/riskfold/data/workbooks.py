@@ -37,7 +37,7 @@ def _cells(path: Path, sheet: str, places: Set[Place], *, computed: bool) -> dic
     if not places:
         return {}
     # Slow to import, and rarely needed.
-    from openpyxl import load_workbook  # type: ignore[import-untyped]
+    from openpyxl import load_workbook
 
     # Given outright, since the size that a sheet states for itself can be too small.
     last_row, last_column = max(row for row, _ in places), max(column for _, column in places)

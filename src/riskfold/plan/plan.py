@@ -48,8 +48,7 @@ class Plan(SystemPlan):
     @property
     def own_files(self) -> dict[str, str]:
         """The stored table of each system that is also scored against its answer file's own labels."""
-        stored = {name: self.data.stored_answers(name) for name in self.lineup.systems}
-        return {name: tables[OWN_FILE] for name, tables in stored.items() if OWN_FILE in tables}
+        return {name: tables[OWN_FILE] for name, tables in self.data.answers.items() if OWN_FILE in tables}
 
     def heldout_tables(self) -> list[Job]:
         tasks_of = self.lineup.tasks_of

@@ -116,7 +116,7 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     report = audit(
         labelled, codebook, final_posts, {system.max_post_tokens for system in lineup.pretrained.values()}
     )
-    data = DataDigests(**digests, imported=stored_answers, findings=report["findings"])
+    data = DataDigests(**digests, answers=stored_answers, findings=report["findings"])
     return Prepared(Plan(study=study, codebook=codebook, data=data), labelled, tables, report)
 
 

@@ -20,7 +20,7 @@ def workspace(plan: Plan, system: System, fold: int, split: Split, base: LocalMo
         loss_log=plan.folder.loss_log(system.name, fold),
         replies=plan.folder.replies,
         training_posts=cache(lambda: plan.training_posts(fold)),
-        given_answers=cache(lambda: plan.stored(plan.data.stored_answers(system.name)[split])),
+        given_answers=cache(lambda: plan.stored(plan.data.answers[system.name][split])),
         base_model=base.folder if base else None,
         base_commit=base.commit if base else None,
     )

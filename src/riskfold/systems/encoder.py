@@ -10,8 +10,8 @@ import pandas as pd
 from riskfold.core.codebook import SpansTask
 from riskfold.core.digests import DataDigests
 from riskfold.core.errors import Refusal
-from riskfold.core.recipes import EncoderTraining
 from riskfold.systems.base import Traits
+from riskfold.systems.encoder_recipe import EncoderTraining
 from riskfold.systems.pretrained import SMOKE_STEPS, Pretrained, PretrainedEntry
 from riskfold.systems.workspace import Scorer, Workspace
 

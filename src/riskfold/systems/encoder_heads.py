@@ -16,8 +16,8 @@ from torchcrf import CRF
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
 from riskfold.core.metrics import presence, score_task
 from riskfold.core.phrases import PhraseFinder, Span, locate_all, phrase_key
-from riskfold.core.recipes import EncoderTraining
 from riskfold.core.thresholds import best_threshold
+from riskfold.systems.encoder_recipe import EncoderTraining
 
 OUTSIDE, BEGIN, INSIDE = range(3)
 TINY = 1e-8

@@ -24,6 +24,7 @@ from riskfold.llm.memory import within_memory
 from riskfold.llm.training import Run, StepRecord, plan_steps
 from riskfold.systems.devices import on_device
 from riskfold.systems.encoder_heads import Encoded, build_head
+from riskfold.systems.encoder_recipe import EncoderTraining
 from riskfold.systems.workspace import Posts, Scorer, Workspace
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ class Encoder(torch.nn.Module):
     """A pretrained encoder and the head of its task."""
 
     def __init__(
-        self, folder: Path, settings: recipes.BackboneSettings, task: Task, training: recipes.EncoderTraining
+        self, folder: Path, settings: recipes.BackboneSettings, task: Task, training: EncoderTraining
     ) -> None:
         super().__init__()
         self.settings, self.recipe = settings, training.for_task(task)

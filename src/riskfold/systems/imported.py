@@ -35,7 +35,7 @@ class Imported(System):
 
     def scoring_identity(self, data: DataDigests, fold: int, split: Split) -> dict[str, Any]:
         return super().scoring_identity(data, fold, split) | {
-            "answers": data.stored_answers(self.name).get(split)
+            "answers": data.answers.get(self.name, {}).get(split)
         }
 
     def problems(self) -> Iterator[str]:
