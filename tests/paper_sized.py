@@ -16,9 +16,9 @@ from studies import StudyFolder
 
 from riskfold.core import storage
 from riskfold.core.codebook import ChoiceTask, SpansTask
-from riskfold.core.metrics import presence
 from riskfold.core.predictions import NO_FOLD, answer_table, probability_table, write_predictions
 from riskfold.core.schema import read_yaml
+from riskfold.core.tally import presence
 from riskfold.plan.prepare import prepare
 from riskfold.run.table_jobs import run_fold
 

@@ -58,14 +58,16 @@ def population(users, seed=0):
 
     def trait(*shape, share=0.3):
         """Standard normal; `share` of its variance lies between writers."""
-        own = rng.normal(size=(len(user), *shape))
-        return share**0.5 * rng.normal(size=(users, *shape))[user] + (1 - share) ** 0.5 * own
+        of_post = rng.normal(size=(len(user), *shape))
+        return share**0.5 * rng.normal(size=(users, *shape))[user] + (1 - share) ** 0.5 * of_post
 
     def levels(scores):
         return LEVELS[np.searchsorted(np.quantile(scores, LEVEL_POSTS.cumsum()[:-1] / 1635), scores)]
 
     def factors(scores):
-        cutoffs = [np.quantile(own, 1 - n / 1635) for own, n in zip(scores.T, FACTOR_POSTS, strict=True)]
+        cutoffs = [
+            np.quantile(column, 1 - n / 1635) for column, n in zip(scores.T, FACTOR_POSTS, strict=True)
+        ]
         return [FACTORS[row].tolist() for row in scores > cutoffs]
 
     def phrases(scores):
@@ -87,8 +89,8 @@ def population(users, seed=0):
 
 def measures(bootstrap, gold, first, second):
     scores, rival = (
-        {name: bootstrap.scores(task, gold[name], own[name]) for name, task in CUP.tasks.items()}
-        for own in (first, second)
+        {name: bootstrap.scores(task, gold[name], said[name]) for name, task in CUP.tasks.items()}
+        for said in (first, second)
     )
     found = {"composite": with_composites(CUP, scores)["overall"]["composite"], "qwk": scores["risk"]["qwk"]}
     for name, task in CUP.tasks.items():

@@ -1,4 +1,5 @@
 import math
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,8 @@ from sklearn.metrics import roc_auc_score
 
 from riskfold.analysis.bootstrap import Bootstrap
 from riskfold.analysis.comparisons import holm
-from riskfold.analysis.probabilities import mean_auroc
-from riskfold.core.metrics import score_task
+from riskfold.core.codebook import ChecklistTask
+from riskfold.core.metrics import METRICS, NON_NEGATIVE, UNIT, metric, score_task
 from riskfold.study.publishing import Intervals
 
 FEW = Intervals(resamples=100)
@@ -32,10 +33,10 @@ def test_a_draw_is_the_score_of_whole_users_written_out(name):
         copies = gold.loc[rows, "user"].value_counts() / gold["user"].value_counts()
         assert copies.sum() == 30
         plain = score_task(
-            CUP.tasks[name], *(own.loc[rows, name].reset_index(drop=True) for own in (gold, said))
+            CUP.tasks[name], *(frame.loc[rows, name].reset_index(drop=True) for frame in (gold, said))
         )
-        assert [own.values[sample] for own in draws.values()] == pytest.approx(
-            [own.value for own in plain.values()]
+        assert [score.values[sample] for score in draws.values()] == pytest.approx(
+            [score.value for score in plain.values()]
         )
 
 
@@ -45,7 +46,9 @@ def test_mean_auroc_equals_scikit_learn_and_skips_a_label_that_nobody_has():
     stated = pd.DataFrame(rng.random((80, 4)).round(1), columns=list("abcd"))
     gold = pd.Series([list(stated.columns[row]) for row in present])
     bootstrap = Bootstrap(pd.Series(gold.index // 2), FEW)
-    for sample, value in enumerate(mean_auroc(bootstrap, gold, stated).values[:4]):
+    task = ChecklistTask(kind="checklist", labels=list("abcd"), prompt="{post}")
+    assert "mean_auroc" not in bootstrap.scores(task, gold, gold)
+    for sample, value in enumerate(bootstrap.scores(task, gold, gold, stated)["mean_auroc"].values[:4]):
         rows = resampled_rows(bootstrap, gold.index, sample)
         assert value == pytest.approx(roc_auc_score(present[rows, :3], stated.to_numpy()[rows, :3]))
 
@@ -70,6 +73,32 @@ def test_the_interval_of_a_share_is_wilsons(events):
     estimate = Bootstrap(pd.Series(happened.index), Intervals()).share(happened).estimate()
     expected = stats.binomtest(events, 200).proportion_ci(method="wilson")
     assert (estimate.low, estimate.high) == pytest.approx(expected, abs=0.002)
+
+
+def letters_per_answer(bounds):
+    """The interval of a new metric whose values lie far above 1."""
+    gold, said, _ = population(30)
+    with mock.patch.dict(METRICS):
+        metric("letters", "letters", bounds, "choice")(
+            lambda tally: tally.mean(list(map(len, tally.answers)))
+        )
+        scores = Bootstrap(gold["user"], FEW).scores(CUP.tasks["risk"], gold["risk"], said["risk"])
+    return scores["letters"].estimate()
+
+
+def test_a_new_metric_has_an_interval_within_the_bounds_of_its_definition():
+    estimate = letters_per_answer(NON_NEGATIVE)
+    assert 1 < estimate.low < estimate.value < estimate.high
+    assert estimate.high - estimate.value == pytest.approx(estimate.value - estimate.low)
+
+
+def test_no_interval_is_cut_at_bounds_that_are_missing_or_wrong():
+    with pytest.raises(ValueError, match="letters has values outside its bounds"):
+        letters_per_answer(UNIT)
+    with pytest.raises(TypeError, match="bounds"):
+        metric("letters", "letters")
+    with pytest.raises(TypeError, match="bounds"):
+        Bootstrap(pd.Series([1, 2]), FEW).mean(pd.Series([5, 7]))
 
 
 def test_one_user_gives_no_interval():

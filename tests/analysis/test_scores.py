@@ -9,6 +9,7 @@ from riskfold.analysis.heldout import HeldOut
 from riskfold.analysis.scores import study_scores, with_composites
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
+from riskfold.core.metrics import UNIT
 from riskfold.core.predictions import probability_table
 from riskfold.study.config import Study
 
@@ -40,9 +41,10 @@ def test_a_lacking_fold_or_a_post_from_a_model_that_saw_it_is_refused(second_fol
 def test_composites_weigh_as_the_cup_does(cup):
     def means(**values):
         parts = {
-            task: {cup.tasks[task].metric: Draws(np.array([one]), 5, 5, 5)} for task, one in values.items()
+            task: {cup.tasks[task].metric: Draws(np.array([value]), 5, 5, 5, UNIT)}
+            for task, value in values.items()
         }
-        return {name: own.values[0] for name, own in with_composites(cup, parts)["overall"].items()}
+        return {name: draws.values[0] for name, draws in with_composites(cup, parts)["overall"].items()}
 
     assert means(risk=0.9, evidence=0.2) == {"task1": pytest.approx(0.6)}
     assert means(risk=0.9, evidence=0.2, factors=0.5)["composite"] == pytest.approx(0.57)

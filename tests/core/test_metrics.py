@@ -41,6 +41,19 @@ def test_choice_scores_equal_scikit_learn(pairs):
     assert {name: ours[name].value for name in expected} == pytest.approx(expected, nan_ok=True)
 
 
+@pytest.mark.parametrize(
+    ("task_type", "kind", "name"),
+    [
+        (ChoiceTask, "choice", "mae"),
+        (ChoiceTask, "choice", "phrase_f1"),
+        (ChecklistTask, "checklist", "accuracy"),
+    ],
+)
+def test_a_main_metric_must_suit_the_task_and_rise_with_skill(task_type, kind, name):
+    with pytest.raises(ValueError, match=f"'{name}' cannot be the main score of a {kind} task"):
+        task_type(kind=kind, labels=LEVELS, prompt="{post}", metric=name)
+
+
 def test_error_shares_and_missing_answers():
     ours = scores(SCALE, ["none", "none", "none", "mid", "acute"], ["none", "low", "high", "high", None])
     assert ours["accuracy"] == (1 / 4, 4)

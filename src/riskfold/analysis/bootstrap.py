@@ -3,31 +3,30 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from riskfold.core.codebook import Task
-from riskfold.core.metrics import count_posts, one_hot, ratio, scorable, score_totals
+from riskfold.core.metrics import NON_NEGATIVE, UNIT, Bounds, Metric, metrics_of, scorable
+from riskfold.core.tally import Tally, one_hot, ratio
 from riskfold.study.publishing import Intervals
 
 CONFIDENCE = 0.95
-Bounds = tuple[float, float]
-UNIT: Bounds = (0, 1)
-SIGNED: Bounds = (-1, 1)
-BOUNDS = {"qwk": SIGNED, "spearman": SIGNED} | dict.fromkeys(
-    ["mae", "mse", "words_per_phrase", "phrases_per_post"], (0, math.inf)
-)
-SHARES = ("accuracy", "weighted_recall", "adjacent_error_share", "false_alarm_rate")
 # However unequal they are, this many users or more never count as fewer.
 FEW_USERS = 10
 # Resamples that are turned into floats at once.
 BLOCK = 256
+# How far rounding may carry a score past its bounds.
+ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A score with its interval, if it has one."""
+
     value: float
     low: float = math.nan
     high: float = math.nan
@@ -44,7 +43,8 @@ class Draws:
     users: int
     # How many users of equal weight would make the score's spread as sure.
     effective_users: float
-    bounds: Bounds = UNIT
+    # The least and the most that the score can be. Its interval is cut there.
+    bounds: Bounds
     # A plain share of posts, which can lie near 0 or 1.
     is_share: bool = False
 
@@ -68,7 +68,7 @@ class Draws:
         return Estimate(value, low, high, self.n)
 
     def p_value(self) -> float:
-        """Two-sided, for a true value of 0. It is under 0.05 exactly when the interval leaves 0 out."""
+        """The two-sided p-value for a true value of 0: under 0.05 exactly when the interval leaves 0 out."""
         from scipy.special import stdtr
 
         value, error = abs(float(self.values[0])), self._standard_error()
@@ -85,6 +85,7 @@ class Draws:
 
 
 def weighted_mean(parts: Sequence[Draws], weights: Sequence[float] | None = None) -> Draws:
+    """The mean of several scores in each sample. It covers the posts of the one that covers fewest."""
     values = np.average([part.values for part in parts], axis=0, weights=weights)
     lowest, highest = np.average([part.bounds for part in parts], axis=0, weights=weights)
     smallest = min(parts, key=lambda part: part.n)
@@ -92,8 +93,12 @@ def weighted_mean(parts: Sequence[Draws], weights: Sequence[float] | None = None
 
 
 class Bootstrap:
+    """One set of resamples of the users, in which any score of their posts can be computed.
+
+    `users` is indexed by row id. Neither the order of rows nor the users' names change a result.
+    """
+
     def __init__(self, users: pd.Series, settings: Intervals) -> None:
-        """`users` is indexed by row id. Neither the order of rows nor the users' names change a result."""
         by_id = users.sort_index()
         self._user = pd.Series(pd.factorize(by_id)[0], by_id.index)
         self.users = count = self._user.nunique()
@@ -112,27 +117,46 @@ class Bootstrap:
         blocks = (self._copies[start : start + BLOCK] for start in range(0, len(self._copies), BLOCK))
         return np.vstack([block.astype(float) @ by_user for block in blocks])
 
-    def draws(self, values: np.ndarray, posts: pd.Index, bounds: Bounds = UNIT) -> Draws:
+    def draws(self, values: np.ndarray, posts: pd.Index, bounds: Bounds) -> Draws:
+        """A score of these posts, from its value in each sample."""
         sizes = np.unique(self._users_of(posts), return_counts=True)[1].astype(float)
         # A few prolific users can carry most of the variance, and then its estimate rests on those few.
         effective = (sizes**2).sum() ** 2 / max((sizes**4).sum(), 1)
         return Draws(values, len(posts), len(sizes), max(effective, min(len(sizes), FEW_USERS)), bounds)
 
-    def mean(self, values: pd.Series, bounds: Bounds = UNIT) -> Draws:
-        """Of one number for each of some posts."""
+    def mean(self, values: pd.Series, bounds: Bounds) -> Draws:
+        """The mean of one number for each of some posts."""
         sums, posts = self.totals(values.index, np.column_stack([values, np.ones(len(values))])).T
         return self.draws(ratio(sums, posts), values.index, bounds)
 
     def share(self, happened: pd.Series) -> Draws:
-        return replace(self.mean(happened), is_share=True)
+        """The share of some posts for which something happened."""
+        return replace(self.mean(happened, UNIT), is_share=True)
 
-    def scores(self, task: Task, gold: pd.Series, answers: pd.Series) -> dict[str, Draws]:
-        """As `score_task`, in every sample."""
-        posts = scorable(gold, answers)
-        totals = self.totals(posts, count_posts(task, gold[posts].tolist(), answers[posts].tolist()))
-        scores, whole = {}, self.draws(totals[:, 0], posts)
-        for metric, (values, n) in score_totals(task, totals).items():
-            users = min(whole.users, int(n))
-            effective, bounds = min(whole.effective_users, users), BOUNDS.get(metric, UNIT)
-            scores[metric] = Draws(values, int(n), users, effective, bounds, metric in SHARES)
+    def scores(
+        self, task: Task, gold: pd.Series, answers: pd.Series, probabilities: pd.DataFrame | None = None
+    ) -> dict[str, Draws]:
+        """Each metric of the task, in every sample. Those that need probabilities come only with them."""
+        if probabilities is None:
+            posts, stated = scorable(gold, answers), None
+        else:
+            posts = scorable(gold, answers, probabilities)
+            stated = probabilities.loc[posts].to_numpy()
+        tally = Tally(
+            task, gold[posts].tolist(), answers[posts].tolist(), partial(self.totals, posts), stated
+        )
+        of_all_posts, scores = self.draws(tally.posts, posts, NON_NEGATIVE), {}
+        for metric in metrics_of(task, with_probabilities=stated is not None):
+            values, n = metric.compute(tally)
+            _check_bounds(metric, values)
+            users = min(of_all_posts.users, int(n))
+            effective = min(of_all_posts.effective_users, users)
+            scores[metric.name] = Draws(values, int(n), users, effective, metric.bounds, metric.is_share)
         return scores
+
+
+def _check_bounds(metric: Metric, values: np.ndarray) -> None:
+    """Fails for a metric whose definition has wrong bounds, which would cut its interval unseen."""
+    lowest, highest = metric.bounds
+    if (values < lowest - ROUNDING).any() or (values > highest + ROUNDING).any():
+        raise ValueError(f"the metric {metric.name} has values outside its bounds, {lowest} to {highest}")

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from riskfold.analysis.bootstrap import SIGNED, Bootstrap, Draws
+from riskfold.analysis.bootstrap import Bootstrap, Draws
 from riskfold.core.codebook import ChoiceTask
-from riskfold.core.metrics import ratio, scorable
+from riskfold.core.metrics import SIGNED, scorable
+from riskfold.core.tally import ratio
 
 
 def confusion(task: ChoiceTask, gold: pd.Series, answers: pd.Series) -> np.ndarray:
@@ -19,7 +20,7 @@ def confusion(task: ChoiceTask, gold: pd.Series, answers: pd.Series) -> np.ndarr
 
 
 def high_levels(task: ChoiceTask, lowest: str | None) -> list[str]:
-    """By default, the upper half of the scale, with its middle."""
+    """The levels that count as high risk: from `lowest` up, or else the upper half with its middle."""
     labels = list(task.labels)
     return labels[len(labels) // 2 if lowest is None else labels.index(lowest) :]
 
@@ -27,7 +28,7 @@ def high_levels(task: ChoiceTask, lowest: str | None) -> list[str]:
 def under_triage(
     bootstrap: Bootstrap, high: Sequence[str], gold: pd.Series, answers: pd.Series
 ) -> tuple[Draws, Draws]:
-    """Of high-risk posts, the share given a lower level: among those answered, and counting no answer too."""
+    """The share of high-risk posts given a lower level: of those answered, and counting no answer too."""
     given = answers.reindex(gold.index[gold.isin(high)])
     missed = ~given.isin(high)
     return bootstrap.share(missed[given.notna()]), bootstrap.share(missed)
@@ -38,7 +39,7 @@ def correct(gold: pd.Series, answers: pd.Series, posts: pd.Index) -> pd.Series:
 
 
 def error_correlation(bootstrap: Bootstrap, gold: pd.Series, first: pd.Series, second: pd.Series) -> Draws:
-    """Pearson's, of the two 0/1 vectors of errors."""
+    """Pearson's correlation of two systems' 0/1 vectors of errors."""
     posts = scorable(gold, first, second)
     one, other = (~correct(gold, answers, posts) for answers in (first, second))
     n, x, y, both = bootstrap.totals(posts, np.column_stack([np.ones(len(posts)), one, other, one & other])).T
@@ -48,11 +49,13 @@ def error_correlation(bootstrap: Bootstrap, gold: pd.Series, first: pd.Series, s
 def disputed(gold: pd.Series, members: Sequence[pd.Series]) -> pd.Index:
     """The posts that all members answered, but not alike."""
     posts = scorable(gold, *members)
-    return posts[pd.concat([own[posts] for own in members], axis=1).nunique(axis=1) > 1]
+    return posts[pd.concat([answers[posts] for answers in members], axis=1).nunique(axis=1) > 1]
 
 
 def by_length(posts: pd.Series) -> dict[str, pd.Index]:
     """Quarters of the posts by their words. Posts of equal length stay together."""
     words = posts.str.split().str.len()
     quarter = np.searchsorted(words.quantile([0.25, 0.5, 0.75]), words)
-    return {f"{own.min()} to {own.max()} words": own.index for _, own in words.groupby(quarter)}
+    return {
+        f"{lengths.min()} to {lengths.max()} words": lengths.index for _, lengths in words.groupby(quarter)
+    }

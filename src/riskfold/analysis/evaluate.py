@@ -30,6 +30,7 @@ def evaluate_files(
     against: tuple[Path, Columns] | None = None,
     by: Sequence[str] = (),
 ) -> dict[str, Any]:
+    """The report of `riskfold evaluate`, as its JSON holds it."""
     gold = read_answers(gold_path, codebook, gold_columns, allow_missing=False)
     about = read_columns(gold_path, codebook, gold_columns, list(dict.fromkeys(["user", *by])))
     warnings, users = list(gold.notes), _users(about)
@@ -78,7 +79,7 @@ def _read_paired(
 
 
 def _users(about: pd.DataFrame) -> pd.Series:
-    """A post with no user counts as one of its own."""
+    """Each post's user. A post with none counts as a user by itself."""
     names = about["user"] if "user" in about else pd.Series("", about.index)
     # A name has no outer spaces, so none can equal these.
     return names.mask(names == "", " " + about.index.to_series())
@@ -93,7 +94,7 @@ def _scores(
 
 def _summary(scores: SystemScores, codebook: Codebook, users: pd.Series) -> dict[str, Any]:
     values = {
-        task: {metric: _number(own.values[0]) for metric, own in scores[task].items()} for task in scores
+        task: {metric: _number(draws.values[0]) for metric, draws in scores[task].items()} for task in scores
     }
     means = values.pop(OVERALL)
     return {
@@ -101,7 +102,7 @@ def _summary(scores: SystemScores, codebook: Codebook, users: pd.Series) -> dict
         "composite": means.get("composite"),
         "subscores": {name: means.get(name) for name in codebook.subscores},
         "intervals": {
-            task: {metric: _interval(own) for metric, own in scores[task].items()} for task in scores
+            task: {metric: _interval(draws) for metric, draws in scores[task].items()} for task in scores
         },
         "posts": len(users),
         "users": users.nunique(),
@@ -112,14 +113,14 @@ def _summary(scores: SystemScores, codebook: Codebook, users: pd.Series) -> dict
 def _comparison(
     bootstrap: Bootstrap, codebook: Codebook, gold: pd.DataFrame, answers: pd.DataFrame, rival: pd.DataFrame
 ) -> list[dict[str, Any]]:
-    """Of each task's main metric and each composite, on the posts that both files answer."""
+    """A paired test of each task's main metric and each composite, on the posts that both files answer."""
     if not (tasks := [task for task in answers if task in rival]):
         raise Refusal("--against: the two files of answers have no task in common.")
     shared = pd.DataFrame(
         {task: gold[task][scorable(gold[task], answers[task], rival[task])] for task in tasks}
     )
-    first, second = (_scores(bootstrap, codebook, shared, own[tasks]) for own in (answers, rival))
-    tests = [(task, str(codebook.tasks[task].metric)) for task in tasks]
+    first, second = (_scores(bootstrap, codebook, shared, given[tasks]) for given in (answers, rival))
+    tests = [(task, codebook.tasks[task].metric) for task in tasks]
     tests += [(OVERALL, name) for name in first[OVERALL] if len(codebook.composites[name]) > 1]
     pairs = [Pair(first[task][metric], second[task][metric]) for task, metric in tests]
     p_values = [pair.difference.p_value() for pair in pairs]
@@ -144,7 +145,7 @@ def _comparison(
 def _groups(
     about: pd.DataFrame, name: str, codebook: Codebook, gold: pd.DataFrame, answers: pd.DataFrame
 ) -> dict[str, Any]:
-    """Values that differ only in letter case or spacing are one group, under their first spelling."""
+    """The scores of each value of a column. Values that differ only in case or spacing are one group."""
     if name not in about:
         raise Refusal("--by user: the gold file has no user column. Name it with --gold-column user=NAME.")
     groups = about.groupby(about[name] if name == "user" else about[name].map(spelling_key))
@@ -168,7 +169,7 @@ def _interval(draws: Draws) -> list[float] | None:
 
 
 def _check_pairing(rows: Rows, other: Rows, path: Path) -> None:
-    """A file with no ids is paired by position, but only where nothing speaks against that."""
+    """Refuses to pair a file with no ids by position, if anything speaks against that."""
     if rows.has_ids:
         return
     if likely := rows.unused_like("id", "rowid", "postid"):

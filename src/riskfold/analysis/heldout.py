@@ -7,17 +7,20 @@ import pandas as pd
 
 from riskfold.analysis.bootstrap import Bootstrap, Draws
 from riskfold.analysis.comparisons import Pair, paired_scores
-from riskfold.analysis.probabilities import mean_auroc
 from riskfold.combine.average import average_folds
 from riskfold.combine.cross_fit import cross_fit
 from riskfold.combine.rules.base import Rule
-from riskfold.core.codebook import ChecklistTask, Codebook, LabelledTask
+from riskfold.combine.rules.votes import SpansRule
+from riskfold.core.codebook import Codebook, LabelledTask
 from riskfold.core.errors import Refusal
+from riskfold.core.metrics import metrics_of
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 
 
 class HeldOut:
+    """The labelled posts, with the pooled out-of-fold predictions of each system and task in `tables`."""
+
     def __init__(
         self,
         tables: Mapping[tuple[str, str], pd.DataFrame],
@@ -25,7 +28,6 @@ class HeldOut:
         study: Study,
         codebook: Codebook,
     ) -> None:
-        """`tables` holds the pooled predictions of each system and task."""
         self.tables, self.posts, self.study, self.codebook = tables, posts, study, codebook
         self.lineup = Lineup(study, codebook)
         self.answers, self.pair = cache(self._answers), cache(self._pair)
@@ -41,6 +43,7 @@ class HeldOut:
         return Bootstrap(self.posts["user"], self.study.intervals)
 
     def answering(self, task: str) -> list[str]:
+        """The systems and ensembles that have predictions for this task."""
         return [name for name in self.lineup.tasks_of if (name, task) in self.tables]
 
     def _answers(self, name: str, task: str) -> pd.Series:
@@ -50,17 +53,26 @@ class HeldOut:
         """Each post's answer from the model that held it out, by the rule as fitted without its fold."""
         return cross_fit(rule, self.tables[name, task], self.posts[task]).output
 
+    def located_phrases(self, name: str, task: str) -> pd.Series:
+        """The phrases of `answers`, each as its start in the post and its text."""
+        rule, table = self.lineup.rule(name, task), self.tables[name, task]
+        assert isinstance(rule, SpansRule)
+        if not rule.learns:
+            return rule.locate(table)
+        per_fold = zip(cross_fit(rule, table, self.posts[task]).per_fold, table.groupby("fold"), strict=True)
+        return pd.concat([fitted.locate(rows) for fitted, (_, rows) in per_fold])
+
     def probabilities(self, name: str, task: str) -> pd.DataFrame:
         asked = self.codebook.tasks[task]
         assert isinstance(asked, LabelledTask)
         return average_folds(self.tables[name, task], asked.labels)
 
     def scores(self, name: str, task: str) -> dict[str, Draws]:
-        asked, gold = self.codebook.tasks[task], self.posts[task]
-        scores = self.bootstrap.scores(asked, gold, self.answers(name, task))
-        if isinstance(asked, ChecklistTask):
-            scores["mean_auroc"] = mean_auroc(self.bootstrap, gold, self.probabilities(name, task))
-        return scores
+        """Every metric of one system on one task."""
+        asked, probabilities = self.codebook.tasks[task], None
+        if any(metric.needs_probabilities for metric in metrics_of(asked, with_probabilities=True)):
+            probabilities = self.probabilities(name, task)
+        return self.bootstrap.scores(asked, self.posts[task], self.answers(name, task), probabilities)
 
     def _pair(self, first: str, second: str, task: str, metric: str) -> Pair:
         answers = self.answers(first, task), self.answers(second, task)

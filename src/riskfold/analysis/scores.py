@@ -31,7 +31,7 @@ def seed_rows(system: str) -> tuple[str, str]:
 
 
 def with_composites(codebook: Codebook, scores: SystemScores) -> SystemScores:
-    """Adds each weighted mean whose tasks all have a score."""
+    """The scores, and under `OVERALL` each weighted mean whose tasks all have one."""
     means = {}
     for name, members in codebook.composites.items():
         tasks = {member: codebook.tasks[member] for member in members if codebook.tasks[member].weight}
@@ -42,6 +42,7 @@ def with_composites(codebook: Codebook, scores: SystemScores) -> SystemScores:
 
 
 def study_scores(heldout: HeldOut) -> dict[str, SystemScores]:
+    """The scores of each system and ensemble, of the final system, and over seeds."""
     study, codebook = heldout.study, heldout.codebook
     scores: dict[str, SystemScores] = {}
     for system, task in heldout.tables:
@@ -49,7 +50,7 @@ def study_scores(heldout: HeldOut) -> dict[str, SystemScores]:
     final = {task: study.final[task] for task in codebook.tasks if task in study.final}
     if final and scores.keys() >= set(final.values()):
         scores[FINAL] = {task: scores[system][task] for task, system in final.items()}
-    scores = {system: with_composites(codebook, own) for system, own in scores.items()}
+    scores = {system: with_composites(codebook, by_task) for system, by_task in scores.items()}
     for seeds in heldout.lineup.seed_groups:
         if scores.keys() >= set(seeds):
             scores |= zip(seed_rows(seeds[0]), _over_seeds([scores[name] for name in seeds]), strict=True)

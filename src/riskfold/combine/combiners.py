@@ -11,8 +11,8 @@ import pandas as pd
 from riskfold.combine.average import average_folds
 from riskfold.combine.quoting import agreed_phrases
 from riskfold.core.codebook import ChecklistTask, Task
-from riskfold.core.metrics import presence
 from riskfold.core.predictions import KEY, PROBABILITY_SCHEMA, SPAN_SCHEMA
+from riskfold.core.tally import presence
 
 
 def stack_members(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:

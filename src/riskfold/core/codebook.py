@@ -5,13 +5,13 @@ import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from riskfold.core.errors import Refusal, suggest
+from riskfold.core.metrics import METRICS
 from riskfold.core.schema import Name, Settings, read_yaml
 
 SHIPPED = Path(__file__).parents[1] / "codebooks"
-ORDINAL_METRICS = ("qwk", "spearman", "mae", "mse")
 RESERVED_TASK_NAMES = ("row_id", "user", "post", "fold", "final", "overall")
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 # In a cell: this task was not annotated for this post.
@@ -71,6 +71,18 @@ def _check_placeholders(key: str, prompt: str, allowed: list[str]) -> None:
             raise ValueError(f"{key} holds the unknown placeholder {{{name}}}; {suggest(name, allowed)}")
 
 
+def _main_metric_of(kind: str) -> AfterValidator:
+    """The check that a metric can be the main score of this kind of task."""
+
+    def check(name: str) -> str:
+        known = [key for key, metric in METRICS.items() if metric.can_be_main and kind in metric.task_kinds]
+        if name not in known:
+            raise ValueError(f"{name!r} cannot be the main score of a {kind} task; {suggest(name, known)}")
+        return name
+
+    return AfterValidator(check)
+
+
 class LabelledTask(BaseTask):
     """A task that is answered from a list of labels."""
 
@@ -100,13 +112,13 @@ class ChoiceTask(LabelledTask):
     ordered: bool = False
     answer_prefix: str = "Answer:"
     answer_words: dict[str, str] = {}
-    metric: Literal["weighted_f1", "macro_f1", "accuracy", "qwk", "spearman"] = "weighted_f1"
+    metric: Annotated[str, _main_metric_of("choice")] = "weighted_f1"
 
     @model_validator(mode="after")
     def _check_choice(self) -> Self:
         if len(self.labels) < 2:
             raise ValueError("labels: a choice needs at least two")
-        if self.metric in ORDINAL_METRICS and not self.ordered:
+        if METRICS[self.metric].needs_order and not self.ordered:
             raise ValueError(f"metric {self.metric} needs 'ordered: true'")
         for label in self.answer_words.keys() - self.labels.keys():
             raise ValueError(f"answer_words: {label!r} is no label; {suggest(label, self.labels)}")
@@ -120,7 +132,7 @@ class ChecklistTask(LabelledTask):
     separator: str = Field(";", min_length=1)
     present_word: str = "Yes"
     absent_word: str = "No"
-    metric: Literal["macro_f1"] = "macro_f1"
+    metric: Annotated[str, _main_metric_of("checklist")] = "macro_f1"
 
 
 class PhraseMatching(Settings):
@@ -144,7 +156,7 @@ class SpansTask(BaseTask):
     none_word: str = Field("none", min_length=1)
     preamble_end: str | None = None
     matching: PhraseMatching = PhraseMatching()
-    metric: Literal["phrase_f1"] = "phrase_f1"
+    metric: Annotated[str, _main_metric_of("spans")] = "phrase_f1"
 
 
 Task = Annotated[ChoiceTask | SpansTask | ChecklistTask, Field(discriminator="kind")]

@@ -1,152 +1,246 @@
-"""Scores of answers against gold labels. A score that is undefined for the data is NaN.
+"""Every metric, each defined once. A new metric is one more function under `@metric`.
 
-Each score is a function of counts that add up over posts, so that all resamples are scored at once.
-Totals have one row per sample, and the first row is the data as it is.
+Scores, intervals, tables and the choices in a codebook all follow from these definitions, in this order.
+A score that is undefined for the data is NaN.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
 from riskfold.core.phrase_f1 import phrase_f1
+from riskfold.core.tally import Samples, Tally, auroc, presence, ratio
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    # The codebook imports this module, to check a task's metric.
+    from riskfold.core.codebook import Task
+
+Bounds = tuple[float, float]
+UNIT: Bounds = (0, 1)
+SIGNED: Bounds = (-1, 1)
+NON_NEGATIVE: Bounds = (0, math.inf)
+Compute = Callable[[Tally], Samples]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """One way to score a task's answers."""
+
+    # In `metrics.parquet` and in configs.
+    name: str
+    # In tables and figures.
+    title: str
+    # The least and the most that it can be. Its interval is cut there, so this has no default.
+    bounds: Bounds
+    task_kinds: tuple[str, ...]
+    compute: Compute
+    # A plain share of posts, which gets Wilson's interval.
+    is_share: bool
+    # A codebook may name it as a task's `metric`. Higher must then be better.
+    can_be_main: bool
+    # Only for a choice whose labels are a scale.
+    needs_order: bool
+    # Only where there is a prediction table, and so not for a file of answers.
+    needs_probabilities: bool
+
+
+METRICS: dict[str, Metric] = {}
+
+
+def metric(
+    name: str,
+    title: str,
+    bounds: Bounds,
+    *task_kinds: str,
+    is_share: bool = False,
+    can_be_main: bool = False,
+    needs_order: bool = False,
+    needs_probabilities: bool = False,
+) -> Callable[[Compute], Compute]:
+    """A decorator that adds its function to `METRICS`. `Metric` explains the arguments."""
+    if name in METRICS:
+        raise ValueError(f"the metric {name} is defined twice")
+
+    def define(compute: Compute) -> Compute:
+        METRICS[name] = Metric(
+            name, title, bounds, task_kinds, compute, is_share, can_be_main, needs_order, needs_probabilities
+        )
+        return compute
+
+    return define
+
+
+def metrics_of(task: Task, with_probabilities: bool = False) -> list[Metric]:
+    """The metrics that this task is scored by."""
+    is_scale = task.kind == "choice" and task.ordered
+    return [
+        defined
+        for defined in METRICS.values()
+        if task.kind in defined.task_kinds
+        and (is_scale or not defined.needs_order)
+        and (with_probabilities or not defined.needs_probabilities)
+    ]
+
+
+def metric_names(task: Task) -> list[str]:
+    """The names of the task's metrics that need only answers."""
+    return [defined.name for defined in metrics_of(task)]
 
 
 class Score(NamedTuple):
+    """A metric's value, and how many posts it covers."""
+
     value: float
-    # The posts that it covers.
     n: int
-
-
-Scores = dict[str, Score]
-# Per metric: its value in each sample, and the posts that it covers in the first.
-Samples = dict[str, tuple[np.ndarray, float]]
 
 
 def scorable(gold: pd.Series, *answers: pd.Series | pd.DataFrame) -> pd.Index:
     """The posts that are annotated, and that all of these answered."""
     posts = gold.dropna().index
-    for own in answers:
-        posts = posts.intersection(own.dropna().index)
+    for given in answers:
+        posts = posts.intersection(given.dropna().index)
     return posts.sort_values()
 
 
-def score_task(task: Task, gold: pd.Series, predicted: pd.Series) -> Scores:
-    """Both are indexed by row id. Posts with no answer or no label are left out, and `n` shows it."""
+def score_task(task: Task, gold: pd.Series, predicted: pd.Series) -> dict[str, Score]:
+    """Each metric's score, from two series by row id. Posts with no answer or no label are left out."""
     posts = scorable(gold, predicted)
-    counts = count_posts(task, gold[posts].tolist(), predicted[posts].tolist())
-    samples = score_totals(task, np.ones((1, len(posts))) @ counts)
-    return {metric: Score(float(values[0]), int(n)) for metric, (values, n) in samples.items()}
+    each_once = np.ones((1, len(posts)))
+    tally = Tally(task, gold[posts].tolist(), predicted[posts].tolist(), lambda counts: each_once @ counts)
+    samples = {defined.name: defined.compute(tally) for defined in metrics_of(task)}
+    return {name: Score(float(values[0]), int(n)) for name, (values, n) in samples.items()}
 
 
-def metric_names(task: Task) -> list[str]:
-    width = len(task.labels) ** 2 if isinstance(task, ChoiceTask) else count_posts(task, [], []).shape[1]
-    return list(score_totals(task, np.zeros((1, width))))
+# Choices and checklists.
 
 
-def count_posts(task: Task, gold: Sequence[Any], predicted: Sequence[Any]) -> Any:
-    """[posts, counts], dense or sparse."""
-    match task:
-        case ChoiceTask():
-            position = {label: index for index, label in enumerate(task.labels)}
-            pairs = zip(gold, predicted, strict=True)
-            cells = [position[truth] * len(position) + position[said] for truth, said in pairs]
-            return one_hot(cells, len(position) ** 2)
-        case ChecklistTask():
-            truth, said = presence(gold, list(task.labels)), presence(predicted, list(task.labels))
-            return np.column_stack([np.ones(len(gold)), truth & said, truth, said])
-        case SpansTask():
-            rows = [_span_counts(task, *pair) for pair in zip(gold, predicted, strict=True)]
-            return np.array(rows, dtype=float).reshape(len(gold), 8)
+@metric("accuracy", "accuracy", UNIT, "choice", is_share=True, can_be_main=True)
+def _accuracy(tally: Tally) -> Samples:
+    return tally.per_post(tally.labels.hits.sum(axis=1))
 
 
-def score_totals(task: Task, totals: np.ndarray) -> Samples:
-    match task:
-        case ChoiceTask():
-            return _choice_scores(task, totals.reshape(-1, len(task.labels), len(task.labels)))
-        case ChecklistTask():
-            f1 = _f1(*np.split(totals[:, 1:], 3, axis=1))
-            return {"macro_f1": (ratio(f1.mean(axis=1), totals[:, 0] > 0), totals[0, 0])}
-        case SpansTask():
-            return _span_scores(totals)
+@metric("weighted_f1", "weighted F1", UNIT, "choice", can_be_main=True)
+def _weighted_f1(tally: Tally) -> Samples:
+    return tally.per_post((tally.labels.f1() * tally.labels.support).sum(axis=1))
 
 
-def presence(answers: Sequence[Sequence[str]], labels: Sequence[str]) -> np.ndarray:
-    """[posts, labels]: whether each post has each label of a checklist."""
-    position, present = (
-        {label: index for index, label in enumerate(labels)},
-        np.zeros(len(answers) * len(labels), bool),
-    )
-    present[[row * len(labels) + position[label] for row, own in enumerate(answers) for label in own]] = True
-    return present.reshape(len(answers), len(labels))
+@metric("macro_f1", "macro F1", UNIT, "choice", "checklist", can_be_main=True)
+def _macro_f1(tally: Tally) -> Samples:
+    """The mean F1 over all labels of a checklist, or over those of a choice that a post has or gets."""
+    f1, has_posts = tally.labels.f1(), tally.posts > 0
+    if tally.task.kind == "checklist":
+        return Samples(ratio(f1.mean(axis=1), has_posts), tally.posts[0])
+    seen = (tally.labels.support + tally.labels.chosen)[0] > 0
+    return Samples(ratio(f1 @ seen, seen.sum() * has_posts), tally.posts[0])
 
 
-def one_hot(columns: Any, width: int) -> Any:
-    from scipy.sparse import csr_array  # slow to import
-
-    rows = np.arange(len(columns) + 1)
-    return csr_array((np.ones(len(columns)), np.asarray(columns, dtype=int), rows), (len(columns), width))
-
-
-def ratio(numerators: Any, denominators: Any) -> np.ndarray:
-    return numerators / np.where(denominators == 0, np.nan, denominators)
+@metric("weighted_precision", "precision", UNIT, "choice")
+def _weighted_precision(tally: Tally) -> Samples:
+    hits, support, chosen = tally.labels
+    return tally.per_post((hits / np.maximum(chosen, 1) * support).sum(axis=1))
 
 
-def _f1(hits: np.ndarray, support: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """A resample that lacks a label says nothing of it, so there the label keeps its F1 on the data."""
-    f1 = 2 * hits / np.maximum(support + chosen, 1)
-    return np.where(support > 0, f1, f1[0])
+@metric("weighted_recall", "recall", UNIT, "choice", is_share=True)
+def _weighted_recall(tally: Tally) -> Samples:
+    return _accuracy(tally)
 
 
-def _choice_scores(task: ChoiceTask, confusion: np.ndarray) -> Samples:
-    hits, support, chosen = confusion.diagonal(axis1=1, axis2=2), confusion.sum(axis=2), confusion.sum(axis=1)
-    f1, n, seen = _f1(hits, support, chosen), support.sum(axis=1), (support + chosen)[0] > 0
-    values = {
-        "accuracy": ratio(hits.sum(axis=1), n),
-        "weighted_f1": ratio((f1 * support).sum(axis=1), n),
-        "macro_f1": ratio(f1 @ seen, seen.sum() * (n > 0)),
-        "weighted_precision": ratio((hits / np.maximum(chosen, 1) * support).sum(axis=1), n),
-        "weighted_recall": ratio(hits.sum(axis=1), n),
-    }
-    scores = {name: (own, n[0]) for name, own in values.items()}
-    return scores | _ordinal_scores(confusion) if task.ordered else scores
+@metric("mean_auroc", "mean AUROC", UNIT, "checklist", needs_probabilities=True)
+def _mean_auroc(tally: Tally) -> Samples:
+    """The mean over the labels that some posts have and some lack."""
+    assert tally.probabilities is not None
+    labels = zip(presence(tally.gold, list(tally.task.labels)).T, tally.probabilities.T, strict=True)
+    values = np.array([auroc(tally.totals, present, stated) for present, stated in labels])
+    defined = values[~np.isnan(values[:, 0])]
+    return Samples(ratio(defined.sum(axis=0), len(defined)), tally.posts[0])
 
 
-def _ordinal_scores(confusion: np.ndarray) -> Samples:
-    support, chosen, n = confusion.sum(axis=2), confusion.sum(axis=1), confusion.sum(axis=(1, 2))
-    levels = np.arange(confusion.shape[1])
-    steps = np.abs(levels[:, None] - levels)
-    squared, absolute, adjacent, errors = (
-        (confusion * weights).sum(axis=(1, 2)) for weights in (steps**2, steps, steps == 1, steps > 0)
-    )
-    by_chance = np.einsum("sg,gp,sp->s", support, steps**2, chosen)
+# Choices on a scale.
+
+
+def _steps(tally: Tally) -> np.ndarray:
+    """[true level, given level]: how far apart they are."""
+    levels = np.arange(len(tally.task.labels))
+    return np.abs(levels[:, None] - levels)
+
+
+def _cost(tally: Tally, costs: np.ndarray) -> np.ndarray:
+    """Each sample's total, where `costs` is [true level, given level]."""
+    return (tally.confusion * costs).sum(axis=(1, 2))
+
+
+@metric("qwk", "QWK", SIGNED, "choice", can_be_main=True, needs_order=True)
+def _qwk(tally: Tally) -> Samples:
+    squares = _steps(tally) ** 2
+    by_chance = np.einsum("sg,gp,sp->s", tally.labels.support, squares, tally.labels.chosen)
+    return Samples(1 - ratio(_cost(tally, squares) * tally.posts, by_chance), tally.posts[0])
+
+
+@metric("spearman", "Spearman", SIGNED, "choice", can_be_main=True, needs_order=True)
+def _spearman(tally: Tally) -> Samples:
+    _, support, chosen = tally.labels
     # Each level's mean rank, centred.
-    gold, said = (own.cumsum(axis=1) - own / 2 - n[:, None] / 2 for own in (support, chosen))
+    gold, said = (sizes.cumsum(axis=1) - sizes / 2 - tally.posts[:, None] / 2 for sizes in (support, chosen))
     spread = np.sqrt((support * gold**2).sum(axis=1) * (chosen * said**2).sum(axis=1))
-    return {
-        "qwk": (1 - ratio(squared * n, by_chance), n[0]),
-        "spearman": (ratio(np.einsum("sg,sgp,sp->s", gold, confusion, said), spread), n[0]),
-        "mae": (ratio(absolute, n), n[0]),
-        "mse": (ratio(squared, n), n[0]),
-        "adjacent_error_share": (ratio(adjacent, errors), errors[0]),
-        "false_alarm_rate": (ratio(confusion[:, 0, 1:].sum(axis=1), support[:, 0]), support[0, 0]),
-    }
+    return Samples(ratio(np.einsum("sg,sgp,sp->s", gold, tally.confusion, said), spread), tally.posts[0])
 
 
-def _span_counts(task: SpansTask, gold: list[str], said: list[str]) -> list[float]:
-    f1, floor = phrase_f1(gold, said, task.matching), phrase_f1(gold, [], task.matching)
-    words = sum(len(phrase.split()) for phrase in said)
-    return [1, f1, floor, bool(gold), f1 * bool(gold), bool(said), len(said), words]
+@metric("mae", "MAE", NON_NEGATIVE, "choice", needs_order=True)
+def _mae(tally: Tally) -> Samples:
+    return tally.per_post(_cost(tally, _steps(tally)))
 
 
-def _span_scores(totals: np.ndarray) -> Samples:
-    posts, f1, floor, with_evidence, f1_with_evidence, quoted, phrases, words = totals.T
-    return {
-        "phrase_f1": (ratio(f1, posts), posts[0]),
-        "phrase_f1_floor": (ratio(floor, posts), posts[0]),
-        "phrase_f1_with_evidence": (ratio(f1_with_evidence, with_evidence), with_evidence[0]),
-        "words_per_phrase": (ratio(words, phrases), quoted[0]),
-        "phrases_per_post": (ratio(phrases, posts), posts[0]),
-    }
+@metric("mse", "MSE", NON_NEGATIVE, "choice", needs_order=True)
+def _mse(tally: Tally) -> Samples:
+    return tally.per_post(_cost(tally, _steps(tally) ** 2))
+
+
+@metric("adjacent_error_share", "adjacent error share", UNIT, "choice", is_share=True, needs_order=True)
+def _adjacent_error_share(tally: Tally) -> Samples:
+    errors = _cost(tally, _steps(tally) > 0)
+    return Samples(ratio(_cost(tally, _steps(tally) == 1), errors), errors[0])
+
+
+@metric("false_alarm_rate", "false alarm rate", UNIT, "choice", is_share=True, needs_order=True)
+def _false_alarm_rate(tally: Tally) -> Samples:
+    at_lowest = tally.labels.support[:, 0]
+    return Samples(ratio(tally.confusion[:, 0, 1:].sum(axis=1), at_lowest), at_lowest[0])
+
+
+# Spans.
+
+
+@metric("phrase_f1", "Phrase F1", UNIT, "spans", can_be_main=True)
+def _phrase_f1(tally: Tally) -> Samples:
+    pairs = zip(tally.gold, tally.answers, strict=True)
+    return tally.mean([phrase_f1(gold, said, tally.task.matching) for gold, said in pairs])
+
+
+@metric("phrase_f1_floor", "floor", UNIT, "spans")
+def _phrase_f1_floor(tally: Tally) -> Samples:
+    return tally.mean([phrase_f1(gold, [], tally.task.matching) for gold in tally.gold])
+
+
+@metric("phrase_f1_with_evidence", "on posts with evidence", UNIT, "spans")
+def _phrase_f1_with_evidence(tally: Tally) -> Samples:
+    pairs = zip(tally.gold, tally.answers, strict=True)
+    scores = [phrase_f1(gold, said, tally.task.matching) if gold else 0 for gold, said in pairs]
+    return tally.mean(scores, weights=[bool(gold) for gold in tally.gold])
+
+
+@metric("words_per_phrase", "words per phrase", NON_NEGATIVE, "spans")
+def _words_per_phrase(tally: Tally) -> Samples:
+    words = [sum(len(phrase.split()) for phrase in said) for said in tally.answers]
+    return tally.mean(words, weights=[len(said) for said in tally.answers])
+
+
+@metric("phrases_per_post", "phrases per post", NON_NEGATIVE, "spans")
+def _phrases_per_post(tally: Tally) -> Samples:
+    return tally.mean([len(said) for said in tally.answers])

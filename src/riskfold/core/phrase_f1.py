@@ -1,11 +1,16 @@
 """The cup's score for the phrases of one post."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from riskfold.core.codebook import PhraseMatching
 from riskfold.core.phrases import phrase_key, text_key
+
+if TYPE_CHECKING:
+    from riskfold.core.codebook import PhraseMatching
 
 
 def phrase_f1(gold: Sequence[str], predicted: Sequence[str], rule: PhraseMatching) -> float:

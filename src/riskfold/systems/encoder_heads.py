@@ -14,9 +14,10 @@ from torch.nn.utils.rnn import pad_sequence
 from torchcrf import CRF
 
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
-from riskfold.core.metrics import presence, score_task
+from riskfold.core.metrics import score_task
 from riskfold.core.phrases import PhraseFinder, Span, locate_all, phrase_key
 from riskfold.core.recipes import EncoderTraining
+from riskfold.core.tally import presence
 from riskfold.core.thresholds import best_threshold
 
 OUTSIDE, BEGIN, INSIDE = range(3)

@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask
-from riskfold.core.metrics import presence
 from riskfold.core.predictions import Output
+from riskfold.core.tally import presence
 from riskfold.systems.base import Entry, System, Traits
 from riskfold.systems.workspace import Posts, Scorer, Workspace
 

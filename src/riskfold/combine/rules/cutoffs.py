@@ -12,7 +12,8 @@ import pandas as pd
 from riskfold.combine.average import average_folds
 from riskfold.combine.rules.base import Rule
 from riskfold.core.codebook import ChecklistTask
-from riskfold.core.metrics import presence, scorable
+from riskfold.core.metrics import scorable
+from riskfold.core.tally import presence
 from riskfold.core.thresholds import best_threshold, cutoff_at_rate
 
 # JSON has no infinity. Probabilities are always above the first, and never above the second.

@@ -1,0 +1,118 @@
+"""Counts that add up over posts. Metrics are functions of them, so all resamples are scored at once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# Takes [posts, counts], dense or sparse, and gives [samples, counts]. The first sample is the data as it is.
+Totals = Callable[[Any], np.ndarray]
+
+
+class Samples(NamedTuple):
+    """A metric's value in each sample, and how many posts it covers in the first."""
+
+    values: np.ndarray
+    n: float
+
+
+class LabelCounts(NamedTuple):
+    """Each is [samples, labels]: the posts that rightly got a label, that have it, and that got it."""
+
+    hits: np.ndarray
+    support: np.ndarray
+    chosen: np.ndarray
+
+    def f1(self) -> np.ndarray:
+        """Each label's F1. A resample that lacks a label says nothing of it, so there it keeps the data's."""
+        f1 = 2 * self.hits / np.maximum(self.support + self.chosen, 1)
+        return np.where(self.support > 0, f1, f1[0])
+
+
+@dataclass(frozen=True)
+class Tally:
+    """All that a metric can read: one task's gold labels and answers, and their totals in each sample."""
+
+    # The codebook's task, of a kind that the metric is defined for.
+    task: Any
+    # One item for each post that is annotated and answered.
+    gold: list[Any]
+    answers: list[Any]
+    totals: Totals
+    # [posts, labels], where the answers came from probabilities.
+    probabilities: np.ndarray | None = None
+
+    @cached_property
+    def posts(self) -> np.ndarray:
+        """The number of posts in each sample."""
+        return self.totals(np.ones((len(self.gold), 1)))[:, 0]
+
+    @cached_property
+    def confusion(self) -> np.ndarray:
+        """[samples, true label, given label] of a choice."""
+        size = len(self.task.labels)
+        position = {label: index for index, label in enumerate(self.task.labels)}
+        pairs = zip(self.gold, self.answers, strict=True)
+        cells = [position[truth] * size + position[said] for truth, said in pairs]
+        return self.totals(one_hot(cells, size**2)).reshape(-1, size, size)
+
+    @cached_property
+    def labels(self) -> LabelCounts:
+        """The counts of each label of a choice or a checklist."""
+        if self.task.kind == "choice":
+            confusion = self.confusion
+            hits = confusion.diagonal(axis1=1, axis2=2)
+            return LabelCounts(hits, confusion.sum(axis=2), confusion.sum(axis=1))
+        truth, said = (presence(side, list(self.task.labels)) for side in (self.gold, self.answers))
+        totals = self.totals(np.column_stack([truth & said, truth, said]))
+        return LabelCounts(*np.split(totals, 3, axis=1))
+
+    def per_post(self, totals: np.ndarray) -> Samples:
+        """A total in each sample, divided by the sample's posts."""
+        return Samples(ratio(totals, self.posts), self.posts[0])
+
+    def mean(self, values: Sequence[float], weights: Sequence[float] | None = None) -> Samples:
+        """The sum of one value per post, over that of its weight. It covers the posts that have a weight."""
+        weight = np.ones(len(values)) if weights is None else np.array(weights, dtype=float)
+        sums, total_weight, covered = self.totals(np.column_stack([values, weight, weight > 0])).T
+        return Samples(ratio(sums, total_weight), covered[0])
+
+
+def auroc(totals: Totals, present: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """One label's AUROC in each sample. A resample that leaves it undefined keeps the value on the data."""
+    # Posts are counted per step: below, at, or between the positives' distinct probabilities.
+    distinct = np.unique(probabilities[present])
+    step = np.searchsorted(distinct, probabilities, "left") + np.searchsorted(
+        distinct, probabilities, "right"
+    )
+    steps = 2 * len(distinct) + 1
+    counts = totals(one_hot(np.where(present, steps + step // 2, step), steps + len(distinct)))
+    negatives, positives = counts[:, :steps], counts[:, steps:]
+    beaten = (negatives[:, :-1:2] + negatives[:, 1::2]).cumsum(axis=1) - negatives[:, 1::2] / 2
+    wins = np.einsum("sp,sp->s", positives, beaten)
+    values = ratio(wins, positives.sum(axis=1) * negatives.sum(axis=1))
+    return np.where(np.isnan(values), values[0], values)
+
+
+def presence(answers: Sequence[Sequence[str]], labels: Sequence[str]) -> np.ndarray:
+    """[posts, labels]: whether each post has each label of a checklist."""
+    position = {label: index for index, label in enumerate(labels)}
+    cells = [row * len(labels) + position[label] for row, answer in enumerate(answers) for label in answer]
+    present = np.zeros(len(answers) * len(labels), bool)
+    present[cells] = True
+    return present.reshape(len(answers), len(labels))
+
+
+def one_hot(columns: Any, width: int) -> Any:
+    """A sparse matrix with a 1 in each row, at that row's column."""
+    from scipy.sparse import csr_array  # slow to import
+
+    rows = np.arange(len(columns) + 1)
+    return csr_array((np.ones(len(columns)), np.asarray(columns, dtype=int), rows), (len(columns), width))
+
+
+def ratio(numerators: Any, denominators: Any) -> np.ndarray:
+    """The quotients, with NaN where a denominator is 0."""
+    return numerators / np.where(denominators == 0, np.nan, denominators)
