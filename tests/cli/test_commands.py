@@ -103,7 +103,9 @@ def test_evaluate_gives_the_published_cssrs_table(real_data, model):
 
 
 def test_evaluate_gives_intervals_a_paired_comparison_and_groups(tmp_path):
-    gold, first, second = (own.assign(row_id=own.index)[["row_id", "user", "risk"]] for own in population(40))
+    gold, first, second = (
+        frame.assign(row_id=frame.index)[["row_id", "user", "risk"]] for frame in population(40)
+    )
     gold["Site"] = ["Forum ", "forum", "chat"] * (len(gold) // 3) + ["chat"] * (len(gold) % 3)
     second.loc[:9, "risk"] = ""
     for name, frame in {"gold": gold, "first": first, "second": second}.items():

@@ -15,7 +15,8 @@ from riskfold.cli.options import (
     MoreConfig,
     read_study,
 )
-from riskfold.core.errors import Refusal, bullet_list
+from riskfold.cli.terminal import headed_list, text_table
+from riskfold.core.errors import Refusal
 from riskfold.core.schema import read_yaml
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def plan(
     config: ConfigOption = None,
     more_config: MoreConfig = None,
     gpu_memory: Annotated[
-        float | None, typer.Option(metavar="GB", help="The card's memory. By default as measured, or 80.")
+        float | None, typer.Option(metavar="GB", help="One GPU's memory. By default as measured, or 80.")
     ] = None,
     profile: Annotated[Path, typer.Option(help="The profile whose gpu_model counts.")] = Path("slurm"),
     as_json: JsonOption = False,
@@ -94,16 +95,14 @@ def _memory(job: "JobForecast") -> float:
 def _summary(result: "Forecast") -> str:
     rows = [["system", "jobs to run", "tokens", "memory, GB", "GPU hours", "source"]]
     rows += [_row(system, list(jobs)) for system, jobs in groupby(result.jobs, lambda job: job.system)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
     total, sources = _remaining(result.jobs), {job.source for job in result.jobs if not job.done}
     line = f"Estimate: {total['jobs']} job(s), {total['tokens']:,} tokens, {total['gpu_hours']:.1f} GPU hours"
-    line += f", {total['hours_on_cpu']:.2f} hours on CPU" if total["hours_on_cpu"] else ""
+    if total["hours_on_cpu"]:
+        line += f", {total['hours_on_cpu']:.2f} hours on CPU"
     if total["jobs_without_hours"]:
         line += f", without the hours of {total['jobs_without_hours']} job(s) whose speed is not known yet"
-    lines += [
-        "",
-        f"{line}.",
-        *(f"  {name}: {note}" for name, note in SOURCE_NOTES.items() if name in sources),
-    ]
-    return "\n".join([*lines, *(["", "Warnings", bullet_list(result.warnings)] if result.warnings else [])])
+    notes = [f"  {name}: {note}" for name, note in SOURCE_NOTES.items() if name in sources]
+    blocks = [text_table(rows, right_aligned=range(1, 6)), "\n".join([f"{line}.", *notes])]
+    if result.warnings:
+        blocks.append(headed_list("Warnings", result.warnings))
+    return "\n\n".join(blocks)

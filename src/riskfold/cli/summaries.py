@@ -4,35 +4,28 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from riskfold.core.errors import bullet_list
+from riskfold.cli.terminal import headed_list, text_table
 from riskfold.plan.status import FoldStatus
 
 
-def _block(heading: str, values: Mapping[str, Any]) -> str:
-    width = max(map(len, values))
-    return "\n".join([heading, *(f"  {name:<{width}}  {value:>6}" for name, value in values.items())])
-
-
-def _lists(report: Mapping[str, Any], *keys: str) -> list[str]:
-    return [f"{key.capitalize()}\n{bullet_list(report[key])}" for key in keys if report[key]]
-
-
 def audit_summary(report: Mapping[str, Any]) -> str:
+    """The text of `riskfold check`."""
     blocks = [f"{report['posts']} posts from {report['users']} users"]
     for task, counts in report["tasks"].items():
-        others = {key: count for key, count in counts.items() if key != "labels"}
-        blocks.append(_block(task, counts.get("labels", {}) | others))
-    return "\n\n".join([*blocks, *_lists(report, "dropped", "warnings")])
+        others = [(key, count) for key, count in counts.items() if key != "labels"]
+        rows = [*counts.get("labels", {}).items(), *others]
+        blocks.append(text_table(rows, right_aligned=[1], heading=task))
+    blocks += [headed_list(key.capitalize(), report[key]) for key in ("dropped", "warnings") if report[key]]
+    return "\n\n".join(blocks)
 
 
 def status_summary(folds: Sequence[FoldStatus]) -> str:
-    width = max(len(fold.system) for fold in folds)
-    lines = []
+    """The text of `riskfold status`."""
+    rows = []
     for fold in folds:
         detail = ": ".join(filter(None, [fold.job, fold.cause]))
-        which = "" if fold.fold is None else f"fold {fold.fold}"
-        lines.append(f"{fold.system:<{width}}  {which:<6}  {fold.state:<7}  {detail}".rstrip())
+        rows.append([fold.system, "" if fold.fold is None else f"fold {fold.fold}", fold.state, detail])
         if fold.log and fold.state in ("running", "failed"):
-            lines.append(f"{'':<{width}}  log: {fold.log}")
+            rows.append(["", "", "", f"log: {fold.log}"])
     counts = Counter(fold.state for fold in folds)
-    return "\n".join([*lines, "", ", ".join(f"{count} {state}" for state, count in counts.items())])
+    return "\n\n".join([text_table(rows), ", ".join(f"{count} {state}" for state, count in counts.items())])

@@ -1,0 +1,36 @@
+"""Tables and lists as plain text, the same on a terminal as in a pipe."""
+
+import io
+from collections.abc import Collection, Sequence
+
+from riskfold.core.errors import bullet_list
+
+# Wider than any table, so that rich never cuts or wraps a number, a name or a path.
+UNLIMITED = 1_000_000
+
+
+def text_table(
+    rows: Sequence[Sequence[object]], right_aligned: Collection[int] = (), heading: str | None = None
+) -> str:
+    """The rows in aligned columns, indented under the heading if there is one. Each cell stays as it is."""
+    # Every job starts through the command, and need not wait for these.
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table.grid(padding=(0, 2))
+    for column in range(max(map(len, rows), default=0)):
+        table.add_column(justify="right" if column in right_aligned else "left", no_wrap=True)
+    for row in rows:
+        # In a Text, rich looks for no markup or emoji code, and highlights nothing.
+        table.add_row(*(Text(str(cell)) for cell in row))
+    output = io.StringIO()
+    Console(file=output, width=UNLIMITED, force_terminal=False, force_jupyter=False).print(table)
+    lines = [line.rstrip() for line in output.getvalue().splitlines()]
+    if heading is None:
+        return "\n".join(lines)
+    return "\n".join([heading, *(f"  {line}" for line in lines)])
+
+
+def headed_list(heading: str, lines: Sequence[str]) -> str:
+    return f"{heading}\n{bullet_list(lines)}"
