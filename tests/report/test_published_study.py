@@ -12,7 +12,7 @@ from sklearn import metrics as sk
 from riskfold.analysis.evaluate import evaluate_files
 from riskfold.core.errors import Refusal
 from riskfold.plan.prepare import prepare
-from riskfold.plan.targets import report_outputs, report_targets, table_files
+from riskfold.plan.targets import default_targets, report_outputs, table_files
 from riskfold.predict.new_posts import Options, predict_file
 
 pytestmark = pytest.mark.xdist_group("published")
@@ -56,10 +56,10 @@ def test_every_defined_score_has_an_interval_around_it(published):
 
 
 def test_a_comparison_uses_the_posts_that_both_answered(published, risk):
-    gold, first, second = (own[:110] for own in risk)
+    gold, first, second = (answers[:110] for answers in risk)
     rows = table(published, "study/comparisons")
     row = rows["risk, weighted F1: first vs second"]
-    scores = [sk.f1_score(gold, own, average="weighted") for own in (first, second)]
+    scores = [sk.f1_score(gold, answers, average="weighted") for answers in (first, second)]
     assert (row["posts"], row["difference marks"][-1]) == ("110", "§")
     assert close(row["first"], scores[0])
     assert close(row["difference"], scores[0] - scores[1])
@@ -88,7 +88,9 @@ def test_agreement_between_systems(published, risk):
     disputed = tfidf != first
     rows = pd.read_csv(published.folder.table("disagreement/risk", "csv"))
     assert set(rows["posts"]) == {disputed.sum()}
-    assert all(map(close, rows["accuracy"], [(own == gold)[disputed].mean() for own in (first, tfidf, both)]))
+    assert all(
+        map(close, rows["accuracy"], [(answers == gold)[disputed].mean() for answers in (first, tfidf, both)])
+    )
 
 
 def test_scores_by_length_and_calibration(published, risk):
@@ -97,8 +99,8 @@ def test_scores_by_length_and_calibration(published, risk):
     groups = [name for name in rows["first"] if name.endswith("words")]
     assert sum(int(rows["(posts)"][name]) for name in groups) == 120
     for name in groups:
-        own = words.between(*map(int, name.split()[:3:2]))
-        assert close(rows["first"][name], sk.f1_score(gold[own], first[own], average="weighted"))
+        in_group = words.between(*map(int, name.split()[:3:2]))
+        assert close(rows["first"][name], sk.f1_score(gold[in_group], first[in_group], average="weighted"))
     said, rows = stated(published, "tf_idf", "risk"), table(published, "calibration/risk")
     assert list(rows) == ["tf_idf", "both"]
     assert close(rows["tf_idf"]["Brier"], sk.brier_score_loss(gold, said, scale_by_half=False))
@@ -111,7 +113,7 @@ def test_factors_by_label_and_by_rule(published):
         read(published, "labelled")["factors"].map(ast.literal_eval),
         stated(published, "tf_idf", "factors"),
     )
-    present = pd.DataFrame({label: [label in own for own in gold] for label in said})
+    present = pd.DataFrame({label: [label in answer for answer in gold] for label in said})
     rows, rules = table(published, "labels/factors"), table(published, "rules/factors")
     assert int(rows[AWKWARD]["support"]) == present[AWKWARD].sum()
     assert close(rows[AWKWARD]["AUROC"], sk.roc_auc_score(present[AWKWARD], said[AWKWARD]))
@@ -120,6 +122,11 @@ def test_factors_by_label_and_by_rule(published):
     assert rules["tf_idf"]["rate-matched"] == table(published, "details/factors")["tf_idf"]["macro F1"]
     mean = np.mean([float(row["F1"]) for row in rows.values()])
     assert float(rules["tf_idf"]["rate-matched"]) == pytest.approx(mean, abs=1e-4)
+
+
+def test_the_consensus_table_marks_the_number_of_votes_that_is_used(published):
+    used = [name for name in table(published, "consensus/evidence") if "(used)" in name]
+    assert used == ["at least 2 of 3 folds (used)"]
 
 
 def test_the_best_and_the_chosen_are_marked(published):
@@ -159,9 +166,9 @@ def test_a_test_file_that_shares_users_is_not_held_out(tmp_path):
 def test_a_run_without_the_unlabelled_posts_keeps_the_cutoffs_from_them(published, monkeypatch):
     monkeypatch.chdir(published.folder.root.parent)
     config = published.study.model_dump(mode="json", exclude_unset=True) | {"unlabelled": None}
-    assert published.folder.predictor not in report_targets(prepare(config, may_download=False).plan)
+    assert published.folder.predictor not in default_targets(prepare(config, may_download=False).plan)
     changed = prepare(config | {"decisions": {"rule": "half"}}, may_download=False)
-    assert published.folder.predictor in report_targets(changed.plan)
+    assert published.folder.predictor in default_targets(changed.plan)
 
 
 def test_predict_says_where_the_posts_of_a_file_without_ids_stand(tmp_path):

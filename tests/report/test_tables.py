@@ -14,18 +14,18 @@ from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import probability_table, span_table
 from riskfold.data.read import read_answers
-from riskfold.report.board import Board
+from riskfold.report.catalogue import build_tables, heldout_tables
 from riskfold.report.formats import comma_separated, latex, markdown
+from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.submission import submission_csv
-from riskfold.report.table import Figure, Table
-from riskfold.report.tables import paper_tables
+from riskfold.report.table import MarkedScore, Table
 from riskfold.study.config import Study
 from riskfold.study.publishing import Tables
 
 TABLE = Table(
     "=A & B",
     ["name", "x", "n"],
-    [["a_b|<i>", Figure(0.12345, -0.1, 0.2, marks="†"), 7], ["100%", math.nan, None]],
+    [["a_b|<i>", MarkedScore(0.12345, -0.1, 0.2, marks="†"), 7], ["100%", math.nan, None]],
     ["*Note*"],
     Tables(digits=3),
 )
@@ -48,12 +48,14 @@ def tables_of(config, right):
     book = {"tasks": {"risk": CODEBOOK["tasks"]["risk"] | {"metric": "accuracy"}}}
     config = tiny_config(mixes={"risk": ["risk"], "all": ["risk"]}, **config)
     heldout = HeldOut(tables, posts, Study(**config), Codebook(**book))
-    return dict(paper_tables(Board(heldout, metrics_table(study_scores(heldout)), ["Invented."])))
+    scoreboard = Scoreboard(heldout, metrics_table(study_scores(heldout)), ["Invented."])
+    return build_tables(heldout_tables(scoreboard), scoreboard)
 
 
 def values(table):
     return [
-        [round(cell.value, 4) if isinstance(cell, Figure) else cell for cell in row] for row in table.rows
+        [round(cell.value, 4) if isinstance(cell, MarkedScore) else cell for cell in row]
+        for row in table.rows
     ]
 
 
@@ -95,6 +97,27 @@ def test_seeds_give_a_mean_and_spread_and_a_zero_shot_control_gives_a_gain():
     assert values(tables["zero_shot/risk"])[0] == ["tiny_risk", 10, 0.4, 0.1, 0.3, "plain"]
 
 
+GRID = {"grid": {"backbones": ["tiny"], "mixes": ["risk"]}, "ensembles": {}, "final": {"risk": "tiny_risk"}}
+
+
+@pytest.mark.parametrize("entry", [{"kind": "zero_shot", "backbone": "tiny"}, {"kind": "tfidf"}])
+def test_a_system_that_is_named_like_a_backbone_leaves_the_adapter_its_cell(entry):
+    tables = tables_of(GRID | {"systems": {"tiny": entry | {"mix": "risk"}}}, {"tiny_risk": 7, "tiny": 2})
+    assert values(tables["risk"]) == [["tiny", 0.7], [f"tiny ({entry['kind']} system)", 0.2]]
+
+
+def test_systems_that_would_share_a_cell_each_get_a_row():
+    config = GRID | {
+        "systems": {"ensemble": {"backbone": "tiny", "mix": "risk", "training": {"epochs": 7}}},
+        "ensembles": {"tiny": {"members": ["tiny_risk", "ensemble"]}},
+    }
+    assert values(tables_of(config, {"tiny_risk": 7, "ensemble": 2, "tiny": 5})["risk"]) == [
+        ["tiny", 0.7],
+        ["tiny (ensemble): ensemble", 0.2],
+        ["tiny (ensemble): tiny", 0.5],
+    ]
+
+
 def test_text_stays_text_in_every_format():
     assert r"| a_b\|\<i\> | 0.123† [-0.100, 0.200] |   7 |" in markdown(TABLE)
     assert r"\*Note\*" in markdown(TABLE)
@@ -122,6 +145,6 @@ def test_a_submission_reads_back_as_the_answers_that_were_scored(tmp_path, cup):
     assert text.splitlines()[0::3] == ["row_id,risk_level,evidence,factors", "c,Ideation,none,[]"]
     (tmp_path / "submission.csv").write_text(text)
     read = read_answers(tmp_path / "submission.csv", cup, allow_missing=False).frame
-    assert read.to_dict() == {task: own.to_dict() for task, own in answers.items()}
+    assert read.to_dict() == {task: given.to_dict() for task, given in answers.items()}
     with pytest.raises(Refusal, match="no risk answer"):
         submission_csv([*posts, "e"], answers, cup)

@@ -8,22 +8,23 @@ from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import Split
 from riskfold.plan.plan import Plan
-from riskfold.report import names
+from riskfold.report import catalogue
+from riskfold.report.figures import FIGURE_FORMATS
 from riskfold.report.formats import FORMATS
 
 
 def table_files(plan: Plan) -> list[Path]:
-    tables = names.heldout_tables(plan.study, plan.codebook, plan.lineup)
+    tables = catalogue.heldout_tables(plan)
     return [plan.folder.table(*one) for one in product(tables, FORMATS)]
 
 
 def report_outputs(plan: Plan) -> list[Path]:
-    folder, figures = plan.folder, names.figures(plan.study, plan.codebook, plan.lineup)
+    folder, figures = plan.folder, catalogue.figures_of(plan)
     return [
         *(folder.report, folder.model_card, folder.macros, folder.report_record),
         *([folder.test_metrics] if plan.study.test else []),
-        *(folder.table(*one) for one in product(names.report_tables(plan.study, plan.codebook), FORMATS)),
-        *(folder.figure(*one) for one in product(figures, names.FIGURE_FORMATS)),
+        *(folder.table(*one) for one in product(catalogue.further_tables(plan), FORMATS)),
+        *(folder.figure(*one) for one in product(figures, FIGURE_FORMATS)),
     ]
 
 

@@ -3,17 +3,21 @@
 import io
 import textwrap
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
 
-from riskfold.report.board import Board, title
 from riskfold.report.decision_tables import calibrations
 from riskfold.report.error_tables import choice_task, confusion_counts
-from riskfold.report.names import FIGURE_FORMATS
+from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import legend
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Draws one task on an empty figure, and returns the notes that go under it.
+Drawer = Callable[["Figure", Scoreboard, str], list[str]]
+FIGURE_FORMATS = ("pdf", "png")
 STYLE = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -27,13 +31,16 @@ LEAD, OTHER, FAINT = "#0b5cad", "#5f6b76", "#d5dae0"
 CURVES = 4
 
 
-def draw(board: Board, name: str) -> dict[str, bytes]:
-    """The figure `kind/task` in each format."""
-    kind, task = name.split("/")
+def render(drawer: Drawer, scoreboard: Scoreboard, task: str) -> dict[str, bytes]:
+    """A task's figure in each format."""
+    # Slow to import, and planning imports this module.
+    import matplotlib
+    from matplotlib.figure import Figure
+
     files = {}
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figure = Figure(layout="constrained")
-        notes = [*board.notes, *DRAWERS[kind](figure, board, task)]
+        notes = [*scoreboard.notes, *drawer(figure, scoreboard, task)]
         width = int(figure.get_figwidth() * 19)
         figure.supxlabel(textwrap.fill(" ".join(notes), width), fontsize=7, color=OTHER, x=0.01, ha="left")
         for extension in FIGURE_FORMATS:
@@ -43,26 +50,26 @@ def draw(board: Board, name: str) -> dict[str, bytes]:
     return files
 
 
-def _intervals(figure: Figure, board: Board, task: str) -> list[str]:
-    names, lead = board.heldout.answering(task), board.lead(task)
-    names.sort(key=lambda name: np.nan_to_num(board.main(name, task).value, nan=-2))
+def intervals(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
+    names, lead = scoreboard.heldout.answering(task), scoreboard.lead(task)
+    names.sort(key=lambda name: np.nan_to_num(scoreboard.main(name, task).value, nan=-2))
     figure.set_size_inches(6.5, 1.4 + 0.24 * len(names))
     axes = figure.add_subplot()
     for row, name in enumerate(names):
-        score, colour = board.main(name, task), LEAD if name == lead else OTHER
+        score, colour = scoreboard.main(name, task), LEAD if name == lead else OTHER
         axes.plot([score.low, score.high], [row, row], color=colour, linewidth=1.5)
         axes.plot(score.value, row, "o", color=colour, markersize=5)
-    axes.set_yticks(range(len(names)), [name + board.marks(name, task) for name in names])
+    axes.set_yticks(range(len(names)), [name + scoreboard.marks(name, task) for name in names])
     axes.set(ylim=(-0.6, len(names) - 0.4))
-    axes.set_xlabel(f"{task}: out-of-fold {title(board.codebook.tasks[task].metric)}, with 95% interval")
+    axes.set_xlabel(f"{task}: out-of-fold {title(scoreboard.codebook.tasks[task].metric)}, with 95% interval")
     axes.grid(axis="x", color=FAINT, linewidth=0.5)
-    used = "".join(board.marks(name, task) for name in names)
+    used = "".join(scoreboard.marks(name, task) for name in names)
     return ["Overlap does not test a difference.", *legend(used)]
 
 
-def _confusion(figure: Figure, board: Board, task: str) -> list[str]:
-    name, labels = board.lead(task), list(choice_task(board, task).labels)
-    counts, given = np.array(confusion_counts(board, task, name)), [*labels, "no answer"]
+def confusion(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
+    name, labels = scoreboard.lead(task), list(choice_task(scoreboard, task).labels)
+    counts, given = np.array(confusion_counts(scoreboard, task, name)), [*labels, "no answer"]
     if not counts[:, -1].any():
         counts, given = counts[:, :-1], labels
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
@@ -74,15 +81,19 @@ def _confusion(figure: Figure, board: Board, task: str) -> list[str]:
         colour = "white" if shares[row, column] > 0.6 else "black"
         axes.text(column, row, str(count), ha="center", va="center", color=colour)
     slanted = max(map(len, labels)) > 4
-    axes.set_xticks(range(len(given)), given, rotation=30 * slanted, ha="right" if slanted else "center")
+    axes.set_xticks(
+        range(len(given)), given, rotation=30 if slanted else 0, ha="right" if slanted else "center"
+    )
     axes.set_yticks(range(len(labels)), labels)
     axes.set(xlabel=f"{task}, out of fold", ylabel="true label", title=name)
     return ["Shade: the share of the row."]
 
 
-def _calibration(figure: Figure, board: Board, task: str) -> list[str]:
-    curves = calibrations(board, task)
-    ranked = sorted(curves, key=lambda name: (name != board.lead(task), -board.main(name, task).value))
+def calibration(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
+    curves = calibrations(scoreboard, task)
+    ranked = sorted(
+        curves, key=lambda name: (name != scoreboard.lead(task), -scoreboard.main(name, task).value)
+    )
     figure.set_size_inches(4.2, 4.6)
     axes = figure.add_subplot()
     axes.plot([0, 1], [0, 1], color=FAINT, linestyle="--")
@@ -95,12 +106,7 @@ def _calibration(figure: Figure, board: Board, task: str) -> list[str]:
         axes.scatter(curve.stated, curve.observed, sizes, color=line.get_color(), marker=marker, alpha=0.5)
     axes.set(xlabel=f"{task}: stated probability, out of fold", ylabel="how often it was true")
     axes.legend(frameon=False, fontsize=8, loc="upper left")
-    shown = [f"{CURVES} of {len(curves)} systems: the leading ones."] * (len(curves) > CURVES)
-    return ["A mark's area is its bin's share of the answers.", *shown]
-
-
-DRAWERS: dict[str, Callable[[Figure, Board, str], list[str]]] = {
-    "intervals": _intervals,
-    "confusion": _confusion,
-    "calibration": _calibration,
-}
+    notes = ["A mark's area is its bin's share of the answers."]
+    if len(curves) > CURVES:
+        notes.append(f"{CURVES} of {len(curves)} systems: the leading ones.")
+    return notes

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import zip_longest
 
 from riskfold.report.latex import latex
-from riskfold.report.table import Cell, Figure, PValue, Table
+from riskfold.report.table import Cell, MarkedScore, PValue, Table
 
 
 def _one_line(text: str) -> str:
@@ -43,23 +43,25 @@ def markdown(table: Table) -> str:
 
 
 def comma_separated(table: Table) -> str:
-    """One value a cell. Intervals and marks follow the table's own columns, and the notes come last."""
+    """The table as CSV, one value a cell. Intervals and marks follow its columns, and the notes come last."""
 
     def show(cell: Cell) -> str:
         if isinstance(cell, PValue) and cell >= 0:
             return f"{cell:.{table.style.digits}g}"
         return _escape_spreadsheet(cell) if isinstance(cell, str) else table.parts(cell)[0]
 
-    columns: list[list[Cell]] = [[name, *own] for name, own in zip(table.header, table.columns, strict=True)]
-    columns += [*_beside_figures(table), ["notes", " ".join([table.caption, *table.notes])]]
+    columns: list[list[Cell]] = [
+        [name, *cells] for name, cells in zip(table.header, table.columns, strict=True)
+    ]
+    columns += [*_beside_scores(table), ["notes", " ".join([table.caption, *table.notes])]]
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(show, row) for row in zip_longest(*columns))
     return text.getvalue()
 
 
-def _beside_figures(table: Table) -> Iterator[list[Cell]]:
+def _beside_scores(table: Table) -> Iterator[list[Cell]]:
     for name, column in zip(table.header, table.columns, strict=True):
-        if any(isinstance(cell, Figure) for cell in column):
+        if any(isinstance(cell, MarkedScore) for cell in column):
             for part in ("low", "high", "marks"):
                 yield [f"{name} {part}", *(getattr(cell, part, None) for cell in column)]
 

@@ -7,7 +7,6 @@ from importlib.resources import files
 from typing import Any
 
 from riskfold.analysis.heldout import HeldOut
-from riskfold.combine.quoting import located
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
 from riskfold.core.phrase_f1 import phrase_f1
 from riskfold.core.phrases import locate_all
@@ -25,14 +24,16 @@ def errors_page(heldout: HeldOut) -> str:
             "text": text,
             "gold": {name: _shown(gold[name].get(row_id), "(not annotated)") for name in tasks},
             "spans": locate_all(
-                text, [one for name in quoting for one in gold[name].get(row_id, [])], fuzzy=True
+                text, [phrase for name in quoting for phrase in gold[name].get(row_id, [])], fuzzy=True
             ),
         }
         for row_id, text in heldout.posts["post"].items()
     ]
     choices = {FINAL: heldout.study.final} if heldout.study.final else {}
-    choices |= {name: dict.fromkeys(own, name) for name, own in heldout.lineup.tasks_of.items()}
-    systems = [{"name": name, "answers": _answers(heldout, own, gold)} for name, own in choices.items()]
+    choices |= {name: dict.fromkeys(answered, name) for name, answered in heldout.lineup.tasks_of.items()}
+    systems = [
+        {"name": name, "answers": _answers(heldout, by_task, gold)} for name, by_task in choices.items()
+    ]
     script = files("riskfold.report").joinpath("templates/errors.js").read_text(encoding="utf-8")
     return TEMPLATES.get_template("errors.html").render(
         study=heldout.study.study,
@@ -46,7 +47,7 @@ def errors_page(heldout: HeldOut) -> str:
 def _answers(
     heldout: HeldOut, systems: Mapping[str, str], gold: Mapping[str, Mapping[str, Any]]
 ) -> list[dict[str, list[Any]]]:
-    """Per post. `systems` names the one that answers each task."""
+    """Each post's answers, errors and marked phrases. `systems` names the one that answers each task."""
     answers: dict[str, dict[str, list[Any]]] = {
         row_id: {"tasks": [], "errors": [], "spans": []} for row_id in heldout.posts.index
     }
@@ -56,18 +57,20 @@ def _answers(
             answer["tasks"].append([name, _shown(given.get(row_id), "(no answer)")])
             if row_id in gold[name]:
                 answer["errors"] += [
-                    f"{name}: {own}" for own in _errors(task, gold[name][row_id], given.get(row_id))
+                    f"{name}: {error}" for error in _errors(task, gold[name][row_id], given.get(row_id))
                 ]
         if isinstance(task, SpansTask):
-            for row_id, phrases in located(heldout.tables[system, name], task, 1).dropna().items():
+            for row_id, phrases in heldout.located_phrases(system, name).dropna().items():
                 answers[row_id]["spans"] += [(start, start + len(text)) for start, text in phrases]
     return list(answers.values())
 
 
 def _shown(answer: str | list[str] | None, if_missing: str) -> str:
-    return (
-        if_missing if answer is None else answer if isinstance(answer, str) else "; ".join(answer) or "(none)"
-    )
+    if answer is None:
+        return if_missing
+    if isinstance(answer, str):
+        return answer
+    return "; ".join(answer) or "(none)"
 
 
 def _errors(task: Task, gold: Any, said: Any) -> Iterator[str]:
@@ -79,9 +82,13 @@ def _errors(task: Task, gold: Any, said: Any) -> Iterator[str]:
             lower = list(task.labels).index(said) < list(task.labels).index(gold)
             yield ("too low" if lower else "too high") if task.ordered else "wrong label"
         case ChecklistTask():
-            yield from ["missed label"] * bool(set(gold) - set(said)) + ["extra label"] * bool(
-                set(said) - set(gold)
-            )
+            if set(gold) - set(said):
+                yield "missed label"
+            if set(said) - set(gold):
+                yield "extra label"
         case SpansTask():
             matched = round(phrase_f1(gold, said, task.matching) * (len(gold) + len(said)) / 2)
-            yield from ["missed phrase"] * (matched < len(gold)) + ["extra phrase"] * (matched < len(said))
+            if matched < len(gold):
+                yield "missed phrase"
+            if matched < len(said):
+                yield "extra phrase"

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from riskfold.analysis.scores import FINAL_ON_TEST
 from riskfold.report import latex
-from riskfold.report.board import Board
 from riskfold.report.pair_tables import tested
-from riskfold.report.study_tables import TestFigures
-from riskfold.report.table import Figure, PValue, Table
+from riskfold.report.scoreboard import Scoreboard
+from riskfold.report.study_tables import scores_on_test
+from riskfold.report.table import MarkedScore, PValue, Table
 
 PREAMBLE = r"""% Written by riskfold. \input this file in the preamble.
 \newcommand\riskfoldset[2]{\expandafter\def\csname riskfold/\detokenize{#1}\endcsname{#2}}
@@ -27,29 +27,29 @@ PREAMBLE = r"""% Written by riskfold. \input this file in the preamble.
 """
 
 
-def macros(board: Board, on_test: TestFigures) -> str:
-    lines = (rf"\riskfoldset{{{key}}}{{{value}}}" for key, value in _values(board, on_test))
-    notes = (f"% {' '.join(note.split())}" for note in board.notes)
+def macros(scoreboard: Scoreboard) -> str:
+    lines = (rf"\riskfoldset{{{key}}}{{{value}}}" for key, value in _values(scoreboard))
+    notes = (f"% {' '.join(note.split())}" for note in scoreboard.notes)
     return "\n".join([*notes, PREAMBLE, *lines, ""])
 
 
-def _values(board: Board, on_test: TestFigures) -> Iterator[tuple[str, object]]:
-    style, posts = Table("", [], [], [], board.study.tables), board.heldout.posts
+def _values(scoreboard: Scoreboard) -> Iterator[tuple[str, object]]:
+    style, posts = Table("", [], [], [], scoreboard.study.tables), scoreboard.heldout.posts
     yield from {"count/posts": len(posts), "count/users": posts["user"].nunique()}.items()
     yield "count/folds", posts["fold"].nunique()
-    figures: dict[tuple[str, ...], object] = {
-        (system, task, metric): board.cell(system, task, metric)
-        for (system, task), metrics in board.scores.items()
+    scores: dict[tuple[str, ...], object] = {
+        (system, task, metric): scoreboard.cell(system, task, metric)
+        for (system, task), metrics in scoreboard.scores.items()
         for metric in metrics
     }
-    for test, (pair, adjusted) in tested(board).items():
-        figures[test] = Figure.of(pair.difference.estimate())
+    for test, (pair, adjusted) in tested(scoreboard).items():
+        scores[test] = MarkedScore.of(pair.difference.estimate())
         yield "/".join(["holm", *test]), latex.number(style.number(PValue(adjusted)))
-    figures |= {(FINAL_ON_TEST, *key): figure for key, figure in on_test.items()}
-    for parts, figure in figures.items():
-        assert isinstance(figure, Figure)
-        key, (value, marks, interval) = "/".join(parts), style.parts(figure)
+    scores |= {(FINAL_ON_TEST, *key): score for key, score in scores_on_test(scoreboard).items()}
+    for parts, score in scores.items():
+        assert isinstance(score, MarkedScore)
+        key, (value, marks, interval) = "/".join(parts), style.parts(score)
         yield f"score/{key}", latex.number(value)
         yield f"interval/{key}", f"{{{latex.number(interval or 'n/a')}}}"
-        yield f"posts/{key}", figure.n
+        yield f"posts/{key}", score.n
         yield f"marks/{key}", latex.superscript(marks)

@@ -2,14 +2,15 @@
 
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jinja2
 
 from riskfold import __version__
-from riskfold.report import error_tables, names, score_tables
-from riskfold.report.board import Board
+from riskfold.report import catalogue, score_tables
 from riskfold.report.formats import escape_markdown, markdown
+from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import Table
 from riskfold.study.lineup import FINAL
 
@@ -23,70 +24,80 @@ TEMPLATES = jinja2.Environment(
 TEMPLATES.filters["text"] = escape_markdown
 
 
-def _facts(board: Board, findings: Sequence[str]) -> dict[str, Any]:
-    posts = board.heldout.posts
+def _facts(scoreboard: Scoreboard, findings: Sequence[str]) -> dict[str, Any]:
+    posts = scoreboard.heldout.posts
     counts = {"posts": len(posts), "users": posts["user"].nunique(), "folds": posts["fold"].nunique()}
     return counts | {
-        "study": board.study.study,
-        "notes": board.notes,
+        "study": scoreboard.study.study,
+        "notes": scoreboard.notes,
         "findings": findings,
         "version": __version__,
     }
 
 
+@dataclass(frozen=True)
+class _Exhibit:
+    """A table of a task's section, with what stands under it."""
+
+    table: Table
+    # PNG files in base 64.
+    images: list[str]
+    # The same table for each of the other systems, folded away.
+    of_other_systems: list[Table]
+
+
+def _exhibits(
+    scoreboard: Scoreboard, task: str, tables: Mapping[str, Table], images: Mapping[str, bytes]
+) -> list[_Exhibit]:
+    exhibits = []
+    for kind in catalogue.task_tables(scoreboard, task):
+        pictures = [b64encode(images[name]).decode() for name in kind.figures_of(task)]
+        others = kind.of_other_systems(scoreboard, task) if kind.of_other_systems else []
+        exhibits.append(_Exhibit(tables[kind.name_of(task)], pictures, others))
+    return exhibits
+
+
 def report(
-    board: Board, tables: Mapping[str, Table], images: Mapping[str, bytes], findings: Sequence[str]
+    scoreboard: Scoreboard, tables: Mapping[str, Table], images: Mapping[str, bytes], findings: Sequence[str]
 ) -> str:
-    tasks = {
-        task: {"main": tables[task]}
-        | {
-            kind: tables[f"{kind}/{task}"]
-            for kind in (*names.TASK_TABLES, "consensus")
-            if f"{kind}/{task}" in tables
-        }
-        for task in board.lineup.tasks
-    }
-    confusions = {
-        task: [
-            error_tables.confusion(board, task, name)
-            for name in board.heldout.answering(task)
-            if name != board.lead(task)
-        ]
-        for task in tasks
-        if "confusion" in tasks[task]
+    """`report.html`, from the study's tables and the PNG files of its figures, both by name."""
+    unplaced = {kind.name: tables[kind.name] for kind in catalogue.study_wide_tables(scoreboard)}
+    placed = {
+        "headline": unplaced.pop(FINAL, None) or score_tables.best(scoreboard),
+        "test": unplaced.pop(catalogue.TEST, None),
+        "comparisons": unplaced.pop(catalogue.COMPARISONS, None),
+        "data": unplaced.pop(catalogue.DATA),
+        "compute": unplaced.pop(catalogue.COMPUTE),
     }
     return TEMPLATES.get_template("report.html").render(
-        _facts(board, findings),
-        headline=tables.get(FINAL) or score_tables.best(board),
-        test=tables.get(names.TEST),
-        comparisons=tables.get(names.COMPARISONS),
-        tasks=tasks,
-        confusions=confusions,
-        data=tables[names.DATA],
-        compute=tables[names.COMPUTE],
-        images={name: b64encode(image).decode() for name, image in images.items()},
+        _facts(scoreboard, findings) | placed,
+        tasks={task: _exhibits(scoreboard, task, tables, images) for task in scoreboard.lineup.tasks},
+        other_tables=list(unplaced.values()),
     )
 
 
-def model_card(board: Board, tables: Mapping[str, Table], findings: Sequence[str]) -> str:
-    tasks = list(board.study.final) or board.lineup.tasks
-    shown = [tables.get(FINAL) or score_tables.best(board), tables.get(names.TEST)]
+def model_card(scoreboard: Scoreboard, tables: Mapping[str, Table], findings: Sequence[str]) -> str:
+    tasks = list(scoreboard.study.final) or scoreboard.lineup.tasks
+    shown = [tables.get(FINAL) or score_tables.best(scoreboard), tables.get(catalogue.TEST)]
     shown += [tables.get(f"triage/{task}") for task in tasks]
     return TEMPLATES.get_template("model_card.md").render(
-        _facts(board, findings),
-        has_final=bool(board.study.final),
+        _facts(scoreboard, findings),
+        has_final=bool(scoreboard.study.final),
         members={
-            task: [_describe(board, own) for own in board.lineup.members(board.lead(task))] for task in tasks
+            task: [
+                _describe(scoreboard, member) for member in scoreboard.lineup.members(scoreboard.lead(task))
+            ]
+            for task in tasks
         },
         combined_by={
             task: combiner.describe()
             for task in tasks
-            if (combiner := board.lineup.combiner(board.lead(task), task))
+            if (combiner := scoreboard.lineup.combiner(scoreboard.lead(task), task))
         },
         tables=[markdown(table) for table in shown if table],
     )
 
 
-def _describe(board: Board, name: str) -> str:
-    system = board.lineup.systems[name]
+def _describe(scoreboard: Scoreboard, name: str) -> str:
+    system = scoreboard.lineup.systems[name]
     return f"{name} ({', '.join(system.describe())}; tasks: {', '.join(system.tasks)})"

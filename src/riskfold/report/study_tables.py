@@ -1,35 +1,31 @@
 """The tables of a study's data, its compute, and its final system on further posts."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
 import pandas as pd
 
-from riskfold.analysis.scores import OVERALL, SystemScores
+from riskfold.analysis.scores import OVERALL
 from riskfold.combine.quoting import quote
+from riskfold.combine.rules.votes import Votes
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask
-from riskfold.report.board import ABSENT_LABEL, Board, title
-from riskfold.report.table import Cell, Figure, Hours, Mark, Table
-
-# By task and metric.
-TestFigures = dict[tuple[str, str], Figure]
+from riskfold.report.scoreboard import ABSENT_LABEL, Scoreboard, title
+from riskfold.report.table import Cell, Hours, Mark, MarkedScore, Table, mark_if
 
 
-def data(board: Board, others: Mapping[str, pd.DataFrame]) -> Table:
-    """`others` holds the unlabelled and test posts."""
-    posts = board.heldout.posts
-    sets = {"labelled": posts, **{f"fold {fold}": own for fold, own in posts.groupby("fold")}, **others}
-    counts = [_counts(board, own) for own in sets.values()]
-    names = dict.fromkeys(name for own in counts for name in own)
-    rows: list[list[Cell]] = [[name, *(own.get(name) for own in counts)] for name in names]
+def data(scoreboard: Scoreboard) -> Table:
+    """Counts of the labelled posts, of each fold, and of the new posts."""
+    posts = scoreboard.heldout.posts
+    sets = {"labelled": posts} | {f"fold {fold}": of_fold for fold, of_fold in posts.groupby("fold")}
+    sets |= scoreboard.further.posts.items()
+    counts = [_counts(scoreboard, of_set) for of_set in sets.values()]
+    names = dict.fromkeys(name for of_set in counts for name in of_set)
+    rows: list[list[Cell]] = [[name, *(of_set.get(name) for of_set in counts)] for name in names]
     note = "Each fold is counted by the posts that it holds out. No user is in two folds."
-    return board.table("Data and folds.", ["count", *sets], rows, [note])
+    return scoreboard.table("Data and folds.", ["count", *sets], rows, [note])
 
 
-def _counts(board: Board, posts: pd.DataFrame) -> dict[str, int]:
+def _counts(scoreboard: Scoreboard, posts: pd.DataFrame) -> dict[str, int]:
     counts = {"posts": len(posts)} | ({"users": posts["user"].nunique()} if "user" in posts else {})
     counts["median words"] = round(posts["post"].str.split().str.len().median())
-    for name, task in board.codebook.tasks.items():
+    for name, task in scoreboard.codebook.tasks.items():
         if name not in posts:
             continue
         gold = posts[name].dropna()
@@ -37,15 +33,15 @@ def _counts(board: Board, posts: pd.DataFrame) -> dict[str, int]:
             counts |= {f"{name}: {label}": int((gold == label).sum()) for label in task.labels}
         else:
             counts[f"{name}: {'phrases' if isinstance(task, SpansTask) else 'labels'}"] = sum(map(len, gold))
-            counts[f"{name}: posts with none"] = sum(not own for own in gold)
+            counts[f"{name}: posts with none"] = sum(not answer for answer in gold)
         if len(gold) < len(posts):
             counts[f"{name}: not annotated"] = len(posts) - len(gold)
     return counts
 
 
-def consensus(board: Board, task: str, tables: Mapping[str, pd.DataFrame]) -> Table:
-    """`tables` holds the final system's predictions for each set of further posts."""
-    asked, name, heldout = board.codebook.tasks[task], board.study.final[task], board.heldout
+def consensus(scoreboard: Scoreboard, task: str) -> Table:
+    """How much the final system quotes from new posts, by its rule and by any number of votes."""
+    asked, name, heldout = scoreboard.codebook.tasks[task], scoreboard.study.final[task], scoreboard.heldout
     assert isinstance(asked, SpansTask)
 
     def density(answers: pd.Series) -> float:
@@ -56,39 +52,53 @@ def consensus(board: Board, task: str, tables: Mapping[str, pd.DataFrame]) -> Ta
         ["one fold, out of fold", "labelled", density(heldout.answers(name, task))],
     ]
     folds = heldout.posts["fold"].nunique()
-    for split, table in tables.items():
+    further, rule = scoreboard.further, scoreboard.lineup.rule(name, task)
+    votes_used = rule.shared.min_votes if rule.name == Votes.name else None
+    for split in further.posts:
+        table = further.predictions(name, split, task)
         for votes in range(1, folds + 1):
-            used = " (used)" * (votes == board.study.decisions.min_votes)
+            used = " (used)" if votes == votes_used else ""
             rows.append(
                 [f"at least {votes} of {folds} folds{used}", split, density(quote(table, asked, votes))]
             )
+        if votes_used is None:
+            rows.append([f"{rule.title} (used)", split, density(further.final_answers(split)[task])])
     caption = f"{task}: phrases per post of {name}, by the folds that must agree."
-    return board.table(caption, ["phrases", "posts", "per post"], rows, ["These are counts, not scores."])
+    return scoreboard.table(
+        caption, ["phrases", "posts", "per post"], rows, ["These are counts, not scores."]
+    )
 
 
-def mark_test_scores(board: Board, scores: SystemScores, posts: int, leaks: bool) -> TestFigures:
-    tasks, figures = board.codebook.tasks, {}
-    short = {task for task in scores.keys() - {OVERALL} if scores[task][tasks[task].metric].n < posts}
+def scores_on_test(scoreboard: Scoreboard) -> dict[tuple[str, str], MarkedScore]:
+    """The final system's scores on the test file, by task and metric. Empty if there is no such file."""
+    further, codebook = scoreboard.further, scoreboard.codebook
+    scores, marked = further.test_scores, {}
+    short = {
+        task
+        for task in scores.keys() - {OVERALL}
+        if scores[task][codebook.tasks[task].metric].n < len(further.posts["test"])
+    }
+    leaked = mark_if(bool(further.test_leaks), Mark.NOT_HELD_OUT)
     for task, metrics in scores.items():
         for metric, draws in metrics.items():
-            fewer = not short.isdisjoint(board.codebook.composites[metric] if task == OVERALL else [task])
-            figures[task, metric] = Figure.of(
-                draws.estimate(), Mark.NOT_HELD_OUT * leaks, Mark.FEWER_POSTS * fewer
-            )
-    return figures
+            fewer = not short.isdisjoint(codebook.composites[metric] if task == OVERALL else [task])
+            marked[task, metric] = MarkedScore.of(draws.estimate(), leaked, mark_if(fewer, Mark.FEWER_POSTS))
+    return marked
 
 
-def on_test(board: Board, figures: TestFigures, posts: pd.DataFrame, remarks: Sequence[str]) -> Table:
+def on_test(scoreboard: Scoreboard) -> Table:
+    further = scoreboard.further
+    posts, remarks = further.posts["test"], [*further.test_leaks, *further.test_remarks]
     rows: list[list[Cell]] = [
-        [metric if task == OVERALL else f"{task}, {title(metric)}", figure.n, figure]
-        for (task, metric), figure in figures.items()
+        [metric if task == OVERALL else f"{task}, {title(metric)}", score.n, score]
+        for (task, metric), score in scores_on_test(scoreboard).items()
     ]
-    systems = "; ".join(f"{task}: {name}" for task, name in board.study.final.items())
+    systems = "; ".join(f"{task}: {name}" for task, name in scoreboard.study.final.items())
     notes = [*remarks, f"All folds answer together, as for the submission, consensus included ({systems})."]
-    for task, name in board.study.final.items():
-        is_checklist = isinstance(board.codebook.tasks[task], ChecklistTask)
-        if is_checklist or task in board.study.decisions.tasks:
-            notes.append(f"{task}: {board.lineup.rule(name, task).describe_on_new_posts()}.")
+    for task, name in scoreboard.study.final.items():
+        is_checklist = isinstance(scoreboard.codebook.tasks[task], ChecklistTask)
+        if is_checklist or task in scoreboard.study.decisions.tasks:
+            notes.append(f"{task}: {scoreboard.lineup.rule(name, task).describe_on_new_posts()}.")
         if is_checklist:
             notes.append(ABSENT_LABEL)
     notes.append("No model, rule or choice of the workflow has read this file's labels.")
@@ -96,26 +106,27 @@ def on_test(board: Board, figures: TestFigures, posts: pd.DataFrame, remarks: Se
         f"The final system on {len(posts)} test posts.",
         f"the {posts['user'].nunique()} test users",
     )
-    return board.table(caption, ["metric", "posts", "score"], rows, notes, users)
+    return scoreboard.table(caption, ["metric", "posts", "score"], rows, notes, users)
 
 
-def compute(board: Board, records: Mapping[str, Mapping[str, Sequence[Mapping[str, Any]]]]) -> Table:
-    """`records` holds, per system, those of its jobs of training and of scoring."""
+def compute(scoreboard: Scoreboard) -> Table:
+    """Each system's jobs and hours."""
+    records = scoreboard.further.job_records
     rows: list[list[Cell]] = []
     totals = [0.0, 0.0, 0.0]
     for name, steps in records.items():
-        jobs = [job for own in steps.values() for job in own]
+        jobs = [job for of_step in steps.values() for job in of_step]
         hours = [sum(job.get("seconds", 0) for job in steps[step]) / 3600 for step in ("train", "score")]
         on_gpu = [job for job in jobs if not job.get("device", "CPU").startswith("CPU")]
         hours.append(sum(job["seconds"] * len(job.get("processes", [job])) for job in on_gpu) / 3600)
         totals = [sum(pair) for pair in zip(totals, hours, strict=True)]
         devices = ", ".join(sorted({job.get("device", "CPU") for job in jobs}))
         rows.append([name, devices, len(jobs), *map(Hours, hours)])
-    count = sum(len(own) for steps in records.values() for own in steps.values())
+    count = sum(len(of_step) for steps in records.values() for of_step in steps.values())
     rows.append(["total", None, count, *map(Hours, totals)])
     notes = [
         "Wall time of the jobs behind these results, with resumed attempts. Work that was lost or replaced, "
         "and the work of hosted models, is not counted."
     ]
     header = ["system", "device", "jobs", "training hours", "scoring hours", "GPU hours"]
-    return board.table("Compute used.", header, rows, notes)
+    return scoreboard.table("Compute used.", header, rows, notes)

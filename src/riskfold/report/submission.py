@@ -35,11 +35,14 @@ def submission_csv(row_ids: Sequence[str], answers: Mapping[str, pd.Series], cod
 def answer_cell(answer: str | list[str], task: Task) -> str:
     if isinstance(task, SpansTask):
         cell = f"{task.separator} ".join(answer)
-        return cell + task.separator * _looks_like_no_phrase(cell) or task.none_word
+        if _looks_like_no_phrase(cell):
+            # A separator at its end shows that it is a phrase.
+            return cell + task.separator
+        return cell or task.none_word
     return repr(list(answer)) if isinstance(task, ChecklistTask) else guard(str(answer))
 
 
 def _looks_like_no_phrase(cell: str) -> bool:
-    """Such as the word "nan", or brackets around quotes. A separator at its end shows that it is a phrase."""
+    """Whether a cell would read back as something else, as the word "nan" or brackets around quotes would."""
     is_word = spelling_key(re.sub("[_-]", " ", cell)) in {*GAP_WORDS, NOT_ANNOTATED}
     return is_word or bool(re.fullmatch(r"""\(\s*(['"].*)?[\])]|\{\s*['"].*}""", cell, re.DOTALL))

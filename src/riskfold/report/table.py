@@ -9,6 +9,8 @@ from riskfold.study.publishing import Tables
 
 
 class Mark(StrEnum):
+    """A sign beside a score that warns its reader."""
+
     NOT_HELD_OUT = "†"
     BEST_OF_SEVERAL = "‡"
     FEWER_POSTS = "§"
@@ -21,18 +23,23 @@ MARK_MEANINGS = {
 }
 
 
+def mark_if(condition: bool, mark: Mark) -> str:
+    return mark if condition else ""
+
+
 def legend(marks: str) -> list[str]:
+    """A note for each of these marks."""
     return [f"{mark} {MARK_MEANINGS[mark].capitalize()}." for mark in Mark if mark in marks]
 
 
 @dataclass(frozen=True)
-class Figure(Estimate):
+class MarkedScore(Estimate):
     """An estimate, with what a reader must know of it."""
 
     marks: str = ""
 
     @classmethod
-    def of(cls, estimate: Estimate, *marks: str) -> "Figure":
+    def of(cls, estimate: Estimate, *marks: str) -> "MarkedScore":
         shown = "".join(mark for mark in Mark if mark in "".join(marks))
         return cls(estimate.value, estimate.low, estimate.high, estimate.n, shown)
 
@@ -42,19 +49,21 @@ class Figure(Estimate):
 
 
 class PValue(float):
-    pass
+    """A p-value, which is never rounded to 0."""
 
 
 class Hours(float):
-    pass
+    """A time in hours, which is shown with two decimals."""
 
 
 # None is a cell that does not apply; NaN is a score that is undefined.
-Cell = str | int | float | Figure | None
+Cell = str | int | float | MarkedScore | None
 
 
 @dataclass(frozen=True)
 class Table:
+    """A caption, cells and notes, from which each format is made."""
+
     caption: str
     header: list[str]
     rows: list[list[Cell]]
@@ -72,10 +81,12 @@ class Table:
 
     def parts(self, cell: Cell) -> tuple[str, str, str]:
         """A cell's text, its marks and its interval."""
-        if isinstance(cell, Figure):
+        if isinstance(cell, MarkedScore):
             interval = f"[{self.number(cell.low)}, {self.number(cell.high)}]" if cell.has_interval else ""
             return self.number(cell.value), cell.marks, interval
-        return self.number(cell) if isinstance(cell, float) else "" if cell is None else str(cell), "", ""
+        if isinstance(cell, float):
+            return self.number(cell), "", ""
+        return "" if cell is None else str(cell), "", ""
 
     @property
     def columns(self) -> list[list[Cell]]:
@@ -83,8 +94,10 @@ class Table:
 
     @property
     def numeric(self) -> list[bool]:
-        return [any(isinstance(cell, int | float | Figure) for cell in column) for column in self.columns]
+        return [
+            any(isinstance(cell, int | float | MarkedScore) for cell in column) for column in self.columns
+        ]
 
     @property
-    def figures(self) -> list[Figure]:
-        return [cell for row in self.rows for cell in row if isinstance(cell, Figure)]
+    def scores(self) -> list[MarkedScore]:
+        return [cell for row in self.rows for cell in row if isinstance(cell, MarkedScore)]

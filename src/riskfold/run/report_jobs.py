@@ -1,7 +1,6 @@
 """The jobs that write the pages, with the figures, macros and tables that go with them."""
 
-from collections.abc import Iterator
-from itertools import product
+from functools import partial
 from typing import Any
 
 from riskfold.analysis.bootstrap import Bootstrap
@@ -14,44 +13,55 @@ from riskfold.analysis.scores import (
 )
 from riskfold.core import storage
 from riskfold.plan.plan import Plan
-from riskfold.report import figures, names, pages, study_tables
-from riskfold.report.board import Board
+from riskfold.report import catalogue, pages
+from riskfold.report.further import Further
 from riskfold.report.inspection import errors_page
 from riskfold.report.macros import macros
-from riskfold.report.table import Table
-from riskfold.report.tables import paper_tables
+from riskfold.report.scoreboard import Scoreboard
 from riskfold.run.final_jobs import final_answers
 from riskfold.run.pooling import read_pooled
-from riskfold.run.table_jobs import read_board, read_heldout, write_tables
+from riskfold.run.table_jobs import read_heldout, read_scoreboard, write_tables
 
 
 def run_report(plan: Plan) -> None:
-    folder, board, made_from = plan.folder, read_board(plan), plan.report_job().digest
-    on_test: study_tables.TestFigures = {}
+    folder, made_from = plan.folder, plan.report_job().digest
+    scoreboard = read_scoreboard(plan, _read_further(plan))
     if plan.study.test:
-        scores = _test_scores(plan)
-        storage.write_table(
-            folder.test_metrics, metrics_table({FINAL_ON_TEST: scores}), made_from, METRICS_SCHEMA
-        )
-        on_test = study_tables.mark_test_scores(
-            board, scores, len(plan.posts("test")), bool(plan.data.test_leaks)
-        )
-    further = dict(_further_tables(plan, board, on_test))
-    write_tables(plan, further, names.any_report_tables(plan.codebook))
-    storage.write_text(folder.macros, macros(board, on_test))
+        metrics = metrics_table({FINAL_ON_TEST: scoreboard.further.test_scores})
+        storage.write_table(folder.test_metrics, metrics, made_from, METRICS_SCHEMA)
+    tables = catalogue.build_tables(catalogue.further_tables(plan), scoreboard)
+    write_tables(plan, tables, catalogue.any_further_tables(plan.codebook))
+    storage.write_text(folder.macros, macros(scoreboard))
+    images = _write_figures(plan, scoreboard)
 
-    drawn = {
-        name: figures.draw(board, name) for name in names.figures(plan.study, plan.codebook, plan.lineup)
-    }
-    for name, extension in product(drawn, names.FIGURE_FORMATS):
-        with storage.atomic(folder.figure(name, extension)) as scratch:
-            scratch.write_bytes(drawn[name][extension])
-
-    tables, findings = dict(paper_tables(board)) | further, plan.data.findings
-    images = {name: files["png"] for name, files in drawn.items()}
-    storage.write_text(folder.report, pages.report(board, tables, images, findings))
-    storage.write_text(folder.model_card, pages.model_card(board, tables, findings))
+    tables |= catalogue.build_tables(catalogue.heldout_tables(plan), scoreboard)
+    storage.write_text(folder.report, pages.report(scoreboard, tables, images, plan.data.findings))
+    storage.write_text(folder.model_card, pages.model_card(scoreboard, tables, plan.data.findings))
     storage.write_record(folder.report_record, made_from)
+
+
+def _write_figures(plan: Plan, scoreboard: Scoreboard) -> dict[str, bytes]:
+    """Writes each figure in each format, and returns the PNG files by name."""
+    images = {}
+    for name, render in catalogue.figures_of(plan).items():
+        files = render(scoreboard)
+        for extension, content in files.items():
+            with storage.atomic(plan.folder.figure(name, extension)) as scratch:
+                scratch.write_bytes(content)
+        images[name] = files["png"]
+    return images
+
+
+def _read_further(plan: Plan) -> Further:
+    return Further(
+        posts={split: plan.posts(split) for split in plan.new_splits},
+        predictions=partial(read_pooled, plan),
+        final_answers=partial(final_answers, plan),
+        test_scores=_test_scores(plan) if plan.study.test else {},
+        test_leaks=plan.data.test_leaks,
+        test_remarks=plan.data.test_remarks,
+        job_records={name: _records(plan, name) for name in plan.lineup.systems},
+    )
 
 
 def _test_scores(plan: Plan) -> SystemScores:
@@ -62,23 +72,6 @@ def _test_scores(plan: Plan) -> SystemScores:
         for task, answers in final_answers(plan, "test").items()
     }
     return with_composites(plan.codebook, scores)
-
-
-def _further_tables(
-    plan: Plan, board: Board, on_test: study_tables.TestFigures
-) -> Iterator[tuple[str, Table]]:
-    yield names.DATA, study_tables.data(board, {split: plan.posts(split) for split in plan.new_splits})
-    yield (
-        names.COMPUTE,
-        study_tables.compute(board, {name: _records(plan, name) for name in plan.lineup.systems}),
-    )
-    if on_test:
-        remarks = plan.data.test_leaks + plan.data.test_remarks
-        yield names.TEST, study_tables.on_test(board, on_test, plan.posts("test"), remarks)
-    for task, system in plan.study.final.items():
-        if (name := f"consensus/{task}") in names.report_tables(plan.study, plan.codebook):
-            tables = {str(split): read_pooled(plan, system, split, task) for split in plan.new_splits}
-            yield name, study_tables.consensus(board, task, tables)
 
 
 def _records(plan: Plan, name: str) -> dict[str, list[dict[str, Any]]]:

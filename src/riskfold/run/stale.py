@@ -11,7 +11,8 @@ from pathlib import Path
 from riskfold.core import storage
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.plan import Plan
-from riskfold.report import names
+from riskfold.report import catalogue
+from riskfold.report.figures import FIGURE_FORMATS
 from riskfold.report.formats import FORMATS
 
 
@@ -28,7 +29,7 @@ def retire_stale_results(plan: Plan) -> None:
     if not plan.metrics_job().is_done():
         stale.append(folder.metrics)
     if not plan.tables_job().is_done():
-        stale += [folder.table(*one) for one in product(names.any_heldout_tables(plan.codebook), FORMATS)]
+        stale += _table_files(folder, catalogue.any_heldout_tables(plan.codebook))
     if not plan.report_job().is_done():
         stale += report_files(plan)
     if not plan.errors_job().is_done():
@@ -36,13 +37,17 @@ def retire_stale_results(plan: Plan) -> None:
     retire(folder, stale)
 
 
+def _table_files(folder: ResultsFolder, names: Iterable[str]) -> list[Path]:
+    return [folder.table(name, extension) for name, extension in product(names, FORMATS)]
+
+
 def report_files(plan: Plan) -> list[Path]:
-    """Whatever the config is, or was."""
-    folder = plan.folder
+    """Every file that the report's job can write, whatever the config is or was."""
+    folder, figures = plan.folder, catalogue.any_figures(plan.codebook)
     return [
         *(folder.report, folder.model_card, folder.macros, folder.test_metrics),
-        *(folder.table(*one) for one in product(names.any_report_tables(plan.codebook), FORMATS)),
-        *(folder.figure(*one) for one in product(names.any_figures(plan.codebook), names.FIGURE_FORMATS)),
+        *_table_files(folder, catalogue.any_further_tables(plan.codebook)),
+        *(folder.figure(name, extension) for name, extension in product(figures, FIGURE_FORMATS)),
     ]
 
 

@@ -12,11 +12,11 @@ from riskfold.analysis.scores import METRICS_SCHEMA, metrics_table, study_scores
 from riskfold.core import storage
 from riskfold.plan.answer_files import GOLD
 from riskfold.plan.plan import Plan
-from riskfold.report.board import Board
+from riskfold.report.catalogue import any_heldout_tables, build_tables, heldout_tables
 from riskfold.report.formats import FORMATS
-from riskfold.report.names import any_heldout_tables
+from riskfold.report.further import Further
+from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import Table
-from riskfold.report.tables import paper_tables
 from riskfold.run.pooling import pool, read_folds, read_pooled
 from riskfold.run.stale import report_files, retire
 from riskfold.study.publishing_checks import own_file_row
@@ -41,9 +41,10 @@ def read_heldout(plan: Plan) -> HeldOut:
     return HeldOut(tables, plan.posts("heldout"), plan.study, plan.codebook)
 
 
-def read_board(plan: Plan) -> Board:
-    return Board(
-        read_heldout(plan), storage.read_table(plan.folder.metrics, plan.metrics_job().digest), plan.notes
+def read_scoreboard(plan: Plan, further: Further | None = None) -> Scoreboard:
+    heldout = read_heldout(plan)
+    return Scoreboard(
+        heldout, storage.read_table(plan.folder.metrics, plan.metrics_job().digest), plan.notes, further
     )
 
 
@@ -68,8 +69,12 @@ def run_metrics(plan: Plan) -> None:
 
 
 def run_tables(plan: Plan) -> None:
-    write_tables(plan, dict(paper_tables(read_board(plan))), any_heldout_tables(plan.codebook))
+    _write_heldout_tables(plan, read_scoreboard(plan))
     storage.write_record(plan.folder.tables_record, plan.tables_job().digest)
+
+
+def _write_heldout_tables(plan: Plan, scoreboard: Scoreboard) -> None:
+    write_tables(plan, build_tables(heldout_tables(plan), scoreboard), any_heldout_tables(plan.codebook))
 
 
 def write_tables(plan: Plan, tables: Mapping[str, Table], in_place_of: Iterable[str]) -> None:
@@ -81,9 +86,11 @@ def write_tables(plan: Plan, tables: Mapping[str, Table], in_place_of: Iterable[
 
 
 def run_partial(plan: Plan) -> None:
-    """Tables of the systems that are complete, in place of any that are out of date."""
+    """Writes tables of the systems that are complete, in place of any that are out of date."""
     folder, lineup = plan.folder, plan.lineup
-    complete = {s for s in lineup.systems if all(job.is_done() for job in plan.prediction_jobs(s, "heldout"))}
+    complete = {
+        name for name in lineup.systems if all(job.is_done() for job in plan.prediction_jobs(name, "heldout"))
+    }
     left_out = [name for name in lineup.tasks_of if not complete.issuperset(lineup.members(name))]
     if not left_out and plan.tables_job().is_done():
         return
@@ -93,16 +100,14 @@ def run_partial(plan: Plan) -> None:
         for task in tasks
         if name not in left_out
     }
-    notes = (
-        [*plan.notes, f"Partial: left out for lack of a fold: {', '.join(left_out)}."]
-        if left_out
-        else plan.notes
-    )
+    notes = list(plan.notes)
+    if left_out:
+        notes.append(f"Partial: left out for lack of a fold: {', '.join(left_out)}.")
     heldout = HeldOut(tables, plan.posts("heldout"), plan.study, plan.codebook)
     metrics = _metrics(plan, heldout)
     retire(folder, report_files(plan))
     storage.write_table(folder.metrics, metrics, PARTIAL, METRICS_SCHEMA, notes=notes)
-    write_tables(plan, dict(paper_tables(Board(heldout, metrics, notes))), any_heldout_tables(plan.codebook))
+    _write_heldout_tables(plan, Scoreboard(heldout, metrics, notes))
     storage.write_record(folder.tables_record, PARTIAL)
     shown = len(lineup.tasks_of) - len(left_out)
     print(f"{folder.tables} holds {shown} of {len(lineup.tasks_of)} systems and ensembles.", file=sys.stderr)

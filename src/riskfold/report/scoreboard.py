@@ -10,34 +10,27 @@ from riskfold.analysis.bootstrap import Draws, Estimate
 from riskfold.analysis.heldout import HeldOut
 from riskfold.analysis.scores import OVERALL, seed_rows
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask
-from riskfold.report.table import Cell, Figure, Mark, Table, legend
+from riskfold.core.metrics import METRICS
+from riskfold.report.further import Further
+from riskfold.report.table import Cell, Mark, MarkedScore, Table, legend, mark_if
 from riskfold.study.lineup import FINAL, NOT_RUN
 
-TITLES = {
-    "weighted_f1": "weighted F1",
-    "macro_f1": "macro F1",
-    "phrase_f1": "Phrase F1",
-    "phrase_f1_floor": "floor",
-    "phrase_f1_with_evidence": "on posts with evidence",
-    "weighted_precision": "precision",
-    "weighted_recall": "recall",
-    "qwk": "QWK",
-    "spearman": "Spearman",
-    "mae": "MAE",
-    "mse": "MSE",
-    "mean_auroc": "mean AUROC",
-}
 ABSENT_LABEL = "A label with no positive post in a resample keeps its score on the whole data."
 NO_WIDTH = "An interval of no width means that no resample differed, not that the value is certain."
 
 
 def title(metric: str) -> str:
-    return TITLES.get(metric, metric.replace("_", " "))
+    """A metric's name in tables and figures."""
+    return METRICS[metric].title
 
 
-class Board:
-    def __init__(self, heldout: HeldOut, metrics: pd.DataFrame, notes: Sequence[str]) -> None:
-        self.heldout, self.notes = heldout, notes
+class Scoreboard:
+    """A study's scores, with all else that a table or figure is built from. `notes` go under each."""
+
+    def __init__(
+        self, heldout: HeldOut, metrics: pd.DataFrame, notes: Sequence[str], further: Further | None = None
+    ) -> None:
+        self.heldout, self.notes, self._further = heldout, notes, further
         self.study, self.codebook, self.lineup = heldout.study, heldout.codebook, heldout.lineup
         self.marks = cache(self._marks)
         self.scores: dict[tuple[str, str], dict[str, Estimate]] = {}
@@ -45,19 +38,27 @@ class Board:
             estimate = Estimate(row.value, row.low, row.high, row.n)
             self.scores.setdefault((row.system, row.task), {})[row.metric] = estimate
 
+    @property
+    def further(self) -> Further:
+        """What the study has beside its out-of-fold predictions."""
+        assert self._further, "only a table that is defined with needs_further=True can read this"
+        return self._further
+
     def labelled(self, task: str) -> int:
+        """How many posts are annotated for this task."""
         return int(self.heldout.posts[task].notna().sum())
 
     def main(self, name: str, task: str) -> Estimate:
+        """A system's score by the task's main metric."""
         return self.scores[name, task][self.codebook.tasks[task].metric]
 
     def listed(self, task: str) -> list[str]:
-        """Those that answered, and those that are switched off."""
+        """The systems that a table lists: those that answered, and those that are switched off."""
         names = (name for name, tasks in self.lineup.all_tasks_of.items() if task in tasks)
         return [name for name in names if (name, task) in self.scores or name not in self.lineup.tasks_of]
 
     def best(self, task: str) -> str:
-        """The highest main score, of those that are held out. Of equals, the first."""
+        """The system with the highest main score, of those that are held out. Of equals, the first."""
 
         def rank(name: str) -> tuple[bool, float]:
             value = self.main(name, task).value
@@ -77,17 +78,19 @@ class Board:
         if name == FINAL:
             return self.marks(self.study.final[task], task)
         if name not in (answering := self.heldout.answering(task)):
-            seeds = [own for group in self.lineup.seed_groups if name in seed_rows(group[0]) for own in group]
-            return Mark.BEST_OF_SEVERAL * any(own in self.study.tables.tuned for own in seeds)
+            seeds = [
+                seed for group in self.lineup.seed_groups if name in seed_rows(group[0]) for seed in group
+            ]
+            return mark_if(any(seed in self.study.tables.tuned for seed in seeds), Mark.BEST_OF_SEVERAL)
         rivals = set(answering) - {
             floor for floor, system in self.lineup.systems.items() if system.traits.is_floor
         }
         picked = len(rivals) > 1 and name in (self.lead(task), self.best(task))
         tuned = not {name, *self.lineup.members(name)}.isdisjoint(self.study.tables.tuned)
         return (
-            Mark.NOT_HELD_OUT * (not self._is_held_out(name))
-            + Mark.BEST_OF_SEVERAL * (picked or tuned)
-            + Mark.FEWER_POSTS * (self.main(name, task).n < self.labelled(task))
+            mark_if(not self._is_held_out(name), Mark.NOT_HELD_OUT)
+            + mark_if(picked or tuned, Mark.BEST_OF_SEVERAL)
+            + mark_if(self.main(name, task).n < self.labelled(task), Mark.FEWER_POSTS)
         )
 
     def cell(self, name: str, task: str, metric: str) -> Cell:
@@ -97,25 +100,28 @@ class Board:
         if not (estimate := self.scores[name, task].get(metric)):
             return None
         parts = self.codebook.composites[metric] if task == OVERALL else [task]
-        return Figure.of(estimate, *(self.marks(name, own) for own in parts if (name, own) in self.scores))
+        return MarkedScore.of(
+            estimate, *(self.marks(name, part) for part in parts if (name, part) in self.scores)
+        )
 
-    def figure(self, draws: Draws, task: str, name: str) -> Figure:
-        """A further score of this system."""
-        return Figure.of(draws.estimate(), self.marks(name, task))
+    def marked(self, draws: Draws, task: str, name: str) -> MarkedScore:
+        """A score that is not stored, with this system's marks."""
+        return MarkedScore.of(draws.estimate(), self.marks(name, task))
 
     def table(
         self, caption: str, header: list[str], rows: list[list[Cell]], notes: Iterable[str], users: str = ""
     ) -> Table:
-        """With the study's notes, and those that its figures call for."""
+        """A table with the study's notes, and those that its scores call for."""
         table = Table(caption, header, rows, list(dict.fromkeys([*self.notes, *notes])), self.study.tables)
-        if intervals := [figure for figure in table.figures if figure.has_interval]:
+        if intervals := [score for score in table.scores if score.has_interval]:
             table.notes.append(
                 f"Brackets: 95% intervals from {self.study.intervals.resamples} resamples of "
                 f"{users or f'the {self.heldout.bootstrap.users} users'}. They hold for these "
                 "trained models and fitted rules, and leave out how training again would vary."
             )
-            table.notes.extend([NO_WIDTH] * any(figure.low == figure.high for figure in intervals))
-        table.notes.extend(legend("".join(figure.marks for figure in table.figures)))
+            if any(score.low == score.high for score in intervals):
+                table.notes.append(NO_WIDTH)
+        table.notes.extend(legend("".join(score.marks for score in table.scores)))
         return table
 
     def task_notes(self, task: str, names: Sequence[str]) -> list[str]:
@@ -131,7 +137,7 @@ class Board:
                 notes.append(f"In a vote ({', '.join(votes)}), a tie goes to the earliest of: {order}.")
             case SpansTask() if names:
                 floor = max(
-                    (self.scores[name, task]["phrase_f1_floor"] for name in names), key=lambda one: one.n
+                    (self.scores[name, task]["phrase_f1_floor"] for name in names), key=lambda score: score.n
                 )
                 notes.append(
                     f"Predicting no {task} at all scores {floor.value:.{self.study.tables.digits}f}."

@@ -1,0 +1,29 @@
+"""What the report is given beside a study's out-of-fold predictions."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from riskfold.analysis.scores import SystemScores
+from riskfold.core.predictions import Split
+
+
+@dataclass(frozen=True)
+class Further:
+    """A study's new posts, what its final system made of them, and the records of its jobs."""
+
+    # The unlabelled and the test posts, where the study has them.
+    posts: Mapping[Split, pd.DataFrame]
+    # Reads the pooled table of a system, a split and a task.
+    predictions: Callable[[str, Split, str], pd.DataFrame]
+    # Gives the final system's answers to a split, by task.
+    final_answers: Callable[[Split], Mapping[str, pd.Series]]
+    # Empty without a test file.
+    test_scores: SystemScores
+    # Notes on the test file: what it shares with the labelled one, and anything else.
+    test_leaks: Sequence[str]
+    test_remarks: Sequence[str]
+    # Per system, and per step ("train" or "score").
+    job_records: Mapping[str, Mapping[str, Sequence[Mapping[str, Any]]]]
