@@ -14,8 +14,9 @@ from torch.nn.utils.rnn import pad_sequence
 from torchcrf import CRF
 
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
-from riskfold.core.metrics import presence, score_task
+from riskfold.core.metrics import score_task
 from riskfold.core.phrases import PhraseFinder, Span, locate_all, phrase_key
+from riskfold.core.tally import presence
 from riskfold.core.thresholds import best_threshold
 from riskfold.systems.encoder_recipe import EncoderTraining
 
