@@ -23,7 +23,7 @@ import json, os, socket, sys
 
 is_module = sys.orig_argv[1:2] == ["-m"]
 command = sys.orig_argv[2:] if is_module else [os.path.basename(sys.argv[0]), *sys.argv[1:]]
-if command[0] in {programs!r}:
+if command[0] in {programs!r} and {condition}:
     server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     server.connect({address!r})
     socket.send_fds(server, [json.dumps([command, os.getcwd(), dict(os.environ)]).encode()], [1, 2])
@@ -36,29 +36,38 @@ SLOW_IMPORTS = [
     *("riskfold.systems.encoder_model", "riskfold.llm.full", "snakemake.api", "snakemake.workflow"),
     *("bitsandbytes", "openai", "sklearn.linear_model", "sklearn.feature_extraction.text"),
     *(f"transformers.models.{name}.modeling_{name}" for name in ("qwen2", "qwen3", "llama", "roberta")),
-    *("matplotlib.backends.backend_pdf", "matplotlib.backends.backend_agg"),
+    *("matplotlib.backends.backend_pdf", "matplotlib.backends.backend_agg", "pyarrow.dataset"),
 ]
 
 
 @cache
-def environment(source=None):
-    """Starts a server that lives as long as this process, and reaches no model hub.
-
-    With `source`, it imports riskfold from that folder.
-    """
+def _server_folder(python_path):
+    """Starts a server that lives as long as this process, and reaches no model hub."""
     # Not pytest's folder: a socket's path must be short.
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder)
-    (folder / "sitecustomize.py").write_text(CLIENT.format(programs=list(MAINS), address=f"{folder}/jobs"))
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         listener.bind(f"{folder}/jobs")
         listener.listen()
         offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-        variables = os.environ | offline | ({"PYTHONPATH": str(source)} if source else {})
+        variables = os.environ | offline | ({"PYTHONPATH": str(python_path)} if python_path else {})
         server = subprocess.Popen([sys.executable, __file__], stdin=listener, env=variables)
     atexit.register(server.wait)
     atexit.register(server.kill)
-    return {"PYTHONPATH": str(folder)}
+    return folder
+
+
+def client_code(condition="True", python_path=None):
+    """For a sitecustomize.py: it hands over each `command` that meets the condition."""
+    address = f"{_server_folder(python_path)}/jobs"
+    return CLIENT.format(programs=list(MAINS), condition=condition, address=address)
+
+
+@cache
+def environment(python_path=None):
+    """With `python_path`, the server imports from that folder first: a changed riskfold, or a hook."""
+    (_server_folder(python_path) / "sitecustomize.py").write_text(client_code(python_path=python_path))
+    return {"PYTHONPATH": str(_server_folder(python_path))}
 
 
 def run_command(client):
@@ -85,6 +94,10 @@ def run_command(client):
 if __name__ == "__main__":
     for module in SLOW_IMPORTS:
         importlib.import_module(module)
+    from transformers.conversion_mapping import get_checkpoint_conversion_mapping
+
+    # Its first call compiles a thousand patterns.
+    get_checkpoint_conversion_mapping("qwen2")
     # Or every fork would copy the pages that the garbage collector walks.
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

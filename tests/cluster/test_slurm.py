@@ -2,6 +2,7 @@ import os
 import signal
 from pathlib import Path
 
+import preloaded
 import pytest
 from studies import finish, wait_until
 
@@ -38,7 +39,9 @@ def set_up(study, slurm, **site):
     (study.root / "hold").mkdir()
     for fold in "01":
         (study.root / f"hold/fold{fold}.pt").touch()
-    return slurm.environment | study.on_start_up(HOLD)
+    # Snakemake and training are processes of their own, since the tests kill them.
+    others = preloaded.client_code("command[1:2] == ['job'] and command[2] != 'train'")
+    return slurm.environment | study.on_start_up(others + HOLD)
 
 
 def wait_until_held(study, controller):

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import preloaded
 import pytest
 import torch
 from hub import serving
@@ -30,7 +31,9 @@ def test_fetched_models_run_offline_and_a_purged_one_retrains_nothing(tmp_path, 
     assert list(tmp_path.glob("scratch/models/*tiny/snapshots/aaaa*/model.safetensors"))
     assert not (study.results / "systems").exists()
 
-    study.snakemake("smoke", "all", environment=study.on_start_up(NO_NETWORK))
+    study.snakemake(
+        "smoke", "all", environment=preloaded.environment(study.on_start_up(NO_NETWORK)["PYTHONPATH"])
+    )
     assert (study.results / "tables/final.md").exists()
     assert json.loads((study.results / "smoke/tiny.json").read_text())["loss"] > 0
     record = json.loads((study.results / "systems/tiny_all/fold0/training.json").read_text())

@@ -14,6 +14,8 @@ from riskfold.predict.new_posts import Options, predict_file
 pytestmark = pytest.mark.xdist_group("paper")
 
 PAPER = "workflow/studies/paper.yaml"
+# The fewest that an encoder takes. test_shipped_studies.py plans the paper's five.
+FOLDS = 3
 ARCHITECTURES = {"qwen3-32b": "qwen3", "llama3.3-70b": "llama", "mental-roberta": "roberta"}
 
 
@@ -31,6 +33,7 @@ def paper(tmp_path_factory, tiny_model, cup):
         config["hosts"]["gpt-5.4"] = {"model": "scripted", "url": server.url}
         config |= {"not_run": [], "training": {"epochs": 1}, "scoring": {"max_new_tokens": 2}}
         config |= {"results": "results/tiny", "labelled": "workflow/demo/labelled.csv"}
+        config["folds"] = {"count": FOLDS}
         config["unlabelled"] = "workflow/demo/unlabelled.csv"
         for system in config["systems"].values():
             if system["kind"] == "encoder":
@@ -70,12 +73,12 @@ def test_the_whole_graph_runs_to_its_tables(paper):
 
 def test_an_encoder_trains_on_three_folds_and_selects_on_the_next(paper):
     sizes = pd.read_parquet(paper.results / "folds.parquet")["fold"].value_counts()
-    for fold in range(5):
+    for fold in range(FOLDS):
         record = json.loads(
             (paper.results / f"systems/mental-roberta_risk/fold{fold}/training.json").read_text()
         )
-        assert record["validation_fold"] == (fold + 1) % 5
-        assert record["examples"]["risk"] == 25 - sizes[fold] - sizes[(fold + 1) % 5]
+        assert record["validation_fold"] == (fold + 1) % FOLDS
+        assert record["examples"]["risk"] == 25 - sizes[fold] - sizes[(fold + 1) % FOLDS]
 
 
 def test_forcing_a_fold_reruns_it_in_every_system_that_has_folds(paper):

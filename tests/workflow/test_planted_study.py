@@ -1,5 +1,6 @@
 import ast
 import json
+import shutil
 
 import pandas as pd
 import pyarrow.parquet as pq
@@ -118,20 +119,21 @@ def test_a_folds_own_labels_never_reach_its_model(study):
         heldout = posts["row_id"].isin(folds.loc[folds["fold"] == 0, "row_id"])
         posts.loc[heldout, ["risk", "evidence", "factors"]] = [next(iter(LEVELS)), "so", "['food']"]
 
+    shutil.copy(study.root / "labelled.csv", study.root / "original.csv")
     study.edit("labelled.csv", relabel_fold_0)
     assert {job[2] for job in study.planned_gpu_jobs()} == {"1"}
-    # Trained anew in an empty folder, so that nothing is the same merely for having been kept.
-    targets = ["again/systems/tiny_all/fold0/heldout", "again/systems/tiny_risk/fold1/training.json"]
-    study.snakemake(*targets, "--config", "results=again")
+    # Trained anew in empty folders, so that nothing is the same merely for having been kept.
+    study.edit("config.yaml", lambda config: config["training"].update(epochs=1))
+    for name in ("original", "labelled"):
+        targets = [f"{name}/systems/tiny_all/fold0/heldout", f"{name}/systems/tiny_risk/fold1/training.json"]
+        study.snakemake(*targets, "--config", f"results={name}", f"labelled={name}.csv")
+    before, after = study.root / "original", study.root / "labelled"
 
     def adapters(fold):
-        return [
-            (root / fold / "adapter_model.safetensors").read_bytes()
-            for root in (study.results, study.root / "again")
-        ]
+        return [(root / fold / "adapter_model.safetensors").read_bytes() for root in (before, after)]
 
     assert len(set(adapters("systems/tiny_all/fold0"))) == 1
     assert len(set(adapters("systems/tiny_risk/fold1"))) == 2
     for task in BOOK.tasks:
         path = f"systems/tiny_all/fold0/heldout/{task}.parquet"
-        assert pd.read_parquet(study.results / path).equals(pd.read_parquet(study.root / "again" / path))
+        assert pd.read_parquet(before / path).equals(pd.read_parquet(after / path))
