@@ -41,7 +41,7 @@ class JobForecast:
     hours: float | None = None
     # The least certain of the SOURCES behind `hours`.
     source: str | None = None
-    # Per GPU: with the job's budgets, with the longest example alone, and what the card has.
+    # Per GPU: with the job's budgets, with the longest example alone, and what the GPU has.
     memory_gb: float | None = None
     least_memory_gb: float | None = None
     card_gb: float | None = None

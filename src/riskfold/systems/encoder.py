@@ -100,7 +100,7 @@ class EncoderSystem(Pretrained):
         (task,), selecting = self.tasks, validation_fold(work.fold, work.fold_count)
         training, validation = posts[posts["fold"] != selecting], posts[posts["fold"] == selecting]
         with on_device(self.settings_in(work), work):
-            encoder = work.last_model.get((self.name, "fit", work.fold), lambda: self._load(work))
+            encoder = self._load(work)
             if work.is_smoke:
                 encoder.recipe = encoder.recipe.model_copy(update={"epochs": SMOKE_STEPS})
                 annotated = posts.dropna(subset=task)
