@@ -26,7 +26,7 @@ def _examples(rig: Rig, posts: list[Post]) -> list[Example]:
 def _measure(rig: Rig, backbone: Backbone, work: Callable[[], Any], passes_each: int) -> dict[str, Any]:
     """Tokens are counted as `riskfold plan` counts them: without padding and rejected drafts."""
     rig.meter.release_memory()
-    before = backbone.useful_tokens
+    before, planned = backbone.useful_tokens, backbone.settings
     _, reading = rig.meter.measure(work)
     tokens = backbone.useful_tokens - before
     return {
@@ -34,6 +34,7 @@ def _measure(rig: Rig, backbone: Backbone, work: Callable[[], Any], passes_each:
         "tokens_per_second": tokens / reading.seconds,
         "share_of_matrix_rate": rig.share_of_matrix_rate(tokens / reading.seconds, passes_each),
         "peak_bytes": reading.peak_bytes,
+        "had_to_lower_budgets": backbone.settings != planned,
         # A CPU's peak is that of the whole process, which the estimates do not cover.
         "on_gpu": rig.device.type == "cuda",
     }
@@ -64,7 +65,6 @@ def longest_posts(rig: Rig, post_count: int) -> dict[str, Any]:
         "score_factors": scoring
         | {"estimated_bytes": footprint.scoring(planned.token_budget, planned.cache_budget)},
         "budgets": planned.model_dump(include={"token_budget", "cache_budget"}),
-        "had_to_lower_budgets": backbone.settings != planned,
     }
 
 
@@ -74,6 +74,8 @@ def usual_posts(rig: Rig, post_count: int) -> dict[str, Any]:
     backbone = rig.ours()
     examples = _examples(rig, invent_posts(cup_lengths(3 * RECIPE.examples_per_step), rig.codebook))
     results = {"train": _measure(rig, backbone, lambda: list(train(backbone, examples, RECIPE)), 2)}
+    # A scoring job holds no adapter that is being trained.
+    backbone.remove_adapter()
     for task in ("factors", "evidence"):
         sides = Sides(rig, task)
         results[f"score_{task}"] = _measure(rig, sides.backbone, lambda sides=sides: sides.riskfold(posts), 1)

@@ -28,6 +28,8 @@ PROMISED = {"qwen2.5-32b": 39, "qwen2.5-72b": 79}
 RATIOS = ["score_factors", "score_evidence", "train_factors", "train_joint"]
 # A prompt of the cup's with a post that was cut at 1,024 tokens.
 LONGEST_EXAMPLE = 1750
+# As the GPU tests allow in bfloat16. Random weights tie often, so single answers may differ.
+MOST_DIFFERENCE = {"loss": 0.05, "gradient_norm": 0.05, "mean_probability": 0.03}
 PART_SECONDS = 600
 SHOWN_CHARACTERS = 3000
 
@@ -43,8 +45,9 @@ def _run(*arguments: str) -> list[str]:
             text=True,
             timeout=PART_SECONDS,
         )
-    except subprocess.TimeoutExpired:
-        return [f"not finished after {PART_SECONDS} s"]
+    except subprocess.TimeoutExpired as error:
+        printed = (error.stdout or b"").decode(errors="replace")
+        return [f"not finished after {PART_SECONDS} s: {printed[-SHOWN_CHARACTERS:]}"]
     return [f"exit status {done.returncode}: {done.stdout[-SHOWN_CHARACTERS:]}"] if done.returncode else []
 
 
@@ -70,16 +73,27 @@ def run_benchmark(scratch: Path, *arguments: str) -> dict[str, Any]:
     path = scratch / "benchmark.json"
     problems = _run("benchmarks", *arguments, "--out", str(path))
     report = json.loads(path.read_text()) if path.exists() else {}
-    return report | {"problems": problems + memory_problems(report.get("longest_posts", {}))}
+    return report | {"problems": problems + memory_problems(report) + difference_problems(report)}
 
 
-def memory_problems(longest_posts: dict[str, Any]) -> list[str]:
-    problems = ["the derived budgets ran out of memory"] if longest_posts.get("had_to_lower_budgets") else []
-    for work, reading in longest_posts.items():
-        if not isinstance(reading, dict) or not reading.get("on_gpu"):
-            continue
-        if reading["peak_bytes"] > reading.get("estimated_bytes", float("inf")):
-            problems.append(f"{work} took more memory than is estimated")
+def difference_problems(report: dict[str, Any]) -> list[str]:
+    """A ratio means nothing unless both sides computed the same."""
+    return [
+        f"{work}: its {name} differs from the peer's by {difference:.2g}"
+        for work in RATIOS
+        for name, difference in report.get(work, {}).get("difference", {}).items()
+        if name in MOST_DIFFERENCE and not difference <= MOST_DIFFERENCE[name]
+    ]
+
+
+def memory_problems(report: dict[str, Any]) -> list[str]:
+    problems = []
+    for posts in ("longest_posts", "usual_posts"):
+        for work, reading in report.get(posts, {}).items():
+            if reading.get("had_to_lower_budgets"):
+                problems.append(f"{posts}, {work}: the derived budgets ran out of memory")
+            if reading.get("on_gpu") and reading["peak_bytes"] > reading.get("estimated_bytes", float("inf")):
+                problems.append(f"{posts}, {work}: it took more memory than is estimated")
     return problems
 
 

@@ -80,8 +80,15 @@ def test_gpu_check_goes_on_after_a_part_that_fails(tmp_path, monkeypatch):
     assert tiny["usual_posts"]["score_evidence"]["tokens_per_second"] > 0
 
 
-def test_gpu_check_fails_where_memory_exceeds_the_estimate():
-    reading = {"on_gpu": True, "peak_bytes": 11, "estimated_bytes": 10}
-    assert gpu_check.memory_problems({"train": reading}) == ["train took more memory than is estimated"]
-    assert gpu_check.memory_problems({"train": reading | {"peak_bytes": 10}}) == []
-    assert gpu_check.memory_problems({"had_to_lower_budgets": True})
+def test_gpu_check_fails_where_memory_or_results_are_off():
+    def memory(**changes):
+        reading = {"on_gpu": True, "peak_bytes": 10, "estimated_bytes": 10} | changes
+        return gpu_check.memory_problems({"longest_posts": {"train": reading}})
+
+    def differences(loss):
+        return gpu_check.difference_problems({"train_joint": {"difference": {"loss": loss}}})
+
+    assert memory() == differences(0.01) == []
+    assert memory(peak_bytes=11) == ["longest_posts, train: it took more memory than is estimated"]
+    assert "ran out of memory" in memory(had_to_lower_budgets=True)[0]
+    assert len(differences(0.2)) == len(differences(float("nan"))) == 1

@@ -24,8 +24,9 @@ def test_code_outside_systems_asks_for_traits_not_for_kinds():
         or (isinstance(node, ast.ImportFrom) and node.module in modules)
     }
     assert "src/riskfold/systems/registry.py" in naming
-    # The released name of the table that compares adapters with their untrained backbone.
-    assert len({path for path in naming if "/systems/" not in path}) <= 1
+    # Released names: a key of stored plans, and the table that compares adapters with their backbone.
+    outside = {path.removeprefix("src/riskfold/") for path in naming if "/systems/" not in path}
+    assert outside == {"core/digests.py", "report/catalogue.py"}
 
 
 def test_every_public_class_says_what_it_is():

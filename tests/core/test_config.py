@@ -151,3 +151,14 @@ def test_a_tasks_rule_wins_except_over_a_systems_own_yes_or_no():
     decisions = {"rule": "half", "tasks": {"factors": {"rule": "threshold"}}}
     systems = lineup(decisions=decisions, systems={"floor": {"kind": "majority", "mix": "all"}})
     assert [systems.rule(name, "factors").name for name in ("tiny_all", "floor")] == ["threshold", "half"]
+
+
+@pytest.mark.parametrize(
+    "values", [{"risk": {"low": "High", "0": "Middle"}}, {"factors.food": {"1": "absent"}}]
+)
+def test_a_value_that_the_test_file_would_read_otherwise_is_refused(values):
+    labelled = {"file": "labelled.csv", "values": values}
+    lineup(labelled=labelled)
+    lineup(labelled=labelled | {"values": {"risk": {"0": "Low", "high": "High"}}}, test="test.csv")
+    with pytest.raises(Refusal, match=r"labelled\.0\.values.*in the test file"):
+        lineup(labelled=labelled, test="test.csv")

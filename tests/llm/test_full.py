@@ -4,11 +4,14 @@ import pandas as pd
 import pytest
 import reference
 import torch
+import torch.distributed as dist
+from torch.distributed.checkpoint import FileSystemReader
 from torch.multiprocessing import ProcessRaisedException
 from transformers import get_cosine_schedule_with_warmup
 
 from riskfold.core.recipes import Training
 from riskfold.llm.full import FullTraining
+from riskfold.llm.sharded_checkpoints import ShardedCheckpoint
 from riskfold.llm.training import plan_steps
 
 # 15 examples: the last step of each epoch has one, so that one process has none.
@@ -94,3 +97,23 @@ def test_a_process_on_each_gpu_equals_one_on_the_cpu(tiny_model, tmp_path, cup):
     error = ((ours - expected).norm() / (expected - start).norm()).item()
     print(f"error, as a share of the update: {error:.1e}")
     assert error < 1e-2
+
+
+def test_shards_that_cannot_be_read_for_now_are_not_given_up(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+    def forbidden(*_):
+        raise PermissionError
+
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        model = torch.nn.Linear(2, 2)
+        checkpoint = ShardedCheckpoint(model, tmp_path / "fold0.pt", "digest", 0)
+        state = {"weights": model.state_dict(), "optimiser": {"state": {}}, "random": 0, "cuda_random": None}
+        checkpoint.save_if_due(lambda: state)
+        assert torch.equal(checkpoint.load()["weights"]["weight"], model.weight)
+        monkeypatch.setattr(FileSystemReader, "read_data", forbidden)
+        with pytest.raises(PermissionError):
+            checkpoint.load()
+    finally:
+        dist.destroy_process_group()

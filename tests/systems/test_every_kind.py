@@ -14,11 +14,15 @@ from planted import CODEBOOK, FACTORS, LEVELS
 from studies import tiny_config, write_inputs
 
 from riskfold.core import storage
+from riskfold.core.codebook import Codebook
+from riskfold.core.errors import Refusal
 from riskfold.core.predictions import PROBABILITY_SCHEMA, SPAN_SCHEMA
 from riskfold.plan.plan import Plan
 from riskfold.plan.prepare import prepare
 from riskfold.run.system_jobs import run_score, run_train
 from riskfold.run.workspaces import fetched_base_model, workspace
+from riskfold.study.config import Study
+from riskfold.systems.pretrained import Pretrained, PretrainedEntry
 from riskfold.systems.registry import KINDS
 
 pytestmark = pytest.mark.xdist_group("kinds")
@@ -92,11 +96,19 @@ def finished(request, tmp_path_factory, tiny_model):
         yield study
 
 
-def test_its_traits_have_a_rule_of_the_workflow(finished):
+def test_hard_answers_count_as_decided(finished):
     for system, _, _ in finished.jobs():
-        assert system.traits.per_fold or not system.traits.stores
-        assert system.traits.stores or not (system.traits.per_fold and system.on_cluster)
         assert system.traits.decided or not system.traits.hard_answers
+
+
+def test_it_is_lent_no_label_of_the_posts_that_it_scores(finished):
+    for system, fold, _ in finished.jobs():
+        work = workspace(finished.plan, system, fold, "heldout", None)
+        if system.traits.per_fold:
+            assert set(work.training_posts()["fold"]) == {1, 2}
+        else:
+            with pytest.raises(Refusal, match="may not read labels"):
+                work.training_posts()
 
 
 def test_its_tables_answer_each_post_once_as_its_traits_say(finished):
@@ -158,3 +170,21 @@ def test_its_digest_follows_the_labels_that_it_learns_from_and_no_others(finishe
     after = digests(finished.replanned(finished.config | {"labelled": "corrected.csv"}))
     for (system, _, job), digest in zip(finished.jobs(), after, strict=True):
         assert (digest != job.digest) == (system.traits.per_fold and not is_heldout)
+
+
+def test_its_digest_follows_its_backbone(finished):
+    config = copy.deepcopy(finished.config)
+    config["backbones"]["tiny"]["revision"] = "another"
+    for (system, _, job), digest in zip(finished.jobs(), digests(finished.replanned(config)), strict=True):
+        assert (digest != job.digest) == (system.backbone is not None)
+
+
+def test_a_new_kind_on_a_backbone_is_known_by_its_model_and_must_store_what_it_learns():
+    class Probe(Pretrained):
+        def open(self, work):
+            raise NotImplementedError
+
+    entry = PretrainedEntry(kind="probe", mix="risk", backbone="tiny")
+    first, second = (Probe("p", entry, Study(**tiny_config(model)), Codebook(**CODEBOOK)) for model in "ab")
+    assert first.result_settings() != second.result_settings()
+    assert "would run on the submit host" in next(first.problems())

@@ -12,7 +12,9 @@ PACKAGE = Path(__file__).parents[1]
 # A wheel carries these (see pyproject.toml); in a checkout they lie at its root.
 TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
 CONTENTS = ("Snakefile", "config.yaml", "workflow", "profiles", "envs")
-IGNORED = "# Posts, and all that is computed from them.\n/data/\n/results/\n.snakemake/\n"
+IGNORED = (
+    "# Posts, and all that is computed from them.\n/data/\n/results/\n/predicted.*\n*.replies/\n.snakemake/\n"
+)
 
 
 def init_study(folder: Path) -> None:

@@ -143,10 +143,6 @@ class Backbone:
     def _adopt(self, model: Any) -> None:
         self.model = model
         fuse_adapters(model)
-        for module in model.modules():
-            # The fp32 adapter runs under autocast, so it needs no fp32 copy of its input.
-            if hasattr(module, "cast_input_dtype_enabled"):
-                module.cast_input_dtype_enabled = False
 
     def save_adapter(self, folder: Path, revision: str | None) -> None:
         config = self.model.peft_config["default"]

@@ -10,8 +10,12 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 
-def fuse_adapters(model: torch.nn.Module) -> None:
+def fuse_adapters(model: Any) -> None:
+    """The only place that changes peft's layers. Any set-up but one plain adapter takes peft's own path."""
     for module in model.modules():
+        # The fp32 adapter runs under autocast, so it needs no fp32 copy of its input.
+        if hasattr(module, "cast_input_dtype_enabled"):
+            module.cast_input_dtype_enabled = False
         if isinstance(module, LoraLayer) and isinstance(module.base_layer, torch.nn.Linear):
             # Weakly, so that an adapter that is unloaded frees its memory at once.
             module.forward = partial(_forward, weakref.proxy(module))

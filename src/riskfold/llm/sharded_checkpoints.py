@@ -17,6 +17,7 @@ from riskfold.llm.shards import across_processes
 log = logging.getLogger(__name__)
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
+NOT_DAMAGE = (PermissionError, MemoryError, torch.OutOfMemoryError, KeyboardInterrupt)
 RANDOM_STATES = ("random", "cuda_random")
 
 
@@ -71,7 +72,11 @@ class ShardedCheckpoint(Checkpoint):
         }
         try:
             dcp.load(_sharded_part(weights, moments), checkpoint_id=self._folder)
-        except dcp.CheckpointException:
+        except dcp.CheckpointException as error:
+            # It wraps whatever any process met. Starting anew would soon replace shards that are sound.
+            for cause, _ in error.failures.values():
+                if isinstance(cause, NOT_DAMAGE):
+                    raise cause from None
             return None
         state = index["rest"] | index["random"][dist.get_rank()] | {"weights": weights}
         state["optimiser"]["state"] = moments

@@ -2,9 +2,11 @@
 
 from functools import cache
 
+import pandas as pd
+
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
-from riskfold.core.predictions import Split
+from riskfold.core.predictions import NO_FOLD, Split
 from riskfold.plan.models import LocalModel, find_model
 from riskfold.plan.plan import Plan
 from riskfold.systems.base import System
@@ -13,13 +15,20 @@ from riskfold.systems.workspace import Workspace
 
 def workspace(plan: Plan, system: System, fold: int, split: Split, base: LocalModel | None) -> Workspace:
     """For one fold of a system, and the posts of one split. It reads no stored table until one is needed."""
+
+    def training_posts() -> pd.DataFrame:
+        if fold == NO_FOLD:
+            # It would be scored on the very posts whose labels it has seen.
+            raise Refusal(f"{system.name} has no folds, and so may not read labels. Its kind needs per_fold.")
+        return plan.training_posts(fold)
+
     return Workspace(
         fold=fold,
         fold_count=len(plan.folds),
         folder=plan.model_folder(system.name, fold),
         loss_log=plan.folder.loss_log(system.name, fold),
         replies=plan.folder.replies,
-        training_posts=cache(lambda: plan.training_posts(fold)),
+        training_posts=cache(training_posts),
         given_answers=cache(lambda: plan.stored(plan.data.answers[system.name][split])),
         base_model=base.folder if base else None,
         base_commit=base.commit if base else None,

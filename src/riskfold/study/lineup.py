@@ -10,7 +10,12 @@ from riskfold.core.codebook import ChecklistTask, Codebook, SpansTask
 from riskfold.core.errors import refuse_if_any, unknown
 from riskfold.core.recipes import Training
 from riskfold.study.config import Study
-from riskfold.study.lineup_checks import decision_problems, ensemble_problems, unknown_references
+from riskfold.study.lineup_checks import (
+    decision_problems,
+    ensemble_problems,
+    recoding_problems,
+    unknown_references,
+)
 from riskfold.study.publishing_checks import publishing_problems
 from riskfold.systems.base import System
 from riskfold.systems.pretrained import Pretrained
@@ -41,6 +46,7 @@ class Lineup:
         self.all_tasks_of = {name: system.tasks for name, system in self.all_systems.items()}
         problems += ensemble_problems(study, codebook, self.all_systems)
         problems += decision_problems(study, codebook)
+        problems += recoding_problems(study, codebook)
         switches = [*self.all_systems, *study.ensembles, *study.backbones, *study.hosts]
         problems += unknown("not_run", study.not_run, switches, "system, ensemble, backbone or host")
         self.systems = {

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 
 from riskfold.combine.rules.registry import RULES
-from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, Columns
+from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, Columns, spelling_key
 from riskfold.core.errors import unknown
+from riskfold.data.cells import TICKS
 from riskfold.study.config import Study
 from riskfold.systems.base import System
 
@@ -34,6 +35,24 @@ def decision_problems(study: Study, codebook: Codebook) -> Iterator[str]:
         kind = codebook.tasks[task].kind
         suitable = [name for name, rule in RULES.items() if kind in rule.task_kinds]
         yield from unknown(f"decisions.tasks.{task}.rule", [options.rule], suitable, f"{kind} rule")
+
+
+def recoding_problems(study: Study, codebook: Codebook) -> Iterator[str]:
+    """A test file is read without `values`, so no value may mean something else there."""
+    for index, source in enumerate(study.labelled if study.test else []):
+        for role, meanings in source.values.items():
+            task = codebook.tasks.get(role)
+            if isinstance(task, ChoiceTask):
+                unmapped = {spelling_key(label): label for label in task.labels}
+            else:
+                unmapped = {cell: "present" if ticked else "absent" for cell, ticked in TICKS.items()}
+            for value, meaning in meanings.items():
+                in_test = unmapped.get(spelling_key(value), meaning)
+                if spelling_key(in_test) != spelling_key(meaning):
+                    yield (
+                        f"labelled.{index}.values.{role}: {value!r} stands for {meaning!r} here, but "
+                        f"for {in_test!r} in the test file. Recode the labelled file instead"
+                    )
 
 
 def ensemble_problems(study: Study, codebook: Codebook, systems: Mapping[str, System]) -> Iterator[str]:

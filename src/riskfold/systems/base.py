@@ -46,7 +46,7 @@ class Entry(Settings):
     """A system's keys under `systems` in a study. Each kind adds its own."""
 
     # A mix counts by its tasks, not by its name.
-    neutral_keys = ("mix",)
+    neutral_keys: ClassVar[tuple[str, ...]] = ("mix",)
 
     kind: str
     mix: str
@@ -73,6 +73,10 @@ class Traits:
     is_floor: bool = False
     # It can answer posts that the study has never seen.
     answers_new_posts: bool = True
+
+    def __post_init__(self) -> None:
+        if self.stores and not self.per_fold:
+            raise ValueError("a kind that stores a model learns from the labels, so it needs per_fold")
 
 
 class System(ABC):
@@ -161,6 +165,11 @@ class System(ABC):
             yield from unknown(f"systems.{self.name}.host", [self.host], self.study.hosts, "host")
 
     def problems(self) -> Iterator[str]:
+        if self.backbone and self.traits.per_fold and not self.traits.stores:
+            yield (
+                f"systems.{self.name}.kind: {self.entry.kind} learns on a backbone but stores nothing, so it "
+                "would run on the submit host. Give its traits `stores`, and learn in `fit`"
+            )
         for kind in dict.fromkeys(self.codebook.tasks[task].kind for task in self.tasks):
             if kind not in self.traits.task_kinds:
                 yield (

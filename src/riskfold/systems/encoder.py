@@ -50,7 +50,6 @@ class EncoderSystem(Pretrained):
         if isinstance(task, SpansTask):
             selection["matching"] = task.matching.identity()
         return super().result_settings() | {
-            "backbone": self.backbone_settings.identity(),
             "training": self.entry.training.for_task(task).identity(),
             "selection": selection,
         }
@@ -63,6 +62,7 @@ class EncoderSystem(Pretrained):
         return self.entry.training.seed, self.entry.model_dump_json(exclude={"training": {"seed"}})
 
     def problems(self) -> Iterator[str]:
+        yield from super().problems()
         if len(self.tasks) > 1:
             mix = self.entry.mix
             yield f"systems.{self.name}.mix: an encoder learns one task, and {mix!r} has {len(self.tasks)}"

@@ -53,6 +53,7 @@ class Hosted(System):
         return [self.entry.kind, self.study.hosts[self.host].model]
 
     def problems(self) -> Iterator[str]:
+        yield from super().problems()
         if self.entry.prompt:
             for task in self.tasks:
                 known = self.codebook.tasks[task].hosted_prompts

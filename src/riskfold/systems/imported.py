@@ -39,6 +39,7 @@ class Imported(System):
         }
 
     def problems(self) -> Iterator[str]:
+        yield from super().problems()
         key = f"systems.{self.name}"
         yield from unknown(
             f"{key}.columns", self.entry.columns, ["row_id", "post", *self.tasks], "column role"

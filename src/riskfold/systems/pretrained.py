@@ -1,6 +1,7 @@
 """What the kinds share that start from one of the study's backbones."""
 
 from pathlib import Path
+from typing import Any
 
 from riskfold.core.recipes import BackboneSettings, Resources
 from riskfold.systems.base import Entry, Step, System
@@ -44,6 +45,9 @@ class Pretrained(System):
     def max_post_tokens(self) -> int:
         """Where it cuts a post."""
         return self.study.training.max_post_tokens
+
+    def result_settings(self) -> dict[str, Any]:
+        return super().result_settings() | {"backbone": self.backbone_settings.identity()}
 
     def resources(self, step: Step) -> Resources:
         settings = self.backbone_settings
