@@ -25,6 +25,7 @@ REPOSITORY = Path(__file__).parents[1]
 GPU_TESTS = ["tests/llm/test_gpu.py", "tests/llm/test_full.py", "tests/systems/test_encoder.py"]
 # Each shape, with the GiB that torch finds on the GPUs that the docs promise it: of 40 and of 80 GB.
 PROMISED = {"qwen2.5-32b": 39, "qwen2.5-72b": 79}
+SIZE_WORK = ["--work", "longest_posts", "usual_posts"]
 RATIOS = ["score_factors", "score_evidence", "train_factors", "train_joint"]
 # A prompt of the cup's with a post that was cut at 1,024 tokens.
 LONGEST_EXAMPLE = 1750
@@ -102,8 +103,7 @@ def run_size(scratch: Path, model: str) -> dict[str, Any]:
     needed = Footprint(SHAPES[model], BackboneSettings(model=model), Training()).training(LONGEST_EXAMPLE)
     if needed > USABLE_SHARE * gpu_bytes:
         return {"skipped": f"it needs {needed / 2**30:.0f} GiB and a tenth more", "problems": []}
-    work = ["--work", "longest_posts", "usual_posts"]
-    return run_benchmark(scratch, "--model", model, "--card-gb", str(PROMISED[model]), *work)
+    return run_benchmark(scratch, "--model", model, "--card-gb", str(PROMISED[model]), *SIZE_WORK)
 
 
 def run_part(name: str, scratch: Path) -> dict[str, Any]:
@@ -113,8 +113,7 @@ def run_part(name: str, scratch: Path) -> dict[str, Any]:
         return run_size(scratch, name)
     if name == "ratios":
         return run_benchmark(scratch, "--model", "qwen2.5-7b", "--quick", "--work", *RATIOS)
-    work = ["--work", "longest_posts", "usual_posts", "score_evidence"]
-    return run_benchmark(scratch, "--model", "tiny", "--quick", "--size", "2", "--rounds", "1", *work)
+    return run_benchmark(scratch, "--model", "tiny", "--size", "2", *SIZE_WORK)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 CLIENT = """
@@ -98,6 +98,10 @@ if __name__ == "__main__":
 
     # Its first call compiles a thousand patterns.
     get_checkpoint_conversion_mapping("qwen2")
+    # The processes of full fine-tuning are forks too. test_every_kind.py starts one as users do.
+    from torch.multiprocessing import start_processes
+
+    sys.modules["riskfold.llm.full"].spawn = partial(start_processes, start_method="fork")
     # Or every fork would copy the pages that the garbage collector walks.
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

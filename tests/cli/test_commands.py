@@ -1,8 +1,10 @@
 import json
+import os
 import subprocess
 import sys
 
 import pandas as pd
+import preloaded
 import pytest
 from published import PUBLISHED
 from simulated import population
@@ -19,7 +21,10 @@ GOLD = "row_id,risk_level,evidence,factors\na,Ideation,no way out,['hopelessness
 
 def riskfold(*arguments, status=0):
     done = subprocess.run(
-        [sys.executable, "-m", "riskfold", *map(str, arguments)], capture_output=True, text=True
+        [sys.executable, "-m", "riskfold", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env=os.environ | preloaded.environment(),
     )
     assert done.returncode == status, done.stderr
     if status:

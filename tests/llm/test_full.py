@@ -1,4 +1,6 @@
+import multiprocessing
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -6,18 +8,29 @@ import reference
 import torch
 import torch.distributed as dist
 from torch.distributed.checkpoint import FileSystemReader
-from torch.multiprocessing import ProcessRaisedException
+from torch.multiprocessing import ProcessRaisedException, start_processes
 from transformers import get_cosine_schedule_with_warmup
 
 from riskfold.core.recipes import Training
+from riskfold.llm import full
 from riskfold.llm.full import FullTraining
 from riskfold.llm.sharded_checkpoints import ShardedCheckpoint
 from riskfold.llm.training import plan_steps
+
+pytestmark = pytest.mark.xdist_group("full")
 
 # 15 examples: the last step of each epoch has one, so that one process has none.
 RECIPE = Training(
     examples_per_step=7, learning_rate=1e-3, warmup_share=0, max_grad_norm=1.0, weight_decay=0.1
 )
+
+
+@pytest.fixture(autouse=True)
+def import_once(request, monkeypatch):
+    """On a CPU, the processes are forks of one that has done the imports."""
+    if not request.node.get_closest_marker("gpu"):
+        multiprocessing.set_forkserver_preload(["riskfold.llm.full"])
+        monkeypatch.setattr(full, "spawn", partial(start_processes, start_method="forkserver"))
 
 
 def weights(model):

@@ -127,7 +127,7 @@ def test_each_head_learns_a_planted_signal_and_its_best_epoch_is_stored(encoder,
     run = run_on_planted(model, task)
     list(run.train())
     run.keep_best()
-    model.save(tmp_path)
+    model.save(tmp_path / "model.safetensors")
     assert run.scores[0] < 0.9 <= max(run.scores)
     assert run.best_epoch == np.argmax(run.scores) + 1 < 15
 
@@ -135,7 +135,7 @@ def test_each_head_learns_a_planted_signal_and_its_best_epoch_is_stored(encoder,
     stopped = encoder(task, epochs=15, learning_rate=5e-3, examples_per_step=8)
     list(islice(run_on_planted(stopped, task).train(), 12 * run.best_epoch))
     stored = encoder(task)
-    stored.load(tmp_path)
+    stored.load(tmp_path / "model.safetensors")
     posts = list(map(model.encode, planted(task, 20, 2)[0]))
     assert stored.read(posts) == stopped.read(posts)
 

@@ -51,10 +51,12 @@ backbones:
 mixes:
   all: [reaction, evidence, empathy]
   labels: [reaction, empathy]
+  # By examples, the one token of "none" outweighs the first token of a long phrase, and little is quoted.
+  evidence: {tasks: [evidence], training: {examples_per_step: 4, loss_mean: tokens}}
 
 grid:
   backbones: [smollm2-135m]
-  mixes: [all]
+  mixes: [all, evidence]
 
 training:
   epochs: 1
@@ -69,10 +71,18 @@ systems:
   tfidf: {kind: tfidf, mix: labels}
   majority: {kind: majority, mix: all}
 
+ensembles:
+  mean: {members: [smollm2-135m_all, tfidf]}
+
 final:
-  reaction: smollm2-135m_all
-  evidence: smollm2-135m_all
-  empathy: smollm2-135m_all
+  reaction: mean
+  evidence: smollm2-135m_evidence
+  empathy: mean
 
 comparisons:
   - [smollm2-135m_all, tfidf]
+  - [smollm2-135m_evidence, smollm2-135m_all]
+
+# These two were added after the first system's scores on these folds were known.
+tables:
+  tuned: [smollm2-135m_evidence, mean]

@@ -13,11 +13,13 @@ from torch import Tensor
 BLOCK_TOKENS = 64
 # With more keys, the stored weights would outgrow a layer's other activations.
 MOST_STORED_KEYS = 1024
+# Private, but over four times as fast as public operations. A torch without it gets its own attention kernel.
+SOFTMAX_BACKWARD: Any = getattr(torch, "_softmax_backward_data", None)
 
 
 def suits_blocks(value: Tensor) -> bool:
     small = value.shape[2] <= MOST_STORED_KEYS or not torch.is_grad_enabled()
-    return value.is_cpu and value.dtype == torch.bfloat16 and small
+    return value.is_cpu and value.dtype == torch.bfloat16 and small and SOFTMAX_BACKWARD is not None
 
 
 def attend_blockwise(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
@@ -61,9 +63,7 @@ class _Blockwise(torch.autograd.Function):
             reach = weights.shape[2]
             of_value[:, :reach].add_(torch.bmm(weights.mT, of_output))
             of_weights = torch.bmm(of_output, value[:, :reach].mT)
-            # The gradient of softmax, in fp32.
-            weighted = of_weights.float().mul_(weights)
-            of_scores = weighted.addcmul_(weights, weighted.sum(-1, keepdim=True), value=-1).to(weights.dtype)
+            of_scores = SOFTMAX_BACKWARD(of_weights, weights, -1, weights.dtype)
             of_queries.append(torch.bmm(of_scores, key[:, :reach]))
             of_key[:, :reach].add_(torch.bmm(of_scores.mT, block))
         return torch.cat(of_queries, dim=1) * ctx.scale, of_key * ctx.scale, of_value, None, None
