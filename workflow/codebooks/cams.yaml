@@ -23,6 +23,7 @@ tasks:
 
   evidence:
     kind: spans
+    explains: cause
     column: Interpretations
     separator: ","
     prompt: |

@@ -15,6 +15,7 @@ tasks:
 
   evidence:
     kind: spans
+    explains: reaction
     separator: "|"
     prompt: |
       Copy the spans of the reply that express warmth or concern, one per line, or write none.

@@ -31,6 +31,7 @@ tasks:
 
   evidence:
     kind: spans
+    explains: risk
     weight: 0.3
     column: evidence for suicide risk level
     preamble_end: "phrases that lead to this assessment:"

@@ -155,6 +155,8 @@ class SpansTask(BaseTask):
     separator: str = Field(";", min_length=1)
     none_word: str = Field("none", min_length=1)
     preamble_end: str | None = None
+    # The choice task whose answer these phrases are the evidence for.
+    explains: str | None = None
     matching: PhraseMatching = PhraseMatching()
     metric: Annotated[str, _main_metric_of("spans")] = "phrase_f1"
 
@@ -181,6 +183,11 @@ class Codebook(Settings):
     def _check_references(self) -> Self:
         for name in self.tasks.keys() & set(RESERVED_TASK_NAMES):
             raise ValueError(f"tasks.{name}: this name is reserved")
+        choices = [name for name, task in self.tasks.items() if isinstance(task, ChoiceTask)]
+        for name, task in self.tasks.items():
+            if isinstance(task, SpansTask) and task.explains not in (None, *choices):
+                hint = suggest(str(task.explains), choices)
+                raise ValueError(f"tasks.{name}.explains: {task.explains!r} is no choice task; {hint}")
         if "composite" in self.subscores:
             raise ValueError("subscores.composite: this name is reserved")
         for score, names in self.composites.items():
