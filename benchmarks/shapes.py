@@ -8,7 +8,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen2Config
 
-from benchmarks.workload import DEMO_POSTS
+from benchmarks.workload import SAMPLE_POSTS
 from riskfold.core.codebook import SHIPPED
 from riskfold.llm.sizes import PAPER_SHAPES, Shape
 
@@ -28,7 +28,7 @@ def word_tokenizer(size: int) -> PreTrainedTokenizerFast:
     """Learnt from the benchmark's own text, so that nearly every word is one token, as in Qwen's."""
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
-    text = DEMO_POSTS.read_text() + (SHIPPED / "cup2026.yaml").read_text() + "user assistant"
+    text = SAMPLE_POSTS.read_text() + (SHIPPED / "cup2026.yaml").read_text() + "user assistant"
     trainer = trainers.BpeTrainer(
         vocab_size=size,
         special_tokens=["<|im_start|>", "<|im_end|>"],

@@ -11,7 +11,8 @@ import pandas as pd
 
 from riskfold.core.codebook import Codebook
 
-DEMO_POSTS = Path(__file__).parents[1] / "workflow/demo/labelled.csv"
+# The recorded figures depend on this text.
+SAMPLE_POSTS = Path(__file__).parents[1] / "tests/samples/labelled.csv"
 MEDIAN_WORDS, MEAN_WORDS, MOST_WORDS = 38, 69, 2066
 # The cup's 1,635 posts have 4,772 factors. 588 have no evidence, and the others share 1,833 phrases.
 WITHOUT_EVIDENCE, PHRASES_IF_ANY, FACTOR_RATE = 588 / 1635, 1833 / 1047, 4772 / 1635 / 24
@@ -36,7 +37,7 @@ def cup_lengths(count: int) -> list[int]:
 
 
 def invent_posts(lengths: list[int], codebook: Codebook, seed: int = 0) -> list[Post]:
-    rng, sentences = random.Random(seed), list(pd.read_csv(DEMO_POSTS)["post"])
+    rng, sentences = random.Random(seed), list(pd.read_csv(SAMPLE_POSTS)["post"])
     posts = []
     for length in lengths:
         words: list[str] = []

@@ -18,6 +18,7 @@ import yaml
 from planted import CODEBOOK, planted_posts
 
 REPOSITORY = Path(__file__).parents[1]
+SAMPLES = REPOSITORY / "tests/samples"
 WORKFLOW_FILES = ("Snakefile", "config.yaml", "workflow", "profiles", "envs")
 GPU_RULES = ("train", "score")
 

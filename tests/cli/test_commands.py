@@ -9,13 +9,13 @@ import pytest
 from published import PUBLISHED
 from simulated import population
 from sklearn.metrics import f1_score
-from studies import REPOSITORY
+from studies import SAMPLES
 
 from riskfold.analysis.evaluate import evaluate_files
 from riskfold.core.codebook import load_codebook
 from riskfold.core.errors import Refusal
 
-DEMO = REPOSITORY / "workflow/demo/labelled.csv"
+FILE = SAMPLES / "labelled.csv"
 GOLD = "row_id,risk_level,evidence,factors\na,Ideation,no way out,['hopelessness']\nb,Attempt,none,[]\n"
 
 
@@ -45,17 +45,17 @@ def evaluate(tmp_path):
 
 
 def test_check_counts_what_pandas_counts():
-    report, plain = json.loads(riskfold("check", DEMO, "--codebook", "cup2026", "--json")), pd.read_csv(DEMO)
+    report, plain = json.loads(riskfold("check", FILE, "--codebook", "cup2026", "--json")), pd.read_csv(FILE)
     assert (report["posts"], report["users"]) == (len(plain), plain["anon_user_id"].nunique())
     assert report["tasks"]["risk"]["labels"] == plain["suicide risk"].value_counts().to_dict()
-    assert riskfold("check", DEMO, "--codebook", "cup2026").startswith("25 posts from 12 users")
+    assert riskfold("check", FILE, "--codebook", "cup2026").startswith("25 posts from 12 users")
 
 
 def test_refusals_name_their_cause():
-    assert "did you mean 'cup2026'" in riskfold("check", DEMO, "--codebook", "cup", status=2)
-    assert "no column 'severity'" in riskfold("check", DEMO, "--codebook", "cssrs", status=2)
+    assert "did you mean 'cup2026'" in riskfold("check", FILE, "--codebook", "cup", status=2)
+    assert "no column 'severity'" in riskfold("check", FILE, "--codebook", "cssrs", status=2)
     assert "'pst' is no role" in riskfold(
-        "check", DEMO, "--codebook", "cup2026", "--column", "pst=x", status=2
+        "check", FILE, "--codebook", "cup2026", "--column", "pst=x", status=2
     )
 
 
@@ -134,5 +134,5 @@ def test_evaluate_gives_intervals_a_paired_comparison_and_groups(tmp_path):
 
 
 def test_check_warns_of_users_that_the_unlabelled_file_shares():
-    output = riskfold("check", DEMO, "--codebook", "cup2026", "--unlabelled", DEMO)
+    output = riskfold("check", FILE, "--codebook", "cup2026", "--unlabelled", FILE)
     assert "12 user(s) are in both the labelled and the unlabelled file" in output

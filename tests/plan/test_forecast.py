@@ -6,7 +6,7 @@ import sys
 import pandas as pd
 import pytest
 import yaml
-from studies import REPOSITORY, tiny_config, write_inputs
+from studies import REPOSITORY, SAMPLES, tiny_config, write_inputs
 from typer.testing import CliRunner
 
 from riskfold.cli.main import app
@@ -25,8 +25,8 @@ PAPER = ["--configfile", str(REPOSITORY / "workflow/studies/paper.yaml"), "--con
 def inputs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_inputs(tmp_path, 40)
-    demo = pd.read_csv(REPOSITORY / "workflow/demo/labelled.csv", keep_default_na=False)
-    posts = pd.concat([demo] * 4, ignore_index=True)
+    sample = pd.read_csv(SAMPLES / "labelled.csv", keep_default_na=False)
+    posts = pd.concat([sample] * 4, ignore_index=True)
     posts.assign(row_id=posts.index, anon_user_id=posts.index % 25).to_csv("posts.csv", index=False)
 
 

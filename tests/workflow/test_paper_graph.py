@@ -1,4 +1,4 @@
-"""Every system of paper.yaml, with tiny models in place of the real ones, on the demo's invented posts."""
+"""Every system of paper.yaml, with tiny models in place of the real ones, on a few invented posts."""
 
 import csv
 import json
@@ -7,7 +7,7 @@ import random
 import pandas as pd
 import pytest
 from chat_server import completion, serving
-from studies import REPOSITORY, StudyFolder
+from studies import REPOSITORY, SAMPLES, StudyFolder
 
 from riskfold.predict.new_posts import Options, predict_file
 
@@ -32,9 +32,9 @@ def paper(tmp_path_factory, tiny_model, cup):
         config["systems"]["qwen2.5-32b_full"]["processes"] = 2
         config["hosts"]["gpt-5.4"] = {"model": "scripted", "url": server.url}
         config |= {"not_run": [], "training": {"epochs": 1}, "scoring": {"max_new_tokens": 2}}
-        config |= {"results": "results/tiny", "labelled": "workflow/demo/labelled.csv"}
+        config |= {"results": "results/tiny", "labelled": str(SAMPLES / "labelled.csv")}
         config["folds"] = {"count": FOLDS}
-        config["unlabelled"] = "workflow/demo/unlabelled.csv"
+        config["unlabelled"] = str(SAMPLES / "unlabelled.csv")
         for system in config["systems"].values():
             if system["kind"] == "encoder":
                 system["training"] = {"epochs": 2}
@@ -139,7 +139,7 @@ def test_predict_takes_every_kind_of_model_as_the_submission_does(paper, tmp_pat
 
     study.edit("config.yaml", mix_kinds)
     study.snakemake("final")
-    posts, out = study.root / "workflow/demo/unlabelled.csv", study.root / "out.csv"
+    posts, out = SAMPLES / "unlabelled.csv", study.root / "out.csv"
     predict_file(study.results, posts, out, Options(rate_match=True))
     predicted = pd.read_csv(out)
     assert predicted.iloc[:, :4].equals(pd.read_csv(study.results / "submission.csv"))

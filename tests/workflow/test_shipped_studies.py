@@ -2,7 +2,7 @@ import time
 
 import pandas as pd
 import pytest
-from studies import REPOSITORY, StudyFolder
+from studies import SAMPLES, StudyFolder
 
 GUARD = """
 import sys
@@ -24,8 +24,8 @@ def guarded(workflow):
 
 
 def test_the_paper_lists_60_trainings_quickly_without_torch_or_network(workflow, guarded):
-    demo = pd.read_csv(REPOSITORY / "workflow/demo/labelled.csv", keep_default_na=False)
-    posts = pd.concat([demo] * 69, ignore_index=True)[:1635]
+    sample = pd.read_csv(SAMPLES / "labelled.csv", keep_default_na=False)
+    posts = pd.concat([sample] * 69, ignore_index=True)[:1635]
     posts = posts.assign(row_id=[f"P{row:05}" for row in posts.index], anon_user_id=posts.index % 153)
     posts.to_excel(workflow.root / "train.xlsx", index=False)
     posts.iloc[:378, :4].to_excel(workflow.root / "leaderboard.xlsx", index=False)
