@@ -5,18 +5,26 @@ from collections.abc import Iterable
 import pandas as pd
 
 from riskfold.core.codebook import SpansTask
+from riskfold.core.evidence import Evidence
+from riskfold.core.metrics import by_characters
 from riskfold.core.phrases import phrase_key
 
 # At the start of a cell, these would be read as a formula or a list.
 NOT_TEXT = "=+-@["
 
 
-def agreed_phrases(table: pd.DataFrame, within: list[str], voter: str, min_votes: int) -> pd.DataFrame:
-    """One row for each phrase with enough votes, in the order of its post."""
+def agreed_phrases(
+    table: pd.DataFrame, within: list[str], voter: str, min_votes: int, *, by_place: bool = False
+) -> pd.DataFrame:
+    """One row for each phrase with enough votes, in the order of its post.
+
+    `by_place`: the same words at two places are two phrases, each with its own votes.
+    """
     phrases = table[table["status"] == "phrase"].sort_values([*within, "start", "end"])
     phrases = phrases.assign(key=phrases["text"].map(phrase_key))
-    votes = phrases.groupby([*within, "key"])[voter].transform("nunique")
-    return phrases[votes >= min_votes].drop_duplicates([*within, "key"]).drop(columns="key")
+    same = [*within, "start", "end"] if by_place else [*within, "key"]
+    votes = phrases.groupby(same)[voter].transform("nunique")
+    return phrases[votes >= min_votes].drop_duplicates(same).drop(columns="key")
 
 
 def quote(table: pd.DataFrame, task: SpansTask, min_votes: int) -> pd.Series:
@@ -25,19 +33,25 @@ def quote(table: pd.DataFrame, task: SpansTask, min_votes: int) -> pd.Series:
 
 
 def phrase_texts(phrases: pd.Series) -> pd.Series:
-    """What `located` gives, without the starts."""
-    return phrases.map(lambda of_post: [text for _, text in of_post], na_action="ignore")
+    """What `located` gives, as each post's `Evidence`."""
+    return phrases.map(_as_evidence, na_action="ignore")
+
+
+def _as_evidence(phrases: list[tuple[int, str]]) -> Evidence:
+    return Evidence([text for _, text in phrases], [(start, start + len(text)) for start, text in phrases])
 
 
 def located(table: pd.DataFrame, task: SpansTask, min_votes: int) -> pd.Series:
     """As `quote`, with each phrase after its start in the post."""
     answered = set(table.loc[table["status"] != "missing", "row_id"])
     phrases: dict[str, list[tuple[int, str]]] = {row_id: [] for row_id in answered}
-    agreed = agreed_phrases(table, ["row_id"], "fold", min_votes)
+    agreed = agreed_phrases(table, ["row_id"], "fold", min_votes, by_place=by_characters(task))
     for row_id, start, text in zip(agreed["row_id"], agreed["start"], agreed["text"], strict=True):
         phrases[row_id].append((int(start), text))
-    answers = {row_id: _fit_for_cell(found, task) for row_id, found in phrases.items()}
-    return pd.Series(answers, dtype=object).reindex(table["row_id"].unique())
+    # Where every character counts, none is cut: a submission then holds the phrases as a list.
+    if not by_characters(task):
+        phrases = {row_id: _fit_for_cell(found, task) for row_id, found in phrases.items()}
+    return pd.Series(phrases, dtype=object).reindex(table["row_id"].unique())
 
 
 def _fit_for_cell(phrases: Iterable[tuple[int, str]], task: SpansTask) -> list[tuple[int, str]]:

@@ -1,7 +1,10 @@
 """A study's data, as the digests by which its jobs know it."""
 
+from collections.abc import Iterable
+
 from pydantic import AliasChoices, Field
 
+from riskfold.core.evidence import spans_column
 from riskfold.core.predictions import Split
 from riskfold.core.schema import Settings
 
@@ -14,10 +17,17 @@ class FoldDigests(Settings):
 
     # Which posts it holds out.
     rows: str
-    # Per task: the training posts with their labels.
+    # Per task: the training posts with their labels. Under `spans_column`: with their evidence's places.
     training: dict[str, str]
     # The held-out posts without their labels.
     heldout: str
+
+    def gold_spans(self, tasks: Iterable[str]) -> dict[str, str]:
+        """What a system that learns from `gold_spans` adds to its digest, beside the tasks' `training`.
+
+        Empty for tasks that are not scored by characters: there the places follow from the phrases.
+        """
+        return {name: self.training[name] for name in map(spans_column, tasks) if name in self.training}
 
 
 class DataDigests(Settings):

@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
+from riskfold.core.evidence import char_f1, characters
 from riskfold.core.phrase_f1 import phrase_f1
 from riskfold.core.tally import Samples, Tally, auroc, presence, ratio
 
@@ -27,6 +28,7 @@ UNIT: Bounds = (0, 1)
 SIGNED: Bounds = (-1, 1)
 NON_NEGATIVE: Bounds = (0, math.inf)
 Compute = Callable[[Tally], Samples]
+Unit = Literal["phrases", "characters"]
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Metric:
     needs_order: bool
     # Only where there is a prediction table, and so not for a file of answers.
     needs_probabilities: bool
+    # What it compares of evidence. A task has only the metrics of its main metric's unit.
+    unit: Unit | None
 
 
 METRICS: dict[str, Metric] = {}
@@ -63,6 +67,7 @@ def metric(
     can_be_main: bool = False,
     needs_order: bool = False,
     needs_probabilities: bool = False,
+    unit: Unit | None = None,
 ) -> Callable[[Compute], Compute]:
     """A decorator that adds its function to `METRICS`. `Metric` explains the arguments."""
     if name in METRICS:
@@ -70,20 +75,41 @@ def metric(
 
     def define(compute: Compute) -> Compute:
         METRICS[name] = Metric(
-            name, title, bounds, task_kinds, compute, is_share, can_be_main, needs_order, needs_probabilities
+            name,
+            title,
+            bounds,
+            task_kinds,
+            compute,
+            is_share,
+            can_be_main,
+            needs_order,
+            needs_probabilities,
+            unit,
         )
         return compute
 
     return define
 
 
+def by_characters(task: Task) -> bool:
+    """Whether the task's main metric compares characters. Its gold and its answers are then `Evidence`."""
+    return METRICS[task.metric].unit == "characters"
+
+
+def floor_metric(task: Task) -> str:
+    """The name of the metric that says what predicting nothing scores on a spans task."""
+    return "char_f1_floor" if by_characters(task) else "phrase_f1_floor"
+
+
 def metrics_of(task: Task, with_probabilities: bool = False) -> list[Metric]:
     """The metrics that this task is scored by."""
     is_scale = task.kind == "choice" and task.ordered
+    unit = "characters" if by_characters(task) else "phrases"
     return [
         defined
         for defined in METRICS.values()
         if task.kind in defined.task_kinds
+        and defined.unit in (None, unit)
         and (is_scale or not defined.needs_order)
         and (with_probabilities or not defined.needs_probabilities)
     ]
@@ -217,22 +243,33 @@ def _false_alarm_rate(tally: Tally) -> Samples:
 # Spans.
 
 
-@metric("phrase_f1", "Phrase F1", UNIT, "spans", can_be_main=True)
+@metric("phrase_f1", "Phrase F1", UNIT, "spans", can_be_main=True, unit="phrases")
 def _phrase_f1(tally: Tally) -> Samples:
     pairs = zip(tally.gold, tally.answers, strict=True)
     return tally.mean([phrase_f1(gold, said, tally.task.matching) for gold, said in pairs])
 
 
-@metric("phrase_f1_floor", "floor", UNIT, "spans")
+@metric("phrase_f1_floor", "floor", UNIT, "spans", unit="phrases")
 def _phrase_f1_floor(tally: Tally) -> Samples:
     return tally.mean([phrase_f1(gold, [], tally.task.matching) for gold in tally.gold])
 
 
-@metric("phrase_f1_with_evidence", "on posts with evidence", UNIT, "spans")
+@metric("phrase_f1_with_evidence", "on posts with evidence", UNIT, "spans", unit="phrases")
 def _phrase_f1_with_evidence(tally: Tally) -> Samples:
     pairs = zip(tally.gold, tally.answers, strict=True)
     scores = [phrase_f1(gold, said, tally.task.matching) if gold else 0 for gold, said in pairs]
     return tally.mean(scores, weights=[bool(gold) for gold in tally.gold])
+
+
+@metric("char_f1", "Character F1", UNIT, "spans", can_be_main=True, unit="characters")
+def _char_f1(tally: Tally) -> Samples:
+    pairs = zip(tally.gold, tally.answers, strict=True)
+    return tally.mean([char_f1(characters(gold), characters(said)) for gold, said in pairs])
+
+
+@metric("char_f1_floor", "floor", UNIT, "spans", unit="characters")
+def _char_f1_floor(tally: Tally) -> Samples:
+    return tally.mean([char_f1(characters(gold), set()) for gold in tally.gold])
 
 
 @metric("words_per_phrase", "words per phrase", NON_NEGATIVE, "spans")

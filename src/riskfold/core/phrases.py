@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import cached_property
+from typing import NamedTuple
 
 from rapidfuzz import fuzz
 
@@ -132,3 +134,30 @@ def locate_all(post: str, phrases: list[str], *, fuzzy: bool) -> list[Span]:
     for start, end in spans:
         distinct.setdefault(phrase_key(post[start:end]), (start, end))
     return list(distinct.values())
+
+
+class Located(NamedTuple):
+    """Where some phrases stand, in the order of the post, and how many of them are not in it."""
+
+    spans: list[Span]
+    unlocated: int
+
+
+def locate_each(post: str, phrases: Iterable[str]) -> Located:
+    """Each phrase of a file at its first place. One that is listed again takes its next place, if any."""
+    spans: set[Span] = set()
+    unlocated = 0
+    finder = PhraseFinder(post)
+    # By phrase: where it was last found to end.
+    ends: dict[str, int] = {}
+    for phrase in phrases:
+        if after := ends.get(key := phrase_key(phrase), 0):
+            # Not fuzzy: with no further place, that would take text which is only alike.
+            later = PhraseFinder(post[after:]).find(phrase, fuzzy=False)
+            found = [(after + start, after + end) for start, end in later]
+        else:
+            found = finder.find(phrase, fuzzy=True)
+            unlocated += not found
+        spans.update(found)
+        ends[key] = max((end for _, end in found), default=after)
+    return Located(sorted(spans), unlocated)
