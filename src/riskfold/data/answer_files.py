@@ -12,6 +12,7 @@ from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.sources import AnswerFiles
 from riskfold.data.cells import MAX_QUOTED_CHARS
 from riskfold.data.columns import column_spellings
+from riskfold.data.placing import placed_answers, require_posts, without_unplaced_gold
 from riskfold.data.records import Leniency, pairing_key
 from riskfold.data.rows import Rows, read_rows
 from riskfold.data.shapes import summary_rows
@@ -55,7 +56,9 @@ def read_own_labels(
     spellings = column_spellings(codebook, roles, entry.columns | entry.own_labels)
     sheet = _sheet(path, codebook, tasks, entry)
     leniency = Leniency(posts=posts.texts, helpful=["user"])
-    frame = read_rows(sheet, spellings, entry.own_labels, codebook, leniency).frame
+    rows = read_rows(sheet, spellings, entry.own_labels, codebook, leniency)
+    require_posts(path, rows, codebook, posts.texts)
+    frame = without_unplaced_gold(rows).frame
     users = pd.factorize(frame["user"])[0] if "user" in frame else np.full(len(frame), -1)
     # A post with no user counts as one of its own.
     return frame[list(entry.own_labels)].assign(
@@ -88,6 +91,7 @@ def pair_with_posts(path: Path, answers: Rows, posts: Rows) -> pd.DataFrame:
         raise Refusal(f"{path} answers none of the study's posts: no id or text is shared.")
     if answers.has_ids and posts.has_ids:
         _refuse_other_ids(path, frame, texts.drop(paired.index), posts)
+    paired = placed_answers(paired, posts.frame["post"])
     return paired.drop(columns="post", errors="ignore").rename_axis("row_id").sort_index()
 
 

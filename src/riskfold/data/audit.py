@@ -7,10 +7,12 @@ from typing import Any
 import pandas as pd
 
 from riskfold.core.codebook import Codebook, LabelledTask, SpansTask
+from riskfold.core.metrics import by_characters
 from riskfold.core.phrases import PhraseFinder, text_key
 from riskfold.core.recipes import Training
 from riskfold.data.faults import Finding, name_rows
 from riskfold.data.leaks import repeated_posts, shared_with, user_spellings
+from riskfold.data.placing import count_unlocated
 from riskfold.data.rows import Rows
 from riskfold.data.settings import Folds
 
@@ -47,7 +49,7 @@ def audit(
     for name, task in asked.items():
         annotated = posts[posts[name].notna()]
         if isinstance(task, SpansTask):
-            tasks[name], task_findings = _audit_phrases(name, annotated)
+            tasks[name], task_findings = _audit_phrases(name, task, annotated)
         else:
             tasks[name], task_findings = _audit_labels(name, task, annotated, posts.get("fold"))
         if skipped := list(posts.index[posts[name].isna()]):
@@ -112,12 +114,15 @@ def _long_posts(posts: pd.Series, token_limits: Collection[int]) -> Iterator[Fin
             yield Finding(f"About {len(long)} post(s) are cut by a model that reads {limit} tokens", long)
 
 
-def _audit_phrases(name: str, posts: pd.DataFrame) -> tuple[dict[str, Any], list[Finding]]:
+def _audit_phrases(name: str, task: SpansTask, posts: pd.DataFrame) -> tuple[dict[str, Any], list[Finding]]:
     inexact, unlocated = 0, []
     for row_id, post, phrases in zip(posts.index, posts["post"], posts[name], strict=True):
         finder = PhraseFinder(post)
         inexact += sum(phrase not in post for phrase in phrases)
-        unlocated += [row_id for phrase in phrases if not finder.find(phrase, fuzzy=True)]
+        if by_characters(task):
+            unlocated += [row_id] * count_unlocated([phrases])
+        else:
+            unlocated += [row_id for phrase in phrases if not finder.find(phrase, fuzzy=True)]
     counts = {
         "phrases": sum(map(len, posts[name])),
         "posts_without": sum(not phrases for phrases in posts[name]),
@@ -125,7 +130,8 @@ def _audit_phrases(name: str, posts: pd.DataFrame) -> tuple[dict[str, Any], list
         "unlocated": len(unlocated),
     }
     findings = []
-    if unlocated:
+    # Where characters are scored, reading has said so already.
+    if unlocated and not by_characters(task):
         sentence = f"{name}: {len(unlocated)} phrase(s) are not in their post; they are scored, not taught"
         findings.append(Finding(sentence, list(dict.fromkeys(unlocated))))
     if len(posts) and not counts["phrases"]:

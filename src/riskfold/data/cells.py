@@ -19,6 +19,7 @@ from riskfold.core.formulas import unguard
 from riskfold.data.evidence import read_evidence
 from riskfold.data.faults import BadCell, NoAnswer
 from riskfold.data.lists import parse_list
+from riskfold.data.offsets import lists_indices
 from riskfold.data.sheets import Cell, header_key, is_blank
 
 # A longer "label" is probably a post in the wrong column, and posts stay out of messages.
@@ -64,6 +65,7 @@ class CellReader:
         # Most cells of a column repeat.
         self._key = cache(spelling_key)
         self._suggest = cache(lambda text: suggest(text, self._labels.values()))
+        self._written_as_indices = isinstance(task, SpansTask) and lists_indices(cells)
         texts = set(map(str, cells)) if isinstance(task, ChecklistTask) else set()
         self._written_as_lists = any(text.lstrip().startswith("[") for text in texts)
         self._written_with_zeros = any(TICKS.get(self._short_key(text)) is False for text in texts)
@@ -78,11 +80,14 @@ class CellReader:
                     raise NoAnswer(f"the label is missing; fill it in, or write {NOT_ANNOTATED!r}")
                 return self._label(str(cell))
             case _ if self._blank and key in self._gaps:
-                return self._gap(key)
+                nothing = self._gap(key)
+                return (
+                    read_evidence(nothing, self._task, post) if isinstance(self._task, SpansTask) else nothing
+                )
             case ChecklistTask():
                 return self._checklist(cell, key, self._task)
             case SpansTask():
-                return read_evidence(cell, self._task, post)
+                return read_evidence(cell, self._task, post, as_indices=self._written_as_indices)
 
     def read_ticks(self, cells: Mapping[str, Cell]) -> Answer:
         """The labels whose cell is ticked. Where the columns hold no 0 at all, a blank is one."""

@@ -14,6 +14,7 @@ from riskfold.data.download import fetch
 from riskfold.data.join import join
 from riskfold.data.mapping import gather_checklist, label_roles, map_file
 from riskfold.data.parts import Part
+from riskfold.data.placing import without_unplaced_gold
 from riskfold.data.read import number_users
 from riskfold.data.rows import Rows
 from riskfold.data.settings import Data, LabelledFile
@@ -68,7 +69,7 @@ def read_corpus(
         with_posts = parts
     for part in with_posts:
         _gather_checklists(part, codebook, tasks)
-    rows = number_users(_as_rows(parts, with_posts, tasks))
+    rows = number_users(without_unplaced_gold(_as_rows(parts, with_posts, tasks)))
 
     remarks = [
         f"{len(part.file.dropped)} bad row(s) of {part.name} were dropped."

@@ -1,13 +1,25 @@
 """The phrases in one cell of a spans task."""
 
 import re
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from riskfold.core.codebook import GAP_WORDS, NOT_ANNOTATED, SpansTask, spelling_key
-from riskfold.core.phrases import text_key
+from riskfold.core.evidence import Evidence
+from riskfold.core.metrics import by_characters
+from riskfold.core.phrases import Span, locate_each, text_key
 from riskfold.data.faults import BadCell
 from riskfold.data.lists import parse_list
-from riskfold.data.offsets import listed_phrases, quote_spans, typed_offsets
+from riskfold.data.offsets import (
+    Quote,
+    listed_phrases,
+    quote_indices,
+    quote_spans,
+    stored_text,
+    typed_offsets,
+    unix_lines,
+    whole_numbers,
+)
 from riskfold.data.sheets import Cell
 
 # A list of quoted phrases, whole or cut off; of unquoted ones; or of offsets.
@@ -25,15 +37,37 @@ BULLET = re.compile(r"\s*(?:[-*•]|[0-9]{1,2}[.)])\s+")
 WORDS_AT_BREAK = 2
 
 
-def unix_lines(text: str) -> str:
-    """The text with Unix line ends, so that a file saved on Windows retrains nothing."""
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+class FileEvidence(Evidence):
+    """The evidence in one cell, with the text that it counts in: another file's post may differ from it."""
+
+    def __init__(
+        self, post: str, phrases: Iterable[str], exact: Iterable[Span], loose: Sequence[str]
+    ) -> None:
+        """`exact` are the places that the file gives, and `loose` the phrases for which it gives none."""
+        located = locate_each(post, loose)
+        super().__init__(phrases, [*exact, *located.spans])
+        self.post, self.unlocated = post, located.unlocated
 
 
-def read_evidence(cell: Cell, task: SpansTask, post: str | None) -> list[str]:
-    """The cell's phrases. `post` is the post as the file has it, where it is known."""
-    phrases = listed_phrases(cell, post) if isinstance(cell, list) else _from_text(cell, task, post)
-    stripped = (unix_lines(phrase.strip()) for phrase in phrases)
+def read_evidence(cell: Cell, task: SpansTask, post: str | None, *, as_indices: bool = False) -> list[str]:
+    """The cell's phrases: as `FileEvidence`, if the task is scored by characters and the post is known.
+
+    `post` is the post as the file has it. `as_indices`: a list of numbers names every marked character.
+    """
+    if as_indices and (indices := whole_numbers(cell)):
+        quotes = quote_indices(indices, post)
+    else:
+        quotes = listed_phrases(cell, post) if isinstance(cell, list) else _from_text(cell, task, post)
+    phrases = _phrases(quotes, task)
+    if post is None or not by_characters(task):
+        return phrases
+    exact = [quote.span for quote in quotes if quote.span and quote.span[0] < quote.span[1]]
+    loose = _phrases([quote for quote in quotes if not quote.span], task)
+    return FileEvidence(stored_text(post), phrases, exact, loose)
+
+
+def _phrases(quotes: list[Quote], task: SpansTask) -> list[str]:
+    stripped = (stored_text(quote.text) for quote in quotes)
     none = task.none_word.casefold()
     return [phrase for phrase in stripped if phrase and phrase.casefold() not in (none, f"{none}.")]
 
@@ -45,7 +79,7 @@ def needs_post(cell: Cell) -> bool:
     return "\n" in unix_lines(cell) or bool(typed_offsets(cell))
 
 
-def _from_text(cell: str, task: SpansTask, post: str | None) -> list[str]:
+def _from_text(cell: str, task: SpansTask, post: str | None) -> list[Quote]:
     text = cell.strip()
     # "10-15" can be words of the post.
     spans = typed_offsets(text)
@@ -64,7 +98,9 @@ def _from_text(cell: str, task: SpansTask, post: str | None) -> list[str]:
     if task.preamble_end:
         text = re.split(re.escape(task.preamble_end), text, flags=re.IGNORECASE)[-1]
     parts = unix_lines(text).split(task.separator)
-    return parts if post is None else [phrase for part in parts for phrase in _split_lines(part, post)]
+    if post is not None:
+        parts = [phrase for part in parts for phrase in _split_lines(part, post)]
+    return [Quote(part) for part in parts]
 
 
 def _split_lines(part: str, post: str) -> list[str]:

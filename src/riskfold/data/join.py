@@ -6,6 +6,7 @@ from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.data.mapping import label_roles, lacking_roles
 from riskfold.data.parts import KEY_NAMES, Part, same_value
+from riskfold.data.placing import placed_in
 from riskfold.data.records import Record
 from riskfold.data.settings import Join
 
@@ -124,7 +125,7 @@ def _add_labels(part: Part, pairs: Pairs) -> None:
     for role in roles:
         conflicts = []
         for record, partner in pairs:
-            earlier, added = record.values.get(role), partner.values[role]
+            earlier, added = record.values.get(role), placed_in(record.values["post"], partner.values[role])
             if earlier is None:
                 record.values[role] = added
             elif added is not None and not same_value(role, earlier, added):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from riskfold.core.errors import Refusal
+from riskfold.core.evidence import Evidence, characters
 from riskfold.data.faults import Finding, name_rows
 from riskfold.data.mapping import FileMapping
 from riskfold.data.records import Leniency, Record, Records, pairing_key, read_records
@@ -117,6 +118,8 @@ class Part:
 
 def same_value(role: str, one: object, other: object) -> bool:
     """Whether two cells say the same. White space in a post and the order of phrases do not count."""
+    if isinstance(one, Evidence) and isinstance(other, Evidence) and (one.spans or other.spans):
+        return characters(one) == characters(other)
     if isinstance(one, list) and isinstance(other, list):
         return set(one) == set(other)
     if role == "post" and isinstance(one, str) and isinstance(other, str):

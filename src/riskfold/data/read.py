@@ -9,7 +9,8 @@ import pandas as pd
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.data.columns import column_spellings, columns_named, quotable
-from riskfold.data.evidence import unix_lines
+from riskfold.data.offsets import stored_text
+from riskfold.data.placing import without_unplaced_gold
 from riskfold.data.records import Leniency
 from riskfold.data.rows import Rows, read_rows
 from riskfold.data.sheets import Sheet, read_sheet
@@ -34,7 +35,8 @@ def read_posts(
     helpful = [] if tasks else ["user"]
     required = {"post", *tasks, *columns}.difference(helpful)
     leniency = Leniency(drop_bad_rows=drop_bad_rows, helpful=helpful)
-    return number_users(read_rows(read_sheet(path, spellings), spellings, required, codebook, leniency))
+    rows = read_rows(read_sheet(path, spellings), spellings, required, codebook, leniency)
+    return number_users(without_unplaced_gold(rows))
 
 
 def number_users(rows: Rows) -> Rows:
@@ -97,7 +99,7 @@ def read_columns(
         matches = columns_named(sheet.header, spellings)
         if len(matches) == 1:
             cells = (cells[matches[0]] if matches[0] < len(cells) else "" for _, cells in sheet.rows)
-            texts[name] = [unix_lines(str(cell).strip()) for cell in cells]
+            texts[name] = [stored_text(str(cell)) for cell in cells]
         elif matches or name != "user" or name in columns:
             problems.append(f"{'more than one' if matches else 'no'} column {spellings[0]!r}")
     if problems:

@@ -11,8 +11,9 @@ from riskfold.core.errors import refuse_if_any
 from riskfold.core.formulas import unguard
 from riskfold.data.cells import Blank, CellReader, ValueMap
 from riskfold.data.columns import ColumnPlaces, find_columns, quotable
-from riskfold.data.evidence import needs_post, unix_lines
+from riskfold.data.evidence import needs_post
 from riskfold.data.faults import BadCell, Fault, NoAnswer, describe, name_rows
+from riskfold.data.offsets import stored_text
 from riskfold.data.shapes import TOO_LONG, RowShapes
 from riskfold.data.sheets import Cell, Sheet, Spellings, is_blank
 
@@ -172,7 +173,7 @@ def _text(role: str, cell: Cell) -> str:
         raise BadCell("expected text, found a list or an object")
     if is_blank(cell):
         raise BadCell(f"the {role} is empty; fill it in, or remove the row")
-    return unix_lines(cell.strip())
+    return stored_text(cell)
 
 
 def read_records(

@@ -12,6 +12,7 @@ from riskfold.core import storage
 from riskfold.core.codebook import ChoiceTask, Codebook, load_codebook
 from riskfold.core.digests import DataDigests, FoldDigests
 from riskfold.core.errors import Refusal, bullet_list
+from riskfold.core.evidence import spans_column, split_spans
 from riskfold.core.phrases import text_key
 from riskfold.core.storage import digest
 from riskfold.data.audit import audit
@@ -42,7 +43,7 @@ class Prepared:
             return
         for path, frame, made_from in self.tables:
             if not storage.is_current(path, made_from):
-                storage.write_table(path, frame.reset_index(), made_from)
+                storage.write_table(path, split_spans(frame).reset_index(), made_from)
         storage.write_json(self.plan.path, self.plan.as_config())
         storage.write_json(self.plan.folder.audit, self.audit())
 
@@ -139,6 +140,7 @@ def _read_test(study: Study, codebook: Codebook) -> tuple[Rows, list[str]]:
     path, tasks = Path(str(study.test)).expanduser(), [task for task in codebook.tasks if task in study.final]
     rows = read_posts(path, codebook, tasks, study.data.columns, drop_bad_rows=study.data.bad_rows == "drop")
     remarks = [f"{len(rows.dropped)} bad row(s) of the test file were dropped."] if rows.dropped else []
+    remarks += [f"In the test file, {finding.sentence}." for finding in rows.findings if finding.for_tables]
     if not rows.has_users:
         remarks.append("The test file has no user column, so each post counts as a user.")
     return rows, remarks
@@ -167,14 +169,16 @@ def _folds(
 
 
 def _content(frame: pd.DataFrame) -> str:
-    return digest(frame.reset_index().to_dict("list"))
+    return digest(split_spans(frame).reset_index().to_dict("list"))
 
 
 def _fold_digests(posts: pd.DataFrame, fold: int, tasks: list[str]) -> FoldDigests:
-    posts = posts.sort_index()
+    # Places are digested apart from their phrases, so that they rerun only the systems that learn from them.
+    posts = split_spans(posts.sort_index())
+    taught = [*tasks, *(name for name in map(spans_column, tasks) if name in posts)]
     heldout = posts["fold"] == fold
     return FoldDigests(
         rows=_content(heldout.to_frame()),
-        training={task: _content(posts.loc[~heldout, ["post", task]]) for task in tasks},
+        training={name: _content(posts.loc[~heldout, ["post", name]]) for name in taught},
         heldout=_content(posts.loc[heldout, ["post"]]),
     )

@@ -11,6 +11,8 @@ from riskfold import __version__
 from riskfold.core import storage
 from riskfold.core.codebook import Codebook
 from riskfold.core.digests import DataDigests
+from riskfold.core.evidence import join_spans
+from riskfold.core.metrics import by_characters
 from riskfold.core.predictions import NO_FOLD, Split
 from riskfold.core.schema import Settings
 from riskfold.core.storage import ADAPTER_FILES, digest
@@ -61,7 +63,7 @@ class SystemPlan(Settings):
         # In a column of text, pandas turns None into NaN.
         for name in frame.columns[frame.isna().any()]:
             frame[name] = frame[name].astype(object).where(frame[name].notna(), None)
-        return frame
+        return join_spans(frame)
 
     def training_posts(self, fold: int) -> pd.DataFrame:
         posts = self.posts("heldout").sort_index()
@@ -156,6 +158,8 @@ class SystemPlan(Settings):
         if ensemble := self.study.ensembles.get(name):
             settings["members"] = [job.digest for job in self.pool_inputs(name, split, task)]
             settings |= ensemble.digested(without=["members", "tasks"])
+            if by_characters(self.codebook.tasks[task]):
+                settings["by_place"] = True
             if ensemble.combiner(self.codebook.tasks[task]).learns:
                 settings |= {"names": ensemble.members, "labelled": self.data.labelled}
         else:
