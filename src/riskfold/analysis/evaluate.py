@@ -12,8 +12,16 @@ from riskfold.analysis.comparisons import Pair, holm
 from riskfold.analysis.scores import OVERALL, SystemScores, with_composites
 from riskfold.core.codebook import ChecklistTask, Codebook, spelling_key
 from riskfold.core.errors import Refusal, refuse_if_any
-from riskfold.core.metrics import scorable
+from riskfold.core.metrics import by_characters, scorable
 from riskfold.data.cells import MAX_QUOTED_CHARS
+from riskfold.data.offsets import stored_text
+from riskfold.data.placing import (
+    count_unlocated,
+    placed_answers,
+    require_posts,
+    same_but_for_spaces,
+    without_unplaced_gold,
+)
 from riskfold.data.read import Rows, read_answers, read_columns
 from riskfold.study.publishing import Intervals
 
@@ -32,8 +40,11 @@ def evaluate_files(
 ) -> dict[str, Any]:
     """The report of `riskfold evaluate`, as its JSON holds it."""
     gold = read_answers(gold_path, codebook, gold_columns, allow_missing=False)
+    require_posts(gold_path, gold, codebook)
+    gold = without_unplaced_gold(gold)
     about = read_columns(gold_path, codebook, gold_columns, list(dict.fromkeys(["user", *by])))
-    warnings, users = list(gold.notes), _users(about)
+    warnings = [*gold.notes, *(f"{finding.sentence}." for finding in gold.findings)]
+    users = _users(about)
     answers = _read_paired(gold, gold_path, predicted_path, predicted_columns, codebook, warnings)
     bootstrap = Bootstrap(users, Intervals())
 
@@ -75,7 +86,27 @@ def _read_paired(
             warnings.append(f"{name}: {missing} post(s) have no answer in {path}, and are left out.")
     if not tasks:
         refuse_if_any("The two files have no task in common", warnings)
+    if any(by_characters(codebook.tasks[name]) for name in tasks):
+        return _in_gold_posts(gold, predicted, path, warnings)[tasks]
     return predicted.frame[tasks]
+
+
+def _in_gold_posts(gold: Rows, predicted: Rows, path: Path, warnings: list[str]) -> pd.DataFrame:
+    """The answers, with their evidence placed in the gold file's posts. Adds to `warnings`."""
+    posts = {row_id: stored_text(text) for row_id, text in gold.texts.items()}
+    shared = posts.keys() & predicted.texts.keys()
+    if differing := sum(not same_but_for_spaces(posts[key], predicted.texts[key]) for key in shared):
+        warnings.append(
+            f"{differing} post(s) have another text in {path}, so their phrases were looked up in the gold "
+            "file's text, without their offsets."
+        )
+    answers = placed_answers(predicted.frame, posts)
+    for name in answers:
+        if unlocated := count_unlocated(answers[name]):
+            warnings.append(
+                f"{name}: {unlocated} phrase(s) of {path} are not in their post, and mark nothing."
+            )
+    return answers
 
 
 def _users(about: pd.DataFrame) -> pd.Series:

@@ -8,8 +8,10 @@ from typing import Any
 
 from riskfold.analysis.heldout import HeldOut
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
+from riskfold.core.evidence import Evidence, characters
+from riskfold.core.metrics import by_characters
 from riskfold.core.phrase_f1 import phrase_f1
-from riskfold.core.phrases import locate_all
+from riskfold.core.phrases import Span, locate_all
 from riskfold.report.pages import TEMPLATES
 from riskfold.study.lineup import FINAL
 
@@ -23,9 +25,7 @@ def errors_page(heldout: HeldOut) -> str:
             "id": row_id,
             "text": text,
             "gold": {name: _shown(gold[name].get(row_id), "(not annotated)") for name in tasks},
-            "spans": locate_all(
-                text, [phrase for name in quoting for phrase in gold[name].get(row_id, [])], fuzzy=True
-            ),
+            "spans": _gold_places(text, [gold[name].get(row_id, []) for name in quoting]),
         }
         for row_id, text in heldout.posts["post"].items()
     ]
@@ -42,6 +42,12 @@ def errors_page(heldout: HeldOut) -> str:
         script=script,
         script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _gold_places(post: str, per_task: list[list[str]]) -> list[Span]:
+    exact = [span for gold in per_task if isinstance(gold, Evidence) for span in gold.spans]
+    loose = [phrase for gold in per_task if not isinstance(gold, Evidence) for phrase in gold]
+    return sorted([*exact, *locate_all(post, loose, fuzzy=True)])
 
 
 def _answers(
@@ -86,6 +92,11 @@ def _errors(task: Task, gold: Any, said: Any) -> Iterator[str]:
                 yield "missed label"
             if set(said) - set(gold):
                 yield "extra label"
+        case SpansTask() if by_characters(task):
+            if characters(gold) - characters(said):
+                yield "missed characters"
+            if characters(said) - characters(gold):
+                yield "extra characters"
         case SpansTask():
             matched = round(phrase_f1(gold, said, task.matching) * (len(gold) + len(said)) / 2)
             if matched < len(gold):

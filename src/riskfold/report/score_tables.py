@@ -7,6 +7,7 @@ import pandas as pd
 from riskfold.analysis.bootstrap import Estimate
 from riskfold.analysis.scores import OVERALL, seed_rows
 from riskfold.core.codebook import SpansTask
+from riskfold.core.metrics import by_characters
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import Cell, Mark, MarkedScore, Table, mark_if
 from riskfold.study.lineup import FINAL
@@ -64,7 +65,8 @@ def by_backbone_and_mix(scoreboard: Scoreboard, task: str) -> Table:
     columns: list[tuple[str, str, str]] = [(mix, mix, metric) for mix in mixes]
     if isinstance(scoreboard.codebook.tasks[task], SpansTask):
         columns += [(f"{mix} (words)", mix, "words_per_phrase") for mix in mixes]
-        notes.append("Words: the mean length of a predicted phrase. The score favours short ones.")
+        bias = "" if by_characters(scoreboard.codebook.tasks[task]) else " The score favours short ones."
+        notes.append(f"Words: the mean length of a predicted phrase.{bias}")
 
     def cell(row: str, mix: str, shown: str) -> Cell:
         return scoreboard.cell(cells[row, mix], task, shown) if (row, mix) in cells else None

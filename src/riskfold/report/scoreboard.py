@@ -10,7 +10,7 @@ from riskfold.analysis.bootstrap import Draws, Estimate
 from riskfold.analysis.heldout import HeldOut
 from riskfold.analysis.scores import OVERALL, seed_rows
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask
-from riskfold.core.metrics import METRICS
+from riskfold.core.metrics import METRICS, floor_metric
 from riskfold.report.further import Further
 from riskfold.report.table import Cell, Mark, MarkedScore, Table, legend, mark_if
 from riskfold.study.lineup import FINAL, NOT_RUN
@@ -137,7 +137,8 @@ class Scoreboard:
                 notes.append(f"In a vote ({', '.join(votes)}), a tie goes to the earliest of: {order}.")
             case SpansTask() if names:
                 floor = max(
-                    (self.scores[name, task]["phrase_f1_floor"] for name in names), key=lambda score: score.n
+                    (self.scores[name, task][floor_metric(asked)] for name in names),
+                    key=lambda score: score.n,
                 )
                 notes.append(
                     f"Predicting no {task} at all scores {floor.value:.{self.study.tables.digits}f}."

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Mapping, Sequence
 
@@ -18,6 +19,7 @@ from riskfold.core.codebook import (
 )
 from riskfold.core.errors import refuse_if_any
 from riskfold.core.formulas import guard
+from riskfold.core.metrics import by_characters
 
 
 def submission_csv(row_ids: Sequence[str], answers: Mapping[str, pd.Series], codebook: Codebook) -> str:
@@ -33,6 +35,8 @@ def submission_csv(row_ids: Sequence[str], answers: Mapping[str, pd.Series], cod
 
 
 def answer_cell(answer: str | list[str], task: Task) -> str:
+    if by_characters(task):
+        return json.dumps(answer, ensure_ascii=False)
     if isinstance(task, SpansTask):
         cell = f"{task.separator} ".join(answer)
         if _looks_like_no_phrase(cell):
