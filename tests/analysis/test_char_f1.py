@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from pathlib import Path
 
 import in_process
 import pandas as pd
@@ -20,6 +21,7 @@ from riskfold.core.predictions import span_table
 from riskfold.data.evidence import read_evidence
 from riskfold.data.read import read_answers, read_posts
 from riskfold.plan.prepare import prepare
+from riskfold.predict.new_posts import Options, predict_file
 from riskfold.systems.majority import _MajorityScorer
 
 TASK = CHARACTERS.tasks["spans"]
@@ -89,14 +91,14 @@ def test_evaluate_says_what_it_could_not_place(tmp_path):
         evaluate(gold, gold)
 
 
+def outputs(scorer, task, posts):
+    """Each fold of the system `first` marks words of its own choice."""
+    marks = "first" in scorer.work.folder.parts
+    return {key: some_words(post, scorer.work.fold) if marks else [] for key, post in posts.items()}
+
+
 @pytest.fixture(scope="module")
 def plan(tmp_path_factory):
-    """A finished study. Each fold of the system `first` marks words of its own choice."""
-
-    def outputs(self, task, posts):
-        marks = "first" in self.work.folder.parts
-        return {key: some_words(post, self.work.fold) if marks else [] for key, post in posts.items()}
-
     root = tmp_path_factory.mktemp("marked")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_MajorityScorer, "outputs", outputs)
@@ -128,6 +130,16 @@ def test_folds_vote_on_each_place_of_a_test_post(plan):
     scores = pd.read_parquet(plan.folder.test_metrics).set_index("metric")["value"]
     said = [indices(agreed(post)) for post in test["text"]]
     assert scores["char_f1"] == pytest.approx(reference_f1(test["spans"], said))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_the_offsets_of_predict_score_as_the_test_file_did(plan, tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(_MajorityScorer, "outputs", outputs)
+    test, out = Path(plan.study.test), tmp_path / f"said.{suffix}"
+    predict_file(plan.folder.root, test, out, Options())
+    report = evaluate_files(test, out, CHARACTERS, {}, {"spans": "spans offsets"})
+    scores = pd.read_parquet(plan.folder.test_metrics).set_index("metric")["value"]
+    assert report["tasks"]["spans"]["char_f1"] == pytest.approx(scores["char_f1"])
 
 
 def test_the_submission_holds_whole_phrases(plan):
