@@ -18,6 +18,8 @@ from riskfold.study.lineup import FINAL
 
 # The tables that have a fixed place in the report.
 COMPARISONS, DATA, TEST, COMPUTE = (f"study/{name}" for name in ("comparisons", "data", "test", "compute"))
+# Made on request by a target of its own, and so in none of the lists below, nor in the report.
+FAITHFULNESS = "study/faithfulness"
 # It gives None only in a partial run, if the systems that the table needs have not answered yet.
 Builder = Callable[[Scoreboard], Table | None]
 
@@ -89,6 +91,7 @@ STUDY_TABLES = [
     StudyTable(FINAL, lambda outline: bool(outline.study.final), score_tables.final),
     StudyTable(COMPARISONS, lambda outline: bool(outline.study.comparisons), pair_tables.comparisons),
     StudyTable(DATA, when.always, study_tables.data, needs_further=True),
+    StudyTable("study/posts_cut", when.has_length_limits, study_tables.posts_cut, needs_further=True),
     StudyTable(COMPUTE, when.always, study_tables.compute, needs_further=True),
     StudyTable(TEST, lambda outline: bool(outline.study.test), study_tables.on_test, needs_further=True),
 ]

@@ -28,6 +28,10 @@ def always(outline: Outline, task: str = "") -> bool:
     return True
 
 
+def has_length_limits(outline: Outline) -> bool:
+    return bool(outline.lineup.pretrained)
+
+
 def is_choice(outline: Outline, task: str) -> bool:
     return isinstance(outline.codebook.tasks[task], ChoiceTask)
 

@@ -27,3 +27,5 @@ class Further:
     test_remarks: Sequence[str]
     # Per system, and per step ("train" or "score").
     job_records: Mapping[str, Mapping[str, Sequence[Mapping[str, Any]]]]
+    # Per system with a length limit, and per split that it scored. None if a job did not record it.
+    posts_cut: Mapping[str, Mapping[Split, int | None]]

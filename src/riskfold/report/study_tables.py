@@ -9,6 +9,8 @@ from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask
 from riskfold.report.scoreboard import ABSENT_LABEL, Scoreboard, title
 from riskfold.report.table import Cell, Hours, Mark, MarkedScore, Table, mark_if
 
+NOT_RECORDED = "not recorded"
+
 
 def data(scoreboard: Scoreboard) -> Table:
     """Counts of the labelled posts, of each fold, and of the new posts."""
@@ -107,6 +109,22 @@ def on_test(scoreboard: Scoreboard) -> Table:
         f"the {posts['user'].nunique()} test users",
     )
     return scoreboard.table(caption, ["metric", "posts", "score"], rows, notes, users)
+
+
+def posts_cut(scoreboard: Scoreboard) -> Table:
+    """How many of the posts that each system scored were longer than it reads."""
+    further = scoreboard.further
+    header = ["system", "limit in tokens", f"of {len(scoreboard.heldout.posts)} labelled"]
+    header += [f"of {len(posts)} {split}" for split, posts in further.posts.items()]
+    rows: list[list[Cell]] = []
+    for name, counts in further.posts_cut.items():
+        shown = {split: NOT_RECORDED if count is None else count for split, count in counts.items()}
+        limit = scoreboard.lineup.pretrained[name].max_post_tokens
+        rows.append([name, limit, shown["heldout"], *map(shown.get, further.posts)])
+    notes = ["A system reads only the start of such a post, and can quote nothing from the rest."]
+    if any(None in counts.values() for counts in further.posts_cut.values()):
+        notes.append(f"{NOT_RECORDED.capitalize()}: the jobs that scored these posts stored no count.")
+    return scoreboard.table("Posts that were cut to a system's length limit.", header, rows, notes)
 
 
 def compute(scoreboard: Scoreboard) -> Table:

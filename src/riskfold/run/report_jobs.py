@@ -12,6 +12,7 @@ from riskfold.analysis.scores import (
     with_composites,
 )
 from riskfold.core import storage
+from riskfold.core.predictions import Split
 from riskfold.plan.plan import Plan
 from riskfold.report import catalogue, pages
 from riskfold.report.further import Further
@@ -21,6 +22,7 @@ from riskfold.report.scoreboard import Scoreboard
 from riskfold.run.final_jobs import final_answers
 from riskfold.run.pooling import read_pooled
 from riskfold.run.table_jobs import read_heldout, read_scoreboard, write_tables
+from riskfold.systems.workspace import POSTS_CUT
 
 
 def run_report(plan: Plan) -> None:
@@ -61,6 +63,10 @@ def _read_further(plan: Plan) -> Further:
         test_leaks=plan.data.test_leaks,
         test_remarks=plan.data.test_remarks,
         job_records={name: _records(plan, name) for name in plan.lineup.systems},
+        posts_cut={
+            name: {split: _posts_cut(plan, name, split) for split in plan.splits(name)}
+            for name in plan.lineup.pretrained
+        },
     )
 
 
@@ -80,6 +86,15 @@ def _records(plan: Plan, name: str) -> dict[str, list[dict[str, Any]]]:
         "score": [job for split in plan.splits(name) for job in plan.prediction_jobs(name, split)],
     }
     return {step: [storage.read_record(job.stamped[-1]) for job in jobs] for step, jobs in steps.items()}
+
+
+def _posts_cut(plan: Plan, name: str, split: Split) -> int | None:
+    records = [storage.read_record(job.stamped[-1]) for job in plan.prediction_jobs(name, split)]
+    if not all(POSTS_CUT in record for record in records):
+        return None
+    counts: list[int] = [record[POSTS_CUT] for record in records]
+    # The folds share out the held-out posts, but each of them scores all new ones.
+    return sum(counts) if split == "heldout" else max(counts)
 
 
 def run_errors(plan: Plan) -> None:

@@ -25,7 +25,7 @@ from riskfold.llm.training import Run, StepRecord, plan_steps
 from riskfold.systems.devices import on_device
 from riskfold.systems.encoder_heads import Encoded, build_head
 from riskfold.systems.encoder_recipe import EncoderTraining
-from riskfold.systems.workspace import Posts, Scorer, Workspace
+from riskfold.systems.workspace import POSTS_CUT, Posts, Scorer, Workspace
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +77,11 @@ class Encoder(torch.nn.Module):
             post, truncation=True, max_length=self.recipe.max_tokens, return_offsets_mapping=True
         )
         return Encoded(post, cut["input_ids"], cut["offset_mapping"])
+
+    def cuts(self, post: str) -> bool:
+        """Whether the post is longer than it reads."""
+        limit = self.recipe.max_tokens
+        return len(self._tokenizer(post, truncation=True, max_length=limit + 1)["input_ids"]) > limit
 
     def examples(self, posts: Sequence[str], gold: Sequence[Any]) -> list[Labelled]:
         posts, gold = _annotated(posts, gold, "training")
@@ -212,4 +217,5 @@ class EncoderScorer(Scorer):
         with on_device(self._encoder.settings, self.work):
             outputs = self._encoder.read(list(map(self._encoder.encode, posts.values())))
         self.work.record["token_budget"] = self._encoder.settings.token_budget
+        self.work.record[POSTS_CUT] = sum(map(self._encoder.cuts, posts.values()))
         return dict(zip(posts, outputs, strict=True))

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 Model = TypeVar("Model")
 # Each post's text, by its row id.
 Posts = Mapping[str, str]
+# In `Workspace.record`: how many of a job's posts were cut to the system's length limit.
+POSTS_CUT = "posts_cut"
 
 
 class LastModel:

@@ -21,7 +21,7 @@ from riskfold.systems.language.encoding import TaskEncoder, task_encoders
 from riskfold.systems.language.scoring import extract_spans, score_remaining
 from riskfold.systems.language.system import LanguageModel, scoring_work
 from riskfold.systems.pretrained import SMOKE_STEPS
-from riskfold.systems.workspace import Posts, Scorer, Workspace
+from riskfold.systems.workspace import POSTS_CUT, Posts, Scorer, Workspace
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ def training_plan(
         examples.sort(key=lambda example: len(example.trunk) + len(example.branch))
         longest = examples[-system.training.examples_per_step :]
         return longest, system.training.model_copy(update={"epochs": SMOKE_STEPS})
-    work.record.update(examples=counts, posts_cut=cut)
+    work.record.update({"examples": counts, POSTS_CUT: cut})
     return examples, system.training
 
 
@@ -100,6 +100,7 @@ class LanguageScorer(Scorer):
     def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
         encoder, checkpoint = self._encoders[task], self.work.checkpoint
         answers = self._saved.setdefault(task, {}) if checkpoint else {}
+        self.work.record[POSTS_CUT] = sum(encoder.visible(post) != post for post in posts.values())
         if answers:
             log.info("Resuming %s after %d of %d posts", task, len(answers), len(posts))
         with timed(scoring_work(task), self._backbone, self.work):
