@@ -3,7 +3,10 @@
 Only the public interface is used here: snakemake, the commands and the stored files.
 """
 
+import csv
+import io
 import json
+import re
 import runpy
 import shutil
 import sys
@@ -24,6 +27,8 @@ SYSTEMS = {"qwen2_all", "whole", "encoder", "untrained", "tfidf", "majority", "a
 SCORES = ["metrics.parquet", "test_metrics.parquet", "thresholds.parquet", "predictions/*/*/*.parquet"]
 TEXTS = ["submission.csv", "tables/**/*.csv"]
 PREDICT_FLAGS = {"frozen": [], "rate_matched": ["--rate-match"]}
+# A note that 0.1 did not write. Its tiny models earn it.
+BASE_RATE_WARNING = re.compile(r" Warning: on \S+, \S+ did no better than [^.]+\. [^.]+\.")
 UNFINISHED = Path("results/unfinished")
 
 
@@ -54,6 +59,10 @@ def files(folder, pattern):
     found = sorted(path.relative_to(folder) for path in folder.glob(pattern) if path.is_file())
     assert found, f"{folder} has no {pattern}"
     return found
+
+
+def cells(text):
+    return [[BASE_RATE_WARNING.sub("", cell) for cell in row] for row in csv.reader(io.StringIO(text))]
 
 
 def bytes_and_times(folder):
@@ -134,7 +143,17 @@ def test_scores_and_pooled_predictions_are_the_released_ones(released, rebuilt, 
 @pytest.mark.parametrize("pattern", TEXTS)
 def test_the_submission_and_the_tables_are_the_released_ones(released, rebuilt, pattern):
     for name in files(released.results, pattern):
-        assert (rebuilt.results / name).read_text() == (released.results / name).read_text(), name
+        ours, expected = ((study.results / name).read_text() for study in (rebuilt, released))
+        if BASE_RATE_WARNING.search(ours):
+            # By their cells, as the warning's commas can change which are quoted.
+            assert cells(ours) == cells(expected), name
+        else:
+            assert ours == expected, name
+
+
+def test_posts_cut_is_not_made_up_for_results_that_lack_it(rebuilt):
+    table = pd.read_csv(rebuilt.results / "tables/study/posts_cut.csv")
+    assert set(table.filter(like="labelled").squeeze()) == {"not recorded"}
 
 
 def test_select_records_the_released_choices(released, rebuilt):

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 
 import pandas as pd
 
+from riskfold.analysis.base_rate import base_rate_warning
 from riskfold.analysis.bootstrap import Draws, Estimate
 from riskfold.analysis.heldout import HeldOut
 from riskfold.analysis.scores import OVERALL, seed_rows
@@ -33,6 +34,7 @@ class Scoreboard:
         self.heldout, self.notes, self._further = heldout, notes, further
         self.study, self.codebook, self.lineup = heldout.study, heldout.codebook, heldout.lineup
         self.marks = cache(self._marks)
+        self._base_rate_warning = cache(partial(base_rate_warning, heldout))
         self.scores: dict[tuple[str, str], dict[str, Estimate]] = {}
         for row in metrics.itertuples():
             estimate = Estimate(row.value, row.low, row.high, row.n)
@@ -159,4 +161,8 @@ class Scoreboard:
             notes.append(f"{unlabelled} post(s) are not annotated for {task}, and are left out.")
         if short := [f"{name} {n}" for name in names if (n := self.main(name, task).n) < posts]:
             notes.append(f"Posts with no answer are left out. Answered, of {posts}: {', '.join(short)}.")
+        members = {member for name in names for member in self.lineup.members(name)}
+        for member in filter(members.__contains__, self.heldout.answering(task)):
+            if warning := self._base_rate_warning(member, task):
+                notes.append(warning)
         return notes

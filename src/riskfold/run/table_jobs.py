@@ -1,11 +1,13 @@
 """The jobs that turn out-of-fold predictions into scores and tables."""
 
+import logging
 import sys
 from collections.abc import Iterable, Mapping
 from itertools import product
 
 import pandas as pd
 
+from riskfold.analysis.base_rate import base_rate_warning
 from riskfold.analysis.bootstrap import Bootstrap
 from riskfold.analysis.heldout import HeldOut
 from riskfold.analysis.scores import METRICS_SCHEMA, metrics_table, study_scores, with_composites
@@ -20,6 +22,8 @@ from riskfold.report.table import Table
 from riskfold.run.pooling import pool, read_folds, read_pooled
 from riskfold.run.stale import report_files, retire
 from riskfold.study.publishing_checks import own_file_row
+
+log = logging.getLogger(__name__)
 
 # In place of a digest, so that the next run finds these stale.
 PARTIAL = "partial"
@@ -62,7 +66,11 @@ def _metrics(plan: Plan, heldout: HeldOut) -> pd.DataFrame:
 
 
 def run_metrics(plan: Plan) -> None:
-    metrics = _metrics(plan, read_heldout(plan))
+    heldout = read_heldout(plan)
+    for name, task in heldout.tables:
+        if warning := base_rate_warning(heldout, name, task):
+            log.warning(warning)
+    metrics = _metrics(plan, heldout)
     storage.write_table(
         plan.folder.metrics, metrics, plan.metrics_job().digest, METRICS_SCHEMA, notes=plan.notes
     )
