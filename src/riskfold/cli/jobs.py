@@ -7,7 +7,7 @@ import typer
 from riskfold.core.predictions import NO_FOLD, Split
 from riskfold.llm.progress import start_logging
 from riskfold.plan.plan import Plan
-from riskfold.run import final_jobs, pooling, system_jobs, table_jobs
+from riskfold.run import faithfulness_jobs, final_jobs, pooling, system_jobs, table_jobs
 
 app = typer.Typer()
 
@@ -91,3 +91,13 @@ def errors() -> None:
     from riskfold.run.report_jobs import run_errors
 
     run_errors(Plan.from_environment())
+
+
+@app.command()
+def rescore(task: str, system: str, fold: int) -> None:
+    faithfulness_jobs.run_rescore(Plan.from_environment(), task, system, fold)
+
+
+@app.command()
+def faithfulness() -> None:
+    faithfulness_jobs.run_faithfulness(Plan.from_environment())

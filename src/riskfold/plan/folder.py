@@ -50,6 +50,10 @@ class ResultsFolder:
         """In place of `scored`, for a system that has no folds."""
         return self.root / "systems" / system / split
 
+    def rescored(self, task: str, system: str, fold: int | str) -> Path:
+        """A system's predictions for a fold's posts, altered by the phrases of this spans task."""
+        return self.root / "faithfulness" / task / system / f"fold{fold}"
+
     def pooled(self, name: str, split: str, task: str) -> Path:
         return self.root / "predictions" / name / split / f"{task}.parquet"
 
@@ -124,6 +128,10 @@ class ResultsFolder:
     @property
     def errors_record(self) -> Path:
         return self.root / "private" / "record.json"
+
+    @property
+    def faithfulness_record(self) -> Path:
+        return self.root / "faithfulness" / "record.json"
 
     @property
     def predictor(self) -> Path:

@@ -28,6 +28,10 @@ def report_outputs(plan: Plan) -> list[Path]:
     ]
 
 
+def faithfulness_files(plan: Plan) -> list[Path]:
+    return [plan.folder.table(catalogue.FAITHFULNESS, extension) for extension in FORMATS]
+
+
 def _keeps_frozen_cutoffs(plan: Plan) -> bool:
     """A run that leaves out the unlabelled posts keeps the cutoffs that were frozen from them."""
     stored = storage.read_record(plan.folder.predictor)

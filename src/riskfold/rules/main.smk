@@ -2,7 +2,13 @@
 
 from snakemake.utils import min_version
 
-from riskfold.plan.targets import default_targets, report_outputs, smoke_targets, table_files
+from riskfold.plan.targets import (
+    default_targets,
+    faithfulness_files,
+    report_outputs,
+    smoke_targets,
+    table_files,
+)
 from riskfold.run.workflow import StudyWorkflow, one_of, outputs_of
 
 min_version("9.27")
@@ -21,6 +27,7 @@ report_job = study.tracked(lambda _: plan.report_job())
 errors_job = study.tracked(lambda _: plan.errors_job())
 submission_job = study.tracked(lambda _: plan.submission_job())
 predictor_job = study.tracked(lambda _: plan.predictor_job())
+faithfulness_job = study.tracked(study.faithfulness_job)
 
 
 resource_scopes:
@@ -40,6 +47,7 @@ include: "systems.smk"
 include: "smoke.smk"
 include: "combine.smk"
 include: "report.smk"
+include: "faithfulness.smk"
 
 
 rule results:

@@ -9,14 +9,17 @@ from itertools import product
 from pathlib import Path
 
 from riskfold.core import storage
+from riskfold.plan.faithfulness import has_current_faithfulness
 from riskfold.plan.folder import ResultsFolder
+from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
+from riskfold.plan.targets import faithfulness_files
 from riskfold.report import catalogue
 from riskfold.report.figures import FIGURE_FORMATS
 from riskfold.report.formats import FORMATS
 
 
-def retire_stale_results(plan: Plan) -> None:
+def retire_stale_results(plan: Plan, about_to_run: Iterable[Job] = ()) -> None:
     folder, stale = plan.folder, []
     for job, record, result in (
         (plan.submission_job, folder.thresholds, folder.submission),
@@ -34,6 +37,8 @@ def retire_stale_results(plan: Plan) -> None:
         stale += report_files(plan)
     if not plan.errors_job().is_done():
         stale.append(folder.errors_page)
+    if not has_current_faithfulness(plan, about_to_run):
+        stale += faithfulness_files(plan)
     retire(folder, stale)
 
 

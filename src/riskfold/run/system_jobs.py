@@ -21,7 +21,7 @@ from riskfold.plan.plan import Plan
 from riskfold.run.attempts import attempt
 from riskfold.run.workspaces import fetched_base_model, require_trained_on, workspace
 from riskfold.systems.base import System
-from riskfold.systems.workspace import Workspace
+from riskfold.systems.workspace import Posts, Workspace
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +39,13 @@ def run_train(plan: Plan, name: str, fold: int) -> None:
 def run_score(plan: Plan, name: str, fold: int, split: Split) -> None:
     """`fold` is NO_FOLD for a system that has none."""
     system, job = plan.lineup.systems[name], plan.score_job(name, fold, split)
+    score_posts(plan, job, system, fold, split, plan.texts(split, fold))
+
+
+def score_posts(plan: Plan, job: Job, system: System, fold: int, split: Split, posts: Posts) -> None:
+    """Stores one fold's answers to these posts as the job's tables."""
     with _running(plan, job, system, fold, split, scores_stored_model=bool(system.traits.stores)) as run:
-        tables = system.open(run.work).score(job.tasks, plan.texts(split, fold), split)
+        tables = system.open(run.work).score(job.tasks, posts, split)
         record = run.record()
         for task, table in tables.items():
             write_predictions(job.table(task), table, plan.codebook.tasks[task], job.digest, **record)

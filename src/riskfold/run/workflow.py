@@ -15,6 +15,7 @@ from riskfold.core.predictions import NO_FOLD
 from riskfold.core.recipes import Resources
 from riskfold.core.schema import read_yaml
 from riskfold.core.storage import canonical_json
+from riskfold.plan.faithfulness import evidence_inputs, faithfulness_inputs, faithfulness_job, rescore_job
 from riskfold.plan.job import Job
 from riskfold.plan.models import fetch_models
 from riskfold.plan.plan import PLAN_VARIABLE
@@ -103,7 +104,7 @@ class StudyWorkflow:
     # The wildcards of a system's rule say which of its jobs is meant.
 
     def _step(self, wildcards: Wildcards) -> Step:
-        if wildcards.get("split"):
+        if wildcards.get("split") or wildcards.get("task"):
             return "score"
         return "train" if wildcards.get("fold") else "smoke"
 
@@ -115,6 +116,8 @@ class StudyWorkflow:
     def system_job(self, wildcards: Wildcards) -> Job:
         if backbone := wildcards.get("backbone"):
             return self.plan.smoke_job(backbone)
+        if task := wildcards.get("task"):
+            return rescore_job(self.plan, task, wildcards.system, int(wildcards.fold))
         match self._step(wildcards):
             case "train":
                 return self.plan.train_job(wildcards.system, int(wildcards.fold))
@@ -153,6 +156,16 @@ class StudyWorkflow:
         with _refusals():
             return final_targets(self.plan)
 
+    def rescore_inputs(self, wildcards: Wildcards) -> list[Path]:
+        return outputs_of(evidence_inputs(self.plan, wildcards.task))
+
+    def faithfulness_job(self, wildcards: Wildcards) -> Job:
+        return faithfulness_job(self.plan)
+
+    def faithfulness_inputs(self, wildcards: Wildcards) -> list[Path]:
+        with _refusals():
+            return outputs_of(faithfulness_inputs(self.plan))
+
     def start(self) -> None:
         """Freezes settings and data for the jobs, and fetches the models that they need."""
         plan, scheduler = self.plan, self._scheduler
@@ -177,7 +190,7 @@ class StudyWorkflow:
                 system.check_ready()
             self._prepared.store()
             fetch_models(plan, backbones)
-        retire_stale_results(plan)
+        retire_stale_results(plan, jobs)
         for job in on_cluster:
             # If this process dies, a job that finishes without it must not be judged by its former params.
             scheduler.forget_params(job)

@@ -1,0 +1,119 @@
+"""The jobs behind the target `faithfulness`, and what they need of a study."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from riskfold import __version__
+from riskfold.core.codebook import SpansTask
+from riskfold.core.errors import refuse_if_any
+from riskfold.core.storage import digest
+from riskfold.plan.job import Job
+from riskfold.plan.plan import Plan
+
+# Raise this if `altered_posts` comes to give other texts. It reruns every user's rescoring.
+ALTERING_VERSION = 1
+
+
+def explained_choices(plan: Plan) -> dict[str, str]:
+    """Per spans task of the study: the choice task that it explains, if it names one."""
+    return {name: task.explains for name, task in _spans_tasks(plan).items() if task.explains}
+
+
+def _spans_tasks(plan: Plan) -> dict[str, SpansTask]:
+    tasks = {name: plan.codebook.tasks[name] for name in plan.lineup.tasks}
+    return {name: task for name, task in tasks.items() if isinstance(task, SpansTask)}
+
+
+def faithfulness_problems(plan: Plan) -> Iterator[str]:
+    """Why the study cannot have the table. Each problem begins with its key."""
+    if not _spans_tasks(plan):
+        yield "mixes: no system answers a spans task, so there is no evidence to test"
+    elif not explained_choices(plan):
+        for task in _spans_tasks(plan):
+            yield f"tasks.{task}.explains: in the codebook, name the choice task that it is evidence for"
+    for task, choice in explained_choices(plan).items():
+        for lacking in (one for one in (task, choice) if one not in plan.study.final):
+            yield f"final.{lacking}: name the system or ensemble that answers it"
+        if choice not in plan.study.final:
+            continue
+        # Only these read the altered posts. The evidence may come from anywhere.
+        for name in plan.lineup.members(plan.study.final[choice]):
+            system = plan.lineup.systems[name]
+            if not system.traits.answers_new_posts:
+                yield f"final.{choice}: {name} cannot answer new posts, and so none with words taken out"
+            if system.host is not None:
+                yield f"final.{choice}: {name} would send the altered posts to the host {system.host}"
+
+
+def rescoring_systems(plan: Plan, task: str) -> list[str]:
+    """The systems behind the final answer to the choice that this spans task explains."""
+    return plan.lineup.members(plan.study.final[explained_choices(plan)[task]])
+
+
+def final_systems(plan: Plan, task: str) -> dict[str, str]:
+    """The final system of a spans task, and that of the choice which it explains, by task."""
+    return {one: plan.study.final[one] for one in (task, explained_choices(plan)[task])}
+
+
+def evidence_inputs(plan: Plan, task: str) -> list[Job]:
+    """The folds' predictions from which the evidence and the decided label follow.
+
+    Not the pooled tables: every upgrade rebuilds those, and must not cost a GPU job.
+    """
+    members = (member for name in final_systems(plan, task).values() for member in plan.lineup.members(name))
+    return [job for member in dict.fromkeys(members) for job in plan.prediction_jobs(member, "heldout")]
+
+
+def _answer_settings(plan: Plan, name: str, task: str) -> dict[str, Any]:
+    """What makes answers of the members' predictions. Defaults are left out, so a new key reruns nothing."""
+    rule, ensemble = plan.lineup.rule(name, task), plan.study.ensembles.get(name)
+    return {
+        "task": digest(plan.codebook.tasks[task].model_dump_json(exclude_defaults=True, exclude={"weight"})),
+        "rule": [rule.name, rule.options.model_dump(mode="json", exclude_defaults=True)],
+        "ensemble": ensemble and ensemble.model_dump(exclude_defaults=True, exclude={"members", "tasks"}),
+        "labels": [fold.training[task] for fold in plan.data.folds],
+    }
+
+
+def rescore_job(plan: Plan, task: str, name: str, fold: int) -> Job:
+    """One system on the altered posts of one fold. A system with no folds has a job for each, too."""
+    system = plan.lineup.systems[name]
+    settings = {
+        "version": ALTERING_VERSION,
+        "model": plan.prediction_jobs(name, "heldout")[fold if system.traits.per_fold else 0].digest,
+        "rows": plan.data.folds[fold].rows,
+        "predictions": [job.digest for job in evidence_inputs(plan, task)],
+        "answers": {one: _answer_settings(plan, by, one) for one, by in final_systems(plan, task).items()},
+    }
+    output, choice = plan.folder.rescored(task, name, fold), explained_choices(plan)[task]
+    return Job(settings, output, [choice], f"rescore/{task}/{name}/fold{fold}")
+
+
+def faithfulness_inputs(plan: Plan) -> list[Job]:
+    """All that the table is made from. Refuses a study that cannot have it."""
+    refuse_if_any("The target `faithfulness` cannot be made", list(faithfulness_problems(plan)))
+    jobs = []
+    for task in explained_choices(plan):
+        jobs += evidence_inputs(plan, task)
+        for name in rescoring_systems(plan, task):
+            jobs += [rescore_job(plan, task, name, fold) for fold in plan.folds]
+    return jobs
+
+
+def faithfulness_job(plan: Plan) -> Job:
+    settings = {
+        "riskfold": __version__,
+        "inputs": [job.digest for job in faithfulness_inputs(plan)],
+        "labelled": plan.data.labelled,
+        "notes": plan.notes,
+        "shown": digest(plan.study.model_dump_json(include={"final", "decisions", "intervals", "tables"})),
+    }
+    return Job(settings, plan.folder.faithfulness_record)
+
+
+def has_current_faithfulness(plan: Plan, about_to_run: Iterable[Job]) -> bool:
+    """Whether the stored table fits the study, and still will. Unlike the target, this refuses nothing."""
+    if any(faithfulness_problems(plan)) or not faithfulness_job(plan).is_done():
+        return False
+    # A fold that is trained again keeps its digest but not its weights, and a plain run leaves this table be.
+    return {job.output for job in faithfulness_inputs(plan)}.isdisjoint(job.output for job in about_to_run)
