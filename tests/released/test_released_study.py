@@ -153,7 +153,7 @@ def test_the_submission_and_the_tables_are_the_released_ones(released, rebuilt, 
 
 def test_posts_cut_is_not_made_up_for_results_that_lack_it(rebuilt):
     table = pd.read_csv(rebuilt.results / "tables/study/posts_cut.csv")
-    assert set(table.filter(like="labelled").squeeze()) == {"not recorded"}
+    assert set(table["of 90 labelled"]) == {"not recorded"}
 
 
 def test_select_records_the_released_choices(released, rebuilt):
