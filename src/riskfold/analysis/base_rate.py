@@ -83,5 +83,5 @@ def _is_at_floor(task: SpansTask, gold: pd.Series, answers: pd.Series) -> bool:
     if not any(gold):
         # Nothing can beat the floor here.
         return False
-    score, floor = (score_task(task, gold, said)[task.metric] for said in (answers, gold.map(lambda _: [])))
-    return score.value <= floor.value
+    scores = score_task(task, gold, answers)
+    return scores[task.metric].value <= scores[f"{task.metric}_floor"].value
