@@ -5,7 +5,7 @@ import pandas as pd
 
 from riskfold.analysis.heldout import HeldOut
 from riskfold.core.codebook import ChoiceTask, LabelledTask, SpansTask
-from riskfold.core.metrics import scorable, score_task
+from riskfold.core.metrics import floor_metric, scorable, score_task
 from riskfold.core.tally import auroc, presence
 
 # With fewer posts in a fold, a good model too often looks like none.
@@ -84,4 +84,4 @@ def _is_at_floor(task: SpansTask, gold: pd.Series, answers: pd.Series) -> bool:
         # Nothing can beat the floor here.
         return False
     scores = score_task(task, gold, answers)
-    return scores[task.metric].value <= scores[f"{task.metric}_floor"].value
+    return scores[task.metric].value <= scores[floor_metric(task)].value

@@ -28,8 +28,12 @@ class HeldOut:
         study: Study,
         codebook: Codebook,
     ) -> None:
-        self.tables, self.posts, self.study, self.codebook = tables, posts, study, codebook
+        self.posts, self.study, self.codebook = posts, study, codebook
         self.lineup = Lineup(study, codebook)
+        # In a partial run, evidence waits for the level that it must agree with.
+        self.tables = {
+            key: tables[key] for key in tables if (self.lineup.level_source(*key) or key) in tables
+        }
         self.answers, self.pair = cache(self._answers), cache(self._pair)
         expected = set(posts["fold"].items())
         for (system, task), table in tables.items():
@@ -51,11 +55,18 @@ class HeldOut:
 
     def answers_by(self, rule: Rule, name: str, task: str) -> pd.Series:
         """Each post's answer from the model that held it out, by the rule as fitted without its fold."""
-        return cross_fit(rule, self.tables[name, task], self.posts[task]).output
+        return cross_fit(
+            self._with_levels(rule, name, task), self.tables[name, task], self.posts[task]
+        ).output
+
+    def _with_levels(self, rule: Rule, name: str, task: str) -> Rule:
+        if not (source := self.lineup.level_source(name, task)):
+            return rule
+        return rule.with_levels(self.posts[source[1]], self.answers(*source))
 
     def located_phrases(self, name: str, task: str) -> pd.Series:
         """The phrases of `answers`, each as its start in the post and its text."""
-        rule, table = self.lineup.rule(name, task), self.tables[name, task]
+        rule, table = self._with_levels(self.lineup.rule(name, task), name, task), self.tables[name, task]
         assert isinstance(rule, SpansRule)
         if not rule.learns:
             return rule.locate(table)

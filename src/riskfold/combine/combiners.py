@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from riskfold.combine.average import average_folds
+from riskfold.combine.overlap import merge_overlapping
 from riskfold.combine.quoting import agreed_phrases
 from riskfold.core.codebook import ChecklistTask, Task
+from riskfold.core.metrics import by_characters
 from riskfold.core.predictions import KEY, PROBABILITY_SCHEMA, SPAN_SCHEMA
 from riskfold.core.tally import presence
 
@@ -81,13 +83,27 @@ class Consensus(Combiner):
         # A member that did not answer has not voted for "no evidence". To keep such a post only where the
         # others agree on a phrase would bias the score.
         unanswered = table.loc[table["status"] == "missing", "row_id"]
-        agreed = agreed_phrases(table[~table["row_id"].isin(unanswered)], KEY, "member", self._votes)
+        answered = table[~table["row_id"].isin(unanswered)]
+        agreed = agreed_phrases(answered, KEY, "member", self._votes, by_place=by_characters(self.task))
         merged = table[KEY].drop_duplicates().merge(agreed, on=KEY, how="left")
         merged["status"] = merged["status"].fillna("none").mask(merged["row_id"].isin(unanswered), "missing")
         return merged[SPAN_SCHEMA.names]
 
     def describe(self) -> str:
         return f"the phrases that at least {self._votes} of them produced"
+
+
+@dataclass(frozen=True)
+class Overlap(Combiner):
+    """The members' phrases, merged where they overlap, each with the members' mean probability."""
+
+    min_votes: int | None = None
+
+    def apply(self, table: pd.DataFrame) -> pd.DataFrame:
+        return merge_overlapping(table, "member", self.min_votes or 1)
+
+    def describe(self) -> str:
+        return "their phrases, merged where they overlap"
 
 
 class Select(Combiner):

@@ -2,22 +2,29 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, field_validator
 
-from riskfold.combine.combiners import Combiner, Consensus, Mean, Select
+from riskfold.combine.combiners import Combiner, Consensus, Mean, Overlap, Select
 from riskfold.combine.rules.base import Rule, RuleOptions, SharedDecisions
 from riskfold.combine.rules.registry import DEFAULT_RULES, RULES
 from riskfold.core.codebook import SpansTask, Task
 from riskfold.core.errors import suggest
 from riskfold.core.schema import Names, Settings
 
+# Per kind of task: the key of `decisions` that names its rule.
+RULE_KEYS = {"checklist": "rule", "choice": "choice_rule", "spans": "spans_rule"}
+
 
 class Ensemble(Settings):
     """Several systems whose predictions are combined into one table."""
 
+    first_keys = ("members", "tasks", "min_votes", "select")
+
     members: list[str] = Field(min_length=2)
     tasks: Names | None = None
     min_votes: int | None = Field(None, ge=1)
+    # Whether members agree on a phrase only if they quote the same words, or also if their phrases overlap.
+    consensus: Literal["exact", "overlap"] = "exact"
     # In place of the mean: each label of a checklist from the member that is best at it.
     select: Literal["nested", "all_folds"] | None = None
 
@@ -29,7 +36,7 @@ class Ensemble(Settings):
     def combiner(self, task: Task) -> Combiner:
         """Not yet fitted."""
         if isinstance(task, SpansTask):
-            return Consensus(task, self.members, self.min_votes)
+            return (Overlap if self.consensus == "overlap" else Consensus)(task, self.members, self.min_votes)
         return Select(task, self.members) if self.select else Mean(task, self.members)
 
 
@@ -44,22 +51,25 @@ def _options_of_its_rule(raw: Any) -> Any:
 class Decisions(SharedDecisions):
     """Which rule answers each task."""
 
-    # For every checklist that `tasks` does not name.
+    # For every checklist, choice and spans task that `tasks` does not name.
     rule: str = DEFAULT_RULES["checklist"]
+    choice_rule: str = DEFAULT_RULES["choice"]
+    spans_rule: str = DEFAULT_RULES["spans"]
     tasks: dict[str, Annotated[SerializeAsAny[RuleOptions], BeforeValidator(_options_of_its_rule)]] = {}
 
-    @field_validator("rule")
+    @field_validator(*RULE_KEYS.values())
     @classmethod
-    def _suits_any_checklist(cls, name: str) -> str:
-        if name not in (known := plain_rules("checklist")):
-            raise ValueError(f"there is no checklist rule {name!r}; {suggest(name, known)}")
+    def _suits_its_tasks(cls, name: str, info: ValidationInfo) -> str:
+        kind = next(kind for kind, key in RULE_KEYS.items() if key == info.field_name)
+        if name not in (known := plain_rules(kind)):
+            raise ValueError(f"there is no {kind} rule {name!r}; {suggest(name, known)}")
         return name
 
     def rule_for(self, name: str, task: Task) -> Rule:
         """The rule of the task of this name, not yet fitted."""
         if options := self.tasks.get(name):
             return RULES[options.rule](task, self, options)
-        return self.plain_rule(self.rule if task.kind == "checklist" else DEFAULT_RULES[task.kind], task)
+        return self.plain_rule(getattr(self, RULE_KEYS[task.kind]), task)
 
     def plain_rule(self, name: str, task: Task) -> Rule:
         """The rule of this name with its default options, not yet fitted."""

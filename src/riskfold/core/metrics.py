@@ -7,9 +7,9 @@ A score that is undefined for the data is NaN.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -142,6 +142,13 @@ def score_task(task: Task, gold: pd.Series, predicted: pd.Series) -> dict[str, S
     tally = Tally(task, gold[posts].tolist(), predicted[posts].tolist(), lambda counts: each_once @ counts)
     samples = {defined.name: defined.compute(tally) for defined in metrics_of(task)}
     return {name: Score(float(values[0]), int(n)) for name, (values, n) in samples.items()}
+
+
+def score_each_post(task: Task, gold: Iterable[Any], predicted: Iterable[Any]) -> np.ndarray:
+    """The main metric of a spans task, which is a mean over posts, for each of them."""
+    return (
+        METRICS[task.metric].compute(Tally(task, list(gold), list(predicted), lambda counts: counts)).values
+    )
 
 
 # Choices and checklists.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,13 +11,25 @@ import pyarrow as pa
 
 from riskfold.core import storage
 from riskfold.core.codebook import SpansTask, Task
+from riskfold.core.evidence import Evidence
 from riskfold.core.phrases import Span, locate_all
 
 Split = Literal["heldout", "unlabelled", "test"]
 # Why a post has no phrase: the system said so, wrote only text that the post lacks, or did not answer.
 NoPhrase = Literal["none", "unlocated", "missing"]
+
+
+@dataclass(frozen=True)
+class ScoredEvidence:
+    """A post's possible phrases, from which a rule chooses how much to quote."""
+
+    # That the post has any evidence.
+    probability: float
+    phrases: Mapping[Span, float]
+
+
 # What a system gives for one post and task: a probability for each label, or where its evidence stands.
-Output = Sequence[float] | Sequence[Span] | NoPhrase
+Output = Sequence[float] | Sequence[Span] | NoPhrase | ScoredEvidence
 
 # The fold of a table that was written once for all folds. Pooling replaces it.
 NO_FOLD = -1
@@ -25,6 +38,10 @@ _KEY_FIELDS = [("row_id", pa.string()), ("fold", pa.int32()), ("split", pa.strin
 PROBABILITY_SCHEMA = pa.schema([*_KEY_FIELDS, ("label", pa.string()), ("probability", pa.float64())])
 SPAN_SCHEMA = pa.schema(
     [*_KEY_FIELDS, ("status", pa.string()), ("start", pa.int32()), ("end", pa.int32()), ("text", pa.string())]
+)
+# That of a system which gives `ScoredEvidence`. The last column is the same in all rows of a post and fold.
+SCORED_SPAN_SCHEMA = pa.schema(
+    [*SPAN_SCHEMA, ("probability", pa.float64()), ("evidence_probability", pa.float64())]
 )
 
 
@@ -53,11 +70,42 @@ def span_table(
     return pd.DataFrame(rows, columns=SPAN_SCHEMA.names)
 
 
+def phrase_status(probability: float) -> str:
+    """A reader that ignores the probabilities sees only the phrases that are likelier than not."""
+    return "phrase" if probability > 0.5 else "candidate"
+
+
+def scored_span_table(
+    answers: Mapping[str, ScoredEvidence], posts: Mapping[str, str], fold: int, split: Split
+) -> pd.DataFrame:
+    rows: list[tuple[Any, ...]] = []
+    for row_id, answer in answers.items():
+        found: list[tuple[Any, ...]] = [
+            (phrase_status(probability), start, end, posts[row_id][start:end], probability)
+            for (start, end), probability in sorted(answer.phrases.items())
+        ]
+        for cells in found or [("none", None, None, None, None)]:
+            rows.append((row_id, fold, split, *cells, answer.probability))
+    return pd.DataFrame(rows, columns=SCORED_SPAN_SCHEMA.names)
+
+
+def with_scores(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of spans, in which whatever was given without a probability has that of 1 or 0."""
+    is_phrase = (table["status"] == "phrase").astype(float)
+    voter = [table[name] for name in (*KEY, "member") if name in table]
+    certain = {"probability": is_phrase, "evidence_probability": is_phrase.groupby(voter).transform("max")}
+    return table.assign(
+        **{name: table[name].fillna(sure) if name in table else sure for name, sure in certain.items()}
+    )
+
+
 def prediction_table(
     outputs: Mapping[str, Any], task: Task, posts: Mapping[str, str], fold: int, split: Split
 ) -> pd.DataFrame:
     """A system's outputs as a table, in the order of the posts. Each post must have one."""
     in_order = {row_id: outputs[row_id] for row_id in posts}
+    if any(isinstance(output, ScoredEvidence) for output in in_order.values()):
+        return scored_span_table(in_order, posts, fold, split)
     if isinstance(task, SpansTask):
         return span_table(in_order, posts, fold, split)
     return probability_table(in_order, task.labels, fold, split)
@@ -73,11 +121,15 @@ def hard_output(answer: str | list[str] | None, task: Task, post: str) -> Output
 
 def find_phrases(post: str, phrases: list[str] | None) -> list[Span] | NoPhrase:
     """Only text that stands in the post comes out, in the post's own spelling."""
+    if isinstance(phrases, Evidence):
+        return phrases.spans or ("unlocated" if phrases else "none")
     if not phrases:
         return "missing" if phrases is None else "none"
     return locate_all(post, phrases, fuzzy=False) or "unlocated"
 
 
 def write_predictions(path: Path, table: pd.DataFrame, task: Task, made_from: str, **details: Any) -> None:
-    schema = SPAN_SCHEMA if isinstance(task, SpansTask) else PROBABILITY_SCHEMA
+    schema = PROBABILITY_SCHEMA
+    if isinstance(task, SpansTask):
+        schema = SCORED_SPAN_SCHEMA if "probability" in table else SPAN_SCHEMA
     storage.write_table(path, table, made_from, schema, **details)

@@ -1,6 +1,6 @@
 """YAML settings, validated so that every message names its key."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -50,6 +50,10 @@ class Settings(BaseModel):
                 continue
             values[key] = value.digested() if isinstance(value, Settings) else plain[key]
         return values
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """These settings, with other defaults for the keys that were not given."""
+        return self.model_copy(update={k: v for k, v in defaults.items() if k not in self.model_fields_set})
 
     @model_validator(mode="wrap")
     @classmethod

@@ -8,6 +8,9 @@ import numpy as np
 
 # Where equal scores allow no cutoff at the wanted count: the nearer count, the higher, or the lower.
 Ties = Literal["nearest", "positive", "negative"]
+# With this many positive posts, a label's own best threshold counts as much as the common one.
+EVEN_POSITIVES = 20
+COMMON_THRESHOLDS = np.arange(1, 50) / 50
 
 
 def best_threshold(scores: np.ndarray, present: np.ndarray) -> tuple[float, Fraction]:
@@ -20,6 +23,27 @@ def best_threshold(scores: np.ndarray, present: np.ndarray) -> tuple[float, Frac
     f1 = 2 * np.cumsum(present[order])[counts - 1] / (counts + present.sum())
     best = int(counts[f1.argmax()])
     return _cutoff_after(ranked, best), Fraction(best, len(ranked))
+
+
+def shrunk_thresholds(probabilities: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """For each label: between its own best threshold, and the one that is best for all labels together.
+
+    Both arguments are [posts, labels].
+    """
+
+    def summed_f1(threshold: float) -> float:
+        given = probabilities > threshold
+        return (
+            2 * (given & present).sum(axis=0) / np.maximum(given.sum(axis=0) + present.sum(axis=0), 1)
+        ).sum()
+
+    # Of equally good ones, the nearest to a half.
+    common = max(COMMON_THRESHOLDS, key=lambda threshold: (summed_f1(threshold), -abs(threshold - 0.5)))
+    best = np.clip(
+        [best_threshold(*label)[0] for label in zip(probabilities.T, present.T, strict=True)], 0, 1
+    )
+    trust = present.sum(axis=0) / (present.sum(axis=0) + EVEN_POSITIVES)
+    return trust * best + (1 - trust) * common
 
 
 def cutoff_at_rate(scores: np.ndarray, rate: Fraction, ties: Ties) -> float:

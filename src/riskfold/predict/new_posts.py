@@ -48,15 +48,15 @@ def predict_file(results: Path, path: Path, out: Path, options: Options) -> list
     tables = _system_tables(predictor, posts, replies, options.device)
     file_rows = [] if rows.has_ids else [rows.numbers[row_id] for row_id in rows.frame.index]
     predicted = PredictedPosts({row_id: rows.texts[row_id] for row_id in rows.frame.index}, file_rows)
+    final = _final_tables(predictor, tables)
     notes = []
-    for task in filter(plan.study.final.__contains__, plan.codebook.tasks):
-        if combiner := predictor.combiners.get(task):
-            table = combiner.apply(
-                stack_members({member: tables[member, task] for member in combiner.members})
-            )
-        else:
-            table = tables[plan.study.final[task], task]
-        notes += predicted.add(task, table, predictor.rules[task], over_a_file=options.rate_match)
+    for task, table in final.items():
+        rule = predictor.rules[task]
+        if source := plan.lineup.level_source(plan.study.final[task], task):
+            level_rule, levels = predictor.rules[source[1]], final[source[1]]
+            decide = level_rule.apply if options.rate_match else level_rule.apply_alone
+            rule = rule.with_levels(answered=decide(levels))
+        notes += predicted.add(task, table, rule, over_a_file=options.rate_match)
     if replies.exists():
         notes.append(f"The hosts' replies, which can quote posts, are kept in {replies} for the next run.")
     WRITERS[out.suffix.lower()](predicted, out)
@@ -70,6 +70,20 @@ def predict_file(results: Path, path: Path, out: Path, options: Options) -> list
         f"Wrote {len(posts)} post(s) to {out}. For research only: decide nothing about a person by them."
     )
     return [*plan.notes, *notes, written]
+
+
+def _final_tables(
+    predictor: Predictor, tables: Mapping[tuple[str, str], pd.DataFrame]
+) -> dict[str, pd.DataFrame]:
+    """Per task, in the codebook's order: the predictions of its final system or ensemble."""
+    plan, final = predictor.plan, {}
+    for task in filter(plan.study.final.__contains__, plan.codebook.tasks):
+        if combiner := predictor.combiners.get(task):
+            members = {member: tables[member, task] for member in combiner.members}
+            final[task] = combiner.apply(stack_members(members))
+        else:
+            final[task] = tables[plan.study.final[task], task]
+    return final
 
 
 def _check_output(out: Path, posts: Path, results: Path) -> None:

@@ -28,21 +28,30 @@ def _final_table(plan: Plan, split: Split, task: str) -> pd.DataFrame:
 
 def _final_rule(plan: Plan, task: str) -> Rule:
     """The rule that answers new posts, fitted to the out-of-fold predictions of all labelled ones."""
-    rule = plan.lineup.rule(plan.study.final[task], task)
-    return rule.fit(_final_table(plan, "heldout", task), plan.posts("heldout")[task]) if rule.learns else rule
+    name, posts = plan.study.final[task], plan.posts("heldout")
+    rule = plan.lineup.rule(name, task)
+    if source := plan.lineup.level_source(name, task):
+        rule = rule.with_levels(gold=posts[source[1]])
+    return rule.fit(_final_table(plan, "heldout", task), posts[task]) if rule.learns else rule
+
+
+def _rule_and_answers(plan: Plan, split: Split, task: str) -> tuple[Rule, pd.Series]:
+    rule = _final_rule(plan, task)
+    if source := plan.lineup.level_source(plan.study.final[task], task):
+        rule = rule.with_levels(answered=_rule_and_answers(plan, split, source[1])[1])
+    return rule, rule.apply(_final_table(plan, split, task))
 
 
 def final_answers(plan: Plan, split: Split) -> dict[str, pd.Series]:
-    return {task: _final_rule(plan, task).apply(_final_table(plan, split, task)) for task in plan.study.final}
+    return {task: _rule_and_answers(plan, split, task)[1] for task in plan.study.final}
 
 
 def run_submission(plan: Plan) -> None:
     answers, thresholds = {}, []
     for task in plan.study.final:
-        rule, table = _final_rule(plan, task), _final_table(plan, "unlabelled", task)
-        answers[task] = rule.apply(table)
+        rule, answers[task] = _rule_and_answers(plan, "unlabelled", task)
         if isinstance(rule, CutoffRule):
-            thresholds += [(task, *row) for row in rule.label_rows(table)]
+            thresholds += [(task, *row) for row in rule.label_rows(_final_table(plan, "unlabelled", task))]
     text = submission_csv(plan.posts("unlabelled").index, answers, plan.codebook)
     storage.write_text(plan.folder.submission, text)
     frame = pd.DataFrame(thresholds, columns=THRESHOLDS_SCHEMA.names)

@@ -45,7 +45,7 @@ class Lineup:
 
         self.all_tasks_of = {name: system.tasks for name, system in self.all_systems.items()}
         problems += ensemble_problems(study, codebook, self.all_systems)
-        problems += decision_problems(study, codebook)
+        problems += decision_problems(study.decisions, codebook)
         problems += recoding_problems(study, codebook)
         switches = [*self.all_systems, *study.ensembles, *study.backbones, *study.hosts]
         problems += unknown("not_run", study.not_run, switches, "system, ensemble, backbone or host")
@@ -86,6 +86,15 @@ class Lineup:
         if self.is_decided(name, task):
             return self._study.decisions.plain_rule(AS_GIVEN, asked)
         return self._study.decisions.rule_for(task, asked)
+
+    def level_source(self, name: str, task: str) -> tuple[str, str] | None:
+        """The system or ensemble, and its task, whose answers this one's evidence must agree with.
+
+        The final evidence follows the final level. Any other follows the level from the same system.
+        """
+        level, final = self.rule(name, task).explains, self._study.final
+        source = final.get(level or "") if final.get(task) == name else name
+        return (source, level) if source and level and level in self.tasks_of[source] else None
 
     def is_decided(self, name: str, task: str) -> bool:
         """Whether the task is a checklist that it answers with its own yes or no."""
@@ -174,7 +183,8 @@ class Lineup:
                     # The usual seed adds nothing to the name, so listing more seeds renames no system.
                     suffix = [part for part in (variant, "" if seed == usual_seed else f"seed{seed}") if part]
                     training = settings.model_dump(exclude_unset=True) | {"seed": seed}
-                    entry = read_entry({"backbone": backbone, "mix": mix, "training": training})
+                    keys = {"kind": grid.kind, "backbone": backbone, "mix": mix, "training": training}
+                    entry = read_entry(keys)
                     system = build_system("_".join([backbone, mix, *suffix]), entry, study, self._codebook)
                     yield f"grid.{index}", system, " ".join([backbone, *suffix])
         for name, entry in study.systems.items():

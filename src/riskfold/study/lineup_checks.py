@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 
 from riskfold.combine.rules.registry import RULES
+from riskfold.combine.settings import Decisions
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, Columns, spelling_key
 from riskfold.core.errors import unknown
 from riskfold.data.cells import TICKS
@@ -27,14 +28,14 @@ def unknown_references(study: Study, codebook: Codebook) -> Iterator[str]:
     for name, ensemble in study.ensembles.items():
         yield from unknown(f"ensembles.{name}.tasks", ensemble.tasks or [], tasks, "task")
     yield from unknown("final", study.final, tasks, "task")
-    yield from unknown("decisions.tasks", study.decisions.tasks, tasks, "task")
 
 
-def decision_problems(study: Study, codebook: Codebook) -> Iterator[str]:
-    for task, options in study.decisions.tasks.items():
+def decision_problems(decisions: Decisions, codebook: Codebook, key: str = "decisions") -> Iterator[str]:
+    yield from unknown(f"{key}.tasks", decisions.tasks, codebook.tasks, "task")
+    for task in filter(codebook.tasks.__contains__, decisions.tasks):
         kind = codebook.tasks[task].kind
         suitable = [name for name, rule in RULES.items() if kind in rule.task_kinds]
-        yield from unknown(f"decisions.tasks.{task}.rule", [options.rule], suitable, f"{kind} rule")
+        yield from unknown(f"{key}.tasks.{task}.rule", [decisions.tasks[task].rule], suitable, f"{kind} rule")
 
 
 def recoding_problems(study: Study, codebook: Codebook) -> Iterator[str]:

@@ -56,7 +56,8 @@ class EncoderSystem(Pretrained):
 
     def training_identity(self, data: DataDigests, fold: int) -> dict[str, Any]:
         selecting = data.folds[validation_fold(fold, len(data.folds))]
-        return super().training_identity(data, fold) | {"validation": selecting.rows}
+        places = data.folds[fold].gold_spans(self.tasks)
+        return super().training_identity(data, fold) | {"validation": selecting.rows} | places
 
     def seed_and_recipe(self) -> tuple[int, str]:
         return self.entry.training.seed, self.entry.model_dump_json(exclude={"training": {"seed"}})

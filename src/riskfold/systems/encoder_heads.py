@@ -14,7 +14,8 @@ from torch.nn.utils.rnn import pad_sequence
 from torchcrf import CRF
 
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
-from riskfold.core.metrics import score_task
+from riskfold.core.evidence import Evidence, gold_spans
+from riskfold.core.metrics import by_characters, score_task
 from riskfold.core.phrases import PhraseFinder, Span, locate_all, phrase_key
 from riskfold.core.tally import presence
 from riskfold.core.thresholds import best_threshold
@@ -148,7 +149,10 @@ class SpansHead(Head):
         self.crf = CRF(3, batch_first=True)
 
     def target(self, encoded: Encoded, gold: list[str]) -> list[int] | None:
-        spans = locate_all(encoded.post, gold, fuzzy=True)
+        if by_characters(self.task):
+            spans = gold_spans(encoded.post, gold) or []
+        else:
+            spans = locate_all(encoded.post, gold, fuzzy=True)
         if gold and not spans:
             return None
         tags = [OUTSIDE] * len(encoded.tokens)
@@ -167,16 +171,20 @@ class SpansHead(Head):
 
     def read(self, states: Tensor, mask: Tensor, posts: Sequence[Encoded]) -> list[list[Span]]:
         paths = self.crf.decode(self.project(states), mask)
-        return [tagged_spans(encoded, tags) for encoded, tags in zip(posts, paths, strict=True)]
-
-    def answers(self, outputs: list[Any], posts: Sequence[Encoded], gold: list[Any]) -> list[list[str]]:
         return [
-            [one.post[start:end] for start, end in spans] for one, spans in zip(posts, outputs, strict=True)
+            tagged_spans(encoded, tags, repeats=by_characters(self.task))
+            for encoded, tags in zip(posts, paths, strict=True)
         ]
 
+    def answers(self, outputs: list[Any], posts: Sequence[Encoded], gold: list[Any]) -> list[list[str]]:
+        return [Evidence.at(one.post, spans) for one, spans in zip(posts, outputs, strict=True)]
 
-def tagged_spans(encoded: Encoded, tags: Sequence[int]) -> list[Span]:
-    """The distinct phrases, widened to whole words: a piece of a word would match too easily."""
+
+def tagged_spans(encoded: Encoded, tags: Sequence[int], *, repeats: bool = False) -> list[Span]:
+    """The phrases, widened to whole words: a piece of a word would match too easily.
+
+    Only with `repeats` does a phrase come out at more than its first place.
+    """
     post, finder = encoded.post, PhraseFinder(encoded.post)
     spans: list[Span] = []
     previous = OUTSIDE
@@ -189,6 +197,8 @@ def tagged_spans(encoded: Encoded, tags: Sequence[int]) -> list[Span]:
                 start = spans.pop()[0]
             spans.append((start, end))
         previous = tag
+    if repeats:
+        return spans
     return sorted({phrase_key(post[start:end]): (start, end) for start, end in reversed(spans)}.values())
 
 

@@ -1,7 +1,9 @@
 """What every decision rule is."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self, get_type_hints
 
 import pandas as pd
@@ -23,6 +25,14 @@ class RuleOptions(Settings):
     """A task's keys under `decisions.tasks`. A rule with options of its own adds them in a subclass."""
 
     rule: str
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The labels in the task that a rule `explains`, by row id: `learn` reads gold, `apply` answered."""
+
+    gold: pd.Series
+    answered: pd.Series
 
 
 class Rule(ABC):
@@ -49,6 +59,7 @@ class Rule(ABC):
         self.task, self.shared, self.options = task, shared, options
         # Its JSON form: all that `learn` found.
         self.fitted = dict(fitted or {})
+        self.levels: Levels | None = None
 
     @classmethod
     def options_type(cls) -> type[RuleOptions]:
@@ -85,7 +96,23 @@ class Rule(ABC):
         return self.with_fitted(self.learn(table, gold))
 
     def with_fitted(self, fitted: Mapping[str, Any]) -> Self:
-        return type(self)(self.task, self.shared, self.options, fitted)
+        changed = copy.copy(self)
+        changed.fitted = dict(fitted)
+        return changed
+
+    # Only a rule whose answers must agree with those to another task needs these two.
+
+    @property
+    def explains(self) -> str | None:
+        """That task. Where it is answered too, the rule is lent its labels as `levels`."""
+        return None
+
+    def with_levels(self, gold: pd.Series | None = None, answered: pd.Series | None = None) -> Self:
+        changed = copy.copy(self)
+        changed.levels = Levels(
+            pd.Series() if gold is None else gold, pd.Series() if answered is None else answered
+        )
+        return changed
 
     # Only a rule under which a post's answer depends on the other posts of its file needs the rest.
 

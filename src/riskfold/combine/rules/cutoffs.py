@@ -14,7 +14,7 @@ from riskfold.combine.rules.base import Rule
 from riskfold.core.codebook import ChecklistTask
 from riskfold.core.metrics import scorable
 from riskfold.core.tally import presence
-from riskfold.core.thresholds import best_threshold, cutoff_at_rate
+from riskfold.core.thresholds import best_threshold, cutoff_at_rate, shrunk_thresholds
 
 # JSON has no infinity. Probabilities are always above the first, and never above the second.
 ALWAYS, NEVER = -1.0, 1.0
@@ -31,15 +31,18 @@ class CutoffRule(Rule):
         """For the posts that have these probabilities of the label."""
 
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
-        probabilities = average_folds(table, self.task.labels)
-        known = probabilities.loc[scorable(gold, probabilities)]
+        known, has_labels = self._known(table, gold)
         labels = {}
-        for label, present in zip(
-            known, presence(gold.loc[known.index].tolist(), list(known)).T, strict=True
-        ):
+        for label, present in zip(known, has_labels.T, strict=True):
             threshold, rate = best_threshold(known[label].to_numpy(), present)
             labels[label] = {"threshold": _finite(threshold), "rate": str(rate)}
         return {"labels": labels}
+
+    def _known(self, table: pd.DataFrame, gold: pd.Series) -> tuple[pd.DataFrame, np.ndarray]:
+        """[posts, labels] twice, for those that are annotated and answered: probabilities, and the truth."""
+        probabilities = average_folds(table, self.task.labels)
+        known = probabilities.loc[scorable(gold, probabilities)]
+        return known, presence(gold.loc[known.index].tolist(), list(known))
 
     def threshold(self, label: str) -> float:
         stored = self.fitted["labels"][label]["threshold"]
@@ -93,6 +96,28 @@ class Threshold(CutoffRule):
 
     def describe_on_new_posts(self) -> str:
         return "decided by the out-of-fold thresholds"
+
+
+class Shrunk(Threshold):
+    """Each label's best threshold, drawn toward one for all labels: the more so, the fewer posts have it."""
+
+    name = "shrunk"
+
+    def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
+        probabilities, present = self._known(table, gold)
+        labels = {}
+        for label, threshold in zip(
+            probabilities, shrunk_thresholds(probabilities.to_numpy(), present), strict=True
+        ):
+            rate = Fraction(int((probabilities[label] > threshold).sum()), max(len(probabilities), 1))
+            labels[label] = {"threshold": float(threshold), "rate": str(rate)}
+        return {"labels": labels}
+
+    def describe(self) -> str:
+        return (
+            "Nested: each fold's thresholds are those with the best F1 on the other folds, "
+            "drawn toward a common one for rare labels."
+        )
 
 
 class RateMatched(CutoffRule):

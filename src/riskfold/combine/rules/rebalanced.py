@@ -1,0 +1,46 @@
+"""The rule of a choice task that gives rare labels their due."""
+
+from typing import Any
+
+import pandas as pd
+
+from riskfold.combine.average import average_folds
+from riskfold.combine.rules.base import Rule
+from riskfold.core.codebook import ChoiceTask
+from riskfold.core.metrics import METRICS, scorable, score_task
+
+# 0 gives the likeliest label, and 1 treats the rare ones as if of average size. Of equals, the first wins.
+STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
+
+
+class Rebalanced(Rule):
+    """The likeliest label, once one with k times fewer posts than the average is weighted by a power of k.
+
+    Only that power is fitted, which few posts suffice for (Menon et al., arXiv:2007.07314).
+    """
+
+    name, task_kinds, learns = "rebalanced", ("choice",), True
+    task: ChoiceTask
+
+    def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
+        probabilities = average_folds(table, self.task.labels)
+        known = probabilities.loc[scorable(gold, probabilities)]
+        # One more of each, so that a label that no post has gets a finite weight.
+        counts = gold[known.index].value_counts().reindex(known.columns, fill_value=0) + 1
+        weights = [(counts.mean() / counts).clip(lower=1) ** strength for strength in STRENGTHS]
+        answers = [(known * of_labels).idxmax(axis=1) for of_labels in weights]
+        scores = pd.Series([score_task(self.task, gold, said)[self.task.metric].value for said in answers])
+        best = scores.fillna(-1).argmax()
+        return {"strength": STRENGTHS[best], "weights": weights[best].to_dict()}
+
+    def apply(self, table: pd.DataFrame) -> pd.Series:
+        probabilities = average_folds(table, self.task.labels)
+        weighted = probabilities.dropna() * pd.Series(self.fitted["weights"])[probabilities.columns]
+        return weighted.idxmax(axis=1).reindex(probabilities.index)
+
+    def describe(self) -> str:
+        title = METRICS[self.task.metric].title
+        return f"Nested: in each fold, rare labels are favoured as far as raised the other folds' {title}."
+
+    def describe_on_new_posts(self) -> str:
+        return "rare labels are favoured by the out-of-fold weights"

@@ -1,0 +1,110 @@
+"""The rule that chooses how much evidence to quote, and makes it agree with the level that it explains."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from riskfold.combine.overlap import merge_overlapping
+from riskfold.combine.quoting import located, phrase_texts
+from riskfold.combine.rules.base import RuleOptions
+from riskfold.combine.rules.votes import SpansRule
+from riskfold.core.metrics import score_each_post
+
+# Nearest to a half first: of equally good thresholds, the first wins.
+THRESHOLDS = sorted((step / 10 for step in range(1, 11)), key=lambda threshold: abs(threshold - 0.5))
+# A level always has evidence if this share of its posts have some, and never if this share have none.
+USUAL_SHARE = 0.9
+
+
+class ScoredOptions(RuleOptions):
+    """The keys of the rule `scored`."""
+
+    # Only where the codebook says which task the evidence `explains`.
+    follow_level: bool = True
+
+
+class Scored(SpansRule):
+    """Quotes a post's likeliest phrase if it has evidence, and further phrases above a fitted threshold.
+
+    Whether it has evidence follows from its level, if the labelled posts of that level nearly all agree.
+    Otherwise the probability of that must be above a second fitted threshold.
+    """
+
+    name, learns = "scored", True
+    options: ScoredOptions
+
+    @property
+    def explains(self) -> str | None:
+        return self.task.explains if self.options.follow_level else None
+
+    def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
+        gold = gold.dropna()
+        merged = merge_overlapping(table[table["row_id"].isin(gold.index)], "fold")
+        merged = merged[merged["status"] != "missing"]
+        if merged.empty:
+            return {"levels": {}, "phrase": THRESHOLDS[0], "evidence": THRESHOLDS[0]}
+        of_posts = merged.groupby("row_id")["evidence_probability"].first()
+        # The true levels, since the answered ones may come from a rule that has seen other labels.
+        levels = self.levels.gold.reindex(gold.index) if self.levels else pd.Series(index=gold.index)
+        shares = gold.map(bool).groupby(levels).mean()
+        by_level = {
+            level: bool(share > 0.5)
+            for level, share in shares.items()
+            if max(share, 1 - share) >= USUAL_SHARE
+        }
+        gold = gold[of_posts.index]
+        if_silent = score_each_post(
+            self.task, list(gold), self._answers(merged, gold.index[:0], 1)[gold.index]
+        )
+        scores = {}
+        for phrase in _distinct(merged["probability"]):
+            answers = self._answers(merged, gold.index, phrase)[gold.index]
+            if_quoted = score_each_post(self.task, list(gold), answers)
+            for evidence in THRESHOLDS:
+                is_quoted = _has_evidence(of_posts, levels, by_level, evidence)
+                scores[phrase, evidence] = round(np.where(is_quoted, if_quoted, if_silent).mean(), 12)
+        phrase, evidence = max(scores, key=scores.__getitem__)
+        return {"levels": by_level, "phrase": phrase, "evidence": evidence}
+
+    def locate(self, table: pd.DataFrame) -> pd.Series:
+        merged = merge_overlapping(table, "fold")
+        of_posts = merged.groupby("row_id")["evidence_probability"].first()
+        levels = self.levels.answered if self.levels else pd.Series()
+        is_quoted = _has_evidence(of_posts, levels, self.fitted["levels"], self.fitted["evidence"])
+        return self._located(merged, of_posts.index[is_quoted], self.fitted["phrase"])
+
+    def _located(self, merged: pd.DataFrame, posts: pd.Index, threshold: float) -> pd.Series:
+        """These posts' likeliest phrases, and their further ones above the threshold."""
+        is_likeliest = merged.groupby("row_id")["probability"].rank(method="first", ascending=False) == 1
+        is_quoted = merged["row_id"].isin(posts) & (is_likeliest | (merged["probability"] > threshold))
+        status = merged["status"].replace("phrase", "candidate").mask(is_quoted, "phrase")
+        return located(merged.assign(status=status, fold=0), self.task, 1)
+
+    def _answers(self, merged: pd.DataFrame, posts: pd.Index, threshold: float) -> pd.Series:
+        return phrase_texts(self._located(merged, posts, threshold))
+
+    def describe(self) -> str:
+        nested = "Nested: each fold quotes as much as scored best on the other folds."
+        if self.explains:
+            return f"{nested} Where a system also answers {self.explains}, its evidence follows that answer."
+        return nested
+
+    def describe_on_new_posts(self) -> str:
+        return "the folds' phrases are merged where they overlap, and quoted by the out-of-fold thresholds"
+
+
+def _has_evidence(
+    probabilities: pd.Series, levels: pd.Series, by_level: dict[str, bool], threshold: float
+) -> np.ndarray:
+    """For each post of `probabilities`."""
+    usual = levels.reindex(probabilities.index).map(by_level.get)
+    return usual.where(usual.notna(), probabilities > threshold).to_numpy(dtype=bool)
+
+
+def _distinct(probabilities: pd.Series) -> list[float]:
+    """The thresholds, without those that would keep the same phrases as an earlier one."""
+    by_count: dict[int, float] = {}
+    for threshold in THRESHOLDS:
+        by_count.setdefault(int((probabilities > threshold).sum()), threshold)
+    return list(by_count.values())
