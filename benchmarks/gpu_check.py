@@ -22,7 +22,12 @@ from riskfold.core.storage import write_json
 from riskfold.llm.sizes import USABLE_SHARE, Footprint
 
 REPOSITORY = Path(__file__).parents[1]
-GPU_TESTS = ["tests/llm/test_gpu.py", "tests/llm/test_full.py", "tests/systems/test_encoder.py"]
+GPU_TESTS = [
+    "tests/llm/test_gpu.py",
+    "tests/llm/test_full.py",
+    "tests/systems/test_encoder.py",
+    "tests/systems/test_heads.py",
+]
 # Each shape, with the GiB that torch finds on the GPUs that the docs promise it: of 40 and of 80 GB.
 PROMISED = {"qwen2.5-32b": 39, "qwen2.5-72b": 79}
 SIZE_WORK = ["--work", "longest_posts", "usual_posts"]

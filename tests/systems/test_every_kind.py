@@ -16,7 +16,7 @@ from studies import tiny_config, write_inputs
 from riskfold.core import storage
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
-from riskfold.core.predictions import PROBABILITY_SCHEMA, SPAN_SCHEMA
+from riskfold.core.predictions import PROBABILITY_SCHEMA, SCORED_SPAN_SCHEMA, SPAN_SCHEMA
 from riskfold.plan.plan import Plan
 from riskfold.plan.prepare import prepare
 from riskfold.run.system_jobs import run_score, run_train
@@ -120,7 +120,7 @@ def test_its_tables_answer_each_post_once_as_its_traits_say(finished):
             table, task = storage.read_table(job.table(name), job.digest), system.codebook.tasks[name]
             assert (set(table["row_id"]), set(table["fold"])) == (set(posts), {fold})
             if task.kind == "spans":
-                assert list(table) == SPAN_SCHEMA.names
+                assert list(table) in (SPAN_SCHEMA.names, SCORED_SPAN_SCHEMA.names)
                 for row in table[table["status"] == "phrase"].itertuples():
                     assert posts[row.row_id][int(row.start) : int(row.end)] == row.text
                 continue
@@ -142,7 +142,7 @@ def test_a_post_alone_gets_the_answer_of_the_workflow(finished):
                 stored = storage.read_table(job.table(task), job.digest).query("row_id == @row_id")
                 if "probability" in stored:
                     assert list(alone["probability"]) == pytest.approx(list(stored["probability"]), abs=1e-5)
-                else:
+                if "text" in stored:
                     assert list(alone["text"].dropna()) == list(stored["text"].dropna())
 
 

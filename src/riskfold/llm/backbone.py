@@ -53,6 +53,13 @@ def loading_options(settings: recipes.BackboneSettings) -> dict[str, Any]:
     return options
 
 
+def keep_4bit_trainable(model: Any) -> None:
+    """Otherwise one eval() pass on some CPUs repacks 4-bit weights, and later gradients are wrong."""
+    for module in model.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
+
+
 class Backbone:
     """A loaded language model, which runs passes over tokens within its memory budgets."""
 
@@ -68,10 +75,7 @@ class Backbone:
             model.set_attn_implementation(IMPLEMENTATION)
         else:
             log.warning("This %s model cannot take a prefix tree: running unpacked.", model.config.model_type)
-        for module in model.modules():
-            # Otherwise one eval() pass on some CPUs repacks 4-bit weights, and later gradients are wrong.
-            if hasattr(module, "support_avx512bf16_for_cpu"):
-                module.support_avx512bf16_for_cpu = False
+        keep_4bit_trainable(model)
 
     @classmethod
     def load(cls, folder: Path, settings: recipes.BackboneSettings) -> "Backbone":

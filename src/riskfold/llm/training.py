@@ -97,6 +97,9 @@ class Run(ABC, Generic[Item]):
     def _gradients(self, step: Sequence[Item]) -> float:
         """Sets the gradients to those of the step's loss, and returns that loss."""
 
+    def _begin(self) -> None:
+        """Whatever comes before the first step. A run that resumes leaves it out."""
+
     def _clip(self) -> torch.Tensor:
         return torch.nn.utils.clip_grad_norm_(self._weights.values(), self._max_grad_norm)
 
@@ -120,6 +123,8 @@ class Run(ABC, Generic[Item]):
             del state
             log.info("Resuming after step %d of %d", len(self.records), len(self._steps))
             yield from self.records
+        else:
+            self._begin()
 
         progress = Progress("step", len(self._steps), len(self.records))
         for step in self._steps[len(self.records) :]:

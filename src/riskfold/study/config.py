@@ -2,16 +2,18 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from riskfold.combine.settings import Decisions, Ensemble
+from riskfold.core.errors import suggest
 from riskfold.core.recipes import BackboneSettings, Mix, Scoring, Training
 from riskfold.core.schema import Name, Names, Settings
 from riskfold.core.sources import OptionalPath
 from riskfold.data.settings import Data, Folds, LabelledFiles
+from riskfold.study.presets import PRESETS, Preset
 from riskfold.study.publishing import Comparisons, Intervals, Predict, Published, Tables
 from riskfold.systems.hosts import Host
-from riskfold.systems.registry import AnyEntry
+from riskfold.systems.registry import DEFAULT_KIND, AnyEntry, grid_kinds
 
 
 class Grid(Settings):
@@ -21,6 +23,14 @@ class Grid(Settings):
     mixes: Names
     seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = []
     variants: dict[Name, Training] = {}
+    kind: str = DEFAULT_KIND
+
+    @field_validator("kind")
+    @classmethod
+    def _trains_a_backbone(cls, kind: str) -> str:
+        if kind not in grid_kinds():
+            raise ValueError(f"a grid cannot have the kind {kind!r}; {suggest(kind, grid_kinds())}")
+        return kind
 
 
 def _mix_from_list(mix: Any) -> Any:
@@ -38,11 +48,17 @@ def _list_of_names(names: Any) -> Any:
     return [] if names is None else names
 
 
+def _preset_of(info: ValidationInfo) -> Preset:
+    return PRESETS[info.data.get("preset", "paper")]
+
+
 class Study(Settings):
     """A study's config: what is run, on which posts, and what is published of it."""
 
     study: Name
     notice: str | None = None
+    # Before the keys whose defaults it gives.
+    preset: str = "paper"
     codebook: str
     labelled: LabelledFiles = []
     labelled_folder: OptionalPath = None
@@ -63,12 +79,44 @@ class Study(Settings):
     ensembles: dict[Name, Ensemble] = {}
     not_run: Annotated[list[str], BeforeValidator(_list_of_names)] = []
     final: dict[str, str] = {}
-    decisions: Decisions = Decisions()
+    decisions: Decisions = Field(Decisions(), validate_default=True)
     tables: Tables = Tables()
     intervals: Intervals = Intervals()
     comparisons: Comparisons = []
     published: dict[str, Published] = {}
     predict: Predict = Predict()
+
+    @field_validator("preset")
+    @classmethod
+    def _is_known(cls, preset: str) -> str:
+        if preset not in PRESETS:
+            raise ValueError(f"there is no preset {preset!r}; {suggest(preset, PRESETS)}")
+        return preset
+
+    @field_validator("grid")
+    @classmethod
+    def _grids_by_preset(cls, grids: list[Grid], info: ValidationInfo) -> list[Grid]:
+        return [grid.with_defaults({"kind": _preset_of(info).kind}) for grid in grids]
+
+    @field_validator("systems", mode="before")
+    @classmethod
+    def _systems_by_preset(cls, systems: Any, info: ValidationInfo) -> Any:
+        if not isinstance(systems, dict):
+            return systems
+        usual = {"kind": _preset_of(info).kind}
+        return {name: usual | keys if isinstance(keys, dict) else keys for name, keys in systems.items()}
+
+    @field_validator("ensembles")
+    @classmethod
+    def _ensembles_by_preset(
+        cls, ensembles: dict[str, Ensemble], info: ValidationInfo
+    ) -> dict[str, Ensemble]:
+        return {name: one.with_defaults(_preset_of(info).ensemble) for name, one in ensembles.items()}
+
+    @field_validator("decisions")
+    @classmethod
+    def _decisions_by_preset(cls, decisions: Decisions, info: ValidationInfo) -> Decisions:
+        return decisions.with_defaults(_preset_of(info).decisions)
 
     @model_validator(mode="after")
     def _needs_posts(self) -> "Study":

@@ -4,7 +4,15 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from riskfold.combine.settings import Decisions
 from riskfold.core.schema import Settings
+
+
+class Variant(Settings):
+    """A row of the ablation table: a system or an ensemble, and any keys of `decisions` that it changes."""
+
+    system: str
+    decisions: Decisions = Decisions()
 
 
 class Tables(Settings):
@@ -17,6 +25,8 @@ class Tables(Settings):
     high_risk: dict[str, str] = {}
     # Systems whose settings were chosen by their scores on these folds.
     tuned: list[str] = []
+    # By the row's name. The others are compared with the first.
+    ablation: dict[str, Variant] = {}
 
 
 class Intervals(Settings):

@@ -7,6 +7,7 @@ from riskfold.core.errors import unknown
 from riskfold.core.metrics import metric_names
 from riskfold.core.sources import AnswerFiles
 from riskfold.study.config import Study
+from riskfold.study.lineup_checks import decision_problems
 from riskfold.study.publishing import Comparison
 
 TasksOf = Mapping[str, list[str]]
@@ -24,6 +25,10 @@ def compared_tasks(comparison: Comparison, tasks_of: TasksOf) -> list[str]:
 
 def publishing_problems(study: Study, codebook: Codebook, tasks_of: TasksOf) -> Iterator[str]:
     yield from unknown("tables.tuned", study.tables.tuned, tasks_of, "system or ensemble")
+    for name, variant in study.tables.ablation.items():
+        key = f"tables.ablation.{name}"
+        yield from unknown(f"{key}.system", [variant.system], tasks_of, "system or ensemble")
+        yield from decision_problems(variant.decisions, codebook, f"{key}.decisions")
     scales = {
         name: task for name, task in codebook.tasks.items() if isinstance(task, ChoiceTask) and task.ordered
     }

@@ -9,6 +9,7 @@ from riskfold.core.errors import suggest
 from riskfold.systems.base import Entry, StudySettings, System
 from riskfold.systems.encoder import EncoderSystem
 from riskfold.systems.full import Full
+from riskfold.systems.heads.system import Heads
 from riskfold.systems.hosted import Hosted
 from riskfold.systems.imported import Imported
 from riskfold.systems.majority import Majority
@@ -18,6 +19,7 @@ from riskfold.systems.zero_shot import ZeroShot
 
 SYSTEM_TYPES: list[type[System]] = [
     Qlora,
+    Heads,
     Full,
     EncoderSystem,
     ZeroShot,
@@ -27,8 +29,13 @@ SYSTEM_TYPES: list[type[System]] = [
     Imported,
 ]
 KINDS = {system.entry_type().model_fields["kind"].default: system for system in SYSTEM_TYPES}
-# That of the grid, and of an entry that names none.
-DEFAULT_KIND = "qlora"
+# Those of the presets `paper` and `strong`.
+DEFAULT_KIND, STRONG_KIND = "qlora", "heads"
+
+
+def grid_kinds() -> list[str]:
+    """The kinds that a grid can give a backbone and its `training` keys."""
+    return [kind for kind, system in KINDS.items() if system.traits.stores == "adapter"]
 
 
 def read_entry(raw: Any) -> Entry:

@@ -1,0 +1,214 @@
+"""The head of each kind of task: a linear layer on features of a post's states."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegression
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, dropout, pad
+
+from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
+from riskfold.core.evidence import gold_spans
+from riskfold.core.predictions import Output, ScoredEvidence
+from riskfold.systems.heads.tags import possible_phrases, tags_of
+from riskfold.systems.heads.windows import Tokenised
+
+DROPOUT = 0.1
+# scikit-learn's C, times the number of features.
+INVERSE_PENALTY = 3.0
+# How many following tokens a token's tag depends on. A language model's state knows only what came before.
+LOOKAHEAD = 3
+SENTENCE_END = re.compile(r"[.!?\n。！？]+")
+
+
+class Probe(torch.nn.Module):
+    """A linear layer on standardised features. Its logits are groups of classes, each with its softmax.
+
+    A group of one logit is a yes or no.
+    """
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int, logits: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+        self.weight = torch.nn.Parameter(torch.zeros(logits, width))
+        self.bias = torch.nn.Parameter(torch.zeros(logits))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (
+            dropout((features - self.mean) / self.scale, DROPOUT, self.training) @ self.weight.T + self.bias
+        )
+
+    def standardise(self, features: Tensor) -> np.ndarray:
+        """Takes the mean and scale of these [rows, width], and returns them as the layer sees them."""
+        self.mean.copy_(features.mean(dim=0))
+        self.scale.copy_(features.std(dim=0, correction=0).clamp(min=1e-2))
+        return ((features - self.mean.cpu()) / self.scale.cpu()).numpy()
+
+    def start(self, features: Tensor, targets: Tensor, *, regress: bool, penalty: float = 1) -> None:
+        """Starts from the targets' base rates, or with `regress` from a logistic regression.
+
+        `targets` holds each row's class, or else [rows, logits] of yes or no.
+        """
+        rows, truth = self.standardise(features), targets.numpy()
+        strength = INVERSE_PENALTY / penalty / rows.shape[1] if regress else None
+        if truth.ndim == 1:
+            weight, bias = _regression(rows, truth, len(self.bias), strength)
+        else:
+            fits = [_regression(rows, column.astype(int), 2, strength) for column in truth.T]
+            weight, bias = (
+                np.array([no_yes[1] - no_yes[0] for no_yes in part]) for part in zip(*fits, strict=True)
+            )
+        self.weight.copy_(torch.from_numpy(weight))
+        self.bias.copy_(torch.from_numpy(bias))
+
+
+def _regression(
+    rows: np.ndarray, classes: np.ndarray, count: int, strength: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weights and biases of a softmax over `count` classes, of which the rows may lack some."""
+    sizes = np.bincount(classes, minlength=count)
+    # A class that no row has counts as half a row.
+    weight, bias = np.zeros((count, rows.shape[1])), np.log(np.maximum(sizes, 0.5) / len(classes))
+    seen = np.flatnonzero(sizes)
+    if strength is None or len(seen) < 2:
+        return weight, bias
+    # For two classes, scikit-learn fits only their difference, which doubles the penalty.
+    fitted = LogisticRegression(C=strength * (2 if len(seen) == 2 else 1), max_iter=300, tol=1e-3)
+    fitted.fit(rows, classes)
+    halves = np.array([-0.5, 0.5]) if len(seen) == 2 else np.ones(len(seen))
+    weight[seen] = fitted.coef_ * halves[:, None]
+    bias[seen] = fitted.intercept_ * halves + bias[seen].mean()
+    return weight, bias
+
+
+def post_features(states: Tensor) -> Tensor:
+    """[2 x width]: the mean and the maximum over the post's tokens."""
+    return torch.cat([states.mean(dim=0), states.amax(dim=0)])
+
+
+def token_features(states: Tensor, post: Tokenised) -> Tensor:
+    """[tokens, 3 x width]: each token's state, and the means of the next few and of its sentence."""
+    following = sum(pad(states, (0, 0, 0, step))[step:] for step in range(1, LOOKAHEAD + 1))
+    count = torch.arange(len(states) - 1, -1, -1, device=states.device).clamp(1, LOOKAHEAD)
+    ends = [found.end() for found in SENTENCE_END.finditer(post.post)]
+    sentence = np.searchsorted(ends, [start for start, _ in post.offsets], side="right")
+    lengths = np.unique(sentence, return_counts=True)[1].tolist()
+    means = [part.mean(dim=0).expand_as(part) for part in states.split(lengths)]
+    return torch.cat([states, following / count[:, None], torch.cat(means)], dim=1)
+
+
+class Head(torch.nn.Module, ABC):
+    """One task's targets, loss and read-out. `states` is always one post's [tokens, width]."""
+
+    def __init__(self, width: int, logits: int) -> None:
+        super().__init__()
+        self.of_post = Probe(2 * width, logits)
+
+    @abstractmethod
+    def target(self, post: Tokenised, gold: Any) -> Tensor | None:
+        """None if the post cannot be learnt from."""
+
+    @abstractmethod
+    def loss(self, states: Tensor, post: Tokenised, target: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def read(self, states: Tensor, post: Tokenised) -> Output: ...
+
+    def sample(self, states: Tensor, post: Tokenised, target: Tensor, token_share: float) -> list[Tensor]:
+        """What `start` needs of one post: features and targets, with a row for each item."""
+        return [post_features(states)[None], target[None]]
+
+    def start(self, samples: Sequence[Tensor], *, regress: bool) -> None:
+        self.of_post.start(samples[0], samples[1], regress=regress)
+
+
+class ChoiceHead(Head):
+    """A softmax over the labels."""
+
+    def __init__(self, task: ChoiceTask, width: int) -> None:
+        super().__init__(width, len(task.labels))
+        self._labels = list(task.labels)
+
+    def target(self, post: Tokenised, gold: str) -> Tensor:
+        return torch.tensor(self._labels.index(gold))
+
+    def loss(self, states: Tensor, post: Tokenised, target: Tensor) -> Tensor:
+        return cross_entropy(self.of_post(post_features(states)), target)
+
+    def read(self, states: Tensor, post: Tokenised) -> Output:
+        return self.of_post(post_features(states)).double().softmax(dim=0).tolist()
+
+
+class ChecklistHead(Head):
+    """A sigmoid for each label, so that no label depends on the answer to another."""
+
+    def __init__(self, task: ChecklistTask, width: int) -> None:
+        super().__init__(width, len(task.labels))
+        self._labels = list(task.labels)
+
+    def target(self, post: Tokenised, gold: list[str]) -> Tensor:
+        return torch.tensor([float(label in gold) for label in self._labels])
+
+    def loss(self, states: Tensor, post: Tokenised, target: Tensor) -> Tensor:
+        summed = binary_cross_entropy_with_logits(
+            self.of_post(post_features(states)), target, reduction="sum"
+        )
+        # Between the sum, which would drown the other tasks, and the mean, which would starve each label.
+        return summed / len(target) ** 0.5
+
+    def read(self, states: Tensor, post: Tokenised) -> Output:
+        return self.of_post(post_features(states)).double().sigmoid().tolist()
+
+
+class SpansHead(Head):
+    """Tags each token as outside, beginning or inside a phrase, and says whether the post has any."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, 1)
+        self.of_token = Probe(3 * width, 3)
+
+    def target(self, post: Tokenised, gold: list[str]) -> Tensor | None:
+        spans = gold_spans(post.post, gold)
+        tags = tags_of(post, spans or [])
+        # With its evidence out of sight, "none" would be a false target.
+        return None if gold and not any(tags) else torch.tensor(tags)
+
+    def sample(self, states: Tensor, post: Tokenised, target: Tensor, token_share: float) -> list[Tensor]:
+        drawn = (torch.rand(len(target)) < token_share).to(states.device)
+        of_post = super().sample(states, post, target.any().float()[None], token_share)
+        return [*of_post, token_features(states, post)[drawn], target[drawn]]
+
+    def start(self, samples: Sequence[Tensor], *, regress: bool) -> None:
+        super().start(samples, regress=regress)
+        # Neighbouring tokens say much the same, so each counts for less than a post.
+        self.of_token.start(samples[2], samples[3], regress=regress, penalty=3)
+
+    def loss(self, states: Tensor, post: Tokenised, target: Tensor) -> Tensor:
+        has_any = self.of_post(post_features(states))
+        of_tokens = cross_entropy(self.of_token(token_features(states, post)), target, reduction="sum")
+        # As for a checklist's labels. A post of nine tokens then weighs as much as one answer.
+        of_tokens = of_tokens / (9 * len(target)) ** 0.5
+        return of_tokens + binary_cross_entropy_with_logits(has_any, target.any().float()[None]) / 2
+
+    def read(self, states: Tensor, post: Tokenised) -> Output:
+        tags = self.of_token(token_features(states, post)).double().softmax(dim=1).cpu().numpy()
+        has_any = self.of_post(post_features(states)).double().sigmoid().item()
+        return ScoredEvidence(has_any, possible_phrases(post, tags))
+
+
+def build_head(task: Task, width: int) -> Head:
+    match task:
+        case ChoiceTask():
+            return ChoiceHead(task, width)
+        case ChecklistTask():
+            return ChecklistHead(task, width)
+        case SpansTask():
+            return SpansHead(width)

@@ -1,0 +1,97 @@
+"""A LoRA adapter on the lower layers of a backbone, with a linear head for each task."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import pandas as pd
+from pydantic import Field
+
+from riskfold.core.digests import DataDigests
+from riskfold.core.recipes import Training
+from riskfold.systems.base import Traits
+from riskfold.systems.pretrained import Pretrained, PretrainedEntry
+from riskfold.systems.workspace import Scorer, Workspace
+
+if TYPE_CHECKING:
+    from riskfold.systems.heads.model import HeadsModel
+
+# What this kind has in place of the paper's defaults, where the study's `training` is silent.
+RECIPE = Training(learning_rate=1e-3, warmup_share=0.1, max_grad_norm=1.0, max_post_tokens=500)
+
+
+class HeadsEntry(PretrainedEntry):
+    """The keys of a system with heads."""
+
+    first_keys = ("kind", "mix", "backbone", "training", "layer_share", "start_from_fit", "max_windows")
+
+    kind: Literal["heads"] = "heads"
+    training: Training = Training()
+    # How much of the backbone's depth is kept. By default, half of a language model and all of an encoder.
+    layer_share: float | None = Field(None, gt=0, le=1)
+    # Whether the heads start from a logistic regression on the frozen backbone's states, or else from zero.
+    start_from_fit: bool = True
+    # A longer post than `training.max_post_tokens` is read in up to this many pieces.
+    max_windows: int = Field(8, ge=1)
+
+
+class Heads(Pretrained):
+    """Reads each post once, with no prompt and no decoding. It takes a language model or an encoder."""
+
+    entry: HeadsEntry
+    traits = Traits(stores="adapter")
+    libraries = (*Pretrained.libraries, "scikit-learn")
+
+    @cached_property
+    def training(self) -> Training:
+        of_mix = self.study.mixes[self.entry.mix].training
+        return RECIPE.overridden(self.study.training, of_mix, self.entry.training)
+
+    @property
+    def max_post_tokens(self) -> int:
+        return self.training.max_post_tokens * self.entry.max_windows
+
+    def result_settings(self) -> dict[str, Any]:
+        return super().result_settings() | {"training": self.training.digested(without=["loss_mean"])}
+
+    def training_identity(self, data: DataDigests, fold: int) -> dict[str, Any]:
+        return super().training_identity(data, fold) | {"places": data.folds[fold].gold_spans(self.tasks)}
+
+    def seed_and_recipe(self) -> tuple[int, str]:
+        recipe = [self.entry.model_dump(exclude={"training"}), self.training.model_dump(exclude={"seed"})]
+        return self.training.seed, repr(recipe)
+
+    @property
+    def row(self) -> str:
+        return f"{self.backbone} ({self.name})"
+
+    def check_base_model(self, folder: Path) -> None:
+        from riskfold.systems.heads.windows import Windows
+
+        Windows(folder, self.training.max_post_tokens, self.entry.max_windows)
+
+    def _load(self, work: Workspace) -> "HeadsModel":
+        from riskfold.systems.heads.model import HeadsModel
+
+        assert work.base_model
+        tasks = {task: self.codebook.tasks[task] for task in sorted(self.tasks)}
+        return HeadsModel(work.base_model, self.settings_in(work), tasks, self.entry, self.training)
+
+    def fit(self, posts: pd.DataFrame, work: Workspace) -> None:
+        from riskfold.systems.devices import on_device
+        from riskfold.systems.heads.training import train_heads
+
+        with on_device(self.settings_in(work), work):
+            model = self._load(work)
+            train_heads(model, posts, work)
+        model.save(work.folder, work.base_commit)
+
+    def open(self, work: Workspace) -> Scorer:
+        from riskfold.systems.devices import on_device
+        from riskfold.systems.heads.scoring import HeadsScorer
+
+        with on_device(self.settings_in(work), work):
+            # A fold's weights replace all that is trained, so the folds share one model.
+            model = work.last_model.get(self.name, lambda: self._load(work))
+            model.load(work.folder)
+        return HeadsScorer(self.codebook, work, model)

@@ -1,0 +1,73 @@
+"""Between a post's phrases and the tags of its tokens."""
+
+import unicodedata
+from collections.abc import Iterable
+
+import numpy as np
+
+from riskfold.core.phrases import PhraseFinder, Span
+from riskfold.systems.heads.windows import Tokenised
+
+OUTSIDE, BEGIN, INSIDE = range(3)
+# A phrase goes on while its tokens are this likely, relative to its likeliest one.
+REACH = 0.6
+# No rule quotes a phrase below this, except a post's likeliest.
+LEAST_PROBABILITY = 0.05
+
+
+def tags_of(post: Tokenised, spans: Iterable[Span]) -> list[int]:
+    tags = [OUTSIDE] * len(post.offsets)
+    for start, end in sorted(spans):
+        inside = [i for i, (first, last) in enumerate(post.offsets) if max(first, start) < min(last, end)]
+        for index in inside:
+            # Phrases that overlap become one.
+            tags[index] = tags[index] or (BEGIN if index == inside[0] else INSIDE)
+    return tags
+
+
+def possible_phrases(post: Tokenised, tags: np.ndarray) -> dict[Span, float]:
+    """Spans of whole words around each peak of [tokens, 3] probabilities, with their tokens' mean one.
+
+    They do not overlap. A post that holds any word has at least one, however unlikely.
+    """
+    marked, begins = 1 - tags[:, OUTSIDE], tags[:, BEGIN] > tags[:, INSIDE]
+    finder, is_free = PhraseFinder(post.post), np.ones(len(marked), dtype=bool)
+    phrases: dict[Span, float] = {}
+
+    def joined(index: int) -> bool:
+        """Whether this token and the one before it can be in one phrase."""
+        return 0 < index < len(marked) and not begins[index]
+
+    for peak in np.argsort(-marked, kind="stable"):
+        if phrases and marked[peak] < LEAST_PROBABILITY:
+            break
+        if not is_free[peak]:
+            continue
+        fits = is_free & (marked >= REACH * marked[peak])
+        first = last = int(peak)
+        while joined(first) and fits[first - 1]:
+            first -= 1
+        while joined(last + 1) and fits[last + 1]:
+            last += 1
+        # The slope of a higher peak is no phrase of its own.
+        is_slope = (joined(first) and not is_free[first - 1]) or (joined(last + 1) and not is_free[last + 1])
+        is_free[first : last + 1] = False
+        span = _words_within(finder, post.offsets[first][0], post.offsets[last][1])
+        if span and not (is_slope and phrases) and not any(_overlap(span, taken) for taken in phrases):
+            phrases[span] = float(marked[first : last + 1].mean())
+    return phrases
+
+
+def _words_within(finder: PhraseFinder, start: int, end: int) -> Span | None:
+    """From the first to the last word that these characters touch."""
+    letters = [offset for offset in range(start, end) if _is_content(finder.post[offset])]
+    return finder.whole_words(letters[0], letters[-1] + 1) if letters else None
+
+
+def _is_content(char: str) -> bool:
+    """Not white space or punctuation. An emoji can be evidence."""
+    return unicodedata.category(char)[0] not in "PZC"
+
+
+def _overlap(first: Span, second: Span) -> bool:
+    return max(first[0], second[0]) < min(first[1], second[1])

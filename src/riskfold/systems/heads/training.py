@@ -1,0 +1,150 @@
+"""Training in two stages: the heads on the frozen backbone, then the heads and the adapter together.
+
+Heads that start at random would first bend the backbone's features out of shape, which few posts cannot
+mend (Kumar et al., arXiv:2202.10054).
+"""
+
+import logging
+import math
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+from transformers import get_linear_schedule_with_warmup
+
+from riskfold.core.errors import Refusal
+from riskfold.llm.memory import within_memory
+from riskfold.llm.training import Run, plan_steps, write_losses
+from riskfold.systems.heads.model import HeadsModel
+from riskfold.systems.heads.windows import Tokenised
+from riskfold.systems.pretrained import SMOKE_STEPS
+from riskfold.systems.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+# The most that the first stage holds in memory.
+FITTED_POSTS, FITTED_TOKENS = 4000, 12000
+# Adam moves all of a head's weights at once, so its rate is the adapter's times this, over the width.
+HEAD_RATE_WIDTH = 12
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A training post, with a target for each task that can be learnt from it."""
+
+    post: Tokenised
+    targets: dict[str, Tensor]
+
+
+def labelled_posts(model: HeadsModel, posts: pd.DataFrame) -> list[Labelled]:
+    examples = [Labelled(model.windows.tokenise(post), {}) for post in posts["post"]]
+    for task, head in model.heads.items():
+        annotated = [(one, gold) for one, gold in zip(examples, posts[task], strict=True) if gold is not None]
+        if not annotated:
+            raise Refusal(f"No training post is annotated for {task}.")
+        for example, gold in annotated:
+            if (target := head.target(example.post, gold)) is not None:
+                example.targets[task] = target.to(model.body.device)
+        if not (usable := sum(task in example.targets for example in examples)):
+            raise Refusal(f"No training post has {task} phrases that can be found in it.")
+        if skipped := len(annotated) - usable:
+            log.warning(
+                "%s: %d post(s) left out, as none of their phrases is in the text read.", task, skipped
+            )
+    return [example for example in examples if example.targets]
+
+
+@torch.no_grad()
+def start_heads(model: HeadsModel, examples: Sequence[Labelled]) -> None:
+    """The first stage."""
+    model.eval()
+    order = random.Random(model.recipe.seed).sample(examples, len(examples))
+    drawn = {task: [one for one in order if task in one.targets][:FITTED_POSTS] for task in model.heads}
+    shares = {task: FITTED_TOKENS / sum(len(one.post.offsets) for one in drawn[task]) for task in drawn}
+    chosen = {task: set(map(id, drawn[task])) for task in drawn}
+    needed = [one for one in order if any(id(one) in ids for ids in chosen.values())]
+    torch.manual_seed(model.recipe.seed)
+    samples = defaultdict(list)
+    for indices in model.passes([one.post for one in needed]):
+        group = [needed[index] for index in indices]
+        for example, states in zip(group, model.states([one.post for one in group]), strict=True):
+            for task, target in example.targets.items():
+                if id(example) in chosen[task]:
+                    sample = model.heads[task].sample(states, example.post, target, shares[task])
+                    samples[task].append([tensor.cpu() for tensor in sample])
+    for task, head in model.heads.items():
+        stacked = [torch.cat(parts) for parts in zip(*samples.pop(task), strict=True)]
+        head.start(stacked, regress=model.entry.start_from_fit)
+
+
+def set_gradients(model: HeadsModel, step: Sequence[Labelled]) -> float:
+    """Sets them to those of the step's loss: the mean over its posts of the sum over their tasks."""
+    model.train()
+    model.zero_grad()
+    total = 0.0
+    for indices in model.passes([example.post for example in step]):
+        group = [step[index] for index in indices]
+        losses = [
+            model.heads[task].loss(states, example.post, target)
+            for example, states in zip(group, model.states([one.post for one in group]), strict=True)
+            for task, target in example.targets.items()
+        ]
+        loss = torch.stack(losses).sum() / len(step)
+        loss.backward()
+        total += loss.item()
+    return total
+
+
+class HeadsRun(Run[Labelled]):
+    """Both stages. A checkpoint is always of the second."""
+
+    def __init__(self, model: HeadsModel, examples: Sequence[Labelled], steps: list[list[Labelled]]) -> None:
+        recipe = model.recipe
+        super().__init__(model, steps, recipe.max_grad_norm)
+        self._model, self._examples = model, examples
+        head_rate = recipe.learning_rate * HEAD_RATE_WIDTH / model.body.width
+        groups = [
+            {"params": [weight for weight in model.body.parameters() if weight.requires_grad]},
+            {"params": list(model.layers.parameters()), "lr": head_rate},
+        ]
+        self._optimiser = torch.optim.AdamW(
+            groups, lr=recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
+        )
+        warmup = math.ceil(recipe.warmup_share * len(steps))
+        self._schedule = get_linear_schedule_with_warmup(self._optimiser, warmup, len(steps))
+
+    def _begin(self) -> None:
+        log.info("Fitting the heads to the frozen backbone's states of %d posts", len(self._examples))
+        within_memory(self._model, partial(start_heads, self._model, self._examples))
+
+    def _gradients(self, step: Sequence[Labelled]) -> float:
+        return within_memory(self._model, partial(set_gradients, self._model, step))
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"heads": self._model.layers.state_dict()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._model.layers.load_state_dict(state["heads"])
+
+
+def train_heads(model: HeadsModel, posts: pd.DataFrame, work: Workspace) -> None:
+    recipe, examples = model.recipe, labelled_posts(model, posts)
+    steps = plan_steps(examples, recipe.epochs, recipe.examples_per_step, recipe.seed)
+    if work.is_smoke:
+        examples.sort(key=lambda example: -len(example.post.offsets))
+        of_each_task = [next(one for one in examples if task in one.targets) for task in model.heads]
+        steps = [examples[: recipe.examples_per_step]] * SMOKE_STEPS
+        examples = [*steps[0], *of_each_task]
+    write_losses(work.loss_log, HeadsRun(model, examples, steps).train(work.checkpoint))
+    work.record.update(
+        examples={task: sum(task in example.targets for example in examples) for task in model.heads},
+        posts_cut=sum(example.post.is_cut for example in examples),
+        token_budget=model.settings.token_budget,
+    )

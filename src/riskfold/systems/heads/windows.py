@@ -1,0 +1,62 @@
+"""A post as tokens, in pieces that the backbone can read."""
+
+import json
+import sys
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from tokenizers import Tokenizer
+from transformers import AutoConfig, AutoTokenizer
+
+from riskfold.core.errors import Refusal
+from riskfold.core.phrases import Span
+
+
+@dataclass(frozen=True)
+class Tokenised:
+    """The part of a post that is read."""
+
+    post: str
+    # Never none, and none is empty.
+    windows: list[list[int]]
+    # Where each token of all windows stands in the post.
+    offsets: list[Span]
+    is_cut: bool
+
+
+class Windows:
+    """A backbone's tokenizer, with the tokens of its own that stand before and after each window."""
+
+    def __init__(self, folder: Path, window_tokens: int, max_windows: int) -> None:
+        tokenizer = AutoTokenizer.from_pretrained(folder, local_files_only=True)
+        self._window_tokens, self._max_windows = window_tokens, max_windows
+        self.is_encoder = tokenizer.cls_token_id is not None and tokenizer.sep_token_id is not None
+        if self.is_encoder:
+            self.before, self.after = [tokenizer.cls_token_id], [tokenizer.sep_token_id]
+        else:
+            # A language model's first state is a sink for attention, and says nothing of its token.
+            start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+            if start is None:
+                raise Refusal("its tokenizer has no token for the start or the end of a text")
+            self.before, self.after = [start], []
+        self.padding: int = self.before[0] if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+        # Without the added tokens, a post that holds <mask> or <|im_end|> stays text.
+        plain = json.loads(tokenizer.backend_tokenizer.to_str())
+        plain.update(added_tokens=[], post_processor=None, truncation=None, padding=None)
+        self._plain = Tokenizer.from_str(json.dumps(plain))
+
+        config = AutoConfig.from_pretrained(folder, local_files_only=True)
+        limit = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", sys.maxsize))
+        if (room := limit - len(self.before) - len(self.after)) < window_tokens:
+            raise Refusal(f"it reads {room} tokens of a post at once. Lower training.max_post_tokens.")
+
+    def tokenise(self, post: str) -> Tokenised:
+        encoded, most = self._plain.encode(post), self._window_tokens * self._max_windows
+        # Some tokenizers drop every character of a post, such as one of control characters alone.
+        tokens, offsets = encoded.ids[:most] or self.before, encoded.offsets[:most] or [(0, 0)]
+        # Of equal length, so that the last window is no scrap without context.
+        count = -(-len(tokens) // self._window_tokens)
+        ends = [len(tokens) * index // count for index in range(count + 1)]
+        windows = [tokens[start:end] for start, end in pairwise(ends)]
+        return Tokenised(post, windows, offsets, len(encoded.ids) > most)
