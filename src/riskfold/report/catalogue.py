@@ -9,8 +9,17 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from riskfold.core.codebook import Codebook
+from riskfold.report import (
+    ablation,
+    decision_tables,
+    error_tables,
+    evidence_tables,
+    figures,
+    pair_tables,
+    score_tables,
+    study_tables,
+)
 from riskfold.report import conditions as when
-from riskfold.report import decision_tables, error_tables, figures, pair_tables, score_tables, study_tables
 from riskfold.report.conditions import Outline
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import Table
@@ -85,11 +94,13 @@ TASK_TABLES = [
     TaskTable("disagreement", when.is_choice_with_an_ensemble, pair_tables.disagreement),
     TaskTable("rules", when.is_checklist_with_a_rule, decision_tables.rules),
     TaskTable("labels", when.is_checklist, decision_tables.labels),
+    TaskTable("by_level", when.explains_a_level, evidence_tables.by_level),
     TaskTable("consensus", when.quotes_new_posts, study_tables.consensus, needs_further=True),
 ]
 STUDY_TABLES = [
     StudyTable(FINAL, lambda outline: bool(outline.study.final), score_tables.final),
     StudyTable(COMPARISONS, lambda outline: bool(outline.study.comparisons), pair_tables.comparisons),
+    StudyTable("study/ablation", lambda outline: bool(outline.study.tables.ablation), ablation.ablation),
     StudyTable(DATA, when.always, study_tables.data, needs_further=True),
     StudyTable("study/posts_cut", when.has_length_limits, study_tables.posts_cut, needs_further=True),
     StudyTable(COMPUTE, when.always, study_tables.compute, needs_further=True),

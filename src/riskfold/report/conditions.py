@@ -77,6 +77,11 @@ def is_checklist_with_a_rule(outline: Outline, task: str) -> bool:
     return is_checklist(outline, task) and not all(decided)
 
 
+def explains_a_level(outline: Outline, task: str) -> bool:
+    asked = outline.codebook.tasks[task]
+    return isinstance(asked, SpansTask) and asked.explains in outline.lineup.tasks
+
+
 def quotes_new_posts(outline: Outline, task: str) -> bool:
     study, is_spans = outline.study, isinstance(outline.codebook.tasks[task], SpansTask)
     return is_spans and task in study.final and bool(study.unlabelled or study.test)

@@ -130,9 +130,10 @@ class Scoreboard:
         """What a reader must know of these systems' scores."""
         notes, posts = [], self.labelled(task)
         asked = self.codebook.tasks[task]
-        has_choice_of_rule = isinstance(asked, ChecklistTask) or task in self.study.decisions.tasks
-        if has_choice_of_rule and not all(self.lineup.is_decided(name, task) for name in names):
-            notes.append(self.study.decisions.rule_for(task, asked).describe())
+        rule = self.study.decisions.rule_for(task, asked)
+        needs_saying = rule.learns or task in self.study.decisions.tasks
+        if needs_saying and not all(self.lineup.is_decided(name, task) for name in names):
+            notes.append(rule.describe())
         match asked:
             case ChoiceTask() if votes := list(filter(self.lineup.is_vote, names)):
                 order = ", ".join(asked.labels)

@@ -1,0 +1,51 @@
+"""The table of what each part of a system adds."""
+
+from riskfold.analysis.comparisons import paired_scores
+from riskfold.analysis.heldout import HeldOut
+from riskfold.report.scoreboard import Scoreboard, title
+from riskfold.report.table import Cell, MarkedScore, Table
+from riskfold.study.lineup import NOT_RUN
+from riskfold.study.publishing import Variant
+
+
+def _under(heldout: HeldOut, variant: Variant) -> HeldOut:
+    """The same predictions, answered by the variant's rules."""
+    changed = {key: getattr(variant.decisions, key) for key in variant.decisions.model_fields_set}
+    # Without `final`, every row's evidence follows the level from its own system.
+    study = heldout.study.model_copy(
+        update={
+            "decisions": heldout.study.decisions.model_copy(update=changed),
+            **{"final": {}, "unlabelled": None, "test": None},
+        }
+    )
+    tables = {key: table for key, table in heldout.tables.items() if key[0] == variant.system}
+    return HeldOut(tables, heldout.posts, study, heldout.codebook)
+
+
+def ablation(scoreboard: Scoreboard) -> Table:
+    heldout, variants = scoreboard.heldout, scoreboard.study.tables.ablation
+    (whole_name, whole), *_ = variants.items()
+    reference = _under(heldout, whole)
+    tasks = {task: scoreboard.codebook.tasks[task] for task in scoreboard.lineup.all_tasks_of[whole.system]}
+    rows: list[list[Cell]] = []
+    for name, variant in variants.items():
+        answered = reference if name == whole_name else _under(heldout, variant)
+        rows.append([name])
+        for task, asked in tasks.items():
+            if task not in scoreboard.lineup.all_tasks_of[variant.system]:
+                rows[-1] += [None, None]
+            elif not (answered.answering(task) and reference.answering(task)):
+                rows[-1] += [NOT_RUN, None]
+            else:
+                answers = answered.answers(variant.system, task), reference.answers(whole.system, task)
+                pair = paired_scores(heldout.bootstrap, asked, heldout.posts[task], *answers)[asked.metric]
+                change = None if name == whole_name else MarkedScore.of(pair.difference.estimate())
+                rows[-1] += [scoreboard.marked(pair.first, task, variant.system), change]
+    header = ["variant"]
+    for task, asked in tasks.items():
+        header += [f"{task}, {title(asked.metric)}", f"{task}, change"]
+    notes = [
+        f"A change is the row minus {whole_name}, on the posts that both answered. Its interval is paired, "
+        "and is not corrected for the number of rows."
+    ]
+    return scoreboard.table("Ablation: out-of-fold scores of each variant.", header, rows, notes)
