@@ -1,49 +1,51 @@
-# The demo study. Copy it to start your own; docs/config.md lists every key.
+# The demo study. Edit it to start your own; docs/config.md lists every key.
 study: demo
-notice: "Demo: a tiny model on a few invented, model-labelled posts. These scores mean nothing."
+notice: "Demo: a tiny model on invented, model-labelled posts. These scores show the workflow, not real skill."
+# What measured best. `paper` gives the paper's recipe.
+preset: strong
 codebook: cup2026
 labelled: workflow/demo/labelled.csv
 unlabelled: workflow/demo/unlabelled.csv
 
 folds:
-  count: 2
+  count: 3
 
 backbones:
   smollm2-135m:
     model: HuggingFaceTB/SmolLM2-135M-Instruct
     revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
-    quantisation: nf4
-    # bfloat16 is slow on many CPUs.
+    # These four suit a small model on a CPU. Remove them for a large one on a GPU.
+    quantisation: none
     dtype: float32
     gradient_checkpointing: false
     token_budget: 2048
 
 mixes:
-  risk+evidence: [risk, evidence]
   all: [risk, evidence, factors]
+  labels: [risk, factors]
 
 # One system for each backbone and mix, named BACKBONE_MIX.
 grid:
   backbones: [smollm2-135m]
-  mixes: [risk+evidence, all]
+  mixes: [all]
 
+# For the demo's speed. The preset takes 2.
 training:
   epochs: 1
-  examples_per_step: 4
-  learning_rate: 1.0e-3
 
-scoring:
-  max_new_tokens: 16
+# What any model must beat.
+systems:
+  tfidf: {kind: tfidf, mix: labels}
 
 ensembles:
   both:
-    members: [smollm2-135m_risk+evidence, smollm2-135m_all]
+    members: [smollm2-135m_all, tfidf]
 
 final:
   risk: both
-  evidence: smollm2-135m_risk+evidence
-  factors: smollm2-135m_all
+  evidence: smollm2-135m_all
+  factors: both
 
 # Each pair gets a paired interval on every task that both answer.
 comparisons:
-  - [smollm2-135m_all, smollm2-135m_risk+evidence]
+  - [smollm2-135m_all, tfidf]

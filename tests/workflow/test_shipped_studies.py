@@ -48,9 +48,9 @@ def test_the_guard_notices_a_download(workflow, guarded):
     assert "FORBIDDEN" in workflow.snakemake("--configfile", study, environment=guarded, status=9)
 
 
-def test_the_demo_plans_two_systems_and_a_submission(workflow):
+def test_the_demo_plans_three_folds_and_a_submission(workflow):
     jobs = workflow.planned_rules()
-    assert (jobs["train"], jobs["submission"], jobs["tables"]) == (4, 1, 1)
+    assert (jobs["train"], jobs["submission"], jobs["tables"]) == (3, 1, 1)
 
 
 @pytest.mark.parametrize(
@@ -58,6 +58,8 @@ def test_the_demo_plans_two_systems_and_a_submission(workflow):
     [
         ("cssrs", "patil/human_n_llm_labeled_rSuicidewatch_posts.csv", 5),
         ("cams", "cams/IntentSDCNL_Training.csv", 2),
+        ("cssrs-strong", "patil/human_n_llm_labeled_rSuicidewatch_posts.csv", 5),
+        ("cams-strong", "cams/IntentSDCNL_Training.csv", 3),
     ],
 )
 def test_the_public_studies_plan_on_their_real_data(workflow, real_data, study, file, trainings):

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import shlex
 import sys
 from dataclasses import asdict
@@ -167,6 +168,8 @@ app.command()(forecast.plan)
 
 
 def main() -> None:
+    # Before torch loads. Threads that spin while they wait starve each other as soon as a core is busy.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         app(prog_name="riskfold")
     except Refusal as refusal:
