@@ -1,7 +1,7 @@
 """What the kinds share that start from one of the study's backbones."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from riskfold.core.recipes import BackboneSettings, Resources
 from riskfold.systems.base import Entry, Step, System
@@ -20,7 +20,7 @@ class Pretrained(System):
     """A system on a pretrained model. Its jobs go to the cluster's GPUs."""
 
     entry: PretrainedEntry
-    libraries = ("torch", "transformers", "peft", "bitsandbytes", "tokenizers")
+    libraries: ClassVar[tuple[str, ...]] = ("torch", "transformers", "peft", "bitsandbytes", "tokenizers")
 
     @property
     def backbone(self) -> str:

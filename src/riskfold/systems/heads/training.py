@@ -109,7 +109,7 @@ class HeadsRun(Run[Labelled]):
         super().__init__(model, steps, recipe.max_grad_norm)
         self._model, self._examples = model, examples
         head_rate = recipe.learning_rate * HEAD_RATE_WIDTH / model.body.width
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [weight for weight in model.body.parameters() if weight.requires_grad]},
             {"params": list(model.layers.parameters()), "lr": head_rate},
         ]
