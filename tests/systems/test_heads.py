@@ -24,7 +24,7 @@ from riskfold.llm.checkpoints import Checkpoint
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 from riskfold.systems.heads import training
-from riskfold.systems.heads.layers import INVERSE_PENALTY, Probe
+from riskfold.systems.heads.layers import ATTENTION_GAIN, Probe
 from riskfold.systems.heads.tags import possible_phrases, tags_of
 from riskfold.systems.heads.windows import Tokenised, Windows
 from riskfold.systems.workspace import Workspace
@@ -87,10 +87,13 @@ def test_every_read_out_equals_a_plain_reading_of_one_post(tiny_model, tmp_path,
     system, work = build(base, tmp_path)
     system.fit(labelled(), work)
     scorer, weights = system.open(work), load_file(tmp_path / WEIGHTS)
-    assert all(tensor.abs().max() > 0 for name, tensor in weights.items() if "lora_B" in name)
+    assert all(tensor.abs().max() > 0 for name, tensor in weights.items() if re.search("lora_B|query$", name))
     for row_id, post in NEW.items():
         states, offsets = plain_states(base, tmp_path, post, layers=1)
-        pooled = np.concatenate([states.mean(axis=0), states.max(axis=0)])
+        attention = [
+            softmax(ATTENTION_GAIN * states @ weights[f"heads.{head}.query"].numpy()) for head in range(3)
+        ]
+        pooled = [np.concatenate([of_head @ states, states.max(axis=0)]) for of_head in attention]
         sentences = np.array([len(re.findall("[.!]", post[:start])) for start, _ in offsets])
         of_tokens = [
             [
@@ -102,10 +105,10 @@ def test_every_read_out_equals_a_plain_reading_of_one_post(tiny_model, tmp_path,
         ]
         tags = softmax(plain_logits(weights, "0.of_token", np.array(of_tokens)), axis=1)
         evidence, factors, risk = (scorer.outputs(task, NEW)[row_id] for task in sorted(CODEBOOK["tasks"]))
-        assert risk == pytest.approx(softmax(plain_logits(weights, "2.of_post", pooled)), abs=2e-4)
-        assert factors == pytest.approx(expit(plain_logits(weights, "1.of_post", pooled)), abs=2e-4)
+        assert risk == pytest.approx(softmax(plain_logits(weights, "2.of_post", pooled[2])), abs=2e-4)
+        assert factors == pytest.approx(expit(plain_logits(weights, "1.of_post", pooled[1])), abs=2e-4)
         assert [evidence.probability] == pytest.approx(
-            expit(plain_logits(weights, "0.of_post", pooled)), abs=2e-4
+            expit(plain_logits(weights, "0.of_post", pooled[0])), abs=2e-4
         )
         expected = possible_phrases(Tokenised(post, [], offsets, False), tags)
         assert expected and evidence.phrases == pytest.approx(expected, abs=2e-4)
@@ -119,12 +122,12 @@ def test_a_head_starts_as_scikit_learns_regression(classes):
     choice, checklist = Probe(5, 3).eval(), Probe(5, 1).eval()
     rows = torch.tensor(features, dtype=torch.float32)
     with torch.no_grad():
-        choice.start(rows, torch.tensor(truth), regress=True)
-        checklist.start(rows, torch.tensor(truth[:, None] == 2).float(), regress=True)
+        choice.start(rows, torch.tensor(truth), 3)
+        checklist.start(rows, torch.tensor(truth[:, None] == 2).float(), 3)
         chosen, ticked = choice(rows).softmax(dim=1).numpy(), checklist(rows).sigmoid().numpy()
 
     def expected(labels):
-        strength = INVERSE_PENALTY / 5 * (2 if len(set(labels)) == 2 else 1)
+        strength = 3 / 5 * (2 if len(set(labels)) == 2 else 1)
         model = make_pipeline(StandardScaler(), LogisticRegression(C=strength))
         return model.fit(features, labels).predict_proba(features)
 

@@ -28,6 +28,10 @@ grid:
   backbones: [smollm2-135m]
   mixes: [both]
 
+# Its posts are long. The preset takes 2.
+training:
+  epochs: 1
+
 systems:
   tfidf: {kind: tfidf, mix: cause}
 

@@ -30,5 +30,9 @@ systems:
 ensembles:
   mean: {members: [smollm2-135m_severity, tfidf]}
 
+tables:
+  # Some of the preset's settings were chosen on the first of these folds: see docs/results.md.
+  tuned: [smollm2-135m_severity]
+
 comparisons:
   - [smollm2-135m_severity, tfidf]

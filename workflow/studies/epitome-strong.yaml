@@ -46,44 +46,38 @@ backbones:
     dtype: bfloat16  # on a CPU with no instructions for it (avx512_bf16, amx_bf16), float32 is faster
     gradient_checkpointing: false
     token_budget: 2048
-  distilroberta:
-    model: distilbert/distilroberta-base
-    revision: fb53ab8802853c8e4fbdbcd0529f21fc6f459b2b
-    quantisation: none
-    gradient_checkpointing: false
-    token_budget: 2048
 
 mixes:
   all: [reaction, evidence, empathy]
   labels: [reaction, empathy]
 
 grid:
-  backbones: [smollm2-135m, distilroberta]
+  backbones: [smollm2-135m]
   mixes: [all]
 
 systems:
   no-fitted-start: {backbone: smollm2-135m, mix: all, start_from_fit: false}
-  all-layers: {backbone: smollm2-135m, mix: all, layer_share: 1}
   tfidf: {kind: tfidf, mix: labels}
 
 ensembles:
-  both: {members: [smollm2-135m_all, distilroberta_all]}
-  both-exact: {members: [smollm2-135m_all, distilroberta_all], consensus: exact}
+  both: {members: [smollm2-135m_all, no-fitted-start]}
+  both-exact: {members: [smollm2-135m_all, no-fitted-start], consensus: exact}
 
 comparisons:
   - [smollm2-135m_all, tfidf]
   - [both, smollm2-135m_all]
 
 tables:
+  # An earlier form of the preset was scored on these folds: see docs/results.md.
+  tuned: [smollm2-135m_all]
   ablation:
     strong: {system: smollm2-135m_all}
     heads start from the base rates: {system: no-fitted-start}
-    all layers of the backbone: {system: all-layers}
     evidence ignores the level:
       system: smollm2-135m_all
       decisions: {tasks: {evidence: {rule: scored, follow_level: false}}}
     the paper's rules:
       system: smollm2-135m_all
       decisions: {choice_rule: likeliest, spans_rule: votes, rule: rate_matched}
-    with distilroberta, by overlap: {system: both}
-    with distilroberta, by equal words: {system: both-exact}
+    both systems, by overlap: {system: both}
+    both systems, by equal words: {system: both-exact}

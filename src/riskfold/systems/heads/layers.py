@@ -18,8 +18,10 @@ from riskfold.systems.heads.tags import possible_phrases, tags_of
 from riskfold.systems.heads.windows import Tokenised
 
 DROPOUT = 0.1
-# scikit-learn's C, times the number of features.
-INVERSE_PENALTY = 3.0
+# scikit-learn's C, times the number of features. A closer fit would leave the adapter no error to learn from.
+POST_INVERSE_PENALTY, TOKEN_INVERSE_PENALTY = 0.3, 1.0
+# Lets the attention move faster than the weights that start from a fit, at the same learning rate.
+ATTENTION_GAIN = 15
 # How many following tokens a token's tag depends on. A language model's state knows only what came before.
 LOOKAHEAD = 3
 SENTENCE_END = re.compile(r"[.!?\n。！？]+")
@@ -52,13 +54,13 @@ class Probe(torch.nn.Module):
         self.scale.copy_(features.std(dim=0, correction=0).clamp(min=1e-2))
         return ((features - self.mean.cpu()) / self.scale.cpu()).numpy()
 
-    def start(self, features: Tensor, targets: Tensor, *, regress: bool, penalty: float = 1) -> None:
-        """Starts from the targets' base rates, or with `regress` from a logistic regression.
+    def start(self, features: Tensor, targets: Tensor, inverse_penalty: float | None) -> None:
+        """Starts from the targets' base rates, or with a penalty from a logistic regression.
 
         `targets` holds each row's class, or else [rows, logits] of yes or no.
         """
         rows, truth = self.standardise(features), targets.numpy()
-        strength = INVERSE_PENALTY / penalty / rows.shape[1] if regress else None
+        strength = inverse_penalty / rows.shape[1] if inverse_penalty else None
         if truth.ndim == 1:
             weight, bias = _regression(rows, truth, len(self.bias), strength)
         else:
@@ -89,11 +91,6 @@ def _regression(
     return weight, bias
 
 
-def post_features(states: Tensor) -> Tensor:
-    """[2 x width]: the mean and the maximum over the post's tokens."""
-    return torch.cat([states.mean(dim=0), states.amax(dim=0)])
-
-
 def token_features(states: Tensor, post: Tokenised) -> Tensor:
     """[tokens, 3 x width]: each token's state, and the means of the next few and of its sentence."""
     following = sum(pad(states, (0, 0, 0, step))[step:] for step in range(1, LOOKAHEAD + 1))
@@ -111,6 +108,13 @@ class Head(torch.nn.Module, ABC):
     def __init__(self, width: int, logits: int) -> None:
         super().__init__()
         self.of_post = Probe(2 * width, logits)
+        # At zero, all tokens weigh the same.
+        self.query = torch.nn.Parameter(torch.zeros(width))
+
+    def post_features(self, states: Tensor) -> Tensor:
+        """[2 x width]: the mean of the tokens' states, weighted by a learnt attention, and their maximum."""
+        attention = (ATTENTION_GAIN * states @ self.query).softmax(dim=0)
+        return torch.cat([attention @ states, states.amax(dim=0)])
 
     @abstractmethod
     def target(self, post: Tokenised, gold: Any) -> Tensor | None:
@@ -124,10 +128,10 @@ class Head(torch.nn.Module, ABC):
 
     def sample(self, states: Tensor, post: Tokenised, target: Tensor, token_share: float) -> list[Tensor]:
         """What `start` needs of one post: features and targets, with a row for each item."""
-        return [post_features(states)[None], target[None]]
+        return [self.post_features(states)[None], target[None]]
 
     def start(self, samples: Sequence[Tensor], *, regress: bool) -> None:
-        self.of_post.start(samples[0], samples[1], regress=regress)
+        self.of_post.start(samples[0], samples[1], POST_INVERSE_PENALTY if regress else None)
 
 
 class ChoiceHead(Head):
@@ -141,10 +145,10 @@ class ChoiceHead(Head):
         return torch.tensor(self._labels.index(gold))
 
     def loss(self, states: Tensor, post: Tokenised, target: Tensor) -> Tensor:
-        return cross_entropy(self.of_post(post_features(states)), target)
+        return cross_entropy(self.of_post(self.post_features(states)), target)
 
     def read(self, states: Tensor, post: Tokenised) -> Output:
-        return self.of_post(post_features(states)).double().softmax(dim=0).tolist()
+        return self.of_post(self.post_features(states)).double().softmax(dim=0).tolist()
 
 
 class ChecklistHead(Head):
@@ -159,13 +163,13 @@ class ChecklistHead(Head):
 
     def loss(self, states: Tensor, post: Tokenised, target: Tensor) -> Tensor:
         summed = binary_cross_entropy_with_logits(
-            self.of_post(post_features(states)), target, reduction="sum"
+            self.of_post(self.post_features(states)), target, reduction="sum"
         )
         # Between the sum, which would drown the other tasks, and the mean, which would starve each label.
         return summed / len(target) ** 0.5
 
     def read(self, states: Tensor, post: Tokenised) -> Output:
-        return self.of_post(post_features(states)).double().sigmoid().tolist()
+        return self.of_post(self.post_features(states)).double().sigmoid().tolist()
 
 
 class SpansHead(Head):
@@ -188,11 +192,10 @@ class SpansHead(Head):
 
     def start(self, samples: Sequence[Tensor], *, regress: bool) -> None:
         super().start(samples, regress=regress)
-        # Neighbouring tokens say much the same, so each counts for less than a post.
-        self.of_token.start(samples[2], samples[3], regress=regress, penalty=3)
+        self.of_token.start(samples[2], samples[3], TOKEN_INVERSE_PENALTY if regress else None)
 
     def loss(self, states: Tensor, post: Tokenised, target: Tensor) -> Tensor:
-        has_any = self.of_post(post_features(states))
+        has_any = self.of_post(self.post_features(states))
         of_tokens = cross_entropy(self.of_token(token_features(states, post)), target, reduction="sum")
         # As for a checklist's labels. A post of nine tokens then weighs as much as one answer.
         of_tokens = of_tokens / (9 * len(target)) ** 0.5
@@ -200,7 +203,7 @@ class SpansHead(Head):
 
     def read(self, states: Tensor, post: Tokenised) -> Output:
         tags = self.of_token(token_features(states, post)).double().softmax(dim=1).cpu().numpy()
-        has_any = self.of_post(post_features(states)).double().sigmoid().item()
+        has_any = self.of_post(self.post_features(states)).double().sigmoid().item()
         return ScoredEvidence(has_any, possible_phrases(post, tags))
 
 

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from riskfold.systems.heads.model import HeadsModel
 
 # What this kind has in place of the paper's defaults, where the study's `training` is silent.
-RECIPE = Training(learning_rate=1e-3, warmup_share=0.1, max_grad_norm=1.0, max_post_tokens=500)
+RECIPE = Training(
+    examples_per_step=4, learning_rate=1e-3, warmup_share=0.1, max_grad_norm=1.0, max_post_tokens=500
+)
 
 
 class HeadsEntry(PretrainedEntry):
