@@ -126,12 +126,15 @@ def predict(
     allow_sending_posts: Annotated[
         bool, typer.Option("--allow-sending-posts", help="Let a hosted model elsewhere see these posts.")
     ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace another file; never a study's inputs or results.")
+    ] = False,
 ) -> None:
     """Apply a study's final system to new posts."""
     from riskfold.predict.new_posts import Options, predict_file
 
     folders = {name: Path(path) for name, path in read_pairs(model, "BACKBONE=DIR").items()}
-    options = Options(rate_match, read_pairs(column), folders, device, allow_sending_posts)
+    options = Options(rate_match, read_pairs(column), folders, device, allow_sending_posts, overwrite)
     start_logging()
     # The progress bar takes the place of progress lines.
     logging.getLogger("riskfold").setLevel(logging.WARNING)

@@ -21,6 +21,9 @@ def init_study(folder: Path) -> None:
     taken = [
         name for name in (*CONTENTS, "slurm") if (folder / name).exists() or (folder / name).is_symlink()
     ]
+    # Lines are added to a plain .gitignore. Through a link, they would end up in some other file.
+    if (folder / ".gitignore").is_symlink() or (folder / ".gitignore").is_dir():
+        taken.append(".gitignore, which is not a plain file")
     refuse_if_any(f"Nothing was written, because {folder} already holds", taken)
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """Public data, fetched once and checked."""
 
 import hashlib
+import os
 import shutil
 import urllib.request
 from pathlib import Path
@@ -34,7 +35,11 @@ def fetch(source: Download, key: str = KEY, way_out: str = WAY_OUT, *, may_downl
 
 def download(source: Download, key: str = KEY, way_out: str = WAY_OUT) -> None:
     advice = f"To use a copy that you have, {way_out}"
-    with atomic(download_path(source)) as scratch:
+    path = download_path(source)
+    # Such as a link to a disk that is not mounted.
+    if os.path.lexists(path) or (os.path.lexists(path.parent) and not path.parent.is_dir()):
+        raise Refusal(f"{key}: a file or a broken link is in the way of {path}. Move it. {advice}")
+    with atomic(path) as scratch:
         try:
             with (
                 urllib.request.urlopen(source.url, timeout=TIMEOUT_SECONDS) as reply,

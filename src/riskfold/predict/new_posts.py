@@ -1,6 +1,5 @@
 """`riskfold predict`: a study's final system on new posts."""
 
-import os
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -15,7 +14,8 @@ from riskfold.combine.combiners import stack_members
 from riskfold.core.codebook import Columns
 from riskfold.core.errors import Refusal
 from riskfold.data.read import read_posts
-from riskfold.predict.output import WRITERS, PredictedPosts
+from riskfold.predict.guard import check_output
+from riskfold.predict.output import FORMATS, PredictedPosts
 from riskfold.predict.predictor import Predictor
 from riskfold.run.pooling import join_folds
 from riskfold.run.workspaces import workspace
@@ -31,11 +31,12 @@ class Options:
     moved_models: Mapping[str, Path] = field(default_factory=dict)
     device: str | None = None
     allow_sending_posts: bool = False
+    overwrite: bool = False
 
 
 def predict_file(results: Path, path: Path, out: Path, options: Options) -> list[str]:
     """Returns what the user must know of the answers."""
-    _check_output(out, path, results)
+    check_output(out, path, results, overwrite=options.overwrite)
     predictor = Predictor.load(results, options.moved_models)
     plan = predictor.plan
     _check_systems(predictor, options)
@@ -59,7 +60,7 @@ def predict_file(results: Path, path: Path, out: Path, options: Options) -> list
         notes += predicted.add(task, table, rule, over_a_file=options.rate_match)
     if replies.exists():
         notes.append(f"The hosts' replies, which can quote posts, are kept in {replies} for the next run.")
-    WRITERS[out.suffix.lower()](predicted, out)
+    FORMATS[out.suffix.lower()].write(predicted, out)
     if file_rows:
         notes.append("The file has no id column, so its posts are numbered from 1.")
         if empty := file_rows[-1] - file_rows[0] + 1 - len(file_rows):
@@ -84,19 +85,6 @@ def _final_tables(
         else:
             final[task] = tables[plan.study.final[task], task]
     return final
-
-
-def _check_output(out: Path, posts: Path, results: Path) -> None:
-    """Before hours of scoring, not after."""
-    if out.suffix.lower() not in WRITERS:
-        raise Refusal(f"--out: give a file that ends in {', '.join(WRITERS)}.")
-    if out.exists() and (out.is_dir() or (posts.exists() and out.samefile(posts))):
-        raise Refusal(f"--out: {out} is a folder, or the file of posts itself.")
-    if out.resolve() == (results / "submission.csv").resolve():
-        raise Refusal(f"--out: {out} is the study's own submission. Give another name.")
-    nearest = next(filter(Path.exists, out.absolute().parents))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise Refusal(f"--out: {nearest} is no folder that can be written to.")
 
 
 def _check_systems(predictor: Predictor, options: Options) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from riskfold.combine.average import average_folds
 from riskfold.combine.rules.base import Rule
@@ -18,6 +19,11 @@ from riskfold.core import storage
 from riskfold.core.codebook import ChoiceTask, SpansTask
 from riskfold.core.formulas import guard
 from riskfold.report.submission import answer_cell
+
+FILE_ROW = "row in file"
+# The names of the columns that follow the answers. Every task has at least one.
+TASK_DETAIL = re.compile(r"(\S+) (?:p\(.*\)|offsets|rule)")
+MAX_FIRST_LINE_CHARS = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class PredictedPosts:
         """`posts` are as their file has them. Where it has no ids, `file_rows` says where each stands."""
         self._posts = posts
         self._answers = {"row_id": Column(pa.string(), list(posts), guard)}
-        self._details = {"row in file": Column(pa.int64(), file_rows)} if file_rows else {}
+        self._details = {FILE_ROW: Column(pa.int64(), file_rows)} if file_rows else {}
 
     @property
     def columns(self) -> dict[str, Column]:
@@ -102,4 +108,42 @@ def _write_parquet(predicted: PredictedPosts, path: Path) -> None:
     storage.write_table(path, pd.DataFrame(values), storage.digest(values), schema)
 
 
-WRITERS = {".csv": _write_csv, ".jsonl": _write_json_lines, ".parquet": _write_parquet}
+def _csv_header(path: Path) -> list[str]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return next(csv.reader([file.readline(MAX_FIRST_LINE_CHARS)]), [])
+
+
+def _json_lines_header(path: Path) -> list[str]:
+    with path.open(encoding="utf-8") as file:
+        record = json.loads(file.readline(MAX_FIRST_LINE_CHARS))
+    return list(record) if isinstance(record, dict) else []
+
+
+def _parquet_header(path: Path) -> list[str]:
+    return list(pq.read_schema(path).names)
+
+
+@dataclass(frozen=True)
+class Format:
+    """How one kind of file is written, and how its columns' names are read back."""
+
+    write: Callable[[PredictedPosts, Path], None]
+    read_header: Callable[[Path], list[str]]
+
+
+FORMATS = {
+    ".csv": Format(_write_csv, _csv_header),
+    ".jsonl": Format(_write_json_lines, _json_lines_header),
+    ".parquet": Format(_write_parquet, _parquet_header),
+}
+
+
+def is_earlier_output(path: Path) -> bool:
+    """Whether the file has the columns that `predict` writes for some study, and none that a user added."""
+    try:
+        header = FORMATS[path.suffix.lower()].read_header(path) if path.is_file() else []
+    except (OSError, ValueError, RecursionError, csv.Error, pa.ArrowException):
+        return False
+    tasks = {detail[1] for detail in map(TASK_DETAIL.fullmatch, header) if detail}
+    answers = [name for name in header[1:] if name != FILE_ROW and not TASK_DETAIL.fullmatch(name)]
+    return header[:1] == ["row_id"] and 0 < len(tasks) == len(answers)

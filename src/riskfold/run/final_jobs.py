@@ -87,5 +87,6 @@ def run_predictor(plan: Plan) -> None:
         rules={task: _frozen_rule(plan, task).fitted for task in final},
         combiners=combiners,
         local_models={name: str(folder.absolute()) for name, folder in folders.items() if folder.is_dir()},
+        study_folder=str(Path.cwd()),
         plan=plan.as_config()[PLAN_KEY],
     )

@@ -1,0 +1,93 @@
+"""What `riskfold predict` must not write over."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from riskfold.core.errors import Refusal
+from riskfold.plan.folder import ResultsFolder
+from riskfold.plan.plan import PLAN_KEY
+from riskfold.plan.reserved import is_reserved, same_file
+from riskfold.plan.system_plan import results_folder
+from riskfold.predict.output import FORMATS, is_earlier_output
+from riskfold.study.config import Study
+from riskfold.study.inputs import input_paths
+
+# In a study's folder.
+CONFIG_PATTERNS = ("*.yaml", "*.yml", "workflow/studies/*.yaml")
+
+
+def check_output(out: Path, posts: Path, results: Path, *, overwrite: bool) -> None:
+    """Refuses all but a new file or an earlier output. With `overwrite`, also allows a file of no study."""
+    if out.suffix.lower() not in FORMATS:
+        raise Refusal(f"--out: give a file that ends in {', '.join(FORMATS)}.")
+    if out.is_dir() or same_file(out, posts):
+        raise Refusal(f"--out: {out} is a folder, or the file of posts itself.")
+    nearest = next(filter(Path.exists, out.absolute().parents))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise Refusal(f"--out: {nearest} is no folder that can be written to.")
+    for folder in [results, *filter(_is_results_folder, _folders_above(out))]:
+        if is_reserved(out, folder) or _is_hard_link_into(out, folder):
+            raise Refusal(f"--out: {out} is among riskfold's own files in {folder}. Give another name.")
+    if not os.path.lexists(out):
+        return
+    for key, path in _inputs(results, out):
+        if same_file(out, path):
+            raise Refusal(f"--out: {out} is an input of the study ({key}). Give another name.")
+    if not (overwrite or is_earlier_output(out)):
+        raise Refusal(
+            f"--out: {out} exists, and is not an earlier output of `riskfold predict`. "
+            "Give another name, or add --overwrite to replace it."
+        )
+
+
+def _folders_above(path: Path) -> list[Path]:
+    """As it is written, and once links are followed."""
+    return list(dict.fromkeys([*path.absolute().parents, *Path(os.path.realpath(path)).parents]))
+
+
+def _stored_plans(results: Path) -> list[Path]:
+    return sorted(results.glob(str(ResultsFolder(Path()).plan("?" * 24))))
+
+
+def _is_results_folder(folder: Path) -> bool:
+    return os.access(ResultsFolder(folder).predictor, os.F_OK) or bool(_stored_plans(folder))
+
+
+def _is_hard_link_into(out: Path, results: Path) -> bool:
+    if not out.is_file() or out.stat().st_nlink == 1:
+        return False
+    return any(same_file(out, path) and is_reserved(path, results) for path in results.rglob("*"))
+
+
+def _inputs(results: Path, out: Path) -> Iterator[tuple[str, Path]]:
+    """Where the inputs of any run of this study may be now, each after its key."""
+    studies, recorded_folder = _recorded_studies(results)
+    # A study may have been moved since, and riskfold 0.1 recorded no folder.
+    nearby = [Path.cwd(), *_folders_above(results), *_folders_above(out)]
+    folders = {recorded_folder or Path.cwd()}
+    folders.update(folder for folder in nearby if os.access(folder / "Snakefile", os.F_OK))
+    for setting in {results_folder(study).root for study in studies}:
+        if not setting.is_absolute():
+            folders.update(folder for folder in [results, *nearby] if same_file(folder / setting, results))
+    paths = dict.fromkeys(pair for study in studies for pair in input_paths(study))
+    for folder in folders:
+        yield from ((key, folder / path) for key, path in paths)
+        yield from (("config", path) for pattern in CONFIG_PATTERNS for path in folder.glob(pattern))
+
+
+def _recorded_studies(results: Path) -> tuple[list[Study], Path | None]:
+    """The config of each run, since one can name files that the predictor's lacks, and where they ran."""
+    studies, folder = [], None
+    # A predictor that cannot be read is refused when it is loaded, before anything is written.
+    unreadable = (OSError, ValueError, LookupError, TypeError, Refusal)
+    with suppress(*unreadable):
+        record = json.loads(ResultsFolder(results).predictor.read_bytes())
+        studies.append(Study.parse(record["plan"]["study"], "The predictor"))
+        folder = Path(record["study_folder"])
+    for path in _stored_plans(results):
+        with suppress(*unreadable):
+            studies.append(Study.parse(json.loads(path.read_bytes())[PLAN_KEY]["study"], "The stored plan"))
+    return studies, folder

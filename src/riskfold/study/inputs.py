@@ -1,0 +1,44 @@
+"""The files that a study reads and never writes."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from riskfold.core.sources import AnswerFiles
+from riskfold.data.download import download_path, file_name
+from riskfold.study.config import Study
+
+
+def input_paths(study: Study) -> Iterator[tuple[str, Path]]:
+    """Each place where an input may lie, after its key. A relative one starts at the study's folder."""
+    labelled = [source.path(study.labelled_folder) for source in study.labelled]
+    yield from (("labelled", path) for path in labelled)
+    downloads = [("labelled", source.download) for source in study.labelled]
+    downloads.append(("data.download", study.data.download))
+    named = {
+        "codebook": study.codebook,
+        "unlabelled": study.unlabelled,
+        "test": study.test,
+        "folds.table": study.folds.table,
+    }
+    named |= {f"backbones.{name}.model": backbone.model for name, backbone in study.backbones.items()}
+    for name, entry in study.systems.items():
+        if not isinstance(entry, AnswerFiles):
+            continue
+        key = f"systems.{name}"
+        named[f"{key}.file"] = entry.file
+        named[f"{key}.unlabelled_file"] = entry.unlabelled_file
+        named[f"{key}.test_file"] = entry.test_file
+        if entry.download:
+            downloads.append((f"{key}.download", entry.download))
+            # A copy beside a labelled file is read in place of the download.
+            yield from ((f"{key}.download", path.parent / file_name(entry.download)) for path in labelled)
+    yield from ((key, download_path(source)) for key, source in downloads if source)
+    yield from ((key, _expanded(path)) for key, path in named.items() if path)
+
+
+def _expanded(path: str) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        # The home of a user whom this machine does not know.
+        return Path(path)
