@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from riskfold.core.errors import Refusal, suggest
+from riskfold.core.limits import MAX_LABELS, MAX_TASKS, check_count, check_entries
 from riskfold.core.metrics import METRICS
 from riskfold.core.schema import Name, Settings, read_yaml
 
@@ -91,6 +92,8 @@ class LabelledTask(BaseTask):
     @field_validator("labels", mode="before")
     @classmethod
     def _accept_bare_names(cls, labels: Any) -> Any:
+        if isinstance(labels, list | dict):
+            check_count(len(labels), "labels", MAX_LABELS)
         if not isinstance(labels, list):
             return labels
         if any(isinstance(label, dict | list) or labels.count(label) > 1 for label in labels):
@@ -178,6 +181,14 @@ class Codebook(Settings):
     columns: Columns = Columns()
     tasks: dict[Name, Task] = Field(min_length=1)
     subscores: dict[Name, Annotated[list[str], Field(min_length=1)]] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_size(cls, raw: Any) -> Any:
+        if isinstance(raw, dict) and isinstance(raw.get("tasks"), dict):
+            check_count(len(raw["tasks"]), "tasks", MAX_TASKS, "tasks")
+        check_entries(raw)
+        return raw
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:

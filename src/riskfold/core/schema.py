@@ -17,6 +17,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from riskfold.core.errors import Refusal, bullet_list, suggest
+from riskfold.core.limits import MAX_YAML_BYTES
 
 # Names become folders and Snakemake wildcards.
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+-]*$", max_length=80)]
@@ -117,6 +118,8 @@ for _kind in ("int", "float", "bool", "timestamp"):
 
 def read_yaml(path: Path, *, as_text: bool = False) -> Any:
     try:
+        if path.stat().st_size > MAX_YAML_BYTES:
+            raise Refusal(f"{path} holds more than the limit of {MAX_YAML_BYTES // 1024**2} MiB.")
         with path.open("rb") as stream:
             return yaml.load(stream, _TextLoader if as_text else _UniqueKeyLoader)
     except (OSError, ValueError, yaml.YAMLError) as error:

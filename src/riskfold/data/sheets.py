@@ -20,6 +20,7 @@ from riskfold.data.workbooks import cells_without_value, unpacked_size
 
 MAX_FILE_BYTES = 1024**3
 MAX_ROWS = 1_000_000
+MAX_COLUMNS = 20_000
 MAX_CELLS = 100_000_000
 MAX_CELL_CHARS = 1_000_000
 HEADER_SEARCH_ROWS = 50
@@ -75,6 +76,8 @@ def _check_size(path: Path, size: int) -> None:
 def _check_shape(path: Path, rows: int, columns: int) -> None:
     if rows > MAX_ROWS:
         raise Refusal(f"{path} has more rows than the limit of {MAX_ROWS:,}.")
+    if columns > MAX_COLUMNS:
+        raise Refusal(f"{path} has more columns than the limit of {MAX_COLUMNS:,}.")
     if rows * columns > MAX_CELLS:
         raise Refusal(f"{path} has more cells than the limit of {MAX_CELLS:,}.")
 
@@ -105,7 +108,12 @@ def _sheet(path: Path, header: Sequence[Any], rows: Iterable[tuple[int, Sequence
 
 def _find_header(rows: Sequence[Sequence[Any]], spellings: list[set[str]]) -> tuple[int, int]:
     """How many wanted columns the likeliest header names, and its index."""
-    keys = [{header_key(str(_cell(value))) for value in row} - {""} for row in rows]
+    keys = []
+    for row in rows:
+        keys.append({header_key(str(_cell(value))) for value in row[:MAX_COLUMNS]} - {""})
+        # A table that is this wide will be refused, and searching on would only delay that.
+        if len(row) > MAX_COLUMNS:
+            break
     named = [sum(bool(names & row) for names in spellings) for row in keys]
     if any(named):
         return max(named), named.index(max(named))
@@ -115,6 +123,7 @@ def _find_header(rows: Sequence[Sequence[Any]], spellings: list[set[str]]) -> tu
 def _under_header(path: Path, rows: Iterator[Sequence[Any]], spellings: list[set[str]]) -> Sheet:
     if not (top := list(islice(rows, HEADER_SEARCH_ROWS))):
         raise Refusal(f"{path} is empty.")
+    _check_shape(path, 0, max(map(len, top)))
     _, index = _find_header(top, spellings)
     return _sheet(path, top[index], enumerate(chain(top[index + 1 :], rows), start=index + 2))
 

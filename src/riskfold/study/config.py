@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 
 from riskfold.combine.settings import Decisions, Ensemble
 from riskfold.core.errors import suggest
+from riskfold.core.limits import MAX_ENSEMBLES, MAX_SYSTEMS, check_count, check_entries
 from riskfold.core.recipes import BackboneSettings, Mix, Scoring, Training
 from riskfold.core.schema import Name, Names, Settings
 from riskfold.core.sources import OptionalPath
@@ -24,6 +25,10 @@ class Grid(Settings):
     seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = []
     variants: dict[Name, Training] = {}
     kind: str = DEFAULT_KIND
+
+    @property
+    def system_count(self) -> int:
+        return len(self.backbones) * len(self.mixes) * (1 + len(self.variants)) * max(len(self.seeds), 1)
 
     @field_validator("kind")
     @classmethod
@@ -86,6 +91,12 @@ class Study(Settings):
     published: dict[str, Published] = {}
     predict: Predict = Predict()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_endless_list(cls, raw: Any) -> Any:
+        check_entries(raw)
+        return raw
+
     @field_validator("preset")
     @classmethod
     def _is_known(cls, preset: str) -> str:
@@ -117,6 +128,13 @@ class Study(Settings):
     @classmethod
     def _decisions_by_preset(cls, decisions: Decisions, info: ValidationInfo) -> Decisions:
         return decisions.with_defaults(_preset_of(info).decisions)
+
+    @model_validator(mode="after")
+    def _is_within_limits(self) -> "Study":
+        systems = len(self.systems) + sum(grid.system_count for grid in self.grid)
+        check_count(systems, "systems", MAX_SYSTEMS, "grid and systems")
+        check_count(len(self.ensembles), "ensembles", MAX_ENSEMBLES, "ensembles")
+        return self
 
     @model_validator(mode="after")
     def _needs_posts(self) -> "Study":

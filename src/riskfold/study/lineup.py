@@ -8,6 +8,7 @@ from riskfold.combine.rules.base import Rule
 from riskfold.combine.rules.registry import AS_GIVEN
 from riskfold.core.codebook import ChecklistTask, Codebook, SpansTask
 from riskfold.core.errors import refuse_if_any, unknown
+from riskfold.core.limits import MAX_SYSTEMS_TIMES_FOLDS, over_limit
 from riskfold.core.recipes import Training
 from riskfold.study.config import Study
 from riskfold.study.lineup_checks import (
@@ -145,6 +146,8 @@ class Lineup:
     def check_fold_count(self, count: int) -> None:
         """The number of folds is known only once a user's own fold table is read."""
         problems = [text for system in self.systems.values() for text in system.fold_problems(count)]
+        if (fits := len(self.systems) * count) > MAX_SYSTEMS_TIMES_FOLDS:
+            problems.append(f"folds: {over_limit(fits, 'systems times folds', MAX_SYSTEMS_TIMES_FOLDS)}")
         votes = self._study.decisions.min_votes
         if votes > count and any(isinstance(self._codebook.tasks[t], SpansTask) for t in self._study.final):
             problems.append(f"decisions.min_votes: {votes} is more than the {count} folds")
