@@ -9,6 +9,7 @@ import pandas as pd
 
 from riskfold.core.codebook import Codebook, spelling_key
 from riskfold.core.errors import Refusal, refuse_if_any
+from riskfold.core.limits import MAX_FOLDS, over_limit
 from riskfold.core.phrases import text_key
 from riskfold.data.rows import read_rows
 from riskfold.data.settings import Folds
@@ -16,14 +17,19 @@ from riskfold.data.sheets import read_sheet
 
 
 def fold_groups(posts: pd.DataFrame, settings: Folds) -> pd.Series:
-    """A number per post, equal within a user and, on request, among users who share a text."""
-    if not settings.keep_duplicates_together:
+    """A number per post, equal within a user and, on request, among users who share a text, or nearly."""
+    if not settings.links_by_text:
         return posts["user"]
     from scipy.cluster.hierarchy import DisjointSet  # slow to import
 
+    texts = tuple(map(text_key, posts["post"]))
+    if settings.keep_near_duplicates_together:
+        from riskfold.data.near_duplicates import near_duplicate_groups  # slow to import
+
+        texts = tuple(map(near_duplicate_groups(texts).__getitem__, texts))
     linked = DisjointSet(posts["user"])
     first_user: dict[str, int] = {}
-    for user, text in zip(posts["user"], map(text_key, posts["post"]), strict=True):
+    for user, text in zip(posts["user"], texts, strict=True):
         linked.merge(user, first_user.setdefault(text, user))
     return posts["user"].groupby(posts["user"].map(linked.__getitem__)).transform("min")
 
@@ -77,15 +83,13 @@ def read_folds(
 
     folds = given.loc[posts.index].astype(int)
     numbers = sorted(folds.unique().tolist())
+    if len(numbers) > MAX_FOLDS:
+        raise Refusal(f"folds.table: {over_limit(len(numbers), 'folds', MAX_FOLDS)}.")
     if len(numbers) < 2 or numbers != list(range(len(numbers))):
         problems.append(f"at least two folds must be numbered from 0 without gaps; found {numbers}")
     elif "count" in settings.model_fields_set and settings.count != len(numbers):
         problems.append(f"it has {len(numbers)} folds, but folds.count is {settings.count}")
-    link = (
-        "are linked by a user or a text, but have"
-        if settings.keep_duplicates_together
-        else "have one user but"
-    )
+    link = "are linked by a user or a text, but have" if settings.links_by_text else "have one user but"
     for _, group in folds.groupby(fold_groups(posts, settings)):
         if group.nunique() > 1:
             first, second = group.drop_duplicates().index[:2]

@@ -47,6 +47,16 @@ def _user_keys(rows: Rows) -> dict[str, str]:
     return {one: keys[rows.user_names[one]] for one in rows.frame.index if one in rows.user_names}
 
 
+def missing_user_notes(rows: Rows) -> list[str]:
+    """What every table must say if the folds cannot keep each writer's posts together."""
+    risk = "so one writer's posts can be on both sides of a fold, and the scores can be far too high."
+    if not rows.has_users:
+        return [f"The labelled posts have no user column, {risk}"]
+    if nameless := sum(row_id not in rows.user_names for row_id in rows.frame.index):
+        return [f"{nameless} of {len(rows.frame)} labelled posts have no user, {risk}"]
+    return []
+
+
 def user_spellings(rows: Rows) -> Iterator[Finding]:
     first_rows: dict[str, dict[str, str]] = defaultdict(dict)
     for row_id, key in _user_keys(rows).items():

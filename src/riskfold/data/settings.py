@@ -13,6 +13,7 @@ from pydantic import (
     WrapSerializer,
 )
 
+from riskfold.core.limits import MAX_FOLDS
 from riskfold.core.schema import Settings
 from riskfold.core.sources import Download, OptionalPath, check_home
 
@@ -73,8 +74,13 @@ class Data(Settings):
 class Folds(Settings):
     """How the labelled posts are split into folds."""
 
-    count: int = Field(5, ge=2, le=100)
+    count: int = Field(5, ge=2, le=MAX_FOLDS)
     seed: int = Field(42, ge=0, lt=2**32)
     stratify: str | None = None
     table: OptionalPath = None
     keep_duplicates_together: bool = False
+    keep_near_duplicates_together: bool = False
+
+    @property
+    def links_by_text(self) -> bool:
+        return self.keep_duplicates_together or self.keep_near_duplicates_together

@@ -18,10 +18,11 @@ from riskfold.core.storage import digest
 from riskfold.data.audit import audit
 from riskfold.data.corpus import locate_files, read_corpus
 from riskfold.data.folds import fold_groups, make_folds, read_folds, require_annotated
-from riskfold.data.leaks import shared_with
+from riskfold.data.leaks import missing_user_notes, shared_with
 from riskfold.data.read import Rows, read_posts
 from riskfold.plan.answer_files import read_answers_of
 from riskfold.plan.plan import PLAN_KEY, Plan
+from riskfold.plan.reserved import refuse_writing_over_inputs
 from riskfold.plan.system_plan import results_folder
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
@@ -66,6 +67,7 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         raise Refusal("results: Snakemake cannot use a path that holds { or }.")
     if not (nearest := next(filter(Path.exists, [folder.root, *folder.root.absolute().parents]))).is_dir():
         raise Refusal(f"results: {nearest} is a file, not a folder.")
+    refuse_writing_over_inputs(study, folder.root)
     files = locate_files(study.labelled, study.labelled_folder, study.data, may_download=may_download)
     if files is None:
         return Prepared(Plan(study=study, codebook=codebook, data=_awaiting_download(study, lineup)))
@@ -81,7 +83,7 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         "labelled": _content(posts),
         "labelled_texts": _content(posts[["post"]].sort_index()),
         "folds": [_fold_digests(posts, fold, tasks) for fold in range(folds.nunique())],
-        "remarks": remarks,
+        "remarks": [*remarks, *missing_user_notes(labelled)],
     }
     tables = [
         (folder.posts(digests["labelled"]), posts, digests["labelled"]),
