@@ -1,8 +1,10 @@
+import errno
 from itertools import islice
 
 import pytest
 import reference
 import torch
+from checkpoint_faults import DAMAGES, disk_error, full_disk
 
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import Scoring, Training
@@ -50,14 +52,55 @@ def test_a_resumed_run_equals_an_unbroken_one(run, tmp_path, stop):
     assert torch.equal(resumed_weights, weights)
 
 
-def test_a_checkpoint_that_is_foreign_or_damaged_is_never_resumed(run, tmp_path, caplog):
+def test_a_checkpoint_that_is_foreign_is_never_resumed(run, tmp_path, caplog):
     path = tmp_path / "c.pt"
     run(Checkpoint(path, "a", 0), 2)
     assert Checkpoint(path, "a", 0).load()
     assert run(Checkpoint(path, "b", 0))[2] == 6
     assert "other settings or data" in caplog.text
-    path.write_bytes(path.read_bytes()[:5000])
-    assert Checkpoint(path, "b", 0).load() is None
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_training_starts_anew_after_damage(run, tmp_path, caplog, damage):
+    path = tmp_path / "c.pt"
+    run(Checkpoint(path, "a", 0), 2)
+    damage(path)
+    _, weights, passes = run(Checkpoint(path, "a", 0))
+    assert f"{path} is damaged" in caplog.text
+    assert passes == 6
+    assert torch.equal(weights, run()[1])
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_damaged_answers_are_not_resumed(tmp_path, caplog, damage):
+    checkpoint = Checkpoint(tmp_path / "c.pt", "a", 0)
+    answers = {"risk": {str(number): [number / 1000, 1 - number / 1000] for number in range(1000)}}
+    checkpoint.save(answers)
+    assert checkpoint.load() == answers
+    damage(checkpoint.path)
+    assert checkpoint.load() is None
+    assert f"{checkpoint.path} is damaged" in caplog.text
+
+
+def test_no_change_to_the_zip_directory_changes_what_is_resumed(tmp_path):
+    checkpoint, weights = Checkpoint(tmp_path / "c.pt", "a", 0), torch.rand(8)
+    checkpoint.save({"weights": weights})
+    sound = checkpoint.path.read_bytes()
+    for place in range(sound.index(b"PK\x01\x02"), len(sound)):
+        checkpoint.path.write_bytes(sound[:place] + bytes([sound[place] ^ 0x10]) + sound[place + 1 :])
+        state = checkpoint.load()
+        assert state is None or torch.equal(state["weights"], weights), place
+
+
+@pytest.mark.parametrize("room", [0, 5000, 200_000, 400_500])
+def test_a_full_disk_leaves_the_earlier_checkpoint(tmp_path, room):
+    checkpoint = Checkpoint(tmp_path / "c.pt", "a", 0)
+    checkpoint.save({"step": 1})
+    with full_disk(room), pytest.raises((OSError, RuntimeError)) as failure:
+        checkpoint.save({"weights": torch.rand(100_000)})
+    assert disk_error(failure.value) == errno.EFBIG
+    assert list(tmp_path.iterdir()) == [checkpoint.path]
+    assert checkpoint.load() == {"step": 1}
 
 
 def test_a_checkpoint_waits_for_its_interval(run, tmp_path):

@@ -2,7 +2,9 @@
 
 import logging
 import shutil
+import stat
 import time
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -30,8 +32,9 @@ class Checkpoint:
         if not self.path.exists():
             return None
         try:
+            _check_crcs(self.path)
             stored = torch.load(self.path, map_location="cpu", weights_only=True, mmap=mmap)
-        except PermissionError:
+        except (PermissionError, MemoryError):
             raise
         except Exception:  # a damaged file raises many kinds
             log.warning("%s is damaged: starting anew.", self.path)
@@ -68,3 +71,12 @@ class Checkpoint:
                 shutil.rmtree(path)
             else:
                 path.unlink()
+
+
+def _check_crcs(path: Path) -> None:
+    """torch.save writes a zip file with a CRC for each member, which torch.load ignores."""
+    with zipfile.ZipFile(path) as archive:
+        # torch would leave a tensor unread if a changed bit marked it as a folder.
+        has_folder = any(member.external_attr & stat.FILE_ATTRIBUTE_DIRECTORY for member in archive.filelist)
+        if has_folder or archive.testzip():
+            raise zipfile.BadZipFile(path)

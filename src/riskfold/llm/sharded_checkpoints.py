@@ -1,7 +1,9 @@
 """The checkpoint of a model that is sharded over several processes."""
 
+import hashlib
 import logging
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,8 @@ RANDOM_STATES = ("random", "cuda_random")
 class ShardedCheckpoint(Checkpoint):
     """Weights and AdamW's moments in a folder of torch.distributed.checkpoint, and the rest in one file.
 
-    The file is written last, and names the folder that is complete. Every process calls every method.
+    The file is written last, and names the folder that is complete, with a checksum of each file in it.
+    Every process calls every method.
     """
 
     def __init__(self, model: torch.nn.Module, path: Path, made_from: str, seconds_between: float) -> None:
@@ -42,14 +45,35 @@ class ShardedCheckpoint(Checkpoint):
         self._generation += 1
         rest = state()
         moments = rest["optimiser"].pop("state")
-        dcp.save(_sharded_part(rest.pop("weights"), moments), checkpoint_id=self._folder)
-        random_states = [None] * dist.get_world_size()
-        dist.all_gather_object(random_states, {key: rest.pop(key) for key in RANDOM_STATES})
+        self._write_folder(_sharded_part(rest.pop("weights"), moments))
+        names = _share_of(path.name for path in self._folder.iterdir())
+        checksums = _from_each_process({name: _checksum(self._folder / name) for name in names})
+        index = {
+            "generation": self._generation,
+            "checksums": {name: checksum for share in checksums for name, checksum in share.items()},
+            "random": _from_each_process({key: rest.pop(key) for key in RANDOM_STATES}),
+            "steps": {place: of_weight["step"] for place, of_weight in moments.items()},
+            "rest": rest,
+        }
         if dist.get_rank() == 0:
-            steps = {index: of_weight["step"] for index, of_weight in moments.items()}
-            self.save({"generation": self._generation, "rest": rest, "steps": steps, "random": random_states})
+            try:
+                self.save(index)
+            except Exception:
+                shutil.rmtree(self._folder, ignore_errors=True)
+                raise
             self._remove_shards(keep=self._folder)
         dist.barrier()
+
+    def _write_folder(self, tensors: dict[str, Any]) -> None:
+        try:
+            dcp.save(tensors, storage_writer=_ShardWriter(self._folder))
+        except dcp.CheckpointException as error:
+            if dist.get_rank() == 0:
+                shutil.rmtree(self._folder, ignore_errors=True)
+            # The first process to fail ends the others.
+            dist.barrier()
+            cause, _ = next(iter(error.failures.values()))
+            raise cause from None
 
     def load(self, *, mmap: bool = False) -> dict[str, Any] | None:
         if not (index := super().load()):
@@ -63,6 +87,9 @@ class ShardedCheckpoint(Checkpoint):
         return None
 
     def _read_folder(self, index: dict[str, Any]) -> dict[str, Any] | None:
+        # First, since loading unpickles .metadata.
+        if not across_processes(self._share_is_intact(index.get("checksums", {})), dist.ReduceOp.MIN):
+            return None
         # Into copies: after a damaged shard, the model must still have its first weights.
         weights = {name: torch.empty_like(weight) for name, weight in self._weights.items()}
         in_order = list(weights.values())
@@ -82,6 +109,13 @@ class ShardedCheckpoint(Checkpoint):
         state["optimiser"]["state"] = moments
         return state
 
+    def _share_is_intact(self, checksums: dict[str, str]) -> bool:
+        paths = [self._folder / name for name in _share_of(checksums)]
+        damaged = [path for path in paths if not path.exists() or _checksum(path) != checksums[path.name]]
+        for path in damaged:
+            log.warning("%s is missing or damaged.", path)
+        return bool(checksums) and not damaged
+
     def _read_rank_files(self) -> dict[str, Any] | None:
         """The state as riskfold 0.1 stored it: each process's own rows, in a file for that process."""
         path = self.path.with_name(f"{self.path.name}.{self._generation % 2}.rank{dist.get_rank()}")
@@ -93,6 +127,38 @@ class ShardedCheckpoint(Checkpoint):
             if moments := state["optimiser"]["state"].get(place):
                 moments.update({key: _sharded_like(weight, moments[key]) for key in MOMENTS})
         return state
+
+
+class _ShardWriter(dcp.FileSystemWriter):
+    """Fails with the disk's error, which torch would hide: it passes errors on without their causes."""
+
+    def write_data(self, plan: dcp.SavePlan, planner: dcp.SavePlanner) -> Any:
+        try:
+            return super().write_data(plan, planner)
+        except RuntimeError as error:
+            raise disk_error_behind(error) or error from None
+
+
+def _share_of(names: Iterable[str]) -> list[str]:
+    """The files whose checksums this process computes."""
+    return sorted(names)[dist.get_rank() :: dist.get_world_size()]
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _from_each_process(value: Any) -> list[Any]:
+    values = [None] * dist.get_world_size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def disk_error_behind(error: BaseException | None) -> OSError | None:
+    while error and not isinstance(error, OSError):
+        error = error.__cause__ or error.__context__
+    return error
 
 
 def _sharded_part(weights: dict[str, Any], moments: dict[int, dict[str, Any]]) -> dict[str, Any]:
