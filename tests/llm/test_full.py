@@ -1,17 +1,22 @@
+import errno
 import multiprocessing
+import pickle
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import pandas as pd
 import pytest
 import reference
 import torch
 import torch.distributed as dist
+from checkpoint_faults import DAMAGES, change_bytes, disk_error, full_disk
 from torch.distributed.checkpoint import FileSystemReader
 from torch.multiprocessing import ProcessRaisedException, start_processes
 from transformers import get_cosine_schedule_with_warmup
 
 from riskfold.core.recipes import Training
+from riskfold.core.storage import FORMAT_VERSION, digest
 from riskfold.llm import full
 from riskfold.llm.full import FullTraining
 from riskfold.llm.sharded_checkpoints import ShardedCheckpoint
@@ -85,13 +90,24 @@ def test_a_sharded_run_resumes_to_the_same_weights(tiny_model, tmp_path, cup):
         fine_tune(folder, broken, tmp_path / "broken", (checkpoint, "digest", 0))
     index, shards = sorted(checkpoint.parent.iterdir())
     assert (index, len(list(shards.glob("*.distcp")))) == (checkpoint, 2)
+
+    # The second process's next shard is on a full disk.
+    stamp = {"format_version": FORMAT_VERSION, "digest": digest(["digest", 2])}
+    following = checkpoint.with_name(f"fold0.pt.{digest([stamp, 3])}")
+    following.mkdir()
+    (following / "__1_0.distcp").symlink_to("/dev/full")
+    with pytest.raises(ProcessRaisedException) as failure:
+        fine_tune(folder, examples, tmp_path / "full", (checkpoint, "digest", 0))
+    assert disk_error(failure.value) == errno.ENOSPC
+    assert sorted(checkpoint.parent.iterdir()) == [index, shards]
+
     reports, resumed, log = fine_tune(folder, examples, tmp_path / "resumed", (checkpoint, "digest", 0))
     assert reports[0]["earlier_seconds"] > 0
     assert list(log["step"]) == [1, 2, 3, 4, 5, 6]
     assert torch.equal(resumed, unbroken)
 
     (shard,) = checkpoint.parent.glob("*/__1_0.distcp")
-    shard.write_bytes(shard.read_bytes()[:5000])
+    change_bytes(shard)
     reports, anew, _ = fine_tune(folder, examples, tmp_path / "anew", (checkpoint, "digest", 3600))
     assert reports[0]["earlier_seconds"] == 0
     assert torch.equal(anew, unbroken)
@@ -112,21 +128,63 @@ def test_a_process_on_each_gpu_equals_one_on_the_cpu(tiny_model, tmp_path, cup):
     assert error < 1e-2
 
 
-def test_shards_that_cannot_be_read_for_now_are_not_given_up(tmp_path, monkeypatch):
+@pytest.fixture
+def saved(tmp_path, monkeypatch):
+    """The checkpoint of a group of one process, and a function that saves it again."""
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    model = torch.nn.Linear(100, 100)
+    checkpoint = ShardedCheckpoint(model, tmp_path / "fold0.pt", "digest", 0)
 
+    def save(**more):
+        state = {"weights": model.state_dict(), "optimiser": {"state": {}}, "random": 0, "cuda_random": None}
+        checkpoint.save_if_due(lambda: state | more)
+
+    try:
+        save()
+        assert torch.equal(checkpoint.load()["weights"]["weight"], model.weight)
+        yield checkpoint, save
+    finally:
+        dist.destroy_process_group()
+
+
+def test_shards_that_cannot_be_read_for_now_are_not_given_up(saved, monkeypatch):
     def forbidden(*_):
         raise PermissionError
 
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    try:
-        model = torch.nn.Linear(2, 2)
-        checkpoint = ShardedCheckpoint(model, tmp_path / "fold0.pt", "digest", 0)
-        state = {"weights": model.state_dict(), "optimiser": {"state": {}}, "random": 0, "cuda_random": None}
-        checkpoint.save_if_due(lambda: state)
-        assert torch.equal(checkpoint.load()["weights"]["weight"], model.weight)
-        monkeypatch.setattr(FileSystemReader, "read_data", forbidden)
-        with pytest.raises(PermissionError):
-            checkpoint.load()
-    finally:
-        dist.destroy_process_group()
+    monkeypatch.setattr(FileSystemReader, "read_data", forbidden)
+    with pytest.raises(PermissionError):
+        saved[0].load()
+
+
+@pytest.mark.parametrize("damage", [*DAMAGES, Path.unlink])
+@pytest.mark.parametrize("pattern", ["*/*.distcp", "*/.metadata"])
+def test_a_damaged_shard_is_named_and_nothing_is_unpickled(
+    saved, tmp_path, monkeypatch, caplog, pattern, damage
+):
+    (path,) = tmp_path.glob(pattern)
+    damage(path)
+    unpickled = []
+    monkeypatch.setattr(pickle, "load", unpickled.append)
+    assert saved[0].load() is None
+    assert f"{path} is missing or damaged" in caplog.text
+    assert not unpickled
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_index_of_shards_is_named(saved, caplog, damage):
+    checkpoint, _ = saved
+    damage(checkpoint.path)
+    assert checkpoint.load() is None
+    assert f"{checkpoint.path} is damaged" in caplog.text
+
+
+@pytest.mark.parametrize("room", [20_000, 100_000], ids=["in a shard", "in the index"])
+def test_a_full_disk_leaves_the_earlier_shards(saved, tmp_path, room):
+    checkpoint, save = saved
+    before = set(tmp_path.rglob("*"))
+    with full_disk(room), pytest.raises((OSError, RuntimeError)) as failure:
+        save(records=torch.rand(100_000))
+    assert disk_error(failure.value) == errno.EFBIG
+    assert set(tmp_path.rglob("*")) == before
+    assert "records" not in checkpoint.load()

@@ -23,7 +23,7 @@ from riskfold.core.storage import write_text
 from riskfold.llm.backbone import pick_device
 from riskfold.llm.chat import Example
 from riskfold.llm.progress import start_logging
-from riskfold.llm.sharded_checkpoints import ShardedCheckpoint
+from riskfold.llm.sharded_checkpoints import ShardedCheckpoint, disk_error_behind
 from riskfold.llm.shards import across_processes, load_shard, save_whole
 from riskfold.llm.training import LanguageRun, loss_share, passes, write_losses
 
@@ -61,9 +61,11 @@ class FullTraining:
             meeting = Path(name)
             try:
                 spawn(self._in_process, (device.type, threads, meeting), nprocs=self.processes)
-            except (ProcessRaisedException, ProcessExitedException):
+            except (ProcessRaisedException, ProcessExitedException) as error:
                 if (refusal := meeting / "refusal").exists():
                     raise Refusal(refusal.read_text()) from None
+                if (disk_error := meeting / "disk_error").exists():
+                    raise error from OSError(*json.loads(disk_error.read_text()))
                 raise
             return [json.loads((meeting / f"report{rank}").read_text()) for rank in range(self.processes)]
 
@@ -88,6 +90,11 @@ class FullTraining:
             (meeting / f"report{rank}").write_text(json.dumps(self._train(device)))
         except (Refusal, torch.OutOfMemoryError) as error:
             write_text(meeting / "refusal", str(error) if isinstance(error, Refusal) else OUT_OF_MEMORY)
+            raise
+        except Exception as error:
+            # Only its text would reach the first process.
+            if cause := disk_error_behind(error):
+                write_text(meeting / "disk_error", json.dumps([cause.errno, cause.strerror]))
             raise
         dist.barrier()
         dist.destroy_process_group()
