@@ -1,3 +1,6 @@
+import os
+from types import SimpleNamespace
+
 import pytest
 from planted import CODEBOOK
 from studies import tiny_config
@@ -9,7 +12,7 @@ from riskfold.plan.job import Job
 from riskfold.plan.resources import Site, request
 from riskfold.plan.status import is_running, last_failure
 from riskfold.run import attempts
-from riskfold.run.attempts import RUN_VARIABLE, attempt
+from riskfold.run.attempts import RUN_VARIABLE, attempt, progress_path, reason_to_give_up
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 
@@ -17,6 +20,7 @@ from riskfold.study.lineup import Lineup
 @pytest.fixture
 def slot(tmp_path, monkeypatch):
     monkeypatch.setenv(RUN_VARIABLE, "first")
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
     monkeypatch.setattr(attempts, "LOCK_WAIT_SECONDS", 0)
     return ResultsFolder(tmp_path), Job({"a": 1}, tmp_path / "out.json", name="train/s/fold0")
 
@@ -48,6 +52,59 @@ def test_a_node_with_no_gpu_leaves_another_try(slot):
             raise fault
     with pytest.raises(Refusal, match="Not tried again"), attempt(*slot):
         pass
+
+
+def kill(slot, progress=None, saved_at=None):
+    """An attempt that records nothing as it ends."""
+    with pytest.raises(SystemExit), attempt(*slot, progress):
+        if saved_at:
+            progress.touch()
+            os.utime(progress, (saved_at, saved_at))
+        raise SystemExit
+
+
+def test_a_job_that_is_always_killed_is_given_up_until_the_next_run(slot, monkeypatch, tmp_path):
+    for _ in range(3):
+        assert reason_to_give_up(*slot, preempted=False) is None
+        kill(slot, tmp_path / "c.pt")
+    for _ in range(2):
+        with pytest.raises(Refusal, match=r"Not tried again.*3 times.*max_minutes"), attempt(*slot):
+            pass
+    assert "memory_gb" in last_failure(*slot)
+    monkeypatch.setenv(RUN_VARIABLE, "second")
+    kill(slot)
+    assert reason_to_give_up(*slot, preempted=False) is None
+
+
+def test_a_job_that_makes_progress_keeps_its_retries(slot, tmp_path):
+    for saved_at in (1, 2, 3, 4, None, None, 5, None, None):
+        kill(slot, tmp_path / "c.pt", saved_at)
+        assert reason_to_give_up(*slot, preempted=False) is None
+    kill(slot, tmp_path / "c.pt")
+    assert reason_to_give_up(*slot, preempted=False) == last_failure(*slot) == attempts.STALLED
+
+
+def test_preemption_is_not_held_against_a_job(slot, monkeypatch):
+    for _ in range(5):
+        kill(slot)
+        assert reason_to_give_up(*slot, preempted=True) is None
+    assert "preempted" in last_failure(*slot)
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    for _ in range(5):
+        kill(slot)
+
+
+def test_progress_is_a_checkpoint_or_a_hosts_replies(slot):
+    folder, job = slot
+    plan = SimpleNamespace(folder=folder, checkpoint_path=lambda _: "checkpoint")
+    hosted = {
+        "hosts": {"here": {"url": "http://127.0.0.1:1/v1", "model": "m"}},
+        "systems": {"asked": {"kind": "hosted", "host": "here", "mix": "risk"}},
+    }
+    systems = Lineup(Study(**tiny_config(**hosted)), Codebook(**CODEBOOK)).systems
+    assert progress_path(plan, job, systems["asked"]) == folder.replies
+    assert progress_path(plan, job, systems["tiny_all"]) == "checkpoint"
+    assert progress_path(plan, Job({}, job.output, name="smoke/tiny"), systems["tiny_all"]) is None
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ import traceback
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -12,46 +14,135 @@ from riskfold.core import storage
 from riskfold.core.errors import NodeFault, Refusal
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
+from riskfold.plan.plan import Plan
+from riskfold.plan.status import is_running
+from riskfold.systems.base import System
+from riskfold.systems.hosted import Hosted
 
 RUN_VARIABLE = "RISKFOLD_RUN"
 # Retries are for jobs that were stopped from outside. One that keeps crashing must not keep its GPU.
 MAX_CRASHES = 3
+# Nor must one that is stopped before it saves anything. The third attempt has all the memory it will get.
+MAX_STALLS = 3
 # Long enough for `is_running` to let go.
 LOCK_WAIT_SECONDS = 3
 STOPPED = "stopped from outside: time limit, scancel, preemption or host memory"
+PREEMPTED = "stopped from outside: preempted"
+STALLED = (
+    f"stopped from outside {MAX_STALLS} times in a row with no progress saved; SLURM's log says why. "
+    "For the time limit, raise train_minutes or score_minutes under resources and the profile's "
+    "max_minutes, or lower checkpoint_seconds. "
+    "For host memory, raise memory_gb and the profile's max_memory_gb."
+)
+
+
+@dataclass(frozen=True)
+class _Record:
+    """A job's attempts in one run. It is written as each begins, since one that is killed writes nothing."""
+
+    run: str | None
+    cause: str = STOPPED
+    details: str = ""
+    crashes: int = 0
+    # Attempts in a row that were stopped with no progress. One with the cause STOPPED is not yet counted.
+    stalls: int = 0
+    # Where the last attempt saved its progress, and when that had last changed as it began.
+    progress_path: str | None = None
+    progress_time: int | None = None
+    # A job that SLURM preempts and requeues keeps its id.
+    slurm_job: str | None = None
+
+    @property
+    def is_final(self) -> bool:
+        return self.crashes >= MAX_CRASHES or self.stalls >= MAX_STALLS
+
+    def settled(self, preempted: bool) -> "_Record":
+        """With the last attempt counted, once it has ended. Preemption is no fault of the job's."""
+        if self.is_final:
+            return self
+        cause = PREEMPTED if preempted and self.cause == STOPPED else self.cause
+        if _time_of_change(self.progress_path) != self.progress_time:
+            return replace(self, stalls=0, cause=cause)
+        stalls = self.stalls + 1 if cause == STOPPED else self.stalls
+        return replace(self, stalls=stalls, cause=STALLED if stalls >= MAX_STALLS else cause)
+
+
+def _read(folder: ResultsFolder, job: Job) -> _Record | None:
+    """None if the job has not begun in this run, or has succeeded."""
+    stored, run = storage.read_record(folder.attempt(job.name)), os.environ.get(RUN_VARIABLE)
+    if not run or (stored.get("run"), stored.get("digest")) != (run, job.digest):
+        return None
+    return _Record(**{field.name: stored[field.name] for field in fields(_Record)})
+
+
+def _write(folder: ResultsFolder, job: Job, record: _Record) -> None:
+    storage.write_record(folder.attempt(job.name), job.digest, **asdict(record))
+
+
+def _time_of_change(path: str | None) -> int | None:
+    if path is None:
+        return None
+    try:
+        # Opened, since a network file system may answer a mere `stat` from its cache.
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return None
+    try:
+        return os.fstat(descriptor).st_mtime_ns
+    finally:
+        os.close(descriptor)
+
+
+def progress_path(plan: Plan, job: Job, system: System) -> Path | None:
+    """What changes whenever the job saves work that its next attempt goes on from."""
+    if job.name.startswith("smoke/"):
+        return None
+    return plan.folder.replies if isinstance(system, Hosted) else plan.checkpoint_path(job)
 
 
 @contextmanager
-def attempt(folder: ResultsFolder, job: Job) -> Iterator[None]:
+def attempt(folder: ResultsFolder, job: Job, progress: Path | None = None) -> Iterator[None]:
     """Holds the job's lock, and leaves a record unless the block succeeds."""
-    path, run = folder.attempt(job.name), os.environ.get(RUN_VARIABLE)
+    path = folder.attempt(job.name)
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         held = FileLock(folder.lock(job.name)).acquire(timeout=LOCK_WAIT_SECONDS)
     except Timeout:
         raise Refusal(f"Another process is running {job.name}. Wait for it, or cancel it.") from None
     with held:
-        last = storage.read_record(path)
-        crashes = last["crashes"] if run and (last.get("run"), last.get("digest")) == (run, job.digest) else 0
-        if crashes >= MAX_CRASHES:
-            # Snakemake has deleted the log that told of it.
-            raise Refusal(f"Not tried again in this run, as it failed with: {last['details']}")
-
-        def record(crashes: int, cause: str, details: str = "") -> None:
-            storage.write_record(
-                path, job.digest, run=run, crashes=crashes, cause=cause, details=details or cause
-            )
-
-        record(crashes, STOPPED)
+        record = _Record(os.environ.get(RUN_VARIABLE), slurm_job=os.environ.get("SLURM_JOB_ID"))
+        if last := _read(folder, job):
+            last = last.settled(preempted=last.slurm_job is not None and last.slurm_job == record.slurm_job)
+            if last.is_final:
+                _write(folder, job, last)
+                # Snakemake has deleted the log that told of it.
+                raise Refusal(f"Not tried again in this run, as it failed with: {last.details or last.cause}")
+            record = replace(record, crashes=last.crashes, stalls=last.stalls)
+        watched = str(progress) if progress else None
+        record = replace(record, progress_path=watched, progress_time=_time_of_change(watched))
+        _write(folder, job, record)
         try:
             yield
         except Refusal as refusal:
-            record(crashes + 1 if isinstance(refusal, NodeFault) else MAX_CRASHES, str(refusal))
+            crashes = record.crashes + 1 if isinstance(refusal, NodeFault) else MAX_CRASHES
+            _write(folder, job, replace(record, crashes=crashes, cause=str(refusal)))
             raise
         except Exception as error:
-            record(crashes + 1, f"{type(error).__name__}: {error}", traceback.format_exc())
+            cause, details = f"{type(error).__name__}: {error}", traceback.format_exc()
+            _write(folder, job, replace(record, crashes=record.crashes + 1, cause=cause, details=details))
             raise
         path.unlink()
+
+
+def reason_to_give_up(folder: ResultsFolder, job: Job, preempted: bool) -> str | None:
+    """For the main process, as a job has failed: why another attempt would end at once, if it would."""
+    if is_running(folder, job) or not (last := _read(folder, job)):
+        return None
+    last = last.settled(preempted)
+    # Any other is counted by the next attempt.
+    if last.is_final or preempted:
+        _write(folder, job, last)
+    return last.cause if last.is_final else None
 
 
 def claim(folder: ResultsFolder, jobs: Iterable[Job]) -> None:

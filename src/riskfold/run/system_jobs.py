@@ -18,7 +18,7 @@ from riskfold.core.predictions import NO_FOLD, Split, write_predictions
 from riskfold.llm.checkpoints import Checkpoint
 from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
-from riskfold.run.attempts import attempt
+from riskfold.run.attempts import attempt, progress_path
 from riskfold.run.workspaces import fetched_base_model, require_trained_on, workspace
 from riskfold.systems.base import System
 from riskfold.systems.workspace import Posts, Workspace
@@ -106,7 +106,7 @@ def _running(
     plan: Plan, job: Job, system: System, fold: int, split: Split, scores_stored_model: bool = False
 ) -> Iterator[_SystemRun]:
     """Holds the job's lock. Its checkpoint is removed once the block has succeeded."""
-    with attempt(plan.folder, job):
+    with attempt(plan.folder, job, progress_path(plan, job, system)):
         work = workspace(plan, system, fold, split, fetched_base_model(plan, system))
         model_files: Sequence[Path] = []
         if scores_stored_model:
