@@ -64,6 +64,8 @@ def _configure(root):
         "SelectType": "select/cons_tres",
         "SelectTypeParameters": "CR_Core_Memory",
         "SchedulerParameters": "sched_interval=1,batch_sched_delay=0",
+        "PreemptType": "preempt/partition_prio",
+        "PreemptMode": "REQUEUE",
         "MinJobAge": 3600,
         "KillWait": 2,
         "MailProg": "/bin/true",
@@ -73,7 +75,13 @@ def _configure(root):
         "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=32 RealMemory=256000 Gres=gpu:a100:{GPUS}",
     }
     lines = [f"{key}={value}" for key, value in (identity | network | files | scheduling).items()]
-    lines += ["PartitionName=usual Nodes=ALL Default=YES", "PartitionName=accelerated Nodes=ALL", ""]
+    lines += [
+        "PartitionName=usual Nodes=ALL Default=YES PreemptMode=OFF",
+        "PartitionName=accelerated Nodes=ALL",
+        # Its jobs preempt those of `accelerated`.
+        "PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF",
+        "",
+    ]
     (root / "slurm.conf").write_text("\n".join(lines))
     (root / "gres.conf").write_text(f"Name=gpu Type=a100 File={root}/card[1-{GPUS}]\n")
     for number in range(1, GPUS + 1):

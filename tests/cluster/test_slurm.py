@@ -6,6 +6,8 @@ import preloaded
 import pytest
 from studies import finish, wait_until
 
+from slurm import GPUS
+
 pytestmark = pytest.mark.xdist_group("cluster")
 
 ON_SLURM = ["snakemake", "--profile", "slurm"]
@@ -26,9 +28,15 @@ def hold(event, arguments):
 
 sys.addaudithook(hold)
 """
+# The plugin waits ten seconds longer after each look at which no job has ended.
+IMPATIENT = """
+import asyncio
+
+asyncio.sleep = lambda seconds, sleep=asyncio.sleep: sleep(min(seconds, 1))
+"""
 
 
-def set_up(study, slurm, **site):
+def set_up(study, slurm, code="", **site):
     """Returns the environment for a run in which both folds' first training jobs will hang."""
 
     def edit_profile(profile):
@@ -41,7 +49,7 @@ def set_up(study, slurm, **site):
         (study.root / f"hold/fold{fold}.pt").touch()
     # Snakemake and training are processes of their own, since the tests kill them.
     others = preloaded.client_code("command[1:2] == ['job'] and command[2] != 'train'")
-    return slurm.environment | study.on_start_up(others + HOLD)
+    return slurm.environment | study.on_start_up(others + HOLD + IMPATIENT + code)
 
 
 def wait_until_held(study, controller):
@@ -82,6 +90,63 @@ def test_a_cluster_run_outlasts_scancel_the_time_limit_and_an_edit(slurm, study,
         assert "Resuming after step 3 " in log.read_text()
     assert study.adapters() == unbroken.adapters()
     assert tables(study) == tables(unbroken)
+
+
+# As if for lack of memory, as soon as an attempt has begun.
+KILL_DOOMED = """
+def kill(event, arguments):
+    if event == "import" and arguments[0] == "torch" and "doomed_all" in sys.argv:
+        os.kill(os.getpid(), 9)
+
+sys.addaudithook(kill)
+"""
+
+
+def test_a_preempted_job_goes_on_once_and_one_that_is_always_killed_is_given_up(slurm, study, unbroken):
+    def add_doomed(config):
+        tiny = config["backbones"]["tiny"]
+        config["backbones"]["doomed"] = tiny | {"resources": {"partition": "usual", "threads": 1}}
+        tiny["resources"] = {"gpus": 1, "threads": 1}
+        config["grid"]["backbones"].append("doomed")
+
+    def jobs_in(partition):
+        return [job for job in slurm.jobs(study) if job["Partition"] == partition]
+
+    def preempt(mode, gpus, state):
+        slurm("scontrol", "update", "PartitionName=accelerated", f"PreemptMode={mode}")
+        urgent = ["--partition=urgent", f"--gpus={gpus}", "--mem=1", "--output=/dev/null"]
+        slurm("sbatch", *urgent, "--wrap=sleep 600")
+        return wait_until(lambda: [job for job in jobs_in("accelerated") if job["JobState"] == state], 60)[0]
+
+    study.edit("config.yaml", add_doomed)
+    folds = ["tiny_all/fold0", "tiny_all/fold1", "doomed_all/fold0"]
+    targets = [f"results/tiny/systems/{fold}/training.json" for fold in folds]
+    controller = study.start(*ON_SLURM, *targets, environment=set_up(study, slurm, KILL_DOOMED))
+    try:
+        wait_until_held(study, controller)
+        requeued = preempt("REQUEUE", GPUS - 1, "PENDING")
+        cancelled = preempt("CANCEL", 1, "PREEMPTED")
+        wait_until(lambda: len(jobs_in("accelerated")) > 2, 60)
+    finally:
+        slurm("scancel", "--partition=urgent")
+        slurm("scontrol", "update", "PartitionName=accelerated", "PreemptMode=REQUEUE")
+    # SLURM would let it wait for two minutes.
+    slurm("scontrol", "update", f"JobId={requeued['JobId']}", "StartTime=now")
+    output = finish(controller, 1)
+
+    *first, retry = jobs_in("accelerated")
+    assert {job["JobId"]: (job["JobState"], job["Restarts"]) for job in first} == {
+        requeued["JobId"]: ("COMPLETED", "1"),
+        cancelled["JobId"]: ("PREEMPTED", "0"),
+    }
+    assert (retry["JobState"], retry["Comment"]) == ("COMPLETED", cancelled["Comment"])
+    for fold in "01":
+        assert "Resuming after step 3 " in (study.results / f"logs/train/tiny_all/fold{fold}.log").read_text()
+    assert study.adapters() == unbroken.adapters()
+
+    assert [job["JobState"] for job in jobs_in("usual")] == ["FAILED"] * 3
+    assert "train/doomed_all/fold0 is not tried again in this run: stopped from outside 3 times" in output
+    assert "raise memory_gb" in study.status()["doomed_all", 0]["cause"]
 
 
 def test_killing_the_controller_loses_no_finished_job(slurm, unbroken, tmp_path):

@@ -25,6 +25,7 @@ from riskfold.plan.status import is_running
 from riskfold.plan.targets import final_targets
 from riskfold.run.attempts import claim, require_claim
 from riskfold.run.scheduler import Scheduler
+from riskfold.run.slurm_watch import watch_slurm_jobs
 from riskfold.run.stale import retire_stale_results
 from riskfold.systems.base import Step, System
 
@@ -65,6 +66,7 @@ class StudyWorkflow:
     """A study within one run of Snakemake."""
 
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
+        self._workflow = workflow
         self._scheduler = scheduler = Scheduler(workflow)
         with _refusals():
             # Snakemake keeps the last of two equal keys without a word.
@@ -195,6 +197,7 @@ class StudyWorkflow:
             # If this process dies, a job that finishes without it must not be judged by its former params.
             scheduler.forget_params(job)
         claim(plan.folder, jobs)
+        watch_slurm_jobs(self._workflow, plan.folder, dict(zip(of_systems, jobs, strict=True)))
         # The stored plan, not files that may be edited while a job waits.
         scheduler.hand_config_to_jobs(plan.path.absolute())
 
