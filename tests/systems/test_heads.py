@@ -148,8 +148,11 @@ def test_the_token_budget_and_checkpointing_change_no_weight(tiny_model, tmp_pat
     assert np.array(list(trained[0].values())) == pytest.approx(np.array(list(trained[1].values())), abs=2e-3)
 
 
-def test_a_killed_run_resumes_to_the_same_weights_without_fitting_again(tiny_model, tmp_path, monkeypatch):
-    system, work = build(tiny_model(), tmp_path / "unbroken", {"quantisation": "nf4"}, epochs=2)
+@pytest.mark.parametrize("architecture", ["qwen2", "roberta"])
+def test_a_killed_run_resumes_to_the_same_weights_without_fitting_again(
+    tiny_model, tmp_path, monkeypatch, architecture
+):
+    system, work = build(tiny_model(architecture), tmp_path / "unbroken", {"quantisation": "nf4"}, epochs=2)
     system.fit(labelled(), work)
     checkpoint = Checkpoint(tmp_path / "checkpoint.pt", "digest", 0)
     resumed = replace(work, folder=tmp_path / "resumed", checkpoint=checkpoint)
@@ -213,6 +216,23 @@ def test_certain_tags_give_their_phrases_back_even_side_by_side():
     post = by_words("well, red kite blue lantern. then again")
     spans = [(6, 14), (15, 27)]
     assert possible_phrases(post, np.eye(3)[tags_of(post, spans)]) == dict.fromkeys(spans, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("post", "marked", "quoted"),
+    [
+        ("I can't go on", "I can", "I can't"),
+        ("I don’t want to", "t want", "don’t want"),
+        ("Tôi muốn ngủ", "n n", "muốn ngủ"),
+        ("मैं सोना चाहता हूँ", "हत", "चाहता"),
+        ("今天很累了", "很累", "很累"),
+        ("so 'tired' 😞", "'tired' 😞", "tired' 😞"),
+    ],
+)
+def test_a_phrase_never_ends_inside_a_word(post, marked, quoted):
+    letters, start = Tokenised(post, [], [(at, at + 1) for at in range(len(post))], False), post.index(marked)
+    (span,) = possible_phrases(letters, np.eye(3)[tags_of(letters, [(start, start + len(marked))])])
+    assert post[slice(*span)] == quoted
 
 
 @given(st.text("abé 😀.\n", min_size=1, max_size=30), st.integers(0, 1000))

@@ -11,6 +11,7 @@ import yaml
 from planted import CODEBOOK
 from studies import tiny_config, write_inputs
 
+from riskfold.combine.settings import Decisions
 from riskfold.core import storage
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
@@ -78,6 +79,13 @@ def test_any_key_that_a_study_sets_wins_even_at_the_papers_value():
 def test_a_wrong_key_is_named(changes, message):
     with pytest.raises(Refusal, match=message):
         lineup(**changes)
+
+
+def test_a_row_of_the_ablation_wins_over_the_studys_rule_for_a_task_and_leaves_the_others():
+    study = Decisions(tasks={"evidence": {"rule": "scored"}, "factors": {"rule": "half"}})
+    tasks = Codebook(**EXPLAINED).tasks
+    row = study.overridden(Decisions(spans_rule="votes", tasks={"risk": {"rule": "rebalanced"}}), tasks)
+    assert [row.rule_for(*task).name for task in tasks.items()] == ["rebalanced", "votes", "half"]
 
 
 def test_evidence_can_explain_only_a_choice():
@@ -169,6 +177,20 @@ def test_the_ablation_has_each_variants_score_and_its_change(finished):
     assert rows["guess"]["evidence, Phrase F1"] == ""
     # It is no longer tied to the guessed level.
     assert float(rows["votes"]["evidence, Phrase F1"]) > main_scores(plan, "both")["evidence"] + 0.2
+
+
+def test_spelling_out_a_default_in_the_ablation_makes_the_tables_again(finished):
+    root, config, plan = finished
+    changed = copy.deepcopy(config)
+    changed["tables"]["ablation"]["whole"]["decisions"] = {"choice_rule": "likeliest"}
+    with contextlib.chdir(root):
+        assert prepare(changed, may_download=False).plan.tables_job().digest != plan.tables_job().digest
+
+
+def test_the_table_of_labels_shows_the_thresholds_that_are_used(finished):
+    plan = finished[2]
+    shown = [float(row["threshold"]) for row in in_process.table(plan, "labels/factors").values()]
+    assert shown == pytest.approx(list(pd.read_parquet(plan.folder.thresholds)["threshold"]), abs=1e-4)
 
 
 def test_smoke_passes_and_predict_gives_the_submission(finished):

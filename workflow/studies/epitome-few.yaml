@@ -1,4 +1,5 @@
-# The preset `strong` with few labels: 600 training posts and one epoch. epitome.yaml names their source and terms.
+# The preset `strong` with few labels, 600 training posts and one epoch, and what each of its parts adds.
+# epitome.yaml names the posts' source and terms.
 study: epitome-few
 preset: strong
 codebook: workflow/codebooks/epitome.yaml
@@ -59,7 +60,25 @@ training:
   epochs: 1
 
 systems:
+  no-fitted-start: {backbone: smollm2-135m, mix: all, start_from_fit: false}
   tfidf: {kind: tfidf, mix: labels}
+
+ensembles:
+  both: {members: [smollm2-135m_all, no-fitted-start]}
+  both-exact: {members: [smollm2-135m_all, no-fitted-start], consensus: exact}
 
 comparisons:
   - [smollm2-135m_all, tfidf]
+
+tables:
+  ablation:
+    strong: {system: smollm2-135m_all}
+    heads start from the base rates: {system: no-fitted-start}
+    evidence ignores the level:
+      system: smollm2-135m_all
+      decisions: {tasks: {evidence: {rule: scored, follow_level: false}}}
+    the paper's rules:
+      system: smollm2-135m_all
+      decisions: {choice_rule: likeliest, spans_rule: votes, rule: rate_matched}
+    both systems, by overlap: {system: both}
+    both systems, by equal words: {system: both-exact}

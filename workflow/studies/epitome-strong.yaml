@@ -56,28 +56,14 @@ grid:
   mixes: [all]
 
 systems:
-  no-fitted-start: {backbone: smollm2-135m, mix: all, start_from_fit: false}
   tfidf: {kind: tfidf, mix: labels}
 
 ensembles:
-  both: {members: [smollm2-135m_all, no-fitted-start]}
-  both-exact: {members: [smollm2-135m_all, no-fitted-start], consensus: exact}
+  mean: {members: [smollm2-135m_all, tfidf]}
 
 comparisons:
   - [smollm2-135m_all, tfidf]
-  - [both, smollm2-135m_all]
 
 tables:
   # An earlier form of the preset was scored on these folds: see docs/results.md.
   tuned: [smollm2-135m_all]
-  ablation:
-    strong: {system: smollm2-135m_all}
-    heads start from the base rates: {system: no-fitted-start}
-    evidence ignores the level:
-      system: smollm2-135m_all
-      decisions: {tasks: {evidence: {rule: scored, follow_level: false}}}
-    the paper's rules:
-      system: smollm2-135m_all
-      decisions: {choice_rule: likeliest, spans_rule: votes, rule: rate_matched}
-    both systems, by overlap: {system: both}
-    both systems, by equal words: {system: both-exact}

@@ -1,5 +1,6 @@
 """The config keys of ensembles and decision rules."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, field_validator
@@ -70,6 +71,12 @@ class Decisions(SharedDecisions):
         if options := self.tasks.get(name):
             return RULES[options.rule](task, self, options)
         return self.plain_rule(getattr(self, RULE_KEYS[task.kind]), task)
+
+    def overridden(self, other: "Decisions", tasks: Mapping[str, Task]) -> "Decisions":
+        """With the keys that `other` spells out. Its rule for a kind wins over these ones' for a task."""
+        changed = {key: getattr(other, key) for key in other.model_fields_set}
+        kept = {name: rule for name, rule in self.tasks.items() if RULE_KEYS[tasks[name].kind] not in changed}
+        return self.model_copy(update=changed | {"tasks": kept | other.tasks})
 
     def plain_rule(self, name: str, task: Task) -> Rule:
         """The rule of this name with its default options, not yet fitted."""

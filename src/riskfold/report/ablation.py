@@ -10,14 +10,10 @@ from riskfold.study.publishing import Variant
 
 def _under(heldout: HeldOut, variant: Variant) -> HeldOut:
     """The same predictions, answered by the variant's rules."""
-    changed = {key: getattr(variant.decisions, key) for key in variant.decisions.model_fields_set}
+    decisions = heldout.study.decisions.overridden(variant.decisions, heldout.codebook.tasks)
     # Without `final`, every row's evidence follows the level from its own system.
-    study = heldout.study.model_copy(
-        update={
-            "decisions": heldout.study.decisions.model_copy(update=changed),
-            **{"final": {}, "unlabelled": None, "test": None},
-        }
-    )
+    changes = {"decisions": decisions, "final": {}, "unlabelled": None, "test": None}
+    study = heldout.study.model_copy(update=changes)
     tables = {key: table for key, table in heldout.tables.items() if key[0] == variant.system}
     return HeldOut(tables, heldout.posts, study, heldout.codebook)
 

@@ -51,6 +51,7 @@ def rules(scoreboard: Scoreboard, task: str) -> Table:
 
     used = scoreboard.study.decisions.rule_for(task, asked)
     compared = {name: scoreboard.study.decisions.plain_rule(name, asked) for name in plain_rules(asked.kind)}
+    compared = {name: rule for name, rule in compared.items() if rule.is_always_compared}
     compared[used.name] = used
 
     def cell(name: str, rule: Rule) -> Cell:
@@ -76,10 +77,10 @@ def labels(scoreboard: Scoreboard, task: str) -> Table:
     f1, auroc = label_f1(bootstrap, asked, gold, answers), probabilities.label_auroc(bootstrap, gold, stated)
     support, decided = gold[posts].explode().value_counts(), scoreboard.lineup.is_decided(name, task)
     rows: list[list[Cell]] = []
-    cutoffs = scoreboard.study.decisions.plain_rule(Threshold.name, asked).fit(
-        heldout.tables[name, task], gold
-    )
-    assert isinstance(cutoffs, Threshold)
+    rule = scoreboard.lineup.rule(name, task)
+    if not isinstance(rule, Threshold):
+        rule = scoreboard.study.decisions.plain_rule(Threshold.name, asked)
+    cutoffs = rule.fit(heldout.tables[name, task], gold)
     for label in asked.labels:
         scores = (
             MarkedScore.of(score, scoreboard.marks(name, task))
@@ -91,7 +92,7 @@ def labels(scoreboard: Scoreboard, task: str) -> Table:
             None if decided else MarkedScore.of(Estimate(float(value)), Mark.NOT_HELD_OUT) for value in fitted
         ]
     notes = [
-        "The threshold has the best F1 on all folds, and the rate is the share of posts above it. "
+        f"The threshold {cutoffs.how_chosen} on all folds, and the rate is the share of posts above it. "
         "They serve new posts, and play no part in this F1.",
         "With few positive posts, an interval is itself unsure.",
         *scoreboard.task_notes(task, [name]),

@@ -134,10 +134,21 @@ class Scoreboard:
         needs_saying = rule.learns or task in self.study.decisions.tasks
         if needs_saying and not all(self.lineup.is_decided(name, task) for name in names):
             notes.append(rule.describe())
+        for name in names if rule.explains else ():
+            source = self.lineup.level_source(name, task)
+            if source is None:
+                notes.append(f"The {task} of {name} is not tied to any answer to {rule.explains}.")
+            elif source[0] == name:
+                notes.append(f"Unless noted, a system's {task} follows its own answer to {rule.explains}.")
+            else:
+                notes.append(f"The {task} of {name} follows the final {rule.explains}, from {source[0]}.")
         match asked:
             case ChoiceTask() if votes := list(filter(self.lineup.is_vote, names)):
                 order = ", ".join(asked.labels)
-                notes.append(f"In a vote ({', '.join(votes)}), a tie goes to the earliest of: {order}.")
+                winner = (
+                    "a label that the rule favours, or else the earliest" if rule.learns else "the earliest"
+                )
+                notes.append(f"In a vote ({', '.join(votes)}), a tie goes to {winner} of: {order}.")
             case SpansTask() if names:
                 floor = max(
                     (self.scores[name, task][floor_metric(asked)] for name in names),

@@ -99,8 +99,9 @@ def on_test(scoreboard: Scoreboard) -> Table:
     notes = [*remarks, f"All folds answer together, as for the submission, consensus included ({systems})."]
     for task, name in scoreboard.study.final.items():
         is_checklist = isinstance(scoreboard.codebook.tasks[task], ChecklistTask)
-        if is_checklist or task in scoreboard.study.decisions.tasks:
-            notes.append(f"{task}: {scoreboard.lineup.rule(name, task).describe_on_new_posts()}.")
+        rule = scoreboard.lineup.rule(name, task)
+        if rule.learns or task in scoreboard.study.decisions.tasks:
+            notes.append(f"{task}: {rule.describe_on_new_posts()}.")
         if is_checklist:
             notes.append(ABSENT_LABEL)
     notes.append("No model, rule or choice of the workflow has read this file's labels.")

@@ -6,7 +6,8 @@ from itertools import product
 from riskfold.combine.combiners import Combiner
 from riskfold.combine.rules.base import Rule
 from riskfold.combine.rules.registry import AS_GIVEN
-from riskfold.core.codebook import ChecklistTask, Codebook, SpansTask
+from riskfold.combine.rules.votes import Votes
+from riskfold.core.codebook import ChecklistTask, Codebook
 from riskfold.core.errors import refuse_if_any, unknown
 from riskfold.core.limits import MAX_SYSTEMS_TIMES_FOLDS, over_limit
 from riskfold.core.recipes import Training
@@ -149,7 +150,9 @@ class Lineup:
         if (fits := len(self.systems) * count) > MAX_SYSTEMS_TIMES_FOLDS:
             problems.append(f"folds: {over_limit(fits, 'systems times folds', MAX_SYSTEMS_TIMES_FOLDS)}")
         votes = self._study.decisions.min_votes
-        if votes > count and any(isinstance(self._codebook.tasks[t], SpansTask) for t in self._study.final):
+        if votes > count and any(
+            isinstance(self.rule(name, task), Votes) for task, name in self._study.final.items()
+        ):
             problems.append(f"decisions.min_votes: {votes} is more than the {count} folds")
         refuse_if_any(INVALID, problems)
 

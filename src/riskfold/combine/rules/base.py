@@ -46,6 +46,8 @@ class Rule(ABC):
     task_kinds: ClassVar[tuple[str, ...]]
     # Whether it is fitted to out-of-fold predictions and their labels.
     learns: ClassVar[bool] = False
+    # Whether the table of rules has it even where the study does not use it.
+    is_always_compared: ClassVar[bool] = True
     # A rule with options annotates this with its own class of them.
     options: RuleOptions
 

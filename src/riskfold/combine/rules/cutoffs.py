@@ -86,7 +86,7 @@ class Half(CutoffRule):
 class Threshold(CutoffRule):
     """Each label's best threshold."""
 
-    name = "threshold"
+    name, how_chosen = "threshold", "has the best F1"
 
     def cutoff(self, label: str, probabilities: np.ndarray) -> float:
         return self.threshold(label)
@@ -101,7 +101,9 @@ class Threshold(CutoffRule):
 class Shrunk(Threshold):
     """Each label's best threshold, drawn toward one for all labels: the more so, the fewer posts have it."""
 
-    name = "shrunk"
+    name, how_chosen = "shrunk", "is drawn toward a common one from that with the best F1"
+    # The table keeps the columns that papers have taken from it.
+    is_always_compared = False
 
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
         probabilities, present = self._known(table, gold)

@@ -9,12 +9,15 @@ from riskfold.combine.overlap import merge_overlapping
 from riskfold.combine.quoting import located, phrase_texts
 from riskfold.combine.rules.base import RuleOptions
 from riskfold.combine.rules.votes import SpansRule
+from riskfold.core.evidence import Evidence
 from riskfold.core.metrics import score_each_post
 
 # Nearest to a half first: of equally good thresholds, the first wins.
 THRESHOLDS = sorted((step / 10 for step in range(1, 11)), key=lambda threshold: abs(threshold - 0.5))
 # A level always has evidence if this share of its posts have some, and never if this share have none.
 USUAL_SHARE = 0.9
+# Fewer posts say too little of their level.
+FEWEST_POSTS = 5
 
 
 class ScoredOptions(RuleOptions):
@@ -47,19 +50,18 @@ class Scored(SpansRule):
         of_posts = merged.groupby("row_id")["evidence_probability"].first()
         # The true levels, since the answered ones may come from a rule that has seen other labels.
         levels = self.levels.gold.reindex(gold.index) if self.levels else pd.Series(index=gold.index)
-        shares = gold.map(bool).groupby(levels).mean()
+        of_levels = gold.map(bool).groupby(levels)
+        shares = of_levels.mean()[of_levels.size() >= FEWEST_POSTS]
         by_level = {
             level: bool(share > 0.5)
             for level, share in shares.items()
             if max(share, 1 - share) >= USUAL_SHARE
         }
         gold = gold[of_posts.index]
-        if_silent = score_each_post(
-            self.task, list(gold), self._answers(merged, gold.index[:0], 1)[gold.index]
-        )
+        if_silent = score_each_post(self.task, gold, [Evidence([], [])] * len(gold))
         scores = {}
         for phrase in _distinct(merged["probability"]):
-            answers = self._answers(merged, gold.index, phrase)[gold.index]
+            answers = phrase_texts(self._located(merged, gold.index, phrase))[gold.index]
             if_quoted = score_each_post(self.task, list(gold), answers)
             for evidence in THRESHOLDS:
                 is_quoted = _has_evidence(of_posts, levels, by_level, evidence)
@@ -79,16 +81,11 @@ class Scored(SpansRule):
         is_likeliest = merged.groupby("row_id")["probability"].rank(method="first", ascending=False) == 1
         is_quoted = merged["row_id"].isin(posts) & (is_likeliest | (merged["probability"] > threshold))
         status = merged["status"].replace("phrase", "candidate").mask(is_quoted, "phrase")
+        # As one fold whose phrases all count, so that they are cut to fit a cell like any others.
         return located(merged.assign(status=status, fold=0), self.task, 1)
 
-    def _answers(self, merged: pd.DataFrame, posts: pd.Index, threshold: float) -> pd.Series:
-        return phrase_texts(self._located(merged, posts, threshold))
-
     def describe(self) -> str:
-        nested = "Nested: each fold quotes as much as scored best on the other folds."
-        if self.explains:
-            return f"{nested} Where a system also answers {self.explains}, its evidence follows that answer."
-        return nested
+        return "Nested: each fold quotes as much as scored best on the other folds."
 
     def describe_on_new_posts(self) -> str:
         return "the folds' phrases are merged where they overlap, and quoted by the out-of-fold thresholds"

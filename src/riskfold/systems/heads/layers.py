@@ -131,7 +131,8 @@ class Head(torch.nn.Module, ABC):
         return [self.post_features(states)[None], target[None]]
 
     def start(self, samples: Sequence[Tensor], *, regress: bool) -> None:
-        self.of_post.start(samples[0], samples[1], POST_INVERSE_PENALTY if regress else None)
+        features, targets, *_ = samples
+        self.of_post.start(features, targets, POST_INVERSE_PENALTY if regress else None)
 
 
 class ChoiceHead(Head):
@@ -192,7 +193,8 @@ class SpansHead(Head):
 
     def start(self, samples: Sequence[Tensor], *, regress: bool) -> None:
         super().start(samples, regress=regress)
-        self.of_token.start(samples[2], samples[3], TOKEN_INVERSE_PENALTY if regress else None)
+        *_, features, tags = samples
+        self.of_token.start(features, tags, TOKEN_INVERSE_PENALTY if regress else None)
 
     def loss(self, states: Tensor, post: Tokenised, target: Tensor) -> Tensor:
         has_any = self.of_post(self.post_features(states))

@@ -1,11 +1,11 @@
 """Between a post's phrases and the tags of its tokens."""
 
-import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+import regex
 
-from riskfold.core.phrases import PhraseFinder, Span
+from riskfold.core.phrases import Span
 from riskfold.systems.heads.windows import Tokenised
 
 OUTSIDE, BEGIN, INSIDE = range(3)
@@ -13,6 +13,10 @@ OUTSIDE, BEGIN, INSIDE = range(3)
 REACH = 0.6
 # No rule quotes a phrase below this, except a post's likeliest.
 LEAST_PROBABILITY = 0.05
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+LETTERS = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]+"
+# "can't" is one word: half of it would say the opposite. So is an emoji, or a sign of an unspaced script.
+WORD = regex.compile(rf"{LETTERS}(?:['’]{LETTERS})*|(?![\p{{P}}\p{{Z}}\p{{C}}])\X", regex.V1)
 
 
 def tags_of(post: Tokenised, spans: Iterable[Span]) -> list[int]:
@@ -31,7 +35,7 @@ def possible_phrases(post: Tokenised, tags: np.ndarray) -> dict[Span, float]:
     They do not overlap. A post that holds any word has at least one, however unlikely.
     """
     marked, begins = 1 - tags[:, OUTSIDE], tags[:, BEGIN] > tags[:, INSIDE]
-    finder, is_free = PhraseFinder(post.post), np.ones(len(marked), dtype=bool)
+    words, is_free = [found.span() for found in WORD.finditer(post.post)], np.ones(len(marked), dtype=bool)
     phrases: dict[Span, float] = {}
 
     def joined(index: int) -> bool:
@@ -52,21 +56,16 @@ def possible_phrases(post: Tokenised, tags: np.ndarray) -> dict[Span, float]:
         # The slope of a higher peak is no phrase of its own.
         is_slope = (joined(first) and not is_free[first - 1]) or (joined(last + 1) and not is_free[last + 1])
         is_free[first : last + 1] = False
-        span = _words_within(finder, post.offsets[first][0], post.offsets[last][1])
+        span = _whole_words(words, (post.offsets[first][0], post.offsets[last][1]))
         if span and not (is_slope and phrases) and not any(_overlap(span, taken) for taken in phrases):
             phrases[span] = float(marked[first : last + 1].mean())
     return phrases
 
 
-def _words_within(finder: PhraseFinder, start: int, end: int) -> Span | None:
+def _whole_words(words: Sequence[Span], characters: Span) -> Span | None:
     """From the first to the last word that these characters touch."""
-    letters = [offset for offset in range(start, end) if _is_content(finder.post[offset])]
-    return finder.whole_words(letters[0], letters[-1] + 1) if letters else None
-
-
-def _is_content(char: str) -> bool:
-    """Not white space or punctuation. An emoji can be evidence."""
-    return unicodedata.category(char)[0] not in "PZC"
+    touched = [word for word in words if _overlap(word, characters)]
+    return (touched[0][0], touched[-1][1]) if touched else None
 
 
 def _overlap(first: Span, second: Span) -> bool:
