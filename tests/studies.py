@@ -155,7 +155,8 @@ class StudyFolder:
         hooks = self.root / "hooks"
         hooks.mkdir(exist_ok=True)
         (hooks / "sitecustomize.py").write_text(code)
-        return {"PYTHONPATH": str(hooks), "PYTHONDONTWRITEBYTECODE": "1"}
+        search_path = os.pathsep.join(filter(None, [str(hooks), os.environ.get("PYTHONPATH")]))
+        return {"PYTHONPATH": search_path, "PYTHONDONTWRITEBYTECODE": "1"}
 
     def planned(self, *arguments, **options):
         """Each job of a dry run, as its rule followed by its wildcards."""

@@ -56,7 +56,7 @@ def test_a_job_ends_only_when_squeue_says_so_twice(tmp_path, monkeypatch, squeue
     monkeypatch.setattr(slurm_watch, "SECOND_LOOK_SECONDS", 0)
     executor, job = Executor(), Job({}, tmp_path / "out.json", name="train/s/fold0")
     if is_done:
-        storage.write_record(job.output, job.digest)
+        storage.write_record(job.output, job.digest, run=os.environ.get("RISKFOLD_RUN"))
     watch(executor, tmp_path, {"planned": job})
 
     async def still_active():

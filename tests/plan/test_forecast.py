@@ -16,7 +16,7 @@ from riskfold.llm.sizes import Shape
 from riskfold.plan import token_counts
 from riskfold.plan.forecast import forecast
 from riskfold.plan.prepare import prepare
-from riskfold.run import system_jobs
+from riskfold.run import system_jobs, table_jobs
 
 PAPER = ["--configfile", str(REPOSITORY / "workflow/studies/paper.yaml"), "--config", "labelled=posts.csv"]
 
@@ -55,6 +55,7 @@ def test_tokens_and_hours_agree_with_the_jobs_that_then_run(study, monkeypatch):
     system_jobs.run_backbone_smoke(plan, "tiny")
     assert {job.source for job in by_name(prepared).values()} == {"smoke"}
 
+    table_jobs.run_fold(plan, 0)
     system_jobs.run_train(plan, "tiny_all", 0)
     system_jobs.run_score(plan, "tiny_all", 0, "unlabelled")
     trained = storage.read_record(plan.train_job("tiny_all", 0).output)["speed"]

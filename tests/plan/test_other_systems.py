@@ -8,6 +8,7 @@ from sklearn.metrics import f1_score
 from studies import tiny_config, write_inputs
 
 from riskfold.combine.cross_fit import cross_fit
+from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import NO_FOLD
 from riskfold.plan.prepare import prepare
@@ -219,7 +220,8 @@ def test_a_corrected_label_reruns_only_the_systems_that_learn(posts):
 def test_predict_refuses_a_kind_that_it_does_not_know(posts, tmp_path):
     plan = planned({"floor": {"kind": "majority", "mix": "risk"}}, final={"risk": "floor"})
     run_predictor(plan)
-    record = plan.folder.predictor
-    record.write_text(record.read_text().replace('"kind": "majority"', '"kind": "of_a_later_release"'))
+    record = storage.read_record(plan.folder.predictor)
+    record["plan"]["study"]["systems"]["floor"]["kind"] = "of_a_later_release"
+    storage.write_record(plan.folder.predictor, record.pop("digest"), **record)
     with pytest.raises(Refusal, match="there is no kind 'of_a_later_release'"):
         predict_file(plan.folder.root, tmp_path / "unlabelled.csv", tmp_path / "out.csv", Options())

@@ -1,6 +1,6 @@
 """A study folder as riskfold 0.1.0 left it (see make_archives.py), opened by today's code.
 
-Only the public interface is used here: snakemake, the commands and the stored files.
+Except for checksums, only the public interface is used here: snakemake, the commands and the stored files.
 """
 
 import csv
@@ -17,9 +17,12 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from damage import change_bytes, damaged
 from pandas.testing import assert_frame_equal
 from safetensors.numpy import load_file
 from studies import StudyFolder
+
+from riskfold.plan.results import Result
 
 pytestmark = pytest.mark.xdist_group("released")
 
@@ -124,6 +127,19 @@ def test_no_job_of_a_system_reruns(released, rebuilt):
     assert {folder.name for folder in (rebuilt.results / "systems").iterdir()} == SYSTEMS
     before, after = (bytes_and_times(study.results / "systems") for study in (released, rebuilt))
     assert [name for name in sorted(before | after) if before.get(name) != after.get(name)] == []
+
+
+@pytest.mark.parametrize(
+    "pattern", ["*/fold0/*.safetensors", "*/fold1/model/*.safetensors", "*/**/heldout/risk.parquet"]
+)
+def test_the_released_results_have_got_checksums(rebuilt, pattern):
+    for name in files(rebuilt.results / "systems", pattern):
+        path = rebuilt.results / "systems" / name
+        home = path.parent.parent if path.parent.name == "model" else path.parent
+        result = Result.found_in(home, rebuilt.results / "store")
+        assert result.inspect().state == "intact"
+        with damaged(path, lambda path: change_bytes(path, 0.01 if path.suffix == ".parquet" else 0.9)):
+            assert result.inspect() == ("damaged", path)
 
 
 def test_status_says_done(rebuilt):

@@ -4,12 +4,14 @@ import contextlib
 import copy
 import json
 import random
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from chat_server import completion, serving
+from damage import DAMAGES, damaged
 from planted import CODEBOOK, FACTORS, LEVELS
 from studies import tiny_config, write_inputs
 
@@ -19,7 +21,10 @@ from riskfold.core.errors import Refusal
 from riskfold.core.predictions import PROBABILITY_SCHEMA, SCORED_SPAN_SCHEMA, SPAN_SCHEMA
 from riskfold.plan.plan import Plan
 from riskfold.plan.prepare import prepare
+from riskfold.plan.store import Store
+from riskfold.run.pooling import read_folds
 from riskfold.run.system_jobs import run_score, run_train
+from riskfold.run.table_jobs import run_fold
 from riskfold.run.workspaces import fetched_base_model, workspace
 from riskfold.study.config import Study
 from riskfold.systems.pretrained import Pretrained, PretrainedEntry
@@ -188,3 +193,29 @@ def test_a_new_kind_on_a_backbone_is_known_by_its_model_and_must_store_what_it_l
     first, second = (Probe("p", entry, Study(**tiny_config(model)), Codebook(**CODEBOOK)) for model in "ab")
     assert first.result_settings() != second.result_settings()
     assert "would run on the submit host" in next(first.problems())
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_damage_to_any_of_its_files_is_noticed_and_costs_only_that_result(finished, damage):
+    plan = finished.plan
+    run_fold(plan, 0)
+    jobs = [
+        (system, job) for system, _, scoring in finished.jobs() for job in (scoring.training, scoring) if job
+    ]
+
+    def due():
+        store = Store(plan.folder)
+        return {job.name: store.standing(job).state for _, job in jobs if store.standing(job).is_due}
+
+    assert due() == {}
+    for system, job in jobs:
+        scoring = {other.name: "pending" for _, other in jobs if other.training == job}
+        for path in job.result.files:
+            with damaged(path, damage):
+                assert due() == {job.name: "damaged"} | scoring
+                with pytest.raises(Refusal, match=re.escape(f"{path} is damaged")):
+                    if scoring:
+                        run_score(plan, system.name, 0, "heldout")
+                    else:
+                        read_folds(plan, system.name, "heldout", system.tasks[0])
+    assert due() == {}

@@ -1,6 +1,7 @@
 """`riskfold plan`."""
 
 import json
+from collections import Counter
 from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
@@ -92,6 +93,12 @@ def _memory(job: "JobForecast") -> float:
     return job.memory_gb or 0
 
 
+def _reasons(jobs: "list[JobForecast]") -> list[str]:
+    """One line for each system, step and reason."""
+    counts = Counter((job.system, job.job.partition("/")[0], job.reason) for job in jobs if not job.done)
+    return [f"{system}, {count} {step} job(s): {reason}" for (system, step, reason), count in counts.items()]
+
+
 def _summary(result: "Forecast") -> str:
     rows = [["system", "jobs to run", "tokens", "memory, GB", "GPU hours", "source"]]
     rows += [_row(system, list(jobs)) for system, jobs in groupby(result.jobs, lambda job: job.system)]
@@ -103,6 +110,8 @@ def _summary(result: "Forecast") -> str:
         line += f", without the hours of {total['jobs_without_hours']} job(s) whose speed is not known yet"
     notes = [f"  {name}: {note}" for name, note in SOURCE_NOTES.items() if name in sources]
     blocks = [text_table(rows, right_aligned=range(1, 6)), "\n".join([f"{line}.", *notes])]
+    if reasons := _reasons(result.jobs):
+        blocks.append(headed_list("Why", reasons))
     if result.warnings:
         blocks.append(headed_list("Warnings", result.warnings))
     return "\n\n".join(blocks)

@@ -4,6 +4,7 @@ import os
 
 import typer
 
+from riskfold.core.access import inherit_access
 from riskfold.core.predictions import NO_FOLD, Split
 from riskfold.llm.progress import start_logging
 from riskfold.plan.plan import Plan
@@ -19,85 +20,92 @@ def _set_up() -> None:
     os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
 
 
+def _plan() -> Plan:
+    plan = Plan.from_environment()
+    # Not every cluster hands a job its submitter's umask.
+    inherit_access(plan.folder.plans)
+    return plan
+
+
 @app.command()
 def fold(fold: int) -> None:
-    table_jobs.run_fold(Plan.from_environment(), fold)
+    table_jobs.run_fold(_plan(), fold)
 
 
 @app.command()
 def train(system: str, fold: int) -> None:
-    system_jobs.run_train(Plan.from_environment(), system, fold)
+    system_jobs.run_train(_plan(), system, fold)
 
 
 @app.command()
 def score(system: str, fold: int, split: Split) -> None:
-    system_jobs.run_score(Plan.from_environment(), system, fold, split)
+    system_jobs.run_score(_plan(), system, fold, split)
 
 
 @app.command()
 def answer(system: str, split: Split) -> None:
-    system_jobs.run_score(Plan.from_environment(), system, NO_FOLD, split)
+    system_jobs.run_score(_plan(), system, NO_FOLD, split)
 
 
 @app.command()
 def smoke(backbone: str) -> None:
-    system_jobs.run_backbone_smoke(Plan.from_environment(), backbone)
+    system_jobs.run_backbone_smoke(_plan(), backbone)
 
 
 @app.command()
 def smoke_system(system: str) -> None:
-    system_jobs.run_system_smoke(Plan.from_environment(), system)
+    system_jobs.run_system_smoke(_plan(), system)
 
 
 @app.command()
 def partial() -> None:
-    table_jobs.run_partial(Plan.from_environment())
+    table_jobs.run_partial(_plan())
 
 
 @app.command()
 def pool(name: str, split: Split, task: str) -> None:
-    pooling.run_pool(Plan.from_environment(), name, split, task)
+    pooling.run_pool(_plan(), name, split, task)
 
 
 @app.command()
 def metrics() -> None:
-    table_jobs.run_metrics(Plan.from_environment())
+    table_jobs.run_metrics(_plan())
 
 
 @app.command()
 def tables() -> None:
-    table_jobs.run_tables(Plan.from_environment())
+    table_jobs.run_tables(_plan())
 
 
 @app.command()
 def submission() -> None:
-    final_jobs.run_submission(Plan.from_environment())
+    final_jobs.run_submission(_plan())
 
 
 @app.command()
 def predictor() -> None:
-    final_jobs.run_predictor(Plan.from_environment())
+    final_jobs.run_predictor(_plan())
 
 
 @app.command()
 def report() -> None:
     from riskfold.run.report_jobs import run_report
 
-    run_report(Plan.from_environment())
+    run_report(_plan())
 
 
 @app.command()
 def errors() -> None:
     from riskfold.run.report_jobs import run_errors
 
-    run_errors(Plan.from_environment())
+    run_errors(_plan())
 
 
 @app.command()
 def rescore(task: str, system: str, fold: int) -> None:
-    faithfulness_jobs.run_rescore(Plan.from_environment(), task, system, fold)
+    faithfulness_jobs.run_rescore(_plan(), task, system, fold)
 
 
 @app.command()
 def faithfulness() -> None:
-    faithfulness_jobs.run_faithfulness(Plan.from_environment())
+    faithfulness_jobs.run_faithfulness(_plan())

@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 import typer
 
 from riskfold import __version__
-from riskfold.cli import forecast, jobs
+from riskfold.cli import cleaning, forecast, jobs
 from riskfold.cli.options import (
     ConfigfileOption,
     ConfigOption,
@@ -21,7 +21,8 @@ from riskfold.cli.options import (
     read_pairs,
     read_study,
 )
-from riskfold.core.errors import Refusal
+from riskfold.core.access import inherit_access
+from riskfold.core.errors import Refusal, refusing_full_disk
 from riskfold.llm.progress import start_logging
 
 app = typer.Typer(
@@ -131,11 +132,14 @@ def predict(
     ] = False,
 ) -> None:
     """Apply a study's final system to new posts."""
+    from riskfold.plan.folder import ResultsFolder
     from riskfold.predict.new_posts import Options, predict_file
 
     folders = {name: Path(path) for name, path in read_pairs(model, "BACKBONE=DIR").items()}
     options = Options(rate_match, read_pairs(column), folders, device, allow_sending_posts, overwrite)
     start_logging()
+    # The output quotes posts.
+    inherit_access(ResultsFolder(results).plans)
     # The progress bar takes the place of progress lines.
     logging.getLogger("riskfold").setLevel(logging.WARNING)
     print(*predict_file(results, posts, out, options), sep="\n", file=sys.stderr)
@@ -159,22 +163,26 @@ def status(
     more_config: MoreConfig = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show each system and fold as done, running, failed, stale or pending."""
+    """Show each system and fold as done, running, damaged, failed, stale or pending."""
     from riskfold.cli.summaries import status_summary
-    from riskfold.plan.status import study_status
+    from riskfold.plan.status import damaged_files, study_status
 
-    folds = study_status(read_study(configfile, config, more_config).plan)
-    print(json.dumps({"folds": [asdict(fold) for fold in folds]}) if as_json else status_summary(folds))
+    prepared = read_study(configfile, config, more_config)
+    folds, damaged = study_status(prepared.plan), list(map(str, damaged_files(prepared)))
+    report = {"folds": [asdict(fold) for fold in folds], "damaged": damaged}
+    print(json.dumps(report) if as_json else status_summary(folds, damaged))
 
 
 app.command()(forecast.plan)
+app.command()(cleaning.clean)
 
 
 def main() -> None:
     # Before torch loads. Threads that spin while they wait starve each other as soon as a core is busy.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
-        app(prog_name="riskfold")
+        with refusing_full_disk():
+            app(prog_name="riskfold")
     except Refusal as refusal:
         print(f"riskfold: {refusal}", file=sys.stderr)
         sys.exit(2)

@@ -19,7 +19,7 @@ def audit_summary(report: Mapping[str, Any]) -> str:
     return "\n\n".join(blocks)
 
 
-def status_summary(folds: Sequence[FoldStatus]) -> str:
+def status_summary(folds: Sequence[FoldStatus], damaged: Sequence[str] = ()) -> str:
     """The text of `riskfold status`."""
     rows = []
     for fold in folds:
@@ -28,4 +28,9 @@ def status_summary(folds: Sequence[FoldStatus]) -> str:
         if fold.log and fold.state in ("running", "failed"):
             rows.append(["", "", "", f"log: {fold.log}"])
     counts = Counter(fold.state for fold in folds)
-    return "\n\n".join([text_table(rows), ", ".join(f"{count} {state}" for state, count in counts.items())])
+    blocks = [text_table(rows), ", ".join(f"{count} {state}" for state, count in counts.items())]
+    if damaged:
+        blocks.append(
+            headed_list("These files are damaged, and the next run mends them without a GPU", damaged)
+        )
+    return "\n\n".join(blocks)

@@ -30,6 +30,13 @@ class FoldDigests(Settings):
         return {name: self.training[name] for name in map(spans_column, tasks) if name in self.training}
 
 
+class ModelIdentity(Settings):
+    """A backbone that is a local folder: the checksum of its files, and what digests call it."""
+
+    content: str
+    name: str
+
+
 class DataDigests(Settings):
     """The digests of all posts that a study reads, and what its tables must say of them."""
 
@@ -43,6 +50,8 @@ class DataDigests(Settings):
     test_texts: str | None = None
     # Per system with answer files, and per split: its stored answers. Plans of 0.1 use the second name.
     answers: dict[str, dict[str, str]] = Field({}, validation_alias=AliasChoices("answers", "imported"))
+    # By backbone.
+    models: dict[str, ModelIdentity] = {}
     # What every table must say of the data, such as dropped rows.
     remarks: list[str] = []
     test_remarks: list[str] = []

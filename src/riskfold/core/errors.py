@@ -1,7 +1,10 @@
 """The exceptions that users see as a message rather than a traceback."""
 
 import difflib
+import errno
+import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 SHOWN_PROBLEMS = 25
 
@@ -12,6 +15,26 @@ class Refusal(Exception):
 
 class NodeFault(Refusal):
     """A refusal that may not recur on another machine."""
+
+
+@contextmanager
+def refusing_full_disk() -> Iterator[None]:
+    """Libraries wrap this error in their own, or keep only its text."""
+    try:
+        yield
+    except Refusal:
+        raise
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause:
+            if any(os.strerror(code) in str(cause) for code in (errno.ENOSPC, errno.EDQUOT)):
+                path = getattr(cause, "filename", None) or "a file"
+                raise NodeFault(
+                    f"The disk is full, or your quota is used up: {path} could not be written. Nothing "
+                    "finished is lost. Free some space (`riskfold clean` lists what can go), and run again."
+                ) from None
+            cause = cause.__cause__ or cause.__context__
+        raise
 
 
 def bullet_list(lines: Sequence[str]) -> str:

@@ -1,5 +1,6 @@
 """The config keys of a model: what it is, what it needs, and how it is trained."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, field_validator
@@ -50,6 +51,15 @@ class BackboneSettings(Settings):
     def speed_identity(self) -> dict[str, Any]:
         """The settings under which a measured speed holds."""
         return self.identity() | {"gradient_checkpointing": self.gradient_checkpointing}
+
+
+class KnownBackbone(BackboneSettings):
+    """A local model that digests know by another name than its present path."""
+
+    known_as: str
+
+    def digested(self, without: Collection[str] = ()) -> dict[str, Any]:
+        return super().digested([*without, "known_as"]) | {"model": self.known_as}
 
 
 class Training(Settings):

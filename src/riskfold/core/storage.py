@@ -1,4 +1,4 @@
-"""Files that are written whole or not at all, and say what made them."""
+"""Files that are written whole or not at all, say what made them, and hold their own checksum."""
 
 import hashlib
 import json
@@ -18,6 +18,11 @@ from riskfold.core.errors import Refusal
 FORMAT_VERSION = 1
 METADATA_KEY = b"riskfold"
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+# A file's SHA-256 stands in the file itself, computed with zeros in its place. Those of 0.1 have none.
+# A second key says that there is one, so that damage to either key cannot pass for a file of 0.1.
+CHECKSUM, SEALED = "sha256", "sealed"
+BLANK_CHECKSUM = "0" * 64
+REMEDY = "Run the workflow again, which makes only what is missing, damaged or stale."
 
 
 def canonical_json(value: Any) -> str:
@@ -43,56 +48,103 @@ def atomic(path: Path) -> Iterator[Path]:
         yield scratch
         flush(scratch)
         scratch.replace(path)
+    except OSError as error:
+        # A write that fails does not say to which file.
+        if error.errno and error.filename in (None, str(scratch)):
+            error.filename = str(path)
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", newline="")
+        scratch.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=2) + "\n")
+    content = (json.dumps(value, indent=2) + "\n").encode()
+    if not (path.is_file() and path.read_bytes() == content):
+        write_bytes(path, content)
+
+
+def _sealed(content: bytes) -> bytes:
+    before, _, after = content.rpartition(BLANK_CHECKSUM.encode())
+    return before + hashlib.sha256(content).hexdigest().encode() + after
+
+
+def _record(made_from: str, details: dict[str, Any]) -> dict[str, Any]:
+    return {SEALED: True, "format_version": FORMAT_VERSION, "digest": made_from, **details}
 
 
 def write_record(path: Path, made_from: str, **details: Any) -> None:
-    write_json(path, {"format_version": FORMAT_VERSION, "digest": made_from, **details})
+    record = _record(made_from, details) | {CHECKSUM: BLANK_CHECKSUM}
+    write_bytes(path, _sealed((json.dumps(record, indent=2) + "\n").encode()))
 
 
 def write_table(
     path: Path, frame: pd.DataFrame, made_from: str, schema: pa.Schema | None = None, **details: Any
 ) -> None:
     table = pa.Table.from_pandas(frame, schema=schema, preserve_index=False)
-    record = {"format_version": FORMAT_VERSION, "digest": made_from, **details}
-    with atomic(path) as scratch:
-        pq.write_table(table.replace_schema_metadata({METADATA_KEY: json.dumps(record)}), scratch)
+    table = table.replace_schema_metadata({METADATA_KEY: json.dumps(_record(made_from, details))})
+    buffer = pa.BufferOutputStream()
+    with pq.ParquetWriter(buffer, table.schema) as writer:
+        writer.write_table(table)
+        # Not in the schema's metadata, of which the file holds a second, encoded copy.
+        writer.add_key_value_metadata({CHECKSUM: BLANK_CHECKSUM})
+    write_bytes(path, _sealed(buffer.getvalue().to_pybytes()))
+
+
+def _read(path: Path) -> tuple[dict[str, Any], bytes]:
+    """A file's record, which is empty if the file is missing or damaged, and its content."""
+    try:
+        content = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return {}, b""
+    try:
+        if path.suffix == ".json":
+            record = json.loads(content)
+            checksum = record.pop(CHECKSUM, "").encode()
+        else:
+            metadata = pq.read_metadata(pa.BufferReader(content)).metadata
+            record, checksum = json.loads(metadata[METADATA_KEY]), metadata.get(CHECKSUM.encode(), b"")
+        if checksum or SEALED in record:
+            blank = content.replace(checksum or BLANK_CHECKSUM.encode(), BLANK_CHECKSUM.encode())
+            if hashlib.sha256(blank).hexdigest().encode() != checksum:
+                return {}, content
+        is_newer = record.get("format_version", 0) > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError, AttributeError, OSError, pa.ArrowException):
+        return {}, content
+    if is_newer:
+        raise Refusal(f"{path} was written by a newer riskfold. Upgrade to read it.")
+    return record, content
 
 
 def read_record(path: Path) -> dict[str, Any]:
     """What a table or JSON record says of its origin; empty if it is missing or damaged."""
-    try:
-        text = path.read_bytes() if path.suffix == ".json" else pq.read_schema(path).metadata[METADATA_KEY]
-        record: dict[str, Any] = json.loads(text)
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return {}
-    if record.get("format_version", 0) > FORMAT_VERSION:
-        raise Refusal(f"{path} was written by a newer riskfold. Upgrade to read it.")
-    return record
+    return _read(path)[0]
+
+
+def is_damaged(path: Path) -> bool:
+    return path.is_file() and not read_record(path)
 
 
 def is_current(path: Path, made_from: str) -> bool:
     return read_record(path).get("digest") == made_from
 
 
-def require_current(path: Path, made_from: str) -> None:
-    if not is_current(path, made_from):
-        raise Refusal(
-            f"{path} is missing, damaged or stale (made from other settings or data). "
-            "Run the workflow again to rebuild it."
-        )
-
-
 def read_table(path: Path, made_from: str) -> pd.DataFrame:
-    require_current(path, made_from)
-    return pq.read_table(path).to_pandas()
+    record, content = _read(path)
+    fault = (
+        "stale (made from other settings or data)" if record else "damaged" if path.exists() else "missing"
+    )
+    if record.get("digest") == made_from:
+        try:
+            return pq.read_table(pa.BufferReader(content)).to_pandas()
+        except (OSError, pa.ArrowException):
+            fault = "damaged"
+    raise Refusal(f"{path} is {fault}. {REMEDY}")

@@ -6,6 +6,7 @@ from typing import Any
 from riskfold import __version__
 from riskfold.core.codebook import SpansTask
 from riskfold.core.errors import refuse_if_any
+from riskfold.core.predictions import NO_FOLD
 from riskfold.core.storage import digest
 from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
@@ -86,7 +87,8 @@ def rescore_job(plan: Plan, task: str, name: str, fold: int) -> Job:
         "answers": {one: _answer_settings(plan, by, one) for one, by in final_systems(plan, task).items()},
     }
     output, choice = plan.folder.rescored(task, name, fold), explained_choices(plan)[task]
-    return Job(settings, output, [choice], f"rescore/{task}/{name}/fold{fold}")
+    job = Job(settings, output, [choice], f"rescore/{task}/{name}/fold{fold}")
+    return plan.scoring_with(job, name, fold if system.traits.per_fold else NO_FOLD)
 
 
 def faithfulness_inputs(plan: Plan) -> list[Job]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from riskfold.core.storage import ADAPTER_FILES
+from riskfold.plan.results import LOSS_LOG, MODEL_FOLDER, TRAINING_RECORD, Result
 
 
 @dataclass(frozen=True)
@@ -12,8 +13,12 @@ class ResultsFolder:
 
     root: Path
 
+    @property
+    def plans(self) -> Path:
+        return self.root / "plans"
+
     def plan(self, digest: str) -> Path:
-        return self.root / "plans" / f"{digest}.json"
+        return self.plans / f"{digest}.json"
 
     def posts(self, digest: str) -> Path:
         return self.root / "data" / f"{digest}.parquet"
@@ -23,6 +28,24 @@ class ResultsFolder:
 
     def model_record(self, digest: str) -> Path:
         return self.root / "models" / f"{digest}.json"
+
+    def local_model(self, content: str) -> Path:
+        return self.root / "models" / "local" / f"{content}.json"
+
+    @property
+    def store(self) -> Path:
+        return self.root / "store"
+
+    def kept(self, result: Result) -> Path:
+        return self.store / result.key
+
+    @property
+    def notes(self) -> Path:
+        return self.store / "notes"
+
+    def note(self, job_name: str) -> Path:
+        """Which result the job's path was last meant to show."""
+        return self.notes / f"{job_name}.json"
 
     def fold(self, fold: int | str) -> Path:
         return self.root / "folds" / f"{fold}.parquet"
@@ -35,13 +58,13 @@ class ResultsFolder:
 
     def model(self, system: str, fold: int | str) -> Path:
         """In place of an adapter, for a system that trains all its weights."""
-        return self.adapter(system, fold) / "model"
+        return self.adapter(system, fold) / MODEL_FOLDER
 
     def training_record(self, system: str, fold: int | str) -> Path:
-        return self.adapter(system, fold) / "training.json"
+        return self.adapter(system, fold) / TRAINING_RECORD
 
     def loss_log(self, system: str, fold: int | str) -> Path:
-        return self.adapter(system, fold) / "loss.csv"
+        return self.adapter(system, fold) / LOSS_LOG
 
     def scored(self, system: str, fold: int | str, split: str) -> Path:
         return self.adapter(system, fold) / split

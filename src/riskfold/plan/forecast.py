@@ -15,6 +15,8 @@ from riskfold.llm.sizes import USABLE_SHARE, Footprint
 from riskfold.plan.job import Job
 from riskfold.plan.model_facts import ModelFacts
 from riskfold.plan.prepare import Prepared
+from riskfold.plan.status import fold_warnings
+from riskfold.plan.store import Store
 from riskfold.plan.throughput import Throughput, on_gpu
 from riskfold.plan.token_counts import StudyTokens, TaskTokens, training_tokens
 from riskfold.systems.language.system import TRAINING_WORK, LanguageModel, scoring_work
@@ -45,6 +47,8 @@ class JobForecast:
     memory_gb: float | None = None
     least_memory_gb: float | None = None
     card_gb: float | None = None
+    # Why it will run.
+    reason: str | None = None
 
     @property
     def fits(self) -> bool | None:
@@ -65,10 +69,16 @@ class _SystemForecast:
     """The jobs of one system. A split of None stands for its training."""
 
     def __init__(
-        self, inputs: StudyTokens, system: Pretrained, gpu_gb: float | None, site_gpu: str | None
+        self,
+        inputs: StudyTokens,
+        store: Store,
+        system: Pretrained,
+        gpu_gb: float | None,
+        site_gpu: str | None,
     ) -> None:
         plan = inputs.plan
         self._inputs, self._system, self._settings = inputs, system, system.backbone_settings
+        self._store = store
         self._speed = Throughput.of(plan, system)
         self._steps: dict[Split | None, list[Job]] = {None: plan.train_jobs(system.name)}
         self._steps |= {split: plan.prediction_jobs(system.name, split) for split in plan.splits(system.name)}
@@ -116,7 +126,10 @@ class _SystemForecast:
             if finished and not (hours and hours[1] == "jobs"):
                 hours = fmean(finished), "jobs"
             duration, source = hours or (None, None)
-            yield JobForecast(job.name, system.name, job.is_done(), gpus, tokens, duration, source, *memory)
+            standing = self._store.standing(job)
+            reason = (standing.cause or "it has not run yet") if standing.is_due else None
+            done = not standing.is_due
+            yield JobForecast(job.name, system.name, done, gpus, tokens, duration, source, *memory, reason)
 
     def _tasks(self, split: Split | None, fold: int) -> dict[str, TaskTokens]:
         system, posts = self._system, self._inputs.posts(split or "heldout")
@@ -171,9 +184,10 @@ def _finished(jobs: list[Job]) -> list[dict[str, Any]]:
 def forecast(prepared: Prepared, gpu_gb: float | None = None, site_gpu: str | None = None) -> Forecast:
     if prepared.labelled is None:
         raise Refusal("The study's data is not downloaded yet. Run `snakemake fetch`, or give labelled=FILE.")
-    inputs, result = StudyTokens(prepared), Forecast()
+    inputs, store = StudyTokens(prepared), Store(prepared.plan.folder)
+    result = Forecast(warnings=list(fold_warnings(prepared, store)))
     for name, system in prepared.plan.lineup.pretrained.items():
-        jobs = list(_SystemForecast(inputs, system, gpu_gb, site_gpu).jobs())
+        jobs = list(_SystemForecast(inputs, store, system, gpu_gb, site_gpu).jobs())
         result.jobs += jobs
         result.warnings += _memory_warnings(name, [job for job in jobs if not job.done])
         if system.traits.prompted:

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from riskfold.core import storage
+from riskfold.core.errors import Refusal
+from riskfold.plan.results import Finding, Result, weights_id
 
 
 @dataclass(frozen=True)
@@ -20,8 +23,16 @@ class Job:
     name: str = ""
     # Outputs that store no digest.
     files: Sequence[Path] = ()
+    # Training and scoring only: the folder in which the result is kept under its digest.
+    store: Path | None = None
+    # The job whose model it scores with.
+    training: "Job | None" = None
+    # The file of its fold. Deleting that asks for the job again.
+    fold_file: Path | None = None
+    # That of its backbone, if this is a local folder.
+    model_content: str | None = None
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return storage.digest(self.settings)
 
@@ -32,9 +43,32 @@ class Job:
     def stamped(self) -> Sequence[Path]:
         return list(map(self.table, self.tasks)) or [self.output]
 
+    @property
+    def result(self) -> Result:
+        names = [path.name for path in self.stamped]
+        return Result.shown_in(self.stamped[0].parent, self.digest, names, self.store)
+
+    def inspect(self, *, fresh: bool = False) -> Finding:
+        finding = self.result.inspect(fresh=fresh)
+        lacking = [path for path in self.files if not path.exists()]
+        return Finding("missing", lacking[0]) if lacking and finding.state == "intact" else finding
+
     def is_done(self) -> bool:
-        current = all(storage.is_current(path, self.digest) for path in self.stamped)
-        return current and all(path.exists() for path in self.files)
+        return self.inspect().state == "intact"
+
+    def fits_model(self, scores: Result) -> bool:
+        """False if these were made with other weights than its fold has now."""
+        model = self.training.result.record if self.training else {}
+        return not model or scores.record.get("weights") == weights_id(model)
+
+    def require_done(self) -> None:
+        """Before its result is used: reads every byte of it."""
+        state, path = self.inspect(fresh=True)
+        if state == "intact" and not self.fits_model(self.result):
+            state = "other"
+        if state != "intact":
+            fault = "stale (made from other settings or data)" if state == "other" else state
+            raise Refusal(f"{path} is {fault}. {storage.REMEDY}")
 
     def stale_outputs(self) -> list[Path]:
         return [self.output] if self.output.exists() and not self.is_done() else []

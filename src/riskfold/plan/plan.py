@@ -11,7 +11,7 @@ from riskfold import __version__
 from riskfold.core.digests import OWN_FILE
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import Split
-from riskfold.core.storage import digest
+from riskfold.core.storage import REMEDY, digest
 from riskfold.plan.job import Job
 from riskfold.plan.system_plan import SystemPlan
 
@@ -28,17 +28,24 @@ class Plan(SystemPlan):
         path = Path(os.environ.get(PLAN_VARIABLE, ""))
         if not path.is_file():
             raise Refusal("There is no stored plan. Jobs are started by snakemake, without --no-hooks.")
-        stored = json.loads(path.read_bytes())
+        try:
+            stored = json.loads(path.read_bytes())
+        except ValueError:
+            raise Refusal(f"{path} is damaged. {REMEDY}") from None
         if stored["riskfold"] != __version__:
             raise Refusal(
                 f"This run was planned by riskfold {stored['riskfold']}, but its job has {__version__}. "
                 "Start the workflow again, with one version in every environment."
             )
-        return cls.parse(stored[PLAN_KEY], "The stored plan")
+        plan = cls.parse(stored[PLAN_KEY], "The stored plan")
+        if stored.get("checksum") != digest(stored[PLAN_KEY]):
+            raise Refusal(f"{path} is damaged. {REMEDY}")
+        return plan
 
     def as_config(self) -> dict[str, Any]:
         # Training overrides hold only the keys that the user wrote.
-        return {"riskfold": __version__, PLAN_KEY: self.model_dump(mode="json", exclude_unset=True)}
+        keys = self.model_dump(mode="json", exclude_unset=True)
+        return {"riskfold": __version__, PLAN_KEY: keys, "checksum": digest(keys)}
 
     @cached_property
     def path(self) -> Path:
@@ -98,7 +105,9 @@ class Plan(SystemPlan):
             "rows": [[name, tasks] for name, tasks in self.lineup.all_tasks_of.items()],
         }
         shown = self.study.model_dump_json(include={"tables", "comparisons", "published"})
-        return Job(settings | {"shown": digest(shown)}, self.folder.tables_record)
+        # A row of the ablation changes the keys that it spells out, even to their defaults.
+        spelt_out = [row.model_dump_json(exclude_unset=True) for row in self.study.tables.ablation.values()]
+        return Job(settings | {"shown": digest([shown, spelt_out])}, self.folder.tables_record)
 
     def report_job(self) -> Job:
         settings = {"study": self.study.study, "shown": self.tables_job().digest}

@@ -21,8 +21,10 @@ from riskfold.data.folds import fold_groups, make_folds, read_folds, require_ann
 from riskfold.data.leaks import missing_user_notes, shared_with
 from riskfold.data.read import Rows, read_posts
 from riskfold.plan.answer_files import read_answers_of
+from riskfold.plan.local_models import identify, remember
 from riskfold.plan.plan import PLAN_KEY, Plan
 from riskfold.plan.reserved import refuse_writing_over_inputs
+from riskfold.plan.stored_folds import require_same_draw, stored_folds, why_drawn_anew
 from riskfold.plan.system_plan import results_folder
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
@@ -37,16 +39,21 @@ class Prepared:
     # What `store` writes: path, table and digest.
     tables: list[tuple[Path, pd.DataFrame, str]] = field(default_factory=list)
     report: dict[str, Any] = field(default_factory=dict)
+    # Why the folds are not those of the last run, if they are drawn anew.
+    new_folds: str | None = None
 
     def store(self) -> None:
         """Freezes the data and settings, so that editing them cannot reach a job that waits."""
         if self.labelled is None:
             return
+        plan = self.plan
+        remember(plan.folder, plan.study.backbones, plan.data.models)
         for path, frame, made_from in self.tables:
-            if not storage.is_current(path, made_from):
+            record = storage.read_record(path)
+            if record.get("digest") != made_from or not record.get(storage.SEALED):
                 storage.write_table(path, split_spans(frame).reset_index(), made_from)
-        storage.write_json(self.plan.path, self.plan.as_config())
-        storage.write_json(self.plan.folder.audit, self.audit())
+        storage.write_json(plan.path, plan.as_config())
+        storage.write_json(plan.folder.audit, self.audit())
 
     def audit(self) -> dict[str, Any]:
         """Also prints its warnings."""
@@ -119,8 +126,10 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     report = audit(
         labelled, codebook, final_posts, {system.max_post_tokens for system in lineup.pretrained.values()}
     )
-    data = DataDigests(**digests, answers=stored_answers, findings=report["findings"])
-    return Prepared(Plan(study=study, codebook=codebook, data=data), labelled, tables, report)
+    models = identify(folder, study.backbones)
+    data = DataDigests(**digests, answers=stored_answers, models=models, findings=report["findings"])
+    plan = Plan(study=study, codebook=codebook, data=data)
+    return Prepared(plan, labelled, tables, report, why_drawn_anew(folder, folds, folds_digest))
 
 
 def _awaiting_download(study: Study, lineup: Lineup) -> DataDigests:
@@ -163,11 +172,13 @@ def _folds(
     made_from = digest({"users": users, "count": settings.count, "seed": settings.seed, "stratify": stratify})
     # Earlier draws are kept too, so that a trial on a sample does not cost the study its folds.
     folder = results_folder(study)
-    for stored in (folder.fold_table, folder.drawn_folds(made_from)):
-        if storage.is_current(stored, made_from):
-            return storage.read_table(stored, made_from).set_index("row_id")["fold"], made_from
+    if (stored := stored_folds(folder, made_from, by_id)) is not None:
+        return stored, made_from
     source = study.labelled[0].file if len(study.labelled) == 1 else "the data"
-    return make_folds(posts, settings, stratify, source), made_from
+    folds = make_folds(posts, settings, stratify, source)
+    rows = [_fold_digests(posts.assign(fold=folds), fold, []).rows for fold in range(settings.count)]
+    require_same_draw(folder, made_from, rows)
+    return folds, made_from
 
 
 def _content(frame: pd.DataFrame) -> str:

@@ -5,13 +5,14 @@ import re
 from pathlib import Path
 
 from riskfold.core.errors import Refusal, refuse_if_any
+from riskfold.plan.folder import ResultsFolder
 from riskfold.study.config import Study
 from riskfold.study.inputs import input_paths
 
 # At the top of a results folder. A test holds these against `ResultsFolder`.
 RESERVED_NAMES = (
     "attempts", "checkpoints", "faithfulness", "figures", "folds", "logs", "plans", "predictions", "private",
-    "replies", "smoke", "stale", "systems", "tables",
+    "replies", "smoke", "stale", "store", "systems", "tables",
     "audit.json", "folds.parquet", "macros.tex", "metrics.parquet", "model_card.md", "predictor.json",
     "report.html", "submission.csv", "test_metrics.parquet", "thresholds.parquet",
 )  # fmt: skip
@@ -44,13 +45,28 @@ def is_reserved(path: Path, results: Path) -> bool:
     return any(lies_in(path, results / name) for name in names)
 
 
+def our_paths(results: Path) -> list[Path]:
+    """The results folder if it holds nothing of the user's, and else what in it is riskfold's."""
+    inner = [path for name in SHARED_FOLDERS for path in (results / name).glob("*")]
+    ours = [
+        path for path in inner if NAMED_BY_DIGEST.fullmatch(path.name) or path == results / "models/local"
+    ]
+    names = {path.name for path in results.iterdir()}
+    if len(ours) == len(inner) and names <= {*RESERVED_NAMES, *SHARED_FOLDERS}:
+        return [results]
+    return ours + [results / name for name in RESERVED_NAMES if name in names]
+
+
 def refuse_writing_over_inputs(study: Study, results: Path) -> None:
     scratch = Path(study.scratch).expanduser() if study.scratch else None
     if scratch and scratch.is_file():
         raise Refusal(f"scratch: {scratch} is a file, not a folder.")
     problems = []
     for key, path in input_paths(study):
-        if not os.path.lexists(path):
+        # The study's own folds are written back as they were read.
+        if not os.path.lexists(path) or (
+            key == "folds.table" and same_file(path, ResultsFolder(results).fold_table)
+        ):
             continue
         if is_reserved(path, results):
             problems.append(f"{key}: {path} is among the results. Copy it elsewhere, or change `results`")

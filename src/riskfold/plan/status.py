@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -10,6 +10,8 @@ from riskfold.core import storage
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
+from riskfold.plan.prepare import Prepared
+from riskfold.plan.store import Store
 from riskfold.study.lineup import NOT_RUN
 
 
@@ -20,7 +22,7 @@ class FoldStatus:
     system: str
     # None for a system that has no folds, or is switched off.
     fold: int | None
-    # done, running, failed, stale, pending or not run
+    # done, running, damaged, failed, stale, pending or not run
     state: str
     # The job that decides the state, why, and its log.
     job: str | None = None
@@ -29,23 +31,23 @@ class FoldStatus:
 
 
 def study_status(plan: Plan) -> list[FoldStatus]:
-    rows = []
+    rows, store = [], Store(plan.folder)
     for name, system in plan.lineup.all_systems.items():
         if name not in plan.lineup.systems:
             rows.append(FoldStatus(name, None, NOT_RUN))
         else:
             folds = plan.folds if system.traits.per_fold else [None]
-            rows += [_fold_status(plan, name, fold) for fold in folds]
+            rows += [_fold_status(plan, store, name, fold) for fold in folds]
     return rows
 
 
-def _fold_status(plan: Plan, system: str, fold: int | None) -> FoldStatus:
+def _fold_status(plan: Plan, store: Store, system: str, fold: int | None) -> FoldStatus:
     jobs = {}
     if fold is not None and plan.lineup.systems[system].traits.stores:
         jobs["train"] = plan.train_job(system, fold)
     for split in plan.splits(system):
         jobs[f"score {split}"] = plan.prediction_jobs(system, split)[fold or 0]
-    states = [(*_job_state(plan, job), step, plan.folder.log(job.name)) for step, job in jobs.items()]
+    states = [(*_job_state(plan, store, job), step, plan.folder.log(job.name)) for step, job in jobs.items()]
     state, cause, step, log = min(states, key=lambda of_job: _urgency(of_job[0], states[0][0]))
     if state == "done":
         return FoldStatus(system, fold, state)
@@ -54,42 +56,64 @@ def _fold_status(plan: Plan, system: str, fold: int | None) -> FoldStatus:
 
 def _urgency(state: str, training_state: str) -> int:
     """Until training is done, what its scoring jobs left behind says nothing."""
-    order = ["running", "failed", "stale", "pending", "done"]
+    order = ["running", "damaged", "failed", "stale", "pending", "done"]
     return -1 if state == training_state != "done" else order.index(state)
 
 
-def _job_state(plan: Plan, job: Job) -> tuple[str, str | None]:
+def _job_state(plan: Plan, store: Store, job: Job) -> tuple[str, str | None]:
     if is_running(plan.folder, job):
         log = plan.folder.log(job.name)
         lines = log.read_text(errors="replace").splitlines() if log.exists() else []
         return "running", lines[-1] if lines else None
-    if job.is_done():
-        return "done", None
-    if cause := last_failure(plan.folder, job):
+    standing = store.standing(job)
+    if standing.is_due and standing.state != "damaged" and (cause := last_failure(plan.folder, job)):
         return "failed", cause
-    if job.stale_outputs():
-        stored = storage.read_record(job.stamped[0]).get("settings")
-        changed = ", ".join(_changed_keys(stored, job.settings)) if stored else ""
-        return "stale", f"changed: {changed}" if changed else "a file is missing or damaged"
-    return "pending", None
+    return standing.state, standing.cause
 
 
-def _changed_keys(old: Any, new: Any, key: str = "") -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for name in old | new:
-            yield from _changed_keys(old.get(name), new.get(name), f"{key}.{name}" if key else name)
-    elif old != new:
-        yield key
+def fold_warnings(prepared: Prepared, store: Store) -> Iterator[str]:
+    """What new folds will cost, before they are stored."""
+    plan = prepared.plan
+    jobs = (
+        [job for name in plan.lineup.systems for job in plan.train_jobs(name)] if prepared.new_folds else []
+    )
+    if due := sum(store.standing(job).is_due for job in jobs):
+        yield (
+            f"The folds are drawn anew, because {prepared.new_folds}. So {due} of {len(jobs)} trainings will "
+            "run, with their scoring. The earlier results are kept, and come back if you undo this."
+        )
 
 
-def is_running(folder: ResultsFolder, job: Job) -> bool:
-    if not folder.attempt(job.name).exists():
+def damaged_files(prepared: Prepared) -> list[Path]:
+    """Those that belong to no system. A run mends them without a GPU."""
+    plan = prepared.plan
+    jobs = [*map(plan.fold_job, plan.folds), *plan.heldout_tables(), *plan.final_tables(plan.new_splits)]
+    jobs += [
+        plan.metrics_job(),
+        plan.tables_job(),
+        plan.report_job(),
+        plan.errors_job(),
+        plan.predictor_job(),
+    ]
+    if plan.study.unlabelled:
+        jobs.append(plan.submission_job())
+    paths = [path for path, _, _ in prepared.tables if storage.is_damaged(path)]
+    paths += [path for state, path in (job.inspect() for job in jobs) if state == "damaged"]
+    return list(dict.fromkeys(paths))
+
+
+def is_locked(path: Path) -> bool:
+    if not path.exists():
         return False
     try:
-        with FileLock(folder.lock(job.name), blocking=False):
+        with FileLock(path, blocking=False):
             return False
     except Timeout:
         return True
+
+
+def is_running(folder: ResultsFolder, job: Job) -> bool:
+    return folder.attempt(job.name).exists() and is_locked(folder.lock(job.name))
 
 
 def last_failure(folder: ResultsFolder, job: Job) -> str | None:

@@ -1,5 +1,6 @@
 """A study resolved against its data: its posts, and the jobs that lead to prediction tables."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,12 @@ from riskfold.core.digests import DataDigests
 from riskfold.core.evidence import join_spans
 from riskfold.core.metrics import by_characters
 from riskfold.core.predictions import NO_FOLD, Split
+from riskfold.core.recipes import KnownBackbone
 from riskfold.core.schema import Settings
 from riskfold.core.storage import ADAPTER_FILES, digest
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
+from riskfold.plan.stored_folds import fold_job
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 from riskfold.systems.language.system import LanguageModel
@@ -32,7 +35,11 @@ class SystemPlan(Settings):
 
     @cached_property
     def lineup(self) -> Lineup:
-        return Lineup(self.study, self.codebook)
+        backbones = dict(self.study.backbones)
+        for name, identity in self.data.models.items():
+            keys = backbones[name].model_dump(exclude_unset=True)
+            backbones[name] = KnownBackbone(**keys, known_as=identity.name)
+        return Lineup(self.study.model_copy(update={"backbones": backbones}), self.codebook)
 
     @cached_property
     def folder(self) -> ResultsFolder:
@@ -46,12 +53,16 @@ class SystemPlan(Settings):
     def scratch(self) -> Path | None:
         return Path(self.study.scratch).expanduser().absolute() if self.study.scratch else None
 
-    def checkpoint_path(self, job: Job) -> Path:
+    @property
+    def checkpoint_folder(self) -> Path:
         if not self.scratch:
-            return self.folder.root / "checkpoints" / f"{job.name}.pt"
+            return self.folder.root / "checkpoints"
         # Locks are per results folder, so two folders must not share a checkpoint.
         owner = f"{self.study.study}-{digest(str(self.folder.root.resolve()))[:8]}"
-        return self.scratch / "checkpoints" / owner / f"{job.name}.pt"
+        return self.scratch / "checkpoints" / owner
+
+    def checkpoint_path(self, job: Job) -> Path:
+        return self.checkpoint_folder / f"{job.name}.pt"
 
     def posts(self, split: Split) -> pd.DataFrame:
         """The stored copy of the labelled posts (all folds), or of the unlabelled or test ones."""
@@ -77,7 +88,7 @@ class SystemPlan(Settings):
         return posts["post"].to_dict()
 
     def fold_job(self, fold: int) -> Job:
-        return Job({"rows": self.data.folds[fold].rows}, self.folder.fold(fold))
+        return fold_job(self.folder, fold, self.data.folds[fold].rows)
 
     def model_folder(self, name: str, fold: int) -> Path:
         """Where a system stores one fold's adapter or model."""
@@ -87,12 +98,28 @@ class SystemPlan(Settings):
     def train_job(self, name: str, fold: int) -> Job:
         system = self.lineup.systems[name]
         files = ADAPTER_FILES if system.traits.stores == "adapter" else [system.model_file]
-        return Job(
+        job = Job(
             system.training_identity(self.data, fold),
             self.folder.training_record(name, fold),
             name=f"train/{name}/fold{fold}",
             files=[self.model_folder(name, fold) / file for file in files],
         )
+        return self._kept(job, name, fold)
+
+    def _kept(self, job: Job, name: str, fold: int) -> Job:
+        """A job of this system and fold, with what the store must know of it."""
+        identity = self.data.models.get(self.lineup.systems[name].backbone or "")
+        return replace(
+            job,
+            store=self.folder.store,
+            fold_file=None if fold == NO_FOLD else self.folder.fold(fold),
+            model_content=identity.content if identity else None,
+        )
+
+    def scoring_with(self, job: Job, name: str, fold: int) -> Job:
+        """A job that scores with this fold of a system."""
+        training = self.train_job(name, fold) if self.lineup.systems[name].traits.stores else None
+        return replace(self._kept(job, name, fold), training=training)
 
     def train_jobs(self, name: str) -> list[Job]:
         """One for each fold, or none if the system stores no model."""
@@ -110,10 +137,15 @@ class SystemPlan(Settings):
         system = self.lineup.systems[name]
         settings = system.scoring_identity(self.data, fold, split)
         if fold == NO_FOLD:
-            return Job(settings, self.folder.answered(name, split), system.tasks, f"score/{name}/{split}")
-        return Job(
-            settings, self.folder.scored(name, fold, split), system.tasks, f"score/{name}/fold{fold}.{split}"
-        )
+            output, job_name = self.folder.answered(name, split), f"score/{name}/{split}"
+        else:
+            output, job_name = self.folder.scored(name, fold, split), f"score/{name}/fold{fold}.{split}"
+        return self.scoring_with(Job(settings, output, system.tasks, job_name), name, fold)
+
+    def system_jobs(self, name: str) -> list[Job]:
+        """All of a system's training and scoring."""
+        scoring = [job for split in self.splits(name) for job in self.prediction_jobs(name, split)]
+        return self.train_jobs(name) + scoring
 
     def prediction_jobs(self, name: str, split: Split) -> list[Job]:
         return [self.score_job(name, fold, split) for fold in self.folds_of(name)]

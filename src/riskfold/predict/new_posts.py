@@ -19,7 +19,7 @@ from riskfold.predict.output import FORMATS, PredictedPosts
 from riskfold.predict.predictor import Predictor
 from riskfold.run.pooling import join_folds
 from riskfold.run.workspaces import workspace
-from riskfold.systems.workspace import LastModel, Posts
+from riskfold.systems.workspace import POSTS_CUT, LastModel, Posts
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,11 @@ def predict_file(results: Path, path: Path, out: Path, options: Options) -> list
     rows = read_posts(path, codebook, [], options.columns)
     posts = rows.frame["post"].sort_index().to_dict()
     replies = out.with_name(f"{out.name}.replies")
-    tables = _system_tables(predictor, posts, replies, options.device)
+    tables, cut = _system_tables(predictor, posts, replies, options.device)
     file_rows = [] if rows.has_ids else [rows.numbers[row_id] for row_id in rows.frame.index]
     predicted = PredictedPosts({row_id: rows.texts[row_id] for row_id in rows.frame.index}, file_rows)
     final = _final_tables(predictor, tables)
-    notes = []
+    notes = [f"{name} read only the start of {count} long post(s)." for name, count in cut.items() if count]
     for task, table in final.items():
         rule = predictor.rules[task]
         if source := plan.lineup.level_source(plan.study.final[task], task):
@@ -108,8 +108,8 @@ def _check_systems(predictor: Predictor, options: Options) -> None:
 
 def _system_tables(
     predictor: Predictor, posts: Posts, replies: Path, device: str | None
-) -> dict[tuple[str, str], pd.DataFrame]:
-    """Per system and task: the predictions of all folds."""
+) -> tuple[dict[tuple[str, str], pd.DataFrame], dict[str, int]]:
+    """Per system and task: the predictions of all folds. And per system: how many posts it cut."""
     plan, systems = predictor.plan, predictor.systems
     base_models = {system.name: predictor.base_model(system) for system in systems}
     if any(system.host for system in systems):
@@ -121,6 +121,7 @@ def _system_tables(
         disable_progress_bar()
     passes = sum(len(predictor.tasks_of(system)) * len(plan.folds_of(system.name)) for system in systems)
     parts: dict[tuple[str, str], list[pd.DataFrame]] = defaultdict(list)
+    cut = {}
     with Progress(console=Console(stderr=True)) as progress:
         bar = progress.add_task("Predicting", total=passes * len(posts))
         last_model, advance = LastModel(), partial(progress.advance, bar)
@@ -129,7 +130,8 @@ def _system_tables(
                 work = workspace(plan, system, fold, "unlabelled", base_models[system.name])
                 work = replace(work, replies=replies, device=device, last_model=last_model, advance=advance)
                 tables = system.open(work).score(predictor.tasks_of(system), posts, "unlabelled")
+                cut[system.name] = work.record.get(POSTS_CUT, 0)
                 for task, table in tables.items():
                     parts[system.name, task].append(table)
                 progress.update(bar, completed=sum(map(len, parts.values())) * len(posts))
-    return {key: join_folds(plan, of_folds, "unlabelled") for key, of_folds in parts.items()}
+    return {key: join_folds(plan, of_folds, "unlabelled") for key, of_folds in parts.items()}, cut

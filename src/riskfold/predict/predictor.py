@@ -10,6 +10,7 @@ from riskfold.combine.rules.base import Rule
 from riskfold.core import storage
 from riskfold.core.errors import Refusal, refuse_if_any, unknown
 from riskfold.plan.folder import ResultsFolder
+from riskfold.plan.local_models import require_unchanged
 from riskfold.plan.models import LocalModel, fetch_models, find_model
 from riskfold.plan.plan import Plan
 from riskfold.run.pooling import fit_combiner, read_folds
@@ -73,9 +74,14 @@ class Predictor:
 
     def require_trained(self) -> None:
         jobs = [job for system in self.systems for job in self.plan.train_jobs(system.name)]
+        findings = [job.inspect(fresh=True) for job in jobs]
         refuse_if_any(
             "These folds are missing, or were trained with other settings than the final system's",
-            [str(job.output.parent) for job in jobs if not job.is_done()],
+            [str(path.parent) for state, path in findings if state in ("missing", "other")],
+        )
+        refuse_if_any(
+            f"{storage.REMEDY} These files are damaged",
+            [str(path) for state, path in findings if state == "damaged"],
         )
 
     def base_model(self, system: System) -> LocalModel | None:
@@ -85,6 +91,7 @@ class Predictor:
         if folder := self.local_models.get(backbone):
             if not (folder / "config.json").is_file():
                 raise Refusal(f"{folder} holds no model. Say where it is now, with --model {backbone}=DIR.")
+            require_unchanged(folder, self.plan.data.models.get(backbone))
             return LocalModel(folder, None)
         if not find_model(self.plan, self.plan.study.backbones[backbone]):
             fetch_models(self.plan, [backbone])

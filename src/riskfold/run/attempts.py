@@ -17,7 +17,6 @@ from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
 from riskfold.plan.status import is_running
 from riskfold.systems.base import System
-from riskfold.systems.hosted import Hosted
 
 RUN_VARIABLE = "RISKFOLD_RUN"
 # Retries are for jobs that were stopped from outside. One that keeps crashing must not keep its GPU.
@@ -97,7 +96,7 @@ def progress_path(plan: Plan, job: Job, system: System) -> Path | None:
     """What changes whenever the job saves work that its next attempt goes on from."""
     if job.name.startswith("smoke/"):
         return None
-    return plan.folder.replies if isinstance(system, Hosted) else plan.checkpoint_path(job)
+    return plan.folder.replies if system.host else plan.checkpoint_path(job)
 
 
 @contextmanager

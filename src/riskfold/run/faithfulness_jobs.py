@@ -9,9 +9,10 @@ from riskfold.combine.average import average_folds
 from riskfold.combine.combiners import stack_members
 from riskfold.combine.cross_fit import cross_fit
 from riskfold.core import storage
+from riskfold.core.checksums import checksums
 from riskfold.core.codebook import ChoiceTask
 from riskfold.core.errors import Refusal
-from riskfold.core.predictions import NO_FOLD, probability_table, write_predictions
+from riskfold.core.predictions import NO_FOLD
 from riskfold.plan.faithfulness import (
     explained_choices,
     faithfulness_job,
@@ -20,6 +21,7 @@ from riskfold.plan.faithfulness import (
     rescoring_systems,
 )
 from riskfold.plan.plan import Plan
+from riskfold.plan.targets import faithfulness_files
 from riskfold.report.catalogue import FAITHFULNESS
 from riskfold.report.faithfulness_table import Faithfulness, faithfulness_table
 from riskfold.report.scoreboard import Scoreboard
@@ -53,12 +55,6 @@ def run_rescore(plan: Plan, task: str, name: str, fold: int) -> None:
     system, job = plan.lineup.systems[name], rescore_job(plan, task, name, fold)
     altered = _altered(plan, _heldout(plan, final_systems(plan, task)), task)
     of_fold = altered[altered["fold"] == fold]
-    if of_fold.empty:
-        choice, asked = _choice(plan, task)
-        write_predictions(
-            job.table(choice), probability_table({}, asked.labels, fold, "heldout"), asked, job.digest
-        )
-        return
     texts = dict(zip(of_fold["key"], of_fold["text"], strict=True))
     score_posts(plan, job, system, fold if system.traits.per_fold else NO_FOLD, "heldout", texts)
 
@@ -116,4 +112,4 @@ def run_faithfulness(plan: Plan) -> None:
     # It lends the study's notes and style. The table shows none of the stored scores.
     scoreboard = Scoreboard(_heldout(plan, {}), metrics_table({}), plan.notes)
     write_tables(plan, {FAITHFULNESS: faithfulness_table(scoreboard, results)}, in_place_of=[])
-    storage.write_record(job.output, job.digest)
+    storage.write_record(job.output, job.digest, files=checksums(faithfulness_files(plan), job.output.parent))

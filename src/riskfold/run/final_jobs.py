@@ -8,6 +8,7 @@ import pyarrow as pa
 from riskfold.combine.rules.base import Rule
 from riskfold.combine.rules.cutoffs import CutoffRule
 from riskfold.core import storage
+from riskfold.core.checksums import checksums
 from riskfold.core.predictions import Split
 from riskfold.plan.plan import PLAN_KEY, Plan
 from riskfold.report.submission import submission_csv
@@ -56,9 +57,8 @@ def run_submission(plan: Plan) -> None:
     storage.write_text(plan.folder.submission, text)
     frame = pd.DataFrame(thresholds, columns=THRESHOLDS_SCHEMA.names)
     made_from = plan.submission_job().digest
-    storage.write_table(
-        plan.folder.thresholds, frame, made_from, THRESHOLDS_SCHEMA, system=plan.final_digest()
-    )
+    details = {"system": plan.final_digest(), "files": checksums([plan.folder.submission], plan.folder.root)}
+    storage.write_table(plan.folder.thresholds, frame, made_from, THRESHOLDS_SCHEMA, **details)
 
 
 def _frozen_rule(plan: Plan, task: str) -> Rule:

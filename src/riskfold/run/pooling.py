@@ -21,6 +21,8 @@ def read_pooled(plan: Plan, name: str, split: Split, task: str) -> pd.DataFrame:
 
 def read_folds(plan: Plan, system: str, split: Split, task: str) -> pd.DataFrame:
     jobs = plan.prediction_jobs(system, split)
+    for job in jobs:
+        job.require_done()
     return join_folds(plan, [storage.read_table(job.table(task), job.digest) for job in jobs], split)
 
 

@@ -12,8 +12,10 @@ from riskfold.analysis.scores import (
     with_composites,
 )
 from riskfold.core import storage
+from riskfold.core.checksums import checksums
 from riskfold.core.predictions import Split
 from riskfold.plan.plan import Plan
+from riskfold.plan.targets import report_outputs
 from riskfold.report import catalogue, pages
 from riskfold.report.further import Further
 from riskfold.report.inspection import errors_page
@@ -39,7 +41,8 @@ def run_report(plan: Plan) -> None:
     tables |= catalogue.build_tables(catalogue.heldout_tables(plan), scoreboard)
     storage.write_text(folder.report, pages.report(scoreboard, tables, images, plan.data.findings))
     storage.write_text(folder.model_card, pages.model_card(scoreboard, tables, plan.data.findings))
-    storage.write_record(folder.report_record, made_from)
+    files = checksums(set(report_outputs(plan)) - {folder.report_record}, folder.report_record.parent)
+    storage.write_record(folder.report_record, made_from, files=files)
 
 
 def _write_figures(plan: Plan, scoreboard: Scoreboard) -> dict[str, bytes]:
@@ -48,8 +51,7 @@ def _write_figures(plan: Plan, scoreboard: Scoreboard) -> dict[str, bytes]:
     for name, render in catalogue.figures_of(plan).items():
         files = render(scoreboard)
         for extension, content in files.items():
-            with storage.atomic(plan.folder.figure(name, extension)) as scratch:
-                scratch.write_bytes(content)
+            storage.write_bytes(plan.folder.figure(name, extension), content)
         images[name] = files["png"]
     return images
 
@@ -101,4 +103,7 @@ def run_errors(plan: Plan) -> None:
     with storage.atomic(plan.folder.errors_page) as scratch:
         scratch.touch(mode=0o600)
         scratch.write_text(errors_page(read_heldout(plan)), encoding="utf-8")
-    storage.write_record(plan.folder.errors_record, plan.errors_job().digest)
+    job = plan.errors_job()
+    storage.write_record(
+        job.output, job.digest, files=checksums([plan.folder.errors_page], job.output.parent)
+    )

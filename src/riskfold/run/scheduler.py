@@ -1,6 +1,6 @@
-"""Every use of Snakemake's attributes that are not public. They are why its version is bounded."""
+"""Snakemake's attributes that are not public, but for its SLURM plugin's. They bound its version."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,13 @@ class Scheduler:
 
     def __init__(self, workflow: Any) -> None:
         self._workflow = workflow
+        # By output: whether it has yet to be put in place.
+        self._had: dict[str, bool] = {}
+
+    @property
+    def is_main_process(self) -> bool:
+        """False in a cluster job, which parses the workflow again."""
+        return bool(self._workflow.is_main_process)
 
     @property
     def study_folder(self) -> Path:
@@ -27,6 +34,11 @@ class Scheduler:
     def runs_jobs(self) -> bool:
         """False also for the likes of --lint."""
         return self._workflow.dag_settings is not None and not self.is_dry_run
+
+    @property
+    def executes(self) -> bool:
+        """As `runs_jobs`, but known only once the graph is built, and false for --summary and --touch too."""
+        return self._workflow.executor_plugin is not None and not (self.is_dry_run or self._workflow.touch)
 
     @property
     def submits_jobs(self) -> bool:
@@ -49,8 +61,42 @@ class Scheduler:
     def planned_jobs(self) -> list[Any]:
         return list(self._workflow.dag.needrun_jobs())
 
-    def forget_params(self, job: Any) -> None:
-        self._workflow.persistence.cleanup(job)
+    def have(self, output: Path, *, is_in_place: bool) -> None:
+        """This output's job will not run, whatever times and params say, unless it or an input is forced."""
+        self._had[str(output)] = not is_in_place
+
+    def honour_what_is_had(self, when_decided: Callable[[], None]) -> None:
+        """Call once the graph of jobs exists. Snakemake asks nothing about a job that has finished."""
+        dag = self._workflow.dag
+        decide = dag.update_needrun
+
+        async def decide_the_rest(**options: Any) -> None:
+            had = self._jobs_had()
+            dag._finished |= had
+            await decide(**options)
+            dag._finished -= had
+            dag._len -= len(had)
+            when_decided()
+
+        dag.update_needrun = decide_the_rest
+
+    def _jobs_had(self) -> set[Any]:
+        dag, had = self._workflow.dag, set[Any]()
+        for job in (job for level in dag.toposorted() for job in level):
+            is_forced = job.rule in dag.forcerules or not dag.forcefiles.isdisjoint(job.output)
+            is_had = not self._had.keys().isdisjoint(job.output) and job not in dag._finished
+            if is_had and not is_forced and had.issuperset(dag._dependencies[job]):
+                had.add(job)
+        # What was computed from the result that a path showed before is computed again.
+        for job in had:
+            if any(map(self._had.get, job.output)):
+                self.force(output for reader in dag.depending[job].keys() - had for output in reader.output)
+        return had
+
+    @property
+    def is_locked(self) -> bool:
+        """Whether another Snakemake uses these files."""
+        return bool(self._workflow.persistence.locked)
 
     def hand_config_to_jobs(self, path: Path) -> None:
         """Jobs on a cluster parse the workflow again. They then read this file as their config."""

@@ -14,7 +14,7 @@ from typing import Any
 
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
-from riskfold.run.attempts import reason_to_give_up
+from riskfold.run.attempts import RUN_VARIABLE, reason_to_give_up
 
 PLUGIN = "snakemake_executor_plugin_slurm"
 NEEDED = ("check_active_jobs", "report_job_error", "report_job_success", "run_uuid")
@@ -86,7 +86,8 @@ class _Watch:
 
     def _has_finished(self, planned: Any) -> bool:
         if job := self._jobs.get(planned):
-            return job.is_done()
+            # One that never began leaves the result that it was to replace.
+            return job.is_done() and job.result.record.get("run") == os.environ.get(RUN_VARIABLE)
         return all(Path(output).exists() for output in planned.output)
 
     def _report_job_error(

@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import Path
 
 from riskfold.core import storage
+from riskfold.core.predictions import Split
 from riskfold.plan.faithfulness import has_current_faithfulness
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
@@ -39,6 +40,35 @@ def retire_stale_results(plan: Plan, about_to_run: Iterable[Job] = ()) -> None:
         stale.append(folder.errors_page)
     if not has_current_faithfulness(plan, about_to_run):
         stale += faithfulness_files(plan)
+    retire(folder, stale)
+
+
+def retire_results_of(plan: Plan, changing: Iterable[Job]) -> None:
+    """Removes what was computed from these jobs' paths. Its digest would fit their new results too."""
+    outputs = {job.output for job in changing}
+    if not outputs:
+        return
+
+    def reads_any(jobs: Iterable[Job]) -> bool:
+        return any(job.output in outputs or (job.training and job.training.output in outputs) for job in jobs)
+
+    splits: list[Split] = ["heldout", *plan.new_splits]
+    # An ensemble comes after its members.
+    for name, tasks in plan.lineup.tasks_of.items():
+        for split, task in product(splits, tasks):
+            if reads_any(plan.pool_inputs(name, split, task)):
+                outputs.add(pooled := plan.folder.pooled(name, split, task))
+                pooled.unlink(missing_ok=True)
+    folder, stale = plan.folder, []
+    if reads_any(plan.heldout_tables()):
+        stale += [folder.metrics, folder.errors_page]
+        stale += _table_files(folder, catalogue.any_heldout_tables(plan.codebook))
+    if reads_any(plan.heldout_tables() + plan.final_tables(plan.new_splits)):
+        stale += report_files(plan)
+    if reads_any(plan.predictor_inputs()):
+        stale.append(folder.predictor)
+    if plan.study.unlabelled and reads_any(plan.submission_tables()):
+        stale.append(folder.submission)
     retire(folder, stale)
 
 

@@ -1,10 +1,10 @@
 """The jobs of a system of any kind: training, scoring and the smoke test."""
 
-import hashlib
 import logging
+import os
 import resource
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
@@ -14,11 +14,16 @@ from typing import Any
 
 from riskfold import __version__
 from riskfold.core import storage
-from riskfold.core.predictions import NO_FOLD, Split, write_predictions
+from riskfold.core.access import apply_access
+from riskfold.core.checksums import checksums
+from riskfold.core.errors import refusing_full_disk
+from riskfold.core.predictions import NO_FOLD, Split, prediction_table, write_predictions
 from riskfold.llm.checkpoints import Checkpoint
 from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
-from riskfold.run.attempts import attempt, progress_path
+from riskfold.plan.results import trained_files, weights_id
+from riskfold.run import keeping
+from riskfold.run.attempts import RUN_VARIABLE, attempt, progress_path
 from riskfold.run.workspaces import fetched_base_model, require_trained_on, workspace
 from riskfold.systems.base import System
 from riskfold.systems.workspace import Posts, Workspace
@@ -30,10 +35,27 @@ SMOKE_POSTS = 4
 
 def run_train(plan: Plan, name: str, fold: int) -> None:
     system, job = plan.lineup.systems[name], plan.train_job(name, fold)
+    if _show_if_just_made(plan, job):
+        return
     with _running(plan, job, system, fold, "heldout") as run:
         run.work.folder.mkdir(parents=True, exist_ok=True)
         system.fit(run.work.training_posts(), run.work)
-        storage.write_record(job.output, job.digest, **run.record())
+        files = trained_files(job.result.home)
+        for path in files:
+            apply_access(path)
+        storage.write_record(job.output, job.digest, **run.record(), files=checksums(files, job.result.home))
+
+
+def _show_if_just_made(plan: Plan, job: Job) -> bool:
+    """Whether this run has the result already: from an equal system, or from an attempt that failed late."""
+    kept, run = job.result.at(plan.folder.kept(job.result)), os.environ.get(RUN_VARIABLE)
+    if not (
+        run and kept.record.get("run") == run and kept.inspect().state == "intact" and job.fits_model(kept)
+    ):
+        return False
+    log.info("This run has made the result already, as %s.", kept.record["job"])
+    keeping.show(plan.folder, job)
+    return True
 
 
 def run_score(plan: Plan, name: str, fold: int, split: Split) -> None:
@@ -44,8 +66,15 @@ def run_score(plan: Plan, name: str, fold: int, split: Split) -> None:
 
 def score_posts(plan: Plan, job: Job, system: System, fold: int, split: Split, posts: Posts) -> None:
     """Stores one fold's answers to these posts as the job's tables."""
-    with _running(plan, job, system, fold, split, scores_stored_model=bool(system.traits.stores)) as run:
-        tables = system.open(run.work).score(job.tasks, posts, split)
+    if _show_if_just_made(plan, job):
+        return
+    with _running(plan, job, system, fold, split) as run:
+        if posts:
+            tables = system.open(run.work).score(job.tasks, posts, split)
+        else:
+            tables = {
+                task: prediction_table({}, plan.codebook.tasks[task], {}, fold, split) for task in job.tasks
+            }
         record = run.record()
         for task, table in tables.items():
             write_predictions(job.table(task), table, plan.codebook.tasks[task], job.digest, **record)
@@ -93,34 +122,36 @@ class _SystemRun:
     def record(self) -> dict[str, Any]:
         libraries = {library: version(library) for library in self._system.libraries}
         return {
+            "job": self._job.name,
+            "run": os.environ.get(RUN_VARIABLE),
             "settings": self._job.settings,
             "versions": {"riskfold": __version__} | libraries,
             "seconds": round(self.checkpoint.earlier_seconds + time.monotonic() - self._started, 1),
             "peak_memory_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
             "model_commit": self.work.base_commit,
+            "model_content": self._job.model_content,
         } | self.work.record
 
 
 @contextmanager
-def _running(
-    plan: Plan, job: Job, system: System, fold: int, split: Split, scores_stored_model: bool = False
-) -> Iterator[_SystemRun]:
-    """Holds the job's lock. Its checkpoint is removed once the block has succeeded."""
-    with attempt(plan.folder, job, progress_path(plan, job, system)):
+def _running(plan: Plan, job: Job, system: System, fold: int, split: Split) -> Iterator[_SystemRun]:
+    """Holds the job's lock. Once the block has succeeded, its result is kept and its checkpoint removed."""
+    with attempt(plan.folder, job, progress_path(plan, job, system)), refusing_full_disk():
         work = workspace(plan, system, fold, split, fetched_base_model(plan, system))
-        model_files: Sequence[Path] = []
-        if scores_stored_model:
+        model_checksums = []
+        if job.training:
             require_trained_on(plan, system, fold, work.base_commit)
-            # On a GPU, a fold that was trained again has the same digest but not quite the same weights.
-            # A whole model is too large to read for this, and its record changes with it.
-            training = plan.train_job(system.name, fold)
-            model_files = training.files if system.traits.stores == "adapter" else [training.output]
-        made_from = storage.digest([job.digest, work.base_commit, *map(_file_digest, model_files)])
+            work.record["weights"] = weights_id(job.training.result.record)
+            # A whole model is too large to read again, and its record changes with it.
+            files = job.training.files if system.traits.stores == "adapter" else [job.training.output]
+            model_checksums = list(checksums(files, job.training.result.home).values())
+        made_from = storage.digest([job.digest, work.base_commit, *model_checksums])
         checkpoint = Checkpoint(plan.checkpoint_path(job), made_from, plan.study.checkpoint_seconds)
+        if job.store:
+            keeping.keep_shown(plan.folder, job.result.home)
+            keeping.clear(job)
         yield _SystemRun(job, system, work, checkpoint)
+        if job.store:
+            keeping.keep(plan.folder, job.result)
+            keeping.note(plan.folder, [job], "finished")
         checkpoint.remove()
-
-
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

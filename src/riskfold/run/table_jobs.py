@@ -12,8 +12,10 @@ from riskfold.analysis.bootstrap import Bootstrap
 from riskfold.analysis.heldout import HeldOut
 from riskfold.analysis.scores import METRICS_SCHEMA, metrics_table, study_scores, with_composites
 from riskfold.core import storage
+from riskfold.core.checksums import checksums
 from riskfold.plan.answer_files import GOLD
 from riskfold.plan.plan import Plan
+from riskfold.plan.targets import table_files
 from riskfold.report.catalogue import any_heldout_tables, build_tables, heldout_tables
 from riskfold.report.formats import FORMATS
 from riskfold.report.further import Further
@@ -78,7 +80,8 @@ def run_metrics(plan: Plan) -> None:
 
 def run_tables(plan: Plan) -> None:
     _write_heldout_tables(plan, read_scoreboard(plan))
-    storage.write_record(plan.folder.tables_record, plan.tables_job().digest)
+    job = plan.tables_job()
+    storage.write_record(job.output, job.digest, files=checksums(table_files(plan), job.output.parent))
 
 
 def _write_heldout_tables(plan: Plan, scoreboard: Scoreboard) -> None:

@@ -7,10 +7,11 @@ import sysconfig
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from riskfold.core.errors import Refusal, refuse_if_any
+from riskfold.core.errors import Refusal, refusing_full_disk
 from riskfold.core.predictions import NO_FOLD
 from riskfold.core.recipes import Resources
 from riskfold.core.schema import read_yaml
@@ -21,10 +22,12 @@ from riskfold.plan.models import fetch_models
 from riskfold.plan.plan import PLAN_VARIABLE
 from riskfold.plan.prepare import prepare
 from riskfold.plan.resources import Site, request
-from riskfold.plan.status import is_running
+from riskfold.plan.status import fold_warnings
+from riskfold.plan.store import Store
 from riskfold.plan.targets import final_targets
-from riskfold.run.attempts import claim, require_claim
+from riskfold.run.attempts import require_claim
 from riskfold.run.scheduler import Scheduler
+from riskfold.run.settling import confirm, hold_folder, settle
 from riskfold.run.slurm_watch import watch_slurm_jobs
 from riskfold.run.stale import retire_stale_results
 from riskfold.systems.base import Step, System
@@ -46,7 +49,8 @@ def outputs_of(jobs: Iterable[Job]) -> list[Path]:
 def _refusals() -> Iterator[None]:
     """Snakemake would show a refusal as a traceback."""
     try:
-        yield
+        with refusing_full_disk():
+            yield
     except Refusal as refusal:
         print(f"riskfold: {refusal}", file=sys.stderr)
         sys.exit(2)
@@ -58,7 +62,7 @@ class Tracked:
 
     # A param. Snakemake sees every change in a string, but not in an object.
     settings: Callable[[Wildcards], str]
-    # An input of no files. It forces a job whose stored digest is stale, even if .snakemake/ is lost.
+    # An input, mostly of no files. It forces a stale or damaged result, and spares one that is kept.
     force_if_stale: Callable[[Wildcards], list[str]]
 
 
@@ -76,8 +80,16 @@ class StudyWorkflow:
             self._site = Site.parse(scheduler.default_resources, "The profile")
         self.plan = self._prepared.plan
         self.conda_environment = str(scheduler.study_folder / "envs" / "riskfold.yaml")
+        self._store = Store(self.plan.folder)
+        # The training and scoring that this run's targets need, due or not.
+        self._needed: dict[str, Job] = {}
+        self._is_watching = False
         if scheduler.is_dry_run:
             self._prepared.audit()
+        if scheduler.is_main_process:
+            with _refusals():
+                for warning in fold_warnings(self._prepared, self._store):
+                    print(f"riskfold: {warning}", file=sys.stderr)
         # Without SLURM, every job would take this machine's first GPU.
         scheduler.limit_unless_given("local_gpu", 1)
         # Rules find `riskfold` even if its environment was not activated.
@@ -90,10 +102,54 @@ class StudyWorkflow:
                 job = job_of(wildcards)
                 # Here, because a cluster job goes on to delete its outputs.
                 require_claim(self.plan.folder, job)
-                self._scheduler.force(job.stale_outputs())
-            return []
+                if self._scheduler.is_main_process:
+                    self._decide(job)
+                return self._first_of_equals(job)
 
         return Tracked(lambda wildcards: canonical_json(job_of(wildcards).settings), force_if_stale)
+
+    def _decide(self, job: Job) -> None:
+        """Tells Snakemake what the store says of a job."""
+        scheduler = self._scheduler
+        if not self._is_watching:
+            scheduler.honour_what_is_had(self._settle_if_idle)
+            self._is_watching = True
+        if job.output.parent == self.plan.folder.fold(0).parent:
+            # Only deleting or forcing a fold's file reruns its jobs. Any other fault is mended in passing.
+            if job.output.exists():
+                scheduler.have(job.output, is_in_place=True)
+        elif not job.store:
+            scheduler.force(job.stale_outputs())
+        else:
+            self._needed[job.name] = job
+            if source := self._store.standing(job).source:
+                scheduler.have(job.output, is_in_place=source == job.result)
+            elif job.output.exists():
+                scheduler.force([job.output])
+
+    def _first_of_equals(self, job: Job) -> list[str]:
+        """A due job waits for an earlier system's with the same digest, and then takes its result."""
+        first = self._by_key.get(job.result.key, job) if job.store else job
+        if (
+            first.name == job.name
+            or not self._scheduler.is_main_process
+            or not self._store.standing(job).is_due
+        ):
+            return []
+        return [str(first.output)]
+
+    @cached_property
+    def _by_key(self) -> dict[str, Job]:
+        jobs = [job for name in self.plan.lineup.systems for job in self.plan.system_jobs(name)]
+        return {job.result.key: job for job in reversed(jobs)}
+
+    def _settle_if_idle(self) -> None:
+        """With no job to run, Snakemake calls no handler, though there may be files to mend."""
+        scheduler = self._scheduler
+        if self._needed and scheduler.executes and not (scheduler.planned_jobs() or scheduler.is_locked):
+            with _refusals():
+                settle(self._prepared, self._store, list(self._needed.values()), [])
+            self._needed.clear()
 
     def systems(self, **traits: object) -> str:
         """A pattern for the names of the systems that have these traits, or this value of `on_cluster`."""
@@ -171,6 +227,8 @@ class StudyWorkflow:
     def start(self) -> None:
         """Freezes settings and data for the jobs, and fetches the models that they need."""
         plan, scheduler = self.plan, self._scheduler
+        if not scheduler.executes:
+            return
         planned = scheduler.planned_jobs()
         of_systems = [job for job in planned if job.wildcards.get("system") or job.wildcards.get("backbone")]
         on_cluster = [job for job in of_systems if self._system(job.wildcards).on_cluster]
@@ -184,24 +242,20 @@ class StudyWorkflow:
                     f"Snakemake cannot start cluster jobs from a path with a space: {sys.executable}"
                 )
             jobs = [self.system_job(job.wildcards) for job in of_systems]
-            refuse_if_any(
-                "Jobs of an earlier run are still running. Wait for them, or cancel them",
-                [job.name for job in jobs if is_running(plan.folder, job)],
-            )
             for system in systems:
                 system.check_ready()
-            self._prepared.store()
+            # Before anything is written in private: the models' cache may be shared.
             fetch_models(plan, backbones)
-        retire_stale_results(plan, jobs)
-        for job in on_cluster:
-            # If this process dies, a job that finishes without it must not be judged by its former params.
-            scheduler.forget_params(job)
-        claim(plan.folder, jobs)
+            settle(self._prepared, self._store, list(self._needed.values()), jobs)
+            self._run_lock = hold_folder(plan.folder)
+            retire_stale_results(plan, jobs)
         watch_slurm_jobs(self._workflow, plan.folder, dict(zip(of_systems, jobs, strict=True)))
         # The stored plan, not files that may be edited while a job waits.
         scheduler.hand_config_to_jobs(plan.path.absolute())
 
     def announce_results(self) -> None:
+        with _refusals():
+            confirm(self.plan.folder, self._needed.values())
         print(f"Results are in {self.plan.folder.root}", *self.plan.notes, sep="\n", file=sys.stderr)
 
     def salvage_results(self) -> None:
@@ -209,6 +263,7 @@ class StudyWorkflow:
         from riskfold.run.table_jobs import run_partial  # slow to import, and most runs never need it
 
         with _refusals():
+            confirm(self.plan.folder, self._needed.values())
             run_partial(self.plan)
         print(
             "`riskfold status`, with the same --configfile and --config, shows what failed.", file=sys.stderr

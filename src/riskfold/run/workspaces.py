@@ -7,6 +7,7 @@ import pandas as pd
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import NO_FOLD, Split
+from riskfold.plan.local_models import require_unchanged
 from riskfold.plan.models import LocalModel, find_model
 from riskfold.plan.plan import Plan
 from riskfold.systems.base import System
@@ -42,13 +43,14 @@ def fetched_base_model(plan: Plan, system: System) -> LocalModel | None:
     settings = plan.study.backbones[system.backbone]
     if not (model := find_model(plan, settings)):
         raise Refusal(f"{settings.model} is no longer on disk. Run the workflow again to fetch it.")
+    require_unchanged(model.folder, plan.data.models.get(system.backbone))
     return model
 
 
 def require_trained_on(plan: Plan, system: System, fold: int, commit: str | None) -> None:
-    """Refuses a fold that is out of date, or that was trained on another commit of its backbone."""
+    """Refuses a fold that is damaged or out of date, or was trained on another commit of its backbone."""
     training = plan.train_job(system.name, fold)
-    storage.require_current(training.output, training.digest)
+    training.require_done()
     if (trained_on := storage.read_record(training.output)["model_commit"]) != commit:
         raise Refusal(
             f"Fold {fold} of {system.name} was trained on the model's commit {trained_on}, but {commit} was "

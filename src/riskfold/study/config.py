@@ -71,6 +71,7 @@ class Study(Settings):
     test: OptionalPath = None
     results: OptionalPath = None
     scratch: OptionalPath = None
+    share_with_group: bool | str | None = None
     checkpoint_seconds: float = Field(300, ge=0)
     data: Data = Data()
     folds: Folds = Folds()

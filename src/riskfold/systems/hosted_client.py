@@ -1,6 +1,7 @@
 """Questions to a hosted model. Each reply is stored as it arrives, so none is paid for twice."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,8 @@ from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.llm.progress import Progress
 from riskfold.systems.hosts import Host
+
+log = logging.getLogger(__name__)
 
 # Errors that are about one post, and that asking again cannot mend.
 REJECTIONS = ("content_filter", "content_policy_violation", "invalid_prompt")
@@ -93,7 +96,13 @@ class HostedModel:
         return self._cache / f"{storage.digest([host.url, host.model, host.options, question])}.json"
 
     def _stored(self, question: str) -> Reply | None:
-        record = storage.read_record(self._path(question))
+        path = self._path(question)
+        if storage.is_damaged(path):
+            log.warning("%s is damaged, so its question is asked again.", path)
+        record = storage.read_record(path)
+        if record and not record.get(storage.SEALED):
+            # One of 0.1 gets its checksum.
+            storage.write_record(path, path.stem, text=record["text"], refused=record["refused"])
         return Reply(record["text"], record["refused"]) if record else None
 
     def _ask_and_store(self, question: str) -> Reply | None:

@@ -1,0 +1,41 @@
+"""`riskfold clean`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+
+from riskfold.cli.options import ConfigfileOption, ConfigOption, JsonOption, MoreConfig, read_study
+from riskfold.cli.terminal import text_table
+from riskfold.core.errors import Refusal
+
+
+def clean(
+    configfile: ConfigfileOption = Path("config.yaml"),
+    config: ConfigOption = None,
+    more_config: MoreConfig = None,
+    delete: Annotated[bool, typer.Option("--delete", help="Remove what is listed.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """List the stored results that the study no longer uses, and on request remove them."""
+    from riskfold.run.cleaning import remove, unused
+
+    prepared = read_study(configfile, config, more_config)
+    if prepared.labelled is None:
+        raise Refusal("Without the study's data, nothing can be known to be unused. Give labelled=FILE.")
+    items = unused(prepared.plan)
+    if delete:
+        remove(prepared.plan, items)
+    total = sum(item.bytes for item in items)
+    if as_json:
+        listed = [{"path": str(item.path), "what": item.what, "bytes": item.bytes} for item in items]
+        print(json.dumps({"unused": listed, "bytes": total, "deleted": delete}))
+    elif not items:
+        print("The study uses everything that is stored.")
+    else:
+        print(text_table([[decimal(item.bytes), str(item.path), item.what] for item in items], [0]))
+        print(
+            f"\nRemoved {decimal(total)}." if delete else f"\nAdd --delete to remove these {decimal(total)}."
+        )

@@ -1,0 +1,111 @@
+"""`riskfold clean`: what a results folder holds that its study no longer uses."""
+
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from riskfold.core import storage
+from riskfold.core.errors import refuse_if_any
+from riskfold.plan.faithfulness import faithfulness_inputs, faithfulness_problems
+from riskfold.plan.plan import Plan
+from riskfold.plan.results import Result
+from riskfold.plan.status import is_locked
+from riskfold.plan.store import Store
+from riskfold.run.parking import checkpoints, parts_of
+
+DIGEST = re.compile(r"[0-9a-f]{24}")
+SCRATCH_NAME = re.compile(r"\..*\.[0-9a-f]{32}\.part")
+
+
+@dataclass(frozen=True)
+class Unused:
+    """A file or folder that can go. Bytes that several of them share count for the first."""
+
+    path: Path
+    what: str
+    bytes: int
+
+
+def unused(plan: Plan) -> list[Unused]:
+    counted: set[int] = set()
+    items = []
+    found = dict(_unused_paths(plan))
+    # What stays frees nothing, though a removed path may be a link to it.
+    for path in plan.folder.store.glob("*/"):
+        if path not in found:
+            counted.update(file.stat().st_ino for file in path.rglob("*"))
+    for path, what in found.items():
+        files = [file.stat() for file in [path, *path.rglob("*")] if file.is_file()]
+        items.append(Unused(path, what, sum(file.st_size for file in files if file.st_ino not in counted)))
+        counted.update(file.st_ino for file in files)
+    return items
+
+
+def _unused_paths(plan: Plan) -> Iterator[tuple[Path, str]]:
+    folder, store = plan.folder, Store(plan.folder)
+    lineup = plan.lineup
+    off = lineup.all_systems.keys() - lineup.systems.keys()
+    jobs = [job for name in plan.lineup.systems for job in plan.system_jobs(name)]
+    if not any(faithfulness_problems(plan)):
+        jobs += faithfulness_inputs(plan)
+    used = {job.digest for job in jobs}
+    # Systems that are switched off keep their results.
+    used |= {
+        storage.read_record(note).get("digest", "")
+        for name in off
+        for note in folder.notes.glob(f"*/{name}/*")
+    }
+    # Until a run has kept and shown it, a renamed system's result may lie only under its former name.
+    sources = [source.home for job in jobs if (source := store.standing(job).source)]
+    former = [
+        path
+        for path in sorted(folder.root.glob("systems/*/"))
+        if path.name not in lineup.all_systems and not any(home.is_relative_to(path) for home in sources)
+    ]
+    used |= {one.digest for one in store.shown if not any(map(one.home.is_relative_to, former))}
+
+    for path in sorted(folder.store.glob("*")):
+        if (digest_of := DIGEST.match(path.name)) and digest_of[0] not in used:
+            yield path, _describe(Result.found_in(path, folder.store)) if path.is_dir() else "checksums"
+    for path in former:
+        yield path, "a system that the study no longer has"
+    for path in sorted(folder.root.glob("predictions/*/")):
+        if path.name not in lineup.all_tasks_of:
+            yield path, "pooled tables of a former system or ensemble"
+    for path, name, digest in checkpoints(plan):
+        if digest and digest not in used and off.isdisjoint(name.split("/")):
+            yield from ((part, "a checkpoint of other settings") for part in parts_of(path))
+    # `predict` may still need the posts of the last run.
+    posts = set(DIGEST.findall(f"{plan.data.model_dump_json()} {storage.read_record(folder.predictor)}"))
+    for path in sorted(folder.posts("*").parent.glob("*.parquet")):
+        if DIGEST.fullmatch(path.stem) and path.stem not in posts:
+            yield path, "an earlier copy of the posts"
+    for path in sorted(set(plan.path.parent.glob("*.json")) - {plan.path}):
+        yield path, "an earlier run's settings"
+    if folder.stale.exists():
+        yield folder.stale, "tables and reports that no longer fit"
+    for path in sorted({*folder.root.rglob(".*.part"), *plan.checkpoint_folder.rglob(".*.part")}):
+        if SCRATCH_NAME.fullmatch(path.name):
+            yield path, "left by a write that was cut short"
+
+
+def _describe(result: Result | None) -> str:
+    if not result:
+        return "a damaged result"
+    step = "training" if result.is_training else "scoring"
+    return f"{step} with other settings" + (f", as {name}" if (name := result.record.get("job")) else "")
+
+
+def remove(plan: Plan, items: Sequence[Unused]) -> None:
+    locks = sorted(plan.folder.lock("*").parent.rglob("*.lock"))
+    refuse_if_any(
+        "Nothing was removed, because a run or a job holds these locks. Wait for it, or cancel it",
+        [str(path) for path in locks if is_locked(path)],
+    )
+    for item in items:
+        if item.path.is_dir() and not item.path.is_symlink():
+            shutil.rmtree(item.path)
+        else:
+            item.path.unlink(missing_ok=True)

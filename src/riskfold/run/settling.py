@@ -1,0 +1,104 @@
+"""Brings a results folder in line with its study as a run starts, so that only due jobs are left."""
+
+import sys
+import uuid
+from collections.abc import Iterable, Sequence
+
+from filelock import BaseFileLock, FileLock
+
+from riskfold.core import storage
+from riskfold.core.access import inherit_access, set_access
+from riskfold.core.errors import refuse_if_any
+from riskfold.plan.folder import ResultsFolder
+from riskfold.plan.job import Job
+from riskfold.plan.plan import Plan
+from riskfold.plan.prepare import Prepared
+from riskfold.plan.reserved import our_paths
+from riskfold.plan.status import is_locked, is_running
+from riskfold.plan.store import Store
+from riskfold.run import keeping
+from riskfold.run.attempts import claim
+from riskfold.run.parking import arrange_checkpoints
+from riskfold.run.stale import retire_results_of
+
+
+def hold_folder(folder: ResultsFolder) -> BaseFileLock:
+    """A lock by which `riskfold clean` knows that a run is under way, for as long as this process lives."""
+    path = folder.lock(f"runs/{uuid.uuid4().hex}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for ended in path.parent.glob("*.lock"):
+        if not is_locked(ended):
+            ended.unlink(missing_ok=True)
+    return FileLock(path).acquire().lock
+
+
+def settle(prepared: Prepared, store: Store, needed: Sequence[Job], planned: Sequence[Job]) -> None:
+    """Stores the posts and settings, keeps what is about to be replaced, and shows what was kept.
+
+    `needed` is the training and scoring behind the run's targets, and `planned` the jobs that will run.
+    """
+    plan, folder = prepared.plan, prepared.plan.folder
+    due, names = [job for job in planned if job.store], {job.name for job in planned}
+    sources = {job.name: store.standing(job).source for job in needed if job.name not in names}
+    spared = [job for job in needed if sources.get(job.name)]
+    misplaced = [job for job in spared if sources[job.name] != job.result]
+    # An earlier run may have left another job in the queue under the same name.
+    taken_over = [job for job in spared if job in misplaced or _was_planned_otherwise(folder, job)]
+    refuse_if_any(
+        "Jobs of an earlier run are still running. Wait for them, or cancel them",
+        [job.name for job in [*planned, *taken_over] if is_running(folder, job)],
+    )
+    folder.root.mkdir(parents=True, exist_ok=True)
+    set_access(folder.plans, our_paths(folder.root), plan.study.share_with_group)
+    inherit_access(folder.plans)
+    prepared.store()
+    _mend_folds(plan)
+    claim(folder, [*planned, *taken_over])
+
+    homes = [job.result.home for job in needed if not is_running(folder, job)]
+    for home in [*(source.home for source in sources.values() if source), *homes]:
+        if not home.is_relative_to(folder.store):
+            keeping.keep_shown(folder, home, store.shown)
+    retire_results_of(plan, [*due, *misplaced])
+    arrange_checkpoints(plan, [*due, *taken_over], due)
+    for job in misplaced:
+        keeping.show(folder, job)
+    if misplaced:
+        print(f"{len(misplaced)} kept result(s) were put back, with no job.", file=sys.stderr)
+    keeping.note(folder, spared, "shown")
+    _forget_former_names(plan)
+    for job in due:
+        details = {"replaces": store.earlier_results(job), "checkpoints": str(plan.checkpoint_folder)}
+        storage.write_record(folder.note(job.name), job.digest, stage="planned", **details)
+
+
+def _was_planned_otherwise(folder: ResultsFolder, job: Job) -> bool:
+    note = storage.read_record(folder.note(job.name))
+    return note.get("stage") == "planned" and note["digest"] != job.digest
+
+
+def _forget_former_names(plan: Plan) -> None:
+    """To delete the folder of a system that the study no longer has is no request to run it again."""
+    for path in plan.folder.notes.rglob("*.json"):
+        if (
+            path.parent.name not in plan.lineup.all_systems
+            and storage.read_record(path).get("stage") == "shown"
+        ):
+            path.unlink()
+
+
+def _mend_folds(plan: Plan) -> None:
+    def is_faulty(job: Job) -> bool:
+        return job.output.exists() and not (job.is_done() and job.result.record.get(storage.SEALED))
+
+    if faulty := [fold for fold in plan.folds if is_faulty(plan.fold_job(fold))]:
+        from riskfold.run.table_jobs import run_fold  # slow to import, and most runs never need it
+
+        for fold in faulty:
+            run_fold(plan, fold)
+
+
+def confirm(folder: ResultsFolder, jobs: Iterable[Job]) -> None:
+    """As a run ends. From now on, deleting one of these results asks for its job again."""
+    finished = [job for job in jobs if keeping.stage_of(folder, job) == "finished" and job.output.exists()]
+    keeping.note(folder, finished, "shown")
