@@ -57,7 +57,9 @@ def original(tmp_path_factory, tiny_model):
 def study(original, tmp_path, monkeypatch):
     """A copy, in which the store and the paths share no file any more."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("RISKFOLD_RUN", "earlier")
+    # Set first, so that it is removed again after a run in this process has named itself.
+    monkeypatch.setenv("RISKFOLD_RUN", "")
+    monkeypatch.delenv("RISKFOLD_RUN")
     mask = os.umask(0o022)
     yield original.copy(tmp_path)
     os.umask(mask)

@@ -78,7 +78,8 @@ class Result:
 
     @property
     def record(self) -> dict[str, Any]:
-        return storage.read_record(self.home / self.stamped[0])
+        # A job's tables can differ in their times, so the same one is read in whatever order they are named.
+        return storage.read_record(self.home / min(self.stamped))
 
     @property
     def identity(self) -> str:
