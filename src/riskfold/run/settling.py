@@ -59,7 +59,7 @@ def settle(prepared: Prepared, store: Store, needed: Sequence[Job], planned: Seq
     for home in [*(source.home for source in sources.values() if source), *homes]:
         if not home.is_relative_to(folder.store):
             keeping.keep_shown(folder, home, store.shown)
-    retire_results_of(plan, [*due, *misplaced])
+    retire_results_of(plan, due, misplaced)
     arrange_checkpoints(plan, [*due, *taken_over], due)
     for job in misplaced:
         keeping.show(folder, job)

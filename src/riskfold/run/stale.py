@@ -4,7 +4,7 @@ A run that fails, or that asks for only some targets, would otherwise leave old 
 """
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
 
@@ -43,14 +43,14 @@ def retire_stale_results(plan: Plan, about_to_run: Iterable[Job] = ()) -> None:
     retire(folder, stale)
 
 
-def retire_results_of(plan: Plan, changing: Iterable[Job]) -> None:
+def retire_results_of(plan: Plan, due: Sequence[Job], put_back: Sequence[Job]) -> None:
     """Removes what was computed from these jobs' paths. Its digest would fit their new results too."""
-    outputs = {job.output for job in changing}
+    trained, outputs = {job.output for job in due}, {job.output for job in [*due, *put_back]}
     if not outputs:
         return
 
     def reads_any(jobs: Iterable[Job]) -> bool:
-        return any(job.output in outputs or (job.training and job.training.output in outputs) for job in jobs)
+        return any(job.output in outputs or (job.training and job.training.output in trained) for job in jobs)
 
     splits: list[Split] = ["heldout", *plan.new_splits]
     # An ensemble comes after its members.
