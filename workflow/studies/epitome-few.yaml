@@ -71,6 +71,8 @@ comparisons:
   - [smollm2-135m_all, tfidf]
 
 tables:
+  # One setting of the preset was changed after its scores on these folds were known: see docs/results.md.
+  tuned: [smollm2-135m_all]
   ablation:
     strong: {system: smollm2-135m_all}
     heads start from the base rates: {system: no-fitted-start}

@@ -156,7 +156,7 @@ def _from_each_process(value: Any) -> list[Any]:
 
 
 def disk_error_behind(error: BaseException | None) -> OSError | None:
-    while error and not isinstance(error, OSError):
+    while error is not None and not isinstance(error, OSError):
         error = error.__cause__ or error.__context__
     return error
 

@@ -81,6 +81,7 @@ def labels(scoreboard: Scoreboard, task: str) -> Table:
     if not isinstance(rule, Threshold):
         rule = scoreboard.study.decisions.plain_rule(Threshold.name, asked)
     cutoffs = rule.fit(heldout.tables[name, task], gold)
+    assert isinstance(cutoffs, Threshold)
     for label in asked.labels:
         scores = (
             MarkedScore.of(score, scoreboard.marks(name, task))

@@ -18,8 +18,8 @@ from riskfold.systems.heads.tags import possible_phrases, tags_of
 from riskfold.systems.heads.windows import Tokenised
 
 DROPOUT = 0.1
-# scikit-learn's C, times the number of features. A closer fit would leave the adapter no error to learn from.
-POST_INVERSE_PENALTY, TOKEN_INVERSE_PENALTY = 0.3, 1.0
+# scikit-learn's C, times the number of features.
+TOKEN_INVERSE_PENALTY = 1.0
 # Lets the attention move faster than the weights that start from a fit, at the same learning rate.
 ATTENTION_GAIN = 15
 # How many following tokens a token's tag depends on. A language model's state knows only what came before.
@@ -130,9 +130,9 @@ class Head(torch.nn.Module, ABC):
         """What `start` needs of one post: features and targets, with a row for each item."""
         return [self.post_features(states)[None], target[None]]
 
-    def start(self, samples: Sequence[Tensor], *, regress: bool) -> None:
+    def start(self, samples: Sequence[Tensor], inverse_penalty: float | None) -> None:
         features, targets, *_ = samples
-        self.of_post.start(features, targets, POST_INVERSE_PENALTY if regress else None)
+        self.of_post.start(features, targets, inverse_penalty)
 
 
 class ChoiceHead(Head):
@@ -191,10 +191,10 @@ class SpansHead(Head):
         of_post = super().sample(states, post, target.any().float()[None], token_share)
         return [*of_post, token_features(states, post)[drawn], target[drawn]]
 
-    def start(self, samples: Sequence[Tensor], *, regress: bool) -> None:
-        super().start(samples, regress=regress)
+    def start(self, samples: Sequence[Tensor], inverse_penalty: float | None) -> None:
+        super().start(samples, inverse_penalty)
         *_, features, tags = samples
-        self.of_token.start(features, tags, TOKEN_INVERSE_PENALTY if regress else None)
+        self.of_token.start(features, tags, TOKEN_INVERSE_PENALTY if inverse_penalty else None)
 
     def loss(self, states: Tensor, post: Tokenised, target: Tensor) -> Tensor:
         has_any = self.of_post(self.post_features(states))

@@ -30,6 +30,9 @@ log = logging.getLogger(__name__)
 
 # The most that the first stage holds in memory.
 FITTED_POSTS, FITTED_TOKENS = 4000, 12000
+# The first stage's C, times the number of features. A close fit leaves the adapter no error to learn from,
+# so it suits only a run that is too short for the adapter to learn much.
+CLOSE_FIT, LOOSE_FIT, SHORT_RUN_STEPS = 3.0, 0.3, 300
 # Adam moves all of a head's weights at once, so its rate is the adapter's times this, over the width.
 HEAD_RATE_WIDTH = 12
 
@@ -61,7 +64,7 @@ def labelled_posts(model: HeadsModel, posts: pd.DataFrame) -> list[Labelled]:
 
 
 @torch.no_grad()
-def start_heads(model: HeadsModel, examples: Sequence[Labelled]) -> None:
+def start_heads(model: HeadsModel, examples: Sequence[Labelled], inverse_penalty: float) -> None:
     """The first stage."""
     model.eval()
     order = random.Random(model.recipe.seed).sample(examples, len(examples))
@@ -80,7 +83,7 @@ def start_heads(model: HeadsModel, examples: Sequence[Labelled]) -> None:
                     samples[task].append([tensor.cpu() for tensor in sample])
     for task, head in model.heads.items():
         stacked = [torch.cat(parts) for parts in zip(*samples.pop(task), strict=True)]
-        head.start(stacked, regress=model.entry.start_from_fit)
+        head.start(stacked, inverse_penalty if model.entry.start_from_fit else None)
 
 
 def set_gradients(model: HeadsModel, step: Sequence[Labelled]) -> float:
@@ -121,7 +124,8 @@ class HeadsRun(Run[Labelled]):
 
     def _begin(self) -> None:
         log.info("Fitting the heads to the frozen backbone's states of %d posts", len(self._examples))
-        within_memory(self._model, partial(start_heads, self._model, self._examples))
+        fit = CLOSE_FIT if len(self._steps) < SHORT_RUN_STEPS else LOOSE_FIT
+        within_memory(self._model, partial(start_heads, self._model, self._examples, fit))
 
     def _gradients(self, step: Sequence[Labelled]) -> float:
         return within_memory(self._model, partial(set_gradients, self._model, step))
