@@ -1,7 +1,8 @@
 """A study resolved against its data: its posts, and the jobs that lead to prediction tables."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,17 @@ class SystemPlan(Settings):
         is_adapter = self.lineup.systems[name].traits.stores == "adapter"
         return self.folder.adapter(name, fold) if is_adapter else self.folder.model(name, fold)
 
-    def train_job(self, name: str, fold: int) -> Job:
+    @cached_property
+    def train_job(self) -> Callable[[str, int], Job]:
+        """By system and fold. Planning asks for each many times."""
+        return cache(self._train_job)
+
+    @cached_property
+    def score_job(self) -> Callable[[str, int, Split], Job]:
+        """By system, fold and split."""
+        return cache(self._score_job)
+
+    def _train_job(self, name: str, fold: int) -> Job:
         system = self.lineup.systems[name]
         files = ADAPTER_FILES if system.traits.stores == "adapter" else [system.model_file]
         job = Job(
@@ -133,7 +144,7 @@ class SystemPlan(Settings):
         """The folds of a system, or NO_FOLD alone for one that learns nothing from the labels."""
         return list(self.folds) if self.lineup.systems[name].traits.per_fold else [NO_FOLD]
 
-    def score_job(self, name: str, fold: int, split: Split) -> Job:
+    def _score_job(self, name: str, fold: int, split: Split) -> Job:
         system = self.lineup.systems[name]
         settings = system.scoring_identity(self.data, fold, split)
         if fold == NO_FOLD:
