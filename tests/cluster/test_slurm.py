@@ -105,7 +105,9 @@ sys.addaudithook(kill)
 def test_a_preempted_job_goes_on_once_and_one_that_is_always_killed_is_given_up(slurm, study, unbroken):
     def add_doomed(config):
         tiny = config["backbones"]["tiny"]
-        config["backbones"]["doomed"] = tiny | {"resources": {"partition": "usual", "threads": 1}}
+        # Another revision, or it would take the results of its equal.
+        doomed = {"revision": "doomed", "resources": {"partition": "usual", "threads": 1}}
+        config["backbones"]["doomed"] = tiny | doomed
         tiny["resources"] = {"gpus": 1, "threads": 1}
         config["grid"]["backbones"].append("doomed")
 

@@ -27,7 +27,7 @@ def test_an_installed_wheel_makes_a_working_study_folder(tmp_path):
     study = tmp_path / "my study"
     run(riskfold, "init", study)
     assert "rule train" in run(python, "-m", "snakemake", "--profile", "slurm", "--dry-run", cwd=study)
-    assert "4 pending" in run(riskfold, "status", cwd=study)
+    assert "6 pending" in run(riskfold, "status", cwd=study)
     assert {path.stem for path in study.glob("workflow/studies/*")} >= {"paper", "cssrs"}
     environment = yaml.safe_load((study / "envs/riskfold.yaml").read_text())
     assert environment["dependencies"][-1]["pip"][-1] == f"riskfold @ {wheel.as_uri()}"
