@@ -35,6 +35,11 @@ def refuse_missing_weights(folder: Path, names: Iterable[str]) -> None:
         raise Refusal(f"The model in {folder} lacks {len(missing)} weight(s), such as {missing[0]}.")
 
 
+def absent_modules(model: Any, names: Iterable[str]) -> list[str]:
+    present = {name.rpartition(".")[2] for name, _ in model.named_modules()}
+    return [name for name in names if name not in present]
+
+
 def autocast(device: torch.device, settings: recipes.BackboneSettings) -> AbstractContextManager[Any]:
     enabled = settings.dtype == "bfloat16"
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
@@ -114,8 +119,7 @@ class Backbone:
 
         Not through prepare_model_for_kbit_training, which casts the embeddings and head to fp32.
         """
-        present = {name.rpartition(".")[2] for name, _ in self.model.named_modules()}
-        if absent := [name for name in training.lora_modules if name not in present]:
+        if absent := absent_modules(self.model, training.lora_modules):
             raise Refusal(f"training.lora_modules: {self.settings.model} has no {', '.join(absent)}.")
         torch.manual_seed(training.seed)
         config = LoraConfig(

@@ -28,6 +28,14 @@ class Example:
     answers: list[int]
 
 
+def plain_tokenizer(tokenizer: Any) -> Tokenizer:
+    """One under which a post that holds <mask> or <|im_end|> stays text."""
+    # split_special_tokens would still match added tokens that are not special, such as <think>.
+    plain = json.loads(tokenizer.backend_tokenizer.to_str())
+    plain.update(added_tokens=[], post_processor=None, truncation=None, padding=None)
+    return Tokenizer.from_str(json.dumps(plain))
+
+
 class ChatFormat:
     """A tokenizer's chat frame, and a way to encode text that can never yield a control token."""
 
@@ -35,10 +43,7 @@ class ChatFormat:
         if not tokenizer.chat_template:
             raise Refusal("its tokenizer has no chat template; use an instruction-tuned model")
         self._tokenizer = tokenizer
-        # split_special_tokens would still match added tokens that are not special, such as <think>.
-        plain = json.loads(tokenizer.backend_tokenizer.to_str())
-        plain.update(added_tokens=[], post_processor=None, truncation=None, padding=None)
-        self._plain = Tokenizer.from_str(json.dumps(plain))
+        self._plain = plain_tokenizer(tokenizer)
 
         user = {"role": "user", "content": MARK}
         self.opening, self.handover = self._frame([user], add_generation_prompt=True)

@@ -56,7 +56,7 @@ def settle(prepared: Prepared, store: Store, needed: Sequence[Job], planned: Seq
     claim(folder, [*planned, *taken_over])
 
     homes = [job.result.home for job in needed if not is_running(folder, job)]
-    for home in [*(source.home for source in sources.values() if source), *homes]:
+    for home in dict.fromkeys([*(source.home for source in sources.values() if source), *homes]):
         if not home.is_relative_to(folder.store):
             keeping.keep_shown(folder, home, store.shown)
     retire_results_of(plan, due, misplaced)

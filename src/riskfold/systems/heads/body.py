@@ -15,7 +15,13 @@ from transformers.utils import logging as transformers_logging
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings, Training
 from riskfold.llm.attention import IMPLEMENTATION, takes_prefix_tree
-from riskfold.llm.backbone import autocast, keep_4bit_trainable, loading_options, refuse_missing_weights
+from riskfold.llm.backbone import (
+    absent_modules,
+    autocast,
+    keep_4bit_trainable,
+    loading_options,
+    refuse_missing_weights,
+)
 from riskfold.llm.chat import Example
 from riskfold.llm.lora import fuse_adapters
 from riskfold.llm.packing import Tree
@@ -54,8 +60,7 @@ def _adapted_modules(model: Any, recipe: Training) -> list[str] | str:
     """Every linear layer, unless the study names some."""
     if recipe.lora_modules == sorted(Training().lora_modules):
         return "all-linear"
-    present = {name.rpartition(".")[2] for name, _ in model.named_modules()}
-    if absent := [name for name in recipe.lora_modules if name not in present]:
+    if absent := absent_modules(model, recipe.lora_modules):
         raise Refusal(f"training.lora_modules: the backbone has no {', '.join(absent)}.")
     return recipe.lora_modules
 

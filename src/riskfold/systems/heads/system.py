@@ -31,7 +31,7 @@ class HeadsEntry(PretrainedEntry):
     training: Training = Training()
     # How much of the backbone's depth is kept. By default, half of a language model and all of an encoder.
     layer_share: float | None = Field(None, gt=0, le=1)
-    # Whether the heads start from a logistic regression on the frozen backbone's states, or else from zero.
+    # Whether the heads start from a logistic regression on the frozen states, or else from the base rates.
     start_from_fit: bool = True
     # A longer post than `training.max_post_tokens` is read in up to this many pieces.
     max_windows: int = Field(8, ge=1)

@@ -1,16 +1,15 @@
 """A post as tokens, in pieces that the backbone can read."""
 
-import json
 import sys
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoTokenizer
 
 from riskfold.core.errors import Refusal
 from riskfold.core.phrases import Span
+from riskfold.llm.chat import plain_tokenizer
 
 
 @dataclass(frozen=True)
@@ -41,10 +40,7 @@ class Windows:
                 raise Refusal("its tokenizer has no token for the start or the end of a text")
             self.before, self.after = [start], []
         self.padding: int = self.before[0] if tokenizer.pad_token_id is None else tokenizer.pad_token_id
-        # Without the added tokens, a post that holds <mask> or <|im_end|> stays text.
-        plain = json.loads(tokenizer.backend_tokenizer.to_str())
-        plain.update(added_tokens=[], post_processor=None, truncation=None, padding=None)
-        self._plain = Tokenizer.from_str(json.dumps(plain))
+        self._plain = plain_tokenizer(tokenizer)
 
         config = AutoConfig.from_pretrained(folder, local_files_only=True)
         limit = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", sys.maxsize))
