@@ -12,7 +12,6 @@ from sklearn.utils.class_weight import compute_class_weight
 from riskfold.core.codebook import Codebook
 from riskfold.llm.checkpoints import Checkpoint
 from riskfold.systems.encoder_heads import (
-    BEGIN,
     INSIDE,
     OUTSIDE,
     Encoded,
@@ -22,6 +21,7 @@ from riskfold.systems.encoder_heads import (
 )
 from riskfold.systems.encoder_model import Encoder, EncoderRun
 from riskfold.systems.encoder_recipe import EncoderTraining
+from riskfold.systems.tagging import BEGIN
 
 TASKS = Codebook(**CODEBOOK).tasks
 

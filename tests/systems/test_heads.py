@@ -25,8 +25,9 @@ from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 from riskfold.systems.heads import training
 from riskfold.systems.heads.layers import ATTENTION_GAIN, Probe
-from riskfold.systems.heads.tags import possible_phrases, tags_of
+from riskfold.systems.heads.tags import possible_phrases
 from riskfold.systems.heads.windows import Tokenised, Windows
+from riskfold.systems.tagging import token_tags
 from riskfold.systems.workspace import Workspace
 
 WEIGHTS = "adapter_model.safetensors"
@@ -215,7 +216,7 @@ def by_words(post):
 def test_certain_tags_give_their_phrases_back_even_side_by_side():
     post = by_words("well, red kite blue lantern. then again")
     spans = [(6, 14), (15, 27)]
-    assert possible_phrases(post, np.eye(3)[tags_of(post, spans)]) == dict.fromkeys(spans, 1.0)
+    assert possible_phrases(post, np.eye(3)[token_tags(post.offsets, spans)]) == dict.fromkeys(spans, 1.0)
 
 
 @pytest.mark.parametrize(
@@ -231,7 +232,9 @@ def test_certain_tags_give_their_phrases_back_even_side_by_side():
 )
 def test_a_phrase_never_ends_inside_a_word(post, marked, quoted):
     letters, start = Tokenised(post, [], [(at, at + 1) for at in range(len(post))], False), post.index(marked)
-    (span,) = possible_phrases(letters, np.eye(3)[tags_of(letters, [(start, start + len(marked))])])
+    (span,) = possible_phrases(
+        letters, np.eye(3)[token_tags(letters.offsets, [(start, start + len(marked))])]
+    )
     assert post[slice(*span)] == quoted
 
 

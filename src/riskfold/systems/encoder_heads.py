@@ -20,8 +20,8 @@ from riskfold.core.phrases import PhraseFinder, Span, locate_all, phrase_key
 from riskfold.core.tally import presence
 from riskfold.core.thresholds import best_threshold
 from riskfold.systems.encoder_recipe import EncoderTraining
+from riskfold.systems.tagging import INSIDE, OUTSIDE, token_tags
 
-OUTSIDE, BEGIN, INSIDE = range(3)
 TINY = 1e-8
 
 
@@ -155,15 +155,7 @@ class SpansHead(Head):
             spans = locate_all(encoded.post, gold, fuzzy=True)
         if gold and not spans:
             return None
-        tags = [OUTSIDE] * len(encoded.tokens)
-        for start, end in spans:
-            inside = [
-                i for i, (first, last) in enumerate(encoded.offsets) if max(first, start) < min(last, end)
-            ]
-            for index in inside:
-                # Phrases that overlap become one.
-                tags[index] = tags[index] or (BEGIN if index == inside[0] else INSIDE)
-        return tags
+        return token_tags(encoded.offsets, spans)
 
     def losses(self, states: Tensor, mask: Tensor, targets: Sequence[list[int]]) -> Tensor:
         tags = pad_sequence([torch.tensor(target) for target in targets], batch_first=True).to(states.device)

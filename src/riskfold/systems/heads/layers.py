@@ -14,8 +14,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy,
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
 from riskfold.core.evidence import gold_spans
 from riskfold.core.predictions import Output, ScoredEvidence
-from riskfold.systems.heads.tags import possible_phrases, tags_of
+from riskfold.systems.heads.tags import possible_phrases
 from riskfold.systems.heads.windows import Tokenised
+from riskfold.systems.tagging import token_tags
 
 DROPOUT = 0.1
 # scikit-learn's C, times the number of features.
@@ -182,7 +183,7 @@ class SpansHead(Head):
 
     def target(self, post: Tokenised, gold: list[str]) -> Tensor | None:
         spans = gold_spans(post.post, gold)
-        tags = tags_of(post, spans or [])
+        tags = token_tags(post.offsets, spans or [])
         # With its evidence out of sight, "none" would be a false target.
         return None if gold and not any(tags) else torch.tensor(tags)
 

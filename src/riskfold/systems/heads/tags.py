@@ -1,14 +1,14 @@
-"""Between a post's phrases and the tags of its tokens."""
+"""A post's possible phrases, from the probabilities of its tokens' tags."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import regex
 
 from riskfold.core.phrases import Span
 from riskfold.systems.heads.windows import Tokenised
+from riskfold.systems.tagging import BEGIN, INSIDE, OUTSIDE
 
-OUTSIDE, BEGIN, INSIDE = range(3)
 # A phrase goes on while its tokens are this likely, relative to its likeliest one.
 REACH = 0.6
 # No rule quotes a phrase below this, except a post's likeliest.
@@ -17,16 +17,6 @@ UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 LETTERS = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]+"
 # "can't" is one word: half of it would say the opposite. So is an emoji, or a sign of an unspaced script.
 WORD = regex.compile(rf"{LETTERS}(?:['’]{LETTERS})*|(?![\p{{P}}\p{{Z}}\p{{C}}])\X", regex.V1)
-
-
-def tags_of(post: Tokenised, spans: Iterable[Span]) -> list[int]:
-    tags = [OUTSIDE] * len(post.offsets)
-    for start, end in sorted(spans):
-        inside = [i for i, (first, last) in enumerate(post.offsets) if max(first, start) < min(last, end)]
-        for index in inside:
-            # Phrases that overlap become one.
-            tags[index] = tags[index] or (BEGIN if index == inside[0] else INSIDE)
-    return tags
 
 
 def possible_phrases(post: Tokenised, tags: np.ndarray) -> dict[Span, float]:
