@@ -39,8 +39,8 @@ FIELDS = [*fields_of(Study), *fields_of(Codebook)]
 
 def documented():
     """Each key in the first column of a table of keys, with its default if it has the row to itself."""
-    for page in ("config", "systems", "strong", "data", "method"):
-        text = (REPOSITORY / f"docs/{page}.md").read_text()
+    for page in sorted(REPOSITORY.glob("docs/*.md")):
+        text = page.read_text()
         for table in re.findall(r"^\| key\b.*\n(?:\|.*\n)+", text, re.MULTILINE):
             header, _, *rows = ([cell.strip() for cell in line.split("|")[1:]] for line in table.splitlines())
             for row in rows:

@@ -129,7 +129,7 @@ def test_all_problems_are_named_at_once_or_dropped_on_request(read):
         ("row_id", "P3", "also in row 2"),
         ("factors", "", "write [] if no label applies"),
         ("factors", "['hopelessness'", "not a valid list"),
-        ("factors", "['hopelessness' 'coping strategy']", "not a valid list"),
+        ("factors", "['hopelessness''coping strategy']", "not a valid list"),
         (EVIDENCE, "[[0, 4]]", "the offsets cut a word"),
         (EVIDENCE, "[go on, no hope]", "not a valid list"),
         (EVIDENCE, "N/A", "no evidence or not annotated"),

@@ -50,6 +50,7 @@ systems:
     # Shorter than the default recipe, for a CPU's sake.
     training: {epochs: 3, learning_rate: 5.0e-5}
   tfidf: {kind: tfidf, mix: severity}
+  tfidf_svm: {kind: tfidf_svm, mix: severity}  # the baseline in the authors' code
   majority: {kind: majority, mix: severity}
   six-questions: {kind: hosted, host: your-model, prompt: six_questions, mix: severity}
 
@@ -98,6 +99,9 @@ systems:
 ensembles:
   trained:
     members: [smollm2-135m_severity, distilroberta_encoder, tfidf]
+  hosted-stack:
+    members: [claude, gpt, mistral, llama, gemini]
+    method: stack
 
 tables:
   # Its prompt and settings were chosen on these folds: see docs/results.md.

@@ -17,18 +17,22 @@ backbones:
   qwen2.5-32b:
     model: Qwen/Qwen2.5-32B-Instruct
     device: cuda
+    store_quantised: true
     resources: {memory_gb: 64, train_minutes: 360, score_minutes: 60}
   qwen2.5-72b:
     model: Qwen/Qwen2.5-72B-Instruct
     device: cuda
+    store_quantised: true
     resources: {memory_gb: 120, train_minutes: 720, score_minutes: 120}
   qwen3-32b:
     model: Qwen/Qwen3-32B
     device: cuda
+    store_quantised: true
     resources: {memory_gb: 64, train_minutes: 360, score_minutes: 60}
   llama3.3-70b:
     model: meta-llama/Llama-3.3-70B-Instruct
     device: cuda
+    store_quantised: true
     resources: {memory_gb: 120, train_minutes: 720, score_minutes: 120}
   mental-roberta:
     model: mental/mental-roberta-base

@@ -26,6 +26,7 @@ tasks:
       {post}
     hosted_prompts:
       six_questions:
+        reasons_key: questions
         prompt: |
           You are screening a social-media post for a research study, with the Columbia-Suicide Severity Rating Scale. Go through these six questions about its writer, using only what the post says.
 

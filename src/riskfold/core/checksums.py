@@ -14,10 +14,15 @@ SETTLED_SECONDS = 2
 # What decides a model's answers. A README or a training log beside them does not.
 MODEL_FILES = (
     *("config.json", "*.safetensors", "pytorch_model*.bin", "*.index.json"),
-    *("tokenizer*", "vocab*", "merges.txt", "*.model", "*_tokens*.json", "chat_template*"),
+    *("tokenizer*", "vocab*", "merges.txt", "*.codes", "*.model", "*_tokens*.json", "chat_template*"),
 )
-# Of a model's larger files, only this many evenly spread blocks are read.
+# Of a model's or a corpus's larger files, only this many evenly spread blocks are read.
 SAMPLED_BLOCKS, BLOCK_BYTES = 256, 2**16
+
+
+def cache_folder() -> Path:
+    """For what can be worked out again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "riskfold")
 
 
 def _whole(path: Path) -> str:
@@ -42,7 +47,7 @@ def _remembered(compute: Callable[[Path], str], path: Path, fresh: bool) -> str:
     if status.st_size < REMEMBERED_BYTES:
         return compute(path)
     key = f"{compute.__name__}-{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
-    note = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "riskfold", "checksums", key)
+    note = cache_folder() / "checksums" / key
     with suppress(OSError):
         if not fresh and len(known := note.read_text(errors="replace")) == 64:
             return known
@@ -73,8 +78,13 @@ def first_mismatch(expected: Mapping[str, str], home: Path, *, fresh: bool) -> P
     return None
 
 
+def file_content(path: Path) -> str:
+    """What a file of any size is known by, wherever it lies."""
+    return _remembered(_sampled, path, False)
+
+
 def model_content(folder: Path) -> str:
     """What a local model is known by, wherever it lies."""
     paths = sorted({path for pattern in MODEL_FILES for path in folder.glob(pattern) if path.is_file()})
-    listing = "".join(f"{path.name} {_remembered(_sampled, path, False)}\n" for path in paths)
+    listing = "".join(f"{path.name} {file_content(path)}\n" for path in paths)
     return hashlib.sha256(listing.encode()).hexdigest()[:24]

@@ -2,14 +2,16 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from riskfold.core.errors import Refusal, suggest
+from riskfold.core.errors import Refusal, refuse_if_any, suggest, unknown
 from riskfold.core.limits import MAX_LABELS, MAX_TASKS, check_count, check_entries
 from riskfold.core.metrics import METRICS
+from riskfold.core.reading import MULTI_HOT, Reading, reading_field
 from riskfold.core.schema import Name, Settings, read_yaml
 
 SHIPPED = Path(__file__).parents[1] / "codebooks"
@@ -37,6 +39,8 @@ class HostedPrompt(Settings):
     prompt: str
     # Per label: text that follows its definition.
     guidance: dict[str, str] = {}
+    # A key that the prompt asks for before the answer, with a list of strings. A JSON schema must allow it.
+    reasons_key: str | None = None
 
 
 class BaseTask(Settings):
@@ -181,6 +185,7 @@ class Codebook(Settings):
     columns: Columns = Columns()
     tasks: dict[Name, Task] = Field(min_length=1)
     subscores: dict[Name, Annotated[list[str], Field(min_length=1)]] = {}
+    reading: Reading = reading_field()
 
     @model_validator(mode="before")
     @classmethod
@@ -209,7 +214,48 @@ class Codebook(Settings):
         headers = ["row_id", *(task.submission_column or name for name, task in self.tasks.items())]
         if len(set(map(spelling_key, headers))) < len(headers):
             raise ValueError("two tasks have the same submission_column")
+        for problem in self._reading_problems():
+            raise ValueError(f"reading.{problem}")
         return self
+
+    def _reading_problems(self) -> Iterator[str]:
+        labelled = {name: task for name, task in self.tasks.items() if isinstance(task, LabelledTask)}
+        yield from unknown("codes", self.reading.codes, labelled, "choice or checklist")
+        yield from unknown(
+            "span_labels", self.reading.span_labels, self.tasks.keys() - labelled, "spans task"
+        )
+        for name in self.reading.codes.keys() & labelled.keys():
+            labels = {spelling_key(label): label for label in labelled[name].labels}
+            for code, label in self.codes(name).items():
+                if spelling_key(label) not in (*labels, NOT_ANNOTATED):
+                    yield f"codes.{name}: there is no label {label!r}; {suggest(label, labels.values())}"
+                elif code in labels and code != spelling_key(label):
+                    # Answers that riskfold wrote would be read as other labels.
+                    yield f"codes.{name}: {code} is itself a label, so it cannot stand for {label!r}"
+
+    def codes(self, name: str) -> dict[str, str]:
+        """The label that each code in a task's column stands for, by the code's spelling key."""
+        task, codes = self.tasks[name], self.reading.codes.get(name)
+        if isinstance(codes, dict):
+            return {spelling_key(code): label for code, label in codes.items()}
+        if codes in (None, MULTI_HOT) or not isinstance(task, LabelledTask):
+            return {}
+        first = 1 if codes == "from 1" else 0
+        return {str(number): label for number, label in enumerate(task.labels, first)}
+
+    def read_as(self, reading: Reading, key: str) -> Self:
+        """This codebook, with the keys that `reading` sets in place of its own. `key` holds them."""
+        if not reading.model_fields_set:
+            return self
+        given = self.reading.model_dump(exclude_unset=True)
+        for name, value in reading.model_dump(exclude_unset=True).items():
+            # Keys that go by task are replaced task by task.
+            given[name] = given.get(name, {}) | value if isinstance(value, dict) else value
+        merged = self.model_copy(update={"reading": Reading(**given)})
+        refuse_if_any(
+            "These keys do not fit the codebook", [f"{key}.{one}" for one in merged._reading_problems()]
+        )
+        return merged
 
     @property
     def composites(self) -> dict[str, list[str]]:

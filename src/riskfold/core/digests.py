@@ -1,11 +1,12 @@
 """A study's data, as the digests by which its jobs know it."""
 
 from collections.abc import Iterable
+from typing import Any
 
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, Field, model_validator
 
 from riskfold.core.evidence import spans_column
-from riskfold.core.predictions import Split
+from riskfold.core.predictions import TEST, TRANSFER, Split
 from riskfold.core.schema import Settings
 
 # The key of an answer file's own answers and labels, beside the splits.
@@ -21,6 +22,8 @@ class FoldDigests(Settings):
     training: dict[str, str]
     # The held-out posts without their labels.
     heldout: str
+    # Only of a validation part, on which an epoch may be chosen: as `training`, for the held-out posts.
+    validation: dict[str, str] = {}
 
     def gold_spans(self, tasks: Iterable[str]) -> dict[str, str]:
         """What a system that learns from `gold_spans` adds to its digest, beside the tasks' `training`.
@@ -37,32 +40,70 @@ class ModelIdentity(Settings):
     name: str
 
 
+class TestDigests(Settings):
+    """The digests of a test set, and what its tables must say."""
+
+    posts: str
+    texts: str
+    remarks: list[str] = []
+    # What it shares with the posts that were learnt from.
+    leaks: list[str] = []
+
+
 class DataDigests(Settings):
     """The digests of all posts that a study reads, and what its tables must say of them."""
 
+    # The posts that are held out: all labelled ones, or the validation part.
     labelled: str
+    # The training part, if there is a validation part. Then there is one fold.
+    training: str | None = None
     folds: list[FoldDigests]
+    # With `refit`: one more fold, numbered after the others, which holds out nothing.
+    refit: FoldDigests | None = None
+    # Which of the posts that are learnt from share a user.
+    users: str | None = None
     unlabelled: str | None = None
+    transfer: str | None = None
     # The same posts in any order, without labels or folds.
     labelled_texts: str | None = None
     unlabelled_texts: str | None = None
-    test: str | None = None
-    test_texts: str | None = None
+    transfer_texts: str | None = None
+    # By split.
+    tests: dict[Split, TestDigests] = {}
     # Per system with answer files, and per split: its stored answers. Plans of 0.1 use the second name.
     answers: dict[str, dict[str, str]] = Field({}, validation_alias=AliasChoices("answers", "imported"))
+    # The annotators' answers, and what their table must say.
+    ratings: str | None = None
+    rating_remarks: list[str] = []
     # By backbone.
     models: dict[str, ModelIdentity] = {}
     # What every table must say of the data, such as dropped rows.
     remarks: list[str] = []
-    test_remarks: list[str] = []
-    # What the test file shares with the labelled one.
-    test_leaks: list[str] = []
     # The audit's, for the report.
     findings: list[str] = []
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_plan_with_one_test(cls, raw: Any) -> Any:
+        """Plans that 0.1 stored have the test file's digests as keys of their own."""
+        if not isinstance(raw, dict) or "test" not in raw:
+            return raw
+        old = {"posts": "test", "texts": "test_texts", "remarks": "test_remarks", "leaks": "test_leaks"}
+        test = {key: raw[name] for key, name in old.items() if name in raw}
+        return {key: raw[key] for key in raw if key not in old.values()} | {"tests": {TEST: test}}
+
+    @property
+    def all_folds(self) -> list[FoldDigests]:
+        """By the number of each fold that can learn."""
+        return [*self.folds, self.refit] if self.refit else self.folds
+
     def stored(self, split: Split) -> str | None:
-        return {"heldout": self.labelled, "unlabelled": self.unlabelled, "test": self.test}[split]
+        if split in self.tests:
+            return self.tests[split].posts
+        return {"heldout": self.labelled, "unlabelled": self.unlabelled, TRANSFER: self.transfer}.get(split)
 
     def texts(self, split: Split) -> str | None:
-        texts = {"heldout": self.labelled_texts, "unlabelled": self.unlabelled_texts, "test": self.test_texts}
-        return texts[split]
+        if split in self.tests:
+            return self.tests[split].texts
+        of_new_posts = {"unlabelled": self.unlabelled_texts, TRANSFER: self.transfer_texts}
+        return self.labelled_texts if split == "heldout" else of_new_posts.get(split)

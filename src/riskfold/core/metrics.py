@@ -9,19 +9,21 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import product
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from riskfold.core.evidence import char_f1, characters
 from riskfold.core.phrase_f1 import phrase_f1
-from riskfold.core.tally import Samples, Tally, auroc, presence, ratio
+from riskfold.core.phrases import words
+from riskfold.core.tally import Samples, Tally, auroc, flags, presence, ratio
 
 if TYPE_CHECKING:
     import pandas as pd
 
     # The codebook imports this module, to check a task's metric.
-    from riskfold.core.codebook import Task
+    from riskfold.core.codebook import ChoiceTask, Task
 
 Bounds = tuple[float, float]
 UNIT: Bounds = (0, 1)
@@ -51,6 +53,8 @@ class Metric:
     needs_order: bool
     # Only where there is a prediction table, and so not for a file of answers.
     needs_probabilities: bool
+    # Only where the study says which labels must not be missed.
+    needs_high_risk: bool
     # What it compares of evidence. A task has only the metrics of its main metric's unit.
     unit: Unit | None
 
@@ -67,6 +71,7 @@ def metric(
     can_be_main: bool = False,
     needs_order: bool = False,
     needs_probabilities: bool = False,
+    needs_high_risk: bool = False,
     unit: Unit | None = None,
 ) -> Callable[[Compute], Compute]:
     """A decorator that adds its function to `METRICS`. `Metric` explains the arguments."""
@@ -84,6 +89,7 @@ def metric(
             can_be_main,
             needs_order,
             needs_probabilities,
+            needs_high_risk,
             unit,
         )
         return compute
@@ -101,7 +107,7 @@ def floor_metric(task: Task) -> str:
     return "char_f1_floor" if by_characters(task) else "phrase_f1_floor"
 
 
-def metrics_of(task: Task, with_probabilities: bool = False) -> list[Metric]:
+def metrics_of(task: Task, with_probabilities: bool = False, with_high_risk: bool = False) -> list[Metric]:
     """The metrics that this task is scored by."""
     is_scale = task.kind == "choice" and task.ordered
     unit = "characters" if by_characters(task) else "phrases"
@@ -112,12 +118,13 @@ def metrics_of(task: Task, with_probabilities: bool = False) -> list[Metric]:
         and defined.unit in (None, unit)
         and (is_scale or not defined.needs_order)
         and (with_probabilities or not defined.needs_probabilities)
+        and (with_high_risk or not defined.needs_high_risk)
     ]
 
 
-def metric_names(task: Task) -> list[str]:
+def metric_names(task: Task, with_high_risk: bool = False) -> list[str]:
     """The names of the task's metrics that need only answers."""
-    return [defined.name for defined in metrics_of(task)]
+    return [defined.name for defined in metrics_of(task, with_high_risk=with_high_risk)]
 
 
 class Score(NamedTuple):
@@ -151,6 +158,13 @@ def score_each_post(task: Task, gold: Iterable[Any], predicted: Iterable[Any]) -
     )
 
 
+def score_confusions(task: ChoiceTask, confusions: np.ndarray) -> np.ndarray:
+    """The main metric of each row, which is a flattened matrix of [true label, given label]."""
+    gold, answers = zip(*product(task.labels, repeat=2), strict=True)
+    tally = Tally(task, list(gold), list(answers), lambda counts: confusions @ counts)
+    return METRICS[task.metric].compute(tally).values
+
+
 # Choices and checklists.
 
 
@@ -174,13 +188,13 @@ def _macro_f1(tally: Tally) -> Samples:
     return Samples(ratio(f1 @ seen, seen.sum() * has_posts), tally.posts[0])
 
 
-@metric("weighted_precision", "precision", UNIT, "choice")
+@metric("weighted_precision", "weighted precision", UNIT, "choice")
 def _weighted_precision(tally: Tally) -> Samples:
     hits, support, chosen = tally.labels
     return tally.per_post((hits / np.maximum(chosen, 1) * support).sum(axis=1))
 
 
-@metric("weighted_recall", "recall", UNIT, "choice", is_share=True)
+@metric("weighted_recall", "weighted recall", UNIT, "choice", is_share=True)
 def _weighted_recall(tally: Tally) -> Samples:
     return _accuracy(tally)
 
@@ -193,6 +207,13 @@ def _mean_auroc(tally: Tally) -> Samples:
     values = np.array([auroc(tally.totals, present, stated) for present, stated in labels])
     defined = values[~np.isnan(values[:, 0])]
     return Samples(ratio(defined.sum(axis=0), len(defined)), tally.posts[0])
+
+
+@metric("missed_share", "missed share", UNIT, "choice", "checklist", is_share=True, needs_high_risk=True)
+def _missed_share(tally: Tally) -> Samples:
+    """Of the high-risk posts, those not flagged. On a checklist, a post counts for each such label."""
+    truth, flagged = (flags(tally.task, side, tally.high_risk) for side in (tally.gold, tally.answers))
+    return tally.mean((truth & ~flagged).sum(axis=1).tolist(), weights=truth.sum(axis=1).tolist())
 
 
 # Choices on a scale.
@@ -281,8 +302,8 @@ def _char_f1_floor(tally: Tally) -> Samples:
 
 @metric("words_per_phrase", "words per phrase", NON_NEGATIVE, "spans")
 def _words_per_phrase(tally: Tally) -> Samples:
-    words = [sum(len(phrase.split()) for phrase in said) for said in tally.answers]
-    return tally.mean(words, weights=[len(said) for said in tally.answers])
+    counts = [sum(len(words(phrase)) for phrase in said) for said in tally.answers]
+    return tally.mean(counts, weights=[len(said) for said in tally.answers])
 
 
 @metric("phrases_per_post", "phrases per post", NON_NEGATIVE, "spans")

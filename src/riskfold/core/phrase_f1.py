@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from riskfold.core.phrases import phrase_key, text_key
+from riskfold.core.phrases import phrase_key, text_key, words
 
 if TYPE_CHECKING:
     from riskfold.core.codebook import PhraseMatching
@@ -24,11 +24,11 @@ def phrase_f1(gold: Sequence[str], predicted: Sequence[str], rule: PhraseMatchin
 
 def _normalise(phrase: str, rule: PhraseMatching) -> str:
     key = text_key(phrase) if rule.fold_quotes else phrase_key(phrase)
-    return f" {key} " if rule.containment == "tokens" else key
+    return f" {' '.join(words(key))} " if rule.containment == "tokens" else key
 
 
 def _matches(gold: str, predicted: str, rule: PhraseMatching) -> bool:
-    short_enough = 0 < len(predicted.split()) <= rule.max_length_ratio * len(gold.split())
+    short_enough = 0 < len(words(predicted)) <= rule.max_length_ratio * len(words(gold))
     return short_enough and (gold in predicted or predicted in gold)
 
 

@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+import regex
 from rapidfuzz import fuzz
 
 Span = tuple[int, int]
@@ -18,27 +19,31 @@ MIN_PIECE_LETTERS = 4
 MIN_UNSPACED_LETTERS = 6
 MIN_FUZZY_LETTERS = 12
 MIN_FUZZY_SCORE = 88
-FIRST_SCRIPT_WITHOUT_SPACES = "\u0e00"
+# The scripts that put no spaces between words, and the sign that lengthens a Japanese vowel.
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Bopomofo}\p{Yi}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+UNSPACED += r"\p{Tai_Le}\p{New_Tai_Lue}\p{Tai_Tham}\p{Tai_Viet}\p{Javanese}\p{Balinese}\u30fc"
+# A vowel sign, tone or accent. Not what turns a symbol into an emoji.
+MARK = r"[[\p{Mn}\p{Mc}]--\p{Variation_Selector}]"
+# Of a word that a phrase may not cut. Korean has spaces, but joins a word's particles to it.
+LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}\p{{Hangul}}\u2000-\u2bff]]"
+IS_MARK = regex.compile(MARK, regex.V1)
+INSIDE_WORD = regex.compile(rf"(?<={LETTER}{MARK}*){LETTER}|(?<=\p{{L}}{MARK}*){MARK}", regex.V1)
+# The characters that version 0.1 may have taken otherwise.
+FOUND_OTHERWISE = regex.compile(rf"{MARK}|[{LETTER}--[\x00-\u0dff]]", regex.V1)
+UNSPACED_WORD = regex.compile(rf"([{UNSPACED}]{MARK}*)", regex.V1)
 
 
-def _in_word(char: str) -> bool:
-    return char.isalnum() and char < FIRST_SCRIPT_WITHOUT_SPACES
-
-
-def _fold(text: str) -> tuple[str, list[int]]:
-    """Lower-case words with single spaces between, and each character's offset in the text."""
-    chars: list[str] = []
-    offsets: list[int] = []
-    for offset, char in enumerate(text):
-        if char.isalnum() or unicodedata.combining(char):
-            folded = unicodedata.normalize("NFD", char.casefold())
-        elif char in APOSTROPHES or not chars or chars[-1] == " ":
-            continue
-        else:
-            folded = " "
-        chars.extend(folded)
-        offsets.extend([offset] * len(folded))
-    return "".join(chars).rstrip(), offsets
+def words(text: str) -> list[str]:
+    """The text's words. In a script without spaces, each character with its marks counts as one."""
+    if text.isascii():
+        return text.split()
+    found: list[str] = []
+    for token in text.split():
+        pieces = UNSPACED_WORD.split(token)
+        # Punctuation between such characters is no word.
+        with_letters = [piece for piece in pieces if any(map(str.isalnum, piece))]
+        found += with_letters if len(pieces) > 1 and with_letters else [token]
+    return found
 
 
 class PhraseFinder:
@@ -64,7 +69,25 @@ class PhraseFinder:
 
     @cached_property
     def _folded(self) -> tuple[str, list[int]]:
-        return _fold(self.post)
+        return self._fold(self.post)
+
+    def _fold(self, text: str) -> tuple[str, list[int]]:
+        """Lower-case words with single spaces between, and each character's offset in the text."""
+        chars: list[str] = []
+        offsets: list[int] = []
+        for offset, char in enumerate(text):
+            if char.isalnum() or self._is_mark(char):
+                folded = unicodedata.normalize("NFD", char.casefold())
+            elif char in APOSTROPHES or not chars or chars[-1] == " ":
+                continue
+            else:
+                folded = " "
+            chars.extend(folded)
+            offsets.extend([offset] * len(folded))
+        return "".join(chars).rstrip(), offsets
+
+    def _is_mark(self, char: str) -> bool:
+        return not char.isascii() and bool(IS_MARK.match(char))
 
     def _find_whole(self, phrase: str) -> Span | None:
         phrase = phrase.strip()
@@ -74,7 +97,7 @@ class PhraseFinder:
                 return start, start + len(phrase)
             start = self.post.find(phrase, start + 1)
 
-        needle, _ = _fold(phrase)
+        needle, _ = self._fold(phrase)
         text, offsets = self._folded
         if needle and (start := f" {text} ".find(f" {needle} ")) >= 0:
             return offsets[start], offsets[start + len(needle) - 1] + 1
@@ -93,7 +116,7 @@ class PhraseFinder:
         return None
 
     def _find_fuzzy(self, phrase: str) -> Span | None:
-        needle, _ = _fold(phrase)
+        needle, _ = self._fold(phrase)
         text, offsets = self._folded
         if min(len(needle), len(text)) < MIN_FUZZY_LETTERS:
             return None
@@ -106,7 +129,7 @@ class PhraseFinder:
         return self.whole_words(offsets[first], offsets[last] + 1)
 
     def _splits_word(self, offset: int) -> bool:
-        return 0 < offset < len(self.post) and _in_word(self.post[offset - 1]) and _in_word(self.post[offset])
+        return 0 < offset < len(self.post) and bool(INSIDE_WORD.match(self.post, offset))
 
     def whole_words(self, start: int, end: int) -> Span:
         while self._splits_word(start):
@@ -114,6 +137,25 @@ class PhraseFinder:
         while self._splits_word(end):
             end += 1
         return start, end
+
+
+class _FirstFinder(PhraseFinder):
+    """The finder of version 0.1, which took vowel signs for spaces, and knew no word beyond U+0E00."""
+
+    def _is_mark(self, char: str) -> bool:
+        return bool(unicodedata.combining(char))
+
+    def _splits_word(self, offset: int) -> bool:
+        around = self.post[offset - 1 : offset + 1] if offset > 0 else ""
+        return len(around) == 2 and around.isalnum() and max(around) < "\u0e00"
+
+
+def was_found_elsewhere(post: str, phrases: Sequence[str]) -> bool:
+    """Whether version 0.1 took another place for any of these gold phrases, and so taught other words."""
+    if not FOUND_OTHERWISE.search(post + "".join(phrases)):
+        return False
+    now, then = PhraseFinder(post), _FirstFinder(post)
+    return any(now.find(phrase, fuzzy=True) != then.find(phrase, fuzzy=True) for phrase in phrases)
 
 
 def phrase_key(phrase: str) -> str:

@@ -14,7 +14,13 @@ from riskfold.core.codebook import SpansTask, Task
 from riskfold.core.evidence import Evidence
 from riskfold.core.phrases import Span, locate_all
 
-Split = Literal["heldout", "unlabelled", "test"]
+# Which posts a table answers: "heldout", "unlabelled", `TRANSFER`, or the `split_of_test` of a test set.
+Split = str
+# The name of the test set under the key `test`.
+TEST = "test"
+# The posts on which a teacher teaches its students.
+TRANSFER = "transfer"
+SPLIT_PATTERN = r"heldout|unlabelled|transfer|test(-.+)?"
 # Why a post has no phrase: the system said so, wrote only text that the post lacks, or did not answer.
 NoPhrase = Literal["none", "unlocated", "missing"]
 
@@ -43,6 +49,10 @@ SPAN_SCHEMA = pa.schema(
 SCORED_SPAN_SCHEMA = pa.schema(
     [*SPAN_SCHEMA, ("probability", pa.float64()), ("evidence_probability", pa.float64())]
 )
+
+
+def split_of_test(name: str) -> Split:
+    return TEST if name == TEST else f"{TEST}-{name}"
 
 
 def probability_table(

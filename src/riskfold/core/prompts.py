@@ -1,8 +1,12 @@
 """Everything that a model is shown or taught to write for a task, as text."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from riskfold.core.codebook import PLACEHOLDER, ChecklistTask, ChoiceTask, LabelledTask, SpansTask, Task
+
+# The last tokens of an instruction can merge with the start of a post, so each post has its own copy of them.
+JOINT_TOKENS = 3
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,11 @@ def _fill(template: str, task: Task) -> str:
     ]
     values = {"definitions": "\n".join(lines), "labels": ", ".join(shown.values())}
     return PLACEHOLDER.sub(lambda match: values[match[1]], template)
+
+
+def write_answer(slots: Sequence[Slot], picks: Sequence[int]) -> str:
+    """`picks` holds the index of each slot's option."""
+    return "".join(f"{slot.lead} {slot.options[pick]}" for slot, pick in zip(slots, picks, strict=True))
 
 
 def write_phrases(phrases: list[str], none_word: str) -> str:

@@ -8,8 +8,7 @@ from pydantic import AfterValidator, Field, field_validator
 from riskfold.core.schema import Names, Settings
 from riskfold.core.sources import check_home
 
-# Snakemake's SLURM plugin refuses any other, but only on submitting.
-GpuModel = Annotated[str, Field(pattern=r"^[\w.]+$")]
+GpuModel = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 
 class Resources(Settings):
@@ -18,10 +17,12 @@ class Resources(Settings):
     first_keys = ("threads", "gpus", "gpu_model", "partition", "memory_gb", "train_minutes", "score_minutes")
 
     threads: int = Field(4, ge=1)
-    # The engine keeps a model on one GPU. By default 1, or 0 with `device: cpu`.
-    gpus: int | None = Field(None, ge=0, le=1)
+    # The GPUs of one node that the model's layers are spread over. By default 1, or 0 with `device: cpu`.
+    gpus: int | None = Field(None, ge=0, le=16)
     gpu_model: GpuModel | None = None
     partition: str | None = None
+    constraint: str | None = Field(None, min_length=1)
+    qos: str | None = Field(None, min_length=1)
     memory_gb: float = Field(16, gt=0)
     train_minutes: int = Field(240, ge=1)
     score_minutes: int = Field(60, ge=1)
@@ -35,7 +36,9 @@ class BackboneSettings(Settings):
         "cache_budget", "resources",
     )  # fmt: skip
 
-    neutral_keys = ("device", "gradient_checkpointing", "token_budget", "cache_budget", "resources")
+    neutral_keys = (
+        "device", "gradient_checkpointing", "token_budget", "cache_budget", "store_quantised", "resources",
+    )  # fmt: skip
 
     model: Annotated[str, AfterValidator(check_home)] = Field(min_length=1)
     revision: str = "main"
@@ -46,6 +49,7 @@ class BackboneSettings(Settings):
     gradient_checkpointing: bool = True
     token_budget: int = Field(8192, ge=1)
     cache_budget: int = Field(32768, ge=1)
+    store_quantised: bool = False
     resources: Resources = Resources()
 
     def speed_identity(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """YAML settings, validated so that every message names its key."""
 
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
@@ -22,6 +23,10 @@ from riskfold.core.limits import MAX_YAML_BYTES
 # Names become folders and Snakemake wildcards.
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+-]*$", max_length=80)]
 Names = Annotated[list[str], Field(min_length=1)]
+# Octal, hexadecimal, binary, and the base 60 of 1:30.
+OTHER_BASE = re.compile(r"[-+]?(0[0-9_]+$|0[xb]|[0-9_]+:)")
+# Keys whose text can look like a number, such as 1.10 or 2024_01.
+TEXT_KEY = re.compile(r"revision|model|results|file|annotator|part|gpu_model|slurm_(account|partition|qos)")
 
 
 class Settings(BaseModel):
@@ -108,6 +113,31 @@ class _UniqueKeyLoader(yaml.SafeLoader):
         return node
 
 
+class _StrictLoader(_UniqueKeyLoader):
+    """Refuses what YAML would silently turn into another value. Snakemake reads the same files."""
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        value = super().construct_object(node, deep)
+        if isinstance(node, yaml.ScalarNode) and type(value) in (int, float) and OTHER_BASE.match(node.value):
+            raise _misread(node, value, "Put it in quotes if it is text, or write the number in plain digits")
+        return value
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        for key, written in node.value:
+            if TEXT_KEY.fullmatch(str(key.value)) and isinstance(written, yaml.ScalarNode):
+                value = self.construct_object(written)
+                if value is not None and str(value) != written.value:
+                    raise _misread(written, value, "Put it in quotes")
+        return mapping
+
+
+def _misread(node: yaml.ScalarNode, value: Any, advice: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(
+        problem=f"YAML reads {node.value} as {value}. {advice}", problem_mark=node.start_mark
+    )
+
+
 class _TextLoader(_UniqueKeyLoader):
     """Leaves numbers, dates and truth values as typed: the label 010 is not 8, nor 1.10 the label 1.1."""
 
@@ -121,6 +151,6 @@ def read_yaml(path: Path, *, as_text: bool = False) -> Any:
         if path.stat().st_size > MAX_YAML_BYTES:
             raise Refusal(f"{path} holds more than the limit of {MAX_YAML_BYTES // 1024**2} MiB.")
         with path.open("rb") as stream:
-            return yaml.load(stream, _TextLoader if as_text else _UniqueKeyLoader)
+            return yaml.load(stream, _TextLoader if as_text else _StrictLoader)
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise Refusal(f"Cannot read {path}: {error}") from None

@@ -35,10 +35,15 @@ class AnswerFiles(Settings):
     download: Download | None = None
     unlabelled_file: OptionalPath = None
     test_file: OptionalPath = None
+    # By the name of a test set under `tests`.
+    test_files: dict[str, OptionalPath] = {}
     columns: dict[str, str] = {}
     blank: Literal["refuse", "none", "missing"] = "refuse"
     # Per task: the file's column of gold labels.
     own_labels: dict[str, str] = {}
+
+    def file_for_test(self, name: str) -> str | None:
+        return self.test_files.get(name) or (self.test_file if name == "test" else None)
 
     @model_validator(mode="after")
     def _needs_answers(self) -> Self:

@@ -43,6 +43,8 @@ class Tally:
     totals: Totals
     # [posts, labels], where the answers came from probabilities.
     probabilities: np.ndarray | None = None
+    # The labels that must not be missed, where the study screens for some.
+    high_risk: Sequence[str] = ()
 
     @cached_property
     def posts(self) -> np.ndarray:
@@ -103,6 +105,14 @@ def presence(answers: Sequence[Sequence[str]], labels: Sequence[str]) -> np.ndar
     present = np.zeros(len(answers) * len(labels), bool)
     present[cells] = True
     return present.reshape(len(answers), len(labels))
+
+
+def flags(task: Any, answers: Sequence[Any], high_risk: Sequence[str]) -> np.ndarray:
+    """[posts, flags]. A choice has one flag for all its high-risk labels, and a checklist one for each."""
+    if task.kind == "choice":
+        return np.array([answer in high_risk for answer in answers], dtype=bool)[:, None]
+    labels = list(task.labels)
+    return presence(answers, labels)[:, [labels.index(label) for label in high_risk]]
 
 
 def one_hot(columns: Any, width: int) -> Any:

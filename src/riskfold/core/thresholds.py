@@ -11,6 +11,13 @@ Ties = Literal["nearest", "positive", "negative"]
 # With this many positive posts, a label's own best threshold counts as much as the common one.
 EVEN_POSITIVES = 20
 COMMON_THRESHOLDS = np.arange(1, 50) / 50
+# JSON has no infinity. Probabilities are always above the first, and never above the second.
+ALWAYS, NEVER = -1.0, 1.0
+
+
+def finite(cutoff: float) -> float:
+    """The same cutoff on probabilities, as JSON can hold it."""
+    return float(min(max(cutoff, ALWAYS), NEVER))
 
 
 def best_threshold(scores: np.ndarray, present: np.ndarray) -> tuple[float, Fraction]:

@@ -1,7 +1,6 @@
 """Another system's answers from a file, paired with a study's posts."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +23,14 @@ LIKE_GOLD = 0.95
 
 def _sheet(path: Path, codebook: Codebook, tasks: Sequence[str], entry: AnswerFiles) -> Sheet:
     """The file's sheet without totals at its foot, which answer no post."""
-    sheet = read_sheet(path, column_spellings(codebook, ["row_id", "post", *tasks], entry.columns))
-    return replace(sheet, rows=sheet.rows[: len(sheet.rows) - len(summary_rows(sheet))])
+    sheet = read_sheet(
+        path,
+        column_spellings(codebook, ["row_id", "post", *tasks], entry.columns),
+        codebook,
+        needs_post=False,
+    )
+    totals = summary_rows(sheet)
+    return sheet.keeping([index < len(sheet.rows) - len(totals) for index in range(len(sheet.rows))])
 
 
 def read_answer_file(

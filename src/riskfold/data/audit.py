@@ -15,12 +15,14 @@ from riskfold.data.leaks import repeated_posts, shared_with, user_spellings
 from riskfold.data.placing import count_unlocated
 from riskfold.data.rows import Rows
 from riskfold.data.settings import Folds
+from riskfold.data.tools.reddit import is_placeholder
 
 # A rule of thumb, since no tokenizer is at hand before a model is fetched.
 BYTES_PER_TOKEN = 4
 DEFAULT_FOLDS = Folds().count
 # What a spreadsheet program leaves of text that it took for a formula.
 FORMULA_ERRORS = ("#NAME?", "#REF!", "#VALUE!", "#ERROR!")
+HTML_ESCAPE = r"&(?:amp|lt|gt|quot|nbsp|#x?[0-9a-fA-F]+);"
 
 
 def audit(
@@ -103,8 +105,26 @@ def _file_findings(rows: Rows) -> Iterator[Finding]:
         yield Finding(f"{len(rows.dropped)} bad row(s) were dropped")
     if lost := list(rows.frame.index[rows.frame["post"].isin(FORMULA_ERRORS)]):
         yield Finding(f"{len(lost)} post(s) hold a spreadsheet's formula error in place of their text", lost)
+    yield from _reddit_findings(rows)
     if "fold" not in rows.frame and (users := rows.frame["user"].nunique()) < DEFAULT_FOLDS:
         yield Finding(f"{users} user(s) are too few for {DEFAULT_FOLDS} folds")
+
+
+def _reddit_findings(rows: Rows) -> Iterator[Finding]:
+    posts = rows.frame["post"]
+    if (
+        rows.has_users
+        and rows.user_names
+        and (unknown := [key for key in posts.index if key not in rows.user_names])
+    ):
+        yield Finding(f"{len(unknown)} post(s) have no known author, so each is its own group", unknown)
+    if removed := list(posts.index[posts.map(is_placeholder)]):
+        advice = "Remove them, or map post to title+selftext."
+        yield Finding(f"{len(removed)} post(s) are only a placeholder such as [removed]", removed, advice)
+    if escaped := list(posts.index[posts.str.contains(HTML_ESCAPE)]):
+        yield Finding(
+            f"{len(escaped)} post(s) hold HTML escapes such as &amp;, which are read as written", escaped
+        )
 
 
 def _long_posts(posts: pd.Series, token_limits: Collection[int]) -> Iterator[Finding]:

@@ -1,30 +1,40 @@
 """One cell of a file as an answer to a task."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Literal, NamedTuple
+from itertools import compress
+from typing import Any, Literal, NamedTuple
 
 from riskfold.core.codebook import (
     GAP_WORDS,
     NOT_ANNOTATED,
     ChecklistTask,
     ChoiceTask,
+    Codebook,
     LabelledTask,
     SpansTask,
-    Task,
     spelling_key,
 )
 from riskfold.core.errors import suggest
 from riskfold.core.formulas import unguard
+from riskfold.core.reading import MULTI_HOT
 from riskfold.data.evidence import read_evidence
-from riskfold.data.faults import BadCell, NoAnswer
-from riskfold.data.lists import parse_list
+from riskfold.data.faults import BadCell, Finding, NoAnswer
+from riskfold.data.grid import Cell, header_key, is_blank
+from riskfold.data.lists import is_printed_list, label_names, listed_items, parse_list
 from riskfold.data.offsets import lists_indices
-from riskfold.data.sheets import Cell, header_key, is_blank
 
 # A longer "label" is probably a post in the wrong column, and posts stay out of messages.
 MAX_QUOTED_CHARS = 50
-TICKS = dict.fromkeys(["1", "true", "yes", "y", "x"], True) | dict.fromkeys(["0", "false", "no", "n"], False)
+TICKS = {
+    **dict.fromkeys(["1", "true", "yes", "y", "x", "checked"], True),
+    **dict.fromkeys(["0", "false", "no", "n", "unchecked"], False),
+}
+# Between the names in a cell, after the task's own separator. doccano writes #.
+SEPARATORS = "\n|,#"
+MAX_PARTS_OF_LABEL = 8
+FLAGS = {"0": False, "1": True, "false": False, "true": True}
 
 # What a blank checklist or spans cell means in another system's answers.
 Blank = Literal["refuse", "none", "missing"]
@@ -41,7 +51,8 @@ class ValueMap(NamedTuple):
     labels: Mapping[str, str | None]
 
     def read(self, cell: Cell) -> str | None:
-        text = str(cell).strip()
+        names = label_names(cell) if isinstance(cell, list) else [cell]
+        text = str(names[0] if len(names) == 1 else cell).strip()
         if (key := spelling_key(text)) in self.labels:
             return self.labels[key]
         if header_key(key) == NOT_ANNOTATED:
@@ -54,11 +65,19 @@ class ValueMap(NamedTuple):
 class CellReader:
     """A reader for the cells of one task's column, or of its 0/1 columns."""
 
-    def __init__(self, task: Task, cells: Iterable[Cell], blank: Blank | None = None) -> None:
+    def __init__(
+        self, name: str, codebook: Codebook, cells: Sequence[Cell], blank: Blank | None = None
+    ) -> None:
+        task = codebook.tasks[name]
         self._task, self._blank = task, blank
+        self._codes_key = f"reading.codes.{name}"
+        # What is wrong with the whole column, and what the user should know of how it was read.
+        self.problem: str | None = None
+        self.finding: Finding | None = None
         self._labels = (
             {spelling_key(label): label for label in task.labels} if isinstance(task, LabelledTask) else {}
         )
+        self._codes = {code: spelling_key(label) for code, label in codebook.codes(name).items()}
         none_word = task.none_word if isinstance(task, SpansTask) else "none"
         self._gaps = {"", *GAP_WORDS} - {spelling_key(none_word), *self._labels}
         self._marked = NOT_ANNOTATED not in {*map(header_key, self._labels), spelling_key(none_word)}
@@ -69,16 +88,60 @@ class CellReader:
         texts = set(map(str, cells)) if isinstance(task, ChecklistTask) else set()
         self._written_as_lists = any(text.lstrip().startswith("[") for text in texts)
         self._written_with_zeros = any(TICKS.get(self._short_key(text)) is False for text in texts)
+        self._multi_hot = isinstance(task, LabelledTask) and self._is_multi_hot(name, codebook, cells)
+
+    def _is_multi_hot(self, name: str, codebook: Codebook, cells: Sequence[Cell]) -> bool:
+        """Whether each list has a 0 or 1 for every label. Sets the `problem` if it could also name labels."""
+        stated = codebook.reading.codes.get(name)
+        gaps = ("", NOT_ANNOTATED, *GAP_WORDS)
+        answers = (cell for cell in cells if header_key(self._short_key(cell)) not in gaps)
+        if stated == MULTI_HOT:
+            return any(self._has_flag_per_label(cell) for cell in answers)
+        distinct = set()
+        for cell in answers:
+            if not self._has_flag_per_label(cell):
+                return False
+            distinct.add(tuple(sorted(self._flags(cell))))
+        if not distinct:
+            return False
+        # No list of labels names one twice, so only 0 and 1 together can be either.
+        if distinct == {(False, True)} and {"0", "1"} <= self._labels.keys() | self._codes.keys():
+            if stated is None:
+                self.problem = (
+                    f"{name}: a list such as [0, 1] could name the labels 0 and 1, or have a 0 or 1 for each "
+                    f"label; set {self._codes_key} to 'from 0' or to {MULTI_HOT}"
+                )
+            return False
+        self.finding = Finding(
+            f"{name}: each list was read as a 0 or 1 for every label, in the codebook's order",
+            advice=f"If that order is right, set {self._codes_key} to {MULTI_HOT}.",
+        )
+        return True
+
+    def _has_flag_per_label(self, cell: Cell) -> bool:
+        # ['0', '1'] is how riskfold itself writes those two labels.
+        if listed_items(cell) in (["0", "1"], ["1", "0"]) and "0" in self._labels:
+            return False
+        return len(self._flags(cell)) == len(self._labels) > 1
+
+    def _flags(self, cell: Cell) -> list[bool]:
+        """The cell's zeros and ones, if it holds nothing else."""
+        # "1,0" is how a German spreadsheet writes the label 1.
+        if isinstance(self._task, ChoiceTask) and self._short_key(cell) in (*self._labels, *self._codes):
+            return []
+        items = listed_items(cell) or re.split(r"[\s,;|]+", str(cell).strip())
+        keys = [self._short_key(str(item)) for item in items]
+        return [FLAGS[key] for key in keys] if all(key in FLAGS for key in keys) else []
 
     def read(self, cell: Cell, post: str | None = None) -> Answer:
         key = self._short_key(cell)
-        if self._marked and header_key(key) == NOT_ANNOTATED:
+        if self._marked and header_key(self._codes.get(key, key)) == NOT_ANNOTATED:
             return None
         match self._task:
             case ChoiceTask():
                 if key in self._gaps or (key == "none" and key not in self._labels):
                     raise NoAnswer(f"the label is missing; fill it in, or write {NOT_ANNOTATED!r}")
-                return self._label(str(cell))
+                return self._choice(cell, key)
             case _ if self._blank and key in self._gaps:
                 nothing = self._gap(key)
                 return (
@@ -92,6 +155,12 @@ class CellReader:
     def read_ticks(self, cells: Mapping[str, Cell]) -> Answer:
         """The labels whose cell is ticked. Where the columns hold no 0 at all, a blank is one."""
         keys = {label: self._short_key(cell).replace("_", " ") for label, cell in cells.items()}
+        # Qualtrics and REDCap can write a ticked label's own name.
+        keys |= {
+            label: "1"
+            for label, cell in cells.items()
+            if self._short_key(cell) == self._key(label) and keys[label] not in TICKS
+        }
         filled = set(keys.values()) - {""}
         if filled == {NOT_ANNOTATED}:
             return None
@@ -118,32 +187,74 @@ class CellReader:
 
     def _label(self, text: str) -> str:
         for spelling in (text, unguard(text)):
-            if (key := self._key(spelling)) in self._labels:
-                return self._labels[key]
+            key = self._key(spelling)
+            if label := self._labels.get(self._codes.get(key, key)):
+                return label
         if len(text := text.strip()) > MAX_QUOTED_CHARS:
             raise BadCell("unknown label, and a long one; is this the right column?")
-        raise BadCell(f"unknown label {text!r}; {self._suggest(text)}")
+        advice = self._suggest(text)
+        if self._key(text).isdecimal() and not all(map(str.isdecimal, self._labels)):
+            advice += f"; if numbers stand for labels, say how under {self._codes_key}"
+        raise BadCell(f"unknown label {text!r}; {advice}")
+
+    def _choice(self, cell: Cell, key: str) -> str:
+        if not self._multi_hot and (
+            key in self._labels or not (isinstance(cell, list) or listed_items(cell))
+        ):
+            return self._label(str(cell))
+        labels = self._listed(cell, listed_items(cell))
+        if not labels:
+            raise NoAnswer(f"the label is missing; fill it in, or write {NOT_ANNOTATED!r}")
+        if len(labels) > 1:
+            raise BadCell(f"{len(labels)} labels, where a choice has one")
+        return labels[0]
 
     def _checklist(self, cell: Cell, key: str, task: ChecklistTask) -> list[str]:
         if isinstance(cell, list):
-            names = cell
-        elif is_blank(cell) and self._written_as_lists:
+            return self._listed(cell, cell)
+        if is_blank(cell) and (self._written_as_lists or self._multi_hot):
             raise BadCell(f"a blank among lists; write [] if no label applies, or {NOT_ANNOTATED!r}")
-        elif key in ("", "none") and key not in self._labels:
-            names = []
-        elif key in self._gaps:
+        if key in ("", "none") and key not in self._labels:
+            return []
+        if key in self._gaps:
             raise BadCell(
                 f"{cell.strip()!r} could mean two things; write [] for no label, or {NOT_ANNOTATED!r}"
             )
-        elif cell.lstrip().startswith("["):
-            names = parse_list(cell)
-        else:
-            names = [name for part in cell.split(task.separator) for name in self._split(part, "\n|,")]
-        present = {self._label(str(name)) for name in names if str(name).strip()}
-        return [label for label in task.labels if label in present]
+        if key not in self._labels and is_printed_list(cell):
+            return self._listed(cell, parse_list(cell))
+        return self._listed(
+            cell, [name for part in cell.split(task.separator) for name in self._split(part, SEPARATORS)]
+        )
+
+    def _listed(self, cell: Cell, items: list[Any]) -> list[str]:
+        """The labels that a cell's items stand for, in the codebook's order."""
+        labels = list(self._labels.values())
+        if self._multi_hot:
+            if not self._has_flag_per_label(cell):
+                raise BadCell(f"expected a 0 or 1 for each of the {len(labels)} labels")
+            return list(compress(labels, self._flags(cell)))
+        names = [str(name) for name in label_names(items) if str(name).strip()]
+        if len(set(names)) < len(names) and self._flags(cell):
+            raise BadCell(
+                f"this names a label twice; as a 0 or 1 for each label, each row needs {len(labels)} of them"
+            )
+        present = set(map(self._label, names))
+        return [label for label in labels if label in present]
 
     def _split(self, text: str, separators: str) -> list[str]:
         """The names in `text`, split at one separator after another: a label's name may hold a comma."""
-        if not separators or self._key(text) in self._labels:
+        if not separators or self._is_one_label(text):
             return [text]
-        return [name for part in text.split(separators[0]) for name in self._split(part, separators[1:])]
+        parts, names = text.split(separators[0]), []
+        while parts:
+            ends = range(min(len(parts), MAX_PARTS_OF_LABEL), 1, -1)
+            end = next((end for end in ends if self._is_one_label(separators[0].join(parts[:end]))), 1)
+            names += self._split(separators[0].join(parts[:end]), separators[1:])
+            del parts[:end]
+        return names
+
+    def _is_one_label(self, text: str) -> bool:
+        """Where 0 is a label, `2,0` is two of them, and no decimal number."""
+        return self._key(text) in self._labels and not (
+            "0" in self._labels and re.fullmatch(r"\s*\d+,0\s*", text)
+        )

@@ -1,14 +1,15 @@
 """Which column of a file holds each role."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import regex
+
 from riskfold.core.codebook import ChecklistTask, Codebook, spelling_key
 from riskfold.core.errors import refuse_if_any, suggest
 from riskfold.data.cells import MAX_QUOTED_CHARS
-from riskfold.data.sheets import Spellings, header_key
+from riskfold.data.grid import Spellings, header_key
 
 
 @dataclass
@@ -52,6 +53,15 @@ def columns_named(header: Sequence[str], names: Iterable[str]) -> list[int]:
     return [index for index, name in enumerate(header) if header_key(name) in keys]
 
 
+def annotator_advice(header: Sequence[str], codebook: Codebook) -> str:
+    """The end of a message on repeated ids, if the file may have a row for each annotator."""
+    if columns_named(header, [codebook.reading.annotator_column]):
+        return ", or set reading.annotator to a name or to majority"
+    if any(word in _words(name) for name in header for word in ("annotator", "rater", "coder", "worker")):
+        return ", or set reading.annotator_column and reading.annotator"
+    return ""
+
+
 def find_columns(
     header: Sequence[str],
     spellings: Spellings,
@@ -69,21 +79,27 @@ def find_columns(
             twins = " and ".join(repr(header[index]) for index in matches)
             places.problems.append(f"the columns {twins} could both be {role}; remove or rename one")
         elif not matches and not _find_ticks(places, header, role, names, codebook) and role in required:
-            places.problems.append(
-                f"no column {names[0]!r} for {role}; {suggest(names[0], quotable(header))}"
-            )
+            places.problems.append(f"no column {names[0]!r} for {role}; {_advice(header, role, names)}")
     return places
+
+
+def _advice(header: Sequence[str], role: str, names: Sequence[str]) -> str:
+    prefixes = set(map(_words, names))
+    parted = (_words(name).rpartition(" ") for name in header)
+    if sum(prefix in prefixes and code.isdecimal() for prefix, _, code in parted) > 1:
+        return f"if its numbered columns are one for each label, say which under reading.codes.{role}"
+    return suggest(names[0], quotable(header))
 
 
 def _words(name: str) -> str:
     """A column's name without punctuation, which R and pandas turn into dots and underscores."""
-    return " ".join(re.findall(r"[^\W_]+", spelling_key(name)))
+    return " ".join(regex.findall(r"[\p{L}\p{M}\p{N}]+", spelling_key(name)))
 
 
 def _find_ticks(
     places: ColumnPlaces, header: Sequence[str], role: str, prefixes: Sequence[str], codebook: Codebook
 ) -> bool:
-    """Whether the file spreads a checklist over columns named `LABEL` or `PREFIX LABEL`."""
+    """Whether the file spreads a checklist over columns named `LABEL`, `PREFIX LABEL` or `PREFIX CODE`."""
     checklists = {name: task for name, task in codebook.tasks.items() if isinstance(task, ChecklistTask)}
     if role not in checklists:
         return False
@@ -91,7 +107,10 @@ def _find_ticks(
     meanings.update(_words(name) for pair in codebook.columns for name in pair)
     keys, matches = list(map(_words, header)), {}
     for label in checklists[role].labels:
-        matches[label] = {_words(f"{prefix} {label}") for prefix in prefixes}
+        codes = [
+            code for code, name in codebook.codes(role).items() if spelling_key(name) == spelling_key(label)
+        ]
+        matches[label] = {_words(f"{prefix} {name}") for prefix in prefixes for name in (label, *codes)}
     # Bare names count only where none has a prefix: those may be the gold labels beside a system's answers.
     if not any(names.intersection(keys) for names in matches.values()):
         if role not in prefixes:

@@ -11,6 +11,7 @@ from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.storage import digest
 from riskfold.data.download import fetch
+from riskfold.data.further_columns import further_role, is_further
 from riskfold.data.join import join
 from riskfold.data.mapping import gather_checklist, label_roles, map_file
 from riskfold.data.parts import Part
@@ -33,33 +34,53 @@ def locate_files(
         return [LabelledFile(file=str(fetched))] if fetched else None
     located = []
     for index, source in enumerate(files):
-        path: Path | None = source.path(folder)
         if source.path(folder).is_dir():
             raise Refusal(
-                f"labelled: {path} is a folder. List its files; or, if the study lists them, "
+                f"labelled: {source.path(folder)} is a folder. List its files; or, if the study lists them, "
                 "give labelled_folder=DIR in place of labelled=DIR."
             )
-        if source.download and not folder and not source.path().exists():
-            way_out = f"put it at {path}, or add: --config labelled_folder=DIR"
-            path = fetch(source.download, f"labelled.{index}.download", way_out, may_download=may_download)
-        if path is None:
+        if not (file := locate_file(source, f"labelled.{index}", folder, may_download=may_download)):
             return None
-        located.append(source.model_copy(update={"file": str(path)}))
+        located.append(file)
     for path, count in Counter(source.path().resolve() for source in located).items():
         if count > 1:
             raise Refusal(f"labelled: {path} is listed {count} times.")
     return located
 
 
+def locate_file(
+    source: LabelledFile, key: str, folder: str | None, *, may_download: bool
+) -> LabelledFile | None:
+    """The file at the config's `key`, with the path where it lies. None while its download is pending."""
+    path: Path | None = source.path(folder)
+    if source.download and not folder and not source.path().exists():
+        way_out = f"put it at {path}, or add: --config labelled_folder=DIR"
+        path = fetch(source.download, f"{key}.download", way_out, may_download=may_download)
+    return source.model_copy(update={"file": str(path)}) if path else None
+
+
 def read_corpus(
-    files: Sequence[LabelledFile], settings: Data, codebook: Codebook, tasks: Sequence[str]
+    files: Sequence[LabelledFile],
+    settings: Data,
+    codebook: Codebook,
+    tasks: Sequence[str],
+    further: Sequence[str] = (),
+    called: tuple[str, str] | None = None,
 ) -> tuple[Rows, list[str]]:
-    """The posts with their labels for `tasks`, and what every table must say of them."""
+    """The posts with their labels for `tasks`, and what every table must say of them.
+
+    Of the `further` columns, those that the files have are kept. `called` is the config key and the name
+    of a single file that is not under `labelled`.
+    """
     parts = []
     for index, source in enumerate(files):
         key = f"labelled.{index}"
         name = f"labelled file {index + 1}" if len(files) > 1 else "the labelled file"
+        key, name = called or (key, name)
         mapping = map_file(source, key, codebook, tasks, settings.columns)
+        if index == 0 or not settings.join:
+            spellings = mapping.spellings | {further_role(column): [column] for column in further}
+            mapping = replace(mapping, spellings=spellings)
         parts.append(Part(source.path(), key, name, mapping, settings))
     if settings.join and len(parts) > 1:
         join(parts, settings.join, codebook, tasks)
@@ -97,12 +118,25 @@ def _gather_checklists(part: Part, codebook: Codebook, tasks: Sequence[str]) -> 
             part.report(sentence, partial, for_tables=True)
 
 
+def _further_roles(parts: Sequence[Part]) -> list[str]:
+    """The further columns that any of these files has. They are stored and shown, so none may name people."""
+    for part in parts:
+        private = {part.file.roles.get(role) for role in ("user", "post")}
+        for role, column in part.file.roles.items():
+            if is_further(role) and column in private:
+                raise Refusal(
+                    f"{part.path}: {column!r} holds its users or posts, and cannot be a further column."
+                )
+    return list(dict.fromkeys(role for part in parts for role in part.file.roles if is_further(role)))
+
+
 def _as_rows(parts: Sequence[Part], with_posts: Sequence[Part], tasks: Sequence[str]) -> Rows:
     """The kept rows of the parts `with_posts`, and what was found in all `parts`."""
     several = len(parts) > 1
     kept = [record for part in with_posts for record in part.kept]
     has_users = any("user" in part.file.roles for part in parts)
     roles = ["row_id", "user", "post", *tasks] if has_users else ["row_id", "post", *tasks]
+    roles += _further_roles(with_posts)
     frame = pd.DataFrame({role: [record.values.get(role) for record in kept] for role in roles}, dtype=object)
     # Rows that were left out keep their ids known, and an id's kept row is the one that messages name.
     places = {record.values["row_id"]: (part, record) for part in with_posts for record in part.file.records}

@@ -9,6 +9,7 @@ from pathlib import Path
 from riskfold.core.errors import Refusal
 from riskfold.core.sources import Download
 from riskfold.core.storage import atomic
+from riskfold.data import packed
 
 TIMEOUT_SECONDS = 60
 # For messages, unless the download is another one than the study's.
@@ -17,7 +18,10 @@ KEY, WAY_OUT = "data.download", "add: --config labelled=FILE"
 
 def download_path(source: Download) -> Path:
     """Where the file is kept: outside the results folder, because originals can carry user names."""
-    return Path("data") / (source.sha256[:16] + Path(file_name(source)).suffix)
+    name = Path(file_name(source))
+    # A compressed file's format is in the suffix before.
+    inner = Path(name.stem).suffix if name.suffix.lower() in packed.SUFFIXES else ""
+    return Path("data") / (source.sha256[:16] + inner + name.suffix)
 
 
 def file_name(source: Download) -> str:

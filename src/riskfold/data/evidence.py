@@ -9,7 +9,8 @@ from riskfold.core.evidence import Evidence
 from riskfold.core.metrics import by_characters
 from riskfold.core.phrases import Span, locate_each, text_key
 from riskfold.data.faults import BadCell
-from riskfold.data.lists import parse_list
+from riskfold.data.grid import Cell
+from riskfold.data.lists import OTHER_LIST, parse_list
 from riskfold.data.offsets import (
     Quote,
     listed_phrases,
@@ -20,13 +21,14 @@ from riskfold.data.offsets import (
     unix_lines,
     whole_numbers,
 )
-from riskfold.data.sheets import Cell
 
 # A list of quoted phrases, whole or cut off; of unquoted ones; or of offsets.
 LIST = re.compile(
     r"""[\[(]\s*(['"].*['"]\s*,?\s*)?[\])]$|\[\s*['"][^\]]*$|\[[^\[\],]*,[^\[\]]*\]$|\[\s*[\[({].*[\])}]\s*\]$""",
     re.DOTALL,
 )
+# NumPy prints only the ends of a long array.
+CUT_ARRAY = re.compile(r"\[[0-9\s]+\.\.\.[0-9\s]+\]")
 ONE_OBJECT = re.compile(r"""\{\s*['"].*}""", re.DOTALL)
 # As a workbook stores one, and as it is saved in CSV: 04-Dec, Apr-25, 4/12/2026.
 DATE = re.compile(
@@ -83,9 +85,11 @@ def _from_text(cell: str, task: SpansTask, post: str | None) -> list[Quote]:
     text = cell.strip()
     # "10-15" can be words of the post.
     spans = typed_offsets(text)
+    if not spans and len(numbers := whole_numbers(text)) == 2:
+        return listed_phrases(numbers, post)
     if spans and post is not None and not all(part.strip() in post for part in text.split(task.separator)):
         return quote_spans(spans, post)
-    if LIST.match(text):
+    if LIST.match(text) or OTHER_LIST.fullmatch(text) or CUT_ARRAY.fullmatch(text):
         return listed_phrases(parse_list(text), post)
     if ONE_OBJECT.fullmatch(text):
         return listed_phrases(parse_list(f"[{text}]"), post)

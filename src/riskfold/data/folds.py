@@ -11,6 +11,7 @@ from riskfold.core.codebook import Codebook, spelling_key
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.limits import MAX_FOLDS, over_limit
 from riskfold.core.phrases import text_key
+from riskfold.core.storage import digest
 from riskfold.data.rows import read_rows
 from riskfold.data.settings import Folds
 from riskfold.data.sheets import read_sheet
@@ -98,6 +99,24 @@ def read_folds(
     return folds
 
 
+def _drawn_order(groups: pd.Series, seed: int) -> pd.Series:
+    """Each post's group, renumbered from 0 in an order that no label, name or library version changes."""
+    first_ids = groups.index.to_series().groupby(groups).min()
+    ranks = first_ids.map(lambda row_id: digest([seed, row_id])).rank(method="first").astype(int) - 1
+    return groups.map(ranks)
+
+
+def validation_folds(posts: pd.DataFrame, settings: Folds) -> pd.Series:
+    """Groups of the validation part's users. One model answers all, and rules are cross-fitted over them."""
+    return (_drawn_order(fold_groups(posts, settings), settings.seed) % settings.count).rename("fold")
+
+
+def share_of_users(posts: pd.DataFrame, share: float) -> pd.DataFrame:
+    """All posts of this share of the users. A smaller share's posts are among a larger one's."""
+    order = _drawn_order(posts["user"], 0)
+    return posts[order < max(1, round(share * order.nunique()))]
+
+
 def require_annotated(posts: pd.DataFrame, tasks: Iterable[str]) -> None:
     """Refuses a task for which some fold has no labels in the other folds to learn from."""
     problems = [
@@ -108,3 +127,14 @@ def require_annotated(posts: pd.DataFrame, tasks: Iterable[str]) -> None:
     refuse_if_any(
         "A task needs annotated posts in two folds or more; annotate more, or leave it out", problems
     )
+
+
+def require_annotated_parts(training: pd.DataFrame, validation: pd.DataFrame, tasks: Iterable[str]) -> None:
+    """The same for an official split. Rules are cross-fitted, so the validation part needs two folds."""
+    problems = []
+    for task in tasks:
+        if training[task].isna().all():
+            problems.append(f"{task}: no training post is annotated")
+        if validation.loc[validation[task].notna(), "fold"].nunique() < 2:
+            problems.append(f"{task}: too few users of the validation part have an annotated post")
+    refuse_if_any("A task needs annotated posts in both parts; annotate more, or leave it out", problems)

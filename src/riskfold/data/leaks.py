@@ -69,11 +69,25 @@ def user_spellings(rows: Rows) -> Iterator[Finding]:
         )
 
 
-def shared_with(rows: Rows, texts: pd.Series, name: str, other: Rows) -> Iterator[Finding]:
+def shared_rows(rows: Rows, other: Rows) -> list[str]:
+    """The ids of those of `rows` whose user or text `other` has too."""
+    users, texts = set(_user_keys(other).values()), set(map(text_key, other.frame["post"]))
+    user_of = _user_keys(rows)
+    return [
+        row_id
+        for row_id, post in rows.frame["post"].items()
+        if user_of.get(row_id) in users or text_key(post) in texts
+    ]
+
+
+def shared_with(
+    rows: Rows, texts: pd.Series, name: str, other: Rows, part: str = "labelled"
+) -> Iterator[Finding]:
+    """What `other` shares with `rows`. Messages call them the `name` and the `part` file."""
     ours, theirs = _user_keys(rows), set(_user_keys(other).values())
     if shared := {row_id: user for row_id, user in ours.items() if user in theirs}:
-        sentence = f"{len(set(shared.values()))} user(s) are in both the labelled and the {name} file"
+        sentence = f"{len(set(shared.values()))} user(s) are in both the {part} and the {name} file"
         yield Finding(sentence, list(shared))
     if len(copies := texts[texts.isin(set(map(text_key, other.frame["post"])))]):
-        sentence = f"{copies.nunique()} text(s) are in both the labelled and the {name} file"
+        sentence = f"{copies.nunique()} text(s) are in both the {part} and the {name} file"
         yield Finding(sentence, list(copies.index))

@@ -45,6 +45,7 @@ def map_file(
     source: LabelledFile, key: str, codebook: Codebook, tasks: Collection[str], shared: Mapping[str, str]
 ) -> FileMapping:
     """How to read `tasks` from the file that the config has at `key`. `shared` is `data.columns`."""
+    codebook = codebook.read_as(source.reading, f"{key}.reading")
     labels = {role: ONE_LABEL for task in codebook.tasks for role in label_roles(codebook, task)}
     extended = codebook.model_copy(update={"tasks": codebook.tasks | labels})
     problems = [*_column_problems(source, codebook, extended), *_value_problems(source, labels, extended)]

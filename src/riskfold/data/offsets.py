@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from riskfold.core.phrases import PhraseFinder, Span
 from riskfold.data.faults import BadCell
-from riskfold.data.sheets import Cell
+from riskfold.data.grid import Cell
 
 PAIR = r"[\[(]?\s*([0-9]{1,9})\s*[-–:,]\s*([0-9]{1,9})\s*[\])]?"
 PAIRS = re.compile(rf"\[?\s*+(?:{PAIR}[\s;,|]*+)++\]?")
-NUMBERS = re.compile(r"\[\s*-?[0-9]{1,9}(?:\s*,\s*-?[0-9]{1,9})*+\s*\]")
+NUMBERS = re.compile(r"\[\s*-?[0-9]{1,9}(?:(?:\s*,\s*|\s+)-?[0-9]{1,9})*+\s*\]")
 NEEDS_POST = "offsets need their post; add a post column, or give the phrases as text"
 KEYS = (("start", "end"), ("start_offset", "end_offset"), ("begin", "end"))
 # Beyond this, JavaScript and Java count a character twice.
@@ -60,15 +60,21 @@ def lists_indices(column: Iterable[Cell]) -> bool:
     return any(len(numbers) > 2 for numbers in lists) and lengths.count(1) > len(lengths) / 2
 
 
+def runs(indices: Iterable[int]) -> list[Span]:
+    """Each run of adjacent indices, in order."""
+    marked = set(indices)
+    starts = sorted(index for index in marked if index - 1 not in marked)
+    ends = sorted(index + 1 for index in marked if index + 1 not in marked)
+    return list(zip(starts, ends, strict=True))
+
+
 def quote_indices(indices: Iterable[int], post: str | None) -> list[Quote]:
     """Each run of marked characters. It may cut a word, so that cannot show how an emoji was counted."""
     if post is None:
         raise BadCell(NEEDS_POST)
-    marked = set(indices)
-    starts = sorted(index for index in marked if index - 1 not in marked)
-    ends = sorted(index + 1 for index in marked if index + 1 not in marked)
-    spans = list(zip(starts, ends, strict=True))
-    if starts[0] < 0 or ends[-1] > len(post):
+    spans = runs(indices)
+    first, last = spans[0][0], spans[-1][1]
+    if first < 0 or last > len(post):
         raise BadCell(f"an index lies outside the post's {len(post)} characters; count from 0")
 
     def misfits(text: str) -> int:
@@ -76,16 +82,25 @@ def quote_indices(indices: Iterable[int], post: str | None) -> list[Quote]:
             not _is_clean(text, span) or text[slice(*span)] != text[slice(*span)].strip() for span in spans
         )
 
-    return _quotes(min((text for text in _line_ends(post) if ends[-1] <= len(text)), key=misfits), spans)
+    return _quotes(min((text for text in _line_ends(post) if last <= len(text)), key=misfits), spans)
 
 
 def listed_phrases(items: list[Any], post: str | None) -> list[Quote]:
     """A list's items. Each is a phrase, a pair of offsets, or an annotation tool's object."""
     if items and all(isinstance(item, int | float) for item in items):
         items = [items]
+    items = [phrase for item in items for phrase in _typed_lines(item)]
     read = list(map(_phrase_or_span, items))
     quoted = iter(quote_spans([span for text, span in read if text is None and span], post))
     return [next(quoted) if text is None else _checked(text, span, post) for text, span in read]
+
+
+def _typed_lines(item: Any) -> list[Any]:
+    """The phrases that were typed into a text area of Label Studio, or else the item itself."""
+    match item:
+        case {"text": list(lines)}:
+            return lines
+    return [item]
 
 
 def _phrase_or_span(item: Any) -> tuple[str | None, Span | None]:
@@ -93,7 +108,7 @@ def _phrase_or_span(item: Any) -> tuple[str | None, Span | None]:
     match item:
         case str(text):
             return text, None
-        case {"text": str(text)}:
+        case {"text": str(text)} if text or not _span(item):
             return text, _span(item)
         case {"value": dict(inner)}:
             return _phrase_or_span(inner)

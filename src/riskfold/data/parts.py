@@ -6,7 +6,9 @@ from pathlib import Path
 
 from riskfold.core.errors import Refusal
 from riskfold.core.evidence import Evidence, characters
+from riskfold.data.columns import annotator_advice
 from riskfold.data.faults import Finding, name_rows
+from riskfold.data.further_columns import is_further
 from riskfold.data.mapping import FileMapping
 from riskfold.data.records import Leniency, Record, Records, pairing_key, read_records
 from riskfold.data.settings import Data
@@ -49,19 +51,23 @@ class Part:
         spellings = {role: names for role, names in self.mapping.spellings.items() if role not in ignored}
         leniency = Leniency(
             drop_bad_rows=self.settings.bad_rows == "drop",
-            helpful=[] if "post" in required else ["post"],
+            helpful=[*filter(is_further, spellings), *([] if "post" in required else ["post"])],
             posts=posts or {},
             posts_by_position=self.settings.join == "position",
+            settles_repeats=self.settings.repeated == "first",
         )
         self.file = read_records(
-            read_sheet(self.path, spellings),
+            read_sheet(self.path, spellings, self.mapping.codebook, needs_post="post" in required),
             spellings,
-            {*required, *self.mapping.named},
+            {role for role in (*required, *self.mapping.named) if not is_further(role)},
             self.mapping.codebook,
             leniency,
             self.mapping.values,
         )
         self.kept = self.file.usable
+        for finding in self.file.findings:
+            place = f"{finding.place} of {self.path}" if finding.place else str(self.path)
+            self.findings.append(finding._replace(sentence=f"{finding.sentence} ({self.name})", place=place))
         self.counts = {"rows": len(self.file.records), "repeated": 0, "repeated_differing": 0}
         problems = [
             f"{self.key}.columns.{role}: this file must give it, so it cannot be null"
@@ -95,9 +101,8 @@ class Part:
         )
         if refuses:
             rows = name_rows([record.number for record in repeats])
-            return [
-                f"{counted} ({rows}); keep one row for each {KEY_NAMES[role]}, or set data.repeated: first"
-            ]
+            advice = "or set data.repeated: first" + annotator_advice(self.file.unused, self.mapping.codebook)
+            return [f"{counted} ({rows}); keep one row for each {KEY_NAMES[role]}, {advice}"]
         left_out = {record.number for record in repeats}
         self.kept = [record for record in self.kept if record.number not in left_out]
         self.counts["repeated"] += len(repeats)

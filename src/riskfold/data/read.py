@@ -7,13 +7,15 @@ from pathlib import Path
 import pandas as pd
 
 from riskfold.core.codebook import Codebook
-from riskfold.core.errors import Refusal
+from riskfold.core.errors import Refusal, suggest
 from riskfold.data.columns import column_spellings, columns_named, quotable
+from riskfold.data.mapping import label_roles
 from riskfold.data.offsets import stored_text
 from riskfold.data.placing import without_unplaced_gold
 from riskfold.data.records import Leniency
 from riskfold.data.rows import Rows, read_rows
 from riskfold.data.sheets import Sheet, read_sheet
+from riskfold.data.tools.reddit import is_placeholder
 
 __all__ = ["Rows", "number_users", "read_answers", "read_columns", "read_posts"]
 
@@ -30,13 +32,34 @@ def read_posts(
     columns = {
         role: name for role, name in (columns or {}).items() if role in tasks or role not in codebook.tasks
     }
+    columns, of_labels = part_labels(columns, codebook)
     spellings = column_spellings(codebook, ["row_id", "user", "post", *tasks], columns)
+    sheet = read_sheet(path, spellings, codebook)
+    if tasks:
+        sheet = _with_label_columns(sheet, of_labels)
     # Unlabelled posts are never grouped, so their users serve the audit only.
     helpful = [] if tasks else ["user"]
     required = {"post", *tasks, *columns}.difference(helpful)
     leniency = Leniency(drop_bad_rows=drop_bad_rows, helpful=helpful)
-    rows = read_rows(read_sheet(path, spellings), spellings, required, codebook, leniency)
+    rows = read_rows(sheet, spellings, required, codebook, leniency)
     return number_users(without_unplaced_gold(rows))
+
+
+def part_labels(columns: Mapping[str, str], codebook: Codebook) -> tuple[dict[str, str], dict[str, str]]:
+    """The columns of roles, and those of single labels, whose role is `checklist.label`."""
+    labels = {role for task in codebook.tasks for role in label_roles(codebook, task)}
+    of_labels = {role: name for role, name in columns.items() if role in labels}
+    return {role: name for role, name in columns.items() if role not in labels}, of_labels
+
+
+def _with_label_columns(sheet: Sheet, of_labels: Mapping[str, str]) -> Sheet:
+    """The sheet with these columns under their roles' names, by which a checklist's 0/1 columns are found."""
+    for role, name in of_labels.items():
+        if len(found := sheet.named([name])) != 1:
+            advice = suggest(name, quotable(sheet.header))
+            raise Refusal(f"{sheet.path} has {len(found) or 'no'} columns {name!r} for {role}; {advice}")
+        sheet = sheet.with_copy(found[0], role)
+    return sheet
 
 
 def number_users(rows: Rows) -> Rows:
@@ -63,11 +86,18 @@ def read_answers(
     Offsets and line breaks in evidence are read against the file's own posts, or else against `posts`.
     """
     columns = columns or {}
-    return _answers(_answer_sheet(path, codebook, columns), codebook, columns, allow_missing, posts or {})
+    rows = _answers(_answer_sheet(path, codebook, columns), codebook, columns, allow_missing, posts or {})
+    if not allow_missing:
+        return rows
+    # Only the findings of gold labels are shown.
+    return replace(rows, notes=[*rows.notes, *(f"{path}: {finding.sentence}." for finding in rows.findings)])
 
 
 def _answer_sheet(path: Path, codebook: Codebook, columns: Mapping[str, str]) -> Sheet:
-    return read_sheet(path, column_spellings(codebook, ["row_id", *codebook.tasks], columns))
+    columns, of_labels = part_labels(columns, codebook)
+    roles = ["row_id", *codebook.tasks, *columns.keys() & {"post", "user"}]
+    sheet = read_sheet(path, column_spellings(codebook, roles, columns), codebook, needs_post=False)
+    return _with_label_columns(sheet, of_labels)
 
 
 def _answers(
@@ -77,6 +107,7 @@ def _answers(
     allow_missing: bool,
     posts: Mapping[str, str],
 ) -> Rows:
+    columns, _ = part_labels(columns, codebook)
     spellings = column_spellings(codebook, ["row_id", "post", *codebook.tasks], columns)
     leniency = Leniency(allow_missing=allow_missing, helpful=["post"], posts=posts)
     rows = read_rows(sheet, spellings, columns.keys() - {"post"}, codebook, leniency)
@@ -92,14 +123,18 @@ def read_columns(
     """Any columns as text, under the ids of `read_answers`. A name is a header, or the role `user`."""
     columns = columns or {}
     sheet = _answer_sheet(path, codebook, columns)
-    ids = _answers(sheet, codebook, columns, True, {}).frame.index
+    answers = _answers(sheet, codebook, columns, True, {})
+    ids, rows = answers.frame.index, dict(reversed(sheet.rows))
+    of_roles, _ = part_labels(columns, codebook)
     texts, problems = {}, []
     for name in names:
-        spellings = column_spellings(codebook, [name], columns)[name] if name == "user" else [name]
+        spellings = column_spellings(codebook, [name], of_roles)[name] if name == "user" else [name]
         matches = columns_named(sheet.header, spellings)
         if len(matches) == 1:
-            cells = (cells[matches[0]] if matches[0] < len(cells) else "" for _, cells in sheet.rows)
-            texts[name] = [stored_text(str(cell)) for cell in cells]
+            index, names_of_codes = matches[0], sheet.value_labels.get(sheet.header[matches[0]], {})
+            cells = (rows[answers.numbers[row_id]][index : index + 1] or [""] for row_id in ids)
+            values = (stored_text(names_of_codes.get(str(cell), str(cell))) for [cell] in cells)
+            texts[name] = ["" if name == "user" and is_placeholder(value) else value for value in values]
         elif matches or name != "user" or name in columns:
             problems.append(f"{'more than one' if matches else 'no'} column {spellings[0]!r}")
     if problems:

@@ -1,21 +1,26 @@
 """Each row of a sheet as values by role, with its faults."""
 
-import unicodedata
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from riskfold.core.codebook import Codebook, SpansTask
+from riskfold.core.codebook import NOT_ANNOTATED, Codebook, LabelledTask, SpansTask, spelling_key
 from riskfold.core.errors import refuse_if_any
 from riskfold.core.formulas import unguard
-from riskfold.data.cells import Blank, CellReader, ValueMap
+from riskfold.data.cells import TICKS, Blank, CellReader, ValueMap
 from riskfold.data.columns import ColumnPlaces, find_columns, quotable
 from riskfold.data.evidence import needs_post
-from riskfold.data.faults import BadCell, Fault, NoAnswer, describe, name_rows
+from riskfold.data.faults import BadCell, Fault, Finding, NoAnswer, describe, name_rows
+from riskfold.data.grid import Cell, Sheet, Spellings, is_blank
 from riskfold.data.offsets import stored_text
+from riskfold.data.record import Record, pairing_key
 from riskfold.data.shapes import TOO_LONG, RowShapes
-from riskfold.data.sheets import Cell, Sheet, Spellings, is_blank
+from riskfold.data.span_labels import SpanChoice
+from riskfold.data.tools.reddit import is_placeholder
+from riskfold.data.votes import chosen_rows, placing_spans, post_positions, vote
+
+__all__ = ["Leniency", "Record", "Records", "pairing_key", "read_records"]
 
 
 @dataclass(frozen=True)
@@ -31,33 +36,8 @@ class Leniency:
     posts: Mapping[str, str] = field(default_factory=dict)
     # Whether `posts` go by position, from 1, even if the file has ids.
     posts_by_position: bool = False
-
-
-def pairing_key(post: str) -> str:
-    """A text that is equal for copies of a post in two files, whatever their white space."""
-    return " ".join(unicodedata.normalize("NFC", post).split())
-
-
-@dataclass
-class Record:
-    """One row of a file, read."""
-
-    # As a spreadsheet program shows it.
-    number: int
-    # Among the rows that are not empty, from 1.
-    position: int
-    # By role. In a file without ids, `row_id` is the position.
-    values: dict[str, Any]
-    # The post as written, which offsets count in.
-    text: str | None = None
-    faults: list[Fault] = field(default_factory=list)
-
-    def key(self, role: str) -> str | None:
-        """What pairs it with other rows, by `row_id`, `post` or `position`. None if that was unreadable."""
-        if role == "position":
-            return str(self.position)
-        value = self.values.get(role)
-        return pairing_key(value) if value and role == "post" else value
+    # Whether the caller settles repeated ids itself, so that no annotator need be chosen.
+    settles_repeats: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,6 +54,7 @@ class Records:
     dropped: list[str]
     unused: list[str]
     notes: list[str]
+    findings: list[Finding]
 
     @property
     def usable(self) -> list[Record]:
@@ -83,9 +64,10 @@ class Records:
         """Refuses all that is wrong with the file in one message, with what the caller has found."""
         faults = sorted([*repeats, *self.faults], key=lambda fault: fault.row)
         problems = [*self.column_problems, *further]
-        refuse_if_any(
-            f"{self.path} has {len(problems) + len(faults)} problem(s)", problems + describe(faults)
-        )
+        if count := len(problems) + len(faults):
+            # How the file was read may be the cause.
+            hints = [f"{finding.sentence}. {finding.advice}" for finding in self.findings if finding.advice]
+            refuse_if_any(f"{self.path} has {count} problem(s)", [*problems, *describe(faults), *hints])
         if not self.usable:
             refuse_if_any(
                 f"{self.path} has no usable row", self.dropped or ["there is nothing under the header"]
@@ -104,24 +86,63 @@ class _RowReader:
         self._value_maps = value_maps
         self._header, self._places, self._leniency = sheet.header, places, leniency
         self._shapes = RowShapes(sheet, places, codebook)
-        self._spans = {role for role, task in codebook.tasks.items() if isinstance(task, SpansTask)}
         self._without_value = sheet.without_value
         self._indices = indices = {role: [index] for role, index in places.columns.items()}
         indices |= {role: list(labels.values()) for role, labels in places.ticks.items()}
-        self._readers = {
-            role: CellReader(
-                codebook.tasks[role],
-                (cells[index] for _, cells in sheet.rows for index in columns if index < len(cells)),
-                leniency.blank,
-            )
+        self._value_labels = {
+            index: names
             for role, columns in indices.items()
-            if role in codebook.tasks
+            for index in columns
+            if (
+                names := self._names_of_codes(role, sheet.value_labels.get(sheet.header[index], {}), codebook)
+            )
         }
+        self._readers: dict[str, CellReader] = {}
+        self._span_choices: dict[str, SpanChoice] = {}
+        for role in filter(codebook.tasks.__contains__, indices):
+            column = [
+                self._cell(cells, index)
+                for _, cells in sheet.rows
+                for index in indices[role]
+                if index < len(cells)
+            ]
+            self._readers[role] = CellReader(role, codebook, column, leniency.blank)
+            if isinstance(codebook.tasks[role], SpansTask):
+                self._span_choices[role] = SpanChoice(role, codebook, column)
+        of_columns: list[CellReader | SpanChoice] = [
+            *(reader for role, reader in self._readers.items() if role not in value_maps),
+            *self._span_choices.values(),
+        ]
+        self.problems = [one.problem for one in of_columns if one.problem]
+        self.findings = [one.finding for one in of_columns if one.finding]
         # The id and the post come first, since evidence is read against its post.
         self.roles = sorted(
             indices, key=lambda role: list(codebook.tasks).index(role) if role in self._readers else -1
         )
         self.unsure: list[int] = []
+
+    def _names_of_codes(self, role: str, names: Mapping[str, str], codebook: Codebook) -> Mapping[str, str]:
+        """The file's own names for a column's codes, unless the codes themselves say more."""
+        task = codebook.tasks.get(role)
+        keys = set(map(spelling_key, names.values())) - {NOT_ANNOTATED}
+        if role in self._value_maps:
+            return {} if names.keys() & self._value_maps[role].labels.keys() else names
+        if role in self._places.ticks:
+            return {code: name for code, name in names.items() if spelling_key(name) in TICKS}
+        if not isinstance(task, LabelledTask):
+            return names
+        labels = set(map(spelling_key, task.labels))
+        if keys & labels or not names.keys() & {*labels, *codebook.codes(role)}:
+            return names
+        return {code: name for code, name in names.items() if name == NOT_ANNOTATED}
+
+    def _cell(self, cells: list[Cell], index: int) -> Cell:
+        cell = cells[index]
+        if not (names := self._value_labels.get(index)):
+            return cell
+        if isinstance(cell, list):
+            return [names.get(str(code), code) for code in cell]
+        return names.get(spelling_key(cell), cell)
 
     def read(self, number: int, cells: list[Cell], position: int) -> Record:
         if misshapen := self._shapes.fault(number, cells):
@@ -151,20 +172,25 @@ class _RowReader:
                 "a formula with no value; if it is text, format the cell as text and enter it again"
             )
         if role in self._places.ticks:
-            ticks = {label: cells[index] for label, index in self._places.ticks[role].items()}
+            ticks = {label: self._cell(cells, index) for label, index in self._places.ticks[role].items()}
             return self._readers[role].read_ticks(ticks)
-        cell = cells[self._places.columns[role]]
+        cell = self._cell(cells, self._places.columns[role])
         if role not in self._readers:
             text = _text(role, cell)
             if role == "post":
                 record.text = str(cell)
+            # All deleted accounts have one name, but are not one writer.
+            if role == "user" and is_placeholder(text):
+                return None
             return unguard(text) if role == "row_id" else text
         if role in self._value_maps:
             return self._value_maps[role].read(cell)
         key = record.key("position" if self._leniency.posts_by_position else "row_id")
         post = record.text or self._leniency.posts.get(key or "")
-        if post is None and role in self._spans and needs_post(cell):
-            self.unsure.append(number)
+        if role in self._span_choices:
+            if post is None and needs_post(cell):
+                self.unsure.append(number)
+            cell = self._span_choices[role].own_spans(cell)
         return self._readers[role].read(cell, post)
 
 
@@ -188,9 +214,28 @@ def read_records(
     places = find_columns(sheet.header, spellings, codebook, required, leniency.helpful)
     if not places.used:
         expected = f"expected one of {', '.join(repr(names[0]) for names in spellings.values())}"
-        refuse_if_any(f"{sheet.path} does not have the expected columns", places.problems or [expected])
-    reader = _RowReader(sheet, places, codebook, leniency, value_maps or {})
-    records = [reader.read(number, cells, position) for position, (number, cells) in enumerate(sheet.rows, 1)]
+        problems = [
+            *(places.problems or [expected]),
+            "if it has no header, name its columns under reading.header",
+        ]
+        refuse_if_any(f"{sheet.path} does not have the expected columns", problems)
+    annotator = codebook.reading.annotator
+    if leniency.settles_repeats and annotator is None and "row_id" in places.columns:
+        sheet = replace(sheet, annotations=())
+    sheet = chosen_rows(sheet, annotator, wants_labels=any(role in codebook.tasks for role in spellings))
+    positions = post_positions(sheet)
+    is_vote = len(set(positions)) < len(positions)
+    reader = _RowReader(
+        sheet, places, placing_spans(codebook) if is_vote else codebook, leniency, value_maps or {}
+    )
+    records = [
+        reader.read(number, cells, position)
+        for position, (number, cells) in zip(positions, sheet.rows, strict=True)
+    ]
+    findings = [*sheet.findings, *reader.findings]
+    if is_vote:
+        records, of_vote = vote(records, [one.annotator for one in sheet.annotations], codebook)
+        findings += of_vote
     faults, dropped = [], []
     for record in records:
         if record.faults and leniency.drop_bad_rows and record.faults[0].text != TOO_LONG:
@@ -205,4 +250,14 @@ def read_records(
             "or two numbers was read as one phrase. If it is not, add a post column, or write it as a list."
         )
     roles = {role: reader.column_name(role) for role in reader.roles}
-    return Records(sheet.path, roles, records, places.problems, faults, dropped, unused, notes)
+    return Records(
+        sheet.path,
+        roles,
+        records,
+        [*places.problems, *reader.problems],
+        faults,
+        dropped,
+        unused,
+        notes,
+        findings,
+    )

@@ -10,9 +10,10 @@ import pandas as pd
 
 from riskfold.core.codebook import Codebook
 from riskfold.data.cells import MAX_QUOTED_CHARS
+from riskfold.data.columns import annotator_advice
 from riskfold.data.faults import Fault, Finding
+from riskfold.data.grid import Sheet, Spellings
 from riskfold.data.records import Leniency, read_records
-from riskfold.data.sheets import Sheet, Spellings
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,20 @@ def read_rows(
         # Which of two rows with one id is the bad one cannot be known, so neither is ever dropped.
         if row_id and (first := numbers.setdefault(row_id, record.number)) != record.number:
             repeat = f"the id {row_id[:MAX_QUOTED_CHARS]!r} is also in row {first}; give each row its own"
+            repeat += annotator_advice(sheet.header, codebook)
             repeats.append(Fault(record.number, file.roles["row_id"], repeat))
     file.refuse_problems(repeats=repeats)
     frame = pd.DataFrame([record.values for record in file.usable], dtype=object).set_index("row_id")
     texts = {record.values["row_id"]: record.text for record in file.records if record.text is not None}
     has_ids, has_users = "row_id" in file.roles, "user" in file.roles
-    return Rows(frame, has_ids, has_users, file.dropped, file.unused, file.notes, numbers, texts)
+    return Rows(
+        frame,
+        has_ids,
+        has_users,
+        file.dropped,
+        file.unused,
+        file.notes,
+        numbers,
+        texts,
+        findings=file.findings,
+    )

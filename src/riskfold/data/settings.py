@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from riskfold.core.limits import MAX_FOLDS
+from riskfold.core.reading import Reading, reading_field
 from riskfold.core.schema import Settings
 from riskfold.core.sources import Download, OptionalPath, check_home
 
@@ -27,6 +28,7 @@ class LabelledFile(Settings):
     columns: dict[str, str | None] = {}
     # Per choice task or `checklist.label`: what each value of a cell stands for.
     values: dict[str, Annotated[dict[str, str], Field(min_length=1)]] = {}
+    reading: Reading = reading_field()
 
     def path(self, folder: str | None = None) -> Path:
         """Where the file is: as written, or under its name in `folder`."""
@@ -63,10 +65,13 @@ class Data(Settings):
     """How a study's files are read."""
 
     columns: dict[str, str] = {}
+    reading: Reading = reading_field()
     # What pairs the rows of several labelled files. None stacks them.
     join: Join | None = None
     repeated: Literal["refuse", "first"] = "refuse"
     bad_rows: Literal["refuse", "drop"] = "refuse"
+    # Further columns that are stored with the posts.
+    keep: list[str] = []
     sample: int | None = Field(None, ge=2)
     download: Download | None = None
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 from riskfold.core.codebook import Codebook, SpansTask, spelling_key
 from riskfold.data.columns import ColumnPlaces
-from riskfold.data.sheets import Cell, Sheet, is_blank
+from riskfold.data.grid import Cell, Sheet, is_blank
 
 SUMMARY_WORD = re.compile(r"((grand |sub ?)?totals?|sum|average|mean|count)( ?:| \(.*\))?")
 FIGURE = re.compile(r"[-+]?[0-9][0-9., ]*%?|=[A-Z]+\(.*\)")
@@ -15,7 +15,7 @@ TOO_LONG = "more cells than the header; put text with a separator in quotes"
 def summary_rows(sheet: Sheet) -> set[int]:
     """The numbers of the last rows, as long as they hold only a word like Total, and figures."""
     numbers = set()
-    for number, cells in reversed(sheet.rows):
+    for number, cells in reversed(sheet.rows if sheet.is_last else []):
         first, *others = (str(cell).strip() for cell in cells if not is_blank(cell))
         if not SUMMARY_WORD.fullmatch(spelling_key(first)) or not all(map(FIGURE.fullmatch, others)):
             break

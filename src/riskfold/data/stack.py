@@ -85,4 +85,4 @@ def _report_users(parts: Sequence[Part]) -> None:
                 f"{len(names)} user name(s) of {part.name} are in an earlier file, and mean the same user"
             )
             part.report(sentence, known)
-        earlier.update({record.values["user"] for record in part.kept})
+        earlier.update({record.values["user"] for record in part.kept} - {None})

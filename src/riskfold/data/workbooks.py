@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Set
 from contextlib import closing
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile, is_zipfile
@@ -13,26 +14,24 @@ from riskfold.core.errors import Refusal
 Place = tuple[int, int]
 
 
-def unpacked_size(path: Path) -> int:
-    if not is_zipfile(path):
-        return path.stat().st_size
-    with ZipFile(path) as archive:
+def unpacked_size(content: bytes) -> int:
+    if not is_zipfile(BytesIO(content)):
+        return len(content)
+    with ZipFile(BytesIO(content)) as archive:
         return sum(part.file_size for part in archive.infolist())
 
 
-def cells_without_value(path: Path, sheet: str, blanks: Set[Place]) -> set[Place]:
+def cells_without_value(path: Path, content: bytes, sheet: str, blanks: Set[Place]) -> set[Place]:
     """Those `blanks` that hold an error or an uncomputed formula, and so must not be read as "none"."""
-    if path.suffix.lower() not in (".xlsx", ".xlsm"):
-        return set()
-    written = _cells(path, sheet, blanks, computed=False)
+    written = _cells(path, content, sheet, blanks, computed=False)
     errors = {place for place, cell in written.items() if cell.data_type == "e"}
     formulas = {place for place, cell in written.items() if cell.data_type == "f"}
     # A formula whose result is the empty text keeps the type "str", and is a true blank.
-    results = _cells(path, sheet, formulas, computed=True)
+    results = _cells(path, content, sheet, formulas, computed=True)
     return errors | {place for place, cell in results.items() if cell.data_type not in ("s", "str")}
 
 
-def _cells(path: Path, sheet: str, places: Set[Place], *, computed: bool) -> dict[Place, Any]:
+def _cells(path: Path, content: bytes, sheet: str, places: Set[Place], *, computed: bool) -> dict[Place, Any]:
     """The cells at `places`. openpyxl gives either a cell's formula or its result, never both."""
     if not places:
         return {}
@@ -45,7 +44,9 @@ def _cells(path: Path, sheet: str, places: Set[Place], *, computed: bool) -> dic
         with (
             # They are about styles and extensions that would be lost on saving.
             warnings.catch_warnings(action="ignore"),
-            closing(load_workbook(path, read_only=True, data_only=computed, keep_links=False)) as workbook,
+            closing(
+                load_workbook(BytesIO(content), read_only=True, data_only=computed, keep_links=False)
+            ) as workbook,
         ):
             rows = workbook[sheet].iter_rows(max_row=last_row, max_col=last_column + 1)
             return {

@@ -4,15 +4,20 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from riskfold.combine.settings import Decisions, Ensemble
+from riskfold.combine.settings import Decisions, Ensemble, selection_name
 from riskfold.core.errors import suggest
 from riskfold.core.limits import MAX_ENSEMBLES, MAX_SYSTEMS, check_count, check_entries
+from riskfold.core.predictions import TEST
 from riskfold.core.recipes import BackboneSettings, Mix, Scoring, Training
 from riskfold.core.schema import Name, Names, Settings
 from riskfold.core.sources import OptionalPath
+from riskfold.data.ratings import AnnotatorFiles
 from riskfold.data.settings import Data, Folds, LabelledFiles
+from riskfold.data.splits import BlankIsNone, PostsApart, TestSet, TestSetOrPath, ValidationOrPath
+from riskfold.study.corpus import CorpusOrFiles
 from riskfold.study.presets import PRESETS, Preset
 from riskfold.study.publishing import Comparisons, Intervals, Predict, Published, Tables
+from riskfold.systems.base import UserShare
 from riskfold.systems.hosts import Host
 from riskfold.systems.registry import DEFAULT_KIND, AnyEntry, grid_kinds
 
@@ -24,11 +29,14 @@ class Grid(Settings):
     mixes: Names
     seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = []
     variants: dict[Name, Training] = {}
+    # For a learning curve. The system that learns from all users is always there.
+    user_shares: list[UserShare] = []
     kind: str = DEFAULT_KIND
 
     @property
     def system_count(self) -> int:
-        return len(self.backbones) * len(self.mixes) * (1 + len(self.variants)) * max(len(self.seeds), 1)
+        recipes = (1 + len(self.variants)) * max(len(self.seeds), 1) * len({1, *self.user_shares})
+        return len(self.backbones) * len(self.mixes) * recipes
 
     @field_validator("kind")
     @classmethod
@@ -68,7 +76,13 @@ class Study(Settings):
     labelled: LabelledFiles = []
     labelled_folder: OptionalPath = None
     unlabelled: OptionalPath = None
-    test: OptionalPath = None
+    # Unlabelled posts, for the systems that have a teacher.
+    transfer: OptionalPath = None
+    validation: Annotated[ValidationOrPath | None, BlankIsNone] = None
+    test: Annotated[TestSetOrPath | None, BlankIsNone] = None
+    tests: Annotated[dict[Name, TestSetOrPath], BeforeValidator(lambda tests: tests or {})] = {}
+    annotators: AnnotatorFiles = []
+    corpus: CorpusOrFiles = None
     results: OptionalPath = None
     scratch: OptionalPath = None
     share_with_group: bool | str | None = None
@@ -85,6 +99,8 @@ class Study(Settings):
     ensembles: dict[Name, Ensemble] = {}
     not_run: Annotated[list[str], BeforeValidator(_list_of_names)] = []
     final: dict[str, str] = {}
+    # New posts are answered by one further model of each system, which learns from all labelled posts.
+    refit: bool = False
     decisions: Decisions = Field(Decisions(), validate_default=True)
     tables: Tables = Tables()
     intervals: Intervals = Intervals()
@@ -96,6 +112,28 @@ class Study(Settings):
     @classmethod
     def _has_no_endless_list(cls, raw: Any) -> Any:
         check_entries(raw)
+        return raw
+
+    @model_validator(mode="before")
+    @classmethod
+    def _candidates_as_ensembles(cls, raw: Any) -> Any:
+        """A list under `final` is short for an ensemble with `method: best`."""
+        if not (isinstance(raw, dict) and isinstance(final := raw.get("final"), dict)):
+            return raw
+        for task, candidates in final.items():
+            if not (isinstance(candidates, list) and isinstance(ensembles := raw.get("ensembles", {}), dict)):
+                continue
+            name = selection_name(task)
+            if len(candidates) == 1:
+                name = candidates[0]
+            elif not candidates:
+                raise ValueError(f"final.{task}: name a system, or several candidates")
+            elif name in ensembles:
+                raise ValueError(f"ensembles.{name}: the candidates of final.{task} take this name")
+            else:
+                selection = {"members": candidates, "method": "best", "tasks": [task]}
+                raw = raw | {"ensembles": ensembles | {name: selection}}
+            raw = raw | {"final": raw["final"] | {task: name}}
         return raw
 
     @field_validator("preset")
@@ -128,7 +166,9 @@ class Study(Settings):
     @field_validator("decisions")
     @classmethod
     def _decisions_by_preset(cls, decisions: Decisions, info: ValidationInfo) -> Decisions:
-        return decisions.with_defaults(_preset_of(info).decisions)
+        # One model has one vote.
+        by_split = {"min_votes": 1} if info.data.get("validation") or info.data.get("refit") else {}
+        return decisions.with_defaults({**_preset_of(info).decisions, **by_split})
 
     @model_validator(mode="after")
     def _is_within_limits(self) -> "Study":
@@ -142,3 +182,39 @@ class Study(Settings):
         if not self.labelled and not self.data.download:
             raise ValueError("labelled: give the file of labelled posts (or data.download)")
         return self
+
+    @model_validator(mode="after")
+    def _has_one_way_to_split(self) -> "Study":
+        if self.validation and self.folds.table:
+            raise ValueError("validation: it takes the place of folds, so leave out folds.table")
+        if self.validation and self.refit:
+            raise ValueError("refit: with a validation part each system is one model already; leave it out")
+        if self.test and TEST in self.tests:
+            raise ValueError(f"tests.{TEST}: the key `test` has that name; choose another")
+        return self
+
+    @property
+    def has_one_model(self) -> bool:
+        """Whether one model of a system answers new posts, and not all its folds together."""
+        return self.refit or self.validation is not None
+
+    @property
+    def test_sets(self) -> dict[str, TestSet]:
+        """Those of `test` and `tests`, by name."""
+        return ({TEST: self.test} if self.test else {}) | self.tests
+
+    def test_key(self, name: str) -> str:
+        """Where the config has this test set."""
+        return f"tests.{name}" if name in self.tests else "test"
+
+    @property
+    def posts_apart(self) -> dict[str, PostsApart]:
+        """The validation part and the test sets, by config key."""
+        tests: dict[str, PostsApart] = {self.test_key(name): test for name, test in self.test_sets.items()}
+        return {"validation": self.validation, **tests} if self.validation else tests
+
+    @property
+    def further_columns(self) -> list[str]:
+        """The columns that travel with the posts."""
+        of_splits = [part.column for part in self.posts_apart.values() if part.column]
+        return list(dict.fromkeys([*self.data.keep, *self.tables.by, *of_splits]))

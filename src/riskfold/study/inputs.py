@@ -6,6 +6,7 @@ from pathlib import Path
 from riskfold.core.sources import AnswerFiles
 from riskfold.data.download import download_path, file_name
 from riskfold.study.config import Study
+from riskfold.study.corpus import matching_files
 
 
 def input_paths(study: Study) -> Iterator[tuple[str, Path]]:
@@ -14,10 +15,17 @@ def input_paths(study: Study) -> Iterator[tuple[str, Path]]:
     yield from (("labelled", path) for path in labelled)
     downloads = [("labelled", source.download) for source in study.labelled]
     downloads.append(("data.download", study.data.download))
+    for key, part in study.posts_apart.items():
+        if part.file:
+            yield key, part.path(study.labelled_folder if part.download else None)
+            downloads.append((key, part.download))
+    yield from (("annotators", source.path) for source in study.annotators)
+    for pattern in study.corpus.files if study.corpus else []:
+        yield from (("corpus", path) for path in matching_files(str(_expanded(pattern))) or [Path(pattern)])
     named = {
         "codebook": study.codebook,
         "unlabelled": study.unlabelled,
-        "test": study.test,
+        "transfer": study.transfer,
         "folds.table": study.folds.table,
     }
     named |= {f"backbones.{name}.model": backbone.model for name, backbone in study.backbones.items()}
@@ -28,6 +36,7 @@ def input_paths(study: Study) -> Iterator[tuple[str, Path]]:
         named[f"{key}.file"] = entry.file
         named[f"{key}.unlabelled_file"] = entry.unlabelled_file
         named[f"{key}.test_file"] = entry.test_file
+        named |= {f"{key}.test_files.{test}": file for test, file in entry.test_files.items()}
         if entry.download:
             downloads.append((f"{key}.download", entry.download))
             # A copy beside a labelled file is read in place of the download.

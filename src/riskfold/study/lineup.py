@@ -1,46 +1,47 @@
-"""A study's systems and ensembles, expanded from its grid and checked against its codebook."""
+"""A study's systems and ensembles, checked against its codebook: which run, and on which posts."""
 
-from collections.abc import Collection, Iterator
-from itertools import product
+from collections.abc import Collection, Iterable, Iterator
+from itertools import filterfalse
 
-from riskfold.combine.combiners import Combiner
-from riskfold.combine.rules.base import Rule
-from riskfold.combine.rules.registry import AS_GIVEN
 from riskfold.combine.rules.votes import Votes
-from riskfold.core.codebook import ChecklistTask, Codebook
+from riskfold.core.codebook import Codebook
 from riskfold.core.errors import refuse_if_any, unknown
 from riskfold.core.limits import MAX_SYSTEMS_TIMES_FOLDS, over_limit
-from riskfold.core.recipes import Training
+from riskfold.core.predictions import TRANSFER, Split, split_of_test
+from riskfold.study.answerers import Answerers
 from riskfold.study.config import Study
+from riskfold.study.expansion import expand
 from riskfold.study.lineup_checks import (
     decision_problems,
     ensemble_problems,
+    hard_answer_problems,
+    name_problems,
     recoding_problems,
+    selection_problems,
     unknown_references,
 )
-from riskfold.study.publishing_checks import publishing_problems
-from riskfold.systems.base import System
+from riskfold.study.publishing_checks import high_risk_problems, publishing_problems
+from riskfold.study.teaching_checks import teaching_problems
 from riskfold.systems.pretrained import Pretrained
-from riskfold.systems.registry import build_system, read_entry
 
 FINAL = "final"
 NOT_RUN = "not run"
 INVALID = "The study config is not valid"
 
 
-class Lineup:
+class Lineup(Answerers):
     """All systems and ensembles of a study, by name.
 
     `systems` and `tasks_of` hold what runs; `all_systems` and `all_tasks_of` also what is switched off.
     """
 
     def __init__(self, study: Study, codebook: Codebook) -> None:
-        self._study, self._codebook = study, codebook
         refuse_if_any(INVALID, list(unknown_references(study, codebook)))
-        self.all_systems: dict[str, System] = {}
+        expanded = list(expand(study, codebook))
+        super().__init__(study, codebook, {one.system.name: one.system for one in expanded})
         # Per system: its row in a table of backbones by mixes.
-        self.rows: dict[str, str] = {}
-        problems = list(self._add_systems())
+        self.rows = {one.system.name: one.row for one in expanded}
+        problems = list(name_problems(study, expanded, reserved=FINAL))
         refuse_if_any(
             INVALID, [text for system in self.all_systems.values() for text in system.reference_problems()]
         )
@@ -48,6 +49,7 @@ class Lineup:
         self.all_tasks_of = {name: system.tasks for name, system in self.all_systems.items()}
         problems += ensemble_problems(study, codebook, self.all_systems)
         problems += decision_problems(study.decisions, codebook)
+        problems += high_risk_problems(study, codebook)
         problems += recoding_problems(study, codebook)
         switches = [*self.all_systems, *study.ensembles, *study.backbones, *study.hosts]
         problems += unknown("not_run", study.not_run, switches, "system, ensemble, backbone or host")
@@ -62,32 +64,50 @@ class Lineup:
             problems += system.problems()
         refuse_if_any(INVALID, list(dict.fromkeys(problems)))
 
-        for name, ensemble in study.ensembles.items():
-            self.all_tasks_of[name] = self._in_order(ensemble.tasks or self._shared_tasks(ensemble.members))
+        # A selection may choose among the other ensembles, so it comes after them.
+        self._add_ensembles(filterfalse(self.is_selection, study.ensembles))
+        refuse_if_any(INVALID, list(selection_problems(study, self.all_tasks_of)))
+        self._add_ensembles(filter(self.is_selection, study.ensembles))
         self.tasks_of = {
             name: tasks
             for name, tasks in self.all_tasks_of.items()
-            if name not in study.not_run and self.systems.keys() >= set(self.members(name))
+            if {name, *self.candidates(name)}.isdisjoint(study.not_run)
+            and self.systems.keys() >= set(self.members(name))
         }
         refuse_if_any(
             INVALID, [*self._final_problems(), *publishing_problems(study, codebook, self.all_tasks_of)]
         )
+        refuse_if_any(
+            INVALID, list(hard_answer_problems(study, codebook, self, self.tasks_of, self.all_tasks_of))
+        )
+        for student in map(self.systems.__getitem__, self.students):
+            problems += teaching_problems(study, self, student, self.tasks_of, self.all_tasks_of)
+        refuse_if_any(INVALID, problems)
 
-    def members(self, name: str) -> list[str]:
-        """The systems behind a name: an ensemble's members, or the system itself."""
-        return self._study.ensembles[name].members if name in self._study.ensembles else [name]
+    @property
+    def students(self) -> list[str]:
+        """The systems that run and have a teacher."""
+        return [name for name, system in self.systems.items() if system.entry.teacher]
 
-    def combiner(self, name: str, task: str) -> Combiner | None:
-        """What combines an ensemble's members for a task, not yet fitted. None for a system."""
-        ensemble = self._study.ensembles.get(name)
-        return ensemble.combiner(self._codebook.tasks[task]) if ensemble else None
+    def teachers_of(self, name: str) -> list[str]:
+        """The systems behind its teacher, if it has one."""
+        return self.members(teacher) if (teacher := self.systems[name].entry.teacher) else []
 
-    def rule(self, name: str, task: str) -> Rule:
-        """The rule that makes a system's or an ensemble's answers to a task, not yet fitted."""
-        asked = self._codebook.tasks[task]
-        if self.is_decided(name, task):
-            return self._study.decisions.plain_rule(AS_GIVEN, asked)
-        return self._study.decisions.rule_for(task, asked)
+    def students_of(self, system: str) -> list[str]:
+        return [name for name in self.students if system in self.teachers_of(name)]
+
+    def taught_tasks(self, student: str) -> list[str]:
+        system = self.systems[student]
+        return [task for task in system.tasks if task in self.tasks_of[str(system.entry.teacher)]]
+
+    def is_fitted(self, task: str) -> bool:
+        """Whether new posts' answers to a task need the final system's out-of-fold predictions."""
+        return self.rule(self._study.final[task], task).learns or self.has_further_columns(task)
+
+    def has_further_columns(self, task: str) -> bool:
+        """Whether `riskfold predict` calibrates or defers the final system's answers to a task."""
+        name, predict = self._study.final[task], self._study.predict
+        return bool(predict.calibrate or predict.defer) and self.has_probabilities(name, task)
 
     def level_source(self, name: str, task: str) -> tuple[str, str] | None:
         """The system or ensemble, and its task, whose answers this one's evidence must agree with.
@@ -98,23 +118,44 @@ class Lineup:
         source = final.get(level or "") if final.get(task) == name else name
         return (source, level) if source and level and level in self.tasks_of[source] else None
 
-    def is_decided(self, name: str, task: str) -> bool:
-        """Whether the task is a checklist that it answers with its own yes or no."""
-        if not isinstance(self._codebook.tasks[task], ChecklistTask):
-            return False
-        combiner = self.combiner(name, task)
-        return combiner.decided if combiner else self.systems[name].traits.decided
-
-    def has_hard_answers(self, name: str) -> bool:
-        """Whether all probabilities that go into it are 0 or 1."""
-        return all(self.all_systems[member].traits.hard_answers for member in self.members(name))
-
-    def is_vote(self, name: str) -> bool:
-        """Whether it is an ensemble of hard answers, so that ties are common."""
-        return name in self._study.ensembles and self.has_hard_answers(name)
-
     def in_final(self, system: str) -> bool:
         return any(system in self.members(name) for name in self._study.final.values())
+
+    def tested(self, test: str) -> list[tuple[str, str]]:
+        """Each system or ensemble that answers this test set, with its task. The final system comes first."""
+        study = self._study
+        names = study.test_sets[test].systems
+        if names is None:
+            only_final = test not in study.tests and study.final and not study.validation
+            names = [] if only_final else [name for name in self.tasks_of if self._can_answer(name, test)]
+        pairs = [(name, task) for task, name in study.final.items()]
+        pairs += [(name, task) for name in names for task in self.tasks_of.get(name, [])]
+        return list(dict.fromkeys(pairs))
+
+    def splits(self, system: str) -> list[Split]:
+        """The posts that a system scores. Only the final system's members score the unlabelled ones."""
+        splits = ["heldout"]
+        if self._study.unlabelled and self.in_final(system):
+            splits.append("unlabelled")
+        for test in self._study.test_sets:
+            if any(system in self.members(name) for name, _ in self.tested(test)):
+                splits.append(split_of_test(test))
+        if self.students_of(system):
+            splits.append(TRANSFER)
+        return splits
+
+    def is_refitted(self, system: str) -> bool:
+        """Whether it has a further model, of all labelled posts. Only new posts need it, or a student."""
+        if not (self._study.refit and self.systems[system].traits.per_fold):
+            return False
+        is_tested = bool(set(self.splits(system)) - {"heldout", TRANSFER})
+        return self.in_final(system) or is_tested or any(map(self.is_refitted, self.students_of(system)))
+
+    def _can_answer(self, name: str, test: str) -> bool:
+        """Imported answers reach only as far as their files."""
+        is_in_labelled = bool(self._study.test_sets[test].column)
+        files = (self.systems[member].answer_files for member in self.members(name))
+        return is_in_labelled or all(given.file_for_test(test) for given in files if given)
 
     @property
     def pretrained(self) -> dict[str, Pretrained]:
@@ -132,11 +173,11 @@ class Lineup:
     @property
     def seed_groups(self) -> list[list[str]]:
         """Systems that differ in their seed alone."""
-        groups: dict[str, dict[int, str]] = {}
+        groups: dict[tuple[str, str | None], dict[int, str]] = {}
         for name, system in self.systems.items():
             if seeded := system.seed_and_recipe():
                 seed, recipe = seeded
-                groups.setdefault(recipe, {}).setdefault(seed, name)
+                groups.setdefault((recipe, system.entry.teacher), {}).setdefault(seed, name)
         return [list(seeds.values()) for seeds in groups.values() if len(seeds) > 1]
 
     @property
@@ -150,52 +191,21 @@ class Lineup:
         if (fits := len(self.systems) * count) > MAX_SYSTEMS_TIMES_FOLDS:
             problems.append(f"folds: {over_limit(fits, 'systems times folds', MAX_SYSTEMS_TIMES_FOLDS)}")
         votes = self._study.decisions.min_votes
-        if votes > count and any(
-            isinstance(self.rule(name, task), Votes) for task, name in self._study.final.items()
-        ):
+        has_vote = any(isinstance(self.rule(name, task), Votes) for task, name in self._study.final.items())
+        if has_vote and self._study.refit and votes > 1:
+            problems.append("decisions.min_votes: with refit, one model answers new posts; leave it out")
+        elif has_vote and votes > count:
             problems.append(f"decisions.min_votes: {votes} is more than the {count} folds")
         refuse_if_any(INVALID, problems)
 
     def _in_order(self, tasks: Collection[str]) -> list[str]:
         return [task for task in self._codebook.tasks if task in tasks]
 
-    def _shared_tasks(self, members: list[str]) -> set[str]:
-        return set.intersection(*(set(self.all_systems[member].tasks) for member in members))
-
-    def _add_systems(self) -> Iterator[str]:
-        """Fills `all_systems` and `rows`, and yields a problem for each name that is taken."""
-        # Folder names must differ on file systems that ignore case, too.
-        taken = {FINAL}
-        for key, system, row in self._expand():
-            name, earlier = system.name, self.all_systems.get(system.name)
-            is_repeat = key.startswith("grid") and earlier is not None and earlier.entry == system.entry
-            if name.casefold() in taken and not is_repeat:
-                yield f"{key}: the name {name!r} is already taken"
-            taken.add(name.casefold())
-            self.all_systems[name], self.rows[name] = system, row
-        for name in self._study.ensembles:
-            if name.casefold() in taken:
-                yield f"ensembles.{name}: the name {name!r} is already taken"
-            taken.add(name.casefold())
-
-    def _expand(self) -> Iterator[tuple[str, System, str]]:
-        """Each system, after the config key that gives it, and with its row."""
-        study = self._study
-        for index, grid in enumerate(study.grid):
-            variants = [("", Training()), *grid.variants.items()]
-            for backbone, mix, (variant, settings) in product(grid.backbones, grid.mixes, variants):
-                usual_seed = study.training.overridden(study.mixes[mix].training, settings).seed
-                for seed in grid.seeds or [usual_seed]:
-                    # The usual seed adds nothing to the name, so listing more seeds renames no system.
-                    suffix = [part for part in (variant, "" if seed == usual_seed else f"seed{seed}") if part]
-                    training = settings.model_dump(exclude_unset=True) | {"seed": seed}
-                    keys = {"kind": grid.kind, "backbone": backbone, "mix": mix, "training": training}
-                    entry = read_entry(keys)
-                    system = build_system("_".join([backbone, mix, *suffix]), entry, study, self._codebook)
-                    yield f"grid.{index}", system, " ".join([backbone, *suffix])
-        for name, entry in study.systems.items():
-            system = build_system(name, entry, study, self._codebook)
-            yield f"systems.{name}", system, system.row
+    def _add_ensembles(self, names: Iterable[str]) -> None:
+        for name in names:
+            ensemble = self._study.ensembles[name]
+            shared = set.intersection(*(set(self.all_tasks_of[member]) for member in ensemble.members))
+            self.all_tasks_of[name] = self._in_order(ensemble.tasks or shared)
 
     def _final_problems(self) -> Iterator[str]:
         for task, name in self._study.final.items():
@@ -205,6 +215,10 @@ class Lineup:
             if name in self.tasks_of and task not in self.tasks_of[name]:
                 answered = ", ".join(self.tasks_of[name])
                 yield f"final.{task}: {name!r} lacks the task {task!r}; it answers {answered}"
-        if (self._study.unlabelled or self._study.test) and not self._study.final:
-            posts = "unlabelled" if self._study.unlabelled else "test"
-            yield f"final: {posts} posts are given, so name the system that answers each task"
+        if self._study.unlabelled and not self._study.final:
+            yield "final: unlabelled posts are given, so name the system that answers each task"
+        for name, test in self._study.test_sets.items():
+            key = f"{self._study.test_key(name)}.systems"
+            yield from unknown(key, test.systems or [], [FINAL, *self.all_tasks_of], "system or ensemble")
+            if not self._study.final and not self.tested(name):
+                yield f"{key}: no system that runs can answer these posts; name one here or under `final`"

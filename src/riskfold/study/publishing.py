@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from riskfold.combine.settings import Decisions
 from riskfold.core.schema import Settings
@@ -15,18 +15,30 @@ class Variant(Settings):
     decisions: Decisions = Decisions()
 
 
+def _fits_a_latex_command(prefix: str) -> str:
+    if prefix and not (prefix.isascii() and prefix.isalpha()):
+        raise ValueError("the name of a LaTeX command can hold only the letters a to z and A to Z")
+    return prefix
+
+
 class Tables(Settings):
     """How tables are shown."""
 
     digits: int = Field(4, ge=1, le=10)
-    # In points. A wider LaTeX table continues in another float.
+    # In points. A wider LaTeX table is split into panels.
     latex_width: float = Field(345, gt=0)
+    # Sets the study's LaTeX commands and labels apart from another's in one paper.
+    latex_prefix: Annotated[str, AfterValidator(_fits_a_latex_command)] = ""
     # Per ordered task: the lowest level that counts as high risk.
     high_risk: dict[str, str] = {}
     # Systems whose settings were chosen by their scores on these folds.
     tuned: list[str] = []
     # By the row's name. The others are compared with the first.
     ablation: dict[str, Variant] = {}
+    # Columns of the data, each of whose values is scored apart.
+    by: list[str] = []
+    # A value that fewer users have is not shown.
+    min_group_users: int = Field(10, ge=2)
 
 
 class Intervals(Settings):
@@ -72,3 +84,7 @@ class Predict(Settings):
 
     # With fewer unlabelled posts, no cutoff is frozen from them.
     min_posts: int = Field(100, ge=1)
+    # Whether it also writes calibrated probabilities.
+    calibrate: bool = False
+    # It marks posts for a person, as unsure as this share of the labelled ones were.
+    defer: float | None = Field(None, gt=0, lt=1)

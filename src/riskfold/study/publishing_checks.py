@@ -1,16 +1,15 @@
 """What can be wrong in the keys of what a study publishes. Each problem begins with its key."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask
 from riskfold.core.errors import unknown
 from riskfold.core.metrics import metric_names
 from riskfold.core.sources import AnswerFiles
 from riskfold.study.config import Study
-from riskfold.study.lineup_checks import decision_problems
+from riskfold.study.high_risk import scored_high_risk
+from riskfold.study.lineup_checks import TasksOf, decision_problems
 from riskfold.study.publishing import Comparison
-
-TasksOf = Mapping[str, list[str]]
 
 
 def own_file_row(system: str) -> str:
@@ -29,6 +28,11 @@ def publishing_problems(study: Study, codebook: Codebook, tasks_of: TasksOf) -> 
         key = f"tables.ablation.{name}"
         yield from unknown(f"{key}.system", [variant.system], tasks_of, "system or ensemble")
         yield from decision_problems(variant.decisions, codebook, f"{key}.decisions")
+    yield from _comparison_problems(study, codebook, tasks_of)
+    yield from _published_problems(study, codebook, tasks_of)
+
+
+def high_risk_problems(study: Study, codebook: Codebook) -> Iterator[str]:
     scales = {
         name: task for name, task in codebook.tasks.items() if isinstance(task, ChoiceTask) and task.ordered
     }
@@ -36,8 +40,6 @@ def publishing_problems(study: Study, codebook: Codebook, tasks_of: TasksOf) -> 
     for task in scales.keys() & study.tables.high_risk.keys():
         level, allowed = study.tables.high_risk[task], list(scales[task].labels)[1:]
         yield from unknown(f"tables.high_risk.{task}", [level], allowed, "level above the lowest called")
-    yield from _comparison_problems(study, codebook, tasks_of)
-    yield from _published_problems(study, codebook, tasks_of)
 
 
 def _comparison_problems(study: Study, codebook: Codebook, tasks_of: TasksOf) -> Iterator[str]:
@@ -53,9 +55,10 @@ def _comparison_problems(study: Study, codebook: Codebook, tasks_of: TasksOf) ->
             yield f"{key}: they do not both answer {comparison.task or 'any one task'}"
         for task in tasks:
             metric = comparison.metric or codebook.tasks[task].metric
-            yield from unknown(
-                f"{key}.metric", [metric], metric_names(codebook.tasks[task]), f"{task} metric"
+            known = metric_names(
+                codebook.tasks[task], bool(scored_high_risk(study, task, codebook.tasks[task]))
             )
+            yield from unknown(f"{key}.metric", [metric], known, f"{task} metric")
             # A repeat would make Holm's correction stricter for all.
             if (test := (frozenset(comparison.systems), task, metric)) in seen:
                 yield f"{key}: they are already compared on {task} by {metric}"

@@ -1,0 +1,63 @@
+"""The config keys that say how a file is read, where the file itself does not."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from riskfold.core.schema import Settings
+
+MAJORITY = "majority"
+MULTI_HOT = "multi-hot"
+
+
+def _numbered(codes: Any) -> Any:
+    """A list of names as a label for each code, from 0."""
+    if isinstance(codes, list):
+        return {str(number): label for number, label in enumerate(codes)}
+    if not isinstance(codes, dict) and codes not in ("from 0", "from 1", MULTI_HOT):
+        raise ValueError(
+            f"give 'from 0', 'from 1', {MULTI_HOT!r}, a list of labels, or a label for each code"
+        )
+    return codes
+
+
+Codes = Annotated[Literal["from 0", "from 1", "multi-hot"] | dict[str, str], BeforeValidator(_numbered)]
+OneOrMore = Annotated[
+    list[str],
+    BeforeValidator(lambda names: names if isinstance(names, list) else [names]),
+    Field(min_length=1),
+]
+Quotes = Literal["doubled", "backslash", "none"]
+
+
+class Reading(Settings):
+    """What a file leaves unsaid. A codebook, a study's `data` and one labelled file can each say it."""
+
+    # The names of the columns, for a file that has no header.
+    header: list[str] = []
+    # By task: what the numbers in its column stand for.
+    codes: dict[str, Codes] = {}
+    # By spans task: the labels of the spans that answer it.
+    span_labels: dict[str, OneOrMore] = {}
+    # Whose answers count where a post has several: a name, or `MAJORITY`.
+    annotator: str | None = None
+    annotator_column: str = "annotator"
+    # How a text file writes a quotation mark inside a cell.
+    quotes: Quotes | None = None
+    encoding: str | None = None
+    # The sheet of a workbook, or the file in a zip archive.
+    part: str | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError(f"there is no encoding {name!r}; give one such as gb18030 or cp1251") from None
+        return name
+
+
+def reading_field() -> Any:
+    """A field that is left out of dumps while it says nothing, so that older digests still hold."""
+    return Field(Reading(), exclude_if=lambda reading: not reading.model_fields_set)

@@ -1,0 +1,126 @@
+"""A file's table as text, before any column has a role."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from riskfold.core.codebook import spelling_key
+from riskfold.data.faults import Finding, name_rows
+
+Cell = str | list[Any]
+# Per role: the names that its column may have.
+Spellings = Mapping[str, Sequence[str]]
+
+
+class Annotation(NamedTuple):
+    """Who wrote a row, and about which post."""
+
+    # Equal for the rows of one post.
+    post: str
+    annotator: str
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A header, the rows under it, and what else the file says of them."""
+
+    path: Path
+    header: list[str]
+    # Each row that is not empty, with the number that a spreadsheet program or editor shows for it.
+    # Those of a CSV file may be shorter or longer than the header.
+    rows: list[tuple[int, list[Cell]]]
+    # By row number and column index: a workbook's cells that read as blank, but hold a failed formula.
+    without_value: Collection[tuple[int, int]] = ()
+    # By header: the name of each code, as Stata, SPSS and Hugging Face keep it beside the data.
+    value_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # One for each row, if the file names annotators.
+    annotations: Sequence[Annotation] = ()
+    findings: Sequence[Finding] = ()
+    # Of one batch of a file: how many posts came before it, and whether the file ends with it.
+    posts_before: int = 0
+    is_last: bool = True
+
+    def has(self, *names: str) -> bool:
+        """Whether it has all these columns, spelt just so, as a program writes them."""
+        return all(name in self.header for name in names)
+
+    def named(self, names: Iterable[str]) -> list[str]:
+        """The headers that are one of these names, in any spelling."""
+        keys = set(map(header_key, names))
+        return [name for name in self.header if header_key(name) in keys]
+
+    def column(self, name: str) -> list[Cell]:
+        """Its cells, which are blank if there is no such column."""
+        if name not in self.header:
+            return [""] * len(self.rows)
+        index = self.header.index(name)
+        return [cells[index] if index < len(cells) else "" for _, cells in self.rows]
+
+    def texts(self, name: str) -> list[str]:
+        return [str(cell).strip() for cell in self.column(name)]
+
+    def with_column(self, name: str, cells: Iterable[Cell]) -> "Sheet":
+        """The sheet with these cells under `name`. A new column comes first: rows differ in length."""
+        pairs = zip(self.rows, cells, strict=True)
+        if name in self.header:
+            at = self.header.index(name)
+            rows = [
+                (n, [*row[:at], cell, *row[at + 1 :]] if at < len(row) else row) for (n, row), cell in pairs
+            ]
+            return replace(self, rows=rows)
+        rows = [(number, [cell, *row]) for (number, row), cell in pairs]
+        moved = {(number, index + 1) for number, index in self.without_value}
+        return replace(self, header=[name, *self.header], rows=rows, without_value=moved)
+
+    def with_copy(self, source: str, name: str) -> "Sheet":
+        """The sheet with a column under a further name, which has the same names for its codes."""
+        value_labels = {**self.value_labels, name: self.value_labels.get(source, {})}
+        return replace(self.with_column(name, self.column(source)), value_labels=value_labels)
+
+    def keeping(self, kept: Sequence[bool]) -> "Sheet":
+        rows = [row for row, keep in zip(self.rows, kept, strict=True) if keep]
+        annotations = [one for one, keep in zip(self.annotations, kept, strict=False) if keep]
+        return replace(self, rows=rows, annotations=annotations)
+
+    def leaving_out(self, unwanted: Sequence[bool], what: str) -> "Sheet":
+        """The sheet without these rows, and with their count. `what` names them, in the plural."""
+        counted = self.counting(unwanted, f"{what} were left out", for_tables=True)
+        return counted.keeping([not flag for flag in unwanted])
+
+    def counting(self, rows: Sequence[bool], what: str, *, for_tables: bool = False) -> "Sheet":
+        """The sheet with a finding that is the count of these rows and then `what`, if there are any."""
+        numbers = [number for (number, _), flag in zip(self.rows, rows, strict=True) if flag]
+        if not numbers:
+            return self
+        return self.noting(Finding(f"{len(numbers)} {what}", place=name_rows(numbers), for_tables=for_tables))
+
+    def noting(self, finding: Finding) -> "Sheet":
+        return replace(self, findings=[*self.findings, finding])
+
+
+def header_key(name: str) -> str:
+    return spelling_key(name.replace("_", " ").replace("-", " "))
+
+
+def is_blank(cell: Cell) -> bool:
+    return isinstance(cell, str) and not cell.strip()
+
+
+def as_cell(value: Any) -> Cell:
+    """Any value as text or a list. An object becomes a list of one."""
+    if isinstance(value, str | list):
+        return value
+    if isinstance(value, dict):
+        return [value]
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def objects(cell: Any) -> list[dict[str, Any]]:
+    """The JSON objects in a cell."""
+    return [item for item in cell if isinstance(item, dict)] if isinstance(cell, list) else []

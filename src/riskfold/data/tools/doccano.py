@@ -1,0 +1,78 @@
+"""doccano's exports: `id`, `text` and `label`, in a zip archive with a file for each annotator."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from riskfold.core.codebook import NOT_ANNOTATED, ChoiceTask
+from riskfold.data.grid import Annotation, Sheet
+from riskfold.data.lists import listed_items
+from riskfold.data.tools.roles import Roles, from_records
+
+ANSWER_COLUMNS = ("label", "labels", "cats", "entities", "annotations")
+
+
+def read(sheet: Sheet, roles: Roles) -> Sheet:
+    columns = [name for name in ANSWER_COLUMNS if sheet.has(name)]
+    if not columns and not sheet.annotations:
+        return sheet
+    if roles.wants_post(sheet) and (text := _text_column(sheet)):
+        sheet = roles.borrow(sheet, post=text, row_id="id")
+    elif not _text_column(sheet) and not sheet.has("Comments"):
+        return sheet
+    if sheet.annotations and roles.wants_labels:
+        sheet = _without_idle_members(sheet, columns)
+    spans = [name for name in columns if _holds_spans(sheet, name)]
+    sheet = roles.route(sheet, labels=[name for name in columns if name not in spans], spans=spans)
+    if sheet.annotations:
+        return roles.unanswered(sheet)
+    for name, task in roles.codebook.tasks.items():
+        if isinstance(task, ChoiceTask) and (header := roles.header(sheet, name)):
+            sheet = sheet.with_column(
+                header, [NOT_ANNOTATED if cell == [] else cell for cell in sheet.column(header)]
+            )
+    return sheet
+
+
+def _without_idle_members(sheet: Sheet, columns: list[str]) -> Sheet:
+    """Without the project's members who gave no answer at all, since each gets a file of all posts."""
+    answers = zip(sheet.annotations, *map(sheet.texts, columns), strict=True)
+    active = {one.annotator for one, *cells in answers if not set(cells) <= {"", "[]"}}
+    return sheet.keeping([one.annotator in active for one in sheet.annotations]) if active else sheet
+
+
+def _text_column(sheet: Sheet) -> str | None:
+    """Some versions call it `data`."""
+    return next((name for name in ("text", "data") if sheet.has(name)), None)
+
+
+def _holds_spans(sheet: Sheet, name: str) -> bool:
+    match next(filter(None, map(listed_items, sheet.column(name))), None):
+        case [[int(), int(), *_] | {"start_offset": _} | {"start": _}, *_]:
+            return True
+    return False
+
+
+def _posts(sheet: Sheet) -> set[tuple[str, str]]:
+    return set(zip(sheet.texts("id"), sheet.texts(_text_column(sheet) or "post"), strict=True))
+
+
+def share_posts(sheets: Collection[Sheet]) -> bool:
+    """Whether these files of one archive are annotators' copies of one project."""
+    if not all(sheet.has("id") for sheet in sheets):
+        return False
+    posts = [post for sheet in sheets for post in _posts(sheet)]
+    return (
+        len(set(posts)) < len(posts)
+        and len(dict(posts)) == len(set(posts))
+        and all(text for _, text in posts)
+    )
+
+
+def stack_annotators(sheets: Mapping[str, Sheet]) -> Sheet:
+    """One sheet of each annotator's, by their name. Rows are counted through all of them."""
+    rows = (
+        dict(zip(sheet.header, cells, strict=False)) for sheet in sheets.values() for _, cells in sheet.rows
+    )
+    records = list(enumerate(rows, start=1))
+    annotations = [Annotation(post, name) for name, sheet in sheets.items() for post in sheet.texts("id")]
+    return replace(from_records(next(iter(sheets.values())), records), annotations=annotations)

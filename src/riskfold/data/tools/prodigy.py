@@ -1,0 +1,130 @@
+"""Prodigy's `db-out`: a line for each question that an annotator accepted, rejected or ignored."""
+
+from collections import defaultdict
+
+from riskfold.core.codebook import NOT_ANNOTATED, ChoiceTask, LabelledTask, spelling_key
+from riskfold.core.errors import Refusal
+from riskfold.data.grid import Cell, Sheet, objects
+from riskfold.data.tools.roles import Roles
+
+ANSWERS = {"accept", "reject", "ignore"}
+# These interfaces ask for no spans. Any that they show were found by a pattern or a model.
+LABEL_VIEWS = {"choice", "classification"}
+
+
+def read(sheet: Sheet, roles: Roles) -> Sheet:
+    answers = set(sheet.texts("answer")) - {""}
+    is_task = any(roles.header(sheet, task) == "answer" for task in roles.codebook.tasks)
+    if not answers or not answers <= ANSWERS or is_task:
+        return sheet
+    columns = sheet.header
+    metas = [next(iter(objects(cell)), {}) for cell in sheet.column("meta")]
+    for key in dict.fromkeys(key for meta in metas for key in meta):
+        sheet = sheet.with_column(f"meta.{key}", [str(meta.get(key, "")) for meta in metas])
+    if roles.wants_post(sheet):
+        sheet = roles.borrow(sheet, post="text", row_id="meta.row_id", user="meta.user")
+    names = zip(sheet.texts("_annotator_id"), sheet.texts("_session_id"), strict=True)
+    sheet = roles.annotated_by(sheet, [annotator or session for annotator, session in names])
+    if not roles.wants_labels:
+        return sheet
+    skipped = [answer in ("ignore", "") for answer in sheet.texts("answer")]
+    sheet = sheet.leaving_out(skipped, "ignored example(s)")
+    if sheet.annotations and (tasks := _asked_label_by_label(sheet, roles)):
+        sheet = _gather_labels(sheet, tasks, roles)
+    sheet = sheet.leaving_out([answer == "reject" for answer in sheet.texts("answer")], "rejected example(s)")
+    if sheet.has("accept"):
+        chosen = zip(sheet.column("accept"), sheet.column("options"), strict=True)
+        sheet = sheet.with_column("accept", [_option_names(ids, options, roles) for ids, options in chosen])
+    if sheet.has("spans"):
+        sheet = sheet.with_column("spans", map(_accepted_spans, sheet.column("spans")))
+    sheet = roles.route(sheet, labels=["accept"], spans=["spans"])
+    return roles.unanswered(_without_unasked(sheet, columns, roles))
+
+
+def _without_unasked(sheet: Sheet, columns: list[str], roles: Roles) -> Sheet:
+    """The sheet with a task as not annotated where a line did not ask it, as in merged datasets.
+
+    `columns` are the file's own.
+    """
+    views = sheet.texts("_view_id")
+    for name, task in roles.codebook.tasks.items():
+        header = roles.header(sheet, name)
+        if not header or (header in columns and header not in ("accept", "spans")):
+            continue
+        if isinstance(task, LabelledTask):
+            unasked = [view.endswith("_manual") for view in views]
+        else:
+            unasked = [view in LABEL_VIEWS for view in views]
+        cells = zip(unasked, sheet.column(header), strict=True)
+        sheet = sheet.with_column(header, [NOT_ANNOTATED if flag else cell for flag, cell in cells])
+    return sheet
+
+
+def _accepted_spans(cell: Cell) -> Cell:
+    unwanted = [span for span in objects(cell) if span.get("answer", "accept") != "accept"]
+    return [span for span in cell if span not in unwanted] if unwanted else cell
+
+
+def _option_names(ids: Cell, options: Cell, roles: Roles) -> Cell:
+    """The ids of the chosen options, or their texts where those are the codebook's labels."""
+    if not isinstance(ids, list):
+        return ids or []
+    known = {key for task in roles.codebook.tasks for key in roles.label_keys(task)}
+    texts = {str(option.get("id")): str(option.get("text")) for option in objects(options)}
+    if all(spelling_key(text) in known for text in texts.values()):
+        return [texts.get(str(one), one) for one in ids]
+    return ids
+
+
+def _asked_label_by_label(sheet: Sheet, roles: Roles) -> dict[str, LabelledTask]:
+    """The tasks for which each line asks whether one `label` applies."""
+    asked = set(map(spelling_key, sheet.texts("label")))
+    return {
+        name: task
+        for name, task in roles.codebook.tasks.items()
+        if isinstance(task, LabelledTask)
+        and asked & set(map(spelling_key, task.labels))
+        and (roles.header(sheet, name) == "label" or roles.is_open(sheet, name))
+    }
+
+
+def _gather_labels(sheet: Sheet, tasks: dict[str, LabelledTask], roles: Roles) -> Sheet:
+    """One row for each post and annotator, with the labels that their answers settle."""
+    verdicts: dict[tuple[str, str], dict[str, bool]] = defaultdict(dict)
+    firsts = []
+    for (number, _), key, label, answer in zip(
+        sheet.rows, sheet.annotations, sheet.texts("label"), sheet.texts("answer"), strict=True
+    ):
+        firsts.append(key not in verdicts)
+        applies = verdicts[key].setdefault(spelling_key(label), answer == "accept")
+        if applies != (answer == "accept"):
+            raise Refusal(f"{sheet.path}, row {number}: its annotator has another answer to this; keep one.")
+        if "" in verdicts[key] and len(verdicts[key]) > 1:
+            raise Refusal(
+                f"{sheet.path}, row {number}: this post has lines that ask about a label, and others. "
+                "Export each dataset to a file of its own, and set data.join."
+            )
+    sheet = sheet.keeping(firsts)
+    known = {key for task in roles.codebook.tasks for key in roles.label_keys(task)}
+    for name, task in tasks.items():
+        cells = [_settled(task, verdicts[key], known) for key in sheet.annotations]
+        sheet = sheet.with_column(roles.header(sheet, name) or name, cells)
+    settled = zip(*(sheet.column(str(roles.header(sheet, name))) for name in tasks), strict=True)
+    is_rejected = [
+        not any(verdicts[key].values()) and all(cell == NOT_ANNOTATED for cell in cells)
+        for key, cells in zip(sheet.annotations, settled, strict=True)
+    ]
+    return sheet.with_column("answer", ["reject" if flag else "accept" for flag in is_rejected])
+
+
+def _settled(task: LabelledTask, verdicts: dict[str, bool], known: set[str]) -> Cell:
+    """The task's answer. A label that was never asked about does not count as absent."""
+    labels = list(map(spelling_key, task.labels))
+    # An unknown label stays, to be refused.
+    accepted = [
+        label for label, applies in verdicts.items() if applies and (label in labels or label not in known)
+    ]
+    unasked = [label for label in labels if label not in verdicts]
+    if isinstance(task, ChoiceTask):
+        return accepted or (unasked if len(unasked) == 1 else NOT_ANNOTATED)
+    return NOT_ANNOTATED if unasked else accepted

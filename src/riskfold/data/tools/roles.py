@@ -1,0 +1,122 @@
+"""What a tool's reader knows of the columns that are asked for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from riskfold.core.codebook import NOT_ANNOTATED, ChoiceTask, Codebook, LabelledTask, spelling_key
+from riskfold.data.columns import find_columns
+from riskfold.data.faults import Finding
+from riskfold.data.grid import Annotation, Cell, Sheet, Spellings, as_cell, is_blank
+from riskfold.data.lists import label_names, listed_items
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The names that each role's column may have, for every role of the codebook."""
+
+    spellings: Spellings
+    codebook: Codebook
+    # If not, the file is read for its posts alone, and no post may be left out.
+    wants_labels: bool
+    needs_post: bool
+
+    def header(self, sheet: Sheet, role: str) -> str | None:
+        """The name of the role's column, if the sheet has it."""
+        return next(iter(sheet.named(self.spellings[role])), None)
+
+    def is_open(self, sheet: Sheet, role: str) -> bool:
+        """Whether the role has no column, and the user has named none."""
+        spellings = {role: self.spellings[role]}
+        places = find_columns(sheet.header, spellings, self.codebook, [], [])
+        return role in spellings[role] and not places.used and not places.problems
+
+    def wants_post(self, sheet: Sheet) -> bool:
+        """Whether the tool's own column should serve as the post. Answers with their ids need none."""
+        has_answers = any(self.header(sheet, task) for task in self.codebook.tasks)
+        is_complete = not self.needs_post and has_answers and self.header(sheet, "row_id")
+        return self.is_open(sheet, "post") and not is_complete
+
+    def borrow(self, sheet: Sheet, **columns: str) -> Sheet:
+        """The sheet with the tool's own column for each of these roles that is open."""
+        for role, name in columns.items():
+            if sheet.has(name) and self.is_open(sheet, role):
+                sheet = sheet.with_copy(name, role)
+        return sheet
+
+    def route(self, sheet: Sheet, *, labels: Sequence[str], spans: Sequence[str]) -> Sheet:
+        """The sheet with a column for each open task that just one of the tool's columns answers."""
+        tasks = self.codebook.tasks
+        taken = {self.header(sheet, name) for name in tasks}
+        for name, task in tasks.items():
+            if not self.is_open(sheet, name):
+                continue
+            if isinstance(task, LabelledTask):
+                found = {column: self._answers(sheet, column, name) for column in labels if sheet.has(column)}
+            else:
+                found = {column: sheet.column(column) for column in spans if sheet.has(column)}
+            found = {column: cells for column, cells in found.items() if cells and column not in taken}
+            if len(found) == 1:
+                column, cells = found.popitem()
+                sentence = f"{name}: no column has this name, so the tool's own was read"
+                sheet = sheet.with_copy(column, name).with_column(name, cells)
+                sheet = sheet.noting(Finding(sentence, place=f"the column {column!r}"))
+        return sheet
+
+    def label_keys(self, name: str) -> set[str]:
+        """The spelling keys of all that stands for a label of this task."""
+        task = self.codebook.tasks[name]
+        labels = task.labels if isinstance(task, LabelledTask) else {}
+        return {*map(spelling_key, labels), *self.codebook.codes(name)}
+
+    def _answers(self, sheet: Sheet, column: str, name: str) -> list[Cell]:
+        """A column without the labels of other tasks. Empty unless it is sure to answer this one."""
+        of_task = self.label_keys(name)
+        rivals = [task for task in self.codebook.tasks if task != name and not self.header(sheet, task)]
+        if any(of_task & self.label_keys(task) for task in rivals):
+            return []
+        others = {key for task in self.codebook.tasks for key in self.label_keys(task)} - of_task
+        cells = [label_names(listed_items(cell)) or _parts(cell, of_task) for cell in sheet.column(column)]
+        named = sheet.value_labels.get(column, {})
+        keys = {spelling_key(str(as_cell(label))) for cell in cells for label in cell}
+        if not of_task & {*keys, *map(spelling_key, named.values())}:
+            return []
+        if not keys & others:
+            return sheet.column(column)
+        return [[label for label in cell if spelling_key(str(label)) not in others] for cell in cells]
+
+    def unanswered(self, sheet: Sheet) -> Sheet:
+        """The sheet with its blank choices as not annotated: the annotator did not answer that question."""
+        for name, task in self.codebook.tasks.items():
+            if isinstance(task, ChoiceTask) and (header := self.header(sheet, name)):
+                cells = [
+                    NOT_ANNOTATED if is_blank(cell) or not cell else cell for cell in sheet.column(header)
+                ]
+                sheet = sheet.with_column(header, cells)
+        return sheet
+
+    def annotated_by(self, sheet: Sheet, annotators: Sequence[str], tool_ids: str = "") -> Sheet:
+        """The sheet with the annotator of each row. A post is known by its id, the tool's id or its text."""
+        names = [
+            self.header(sheet, "row_id"),
+            tool_ids if sheet.has(tool_ids) else None,
+            self.header(sheet, "post"),
+        ]
+        if (name := next(filter(None, names), None)) is None:
+            return sheet
+        # A row with nothing to be known by is a post of its own.
+        posts = [key or f" {index}" for index, key in enumerate(sheet.texts(name))]
+        return replace(sheet, annotations=list(map(Annotation, posts, annotators)))
+
+
+def _parts(cell: Cell, known: set[str]) -> list[str]:
+    """The labels in a cell of text, which doccano's CSV joins with #."""
+    if not isinstance(cell, str) or cell.strip() in ("", "[]"):
+        return []
+    return [cell] if spelling_key(cell) in known else cell.split("#")
+
+
+def from_records(sheet: Sheet, records: Sequence[tuple[int, Mapping[str, object]]]) -> Sheet:
+    """The sheet with these numbered records in place of its header and rows."""
+    header = list(dict.fromkeys(key for _, record in records for key in record))
+    rows = [(number, [as_cell(record.get(key)) for key in header]) for number, record in records]
+    return replace(sheet, header=header, rows=rows, without_value=())
