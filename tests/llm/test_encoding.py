@@ -77,7 +77,7 @@ def test_a_post_stays_text(chat, cup):
         return [token for token in tokens if token in tiny.tokenizer().added_tokens_decoder]
 
     assert control(encoder.question(post)) == control(encoder.question("plain"))
-    assert text_of(encoder.question(post)).startswith(post)
+    assert f"Post:\n{post}<|im_end|>" in text_of([*encoder.trunk, *encoder.question(post)])
 
 
 def test_the_post_alone_is_cut_and_evidence_past_the_cut_is_no_target(chat, cup):

@@ -2,14 +2,20 @@
 
 import gc
 import weakref
+from contextlib import nullcontext
 
 import pytest
 import reference
 import torch
+from flash_on_cpu import flash_on_cpu
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
-from riskfold.core.recipes import Scoring
-from riskfold.llm import attention, blockwise, generation
+from riskfold.core.recipes import Scoring, Training
+from riskfold.llm import attention, blockwise, generation, joined
 from riskfold.llm.backbone import Backbone
+from riskfold.llm.decoding import Trunk
+from riskfold.llm.joined import JoinedModel
+from riskfold.llm.quantised import load_quantised
 from riskfold.llm.training import accumulate_gradients
 from riskfold.systems.language.scoring import score_posts
 
@@ -42,7 +48,7 @@ def test_large_scores_keep_their_precision_in_bfloat16():
     query[..., 0] = key[..., 0] = 64
     expected = plain_attention(query.double(), key.double(), value.double(), 0.25)
     with torch.autocast("cpu", torch.bfloat16):
-        ours = attention.attend_causally(query, key, value, 0.25)
+        ours = attention.attend_causally(query, key, value, attention.AttentionRule(0.25))
     assert (ours - expected).norm() < 0.01 * expected.norm()
 
 
@@ -63,12 +69,74 @@ def test_bfloat16_is_as_near_to_float32_as_the_stock_models_is(tiny_model, tmp_p
 
     encoder, post = reference.encoders(folder, cup)["factors"], reference.POSTS["a"]
     # Always Yes, so that rounding cannot tip an answer.
-    answer = score_posts(backbone, encoder, {"a": post, "b": "Tired."}, Scoring(yes_above=1e-9))["a"]
-    assert answer == pytest.approx(reference.score(stock, encoder, post, 0, 1e-9), abs=0.02)
+    expected = reference.score(stock, encoder, post, 0, 1e-9)
+    for path in (nullcontext, flash_on_cpu):
+        with path():
+            answers = score_posts(backbone, encoder, {"a": post, "b": "Tired."}, Scoring(yes_above=1e-9))
+        assert answers["a"] == pytest.approx(expected, abs=0.02)
 
 
-@pytest.mark.parametrize("most_tokens", [1, 2, 7, 20])
-def test_drafts_save_passes_and_change_no_text(tiny_model, cup, monkeypatch, most_tokens):
+@pytest.mark.parametrize(("quantisation", "fused_tokens"), [("none", 0), ("nf4", 0), ("nf4", 10**6)])
+def test_joined_projections_hold_no_weight_twice_and_follow_any_adapter(
+    tiny_model, cup, monkeypatch, quantisation, fused_tokens
+):
+    monkeypatch.setattr(joined, "MOST_FUSED_TOKENS", fused_tokens)
+    backbone = Backbone.load(tiny_model(), reference.settings(quantisation=quantisation))
+    encoder, mlp = reference.encoders(tiny_model(), cup)["risk"], backbone.model.get_decoder().layers[0].mlp
+    for modules in (None, ["v_proj", "down_proj"], ["gate_proj"], None):
+        backbone.remove_adapter()
+        if modules:
+            backbone.add_adapter(Training(lora_modules=modules, lora_alpha=24))
+            for name, weight in backbone.model.named_parameters():
+                if "lora_B" in name:
+                    torch.nn.init.normal_(weight, std=0.05)
+        expected = score_posts(backbone, encoder, reference.POSTS, Scoring())
+        with flash_on_cpu(), torch.no_grad():
+            assert isinstance(Trunk(backbone, [5]).model, JoinedModel)
+            for row_id, answer in score_posts(backbone, encoder, reference.POSTS, Scoring()).items():
+                assert answer == pytest.approx(expected[row_id], abs=1e-5)
+    assert (
+        mlp.gate_proj.weight.untyped_storage().data_ptr() == mlp.up_proj.weight.untyped_storage().data_ptr()
+    )
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-4), ("bfloat16", 0.03)])
+def test_an_adapter_on_the_head_counts_in_the_labels_probabilities(tiny_model, tmp_path, cup, dtype, error):
+    backbone = Backbone.load(tiny_model(), reference.settings(dtype=dtype))
+    encoder, post = reference.encoders(tiny_model(), cup)["risk"], reference.POSTS["a"]
+    without = score_posts(backbone, encoder, {"a": post}, Scoring())["a"]
+    backbone.add_adapter(Training(lora_modules=["lm_head"]))
+    torch.nn.init.normal_(backbone.model.lm_head.lora_B["default"].weight, std=0.2)
+    backbone.save_adapter(tmp_path, None)
+    backbone.load_adapter(tmp_path)
+    expected = reference.score(reference.stock_model(tiny_model(), tmp_path), encoder, post, 0)
+    assert without != pytest.approx(expected, abs=0.1)
+    for path in (nullcontext, flash_on_cpu):
+        with path():
+            assert score_posts(backbone, encoder, {"a": post}, Scoring())["a"] == pytest.approx(
+                expected, abs=error
+            )
+
+
+def test_joined_layers_take_nf4_weights_that_were_stored_for_another_dtype(tiny_model, tmp_path, cup):
+    stored = BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype="float32"
+    )
+    model = AutoModelForCausalLM.from_pretrained(tiny_model(), quantization_config=stored, device_map="cpu")
+    model.save_pretrained(tmp_path)
+    backbone = load_quantised(tmp_path, reference.settings(quantisation="nf4", dtype="bfloat16"))
+    backbone.add_adapter(Training())
+    encoder, posts = reference.encoders(tiny_model(), cup)["risk"], {"a": reference.POSTS["a"]}
+    expected = score_posts(backbone, encoder, posts, Scoring())
+    with flash_on_cpu():
+        assert score_posts(backbone, encoder, posts, Scoring())["a"] == pytest.approx(expected["a"], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("most_tokens", "path"),
+    [(1, nullcontext), (2, nullcontext), (7, flash_on_cpu), (20, nullcontext), (20, flash_on_cpu)],
+)
+def test_drafts_save_passes_and_change_no_text(tiny_model, cup, monkeypatch, most_tokens, path):
     encoder, stock = reference.encoders(tiny_model(), cup)["evidence"], reference.stock_model(tiny_model())
     encoder.chat.stop_tokens = set(range(0, 700, 17))
     # The reference's tokens, not their text.
@@ -86,7 +154,10 @@ def test_drafts_save_passes_and_change_no_text(tiny_model, cup, monkeypatch, mos
     monkeypatch.setattr(generation, "draft", partly_right)
     backbone, passes = Backbone.load(tiny_model(), reference.settings()), []
     backbone.model.get_input_embeddings().register_forward_pre_hook(lambda *_: passes.append(1))
-    assert score_posts(backbone, encoder, reference.POSTS, Scoring(max_new_tokens=most_tokens)) == expected
+    with path():
+        assert (
+            score_posts(backbone, encoder, reference.POSTS, Scoring(max_new_tokens=most_tokens)) == expected
+        )
     assert max(map(len, expected.values())) == most_tokens
     assert len(passes) <= 3 + most_tokens / 2
 

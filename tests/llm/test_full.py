@@ -39,7 +39,9 @@ def import_once(request, monkeypatch):
 
 
 def weights(model):
-    return torch.cat([weight.detach().flatten() for _, weight in sorted(model.named_parameters())])
+    """Those of its text model."""
+    text_model = torch.nn.ModuleList([model.get_decoder(), model.get_output_embeddings()])
+    return torch.cat([weight.detach().flatten() for weight in text_model.parameters()])
 
 
 def fine_tune(folder, examples, output, checkpoint=None, processes=2, **changes):
@@ -63,7 +65,7 @@ def in_one_plain_process(folder, examples):
     return weights(model), losses
 
 
-@pytest.mark.parametrize("architecture", ["qwen2", "tied"])
+@pytest.mark.parametrize("architecture", ["qwen2", "tied", "gemma4"])
 def test_two_processes_with_half_the_weights_each_equal_one(tiny_model, tmp_path, cup, architecture):
     folder = tiny_model(architecture)
     examples, start = reference.examples(folder, cup), weights(reference.stock_model(folder))

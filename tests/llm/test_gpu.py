@@ -11,9 +11,12 @@ from planted import CODEBOOK, planted_posts
 from benchmarks.shapes import random_model
 from riskfold.core.codebook import Codebook
 from riskfold.core.recipes import Scoring, Training
-from riskfold.llm.attention import TREE_MODEL_TYPES
+from riskfold.llm.attention import AttentionRule, attend_causally
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.checkpoints import Checkpoint
+from riskfold.llm.families import FAMILIES
+from riskfold.llm.flash import FlashPass, Segment
+from riskfold.llm.joined import JOINED_MODEL_TYPES
 from riskfold.llm.sizes import Footprint, Shape
 from riskfold.llm.training import accumulate_gradients, train
 from riskfold.systems.language.scoring import score_posts
@@ -35,9 +38,47 @@ PRECISIONS = [
 ]
 
 
+# In bfloat16, rounding would send some tokens to other experts. The rest are left out to save time.
+IN_EVERY_PRECISION = [*JOINED_MODEL_TYPES, "gemma3_text"]
+CASES = [
+    (family, *precision)
+    for family in FAMILIES
+    for precision in (PRECISIONS if family in IN_EVERY_PRECISION else PRECISIONS[:1])
+]
+
+
+@pytest.mark.parametrize("window", [None, 1, 70])
+@pytest.mark.parametrize("sizes", [[1, 1, 1], [3, 9, 1], [200, 40, 130]])
+@pytest.mark.parametrize("width", [128, 256])
+def test_one_call_of_flash_attention_equals_a_call_for_each_row(window, sizes, width):
+    torch.manual_seed(0)
+    trunk, rows = range(150), [range(150, 400), range(400, 450), range(500, 630)]
+    rule = AttentionRule(width**-0.5, window)
+    query, states, gradient = (
+        torch.randn(tokens, heads, width, device="cuda").bfloat16().requires_grad_()
+        for tokens, heads in [(sum(sizes), 8), (630, 4), (sum(sizes), 8)]
+    )
+    segments = [Segment(size, [trunk, row]) for size, row in zip(sizes, rows, strict=True)]
+    ours, plain = FlashPass(segments).attend(query, states, rule), []
+    for queries, row in zip(query.split(sizes), rows, strict=True):
+        inputs = queries, *states[[*trunk, *row]].chunk(2, dim=1)
+        plain.append(attend_causally(*(one.float().transpose(0, 1)[None] for one in inputs), rule)[0])
+    results = [
+        torch.cat(
+            [
+                one.float().flatten()
+                for one in (output, *torch.autograd.grad(output, [query, states], gradient))
+            ]
+        )
+        for output in (ours, torch.cat(plain, dim=1).transpose(0, 1))
+    ]
+    assert (results[0] - results[1]).norm() < 0.02 * results[1].norm()
+
+
 @pytest.mark.usefixtures("last_layer_kept")
-@pytest.mark.parametrize("architecture", TREE_MODEL_TYPES)
-@pytest.mark.parametrize(("dtype", "quantisation", "gradient_error", "probability_error"), PRECISIONS)
+@pytest.mark.parametrize(
+    ("architecture", "dtype", "quantisation", "gradient_error", "probability_error"), CASES
+)
 def test_training_and_scoring_equal_the_stock_model(
     tiny_model, tmp_path, cup, architecture, dtype, quantisation, gradient_error, probability_error
 ):
@@ -48,17 +89,18 @@ def test_training_and_scoring_equal_the_stock_model(
     backbone = reference.with_random_adapter(folder, tmp_path, **changes)
     stock = reference.stock_model(folder, tmp_path, **changes)
     step = reference.examples(folder, cup)[:8]
-    first, last = passes = [], []
-    for layer, calls in zip(backbone.model.get_decoder().layers, passes, strict=True):
-        layer.mlp.register_forward_pre_hook(lambda *_, calls=calls: calls.append(1))
+    first, last, layers = [], [], backbone.model.get_decoder().layers
+    for layer, calls in [(layers[0], first), (layers[-1], last)]:
+        layer.self_attn.register_forward_pre_hook(lambda *_, calls=calls: calls.append(1))
     loss = accumulate_gradients(backbone, step, "examples")
-    assert len(first) == 2 * len(last) > 0
+    # With no estimate of its memory, a model computes every layer again.
+    assert len(first) == (2 if FAMILIES[architecture].is_uniform else 1) * len(last) > 0
     assert loss == pytest.approx(reference.accumulate(stock, step), rel=gradient_error / 10)
     ours, expected = reference.gradients(backbone.model), reference.gradients(stock)
     gradient = ((ours - expected).norm() / expected.norm()).item()
 
     errors = []
-    for task in ("risk", "factors"):
+    for task in ("risk", "factors") if architecture in IN_EVERY_PRECISION else ("risk",):
         encoder = reference.encoders(folder, cup)[task]
         for row_id, answer in score_posts(backbone, encoder, reference.POSTS, Scoring()).items():
             plain = np.array(reference.score(stock.eval(), encoder, reference.POSTS[row_id], 0))

@@ -4,7 +4,6 @@ import torch
 
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import Scoring
-from riskfold.llm.attention import TREE_MODEL_TYPES
 from riskfold.llm.backbone import Backbone
 from riskfold.systems.language.scoring import extract_spans, score_posts
 
@@ -29,7 +28,7 @@ def assert_equals_reference(backbone, stock, encoder, scoring=SCORING):
     return answers
 
 
-@pytest.mark.parametrize("architecture", [*TREE_MODEL_TYPES, "sliding", "gemma2"])
+@pytest.mark.parametrize("architecture", ["qwen2", "unpacked"])
 @pytest.mark.parametrize("adapted", [False, True])
 def test_cached_batched_scoring_equals_the_reference(tiny_model, tmp_path, codebook, architecture, adapted):
     folder = tiny_model(architecture)

@@ -1,6 +1,7 @@
 """The memory estimate against the tensors that the engine really holds."""
 
 import weakref
+from itertools import product
 
 import pytest
 import reference
@@ -41,9 +42,10 @@ def card(monkeypatch):
     """Makes the CPU pass for a GPU of some bytes, whose attention kernel stores no weights and no mask."""
     monkeypatch.setattr(attention, "suits_blocks", lambda _: False)
     monkeypatch.setattr(attention, "causal_lower_right", lambda *_: None)
+    monkeypatch.setattr(attention, "_visible", lambda *_: None)
     # A tiny model's memory would otherwise be mostly the room for logits.
     monkeypatch.setattr(sizes, "READOUTS", 72)
-    return lambda size: monkeypatch.setattr(backbone, "gpu_memory_bytes", lambda _: size)
+    return lambda size: monkeypatch.setattr(backbone, "gpu_memory_bytes", lambda *_: size)
 
 
 def footprint(folder, **changes):
@@ -51,12 +53,15 @@ def footprint(folder, **changes):
     return Footprint(Shape.of(model.config.to_dict()), reference.settings(**changes), Training(lora_rank=4))
 
 
-@pytest.mark.parametrize("architecture", ["qwen2", "qwen3", "tied"])
+@pytest.mark.parametrize(
+    "architecture",
+    ["qwen2", "qwen3", "tied", "gemma3_text", "phi", "phi3", "qwen2_moe", "qwen3_moe", "mixtral"],
+)
 def test_a_shape_has_the_weights_of_its_model(tiny_model, architecture):
     model = reference.stock_model(tiny_model(architecture))
     shape = Shape.of(model.config.to_dict())
-    matrices = sum(weight.numel() for weight in model.parameters() if weight.ndim == 2)
-    assert shape.layer_weights + shape.embedding_weights == matrices
+    matrices = sum(weight.numel() for weight in model.parameters() if weight.ndim > 1 and len(weight) > 1)
+    assert shape.layer_weights + shape.expert_weights + shape.embedding_weights == matrices
 
 
 def test_the_papers_shapes_have_the_published_sizes():
@@ -64,8 +69,13 @@ def test_the_papers_shapes_have_the_published_sizes():
     assert billions == pytest.approx([32.8, 72.7, 32.8, 70.6], abs=0.06)
 
 
-@pytest.mark.parametrize("architecture", ["qwen2", "qwen3"])
-@pytest.mark.parametrize("checkpointing", [True, False])
+@pytest.mark.parametrize(
+    ("architecture", "checkpointing"),
+    [
+        *product(["qwen2", "qwen3"], [True, False]),
+        *product(["gemma3_text", "phi3", "qwen2_moe", "qwen3_moe"], [False]),
+    ],
+)
 def test_training_takes_what_is_estimated(tiny_model, tmp_path, cup, card, architecture, checkpointing):
     folder, changes = tiny_model(architecture), {"dtype": "bfloat16", "gradient_checkpointing": checkpointing}
     model = reference.with_random_adapter(folder, tmp_path, **changes)
@@ -105,7 +115,7 @@ def test_a_larger_card_recomputes_fewer_layers_for_the_same_gradient(tiny_model,
     step = reference.examples(tiny_model(), cup)[:2]
 
     def recomputed(size, fail_first=False):
-        monkeypatch.setattr(backbone, "gpu_memory_bytes", lambda _: size)
+        monkeypatch.setattr(backbone, "gpu_memory_bytes", lambda *_: size)
         model, calls = reference.with_random_adapter(tiny_model(), tmp_path, token_budget=4000), []
         for layer in model.model.get_decoder().layers:
             layer.self_attn.register_forward_pre_hook(lambda *_: calls.append(1))

@@ -4,34 +4,39 @@ import pytest
 import reference
 import torch
 from peft import PeftModel
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import Training
-from riskfold.llm.attention import TREE_MODEL_TYPES
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.chat import Example
 from riskfold.llm.packing import Tree, split_by_budget
 from riskfold.llm.training import accumulate_gradients, plan_steps, train
 
 
-def assert_equals_stock(folder, adapter, step, loss_mean="examples", **changes):
+def assert_equals_stock(folder, adapter, step, loss_mean="examples", error=1e-5, **changes):
     backbone = reference.with_random_adapter(folder, adapter, **changes)
     stock = reference.stock_model(folder, adapter, **changes)
     loss = accumulate_gradients(backbone, step, loss_mean)
     assert loss == pytest.approx(reference.accumulate(stock, step, loss_mean), abs=1e-5)
     ours, expected = reference.gradients(backbone.model), reference.gradients(stock)
     assert expected.abs().max() > 0.01
-    assert (ours - expected).abs().max() < 1e-5
-    assert (ours - expected).norm() / expected.norm() < 1e-5
+    assert (ours - expected).abs().max() < error
+    assert (ours - expected).norm() / expected.norm() < error
     return backbone
 
 
-@pytest.mark.parametrize("architecture", TREE_MODEL_TYPES)
+# The stock Gemma 4's own gradients are 3e-5 from those that it has in float64.
+@pytest.mark.parametrize(("architecture", "error"), [("qwen2", 1e-5), ("gemma4_text", 5e-5)])
 @pytest.mark.parametrize("checkpointing", [True, False])
-def test_a_packed_step_equals_batch_1_accumulation(tiny_model, tmp_path, cup, architecture, checkpointing):
+def test_a_packed_step_equals_batch_1_accumulation(
+    tiny_model, tmp_path, cup, architecture, error, checkpointing
+):
     folder = tiny_model(architecture)
     step = reference.examples(folder, cup)[:8]
-    assert assert_equals_stock(folder, tmp_path, step, gradient_checkpointing=checkpointing).uses_prefix_tree
+    assert assert_equals_stock(
+        folder, tmp_path, step, error=error, gradient_checkpointing=checkpointing
+    ).uses_prefix_tree
 
 
 @pytest.mark.parametrize("loss_mean", ["examples", "tokens"])
@@ -48,8 +53,16 @@ def test_nf4_gradients_equal_the_stock_model(tiny_model, tmp_path, cup):
     assert backbone.model.get_base_model().model.layers[0].mlp.up_proj.base_layer.weight.quant_type == "nf4"
 
 
-def test_a_sliding_window_model_runs_unpacked_and_says_so(tiny_model, tmp_path, cup, caplog):
-    folder = tiny_model("sliding")
+@pytest.mark.parametrize(("width", "warns"), [(96, True), (128, False)])
+def test_nf4_on_a_cpu_warns_of_rows_that_split_a_block(tiny_model, tmp_path, caplog, width, warns):
+    config = AutoConfig.from_pretrained(tiny_model(), intermediate_size=width)
+    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
+    Backbone.load(tmp_path, reference.settings(quantisation="nf4"))
+    assert (f"down_proj.weight has {width} inputs" in caplog.text) == warns
+
+
+def test_a_model_with_dynamic_rotary_embeddings_runs_unpacked_and_says_so(tiny_model, tmp_path, cup, caplog):
+    folder = tiny_model("unpacked")
     assert not assert_equals_stock(folder, tmp_path, reference.examples(folder, cup)[:3]).uses_prefix_tree
     assert "running unpacked" in caplog.text
 

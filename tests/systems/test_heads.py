@@ -52,7 +52,7 @@ def build(model, folder, backbone=(), entry=(), **recipe):
     config["training"] = {"epochs": 1, "learning_rate": 1e-2, "max_post_tokens": 24} | recipe
     system = Lineup(Study(**config), Codebook(**CODEBOOK)).systems["heads"]
     folder.mkdir(exist_ok=True)
-    return system, Workspace(0, 2, folder, folder / "loss.csv", folder, None, None, model)
+    return system, Workspace(0, 2, folder, folder / "loss.csv", folder, None, None, base_model=model)
 
 
 def plain_states(base, folder, post, layers):

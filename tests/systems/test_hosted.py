@@ -25,7 +25,8 @@ KEY = "invented-key-123"
 
 
 def ask(server, cache, questions=("a",), **settings):
-    return HostedModel("lab", Host(model="m", url=server.url, **settings), cache).ask_all(questions)
+    host = Host(model="m", url=server.url, **settings)
+    return dict(HostedModel("lab", host, cache, host.options).ask_all(questions))
 
 
 @pytest.mark.parametrize("fault", [429, 500, "time-out"])

@@ -1,10 +1,11 @@
 """Attention over a flat run of tokens, where a layout says which tokens see which.
 
-No mask over the whole run is ever built: each branch attends to its trunk and itself in a call
-of its own, so branches cannot leak and cost grows with their number, not its square.
+No mask over the whole run is ever built: each branch attends to its trunk and itself alone, so branches
+cannot leak and cost grows with their number, not its square.
 """
 
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
@@ -12,31 +13,46 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
 from riskfold.llm.blockwise import attend_blockwise, suits_blocks
-from riskfold.llm.sizes import TREE_MODEL_TYPES
+from riskfold.llm.families import longest_in_tree
 
 IMPLEMENTATION = "riskfold_tree"
+# Capped scores have no fused kernel. Those of this many queries are held at once.
+CAPPED_BLOCK_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class AttentionRule:
+    """How one layer weighs the tokens before a query."""
+
+    scale: float
+    # A query sees only this many tokens, itself included.
+    window: int | None = None
+    # Scores are squeezed into this range around 0, as in Gemma 2.
+    softcap: float | None = None
+
+    def capped(self, scores: Tensor) -> Tensor:
+        return scores if self.softcap is None else self.softcap * torch.tanh(scores / self.softcap)
+
+    def sees(self, query_positions: Tensor, key_positions: Tensor) -> Tensor:
+        behind = query_positions - key_positions
+        return (behind >= 0) & (behind < self.window) if self.window else behind >= 0
 
 
 class AttentionLayout(Protocol):
     """Which tokens of a pass attend to which."""
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
         """All tensors are [1, heads, tokens, width]; keys and values may have fewer heads."""
         ...
 
 
-def takes_prefix_tree(config: Any) -> bool:
-    # Dynamic rotary embeddings would depend on the longest post in a batch.
-    rope_type = (getattr(config, "rope_parameters", None) or {}).get("rope_type")
-    return (
-        config.model_type in TREE_MODEL_TYPES
-        and not getattr(config, "sliding_window", None)
-        and not config.attention_dropout
-        and rope_type not in ("dynamic", "longrope")
-    )
+def takes_prefix_tree(config: Any, tokens: int = 1) -> bool:
+    """Whether a tree gives what the stock model gives, for sequences of up to so many tokens."""
+    return tokens <= longest_in_tree(config.to_dict())
 
 
 def fused_kernels(tensor: Tensor) -> AbstractContextManager[Any]:
@@ -46,15 +62,41 @@ def fused_kernels(tensor: Tensor) -> AbstractContextManager[Any]:
     return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION])
 
 
-def attend_causally(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-    """The queries belong to the last of the keys."""
-    if suits_blocks(value):
-        return attend_blockwise(query, key, value, scale)
+def attend_causally(query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
+    """One sequence, whose queries belong to the last of the keys."""
+    queries, keys = query.shape[2], key.shape[2]
+    slides = rule.window is not None and rule.window < keys
+    if suits_blocks(value) and not slides and rule.softcap is None:
+        return attend_blockwise(query, key, value, rule.scale)
     group = query.shape[1] // key.shape[1]
     key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
-    mask = causal_lower_right(query.shape[2], key.shape[2])
+    if rule.softcap is not None:
+        blocks = query.split(CAPPED_BLOCK_TOKENS, dim=2)
+        starts = range(keys - queries, keys, CAPPED_BLOCK_TOKENS)
+        # The backward pass computes each block's weights again, so that none is stored.
+        outputs = [
+            checkpoint(_attend_capped, block, key, value, rule, start, use_reentrant=False)
+            for block, start in zip(blocks, starts, strict=True)
+        ]
+        return torch.cat(outputs, dim=2)
+    mask = _visible(rule, keys - queries, query, key) if slides else causal_lower_right(queries, keys)
     with fused_kernels(query):
-        return scaled_dot_product_attention(query, key, value, attn_mask=mask, scale=scale)
+        return scaled_dot_product_attention(query, key, value, attn_mask=mask, scale=rule.scale)
+
+
+def _visible(rule: AttentionRule, first_query: int, query: Tensor, key: Tensor) -> Tensor:
+    """[queries, keys]"""
+    positions = torch.arange(key.shape[2], device=key.device)
+    return rule.sees(positions[first_query : first_query + query.shape[2], None], positions)
+
+
+def _attend_capped(
+    query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule, first_query: int
+) -> Tensor:
+    with torch.autocast(query.device.type, enabled=False):
+        scores = rule.capped(query.float() @ key.float().mT * rule.scale)
+        scores = scores.where(_visible(rule, first_query, query, key), -torch.inf)
+        return scores.softmax(dim=-1).to(value.dtype) @ value
 
 
 def _attention(
@@ -66,9 +108,13 @@ def _attention(
     *,
     scaling: float,
     layout: AttentionLayout,
-    **_: Any,
+    softcap: float | None = None,
+    **others: Any,
 ) -> tuple[torch.Tensor, None]:
-    return layout.attend(module.layer_idx, query, key, value, scaling).transpose(1, 2), None
+    # Qwen2-MoE's layers know their window, but do not pass it on.
+    window = others.get("sliding_window", getattr(module, "sliding_window", None))
+    rule = AttentionRule(scaling, window, softcap)
+    return layout.attend(module.layer_idx, query, key, value, rule).transpose(1, 2), None
 
 
 AttentionInterface.register(IMPLEMENTATION, _attention)

@@ -1,5 +1,6 @@
 """A causal language model, its quantisation and its LoRA adapter."""
 
+import copy
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -9,30 +10,25 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
+from peft.tuners.lora import LoraLayer
+from safetensors.torch import load_file, save_file
 from torch import Tensor
-from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
+from torch.nn.functional import linear
 
 from riskfold.core import recipes
-from riskfold.core.errors import NodeFault, Refusal
+from riskfold.core.errors import Refusal
 from riskfold.core.storage import ADAPTER_FILES, atomic
 from riskfold.llm.attention import IMPLEMENTATION, AttentionLayout, takes_prefix_tree
-from riskfold.llm.lora import fuse_adapters
+from riskfold.llm.families import adapted_projections
+from riskfold.llm.loading import UNWRAPPED_NAMES, is_wrapped, keep_4bit_trainable, load_config, load_model
+from riskfold.llm.lora import adapter_matrices, fuse_adapters
 from riskfold.llm.memory import gpu_memory_bytes
 from riskfold.llm.sizes import Footprint, Shape
 
 log = logging.getLogger(__name__)
 
-
-def pick_device(settings: recipes.BackboneSettings) -> torch.device:
-    if settings.device == "cuda" and not torch.cuda.is_available():
-        raise NodeFault(f"The backbone {settings.model} has 'device: cuda', but this job sees no GPU.")
-    return torch.device("cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu")
-
-
-def refuse_missing_weights(folder: Path, names: Iterable[str]) -> None:
-    """transformers would fill the gaps with random weights."""
-    if missing := sorted(names):
-        raise Refusal(f"The model in {folder} lacks {len(missing)} weight(s), such as {missing[0]}.")
+# An adapter is stored under its layers' names inside the wrapper, so that stock peft opens it there.
+PLAIN_PREFIX, WRAPPED_PREFIX = "base_model.model.model.", "base_model.model.model.language_model."
 
 
 def absent_modules(model: Any, names: Iterable[str]) -> list[str]:
@@ -45,24 +41,16 @@ def autocast(device: torch.device, settings: recipes.BackboneSettings) -> Abstra
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
 
 
-def loading_options(settings: recipes.BackboneSettings) -> dict[str, Any]:
-    dtype = getattr(torch, settings.dtype)
-    options = {"dtype": dtype, "device_map": {"": pick_device(settings)}}
-    if settings.quantisation == "nf4":
-        options["quantization_config"] = BitsAndBytesConfig(
-            load_in_4bit=True,
-            bnb_4bit_quant_type="nf4",
-            bnb_4bit_use_double_quant=True,
-            bnb_4bit_compute_dtype=dtype,
-        )
-    return options
-
-
-def keep_4bit_trainable(model: Any) -> None:
-    """Otherwise one eval() pass on some CPUs repacks 4-bit weights, and later gradients are wrong."""
-    for module in model.modules():
-        if hasattr(module, "support_avx512bf16_for_cpu"):
-            module.support_avx512bf16_for_cpu = False
+def _name_as_in_wrapper(folder: Path, config: Any) -> None:
+    """Rewrites a saved adapter."""
+    path, config = folder / ADAPTER_FILES[1], copy.copy(config)
+    weights = {
+        name.replace(PLAIN_PREFIX, WRAPPED_PREFIX): one.clone() for name, one in load_file(path).items()
+    }
+    save_file(weights, path, metadata={"format": "pt"})
+    # The layers that read images and sound have projections of the same names.
+    config.exclude_modules = r".*(vision|audio).*"
+    config.save_pretrained(folder)
 
 
 class Backbone:
@@ -71,55 +59,57 @@ class Backbone:
     def __init__(self, model: Any, settings: recipes.BackboneSettings) -> None:
         self.model, self.settings = model, settings
         self.device: torch.device = model.device
+        # All that hold some of its layers.
+        self.devices = list(dict.fromkeys(weight.device for weight in model.parameters()))
         self._given = settings
         # Without padding and rejected drafts, which `riskfold plan` cannot foresee.
         self.useful_tokens = 0
         self._room: tuple[Footprint, float] | None = None
-        self.uses_prefix_tree = takes_prefix_tree(model.config)
-        if self.uses_prefix_tree:
-            model.set_attn_implementation(IMPLEMENTATION)
-        else:
-            log.warning("This %s model cannot take a prefix tree: running unpacked.", model.config.model_type)
+        self._stock_attention = model.config._attn_implementation
+        self.uses_prefix_tree = True
+        self._choose_attention(1)
         keep_4bit_trainable(model)
 
     @classmethod
     def load(cls, folder: Path, settings: recipes.BackboneSettings) -> "Backbone":
-        config = AutoConfig.from_pretrained(folder, local_files_only=True)
-        model, report = AutoModelForCausalLM.from_pretrained(
-            folder,
-            config=config,
-            local_files_only=True,
-            output_loading_info=True,
-            **loading_options(settings),
-        )
-        refuse_missing_weights(folder, report["missing_keys"])
-        backbone = cls(model, settings)
+        backbone = cls(load_model(folder, load_config(folder), settings), settings)
         backbone.fit_to_gpu(recipes.Training())
         return backbone
 
+    def _choose_attention(self, tokens: int) -> None:
+        config = self.model.config
+        takes_tree = takes_prefix_tree(config, tokens)
+        if self.uses_prefix_tree and not takes_tree:
+            log.warning("This %s model cannot take a prefix tree here: running unpacked.", config.model_type)
+        self.uses_prefix_tree = takes_tree
+        self.model.set_attn_implementation(IMPLEMENTATION if takes_tree else self._stock_attention)
+
     def fit_to_gpu(self, training: recipes.Training) -> None:
         """On a GPU, derives the budgets that the settings leave open."""
-        gpu_bytes, shape = gpu_memory_bytes(self.device), Shape.of(self.model.config.to_dict())
+        gpu_bytes, shape = gpu_memory_bytes(*self.devices), Shape.of(self.model.config.to_dict())
         if self.uses_prefix_tree and gpu_bytes and shape:
-            self.settings = Footprint(shape, self._given, training).fitted(gpu_bytes)
-            self._room = Footprint(shape, self.settings, training), gpu_bytes
+            self.settings = Footprint(shape, self._given, training, len(self.devices)).fitted(gpu_bytes)
+            self._room = Footprint(shape, self.settings, training, len(self.devices)), gpu_bytes
 
     def checkpoint_as_needed(self, tokens: int, keys: int) -> None:
-        """Before a training pass: the last layers keep their activations, as far as the GPU has room."""
-        if not (self._room and self.settings.gradient_checkpointing):
+        """Before a training pass: each GPU's last layers keep their activations, as far as it has room."""
+        if not (self._room and self.uses_prefix_tree and self.settings.gradient_checkpointing):
             return
         footprint, gpu_bytes = self._room
         # Once running out of memory has changed the budgets, the estimate is not to be trusted.
         kept = footprint.layers_to_keep(gpu_bytes, tokens, keys) if footprint.settings == self.settings else 0
-        for index, layer in enumerate(reversed(self.model.get_decoder().layers)):
-            layer.gradient_checkpointing = index >= kept
+        layers = iter(self.model.get_decoder().layers)
+        for count in footprint.layers_per_gpu:
+            for index in range(count):
+                next(layers).gradient_checkpointing = index < count - kept
 
     def add_adapter(self, training: recipes.Training) -> None:
         """A new adapter, ready to train.
 
         Not through prepare_model_for_kbit_training, which casts the embeddings and head to fp32.
         """
-        if absent := absent_modules(self.model, training.lora_modules):
+        projections = adapted_projections(self.model.config.to_dict(), training.lora_modules)
+        if absent := absent_modules(self.model, projections):
             raise Refusal(f"training.lora_modules: {self.settings.model} has no {', '.join(absent)}.")
         torch.manual_seed(training.seed)
         config = LoraConfig(
@@ -127,7 +117,7 @@ class Backbone:
             r=training.lora_rank,
             lora_alpha=training.lora_alpha,
             lora_dropout=training.lora_dropout,
-            target_modules=training.lora_modules,
+            target_modules=projections,
         )
         self._adopt(get_peft_model(self.model, config))
         self.fit_to_gpu(training)
@@ -142,7 +132,14 @@ class Backbone:
     def load_adapter(self, folder: Path) -> None:
         """In place of any earlier one. Never merged, since 4-bit weights would ruin it."""
         self.remove_adapter()
-        self._adopt(PeftModel.from_pretrained(self.model, folder, torch_device=str(self.device)))
+        config, names = LoraConfig.from_pretrained(folder), None
+        if is_wrapped(self.model.config):
+            config.exclude_modules, names = None, UNWRAPPED_NAMES
+        self._adopt(
+            PeftModel.from_pretrained(
+                self.model, folder, config=config, key_mapping=names, torch_device=str(self.device)
+            )
+        )
 
     def remove_adapter(self) -> None:
         if isinstance(self.model, PeftModel):
@@ -160,6 +157,8 @@ class Backbone:
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder, prefix=".") as scratch:
             self.model.save_pretrained(scratch, save_embedding_layers=False)
+            if is_wrapped(self.model.config):
+                _name_as_in_wrapper(Path(scratch), config)
             for name in ADAPTER_FILES:
                 with atomic(folder / name) as target:
                     Path(scratch, name).replace(target)
@@ -200,16 +199,21 @@ class Backbone:
         def recompute(head: Any, inputs: tuple[Tensor], output: Tensor) -> Tensor:
             bias = None if head.bias is None else head.bias[index].float()
             with torch.autocast(self.device.type, enabled=False):
-                exact = torch.nn.functional.linear(inputs[0].float(), head.weight[index].float(), bias)
+                exact = linear(hidden := inputs[0].float(), head.weight[index].float(), bias)
+                if isinstance(head, LoraLayer):
+                    narrow, widen = adapter_matrices(head)
+                    exact += linear(linear(hidden, narrow), widen[index])
                 return output.float().index_copy(-1, index, exact)
 
         with self.model.get_output_embeddings().register_forward_hook(recompute):
             yield
 
-    def check_length(self, tokens: int) -> None:
+    def prepare_for_length(self, tokens: int, drafted: int = 0) -> None:
+        """Before work whose longest sequence has so many tokens, and so many more that are only tried."""
         limit = getattr(self.model.config, "max_position_embeddings", None)
         if limit and tokens > limit:
             raise Refusal(
                 f"A prompt with its answer takes {tokens} tokens, and {self.settings.model} reads {limit}. "
                 "Lower training.max_post_tokens."
             )
+        self._choose_attention(tokens + drafted)

@@ -1,15 +1,17 @@
 """A batch of sequences that share a trunk and grow together, with their keys and values cached."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from riskfold.core.errors import Refusal
-from riskfold.llm.attention import attend_causally
+from riskfold.llm.attention import AttentionRule, attend_causally
 from riskfold.llm.backbone import Backbone
+from riskfold.llm.flash import FlashPass, Numbers, Segment, suits_flash, token_states
+from riskfold.llm.joined import JoinedModel, can_join
 
 
 class Batch(Protocol):
@@ -44,19 +46,110 @@ class Trunk:
         self.backbone, self.tokens = backbone, tokens
         # Per layer: [keys and values, heads, tokens, width].
         self.cache: dict[int, Tensor] = {}
+        # Whether every layer's attention takes all rows in one call.
+        self.uses_flash = backbone.uses_prefix_tree
         if backbone.uses_prefix_tree:
             backbone.logits(tokens, range(len(tokens)), [0], self)
+        self.model = JoinedModel(backbone) if self.uses_flash and can_join(backbone.model) else backbone
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
+        self.uses_flash &= suits_flash(value, rule)
         self.cache[layer] = torch.cat([key, value])
-        return attend_causally(query, key, value, scale)
+        return attend_causally(query, key, value, rule)
 
     def batch(self, room: int) -> Batch:
         """`room` is the most tokens that a row gains after the first `extend`, padding included."""
-        return _TreeBatch(self, room) if self.backbone.uses_prefix_tree else _UnpackedBatch(self)
+        if self.uses_flash:
+            return _FlashBatch(self, room)
+        return _PaddedBatch(self, room) if self.backbone.uses_prefix_tree else _UnpackedBatch(self)
+
+    def positions(self, lengths: Sequence[int], rows: Sequence[list[int]]) -> list[int]:
+        """Those of the new tokens of rows that hold `lengths` tokens so far."""
+        starts = (len(self.tokens) + length for length in lengths)
+        return [start + i for start, row in zip(starts, rows, strict=True) for i in range(len(row))]
 
 
-class _TreeBatch:
+def _readouts(rows: Sequence[list[int]], sizes: Sequence[int], drafts: Sequence[list[int]]) -> list[int]:
+    """Where each row's own last token and its drafted ones lie. `sizes` leave out the padding."""
+    starts = accumulate(map(len, rows), initial=0)
+    return [
+        place
+        for start, size, drafted in zip(starts, sizes, drafts, strict=False)
+        for place in range(start + size - 1 - len(drafted), start + size)
+    ]
+
+
+class _FlashBatch:
+    """Rows with no padding, for a GPU. Each layer has one cache: the trunk, then a stretch for each row."""
+
+    def __init__(self, trunk: Trunk, room: int) -> None:
+        self._trunk, self._room = trunk, room
+        self._lengths: list[int] = []
+        self._stretches: list[range] = []
+        # Per layer, as `token_states` gives them.
+        self._cache: dict[int, Tensor] = {}
+
+    def extend(self, rows: Sequence[list[int]], drafts: Sequence[list[int]] = ()) -> Tensor:
+        drafts = drafts or [[]] * len(rows)
+        rows = [row + drafted for row, drafted in zip(rows, drafts, strict=True)]
+        sizes = [len(row) for row in rows]
+        if not self._lengths:
+            ends = accumulate((size + self._room for size in sizes), initial=len(self._trunk.tokens))
+            self._lengths, self._stretches = [0] * len(rows), [range(*pair) for pair in pairwise(ends)]
+        positions = self._trunk.positions(self._lengths, rows)
+        self._lengths = [length + size for length, size in zip(self._lengths, sizes, strict=True)]
+        filled = [stretch[:length] for stretch, length in zip(self._stretches, self._lengths, strict=True)]
+        assert list(map(len, filled)) == self._lengths
+        layout = _FlashExtension(
+            self._trunk, self._cache if self._room else None, self._stretches[-1].stop, filled, sizes
+        )
+        tokens = [token for row in rows for token in row]
+        return self._trunk.model.logits(tokens, positions, _readouts(rows, sizes, drafts), layout)
+
+    def retract(self, counts: list[int]) -> None:
+        self._lengths = [length - count for length, count in zip(self._lengths, counts, strict=True)]
+        self._trunk.backbone.useful_tokens -= sum(counts)
+
+    def keep(self, rows: list[int]) -> None:
+        self._lengths = [self._lengths[row] for row in rows]
+        self._stretches = [self._stretches[row] for row in rows]
+
+
+class _FlashExtension:
+    """New tokens at the end of each row. The first pass makes the cache, of `capacity` tokens."""
+
+    def __init__(
+        self,
+        trunk: Trunk,
+        cache: dict[int, Tensor] | None,
+        capacity: int,
+        rows: list[range],
+        sizes: list[int],
+    ) -> None:
+        self._trunk, self._cache, self._capacity = trunk, cache, capacity
+        shared = range(len(trunk.tokens))
+        self._pass = FlashPass([Segment(size, [shared, row]) for size, row in zip(sizes, rows, strict=True)])
+        self._new_places = Numbers.of_ranges([row[-size:] for size, row in zip(sizes, rows, strict=True)])
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
+        output = self.attend_states(layer, query[0].transpose(0, 1), token_states(key, value), rule)
+        return output.transpose(0, 1)[None]
+
+    def attend_states(self, layer: int, query: Tensor, states: Tensor, rule: AttentionRule) -> Tensor:
+        cached = self._cache.get(layer) if self._cache else None
+        if cached is None:
+            trunk = self._trunk.cache[layer].flatten(0, 1).transpose(0, 1)
+            cached = states.new_empty(self._capacity, *states.shape[1:])
+            cached.narrow(0, 0, len(trunk)).copy_(trunk)
+        if self._cache is not None:
+            self._cache[layer] = cached
+        cached.index_copy_(0, self._new_places.on(states.device), states)
+        return self._pass.attend(query, cached, rule)
+
+
+class _PaddedBatch:
+    """Rows that grow by the same number of tokens, through plain matrix products. It runs on any device."""
+
     def __init__(self, trunk: Trunk, room: int) -> None:
         self._trunk, self._room = trunk, room
         self._lengths: list[int] = []
@@ -77,17 +170,7 @@ class _TreeBatch:
             self._lengths = [0] * len(rows)
             layout = _Prefill(self._trunk, sizes, self._cache, self._room)
         tokens = [token for row in rows for token in row]
-        positions = [
-            len(self._trunk.tokens) + start + i
-            for start, row in zip(self._lengths, rows, strict=True)
-            for i in range(len(row))
-        ]
-        starts = accumulate(map(len, rows), initial=0)
-        readouts = [
-            place
-            for start, size, drafted in zip(starts, sizes, drafts, strict=False)
-            for place in range(start + size - 1 - len(drafted), start + size)
-        ]
+        positions, readouts = self._trunk.positions(self._lengths, rows), _readouts(rows, sizes, drafts)
         self._lengths = [length + size for length, size in zip(self._lengths, sizes, strict=True)]
         self._trunk.backbone.useful_tokens -= len(tokens) - sum(sizes)
         return self._trunk.backbone.logits(tokens, positions, readouts, layout)
@@ -99,10 +182,10 @@ class _TreeBatch:
     def keep(self, rows: list[int]) -> None:
         self._lengths = [self._lengths[row] for row in rows]
         moved = [place for place, row in enumerate(rows) if place != row]
-        places, sources = map(self._trunk.backbone.tensor, (moved, [rows[place] for place in moved]))
-        for layer, cache in self._cache.items():
-            cache[:, places] = cache[:, sources]
-            self._cache[layer] = cache[:, : len(rows)]
+        places, sources = Numbers(moved, torch.long), Numbers([rows[place] for place in moved], torch.long)
+        for layer, cached in self._cache.items():
+            cached[:, places.on(cached.device)] = cached[:, sources.on(cached.device)]
+            self._cache[layer] = cached[:, : len(rows)]
 
 
 class _Prefill:
@@ -111,7 +194,7 @@ class _Prefill:
     def __init__(self, trunk: Trunk, sizes: list[int], cache: dict[int, Tensor], room: int) -> None:
         self._trunk, self._sizes, self._cache, self._room = trunk, sizes, cache, room
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
         trunk = self._trunk.cache[layer]
         if self._room:
             shape = 2, len(self._sizes), key.shape[1], max(self._sizes) + self._room, key.shape[3]
@@ -123,7 +206,7 @@ class _Prefill:
             seen = torch.cat([trunk, branch], dim=2)
             if self._room:
                 self._cache[layer][:, row, :, : branch.shape[2]] = branch
-            outputs.append(attend_causally(queries, seen[:1], seen[1:], scale))
+            outputs.append(attend_causally(queries, seen[:1], seen[1:], rule))
         return torch.cat(outputs, dim=2)
 
 
@@ -132,17 +215,24 @@ class _Append:
 
     def __init__(self, trunk: Trunk, cache: dict[int, Tensor], lengths: list[int], count: int) -> None:
         self._trunk, self._cache, self._end = trunk, cache, max(lengths) + count
-        numbers = trunk.backbone.tensor
-        self._rows = numbers(range(len(lengths)))[:, None]
-        self._places = numbers(lengths)[:, None] + numbers(range(count))
-        self._mask = torch.where(
-            numbers(range(self._end)) <= self._places[:, None, None, :, None], 0, -torch.inf
-        )
+        self._rows = Numbers(range(len(lengths)), torch.long)
+        self._places = Numbers.of_ranges([range(length, length + count) for length in lengths])
+        self._shape = len(lengths), count
+        self._masks: dict[tuple[AttentionRule, torch.device], Tensor] = {}
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        (rows, count), num_key_value_heads, width = self._places.shape, key.shape[1], key.shape[3]
+    def _mask(self, rule: AttentionRule, places: Tensor) -> Tensor:
+        """What is added to the scores: [rows, 1, 1, new tokens, tokens of the trunk and the row]."""
+        if (rule, places.device) not in self._masks:
+            keys = torch.arange(-len(self._trunk.tokens), self._end, device=places.device)
+            visible = rule.sees(places[:, None, None, :, None], keys)
+            self._masks[rule, places.device] = torch.where(visible, 0, -torch.inf)
+        return self._masks[rule, places.device]
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
+        (rows, count), num_key_value_heads, width = self._shape, key.shape[1], key.shape[3]
+        of_rows, places = self._rows.on(key.device)[:, None], self._places.on(key.device).view(rows, count)
         for cache, new in zip(self._cache[layer], (key, value), strict=True):
-            cache[self._rows, :, self._places] = new[0].transpose(0, 1).unflatten(0, (rows, count)).to(cache)
+            cache[of_rows, :, places] = new[0].transpose(0, 1).unflatten(0, (rows, count)).to(cache)
         (trunk_keys, trunk_values), (keys, values) = (
             self._trunk.cache[layer],
             self._cache[layer][..., : self._end, :],
@@ -153,10 +243,12 @@ class _Append:
         )
         with torch.autocast(query.device.type, enabled=False):
             # Scores in fp32, as fused kernels have them: Qwen's are too large for bfloat16.
-            queries = queries.float() * scale
-            branch_scores = queries @ keys.float().mT
-            branch_scores.unflatten(2, (-1, count)).add_(self._mask)
-            scores = torch.cat([_for_all_rows(queries, trunk_keys.float().mT), branch_scores], dim=-1)
+            queries = queries.float() * rule.scale
+            scores = torch.cat(
+                [_for_all_rows(queries, trunk_keys.float().mT), queries @ keys.float().mT], dim=-1
+            )
+            scores = rule.capped(scores)
+            scores.unflatten(2, (-1, count)).add_(self._mask(rule, places))
             on_trunk, on_branch = scores.softmax(dim=-1).split([trunk_keys.shape[1], self._end], dim=-1)
             output = on_branch.to(values.dtype) @ values + _for_all_rows(on_trunk, trunk_values)
         return output.to(value.dtype).reshape(rows, -1, count, width).transpose(0, 1).flatten(1, 2)[None]

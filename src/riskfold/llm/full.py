@@ -20,8 +20,10 @@ from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 from riskfold.core import recipes
 from riskfold.core.errors import Refusal
 from riskfold.core.storage import write_text
-from riskfold.llm.backbone import pick_device
+from riskfold.llm.attention import takes_prefix_tree
 from riskfold.llm.chat import Example
+from riskfold.llm.gpus import pick_device, refuse_bfloat16_before_ampere
+from riskfold.llm.loading import load_config
 from riskfold.llm.progress import start_logging
 from riskfold.llm.sharded_checkpoints import ShardedCheckpoint, disk_error_behind
 from riskfold.llm.shards import across_processes, load_shard, save_whole
@@ -52,6 +54,8 @@ class FullTraining:
     def run(self) -> list[dict[str, Any]]:
         """Returns what each process reports."""
         device = pick_device(self.settings)
+        if takes_prefix_tree(load_config(self.model)):
+            refuse_bfloat16_before_ampere(self.settings)
         if device.type == "cuda" and (gpus := torch.cuda.device_count()) < self.processes:
             raise Refusal(
                 f"processes: {self.processes} processes need as many GPUs, and this job sees {gpus}."
@@ -76,6 +80,8 @@ class FullTraining:
         device = torch.device("cuda", rank) if device_type == "cuda" else torch.device("cpu")
         if device_type == "cuda":
             torch.cuda.set_device(device)
+            # What it sets for the GPU holds for one process only.
+            pick_device(self.settings)
         # All processes are on this machine, so none need listen on its network.
         for library in ("GLOO", "NCCL"):
             os.environ.setdefault(f"{library}_SOCKET_IFNAME", "lo")

@@ -21,18 +21,28 @@ def fuse_adapters(model: Any) -> None:
             module.forward = partial(_forward, weakref.proxy(module))
 
 
+def plain_adapter(layer: Any) -> str | None:
+    """The name of a LoRA layer's adapter, if it has just one, which only adds a product."""
+    names = [name for name in layer.active_adapters if name in layer.lora_A]
+    if len(names) != 1 or layer.disable_adapters or layer.merged or layer.lora_variant:
+        return None
+    return None if layer.lora_bias[names[0]] else names[0]
+
+
+def adapter_matrices(layer: Any) -> tuple[Tensor, Tensor]:
+    """LoRA's A, and its B with the scaling. For a layer with no adapter, they have the rank 0."""
+    if not isinstance(layer, LoraLayer):
+        empty = partial(torch.empty, device=layer.weight.device)
+        return empty(0, layer.in_features), empty(layer.out_features, 0)
+    name = plain_adapter(layer)
+    return layer.lora_A[name].weight, layer.lora_B[name].weight * layer.scaling[name]
+
+
 def _forward(layer: Any, inputs: Tensor) -> Tensor:
     """peft copies the base layer's output, scales the update and adds it; here one product does all three."""
-    names = [name for name in layer.active_adapters if name in layer.lora_A]
-    if (
-        len(names) != 1
-        or layer.disable_adapters
-        or layer.merged
-        or layer.lora_variant
-        or layer.lora_bias[names[0]]
-    ):
+    if not (name := plain_adapter(layer)):
         return layer.__class__.forward(layer, inputs)
-    (name,), rows = names, inputs.flatten(0, -2)
+    rows = inputs.flatten(0, -2)
     base = layer.base_layer(rows)
     narrow = linear(layer.lora_dropout[name](rows), layer.lora_A[name].weight).to(base.dtype)
     widen = layer.lora_B[name].weight.to(base.dtype).T

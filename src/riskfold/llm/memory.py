@@ -15,8 +15,8 @@ Result = TypeVar("Result")
 # Below one prompt's length, every pass already holds a single example.
 SMALLEST_BUDGET = 64
 ADVICE = (
-    "Ask for a GPU with more memory, keep the backbone's quantisation at nf4 and gradient_checkpointing on, "
-    "or lower training.max_post_tokens."
+    "Ask for a GPU with more memory, spread the model over several with the backbone's resources.gpus, "
+    "keep its quantisation at nf4 and gradient_checkpointing on, or lower training.max_post_tokens."
 )
 
 
@@ -26,11 +26,12 @@ class Budgeted(Protocol):
     settings: BackboneSettings
 
 
-def gpu_memory_bytes(device: torch.device) -> float | None:
-    """The GPU's whole memory, not what is free: a job's batches must not depend on when it starts."""
-    if device.type != "cuda":
+def gpu_memory_bytes(*devices: torch.device) -> float | None:
+    """The smallest GPU's whole memory, not what is free: batches must not depend on when a job starts."""
+    if any(device.type != "cuda" for device in devices):
         return None
-    return torch.cuda.mem_get_info()[1] * torch.cuda.get_per_process_memory_fraction()
+    indices = [device.index for device in devices]
+    return min(torch.cuda.mem_get_info(i)[1] * torch.cuda.get_per_process_memory_fraction(i) for i in indices)
 
 
 def within_memory(backbone: Budgeted, work: Callable[[], Result]) -> Result:

@@ -1,12 +1,15 @@
 """A training step's examples as prefix trees."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
 
-from riskfold.llm.attention import attend_causally
+from riskfold.llm.attention import AttentionRule, attend_causally
 from riskfold.llm.chat import Example
+from riskfold.llm.flash import FlashPass, Segment, suits_flash, token_states
 
 
 class Tree:
@@ -33,13 +36,26 @@ class Tree:
         self._lengths.append(len(tokens))
         self._parents.append(parent)
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    @cached_property
+    def _flash_pass(self) -> FlashPass:
+        places = [range(*ends) for ends in pairwise([0, *accumulate(self._lengths)])]
+        return FlashPass(
+            [
+                Segment(len(segment), [segment] if parent is None else [places[parent], segment])
+                for segment, parent in zip(places, self._parents, strict=True)
+            ]
+        )
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
+        if suits_flash(value, rule):
+            output = self._flash_pass.attend(query[0].transpose(0, 1), token_states(key, value), rule)
+            return output.transpose(0, 1)[None]
         queries, keys, values = (tensor.split(self._lengths, dim=2) for tensor in (query, key, value))
         outputs = []
         for segment, parent in enumerate(self._parents):
             seen = [segment] if parent is None else [parent, segment]
             key, value = (torch.cat([parts[index] for index in seen], dim=2) for parts in (keys, values))
-            outputs.append(attend_causally(queries[segment], key, value, scale))
+            outputs.append(attend_causally(queries[segment], key, value, rule))
         return torch.cat(outputs, dim=2)
 
 

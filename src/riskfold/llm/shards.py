@@ -11,18 +11,18 @@ from huggingface_hub import save_torch_state_dict
 from safetensors import safe_open
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from riskfold.core import recipes
 from riskfold.core.storage import flush
-from riskfold.llm.backbone import Backbone, refuse_missing_weights
+from riskfold.llm.backbone import Backbone
+from riskfold.llm.loading import load_config, refuse_missing_weights, stored_weights
 
 
 def load_shard(folder: Path, settings: recipes.BackboneSettings, device: torch.device) -> Backbone:
     """In fp32, since small updates vanish in bf16. No process ever holds the whole model."""
     with init_empty_weights(include_buffers=False):
-        config = AutoConfig.from_pretrained(folder, local_files_only=True)
-        model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+        model = AutoModelForCausalLM.from_config(load_config(folder), dtype=torch.float32)
     model.tie_weights()
     # Such as rotary frequencies, which are computed, not stored.
     buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
@@ -40,8 +40,14 @@ def load_shard(folder: Path, settings: recipes.BackboneSettings, device: torch.d
 
 def _read_own_rows(folder: Path, model: Any) -> None:
     with ExitStack() as stack:
-        files = [stack.enter_context(safe_open(path, "pt")) for path in _weight_files(folder)]
-        stored = {name: file.get_slice(name) for file in files for name in file.keys()}  # noqa: SIM118
+        places = stored_weights(folder, model.config)
+        files = {
+            path: stack.enter_context(safe_open(path, "pt")) for path in {path for path, _ in places.values()}
+        }
+        stored = {name: files[path].get_slice(key) for name, (path, key) in places.items()}
+        for name, buffer in _stored_buffers(model).items():
+            if name in stored:
+                buffer.copy_(stored[name][...])
         weights = dict(model.named_parameters())
         refuse_missing_weights(folder, weights.keys() - stored.keys())
         for name, weight in weights.items():
@@ -51,14 +57,16 @@ def _read_own_rows(folder: Path, model: Any) -> None:
                 rows.copy_(stored[name][first : first + len(rows)])
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    whole = folder / "model.safetensors"
-    return [whole] if whole.exists() else sorted(folder.glob("model*.safetensors"))
+def _stored_buffers(model: Any) -> dict[str, torch.Tensor]:
+    """What a model's files hold beside its weights, such as the factor after each of Gemma 4's layers."""
+    names = model.state_dict().keys()
+    return {name: buffer for name, buffer in model.named_buffers() if name in names}
 
 
 def save_whole(backbone: Backbone, base: Path, folder: Path) -> None:
     """A standard transformers model. Every process calls this, and the first one writes."""
-    dtype, weights = getattr(torch, backbone.settings.dtype), {}
+    dtype = getattr(torch, backbone.settings.dtype)
+    weights = {name: buffer.cpu() for name, buffer in _stored_buffers(backbone.model).items()}
     for name, weight in backbone.model.named_parameters():
         whole = weight.detach().to(dtype).full_tensor()
         if dist.get_rank() == 0:

@@ -1,13 +1,13 @@
 """What a model of a given shape needs of a GPU's memory. Arithmetic only, so that planning needs no torch."""
 
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from riskfold.core import recipes
+from riskfold.llm.families import FEED_FORWARD, Family, family_of, is_default, text_keys
 
-# Architectures whose tokens meet only in plain causal attention, each covered by the equivalence tests.
-TREE_MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
 # The rest is left to CUDA itself and to the gaps between allocations.
 USABLE_SHARE = 0.9
 # Four bits, and a byte of scale for 64 weights.
@@ -18,13 +18,17 @@ TRAINED_BYTES = 20
 READOUTS, LOGIT_BYTES = 1024, 14
 # Each branch holds its own copy of the trunk's keys and values. This allows for posts half as long as it.
 KEYS_PER_TOKEN = 3
+# While scoring on a GPU, the layer at work holds such copies too: at most this many times `cache_budget`.
+TRUNK_COPIES = 4
+# What a layer's adapter, activations and cache take beside its frozen weights. It only balances GPUs.
+LAYER_OVERHEAD = 1.5
 # Larger passes are no faster, and leave longer gaps between checkpoints.
 BUDGET_RANGE = {"token_budget": (256, 16384), "cache_budget": (256, 131072)}
 
 
 @dataclass(frozen=True)
 class Shape:
-    """The sizes of a dense transformer, from which its memory and arithmetic follow."""
+    """The sizes of a transformer, from which its memory and arithmetic follow."""
 
     hidden: int
     intermediate: int
@@ -34,33 +38,78 @@ class Shape:
     head_width: int
     vocabulary: int
     tied: bool = False
+    projection_names: tuple[str, ...] = Family.projections
+    norms: int = Family.norms
+    # Of a mixture of experts: how many a layer has, how many a token passes, and each one's inner width.
+    experts: int = 0
+    active_experts: int = 0
+    expert_intermediate: int = 0
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Shape | None":
-        """From a model's config.json; None unless that describes a dense, Llama-like model."""
-        keys = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
-        has_experts = any(value for key, value in config.items() if key.endswith("experts"))
-        if has_experts or not all(isinstance(config.get(key), int) for key in keys):
-            return None
-        hidden, intermediate, layers, heads, vocabulary = (config[key] for key in keys)
-        num_key_value_heads, width = (
-            config.get("num_key_value_heads") or heads,
-            config.get("head_dim") or hidden // heads,
+        """From a model's config.json; None unless all layers are alike, as Llama's or a known family's."""
+        keys, family = text_keys(config), family_of(config) or Family()
+        needed = (
+            "hidden_size",
+            "intermediate_size",
+            "num_hidden_layers",
+            "num_attention_heads",
+            "vocab_size",
         )
-        tied = bool(config.get("tie_word_embeddings"))
-        return cls(hidden, intermediate, layers, heads, num_key_value_heads, width, vocabulary, tied)
+        if not (family.is_uniform and all(isinstance(keys.get(key), int) for key in needed)):
+            return None
+        hidden, intermediate, layers, heads, vocabulary = (keys[key] for key in needed)
+        experts = {}
+        if any(value for key, value in keys.items() if key.endswith("experts")):
+            if (
+                not family.has_experts
+                or keys.get("mlp_only_layers")
+                or keys.get("decoder_sparse_step", 1) != 1
+            ):
+                return None
+            experts = {
+                "experts": keys.get("num_experts") or keys["num_local_experts"],
+                "active_experts": keys["num_experts_per_tok"],
+                "expert_intermediate": keys.get("moe_intermediate_size", intermediate),
+            }
+            intermediate = keys.get("shared_expert_intermediate_size", 0)
+        key_heads, width = keys.get("num_key_value_heads") or heads, keys.get("head_dim") or hidden // heads
+        tied = bool(keys.get("tie_word_embeddings"))
+        sizes = hidden, intermediate, layers, heads, key_heads, width, vocabulary
+        return cls(*sizes, tied, family.projections, family.norms, **experts)
 
     @property
     def projections(self) -> dict[str, tuple[int, int]]:
+        """The two sides of each matrix that a layer has, beside its experts."""
         queries, keys = self.heads * self.head_width, self.num_key_value_heads * self.head_width
-        widths = {"q": queries, "k": keys, "v": keys, "o": queries}
-        widths |= dict.fromkeys(("gate", "up", "down"), self.intermediate)
-        return {f"{name}_proj": (self.hidden, width) for name, width in widths.items()}
+        widths = dict.fromkeys(("q_proj", "o_proj", "dense"), queries) | {"k_proj": keys, "v_proj": keys}
+        widths |= dict.fromkeys(("gate_proj", "up_proj", "down_proj", "fc1", "fc2"), self.intermediate)
+        widths |= {"qkv_proj": queries + 2 * keys, "gate_up_proj": 2 * self.intermediate}
+        return {name: (self.hidden, widths[name]) for name in self.projection_names}
+
+    @property
+    def largest_projection(self) -> int:
+        return max(rows * columns for rows, columns in self.projections.values())
 
     @property
     def layer_weights(self) -> int:
-        """Of all layers together."""
+        """Of all layers' projections together. NF4 quantises these, and no others."""
         return self.layers * sum(rows * columns for rows, columns in self.projections.values())
+
+    @property
+    def expert_weights(self) -> int:
+        """Of all layers' routed experts and their routers."""
+        return self.layers * self.experts * self.hidden * (3 * self.expert_intermediate + 1)
+
+    @property
+    def active_weights(self) -> int:
+        """Those of the layers that a token is multiplied with."""
+        return self.layer_weights + self.expert_weights * self.active_experts // (self.experts or 1)
+
+    @property
+    def feed_forward_width(self) -> int:
+        """Per token. Each expert that it passes takes a copy of it."""
+        return self.intermediate + self.active_experts * (self.expert_intermediate + self.hidden)
 
     @property
     def embedding_weights(self) -> int:
@@ -76,80 +125,140 @@ PAPER_SHAPES = {
 }
 
 
+def _number_bytes(settings: recipes.BackboneSettings) -> int:
+    return 2 if settings.dtype == "bfloat16" else 4
+
+
+def _frozen_layer_bytes(shape: Shape, settings: recipes.BackboneSettings) -> float:
+    number = _number_bytes(settings)
+    each = NF4_BYTES if settings.quantisation == "nf4" else number
+    return (each * shape.layer_weights + number * shape.expert_weights) / shape.layers
+
+
+def _head_bytes(shape: Shape, settings: recipes.BackboneSettings) -> float:
+    """The embeddings, the head and the logits."""
+    return _number_bytes(settings) * shape.embedding_weights + READOUTS * LOGIT_BYTES * shape.vocabulary
+
+
+def layers_per_gpu(
+    layers: int, gpus: int, shape: Shape | None, settings: recipes.BackboneSettings
+) -> list[int]:
+    """How a model is spread. The first GPU takes fewer layers, as it holds the embeddings and the head."""
+    if (gpus := min(gpus, layers)) == 1:
+        return [layers]
+    head = (
+        _head_bytes(shape, settings) / (LAYER_OVERHEAD * _frozen_layer_bytes(shape, settings)) if shape else 0
+    )
+    first = max(1, int((layers + head) / gpus - head))
+    each, spare = divmod(layers - first, gpus - 1)
+    return [first, *(each + (index < spare) for index in range(gpus - 1))]
+
+
 @dataclass(frozen=True)
 class Footprint:
-    """The GPU memory that training and scoring take, in bytes. The estimates err on the high side."""
+    """The bytes that training and scoring take on the fullest GPU. The estimates err on the high side."""
 
     shape: Shape
     settings: recipes.BackboneSettings
     recipe: recipes.Training
+    # How many the model is spread over.
+    gpus: int = 1
+
+    @property
+    def layers_per_gpu(self) -> list[int]:
+        return layers_per_gpu(self.shape.layers, self.gpus, self.shape, self.settings)
 
     @property
     def _number(self) -> int:
-        return 2 if self.settings.dtype == "bfloat16" else 4
+        return _number_bytes(self.settings)
 
     @property
     def _adapter_weights(self) -> int:
-        sizes = (sum(self.shape.projections.get(name, ())) for name in self.recipe.lora_modules)
-        return self.shape.layers * self.recipe.lora_rank * sum(sizes)
+        """Of one layer."""
+        shape, rank = self.shape, self.recipe.lora_rank
+        weights = rank * sum(sum(shape.projections.get(name, ())) for name in self._adapted)
+        if self._merged_expert_bytes:
+            # Gate and up are one matrix, with twice the rank.
+            weights += rank * shape.experts * (3 * shape.hidden + 5 * shape.expert_intermediate)
+        return weights
 
     @property
-    def _fixed(self) -> float:
-        """The frozen weights, one of them unpacked, and the logits."""
-        shape, each = self.shape, NF4_BYTES if self.settings.quantisation == "nf4" else self._number
-        unpacked = shape.embedding_weights + shape.hidden * shape.intermediate
-        return (
-            each * shape.layer_weights + self._number * unpacked + READOUTS * LOGIT_BYTES * shape.vocabulary
-        )
+    def _adapted(self) -> Collection[str]:
+        return self.shape.projections if is_default(self.recipe.lora_modules) else self.recipe.lora_modules
+
+    @property
+    def _merged_expert_bytes(self) -> float:
+        """peft adapts routed experts with the feed-forward layers, on a copy of one layer's weights."""
+        is_adapted = any(name in FEED_FORWARD for name in self._adapted)
+        return 8 * self.shape.expert_weights / self.shape.layers if is_adapted else 0
+
+    def _peak(self, per_layer: float, passing: float) -> float:
+        """With the frozen weights, the largest of them unpacked, and the logits."""
+        shape, (first, *others) = self.shape, self.layers_per_gpu
+        layer = _frozen_layer_bytes(shape, self.settings) + per_layer
+        held = max(_head_bytes(shape, self.settings) + first * layer, max(others, default=0) * layer)
+        return held + self._number * shape.largest_projection + passing
 
     def _layer(self, tokens: int, keys: float) -> float:
         """What one layer keeps for its backward pass. `keys` counts a trunk again for every branch."""
         shape, attention = self.shape, self.shape.heads * self.shape.head_width
-        # Two norms keep their input in fp32, and Qwen3 has two more, for queries and keys.
-        in_fp32 = 2 * shape.hidden + attention + shape.num_key_value_heads * shape.head_width
-        numbers = 2 * shape.hidden + 3 * attention + 4 * shape.intermediate + 7 * self.recipe.lora_rank
+        # Norms keep their input in fp32. Some families have two more, for queries and keys.
+        in_fp32 = shape.norms * shape.hidden + attention + shape.num_key_value_heads * shape.head_width
+        numbers = 2 * shape.hidden + 3 * attention + 4 * shape.feed_forward_width + 7 * self.recipe.lora_rank
         if self.recipe.lora_dropout:
             numbers += 2 * (5 * shape.hidden + attention + shape.intermediate)
-        return tokens * (4 * in_fp32 + self._number * numbers) + keys * 2 * attention * self._number
+        of_keys = keys * 2 * attention * self._number
+        return tokens * (4 * in_fp32 + self._number * numbers) + of_keys + self._merged_expert_bytes
 
-    def _activations(self, tokens: int) -> float:
-        shape, layer = self.shape, self._layer(tokens, KEYS_PER_TOKEN * tokens)
-        kept = tokens * shape.hidden * self._number if self.settings.gradient_checkpointing else layer
+    def _activations(self, tokens: int) -> tuple[float, float]:
+        """What each layer keeps, and what the one at work takes."""
+        layer = self._layer(tokens, KEYS_PER_TOKEN * tokens)
+        kept = tokens * self.shape.hidden * self._number if self.settings.gradient_checkpointing else layer
         # One layer is computed again, and its gradients take half as much once more.
-        return shape.layers * kept + 1.5 * layer
+        return kept, 1.5 * layer
 
     def training(self, tokens: int) -> float:
         """The peak of a pass, with every layer checkpointed if any is."""
-        return self._fixed + TRAINED_BYTES * self._adapter_weights + self._activations(tokens)
+        kept, passing = self._activations(tokens)
+        return self._peak(TRAINED_BYTES * self._adapter_weights + kept, passing)
 
     def full_training(self, tokens: int, processes: int) -> float:
         """Per process: its share of the weights, and a whole copy of the embeddings and of two layers."""
-        shape = self.shape
-        share = 16 * (shape.layer_weights + shape.embedding_weights) / processes
-        gathered = 2 * self._number * (shape.embedding_weights + 2 * shape.layer_weights / shape.layers)
-        return share + gathered + self._activations(tokens)
+        shape, (kept, passing) = self.shape, self._activations(tokens)
+        in_layers = shape.layer_weights + shape.expert_weights
+        share = 16 * (in_layers + shape.embedding_weights) / processes
+        gathered = 2 * self._number * (shape.embedding_weights + 2 * in_layers / shape.layers)
+        return share + gathered + shape.layers * kept + passing
 
     def scoring(self, tokens: int, cached: int) -> float:
         shape = self.shape
-        cache = 2 * shape.layers * shape.num_key_value_heads * shape.head_width * self._number
-        # A step's attention scores and keys, in fp32.
-        attending = shape.heads * 400 + 4 * shape.num_key_value_heads * shape.head_width
-        passing = tokens * (4 * shape.intermediate + 10 * shape.hidden) * self._number
-        return self._fixed + 4 * self._adapter_weights + passing + cached * (cache + attending)
+        cache = 2 * shape.num_key_value_heads * shape.head_width * self._number
+        # A step's attention scores and keys in fp32, or else each row's copy of its keys and the trunk's.
+        in_fp32 = shape.heads * 400 + 4 * shape.num_key_value_heads * shape.head_width
+        attending = max(in_fp32, (1 + TRUNK_COPIES) * cache)
+        passing: float = tokens * (4 * shape.feed_forward_width + 10 * shape.hidden) * self._number
+        # The adapter in fp32, and its copy for the joined projections.
+        per_layer: float = (4 + 2 * self._number) * self._adapter_weights + cached * cache
+        if self.settings.quantisation == "nf4":
+            # A joined layer holds its scales in fp32, and is unpacked whole.
+            weights = shape.layer_weights / shape.layers
+            per_layer += weights * 4 / 64
+            passing += self._number * (weights - shape.largest_projection)
+        return self._peak(per_layer, passing + self._merged_expert_bytes + cached * attending)
 
     def fitted(self, gpu_bytes: float) -> recipes.BackboneSettings:
         """The settings, with the largest budgets that fit the GPU in place of those that are not given."""
         usable, given = USABLE_SHARE * gpu_bytes, self.settings.model_dump(exclude_unset=True)
 
-        def largest(key: str, without: float, with_one: float) -> int:
+        def largest(key: str, needed: Callable[[int], float]) -> int:
             lowest, highest = BUDGET_RANGE[key]
-            return given.get(key) or max(lowest, min(highest, int((usable - without) / (with_one - without))))
+            return given.get(key) or lowest + bisect_right(range(lowest + 1, highest + 1), usable, key=needed)
 
-        tokens = largest("token_budget", self.training(0), self.training(1))
-        cached = largest("cache_budget", self.scoring(tokens, 0), self.scoring(tokens, 1))
+        tokens = largest("token_budget", self.training)
+        cached = largest("cache_budget", lambda cached: self.scoring(tokens, cached))
         return self.settings.model_copy(update={"token_budget": tokens, "cache_budget": cached})
 
     def layers_to_keep(self, gpu_bytes: float, tokens: int, keys: int) -> int:
-        """How many layers of a pass need no checkpointing, since their activations fit."""
+        """How many of each GPU's layers need no checkpointing in a pass, since their activations fit."""
         spare = USABLE_SHARE * gpu_bytes - self.training(tokens)
         return max(0, min(self.shape.layers, int(spare / self._layer(tokens, keys))))

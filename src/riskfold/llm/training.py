@@ -89,7 +89,7 @@ class Run(ABC, Generic[Item]):
 
     def __init__(self, model: torch.nn.Module, steps: list[list[Item]], max_grad_norm: float | None) -> None:
         self._weights = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        self._on_gpu = next(model.parameters()).is_cuda
+        self._gpus = list(dict.fromkeys(weight.device for weight in model.parameters() if weight.is_cuda))
         self._steps, self._max_grad_norm = steps, max_grad_norm or math.inf
         self.records: list[StepRecord] = []
 
@@ -141,7 +141,7 @@ class Run(ABC, Generic[Item]):
             "schedule": self._schedule.state_dict(),
             "records": [astuple(record) for record in self.records],
             "random": torch.get_rng_state(),
-            "cuda_random": torch.cuda.get_rng_state() if self._on_gpu else None,
+            "cuda_random": [torch.cuda.get_rng_state(gpu) for gpu in self._gpus] or None,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -152,8 +152,12 @@ class Run(ABC, Generic[Item]):
         self._schedule.load_state_dict(state["schedule"])
         self.records = [StepRecord(*record) for record in state["records"]]
         torch.set_rng_state(state["random"])
-        if state["cuda_random"] is not None and self._on_gpu:
-            torch.cuda.set_rng_state(state["cuda_random"])
+        # Version 0.1 stored one GPU's state, not a list.
+        stored = state["cuda_random"]
+        for gpu, random_state in zip(
+            self._gpus, [stored] if torch.is_tensor(stored) else stored or [], strict=False
+        ):
+            torch.cuda.set_rng_state(random_state, gpu)
 
 
 class LanguageRun(Run[Example]):
@@ -163,7 +167,7 @@ class LanguageRun(Run[Example]):
     _foreach: bool | None = None
 
     def __init__(self, backbone: Backbone, examples: Sequence[Example], settings: Training) -> None:
-        backbone.check_length(max(len(example.trunk) + len(example.branch) for example in examples))
+        backbone.prepare_for_length(max(len(example.trunk) + len(example.branch) for example in examples))
         steps = plan_steps(examples, settings.epochs, settings.examples_per_step, settings.seed)
         super().__init__(backbone.model, steps, settings.max_grad_norm)
         self._backbone, self._settings = backbone, settings

@@ -2,16 +2,17 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol, Self, get_type_hints
+from pathlib import Path, PurePath
+from typing import Annotated, Any, ClassVar, Literal, Protocol, Self, get_type_hints
 
 import pandas as pd
+from pydantic import Field
 
 from riskfold.core.codebook import Codebook, LabelledTask
 from riskfold.core.digests import DataDigests
-from riskfold.core.errors import unknown
+from riskfold.core.errors import Refusal, unknown
 from riskfold.core.predictions import Split
 from riskfold.core.recipes import BackboneSettings, Mix, Resources, Scoring, Training
 from riskfold.core.schema import Settings
@@ -25,6 +26,12 @@ TRAINING_VERSION = 1
 SCORING_VERSION = 1
 
 Step = Literal["train", "score", "smoke"]
+UserShare = Annotated[float, Field(ge=0.001, le=1)]
+
+
+def model_name(model: str, is_local: bool = False) -> str:
+    """A model's name without its folders, which can hold their owner's name."""
+    return PurePath(model).name if is_local or model.startswith(("/", "~", ".")) else model
 
 
 class StudySettings(Protocol):
@@ -46,10 +53,18 @@ class Entry(Settings):
     """A system's keys under `systems` in a study. Each kind adds its own."""
 
     # A mix counts by its tasks, not by its name.
-    neutral_keys: ClassVar[tuple[str, ...]] = ("mix",)
+    neutral_keys: ClassVar[tuple[str, ...]] = ("mix", "user_share")
 
     kind: str
     mix: str
+    # It learns from this share of the training users. Digests hold that with the data.
+    user_share: UserShare = 1
+    # A system or ensemble, whose answers to the study's transfer posts it learns from too.
+    teacher: str | None = None
+
+    def identity(self) -> dict[str, Any]:
+        """A teacher counts by its answers, which the plan adds, and not by its name."""
+        return self.digested(without=[*self.neutral_keys, "teacher"])
 
 
 @dataclass(frozen=True)
@@ -69,6 +84,8 @@ class Traits:
     decided: bool = False
     # It can leave a post without an answer.
     may_abstain: bool = False
+    # With a validation part, it chooses its epoch there, which flatters its score on that part.
+    chooses_epoch: bool = False
     # It ignores the post, and so is no rival for the best system.
     is_floor: bool = False
     # It can answer posts that the study has never seen.
@@ -87,7 +104,8 @@ class System(ABC):
 
     # Each kind annotates this with its own class of keys.
     entry: Entry
-    traits: ClassVar[Traits] = Traits()
+    # Its kind's, unless `__init__` changes them to fit the system's keys.
+    traits: Traits = Traits()
     # With `stores="model"`: the file that `fit` writes last.
     model_file: ClassVar[str] = "model.safetensors"
     # Those whose versions its jobs record.
@@ -118,6 +136,14 @@ class System(ABC):
     @abstractmethod
     def open(self, work: Workspace) -> Scorer:
         """The scorer of the fold `work.fold`."""
+
+    def export(self, work: Workspace, tasks: Sequence[str], folder: Path) -> None:
+        """Writes what `open` learns into a bundle, with no post. Only for folds that `fit` does not store."""
+        raise Refusal(f"{self.name} learns from the stored posts, and its kind cannot be exported.")
+
+    def open_exported(self, work: Workspace) -> Scorer:
+        """As `open`, where `work.folder` is in a bundle and there are no training posts."""
+        return self.open(work)
 
     # What decides its results. A change in any of it reruns the job, and nothing else does.
 
@@ -152,7 +178,10 @@ class System(ABC):
         return {task: [self.codebook.tasks[task].kind, *self.labels(task)] for task in self.tasks}
 
     def _training_data(self, data: DataDigests, fold: int) -> dict[str, str]:
-        return {task: data.folds[fold].training[task] for task in self.tasks}
+        posts = {task: data.all_folds[fold].training[task] for task in self.tasks}
+        if self.entry.user_share < 1:
+            posts["share of users"] = digest([self.entry.user_share, data.users])
+        return posts
 
     # What can be wrong, found before any job starts. Each problem begins with its key.
 
@@ -170,6 +199,8 @@ class System(ABC):
                 f"systems.{self.name}.kind: {self.entry.kind} learns on a backbone but stores nothing, so it "
                 "would run on the submit host. Give its traits `stores`, and learn in `fit`"
             )
+        if self.entry.user_share < 1 and not self.traits.per_fold:
+            yield f"systems.{self.name}.user_share: the kind {self.entry.kind} learns from no posts"
         for kind in dict.fromkeys(self.codebook.tasks[task].kind for task in self.tasks):
             if kind not in self.traits.task_kinds:
                 yield (
@@ -197,6 +228,10 @@ class System(ABC):
     def host(self) -> str | None:
         """The name of the server that it sends posts to."""
         return None
+
+    def requests(self, task: str, posts: Iterable[str], replies: Path) -> dict[Path, str]:
+        """What it would ask its host about these posts, by the file in `replies` that keeps each reply."""
+        return {}
 
     @property
     def answer_files(self) -> AnswerFiles | None:

@@ -1,6 +1,5 @@
 """A BERT-like encoder with a head for one task."""
 
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,9 +9,12 @@ import pandas as pd
 from riskfold.core.codebook import SpansTask
 from riskfold.core.digests import DataDigests
 from riskfold.core.errors import Refusal
-from riskfold.systems.base import Traits
+from riskfold.core.recipes import Resources
+from riskfold.llm.tokenizer import load_tokenizer, longest_input, require_offsets
+from riskfold.systems.base import Step, Traits
 from riskfold.systems.encoder_recipe import EncoderTraining
-from riskfold.systems.pretrained import SMOKE_STEPS, Pretrained, PretrainedEntry
+from riskfold.systems.pretrained import SMOKE_STEPS, LabelledPosts, Pretrained, PretrainedEntry
+from riskfold.systems.preview import Preview, spelt, taught_labels, taught_phrases
 from riskfold.systems.workspace import Scorer, Workspace
 
 if TYPE_CHECKING:
@@ -35,10 +37,13 @@ class EncoderEntry(PretrainedEntry):
 
 
 class EncoderSystem(Pretrained):
-    """One fold is held out, the next selects the epoch and the thresholds, and the others train."""
+    """One fold is held out, the next selects the epoch and the thresholds, and the others train.
+
+    In a study with a validation part, that part selects, and all of the training part trains.
+    """
 
     entry: EncoderEntry
-    traits = Traits(stores="model", decided=True)
+    traits = Traits(stores="model", decided=True, chooses_epoch=True)
 
     @property
     def max_post_tokens(self) -> int:
@@ -56,8 +61,15 @@ class EncoderSystem(Pretrained):
 
     def training_identity(self, data: DataDigests, fold: int) -> dict[str, Any]:
         selecting = data.folds[validation_fold(fold, len(data.folds))]
-        places = data.folds[fold].gold_spans(self.tasks)
-        return super().training_identity(data, fold) | {"validation": selecting.rows} | places
+        places = data.all_folds[fold].gold_spans(self.tasks)
+        labels = {name: selecting.validation.get(name) for name in [*self.tasks, *places]}
+        validation = labels if data.training else selecting.rows
+        return super().training_identity(data, fold) | {"validation": validation} | places
+
+    def resources(self, step: Step) -> Resources:
+        """An encoder is never spread over GPUs."""
+        usual = super().resources(step)
+        return usual.model_copy(update={"gpus": min(usual.gpus or 0, 1)})
 
     def seed_and_recipe(self) -> tuple[int, str]:
         return self.entry.training.seed, self.entry.model_dump_json(exclude={"training": {"seed"}})
@@ -69,22 +81,38 @@ class EncoderSystem(Pretrained):
             yield f"systems.{self.name}.mix: an encoder learns one task, and {mix!r} has {len(self.tasks)}"
 
     def fold_problems(self, fold_count: int) -> Iterator[str]:
-        if fold_count < FEWEST_FOLDS:
+        # One fold is a training part with a validation part.
+        if 1 < fold_count < FEWEST_FOLDS:
             why = "one to train on, one to select with and one to hold out"
             yield f"systems.{self.name}: an encoder needs {FEWEST_FOLDS} folds: {why}"
 
     def check_base_model(self, folder: Path) -> None:
-        from transformers import AutoConfig, AutoTokenizer
-
-        tokenizer = AutoTokenizer.from_pretrained(folder, local_files_only=True)
+        super().check_base_model(folder)
+        tokenizer = load_tokenizer(folder)
         if tokenizer.cls_token is None or tokenizer.pad_token is None:
             raise Refusal(
                 f"{self.name} needs a BERT-like encoder, with a classification and a padding token."
             )
-        config = AutoConfig.from_pretrained(folder, local_files_only=True)
-        limit = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", sys.maxsize))
-        if self.max_post_tokens > limit:
+        if isinstance(self.codebook.tasks[self.tasks[0]], SpansTask):
+            require_offsets(tokenizer)
+        if self.max_post_tokens > (limit := longest_input(folder, tokenizer)):
             raise Refusal(f"it reads {limit} tokens. Lower systems.{self.name}.training.max_tokens.")
+
+    def preview(self, folder: Path, task: str, posts: LabelledPosts) -> Preview | None:
+        from riskfold.systems.encoder_heads import build_head
+        from riskfold.systems.encoder_model import PostReader
+
+        reader, asked = PostReader(folder, self.max_post_tokens), self.codebook.tasks[task]
+        head = build_head(asked, width=1, settings=self.entry.training)
+        for post, gold in posts:
+            encoded = reader.encode(post)
+            if (target := head.target(encoded, gold)) is None:
+                continue
+            text = spelt(reader.tokenizer, encoded.tokens)
+            if isinstance(asked, SpansTask):
+                return Preview(text, taught_phrases(post, encoded.offsets, target))
+            return Preview(text, taught_labels(gold))
+        return None
 
     def _load(self, work: Workspace) -> "Encoder":
         from riskfold.systems.encoder_model import Encoder
@@ -100,6 +128,8 @@ class EncoderSystem(Pretrained):
 
         (task,), selecting = self.tasks, validation_fold(work.fold, work.fold_count)
         training, validation = posts[posts["fold"] != selecting], posts[posts["fold"] == selecting]
+        if work.validation_posts:
+            training, validation = posts, work.validation_posts().sort_index()
         with on_device(self.settings_in(work), work):
             encoder = self._load(work)
             if work.is_smoke:

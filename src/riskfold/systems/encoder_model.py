@@ -12,15 +12,18 @@ import torch
 from safetensors.torch import load_model, save_model
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModel, AutoTokenizer, get_linear_schedule_with_warmup
+from transformers import AutoModel, get_linear_schedule_with_warmup
 
 from riskfold.core import recipes
 from riskfold.core.codebook import Codebook, Task
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import Output
 from riskfold.core.storage import atomic
-from riskfold.llm.backbone import autocast, pick_device, refuse_missing_weights
+from riskfold.llm.backbone import autocast
+from riskfold.llm.gpus import pick_device
+from riskfold.llm.loading import refuse_missing_weights
 from riskfold.llm.memory import within_memory
+from riskfold.llm.tokenizer import encode_by_word, load_tokenizer
 from riskfold.llm.training import Run, StepRecord, plan_steps
 from riskfold.systems.devices import on_device
 from riskfold.systems.encoder_heads import Encoded, build_head
@@ -45,6 +48,30 @@ def _annotated(posts: Sequence[str], gold: Sequence[Any], role: str) -> tuple[li
     return [posts[row] for row in rows], [gold[row] for row in rows]
 
 
+class PostReader:
+    """An encoder's tokenizer, which cuts each post to the length that is read."""
+
+    def __init__(self, folder: Path, max_tokens: int) -> None:
+        # A post that holds <mask> or </s> stays text.
+        self.tokenizer, self._max_tokens = load_tokenizer(folder, split_special_tokens=True), max_tokens
+
+    def encode(self, post: str) -> Encoded:
+        has_offsets = self.tokenizer.is_fast
+        cut = self.tokenizer(
+            post, truncation=True, max_length=self._max_tokens, return_offsets_mapping=has_offsets
+        )
+        if has_offsets:
+            return Encoded(post, cut["input_ids"], cut["offset_mapping"])
+        # Between the encoder's own first and last tokens.
+        offsets = encode_by_word(self.tokenizer, post)[1][: len(cut["input_ids"]) - 2]
+        return Encoded(post, cut["input_ids"], [(0, 0), *offsets, (0, 0)])
+
+    def cuts(self, post: str) -> bool:
+        """Whether the post is longer than what is read."""
+        limit = self._max_tokens
+        return len(self.tokenizer(post, truncation=True, max_length=limit + 1)["input_ids"]) > limit
+
+
 class Encoder(torch.nn.Module):
     """A pretrained encoder and the head of its task."""
 
@@ -54,10 +81,8 @@ class Encoder(torch.nn.Module):
         super().__init__()
         self.settings, self.recipe = settings, training.for_task(task)
         self.device = pick_device(settings)
-        # A post that holds <mask> or </s> stays text.
-        self._tokenizer = AutoTokenizer.from_pretrained(
-            folder, local_files_only=True, split_special_tokens=True
-        )
+        self._reader = PostReader(folder, self.recipe.max_tokens)
+        self.encode, self.cuts = self._reader.encode, self._reader.cuts
         self.body, report = AutoModel.from_pretrained(
             folder, dtype=torch.float32, local_files_only=True, output_loading_info=True
         )
@@ -71,17 +96,6 @@ class Encoder(torch.nn.Module):
         if settings.gradient_checkpointing and self.body.supports_gradient_checkpointing:
             self.body.activation_checkpointing_enable({"use_reentrant": False})
         self.to(self.device)
-
-    def encode(self, post: str) -> Encoded:
-        cut = self._tokenizer(
-            post, truncation=True, max_length=self.recipe.max_tokens, return_offsets_mapping=True
-        )
-        return Encoded(post, cut["input_ids"], cut["offset_mapping"])
-
-    def cuts(self, post: str) -> bool:
-        """Whether the post is longer than it reads."""
-        limit = self.recipe.max_tokens
-        return len(self._tokenizer(post, truncation=True, max_length=limit + 1)["input_ids"]) > limit
 
     def examples(self, posts: Sequence[str], gold: Sequence[Any]) -> list[Labelled]:
         posts, gold = _annotated(posts, gold, "training")
@@ -108,7 +122,7 @@ class Encoder(torch.nn.Module):
 
     def _states(self, posts: Sequence[Encoded]) -> tuple[Tensor, Tensor]:
         rows = [torch.tensor(one.tokens, device=self.device) for one in posts]
-        tokens = pad_sequence(rows, batch_first=True, padding_value=self._tokenizer.pad_token_id)
+        tokens = pad_sequence(rows, batch_first=True, padding_value=self._reader.tokenizer.pad_token_id)
         mask = pad_sequence([torch.ones_like(row, dtype=torch.bool) for row in rows], batch_first=True)
         with autocast(self.device, self.settings):
             states = self.body(input_ids=tokens, attention_mask=mask.long()).last_hidden_state
@@ -212,6 +226,9 @@ class EncoderScorer(Scorer):
     def __init__(self, codebook: Codebook, work: Workspace, encoder: Encoder) -> None:
         super().__init__(codebook, work)
         self._encoder = encoder
+
+    def is_cut(self, post: str) -> bool:
+        return self._encoder.cuts(post)
 
     def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
         with on_device(self._encoder.settings, self.work):

@@ -1,5 +1,6 @@
 """Full fine-tuning of a language model, sharded over the GPUs of one node."""
 
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import pandas as pd
@@ -61,7 +62,14 @@ class Full(LanguageModel):
         if step == "score":
             return usual
         gpus = self.processes if usual.gpus and self.backbone_settings.device != "cpu" else 0
-        return usual.model_copy(update=self.entry.resources.model_dump(exclude_unset=True) | {"gpus": gpus})
+        # Each process needs the cores that one job of the backbone has.
+        needs = {"gpus": gpus, "threads": usual.threads * max(gpus, 1)}
+        return usual.model_copy(update=needs | self.entry.resources.model_dump(exclude_unset=True))
+
+    def check_weights(self, folder: Path) -> None:
+        from riskfold.systems.model_checks import require_readable_by_rows
+
+        require_readable_by_rows(folder)
 
     def fit(self, posts: pd.DataFrame, work: Workspace) -> None:
         from riskfold.llm.full import FullTraining

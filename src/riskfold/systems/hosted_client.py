@@ -4,12 +4,13 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
+from typing import Any
 
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
@@ -23,7 +24,12 @@ REJECTIONS = ("content_filter", "content_policy_violation", "invalid_prompt")
 # How OpenAI and vLLM, and llama.cpp, say that a question is too long.
 TOO_LONG_SIGNS = ("context_length_exceeded", "maximum context length", "exceed_context_size_error")
 TOO_LONG = "too long for the model"
-BAD_ENDINGS = {"content_filter": "content_filter", "length": "cut off at the token limit"}
+CUT_OFF = "cut off at the token limit"
+BAD_ENDINGS = {"content_filter": "content_filter", "length": CUT_OFF}
+# The most that OpenAI allows.
+TOP_LOGPROBS = 20
+# What OpenAI gives for a token that is all but impossible.
+LOWEST_LOGPROB = -9999.0
 GO_ON = "The replies so far are kept: run again to go on."
 
 
@@ -34,6 +40,38 @@ class Reply:
     text: str
     # Why the model or its server gave no answer.
     refused: str | None = None
+    # If they were asked for. For each token: [text, log-probability] of itself, then of the likeliest in its
+    # place. Each character of a text stands for one byte.
+    logprobs: list[Any] | None = None
+
+
+def request_fields(host: Host, schema: dict[str, Any] | None, with_logprobs: bool) -> dict[str, Any]:
+    """All of a request but the model and the question."""
+    fields: dict[str, Any] = {}
+    if schema:
+        fields["response_format"] = {
+            "type": "json_schema",
+            "json_schema": {"name": "answer", "strict": True, "schema": schema},
+        }
+    fields |= host.options
+    if with_logprobs:
+        return {"logprobs": True, "top_logprobs": TOP_LOGPROBS} | fields
+    if host.logprobs:
+        # A server refuses this option in a request that asks for no log-probabilities.
+        fields.pop("top_logprobs", None)
+    return fields
+
+
+def reply_path(cache: Path, host: Host, fields: Mapping[str, Any], question: str) -> Path:
+    request = [host.url, host.model, fields, question]
+    if _keeps_logprobs(host, fields):
+        # `options` can make the same request, but its reply is stored without them.
+        request.append("logprobs")
+    return cache / f"{storage.digest(request)}.json"
+
+
+def _keeps_logprobs(host: Host, fields: Mapping[str, Any]) -> bool:
+    return host.logprobs and "logprobs" in fields
 
 
 def api_key(name: str, host: Host) -> str:
@@ -60,13 +98,13 @@ def _hiding_openai_variables() -> Iterator[None]:
 
 
 class HostedModel:
-    """A client for one host, with the folder of its stored replies."""
+    """A client for one host and one kind of request, with the folder of its stored replies."""
 
-    def __init__(self, name: str, host: Host, cache: Path) -> None:
+    def __init__(self, name: str, host: Host, cache: Path, fields: Mapping[str, Any]) -> None:
         import openai
 
         assert host.url and (host.is_local or host.allow_sending_posts)
-        self._name, self._host, self._cache = name, host, cache
+        self._name, self._host, self._cache, self._fields = name, host, cache, fields
         self._failed = Event()
         key = api_key(name, host)
         with _hiding_openai_variables():
@@ -79,31 +117,38 @@ class HostedModel:
                 http_client=openai.DefaultHttpxClient(follow_redirects=False, trust_env=not host.is_local),
             )
 
-    def ask_all(self, questions: Iterable[str]) -> dict[str, Reply]:
-        distinct = list(dict.fromkeys(questions))
-        replies = {question: reply for question in distinct if (reply := self._stored(question))}
-        waiting = [question for question in distinct if question not in replies]
-        progress = Progress("reply", len(distinct), len(replies))
+    def ask_all(self, questions: Iterable[str]) -> Iterator[tuple[str, Reply]]:
+        """Each distinct question with its reply. One at a time, since log-probabilities take much memory."""
+        distinct, waiting = dict.fromkeys(questions), []
+        for question in distinct:
+            if reply := self._stored(question):
+                yield question, reply
+            else:
+                waiting.append(question)
+        done = len(distinct) - len(waiting)
+        progress = Progress("reply", len(distinct), done)
         with ThreadPoolExecutor(self._host.concurrency) as pool:
             for question, reply in zip(waiting, pool.map(self._ask_and_store, waiting), strict=True):
                 if reply:
-                    replies[question] = reply
-                    progress.update(len(replies))
-        return replies
+                    done += 1
+                    progress.update(done)
+                    yield question, reply
 
     def _path(self, question: str) -> Path:
-        host = self._host
-        return self._cache / f"{storage.digest([host.url, host.model, host.options, question])}.json"
+        return reply_path(self._cache, self._host, self._fields, question)
 
     def _stored(self, question: str) -> Reply | None:
         path = self._path(question)
         if storage.is_damaged(path):
             log.warning("%s is damaged, so its question is asked again.", path)
         record = storage.read_record(path)
-        if record and not record.get(storage.SEALED):
+        if not record:
+            return None
+        reply = Reply(record["text"], record["refused"], json.loads(record.get("logprobs", "null")))
+        if not record.get(storage.SEALED):
             # One of 0.1 gets its checksum.
-            storage.write_record(path, path.stem, text=record["text"], refused=record["refused"])
-        return Reply(record["text"], record["refused"]) if record else None
+            _store(path, reply)
+        return reply
 
     def _ask_and_store(self, question: str) -> Reply | None:
         """None once another question has failed, whose error then ends the job."""
@@ -116,8 +161,7 @@ class HostedModel:
             raise
         # That cost nothing, and a server with a longer context may yet answer.
         if reply.refused != TOO_LONG:
-            path = self._path(question)
-            storage.write_record(path, path.stem, **asdict(reply))
+            _store(self._path(question), reply)
         return reply
 
     def _ask(self, question: str) -> Reply:
@@ -128,7 +172,7 @@ class HostedModel:
             response = self._client.chat.completions.with_raw_response.create(
                 model=self._host.model,
                 messages=[{"role": "user", "content": question}],
-                extra_body=self._host.options,
+                extra_body=self._fields,
             )
         except openai.APIStatusError as error:
             if error.status_code == 400 and error.code in REJECTIONS:
@@ -140,6 +184,9 @@ class HostedModel:
                 word for word in (error.code, error.param) if re.fullmatch(r"[a-z_.]{1,40}", str(word or ""))
             ]
             details = f" ({', '.join(map(str, words))})" if words else ""
+            asked = [key for key in ("json_schema", "logprobs") if getattr(self._host, key)]
+            if asked and error.status_code in (400, 422):
+                details += f". Check that it supports {' and '.join(asked)}"
             raise Refusal(f"{where} answered with status {error.status_code}{details}. {GO_ON}") from None
         except openai.APIConnectionError as error:
             cause = "timed out" if isinstance(error, openai.APITimeoutError) else "cannot be reached"
@@ -150,6 +197,32 @@ class HostedModel:
             if (ending := choice.get("finish_reason")) in ("error", "abort"):
                 raise Refusal(f"{where} broke off a reply. {GO_ON}")
             refused = BAD_ENDINGS.get(ending, "refusal" if message.get("refusal") else None)
-            return Reply(str(message.get("content") or ""), refused)
+            text = str(message.get("content") or "")
+            if refused or not (text and _keeps_logprobs(self._host, self._fields)):
+                return Reply(text, refused)
+            tokens = (choice.get("logprobs") or {}).get("content") or []
+            if not any(len(token.get("top_logprobs") or []) > 1 for token in tokens):
+                raise Refusal(
+                    f"{where} sent no log-probabilities of other tokens than its own. "
+                    f"Set hosts.{self._name}.logprobs to false."
+                )
+            return Reply(text, logprobs=list(map(_listed, tokens)))
         except (ValueError, LookupError, TypeError, AttributeError):
             raise Refusal(f"{where} sent something that is no chat completion. {GO_ON}") from None
+
+
+def _listed(token: dict[str, Any]) -> list[list[Any]]:
+    """One item of `Reply.logprobs`, from the API's form."""
+    pairs = []
+    for entry in [token, *(token.get("top_logprobs") or [])]:
+        text = bytes(entry["bytes"]) if entry.get("bytes") else entry["token"].encode(errors="replace")
+        # JSON has no minus infinity, so some servers write null.
+        logprob = LOWEST_LOGPROB if entry["logprob"] is None else float(entry["logprob"])
+        pairs.append([text.decode("latin-1"), round(min(0.0, max(LOWEST_LOGPROB, logprob)), 6)])
+    return pairs
+
+
+def _store(path: Path, reply: Reply) -> None:
+    # As one string: a record is indented, which would take four lines for each of thousands of tokens.
+    logprobs = {"logprobs": storage.canonical_json(reply.logprobs)} if reply.logprobs else {}
+    storage.write_record(path, path.stem, text=reply.text, refused=reply.refused, **logprobs)

@@ -7,9 +7,10 @@ from riskfold.core.codebook import ChecklistTask, ChoiceTask, LabelledTask, Span
 from riskfold.core.prompts import build_prompt
 
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+YES_OR_NO = ["Yes", "No"]
 
 
-def hosted_prompt(name: str, task: Task, family: str | None) -> tuple[str, str]:
+def hosted_prompt(name: str, task: Task, family: str | None, with_schema: bool = False) -> tuple[str, str]:
     """The text before and after the post."""
     changes: dict[str, Any] = {"answer_words": {}} if isinstance(task, ChoiceTask) else {}
     if family:
@@ -21,32 +22,63 @@ def hosted_prompt(name: str, task: Task, family: str | None) -> tuple[str, str]:
                 for label, text in task.labels.items()
             }
     prompt = build_prompt(task.model_copy(update=changes))
-    form = f"Reply with one JSON object and nothing else. Its key {json.dumps(name)} holds {_form(task)}."
-    return prompt.before_post, f"{prompt.after_post}\n\n{form}"
+    form = f"Its key {json.dumps(name)} holds {_form(task, with_schema)}."
+    return prompt.before_post, f"{prompt.after_post}\n\nReply with one JSON object and nothing else. {form}"
 
 
-def _form(task: Task) -> str:
+def _form(task: Task, with_schema: bool) -> str:
     if isinstance(task, SpansTask):
         return "a list of the exact spans as strings, or an empty list"
     labels = ", ".join(
-        label if label.isdecimal() else json.dumps(label, ensure_ascii=False) for label in task.labels
+        label if label.isdecimal() and not with_schema else json.dumps(label, ensure_ascii=False)
+        for label in task.labels
     )
     if isinstance(task, ChoiceTask):
         return f"one of: {labels}"
-    return f"an object that gives true or false for every one of these keys: {labels}"
+    words = " or ".join(map(json.dumps, YES_OR_NO)) if with_schema else "true or false"
+    return f"an object that gives {words} for every one of these keys: {labels}"
+
+
+def reply_schema(name: str, task: Task, family: str | None, max_phrases: int) -> dict[str, Any]:
+    """The JSON schema of a reply.
+
+    Every label is a string. A small model seldom lists a bare `true` or `3` among its likeliest tokens.
+    """
+    strings = {"type": "array", "items": {"type": "string"}}
+    answer: dict[str, Any]
+    match task:
+        case ChoiceTask():
+            answer = {"type": "string", "enum": list(task.labels)}
+        case ChecklistTask():
+            answer = _object({label: {"type": "string", "enum": YES_OR_NO} for label in task.labels})
+        case SpansTask():
+            # A small model would repeat a phrase until it is cut off.
+            answer = strings | {"maxItems": max_phrases}
+    if family and (reasons := task.hosted_prompts[family].reasons_key):
+        return _object({reasons: strings, name: answer})
+    return _object({name: answer})
+
+
+def _object(properties: dict[str, Any]) -> dict[str, Any]:
+    """As OpenAI's strict mode wants it: every key is required, and no other is allowed."""
+    keys = list(properties)
+    return {"type": "object", "properties": properties, "required": keys, "additionalProperties": False}
+
+
+def json_part(text: str) -> str:
+    """The part of a reply that should be JSON."""
+    # Reasoning models think first, and many put a fence or a sentence around the object.
+    text = text.rpartition("</think>")[2]
+    # Small models give the value with no object around it.
+    return text[text.find("{") : text.rfind("}") + 1] if "{" in text else text.strip()
 
 
 def read_reply(text: str, name: str, task: Task) -> str | list[str] | None:
-    # Reasoning models think first, and many put a fence or a sentence around the object.
-    text = text.rpartition("</think>")[2]
-    if "<think>" in text:
+    if "<think>" in text.rpartition("</think>")[2]:
         return None
     try:
-        # Small models give the value with no object around it.
-        if "{" not in text:
-            return _answer(json.loads(text), task)
-        value = json.loads(text[text.index("{") : text.rindex("}") + 1], object_pairs_hook=_distinct_keys)
-        return _answer(value[spelling_key(name)], task)
+        value = json.loads(json_part(text), object_pairs_hook=_distinct_keys)
+        return _answer(value[spelling_key(name)] if "{" in json_part(text) else value, task)
     except (ValueError, KeyError, TypeError, RecursionError):
         return None
 

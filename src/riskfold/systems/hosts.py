@@ -1,9 +1,10 @@
 """The config keys of a server that hosts a model."""
 
 from ipaddress import ip_address
+from typing import Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, JsonValue, field_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from riskfold.core.schema import Settings
 
@@ -20,6 +21,9 @@ class Host(Settings):
     key_variable: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
     allow_sending_posts: bool = False
     options: dict[str, JsonValue] = {}
+    # What the server supports: holding a reply to a schema, and listing its tokens' log-probabilities.
+    json_schema: bool = False
+    logprobs: bool = False
     concurrency: int = Field(4, ge=1, le=64)
     timeout_seconds: float = Field(300, gt=0)
     retries: int = Field(8, ge=0)
@@ -44,6 +48,13 @@ class Host(Settings):
         if {key.lower() for key in options} & {"api_key", "authorization", "headers", "extra_headers"}:
             raise ValueError("results record the options, so they may hold no key; use key_variable")
         return options
+
+    @model_validator(mode="after")
+    def _refuse_options_that_undo_a_key(self) -> Self:
+        for key, field in (("json_schema", "response_format"), ("logprobs", "logprobs")):
+            if getattr(self, key) and field in self.options:
+                raise ValueError(f"with {key}: true, riskfold sets options.{field} itself")
+        return self
 
     @property
     def is_local(self) -> bool:

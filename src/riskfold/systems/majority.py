@@ -1,12 +1,17 @@
 """The floor: the same answer for every post."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
-from riskfold.core.codebook import ChecklistTask, ChoiceTask, Task
+from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, Task
 from riskfold.core.predictions import Output, hard_output
+from riskfold.core.storage import write_json
 from riskfold.systems.base import Entry, System, Traits
 from riskfold.systems.workspace import Posts, Scorer, Workspace
+
+ANSWERS_FILE = "answers.json"
 
 
 class MajorityEntry(Entry):
@@ -24,13 +29,26 @@ class Majority(System):
     traits = Traits(hard_answers=True, decided=True, is_floor=True)
 
     def open(self, work: Workspace) -> Scorer:
-        return _MajorityScorer(self.codebook, work)
+        return _MajorityScorer(self.codebook, work, self._answers(work, self.tasks))
+
+    def _answers(self, work: Workspace, tasks: Sequence[str]) -> dict[str, str | list[str]]:
+        posts = work.training_posts()
+        return {task: majority_answer(self.codebook.tasks[task], list(posts[task])) for task in tasks}
+
+    def export(self, work: Workspace, tasks: Sequence[str], folder: Path) -> None:
+        write_json(folder / ANSWERS_FILE, self._answers(work, tasks))
+
+    def open_exported(self, work: Workspace) -> Scorer:
+        return _MajorityScorer(self.codebook, work, json.loads((work.folder / ANSWERS_FILE).read_bytes()))
 
 
 class _MajorityScorer(Scorer):
+    def __init__(self, codebook: Codebook, work: Workspace, answers: Mapping[str, str | list[str]]) -> None:
+        super().__init__(codebook, work)
+        self._answers = answers
+
     def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
-        asked = self.codebook.tasks[task]
-        answer = majority_answer(asked, list(self.work.training_posts()[task]))
+        asked, answer = self.codebook.tasks[task], self._answers[task]
         return {row_id: hard_output(answer, asked, post) for row_id, post in posts.items()}
 
 

@@ -1,13 +1,32 @@
 """What the kinds share that start from one of the study's backbones."""
 
+import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
+from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings, Resources
-from riskfold.systems.base import Entry, Step, System
+from riskfold.llm.tokenizer import has_vocabulary
+from riskfold.systems.base import Entry, Step, System, model_name
+from riskfold.systems.preview import Preview
 from riskfold.systems.workspace import Workspace
 
 SMOKE_STEPS = 2
+# Each post with its gold answer to one task.
+LabelledPosts = Iterable[tuple[str, Any]]
+
+
+def stored_quantisation(folder: Path) -> str:
+    """How a model's files hold its weights: `none`, `nf4`, or another method's name."""
+    config = json.loads((folder / "config.json").read_bytes())
+    # MLX has the second key.
+    keys = config.get("quantization_config") or config.get("quantization")
+    if not (keys := keys or (config.get("text_config") or {}).get("quantization_config")):
+        return "none"
+    if keys.get("load_in_4bit"):
+        return keys.get("bnb_4bit_quant_type", "fp4")
+    return "int8" if keys.get("load_in_8bit") else keys.get("quant_method", "an unknown format")
 
 
 class PretrainedEntry(Entry):
@@ -49,6 +68,31 @@ class Pretrained(System):
     def result_settings(self) -> dict[str, Any]:
         return super().result_settings() | {"backbone": self.backbone_settings.identity()}
 
+    def check_base_model(self, folder: Path) -> None:
+        """Refuses weights that cannot be trained, or that are not quantised as every record will say."""
+        stored = stored_quantisation(folder)
+        if stored in ("none", self.backbone_settings.quantisation):
+            return
+        if stored == "nf4" and self.traits.stores != "model":
+            raise Refusal(
+                f"its weights are stored as nf4. Set backbones.{self.backbone}.quantisation to nf4."
+            )
+        raise Refusal(
+            f"its weights are already quantised, as {stored}, and {self.name} cannot use those. "
+            "Name the model's unquantised release."
+        )
+
+    def check_weights(self, folder: Path) -> None:
+        """Refuses a backbone by the names in its files of weights, once those are on disk."""
+
+    def had_wrong_tokens(self, folder: Path) -> bool:
+        """Whether riskfold 0.1 gave this system other tokens than the model's own. It must not need torch."""
+        return not has_vocabulary(folder)
+
+    def preview(self, folder: Path, task: str, posts: LabelledPosts) -> Preview | None:
+        """The first of these posts that it would learn from."""
+        raise Refusal(f"The kind {self.entry.kind} has no preview.")
+
     def resources(self, step: Step) -> Resources:
         settings = self.backbone_settings
         if settings.resources.gpus is not None:
@@ -57,12 +101,9 @@ class Pretrained(System):
 
     def describe(self) -> list[str]:
         settings = self.backbone_settings
-        path = Path(settings.model)
-        # The path of a local model can hold its owner's name.
-        model = path.name if path.expanduser().is_dir() or path.is_absolute() else settings.model
         return [
             self.entry.kind,
-            model,
+            model_name(settings.model, Path(settings.model).is_dir()),
             f"revision {settings.revision}",
             f"quantisation {settings.quantisation}",
         ]

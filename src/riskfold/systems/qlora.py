@@ -2,11 +2,13 @@
 
 import logging
 import time
+from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
 
 from riskfold.core.recipes import Training
+from riskfold.llm.families import adapted_projections
 from riskfold.systems.base import Traits
 from riskfold.systems.language.system import TRAINING_WORK, LanguageModel
 from riskfold.systems.pretrained import SMOKE_STEPS, PretrainedEntry
@@ -38,9 +40,27 @@ class Qlora(LanguageModel):
     def result_settings(self) -> dict[str, Any]:
         return super().result_settings() | {"training": self.training.identity()}
 
+    def read_out_settings(self) -> dict[str, Any]:
+        settings = super().read_out_settings()
+        # Version 0.1 trained an adapter on the head, but left it out of the labels' probabilities.
+        if "lm_head" in self.training.lora_modules and any(map(self.labels, self.tasks)):
+            settings["with_head_adapter"] = True
+        return settings
+
     @property
     def row(self) -> str:
         return f"{self.backbone} ({self.name})"
+
+    def check_base_model(self, folder: Path) -> None:
+        from transformers import AutoModelForCausalLM
+
+        from riskfold.llm.loading import load_config
+        from riskfold.systems.model_checks import require_projections
+
+        super().check_base_model(folder)
+        config = load_config(folder)
+        projections = adapted_projections(config.to_dict(), self.training.lora_modules)
+        require_projections(config, AutoModelForCausalLM, projections)
 
     def fit(self, posts: pd.DataFrame, work: Workspace) -> None:
         from riskfold.llm.training import train, write_losses

@@ -15,6 +15,7 @@ from riskfold.systems.imported import Imported
 from riskfold.systems.majority import Majority
 from riskfold.systems.qlora import Qlora
 from riskfold.systems.tfidf import Tfidf
+from riskfold.systems.tfidf_svm import TfidfSvm
 from riskfold.systems.zero_shot import ZeroShot
 
 SYSTEM_TYPES: list[type[System]] = [
@@ -24,6 +25,7 @@ SYSTEM_TYPES: list[type[System]] = [
     EncoderSystem,
     ZeroShot,
     Tfidf,
+    TfidfSvm,
     Majority,
     Hosted,
     Imported,

@@ -21,6 +21,12 @@ Model = TypeVar("Model")
 Posts = Mapping[str, str]
 # In `Workspace.record`: how many of a job's posts were cut to the system's length limit.
 POSTS_CUT = "posts_cut"
+# There too: the split, the number of posts and the seconds of a scoring job, without loading or learning.
+ANSWERING = "answering"
+# There too: the seconds for which a scorer learnt while it was asked for answers.
+LEARNING_SECONDS = "learning_seconds"
+# A column of a student's training posts, true for a transfer post. Each file numbers its own users.
+FROM_TEACHER = "from teacher"
 
 
 class LastModel:
@@ -56,14 +62,20 @@ class Workspace:
     training_posts: Callable[[], pd.DataFrame]
     # From the system's answer files: a row for each post, and a column for each task.
     given_answers: Callable[[], pd.DataFrame]
+    # Only in a study with a validation part: its posts and labels, for choosing an epoch.
+    validation_posts: Callable[[], pd.DataFrame] | None = None
     # The backbone's files, and their commit on the model hub.
     base_model: Path | None = None
     base_commit: str | None = None
+    # A copy of those files that is quantised already, which gives the same model sooner.
+    quantised_model: Path | None = None
     # In place of the backbone's.
     device: str | None = None
     checkpoint: Checkpoint | None = None
     # Only a trial: `fit` takes a few steps, on the examples that need the most memory.
     is_smoke: bool = False
+    # A task that no post gets an answer for is an error. Not so in `predict`, which may get a single post.
+    must_answer: bool = False
     last_model: LastModel = field(default_factory=LastModel)
     # Told how many more posts have been answered for a task, by a scorer that takes long.
     advance: Callable[[int], None] = lambda count: None
@@ -80,6 +92,10 @@ class Scorer(ABC):
     @abstractmethod
     def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
         """Per row id: a probability for each label, in the codebook's order, or the spans of evidence."""
+
+    def is_cut(self, post: str) -> bool:
+        """Whether it reads only the start of this post."""
+        return False
 
     def score(self, tasks: Iterable[str], posts: Posts, split: Split) -> dict[str, pd.DataFrame]:
         """A prediction table for each task."""

@@ -1,28 +1,25 @@
 """The lower layers of a backbone, with a LoRA adapter: tokens in, one state for each token out."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import rms_norm
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoConfig, AutoModel
-from transformers.utils import logging as transformers_logging
+from transformers import AutoModel
 
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings, Training
 from riskfold.llm.attention import IMPLEMENTATION, takes_prefix_tree
-from riskfold.llm.backbone import (
-    absent_modules,
-    autocast,
-    keep_4bit_trainable,
-    loading_options,
-    refuse_missing_weights,
-)
+from riskfold.llm.backbone import absent_modules, autocast
 from riskfold.llm.chat import Example
+from riskfold.llm.families import family_of, is_default
+from riskfold.llm.loading import load_config, load_model
 from riskfold.llm.lora import fuse_adapters
 from riskfold.llm.packing import Tree
 from riskfold.systems.heads.windows import Windows
@@ -32,33 +29,25 @@ LANGUAGE_LAYER_SHARE = 0.5
 
 
 def _lower_layers(folder: Path, settings: BackboneSettings, share: float) -> Any:
-    config = AutoConfig.from_pretrained(folder, local_files_only=True)
-    config.num_hidden_layers = max(1, round(share * config.num_hidden_layers))
+    config = load_config(folder)
+    kept, family = max(1, round(share * config.num_hidden_layers)), family_of(config.to_dict())
+    if family and not family.is_uniform:
+        # The sizes of its weights depend on its depth, so it is cut only once it is loaded.
+        model = load_model(folder, config, settings, AutoModel)
+        del model.layers[kept:]
+        return model
+    config.num_hidden_layers = kept
     if getattr(config, "layer_types", None):
-        config.layer_types = config.layer_types[: config.num_hidden_layers]
-    verbosity = transformers_logging.get_verbosity()
-    # It would list every weight of the layers that are left out.
-    transformers_logging.set_verbosity_error()
-    try:
-        model, report = AutoModel.from_pretrained(
-            folder,
-            config=config,
-            local_files_only=True,
-            output_loading_info=True,
-            **loading_options(settings),
-        )
-    finally:
-        transformers_logging.set_verbosity(verbosity)
-    refuse_missing_weights(folder, (key for key in report["missing_keys"] if not key.startswith("pooler.")))
+        config.layer_types = config.layer_types[:kept]
+    model = load_model(folder, config, settings, AutoModel)
     if hasattr(model, "pooler"):
         model.pooler = None
-    keep_4bit_trainable(model)
     return model
 
 
 def _adapted_modules(model: Any, recipe: Training) -> list[str] | str:
     """Every linear layer, unless the study names some."""
-    if recipe.lora_modules == sorted(Training().lora_modules):
+    if is_default(recipe.lora_modules):
         return "all-linear"
     if absent := absent_modules(model, recipe.lora_modules):
         raise Refusal(f"training.lora_modules: the backbone has no {', '.join(absent)}.")
@@ -80,7 +69,7 @@ class Body(torch.nn.Module):
         model = _lower_layers(folder, settings, share or (1 if windows.is_encoder else LANGUAGE_LAYER_SHARE))
         self._windows, self._settings, self.device = windows, settings, model.device
         self.width: int = model.config.hidden_size
-        self.is_packed = takes_prefix_tree(model.config)
+        self.is_packed = takes_prefix_tree(model.config, len(windows.before) + recipe.max_post_tokens)
         if self.is_packed:
             model.set_attn_implementation(IMPLEMENTATION)
         if settings.gradient_checkpointing and model.supports_gradient_checkpointing:
@@ -99,6 +88,14 @@ class Body(torch.nn.Module):
         with autocast(self.device, self._settings):
             states = self._packed(windows) if self.is_packed else self._padded(windows)
         return [rms_norm(of_window.float(), (self.width,)) for of_window in states]
+
+    def training_attention(self) -> AbstractContextManager[Any]:
+        """For a forward and a backward pass. A CPU's fused attention is slow to differentiate."""
+        return (
+            sdpa_kernel(SDPBackend.MATH)
+            if self.device.type == "cpu" and not self.is_packed
+            else nullcontext()
+        )
 
     def _packed(self, windows: Sequence[list[int]]) -> list[Tensor]:
         trunk = tuple(self._windows.before)
@@ -121,11 +118,11 @@ class Body(torch.nn.Module):
 
 
 def _of_like_length(windows: Sequence[list[int]]) -> Iterator[list[int]]:
-    """Groups of indices, in each of which at most a third is padding."""
+    """Groups of indices, in each of which at most a fifth is padding."""
     group: list[int] = []
     for index in sorted(range(len(windows)), key=lambda index: -len(windows[index])):
         lengths = [len(windows[member]) for member in [*group, index]]
-        if len(lengths) * lengths[0] > 1.5 * sum(lengths):
+        if len(lengths) * lengths[0] > 1.25 * sum(lengths):
             yield group
             group = []
         group.append(index)

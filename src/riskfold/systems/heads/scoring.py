@@ -1,6 +1,6 @@
 """All of a model's tasks, from one pass over each post."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import torch
@@ -14,6 +14,22 @@ from riskfold.systems.heads.model import HeadsModel
 from riskfold.systems.workspace import POSTS_CUT, Posts, Scorer, Workspace
 
 
+@torch.no_grad()
+def read_posts(
+    model: HeadsModel, posts: Posts, advance: Callable[[int], None] = lambda count: None
+) -> tuple[dict[str, dict[str, Output]], int]:
+    """The outputs by task and row id, and how many posts were cut."""
+    model.eval()
+    row_ids, tokenised = list(posts), [model.windows.tokenise(post) for post in posts.values()]
+    outputs: dict[str, dict[str, Output]] = {task: {} for task in model.heads}
+    for group in model.passes(tokenised):
+        for index, states in zip(group, model.states([tokenised[index] for index in group]), strict=True):
+            for task, head in model.heads.items():
+                outputs[task][row_ids[index]] = head.read(finite(states), tokenised[index])
+        advance(len(group))
+    return outputs, sum(post.is_cut for post in tokenised)
+
+
 class HeadsScorer(Scorer):
     """Reads the posts when the first task is asked for, and keeps the other tasks' outputs."""
 
@@ -23,23 +39,14 @@ class HeadsScorer(Scorer):
         self._posts: Posts | None = None
         self._outputs: dict[str, dict[str, Output]] = {}
 
+    def is_cut(self, post: str) -> bool:
+        return self._model.windows.tokenise(post).is_cut
+
     def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
         if posts != self._posts:
             with on_device(self._model.settings, self.work):
-                self._outputs = within_memory(self._model, partial(self._read, posts))
+                read = partial(read_posts, self._model, posts, self.work.advance)
+                self._outputs, self.work.record[POSTS_CUT] = within_memory(self._model, read)
+            self.work.record["token_budget"] = self._model.settings.token_budget
             self._posts = dict(posts)
         return self._outputs[task]
-
-    @torch.no_grad()
-    def _read(self, posts: Posts) -> dict[str, dict[str, Output]]:
-        model, row_ids = self._model.eval(), list(posts)
-        tokenised = [model.windows.tokenise(post) for post in posts.values()]
-        outputs: dict[str, dict[str, Output]] = {task: {} for task in model.heads}
-        for group in model.passes(tokenised):
-            for index, states in zip(group, model.states([tokenised[index] for index in group]), strict=True):
-                for task, head in model.heads.items():
-                    outputs[task][row_ids[index]] = head.read(finite(states), tokenised[index])
-            self.work.advance(len(group))
-        self.work.record[POSTS_CUT] = sum(post.is_cut for post in tokenised)
-        self.work.record["token_budget"] = model.settings.token_budget
-        return outputs

@@ -7,10 +7,14 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 from pydantic import Field
 
+from riskfold.core.codebook import SpansTask
 from riskfold.core.digests import DataDigests
 from riskfold.core.recipes import Training
+from riskfold.llm.families import is_default
 from riskfold.systems.base import Traits
-from riskfold.systems.pretrained import Pretrained, PretrainedEntry
+from riskfold.systems.heads.windows import Windows
+from riskfold.systems.pretrained import LabelledPosts, Pretrained, PretrainedEntry
+from riskfold.systems.preview import Preview, spelt, taught_labels, taught_phrases
 from riskfold.systems.workspace import Scorer, Workspace
 
 if TYPE_CHECKING:
@@ -57,7 +61,7 @@ class Heads(Pretrained):
         return super().result_settings() | {"training": self.training.digested(without=["loss_mean"])}
 
     def training_identity(self, data: DataDigests, fold: int) -> dict[str, Any]:
-        return super().training_identity(data, fold) | {"places": data.folds[fold].gold_spans(self.tasks)}
+        return super().training_identity(data, fold) | {"places": data.all_folds[fold].gold_spans(self.tasks)}
 
     def seed_and_recipe(self) -> tuple[int, str]:
         recipe = [self.entry.model_dump(exclude={"training"}), self.training.model_dump(exclude={"seed"})]
@@ -67,10 +71,36 @@ class Heads(Pretrained):
     def row(self) -> str:
         return f"{self.backbone} ({self.name})"
 
-    def check_base_model(self, folder: Path) -> None:
-        from riskfold.systems.heads.windows import Windows
+    def _windows(self, folder: Path) -> Windows:
+        return Windows(folder, self.training.max_post_tokens, self.entry.max_windows)
 
-        Windows(folder, self.training.max_post_tokens, self.entry.max_windows)
+    def check_base_model(self, folder: Path) -> None:
+        from transformers import AutoModel
+
+        from riskfold.llm.loading import load_config
+        from riskfold.systems.model_checks import require_projections
+
+        super().check_base_model(folder)
+        self._windows(folder)
+        if not is_default(self.training.lora_modules):
+            require_projections(load_config(folder), AutoModel, self.training.lora_modules)
+
+    def preview(self, folder: Path, task: str, posts: LabelledPosts) -> Preview | None:
+        from riskfold.systems.heads.layers import build_head
+
+        windows, asked = self._windows(folder), self.codebook.tasks[task]
+        head = build_head(asked, width=1)
+        for post, gold in posts:
+            read = windows.tokenise(post)
+            if (target := head.target(read, gold)) is None:
+                continue
+            texts = [
+                spelt(windows.tokenizer, [*windows.before, *one, *windows.after]) for one in read.windows
+            ]
+            if isinstance(asked, SpansTask):
+                return Preview("\n".join(texts), taught_phrases(post, read.offsets, target.tolist()))
+            return Preview("\n".join(texts), taught_labels(gold))
+        return None
 
     def _load(self, work: Workspace) -> "HeadsModel":
         from riskfold.systems.heads.model import HeadsModel

@@ -128,7 +128,8 @@ class HeadsRun(Run[Labelled]):
         within_memory(self._model, partial(start_heads, self._model, self._examples, fit))
 
     def _gradients(self, step: Sequence[Labelled]) -> float:
-        return within_memory(self._model, partial(set_gradients, self._model, step))
+        with self._model.body.training_attention():
+            return within_memory(self._model, partial(set_gradients, self._model, step))
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"heads": self._model.layers.state_dict()}

@@ -1,15 +1,18 @@
 """A post as tokens, in pieces that the backbone can read."""
 
-import sys
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from transformers import AutoConfig, AutoTokenizer
-
 from riskfold.core.errors import Refusal
 from riskfold.core.phrases import Span
-from riskfold.llm.chat import plain_tokenizer
+from riskfold.llm.tokenizer import (
+    encode_by_word,
+    load_tokenizer,
+    longest_input,
+    plain_tokenizer,
+    require_offsets,
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,8 @@ class Windows:
     """A backbone's tokenizer, with the tokens of its own that stand before and after each window."""
 
     def __init__(self, folder: Path, window_tokens: int, max_windows: int) -> None:
-        tokenizer = AutoTokenizer.from_pretrained(folder, local_files_only=True)
+        self.tokenizer = tokenizer = load_tokenizer(folder)
+        require_offsets(tokenizer)
         self._window_tokens, self._max_windows = window_tokens, max_windows
         self.is_encoder = tokenizer.cls_token_id is not None and tokenizer.sep_token_id is not None
         if self.is_encoder:
@@ -40,19 +44,24 @@ class Windows:
                 raise Refusal("its tokenizer has no token for the start or the end of a text")
             self.before, self.after = [start], []
         self.padding: int = self.before[0] if tokenizer.pad_token_id is None else tokenizer.pad_token_id
-        self._plain = plain_tokenizer(tokenizer)
+        self._plain = plain_tokenizer(tokenizer) if tokenizer.is_fast else None
 
-        config = AutoConfig.from_pretrained(folder, local_files_only=True)
-        limit = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", sys.maxsize))
-        if (room := limit - len(self.before) - len(self.after)) < window_tokens:
+        room = longest_input(folder, tokenizer) - len(self.before) - len(self.after)
+        if room < window_tokens:
             raise Refusal(f"it reads {room} tokens of a post at once. Lower training.max_post_tokens.")
 
+    def _encode(self, post: str) -> tuple[list[int], list[Span]]:
+        if self._plain is None:
+            return encode_by_word(self.tokenizer, post)
+        encoded = self._plain.encode(post)
+        return encoded.ids, encoded.offsets
+
     def tokenise(self, post: str) -> Tokenised:
-        encoded, most = self._plain.encode(post), self._window_tokens * self._max_windows
+        (all_tokens, all_offsets), most = self._encode(post), self._window_tokens * self._max_windows
         # Some tokenizers drop every character of a post, such as one of control characters alone.
-        tokens, offsets = encoded.ids[:most] or self.before, encoded.offsets[:most] or [(0, 0)]
+        tokens, offsets = all_tokens[:most] or self.before, all_offsets[:most] or [(0, 0)]
         # Of equal length, so that the last window is no scrap without context.
         count = -(-len(tokens) // self._window_tokens)
         ends = [len(tokens) * index // count for index in range(count + 1)]
         windows = [tokens[start:end] for start, end in pairwise(ends)]
-        return Tokenised(post, windows, offsets, len(encoded.ids) > most)
+        return Tokenised(post, windows, offsets, len(all_tokens) > most)

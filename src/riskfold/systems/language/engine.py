@@ -15,7 +15,9 @@ from riskfold.core.predictions import Output
 from riskfold.core.recipes import Training
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.chat import Example
+from riskfold.llm.loading import quantised_share
 from riskfold.llm.memory import gpu_memory_bytes
+from riskfold.llm.quantised import load_quantised
 from riskfold.systems.devices import on_device
 from riskfold.systems.language.encoding import TaskEncoder, task_encoders
 from riskfold.systems.language.scoring import extract_spans, score_remaining
@@ -28,16 +30,26 @@ log = logging.getLogger(__name__)
 
 def load_backbone(system: LanguageModel, work: Workspace, folder: Path | None = None) -> Backbone:
     """The base model without an adapter, or else the whole model in `folder`."""
+    load = Backbone.load
+    if not folder and work.quantised_model:
+        folder, load = work.quantised_model, load_quantised
+        log.info("Loading the quantised copy in %s", folder)
     folder, settings = folder or work.base_model, system.settings_in(work)
     assert folder
     started = time.monotonic()
     with on_device(settings, work):
         key = folder, settings.model_dump_json()
-        backbone = work.last_model.get(key, lambda: Backbone.load(folder, settings))
+        backbone = work.last_model.get(key, lambda: load(folder, settings))
     backbone.remove_adapter()
+    work.record["devices"] = len(backbone.devices)
+    share = work.record["quantised_share"] = round(quantised_share(backbone.model), 3)
+    if settings.quantisation == "nf4" and share < 0.5:
+        log.warning(
+            "Only %.0f%% of its weights are quantised: embeddings and experts cannot be.", 100 * share
+        )
     speed = {
         "backbone": settings.speed_identity(),
-        "card_bytes": gpu_memory_bytes(backbone.device),
+        "card_bytes": gpu_memory_bytes(*backbone.devices),
         "load_seconds": time.monotonic() - started,
         "work": {},
     }
@@ -96,6 +108,9 @@ class LanguageScorer(Scorer):
         self._encoders = _encoders(system, work)
         # Per task and row id. A checkpoint belongs to one job, and so to one set of posts.
         self._saved: dict[str, dict[str, Any]] = (work.checkpoint and work.checkpoint.load()) or {}
+
+    def is_cut(self, post: str) -> bool:
+        return any(encoder.visible(post) != post for encoder in self._encoders.values())
 
     def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
         encoder, checkpoint = self._encoders[task], self.work.checkpoint

@@ -16,6 +16,7 @@ from riskfold.llm.decoding import Batch, Trunk, finite
 from riskfold.llm.generation import LONGEST_DRAFT, generate
 from riskfold.llm.memory import within_memory
 from riskfold.llm.progress import Progress
+from riskfold.llm.sizes import TRUNK_COPIES
 from riskfold.systems.language.encoding import TaskEncoder
 
 
@@ -45,7 +46,7 @@ def score_remaining(
     # Posts of like length go together, and the longest first, so that too little memory shows at once.
     waiting = deque(sorted(questions, key=lambda row_id: (-len(questions[row_id]), row_id)))
     room = _room(encoder, settings)
-    backbone.check_length(len(encoder.trunk) + len(questions[waiting[0]]) + room)
+    backbone.prepare_for_length(len(encoder.trunk) + len(questions[waiting[0]]) + room, LONGEST_DRAFT)
     trunk = Trunk(backbone, encoder.trunk)
     longest_draft = LONGEST_DRAFT if backbone.uses_prefix_tree and not encoder.slots else 0
     room += longest_draft
@@ -54,6 +55,9 @@ def score_remaining(
         # Only a backbone that runs unpacked holds a trunk for every row.
         overhead = room if backbone.uses_prefix_tree else len(encoder.trunk) + room
         rows = _next_batch(map(questions.__getitem__, waiting), overhead, backbone)
+        if trunk.uses_flash:
+            # The layer at work copies the trunk for each row.
+            rows = rows[: max(1, TRUNK_COPIES * backbone.settings.cache_budget // len(encoder.trunk))]
         if not encoder.slots:
             stops, most = encoder.chat.stop_tokens, settings.max_new_tokens
             return list(

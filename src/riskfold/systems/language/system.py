@@ -1,14 +1,21 @@
 """A system that prompts a language model."""
 
+import sys
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from riskfold.core.errors import Refusal
 from riskfold.core.prompts import build_prompt
 from riskfold.core.recipes import Training
 from riskfold.core.storage import digest
-from riskfold.systems.pretrained import Pretrained
+from riskfold.llm.chat import ChatFormat
+from riskfold.llm.tokenizer import load_tokenizer
+from riskfold.systems.language.encoding import TaskEncoder
+from riskfold.systems.language.first_encoding import FirstEncoding
+from riskfold.systems.pretrained import LabelledPosts, Pretrained
+from riskfold.systems.preview import Preview, spelt
 
 # The keys of `scoring` that matter to one kind of task alone.
 READ_OUT_KEYS = {"max_new_tokens": "spans", "yes_above": "checklist"}
@@ -53,10 +60,50 @@ class LanguageModel(Pretrained):
         unused = [key for key, kind in READ_OUT_KEYS.items() if kind not in kinds]
         return self.study.scoring.digested(without=[*unused, *self.study.scoring.neutral_keys])
 
-    def check_base_model(self, folder: Path) -> None:
-        from riskfold.systems.language.encoding import task_encoders
+    def _encoder(self, chat: ChatFormat, task: str) -> TaskEncoder:
+        return TaskEncoder(self.codebook.tasks[task], chat, self.max_post_tokens)
 
-        task_encoders(folder, self.codebook, self.tasks, self.max_post_tokens)
+    def check_base_model(self, folder: Path) -> None:
+        from riskfold.llm.loading import load_config
+        from riskfold.systems.model_checks import require_causal
+
+        super().check_base_model(folder)
+        require_causal(load_config(folder))
+        chat = ChatFormat.load(folder)
+        for task in self.tasks:
+            self._encoder(chat, task).check()
+        if not chat.tokenizer.chat_template:
+            print(
+                f"{self.name}: its model has no chat template, so it is asked in plain text.", file=sys.stderr
+            )
+
+    def had_wrong_tokens(self, folder: Path) -> bool:
+        if super().had_wrong_tokens(folder):
+            return True
+        tokenizer = load_tokenizer(folder)
+        try:
+            chat = ChatFormat(tokenizer)
+            encoders = [self._encoder(chat, task) for task in self.tasks]
+            for encoder in encoders:
+                encoder.check()
+            return not all(FirstEncoding(encoder).was_right() for encoder in encoders)
+        except Refusal:
+            return True
+
+    def preview(self, folder: Path, task: str, posts: LabelledPosts) -> Preview | None:
+        chat = ChatFormat.load(folder)
+        encoder = self._encoder(chat, task)
+        for post, gold in posts:
+            if not self.traits.stores:
+                return Preview(spelt(chat.tokenizer, [*encoder.trunk, *encoder.question(post)]), "")
+            if example := encoder.example(post, gold):
+                # After another token, since a decoder may drop the space that a text starts with.
+                start, taught = example.trunk[:1], [example.branch[answer] for answer in example.answers]
+                return Preview(
+                    spelt(chat.tokenizer, [*example.trunk, *example.branch]),
+                    spelt(chat.tokenizer, [*start, *taught]).removeprefix(spelt(chat.tokenizer, start)),
+                )
+        return None
 
     def seed_and_recipe(self) -> tuple[int, str] | None:
         if not self.traits.stores:

@@ -1,0 +1,228 @@
+"""Llama's and Qwen's layers for scoring on a GPU, in under a third of the kernels that transformers launches.
+
+A decoding pass holds few tokens, so the GPU would wait for Python to launch each kernel. Here the
+projections that read the same input are one product, as are their adapters, and each norm is one kernel.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import chain
+from typing import Any, Protocol
+
+import bitsandbytes as bnb
+import torch
+from peft.tuners.lora import LoraLayer
+from torch import Tensor
+from torch.nn.functional import linear, rms_norm
+
+from riskfold.llm.attention import AttentionRule
+from riskfold.llm.backbone import Backbone
+from riskfold.llm.lora import adapter_matrices, plain_adapter
+
+# Their layers differ only in biases, and in Qwen3's norms of queries and keys.
+JOINED_MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
+# For more tokens, bitsandbytes unpacks each large matrix before its product, on an A100, an A10 or an H100.
+MOST_FUSED_TOKENS = 128
+# Its kernel counts them in 32 bits. A layer of Qwen2.5-72B has fewer.
+MOST_UNPACKED_WEIGHTS = 2**30
+# Takes the inputs and `bias`, and multiplies with frozen weights.
+Product = Callable[..., Tensor]
+
+
+class StatesLayout(Protocol):
+    """Which tokens of a pass attend to which, in the shapes of `FlashPass.attend`."""
+
+    def attend_states(self, layer: int, query: Tensor, states: Tensor, rule: AttentionRule) -> Tensor: ...
+
+
+def can_join(model: Any) -> bool:
+    if model.config.model_type not in JOINED_MODEL_TYPES or getattr(model.config, "sliding_window", None):
+        return False
+    return all(_are_joinable([*chain(*_groups(layer))]) for layer in model.get_decoder().layers)
+
+
+class JoinedModel:
+    """The backbone with its present adapter, without gradients. It shares the backbone's frozen weights."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        self._backbone, self._decoder = backbone, backbone.model.get_decoder()
+        self._layers = [_Layer(layer) for layer in self._decoder.layers]
+
+    def logits(
+        self, tokens: Sequence[int], positions: Sequence[int], readouts: Sequence[int], layout: StatesLayout
+    ) -> Tensor:
+        """As `Backbone.logits`."""
+        backbone, decoder = self._backbone, self._decoder
+        backbone.useful_tokens += len(tokens)
+        hidden = decoder.embed_tokens(backbone.tensor(tokens))
+        # Both halves of a head turn by the same angles.
+        cos, sin = (
+            one.chunk(2, dim=-1)[0] for one in decoder.rotary_emb(hidden, backbone.tensor(positions)[None])
+        )
+        # [tokens, 1, the half that is read, the half that is written, width of a half]
+        rotation = torch.cat([cos, sin, -sin, cos], dim=-1).view(len(tokens), 1, 2, 2, -1)
+        rotation_on = cache(rotation.to)
+        for layer in self._layers:
+            hidden = layer(hidden.to(layer.device), rotation_on(layer.device), layout)
+        read = hidden.to(backbone.device).index_select(0, backbone.tensor(readouts))
+        normed = _norm(decoder.norm, read)
+        # The head can have an adapter too, whose weights are in fp32.
+        with backbone.autocast():
+            return backbone.model.get_output_embeddings()(normed).float()
+
+
+class _Layer:
+    def __init__(self, layer: Any) -> None:
+        self._stock, attention, groups = layer, layer.self_attn, _groups(layer)
+        self.device: torch.device = layer.input_layernorm.weight.device
+        dtype, bases = layer.input_layernorm.weight.dtype, [list(map(_base, group)) for group in groups]
+        is_plain = type(bases[0][0]) is torch.nn.Linear
+        self._matrices = _PlainMatrices(bases) if is_plain else _PackedMatrices(bases, dtype)
+        self._projections = [_Projections(group, dtype) for group in groups]
+        self._heads, self._key_heads = (
+            attention.config.num_attention_heads,
+            attention.config.num_key_value_heads,
+        )
+        self._head_scales = None
+        if hasattr(attention, "q_norm"):
+            scales = attention.q_norm.weight, attention.k_norm.weight
+            self._head_scales = torch.cat(
+                [scales[0].expand(self._heads, -1), scales[1].expand(self._key_heads, -1)]
+            )
+
+    def __call__(self, hidden: Tensor, rotation: Tensor, layout: StatesLayout) -> Tensor:
+        stock, products = self._stock, self._matrices.products(len(hidden))
+        qkv, output, gate_up, down = (
+            partial(projections, product)
+            for projections, product in zip(self._projections, products, strict=True)
+        )
+        hidden += output(self._attend(qkv(_norm(stock.input_layernorm, hidden)), rotation, layout))
+        gate, up = gate_up(_norm(stock.post_attention_layernorm, hidden)).chunk(2, dim=-1)
+        hidden += down(stock.mlp.act_fn(gate).mul_(up))
+        return hidden
+
+    def _attend(self, projected: Tensor, rotation: Tensor, layout: StatesLayout) -> Tensor:
+        attention = self._stock.self_attn
+        # The heads of queries, of keys and of values. All below changes them in place.
+        heads = projected.unflatten(1, (-1, attention.head_dim))
+        rotated = heads.narrow(1, 0, self._heads + self._key_heads)
+        if self._head_scales is not None:
+            normed = rms_norm(rotated, (attention.head_dim,), eps=attention.q_norm.variance_epsilon)
+            torch.mul(normed, self._head_scales, out=rotated)
+        # The rotary embedding: the halves (a, b) become a (cos, sin) + b (-sin, cos).
+        halves = rotated.unflatten(2, (2, -1))
+        torch.add(*(halves.unsqueeze(3) * rotation).unbind(2), out=halves)
+        query, states = heads.split([self._heads, 2 * self._key_heads], dim=1)
+        output = layout.attend_states(attention.layer_idx, query, states, AttentionRule(attention.scaling))
+        return output.flatten(1)
+
+
+class _Projections:
+    """The biases and adapters of linear layers that read the same input. Their outputs lie side by side."""
+
+    def __init__(self, layers: Sequence[Any], dtype: torch.dtype) -> None:
+        biases = [_base(layer).bias for layer in layers]
+        self._bias = None if biases[0] is None else torch.cat(biases).to(dtype)
+        self._adapter = None
+        if any(isinstance(layer, LoraLayer) for layer in layers):
+            narrow, widen = zip(*map(adapter_matrices, layers), strict=True)
+            self._adapter = torch.cat(narrow).to(dtype), torch.block_diag(*widen).to(dtype).T
+
+    def __call__(self, product: Product, inputs: Tensor) -> Tensor:
+        output = product(inputs, bias=self._bias)
+        if self._adapter:
+            narrow, widen = self._adapter
+            output.addmm_(linear(inputs, narrow), widen)
+        return output
+
+
+class _PlainMatrices:
+    """A layer's frozen weights: one matrix for each group of projections."""
+
+    def __init__(self, groups: Sequence[Sequence[Any]]) -> None:
+        self._matrices = [_shared_rows([base.weight for base in group]) for group in groups]
+
+    def products(self, tokens: int) -> list[Product]:
+        return [partial(linear, weight=matrix) for matrix in self._matrices]
+
+
+class _PackedMatrices:
+    """The same in four bits, end to end, so that one kernel can unpack them all. None is quantised anew."""
+
+    def __init__(self, groups: Sequence[Sequence[Any]], dtype: torch.dtype) -> None:
+        weights = [base.weight for group in groups for base in group]
+        first, scales = weights[0].quant_state, torch.cat([_scales(weight.quant_state) for weight in weights])
+        state = partial(
+            bnb.functional.QuantState,
+            code=first.code,
+            blocksize=first.blocksize,
+            quant_type=first.quant_type,
+            dtype=dtype,
+        )
+        self._packed = _shared_rows(weights)
+        self._state = state(scales, shape=torch.Size([len(scales), first.blocksize]))
+        self._shapes = [
+            torch.Size([sum(base.out_features for base in group), group[0].in_features]) for group in groups
+        ]
+        self._blocks = [shape.numel() // first.blocksize for shape in self._shapes]
+        packed = self._packed.split([sum(len(base.weight) for base in group) for group in groups])
+        self._fused: list[Product] = [
+            partial(bnb.matmul_4bit, B=matrix, quant_state=state(its_scales, shape=shape))
+            for matrix, its_scales, shape in zip(
+                packed, scales.split(self._blocks), self._shapes, strict=True
+            )
+        ]
+
+    def products(self, tokens: int) -> list[Product]:
+        if tokens <= MOST_FUSED_TOKENS or self._state.shape.numel() > MOST_UNPACKED_WEIGHTS:
+            return self._fused
+        unpacked = bnb.functional.dequantize_4bit(self._packed, self._state).split(self._blocks)
+        return [
+            partial(linear, weight=blocks.view(shape))
+            for blocks, shape in zip(unpacked, self._shapes, strict=True)
+        ]
+
+
+def _norm(norm: Any, inputs: Tensor) -> Tensor:
+    return rms_norm(inputs, norm.weight.shape, norm.weight, norm.variance_epsilon)
+
+
+def _groups(layer: Any) -> list[list[Any]]:
+    attention, mlp = layer.self_attn, layer.mlp
+    return [
+        [attention.q_proj, attention.k_proj, attention.v_proj],
+        [attention.o_proj],
+        [mlp.gate_proj, mlp.up_proj],
+        [mlp.down_proj],
+    ]
+
+
+def _base(layer: Any) -> Any:
+    return layer.base_layer if isinstance(layer, LoraLayer) else layer
+
+
+def _are_joinable(layers: Sequence[Any]) -> bool:
+    if not all(plain_adapter(layer) for layer in layers if isinstance(layer, LoraLayer)):
+        return False
+    bases = [_base(layer) for layer in layers]
+    if all(type(base) is bnb.nn.Linear4bit for base in bases):
+        # A block of weights that share a scale must not run on into the next matrix.
+        return all(base.in_features % base.weight.quant_state.blocksize == 0 for base in bases)
+    return all(type(base) is torch.nn.Linear for base in bases)
+
+
+def _shared_rows(weights: Sequence[Tensor]) -> Tensor:
+    """The weights, one below the other. Each becomes a view of the result, so none is held twice."""
+    if len(weights) == 1:
+        return weights[0].data
+    joined = torch.cat([weight.data for weight in weights])
+    for weight, rows in zip(weights, joined.split([len(weight) for weight in weights]), strict=True):
+        weight.data = rows
+    return joined
+
+
+def _scales(state: Any) -> Tensor:
+    """In fp32. Each matrix stores its scales around a mean of its own, so only these can be joined."""
+    if not state.nested:
+        return state.absmax
+    return bnb.functional.dequantize_blockwise(state.absmax, state.state2) + state.offset

@@ -1,0 +1,163 @@
+"""A model's files as a transformers model: its text model alone, quantised, on one device or several."""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
+from transformers.utils import logging as transformers_logging
+
+from riskfold.core.errors import Refusal
+from riskfold.core.recipes import BackboneSettings
+from riskfold.llm.attention import takes_prefix_tree
+from riskfold.llm.families import WRAPPERS
+from riskfold.llm.gpus import pick_devices, refuse_bfloat16_before_ampere
+from riskfold.llm.sizes import Shape, layers_per_gpu
+
+log = logging.getLogger(__name__)
+
+# How wrappers store their text model's weights, and what it calls them itself.
+UNWRAPPED_NAMES = {
+    r"^language_model\.model\.": "model.",
+    r"^language_model\.lm_head\.": "lm_head.",
+    r"^model\.language_model\.": "model.",
+}
+
+
+def load_config(folder: Path) -> Any:
+    """The config of the model that reads the text."""
+    config = AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+    if config.model_type not in WRAPPERS:
+        return config
+    text = config.text_config
+    text.wrapped_in = config.model_type
+    # Mistral 3 says that its head is tied even where it stores another.
+    text.tie_word_embeddings = "lm_head.weight" not in stored_weights(folder, text)
+    if hasattr(config, "quantization_config"):
+        text.quantization_config = config.quantization_config
+    return text
+
+
+def is_wrapped(config: Any) -> bool:
+    """Whether `load_config` took it out of a model that also reads images or sound."""
+    return hasattr(config, "wrapped_in")
+
+
+def stored_weights(folder: Path, config: Any) -> dict[str, tuple[Path, str]]:
+    """By the model's name for each weight: its safetensors file, and its name there."""
+    whole, places = folder / "model.safetensors", {}
+    for path in [whole] if whole.exists() else sorted(folder.glob("model*.safetensors")):
+        with safe_open(path, "pt") as file:
+            for stored in file.keys():  # noqa: SIM118
+                name = stored
+                for pattern, replacement in UNWRAPPED_NAMES.items() if is_wrapped(config) else ():
+                    name = re.sub(pattern, replacement, name)
+                places[name] = path, stored
+    return places
+
+
+def load_model(
+    folder: Path, config: Any, settings: BackboneSettings, auto_class: Any = AutoModelForCausalLM
+) -> Any:
+    """The part of the stored model that `config` and `auto_class` describe."""
+    if takes_prefix_tree(config):
+        refuse_bfloat16_before_ampere(settings)
+    dtype = getattr(torch, settings.dtype)
+    options = {"dtype": dtype, "device_map": device_map(config, settings, auto_class)}
+    if settings.quantisation == "nf4":
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_use_double_quant=True,
+            bnb_4bit_compute_dtype=dtype,
+        )
+    if is_wrapped(config):
+        options["key_mapping"] = UNWRAPPED_NAMES
+    verbosity = transformers_logging.get_verbosity()
+    if is_wrapped(config) or auto_class is not AutoModelForCausalLM:
+        # It would list every weight of the parts that are left out.
+        transformers_logging.set_verbosity_error()
+    try:
+        model, report = auto_class.from_pretrained(
+            folder, config=config, local_files_only=True, output_loading_info=True, **options
+        )
+    finally:
+        transformers_logging.set_verbosity(verbosity)
+    # An encoder's pooler is never used.
+    refuse_missing_weights(folder, (key for key in report["missing_keys"] if not key.startswith("pooler.")))
+    keep_4bit_trainable(model)
+    _warn_of_rows_that_split_a_block(model)
+    return model
+
+
+def _warn_of_rows_that_split_a_block(model: Any) -> None:
+    for name, weight in model.named_parameters():
+        state = getattr(weight, "quant_state", None)
+        if state and weight.is_cpu and state.shape[1] % state.blocksize:
+            log.warning(
+                "%s has %d inputs, which is no multiple of %d. On some CPUs, bitsandbytes unpacks such NF4 "
+                "weights wrongly. Set the backbone's quantisation to none.",
+                *(name, state.shape[1], state.blocksize),
+            )
+            return
+
+
+def device_map(config: Any, settings: BackboneSettings, auto_class: Any) -> dict[str, torch.device]:
+    """Each device takes a run of layers. The first also takes all else, so tokens and logits are there."""
+    devices = pick_devices(settings)
+    if len(devices) == 1:
+        return {"": devices[0]}
+    with torch.device("meta"):
+        skeleton = auto_class.from_config(config)
+    stacks = [
+        name
+        for name, module in skeleton.named_modules()
+        if isinstance(module, torch.nn.ModuleList) and len(module) == config.num_hidden_layers
+    ]
+    if not stacks:
+        raise Refusal(f"resources.gpus: the layers of {settings.model} cannot be spread over several GPUs.")
+    counts = layers_per_gpu(config.num_hidden_layers, len(devices), Shape.of(config.to_dict()), settings)
+    of_layers = [device for device, count in zip(devices, counts, strict=False) for _ in range(count)]
+    places = dict.fromkeys(_beside(skeleton, stacks[0].split(".")), devices[0])
+    return places | {f"{stacks[0]}.{index}": device for index, device in enumerate(of_layers)}
+
+
+def _beside(module: torch.nn.Module, path: Sequence[str]) -> list[str]:
+    """The names of the largest parts of a module that lie outside the part at this path."""
+    if not path:
+        return []
+    parts = [
+        *module.named_children(),
+        *module.named_parameters(recurse=False),
+        *module.named_buffers(recurse=False),
+    ]
+    below = _beside(module.get_submodule(path[0]), path[1:])
+    return [name for name, _ in parts if name != path[0]] + [f"{path[0]}.{name}" for name in below]
+
+
+def refuse_missing_weights(folder: Path, names: Iterable[str]) -> None:
+    """transformers would fill the gaps with random weights."""
+    if missing := sorted(names):
+        raise Refusal(f"The model in {folder} lacks {len(missing)} weight(s), such as {missing[0]}.")
+
+
+def keep_4bit_trainable(model: Any) -> None:
+    """Otherwise one eval() pass on some CPUs repacks 4-bit weights, and later gradients are wrong."""
+    for module in model.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
+
+
+def quantised_share(model: Any) -> float:
+    """The share of its weights that are held in four bits. Embeddings and routed experts never are."""
+    quantised = plain = 0
+    for weight in model.parameters():
+        if state := getattr(weight, "quant_state", None):
+            quantised += state.shape.numel()
+        else:
+            plain += weight.numel()
+    return quantised / (quantised + plain)
