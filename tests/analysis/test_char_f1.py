@@ -135,7 +135,7 @@ def test_folds_vote_on_each_place_of_a_test_post(plan):
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
 def test_the_offsets_of_predict_score_as_the_test_file_did(plan, tmp_path, monkeypatch, suffix):
     monkeypatch.setattr(_MajorityScorer, "outputs", outputs)
-    test, out = Path(plan.study.test), tmp_path / f"said.{suffix}"
+    test, out = Path(plan.study.test.file), tmp_path / f"said.{suffix}"
     predict_file(plan.folder.root, test, out, Options())
     report = evaluate_files(test, out, CHARACTERS, {}, {"spans": "spans offsets"})
     scores = pd.read_parquet(plan.folder.test_metrics).set_index("metric")["value"]

@@ -11,6 +11,7 @@ from riskfold.combine.combiners import stack_members
 from riskfold.combine.cross_fit import cross_fit
 from riskfold.combine.overlap import merge_overlapping
 from riskfold.combine.rules.registry import RULES
+from riskfold.combine.rules.scored import ScoredOptions
 from riskfold.combine.settings import Decisions, Ensemble, plain_rules
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask
 from riskfold.core.evidence import Evidence
@@ -116,7 +117,8 @@ def simulated(task, seed=0, count=150):
     return rows.assign(fold=rows["row_id"].str[1:].astype(int) % 3), pd.Series(gold, levels.index), levels
 
 
-def test_scored_finds_the_thresholds_of_a_plain_search():
+@pytest.mark.parametrize("relative", [False, True])
+def test_scored_finds_the_thresholds_of_a_plain_search(relative):
     rows, gold, _ = simulated(SPANS)
     posts = {
         row_id: sorted(zip(one["probability"], one["evidence_probability"], one["text"], strict=True))
@@ -126,7 +128,9 @@ def test_scored_finds_the_thresholds_of_a_plain_search():
     def answers(phrase, evidence):
         return {
             row_id: {
-                text for p, any_p, text in found if any_p > evidence and (p > phrase or p == found[-1][0])
+                text
+                for p, any_p, text in found
+                if any_p > evidence and (p / (found[-1][0] if relative else 1) > phrase or p == found[-1][0])
             }
             for row_id, found in posts.items()
         }
@@ -134,7 +138,7 @@ def test_scored_finds_the_thresholds_of_a_plain_search():
     def score(said):
         return np.mean([phrase_f1(gold[row_id], list(said[row_id]), SPANS.matching) for row_id in posts])
 
-    fitted = rule("scored").fit(rows, gold)
+    fitted = Decisions().rule_with(ScoredOptions(rule="scored", relative=relative), SPANS).fit(rows, gold)
     said = fitted.apply(rows).map(set).to_dict()
     assert said == answers(fitted.fitted["phrase"], fitted.fitted["evidence"])
     assert score(said) == pytest.approx(

@@ -134,19 +134,29 @@ class Bootstrap:
         return replace(self.mean(happened, UNIT), is_share=True)
 
     def scores(
-        self, task: Task, gold: pd.Series, answers: pd.Series, probabilities: pd.DataFrame | None = None
+        self,
+        task: Task,
+        gold: pd.Series,
+        answers: pd.Series,
+        probabilities: pd.DataFrame | None = None,
+        high_risk: Sequence[str] = (),
     ) -> dict[str, Draws]:
-        """Each metric of the task, in every sample. Those that need probabilities come only with them."""
+        """Each metric of the task, in every sample. Some come only with probabilities or high-risk labels."""
         if probabilities is None:
             posts, stated = scorable(gold, answers), None
         else:
             posts = scorable(gold, answers, probabilities)
             stated = probabilities.loc[posts].to_numpy()
         tally = Tally(
-            task, gold[posts].tolist(), answers[posts].tolist(), partial(self.totals, posts), stated
+            task,
+            gold[posts].tolist(),
+            answers[posts].tolist(),
+            partial(self.totals, posts),
+            stated,
+            high_risk,
         )
         of_all_posts, scores = self.draws(tally.posts, posts, NON_NEGATIVE), {}
-        for metric in metrics_of(task, with_probabilities=stated is not None):
+        for metric in metrics_of(task, with_probabilities=stated is not None, with_high_risk=bool(high_risk)):
             values, n = metric.compute(tally)
             _check_bounds(metric, values)
             users = min(of_all_posts.users, int(n))

@@ -24,10 +24,17 @@ class Pair:
 
 
 def paired_scores(
-    bootstrap: Bootstrap, task: Task, gold: pd.Series, first: pd.Series, second: pd.Series
+    bootstrap: Bootstrap,
+    task: Task,
+    gold: pd.Series,
+    first: pd.Series,
+    second: pd.Series,
+    high_risk: Sequence[str] = (),
 ) -> dict[str, Pair]:
     shared = gold[scorable(gold, first, second)]
-    ours, theirs = (bootstrap.scores(task, shared, answers) for answers in (first, second))
+    ours, theirs = (
+        bootstrap.scores(task, shared, answers, high_risk=high_risk) for answers in (first, second)
+    )
     return {metric: Pair(ours[metric], theirs[metric]) for metric in ours}
 
 

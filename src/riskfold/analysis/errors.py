@@ -8,6 +8,7 @@ import pandas as pd
 from riskfold.analysis.bootstrap import Bootstrap, Draws
 from riskfold.core.codebook import ChoiceTask
 from riskfold.core.metrics import SIGNED, scorable
+from riskfold.core.phrases import words
 from riskfold.core.tally import ratio
 
 
@@ -17,12 +18,6 @@ def confusion(task: ChoiceTask, gold: pd.Series, answers: pd.Series) -> np.ndarr
     counts = np.zeros((len(labels), len(labels) + 1), dtype=int)
     np.add.at(counts, (labels.get_indexer(truth), labels.get_indexer(answers.reindex(truth.index))), 1)
     return counts
-
-
-def high_levels(task: ChoiceTask, lowest: str | None) -> list[str]:
-    """The levels that count as high risk: from `lowest` up, or else the upper half with its middle."""
-    labels = list(task.labels)
-    return labels[len(labels) // 2 if lowest is None else labels.index(lowest) :]
 
 
 def under_triage(
@@ -54,8 +49,8 @@ def disputed(gold: pd.Series, members: Sequence[pd.Series]) -> pd.Index:
 
 def by_length(posts: pd.Series) -> dict[str, pd.Index]:
     """Quarters of the posts by their words. Posts of equal length stay together."""
-    words = posts.str.split().str.len()
-    quarter = np.searchsorted(words.quantile([0.25, 0.5, 0.75]), words)
+    counts = posts.map(words).str.len()
+    quarter = np.searchsorted(counts.quantile([0.25, 0.5, 0.75]), counts)
     return {
-        f"{lengths.min()} to {lengths.max()} words": lengths.index for _, lengths in words.groupby(quarter)
+        f"{lengths.min()} to {lengths.max()} words": lengths.index for _, lengths in counts.groupby(quarter)
     }

@@ -51,7 +51,11 @@ def evaluate_files(
     report = _summary(_scores(bootstrap, codebook, gold.frame, answers), codebook, users)
     if against:
         rival = _read_paired(gold, gold_path, *against, codebook, warnings)
-        report["comparison"] = _comparison(bootstrap, codebook, gold.frame, answers, rival)
+        if answers.columns.intersection(rival.columns).empty:
+            raise Refusal("--against: the two files of answers have no task in common.")
+        report["comparison"] = paired_tests(
+            bootstrap, codebook, gold.frame, answers, rival, ("predicted", "against")
+        )
     if by:
         report["by"] = {name: _groups(about, name, codebook, gold.frame, answers) for name in by}
         if any(isinstance(codebook.tasks[task], ChecklistTask) for task in answers):
@@ -125,7 +129,8 @@ def _scores(
 
 def _summary(scores: SystemScores, codebook: Codebook, users: pd.Series) -> dict[str, Any]:
     values = {
-        task: {metric: _number(draws.values[0]) for metric, draws in scores[task].items()} for task in scores
+        task: {metric: json_number(draws.values[0]) for metric, draws in scores[task].items()}
+        for task in scores
     }
     means = values.pop(OVERALL)
     return {
@@ -133,7 +138,7 @@ def _summary(scores: SystemScores, codebook: Codebook, users: pd.Series) -> dict
         "composite": means.get("composite"),
         "subscores": {name: means.get(name) for name in codebook.subscores},
         "intervals": {
-            task: {metric: _interval(draws) for metric, draws in scores[task].items()} for task in scores
+            task: {metric: json_interval(draws) for metric, draws in scores[task].items()} for task in scores
         },
         "posts": len(users),
         "users": users.nunique(),
@@ -141,12 +146,19 @@ def _summary(scores: SystemScores, codebook: Codebook, users: pd.Series) -> dict
     }
 
 
-def _comparison(
-    bootstrap: Bootstrap, codebook: Codebook, gold: pd.DataFrame, answers: pd.DataFrame, rival: pd.DataFrame
+def paired_tests(
+    bootstrap: Bootstrap,
+    codebook: Codebook,
+    gold: pd.DataFrame,
+    answers: pd.DataFrame,
+    rival: pd.DataFrame,
+    sides: tuple[str, str],
 ) -> list[dict[str, Any]]:
-    """A paired test of each task's main metric and each composite, on the posts that both files answer."""
-    if not (tasks := [task for task in answers if task in rival]):
-        raise Refusal("--against: the two files of answers have no task in common.")
+    """A test of each task's main metric and each composite, on the posts that both answer.
+
+    `sides` are the keys under which a test has the score of `answers`, and that of `rival`.
+    """
+    tasks = [task for task in answers if task in rival]
     shared = pd.DataFrame(
         {task: gold[task][scorable(gold[task], answers[task], rival[task])] for task in tasks}
     )
@@ -160,12 +172,12 @@ def _comparison(
             "task": task,
             "metric": metric,
             "posts": pair.first.n,
-            "predicted": _number(pair.first.values[0]),
-            "against": _number(pair.second.values[0]),
-            "difference": _number(pair.difference.values[0]),
-            "interval": _interval(pair.difference),
-            "p": _number(p_value),
-            "holm_p": _number(adjusted),
+            sides[0]: json_number(pair.first.values[0]),
+            sides[1]: json_number(pair.second.values[0]),
+            "difference": json_number(pair.difference.values[0]),
+            "interval": json_interval(pair.difference),
+            "p": json_number(p_value),
+            "holm_p": json_number(adjusted),
         }
         for (task, metric), pair, p_value, adjusted in zip(
             tests, pairs, p_values, holm(p_values), strict=True
@@ -190,11 +202,11 @@ def _groups(
     return summaries
 
 
-def _number(value: float) -> float | None:
+def json_number(value: float) -> float | None:
     return None if math.isnan(value) else float(value)
 
 
-def _interval(draws: Draws) -> list[float] | None:
+def json_interval(draws: Draws) -> list[float] | None:
     estimate = draws.estimate()
     return None if math.isnan(estimate.low) else [estimate.low, estimate.high]
 

@@ -2,19 +2,25 @@
 
 from collections.abc import Mapping
 from functools import cache, cached_property
+from typing import cast
 
 import pandas as pd
 
 from riskfold.analysis.bootstrap import Bootstrap, Draws
 from riskfold.analysis.comparisons import Pair, paired_scores
 from riskfold.combine.average import average_folds
-from riskfold.combine.cross_fit import cross_fit
+from riskfold.combine.calibration import Calibrator
+from riskfold.combine.combiners import stack_members
+from riskfold.combine.cross_fit import CrossFitted, cross_fit
+from riskfold.combine.nesting import NestedFold, nested_fit, nested_folds
 from riskfold.combine.rules.base import Rule
 from riskfold.combine.rules.votes import SpansRule
+from riskfold.combine.selection import Best
 from riskfold.core.codebook import Codebook, LabelledTask
 from riskfold.core.errors import Refusal
 from riskfold.core.metrics import metrics_of
 from riskfold.study.config import Study
+from riskfold.study.high_risk import scored_high_risk
 from riskfold.study.lineup import Lineup
 
 
@@ -34,7 +40,8 @@ class HeldOut:
         self.tables = {
             key: tables[key] for key in tables if (self.lineup.level_source(*key) or key) in tables
         }
-        self.answers, self.pair = cache(self._answers), cache(self._pair)
+        self._given, self.chosen = tables, cache(self._chosen)
+        self.answered, self.nested, self.pair = cache(self._answered), cache(self._nested), cache(self._pair)
         expected = set(posts["fold"].items())
         for (system, task), table in tables.items():
             if set(table[["row_id", "fold"]].drop_duplicates().itertuples(index=False)) != expected:
@@ -50,14 +57,61 @@ class HeldOut:
         """The systems and ensembles that have predictions for this task."""
         return [name for name in self.lineup.tasks_of if (name, task) in self.tables]
 
-    def _answers(self, name: str, task: str) -> pd.Series:
-        return self.answers_by(self.lineup.rule(name, task), name, task)
+    def answers(self, name: str, task: str) -> pd.Series:
+        return self.answered(name, task).output
 
-    def answers_by(self, rule: Rule, name: str, task: str) -> pd.Series:
+    def _answered(self, name: str, task: str) -> CrossFitted[Rule]:
+        return self.cross_fitted(self.lineup.rule(name, task), name, task)
+
+    def cross_fitted(self, rule: Rule, name: str, task: str) -> CrossFitted[Rule]:
         """Each post's answer from the model that held it out, by the rule as fitted without its fold."""
-        return cross_fit(
-            self._with_levels(rule, name, task), self.tables[name, task], self.posts[task]
-        ).output
+        rule = self._with_levels(rule.with_users(self.posts["user"]), name, task)
+        # A selection is made again here, since an ablation's rule can favour another candidate.
+        if (rule.learns or self.lineup.is_selection(name)) and (folds := self.nested(name, task)):
+            return nested_fit(lambda combiner: combiner.rule_after(rule), folds)
+        return cross_fit(rule, self.tables[name, task], self.posts[task])
+
+    def rule_warnings(self, name: str, task: str) -> list[str]:
+        """What a reader must know of how its rule was fitted, in the words of the first such fold."""
+        asked = self.lineup.rule(name, task)
+
+        def warnings_of(fitted: Rule) -> list[str]:
+            if asked.needs_probabilities and fitted.name != asked.name:
+                return [
+                    f"the chosen candidate gives only hard answers, which {asked.name} leaves as they are."
+                ]
+            return fitted.warnings()
+
+        warned = list(filter(None, map(warnings_of, self.answered(name, task).per_fold)))
+        where = f"in {len(warned)} fold(s) of {name} on {task}"
+        return [f"Warning: {where}, {warning}" for warnings in warned[:1] for warning in warnings]
+
+    def calibrated(self, calibrator: Calibrator, name: str, task: str) -> pd.DataFrame:
+        """The prediction table, with each fold calibrated on the others."""
+        if folds := self.nested(name, task):
+            return nested_fit(lambda _: calibrator, folds).output
+        return cross_fit(calibrator, self.tables[name, task], self.posts[task]).output
+
+    def member_tables(self, name: str, task: str) -> pd.DataFrame:
+        """What an ensemble's combiner reads."""
+        return stack_members({member: self._given[member, task] for member in self.lineup.members(name)})
+
+    def _nested(self, name: str, task: str) -> list[NestedFold]:
+        """Empty, unless a combiner is fitted to the labels and then leaves the answers to a rule."""
+        combiner = self.lineup.combiner(name, task)
+        if not (combiner and combiner.learns) or combiner.decided:
+            return []
+        return nested_folds(combiner, self.member_tables(name, task), self.posts[task])
+
+    def _chosen(self, name: str, task: str) -> str:
+        """Of a selection, the candidate that answers new posts. Any other name stands for itself."""
+        if not isinstance(combiner := self.lineup.combiner(name, task), Best):
+            return name
+        return combiner.fit(self.member_tables(name, task), self.posts[task]).chosen.name
+
+    def high_risk(self, task: str) -> list[str]:
+        """The labels that the metric `missed_share` counts. Empty if the task lacks that metric."""
+        return scored_high_risk(self.study, task, self.codebook.tasks[task])
 
     def _with_levels(self, rule: Rule, name: str, task: str) -> Rule:
         if not (source := self.lineup.level_source(name, task)):
@@ -70,7 +124,8 @@ class HeldOut:
         assert isinstance(rule, SpansRule)
         if not rule.learns:
             return rule.locate(table)
-        per_fold = zip(cross_fit(rule, table, self.posts[task]).per_fold, table.groupby("fold"), strict=True)
+        rules = cast(list[SpansRule], self.answered(name, task).per_fold)
+        per_fold = zip(rules, table.groupby("fold"), strict=True)
         return pd.concat([fitted.locate(rows) for fitted, (_, rows) in per_fold])
 
     def probabilities(self, name: str, task: str) -> pd.DataFrame:
@@ -83,8 +138,10 @@ class HeldOut:
         asked, probabilities = self.codebook.tasks[task], None
         if any(metric.needs_probabilities for metric in metrics_of(asked, with_probabilities=True)):
             probabilities = self.probabilities(name, task)
-        return self.bootstrap.scores(asked, self.posts[task], self.answers(name, task), probabilities)
+        gold, answers = self.posts[task], self.answers(name, task)
+        return self.bootstrap.scores(asked, gold, answers, probabilities, self.high_risk(task))
 
     def _pair(self, first: str, second: str, task: str, metric: str) -> Pair:
         answers = self.answers(first, task), self.answers(second, task)
-        return paired_scores(self.bootstrap, self.codebook.tasks[task], self.posts[task], *answers)[metric]
+        asked, gold = self.codebook.tasks[task], self.posts[task]
+        return paired_scores(self.bootstrap, asked, gold, *answers, self.high_risk(task))[metric]

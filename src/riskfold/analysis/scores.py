@@ -13,7 +13,6 @@ from riskfold.core.codebook import Codebook
 from riskfold.study.lineup import FINAL
 
 OVERALL = "overall"
-FINAL_ON_TEST = f"{FINAL} (test)"
 METRICS_SCHEMA = pa.schema(
     [
         *((name, pa.string()) for name in ("system", "task", "metric")),

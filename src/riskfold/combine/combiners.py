@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from riskfold.combine.average import average_folds
+from riskfold.combine.cross_fit import inner_fit
 from riskfold.combine.overlap import merge_overlapping
 from riskfold.combine.quoting import agreed_phrases
+from riskfold.combine.rules.base import Rule
 from riskfold.core.codebook import ChecklistTask, Task
 from riskfold.core.metrics import by_characters
 from riskfold.core.predictions import KEY, PROBABILITY_SCHEMA, SPAN_SCHEMA
@@ -42,11 +44,15 @@ class Combiner(ABC):
 
     @abstractmethod
     def apply(self, table: pd.DataFrame) -> pd.DataFrame:
-        """A post that any member left without an answer has none."""
+        """By default, a post that any member left without an answer has none."""
 
     @abstractmethod
     def describe(self) -> str:
         """A few words, for the model card."""
+
+    def result_settings(self) -> dict[str, Any]:
+        """What decides its table, beside the ensemble's keys, the members' tables and the labels."""
+        return {}
 
     def fit(self, table: pd.DataFrame, gold: pd.Series) -> Self:
         return self.with_fitted(self.learn(table, gold))
@@ -57,13 +63,33 @@ class Combiner(ABC):
     def _tables(self, table: pd.DataFrame) -> list[pd.DataFrame]:
         return [table[table["member"] == member] for member in self.members]
 
+    # The rest is asked of a fitted combiner.
 
+    def out_of_fold(self, table: pd.DataFrame, gold: pd.Series) -> pd.DataFrame:
+        """What the rule that follows it is fitted to, from the table that it was fitted to itself."""
+        return inner_fit(self, table, gold)
+
+    def rule_after(self, rule: Rule) -> Rule:
+        """The rule that follows it, where the ensemble has this one."""
+        return rule
+
+    @property
+    def used_members(self) -> Sequence[str]:
+        """Those whose tables `apply` reads."""
+        return self.members
+
+
+@dataclass(frozen=True)
 class Mean(Combiner):
-    """The members' probabilities, with equal weights."""
+    """The probabilities of the members that answered, with equal weights. By default, all must have."""
+
+    min_answers: int | None = None
 
     def apply(self, table: pd.DataFrame) -> pd.DataFrame:
         columns = [rows.set_index([*KEY, "label"])["probability"] for rows in self._tables(table)]
-        return pd.concat(columns, axis=1).mean(axis=1, skipna=False).rename("probability").reset_index()
+        stated = pd.concat(columns, axis=1)
+        is_answered = stated.count(axis=1) >= (self.min_answers or len(self.members))
+        return stated.mean(axis=1).where(is_answered).rename("probability").reset_index()
 
     def describe(self) -> str:
         return "the mean of their probabilities"

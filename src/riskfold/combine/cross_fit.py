@@ -42,3 +42,10 @@ def cross_fit(method: Method, heldout: pd.DataFrame, gold: pd.Series) -> CrossFi
         outputs.append(fitted.apply(rows))
         per_fold.append(fitted)
     return CrossFitted(pd.concat(outputs), per_fold)
+
+
+def inner_fit(method: Fittable, heldout: pd.DataFrame, gold: pd.Series) -> Any:
+    """The output of `cross_fit` within the other folds. If there is only one, it is fitted to that one."""
+    if heldout["fold"].nunique() == 1:
+        return method.fit(heldout, gold).apply(heldout)
+    return cross_fit(method, heldout, gold).output

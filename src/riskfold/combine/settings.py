@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, fie
 from riskfold.combine.combiners import Combiner, Consensus, Mean, Overlap, Select
 from riskfold.combine.rules.base import Rule, RuleOptions, SharedDecisions
 from riskfold.combine.rules.registry import DEFAULT_RULES, RULES
+from riskfold.combine.stacking import Stack
 from riskfold.core.codebook import SpansTask, Task
 from riskfold.core.errors import suggest
 from riskfold.core.schema import Names, Settings
@@ -23,6 +24,10 @@ class Ensemble(Settings):
 
     members: list[str] = Field(min_length=2)
     tasks: Names | None = None
+    # For choices and checklists. With `best`, for any task, the members are candidates and may be ensembles.
+    method: Literal["mean", "stack", "best"] = "mean"
+    # The members that must answer a post: by default, all for a mean and one for a stack.
+    min_answers: int | None = Field(None, ge=1)
     min_votes: int | None = Field(None, ge=1)
     # Whether members agree on a phrase only if they quote the same words, or also if their phrases overlap.
     consensus: Literal["exact", "overlap"] = "exact"
@@ -35,10 +40,18 @@ class Ensemble(Settings):
         return self.select != "all_folds"
 
     def combiner(self, task: Task) -> Combiner:
-        """Not yet fitted."""
+        """Not yet fitted. That of `method: best` needs its candidates' rules, so the lineup makes it."""
+        assert self.method != "best"
         if isinstance(task, SpansTask):
             return (Overlap if self.consensus == "overlap" else Consensus)(task, self.members, self.min_votes)
-        return Select(task, self.members) if self.select else Mean(task, self.members)
+        if self.method == "stack":
+            return Stack(task, self.members, self.min_answers or 1)
+        return Select(task, self.members) if self.select else Mean(task, self.members, self.min_answers)
+
+
+def selection_name(task: str) -> str:
+    """The name of the ensemble that stands for the candidates which `final` lists for this task."""
+    return f"best_of_{task}"
 
 
 def _options_of_its_rule(raw: Any) -> Any:
@@ -69,7 +82,7 @@ class Decisions(SharedDecisions):
     def rule_for(self, name: str, task: Task) -> Rule:
         """The rule of the task of this name, not yet fitted."""
         if options := self.tasks.get(name):
-            return RULES[options.rule](task, self, options)
+            return self.rule_with(options, task)
         return self.plain_rule(getattr(self, RULE_KEYS[task.kind]), task)
 
     def overridden(self, other: "Decisions", tasks: Mapping[str, Task]) -> "Decisions":
@@ -80,7 +93,14 @@ class Decisions(SharedDecisions):
 
     def plain_rule(self, name: str, task: Task) -> Rule:
         """The rule of this name with its default options, not yet fitted."""
-        return RULES[name](task, self, RULES[name].options_type()(rule=name))
+        return self.rule_with(RULES[name].options_type()(rule=name), task)
+
+    def rule_with(self, options: RuleOptions, task: Task) -> Rule:
+        """The rule that these options name, not yet fitted."""
+        rule_type = RULES[options.rule]
+        if task.kind == "checklist" and rule_type.on_checklists:
+            rule_type = rule_type.on_checklists
+        return rule_type(task, self, options)
 
 
 def plain_rules(task_kind: str) -> list[str]:

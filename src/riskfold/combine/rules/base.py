@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, get_type_hints
 
@@ -46,6 +46,10 @@ class Rule(ABC):
     task_kinds: ClassVar[tuple[str, ...]]
     # Whether it is fitted to out-of-fold predictions and their labels.
     learns: ClassVar[bool] = False
+    # Whether it has nothing to work with in a system that gives only hard answers.
+    needs_probabilities: ClassVar[bool] = False
+    # The class that answers checklists under the same name and options, if this one does not.
+    on_checklists: ClassVar["type[Rule] | None"] = None
     # Whether the table of rules has it even where the study does not use it.
     is_always_compared: ClassVar[bool] = True
     # A rule with options annotates this with its own class of them.
@@ -62,6 +66,8 @@ class Rule(ABC):
         # Its JSON form: all that `learn` found.
         self.fitted = dict(fitted or {})
         self.levels: Levels | None = None
+        # Each labelled post's user, by row id.
+        self.users: pd.Series | None = None
 
     @classmethod
     def options_type(cls) -> type[RuleOptions]:
@@ -89,6 +95,14 @@ class Rule(ABC):
         """The same for a test file, as the words that follow the task's name."""
         return self.describe().removesuffix(".")
 
+    def problems(self) -> Iterator[str]:
+        """What is wrong with its options for this task. Each problem begins with its key."""
+        return iter(())
+
+    def warnings(self) -> list[str]:
+        """What a user must know of how it was fitted."""
+        return []
+
     @property
     def title(self) -> str:
         """Its name in a table."""
@@ -100,6 +114,12 @@ class Rule(ABC):
     def with_fitted(self, fitted: Mapping[str, Any]) -> Self:
         changed = copy.copy(self)
         changed.fitted = dict(fitted)
+        return changed
+
+    def with_users(self, users: pd.Series) -> Self:
+        """The rule, lent what it needs to count users rather than posts when it is fitted."""
+        changed = copy.copy(self)
+        changed.users = users
         return changed
 
     # Only a rule whose answers must agree with those to another task needs these two.

@@ -14,10 +14,7 @@ from riskfold.combine.rules.base import Rule
 from riskfold.core.codebook import ChecklistTask
 from riskfold.core.metrics import scorable
 from riskfold.core.tally import presence
-from riskfold.core.thresholds import best_threshold, cutoff_at_rate, shrunk_thresholds
-
-# JSON has no infinity. Probabilities are always above the first, and never above the second.
-ALWAYS, NEVER = -1.0, 1.0
+from riskfold.core.thresholds import ALWAYS, NEVER, best_threshold, cutoff_at_rate, finite, shrunk_thresholds
 
 
 class CutoffRule(Rule):
@@ -35,7 +32,7 @@ class CutoffRule(Rule):
         labels = {}
         for label, present in zip(known, has_labels.T, strict=True):
             threshold, rate = best_threshold(known[label].to_numpy(), present)
-            labels[label] = {"threshold": _finite(threshold), "rate": str(rate)}
+            labels[label] = {"threshold": finite(threshold), "rate": str(rate)}
         return {"labels": labels}
 
     def _known(self, table: pd.DataFrame, gold: pd.Series) -> tuple[pd.DataFrame, np.ndarray]:
@@ -107,13 +104,10 @@ class Shrunk(Threshold):
 
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
         probabilities, present = self._known(table, gold)
-        labels = {}
-        for label, threshold in zip(
-            probabilities, shrunk_thresholds(probabilities.to_numpy(), present), strict=True
-        ):
-            rate = Fraction(int((probabilities[label] > threshold).sum()), max(len(probabilities), 1))
-            labels[label] = {"threshold": float(threshold), "rate": str(rate)}
-        return {"labels": labels}
+        pairs = zip(probabilities, shrunk_thresholds(probabilities.to_numpy(), present), strict=True)
+        return {
+            "labels": {label: fitted_label(probabilities[label], threshold) for label, threshold in pairs}
+        }
 
     def describe(self) -> str:
         return (
@@ -172,5 +166,7 @@ def _label_lists(given: pd.DataFrame) -> pd.Series:
     return pd.Series([list(compress(labels, row)) for row in given.to_numpy()], given.index, dtype=object)
 
 
-def _finite(cutoff: float) -> float:
-    return min(max(cutoff, ALWAYS), NEVER)
+def fitted_label(probabilities: pd.Series, threshold: float) -> dict[str, Any]:
+    """What a `CutoffRule` stores of a label that has this threshold and these out-of-fold probabilities."""
+    rate = Fraction(int((probabilities > threshold).sum()), max(len(probabilities), 1))
+    return {"threshold": finite(threshold), "rate": str(rate)}

@@ -1,8 +1,11 @@
 """Every decision rule. A new rule is its module, and its line here."""
 
 from riskfold.combine.rules.base import Rule
+from riskfold.combine.rules.best_metric import BestMetric
+from riskfold.combine.rules.costs import Costs
 from riskfold.combine.rules.cutoffs import Half, RateMatched, Shrunk, Threshold
 from riskfold.combine.rules.likeliest import Likeliest
+from riskfold.combine.rules.max_missed import MaxMissed
 from riskfold.combine.rules.rebalanced import Rebalanced
 from riskfold.combine.rules.scored import Scored
 from riskfold.combine.rules.votes import Votes
@@ -16,9 +19,12 @@ RULE_TYPES: list[type[Rule]] = [
     Threshold,
     RateMatched,
     Shrunk,
+    BestMetric,
+    MaxMissed,
+    Costs,
 ]
 RULES = {rule.name: rule for rule in RULE_TYPES}
 # Per kind of task, where the study names none.
 DEFAULT_RULES = {"choice": Likeliest.name, "spans": Votes.name, "checklist": RateMatched.name}
-# For a checklist whose system gives its own yes or no.
-AS_GIVEN = Half.name
+# For a system whose answers are final.
+AS_GIVEN = {"choice": Likeliest.name, "checklist": Half.name}

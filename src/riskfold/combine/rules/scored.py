@@ -25,6 +25,8 @@ class ScoredOptions(RuleOptions):
 
     # Only where the codebook says which task the evidence `explains`.
     follow_level: bool = True
+    # The threshold of further phrases is a share of the probability of their post's likeliest.
+    relative: bool = False
 
 
 class Scored(SpansRule):
@@ -60,7 +62,7 @@ class Scored(SpansRule):
         gold = gold[of_posts.index]
         if_silent = score_each_post(self.task, gold, [Evidence([], [])] * len(gold))
         scores = {}
-        for phrase in _distinct(merged["probability"]):
+        for phrase in _distinct(self._strengths(merged)):
             answers = phrase_texts(self._located(merged, gold.index, phrase))[gold.index]
             if_quoted = score_each_post(self.task, list(gold), answers)
             for evidence in THRESHOLDS:
@@ -76,10 +78,16 @@ class Scored(SpansRule):
         is_quoted = _has_evidence(of_posts, levels, self.fitted["levels"], self.fitted["evidence"])
         return self._located(merged, of_posts.index[is_quoted], self.fitted["phrase"])
 
+    def _strengths(self, merged: pd.DataFrame) -> pd.Series:
+        """What the threshold of further phrases is compared with."""
+        if self.options.relative:
+            return merged["probability"] / merged.groupby("row_id")["probability"].transform("max")
+        return merged["probability"]
+
     def _located(self, merged: pd.DataFrame, posts: pd.Index, threshold: float) -> pd.Series:
         """These posts' likeliest phrases, and their further ones above the threshold."""
         is_likeliest = merged.groupby("row_id")["probability"].rank(method="first", ascending=False) == 1
-        is_quoted = merged["row_id"].isin(posts) & (is_likeliest | (merged["probability"] > threshold))
+        is_quoted = merged["row_id"].isin(posts) & (is_likeliest | (self._strengths(merged) > threshold))
         status = merged["status"].replace("phrase", "candidate").mask(is_quoted, "phrase")
         # As one fold whose phrases all count, so that they are cut to fit a cell like any others.
         return located(merged.assign(status=status, fold=0), self.task, 1)

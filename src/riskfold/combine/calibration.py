@@ -1,0 +1,87 @@
+"""Calibration, which makes stated probabilities match how often they come true."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from riskfold.combine.average import average_folds, by_fold, long_form
+from riskfold.core.codebook import ChoiceTask, LabelledTask
+from riskfold.core.metrics import scorable
+from riskfold.core.tally import presence
+
+# Probabilities are kept this far from 0 and 1, so that each has a logarithm.
+FLOOR = 1e-9
+
+
+@dataclass(frozen=True)
+class Calibrator:
+    """Temperature scaling with a bias for each label of a choice, or Platt scaling for each of a checklist.
+
+    Both are softmax(slope * log p + bias): a choice is one question with an option for each label, and a
+    checklist has a question with two options for each.
+    """
+
+    learns: ClassVar[bool] = True
+
+    task: LabelledTask
+    # Its JSON form: a slope for each question, and a bias for each of its options.
+    fitted: Mapping[str, Any] = field(default_factory=dict)
+
+    def fit(self, table: pd.DataFrame, gold: pd.Series) -> Self:
+        stated = average_folds(table, self.task.labels)
+        posts = scorable(gold, stated)
+        answers = [[label] for label in gold[posts]] if isinstance(self.task, ChoiceTask) else gold[posts]
+        truth = presence(list(answers), list(self.task.labels)).astype(float)
+        slopes, biases = _fit(self._logarithms(stated.loc[posts].to_numpy()), self._questions(truth))
+        return replace(self, fitted={"slopes": slopes.tolist(), "biases": biases.tolist()})
+
+    def apply(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A prediction table with the same posts. Each fold's probabilities are calibrated by themselves."""
+        from scipy.special import softmax  # slow to import
+
+        stated = by_fold(table, self.task.labels)
+        slopes, biases = np.array(self.fitted["slopes"]), np.array(self.fitted["biases"])
+        options = softmax(slopes[:, None] * self._logarithms(stated.to_numpy()) + biases, axis=2)
+        calibrated = options[:, 0] if isinstance(self.task, ChoiceTask) else options[:, :, 1]
+        return long_form(pd.DataFrame(calibrated, stated.index, stated.columns))
+
+    def stated_at(self, calibrated: float) -> np.ndarray:
+        """For each label of a checklist: the stated probability that becomes this one."""
+        from scipy.special import expit, logit
+
+        absent, present = np.array(self.fitted["biases"]).T
+        return expit((logit(calibrated) - present + absent) / np.array(self.fitted["slopes"]))
+
+    def _questions(self, values: np.ndarray) -> np.ndarray:
+        """[posts, questions, options], from [posts, labels]."""
+        if isinstance(self.task, ChoiceTask):
+            return values[:, None, :]
+        return np.stack([1 - values, values], axis=2)
+
+    def _logarithms(self, stated: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(self._questions(stated), FLOOR))
+
+
+def _fit(logarithms: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The likeliest slopes and biases. A normal prior around no change keeps a rare label's finite."""
+    from scipy.optimize import minimize
+    from scipy.special import log_softmax
+
+    _, questions, options = logarithms.shape
+
+    def split(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # A slope stays positive, so the order of a label's probabilities is never reversed.
+        return np.exp(weights[:questions]), weights[questions:].reshape(questions, options)
+
+    def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        slopes, biases = split(weights)
+        predicted = log_softmax(slopes[:, None] * logarithms + biases, axis=2)
+        errors = np.exp(predicted) - truth
+        gradient = np.append(slopes * (errors * logarithms).sum(axis=(0, 2)), errors.sum(axis=0))
+        return weights @ weights / 2 - (truth * predicted).sum(), gradient + weights
+
+    unchanged = np.zeros(questions + questions * options)
+    return split(minimize(loss_and_gradient, unchanged, jac=True, method="L-BFGS-B").x)

@@ -1,0 +1,23 @@
+"""Deferral, which leaves the posts that a system is least sure of to a person."""
+
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+
+from riskfold.combine.average import average_folds
+from riskfold.core.codebook import ChoiceTask, LabelledTask
+from riskfold.core.thresholds import cutoff_at_rate, finite
+
+
+def doubt(task: LabelledTask, table: pd.DataFrame) -> pd.Series:
+    """Per answered post: the probability that its likeliest answer is wrong, in the mean over a checklist."""
+    stated = average_folds(table, task.labels).dropna()
+    if isinstance(task, ChoiceTask):
+        return 1 - stated.max(axis=1)
+    return np.minimum(stated, 1 - stated).mean(axis=1)
+
+
+def doubt_cutoff(doubts: pd.Series, share: float) -> float:
+    """The doubt that this share of the posts lie above, as nearly as equal ones allow. It reads no label."""
+    return finite(cutoff_at_rate(doubts.to_numpy(), Fraction(str(share)), "nearest"))

@@ -1,0 +1,107 @@
+"""The rule that is fitted for the task's own metric."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from riskfold.combine.average import average_folds
+from riskfold.combine.rules.base import Rule
+from riskfold.combine.rules.cutoffs import Threshold
+from riskfold.core.codebook import ChoiceTask
+from riskfold.core.metrics import METRICS, scorable, score_confusions
+
+# From 1/8 to 8.
+WEIGHTS = 2 ** (np.arange(-6, 7) / 2)
+# Cut points are tried at these quantiles of the posts' expected levels.
+QUANTILES = np.arange(1, 50) / 50
+MAX_SWEEPS = 3
+# Takes [posts, labels] of probabilities and the fitted values, and gives each post's label by its position.
+Decide = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+class BestMetricOnChecklists(Threshold):
+    """A checklist's macro F1 is highest where each label's F1 is."""
+
+    name = "best_metric"
+    needs_probabilities, is_always_compared = True, False
+
+
+class BestMetric(Rule):
+    """Cut points on the expected level if the metric counts steps of a scale, and else a weight per label."""
+
+    name, task_kinds, on_checklists = "best_metric", ("choice", "checklist"), BestMetricOnChecklists
+    learns, needs_probabilities, is_always_compared = True, True, False
+    task: ChoiceTask
+
+    @property
+    def _has_cuts(self) -> bool:
+        return METRICS[self.task.metric].needs_order
+
+    def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
+        probabilities = average_folds(table, self.task.labels)
+        posts, size = scorable(gold, probabilities), len(self.task.labels)
+        stated, truth = probabilities.loc[posts].to_numpy(), probabilities.columns.get_indexer(gold[posts])
+
+        def scores(decide: Decide, trials: Sequence[np.ndarray]) -> np.ndarray:
+            cells = (truth * size + decide(stated, trial) for trial in trials)
+            return score_confusions(
+                self.task, np.array([np.bincount(one, minlength=size**2) for one in cells])
+            )
+
+        if not self._has_cuts:
+            weights = _climb(np.ones(size), WEIGHTS, lambda trials: scores(_by_weights, trials))
+            return {"weights": weights.tolist()}
+        steps = np.quantile(_expected_level(stated), QUANTILES) if len(posts) else np.array([])
+        cuts = _climb(np.arange(size - 1) + 0.5, steps, lambda trials: scores(_by_cuts, trials))
+        return {"cuts": sorted(cuts.tolist())}
+
+    def apply(self, table: pd.DataFrame) -> pd.Series:
+        probabilities = average_folds(table, self.task.labels)
+        known = probabilities.dropna()
+        if self._has_cuts:
+            positions = _by_cuts(known.to_numpy(), np.array(self.fitted["cuts"]))
+        else:
+            positions = _by_weights(known.to_numpy(), np.array(self.fitted["weights"]))
+        return pd.Series(known.columns[positions], known.index).reindex(probabilities.index)
+
+    @property
+    def _what(self) -> str:
+        return "cut points on the expected level" if self._has_cuts else "weights of the labels"
+
+    def describe(self) -> str:
+        title = METRICS[self.task.metric].title
+        return f"Nested: each fold's {self._what} are fitted for the other folds' {title}."
+
+    def describe_on_new_posts(self) -> str:
+        return f"decided by the out-of-fold {self._what}"
+
+
+def _expected_level(stated: np.ndarray) -> np.ndarray:
+    return stated @ np.arange(stated.shape[1])
+
+
+def _by_cuts(stated: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    return np.searchsorted(np.sort(cuts), _expected_level(stated))
+
+
+def _by_weights(stated: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return (stated * weights).argmax(axis=1)
+
+
+def _climb(
+    start: np.ndarray, steps: np.ndarray, scores: Callable[[Sequence[np.ndarray]], np.ndarray]
+) -> np.ndarray:
+    """Coordinate ascent: each value in turn moves to the step that scores best. Of equals, to the nearest."""
+    values = start
+    for _ in range(MAX_SWEEPS):
+        before = values
+        for position in range(len(values)):
+            nearest_first = steps[np.argsort(np.abs(steps - values[position]), kind="stable")]
+            trials = np.tile(values, (1 + len(steps), 1))
+            trials[1:, position] = nearest_first
+            values = trials[np.nan_to_num(scores(list(trials)).round(12), nan=-np.inf).argmax()]
+        if np.array_equal(values, before):
+            break
+    return values

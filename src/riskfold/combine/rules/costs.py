@@ -1,0 +1,88 @@
+"""The rule that gives the answer with the least expected cost."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import NonNegativeFloat
+
+from riskfold.combine.average import average_folds
+from riskfold.combine.calibration import FLOOR, Calibrator
+from riskfold.combine.rules.base import Rule, RuleOptions
+from riskfold.combine.rules.cutoffs import Threshold, fitted_label
+from riskfold.core.codebook import ChoiceTask
+
+
+class CostsOptions(RuleOptions):
+    """The keys of the rule `costs`."""
+
+    # A row for each true label, and a column for each answer. On a checklist these are absent and present.
+    matrix: list[list[NonNegativeFloat]]
+
+
+def _matrix_problems(matrix: list[list[float]], names: list[str]) -> Iterator[str]:
+    size = len(names)
+    if [len(row) for row in matrix] != [size] * size:
+        yield (
+            f"matrix: give {size} rows of {size} costs, a row for each truth and a column for each answer, "
+            f"in the order {', '.join(names)}"
+        )
+        return
+    for position, (name, row) in enumerate(zip(names, matrix, strict=True)):
+        if row[position] > min(row):
+            yield f"matrix: in the row of {name!r}, the right answer costs more than a wrong one"
+    if all(min(row) == max(row) for row in matrix):
+        yield "matrix: no answer costs more than another"
+
+
+class CostsOnChecklists(Threshold):
+    """Each label's threshold lies where a miss and a false alarm are expected to cost the same."""
+
+    name, how_chosen = "costs", "has the least expected cost"
+    needs_probabilities = True
+    options: CostsOptions
+
+    def problems(self) -> Iterator[str]:
+        return _matrix_problems(self.options.matrix, ["absent", "present"])
+
+    def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
+        (rightly_absent, false_alarm), (miss, rightly_present) = self.options.matrix
+        false_alarm, miss = false_alarm - rightly_absent, miss - rightly_present
+        thresholds = Calibrator(self.task).fit(table, gold).stated_at(false_alarm / (false_alarm + miss))
+        # The calibrator tells no probabilities apart beyond its floor.
+        thresholds = np.select([thresholds < FLOOR, thresholds > 1 - FLOOR], [-np.inf, np.inf], thresholds)
+        known, _ = self._known(table, gold)
+        pairs = zip(known, thresholds, strict=True)
+        return {"labels": {label: fitted_label(known[label], threshold) for label, threshold in pairs}}
+
+    def describe(self) -> str:
+        return Costs.DESCRIPTION
+
+
+class Costs(Rule):
+    """An expected cost is only as true as the probabilities, so they are calibrated first."""
+
+    DESCRIPTION = "Nested: the answer with the least expected cost, after calibration on the other folds."
+
+    name, task_kinds, on_checklists = "costs", ("choice", "checklist"), CostsOnChecklists
+    learns, needs_probabilities = True, True
+    task: ChoiceTask
+    options: CostsOptions
+
+    def problems(self) -> Iterator[str]:
+        return _matrix_problems(self.options.matrix, list(self.task.labels))
+
+    def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
+        return dict(Calibrator(self.task).fit(table, gold).fitted)
+
+    def apply(self, table: pd.DataFrame) -> pd.Series:
+        calibrated = average_folds(Calibrator(self.task, self.fitted).apply(table), self.task.labels)
+        matrix = pd.DataFrame(self.options.matrix, calibrated.columns, calibrated.columns)
+        return (calibrated.dropna() @ matrix).idxmin(axis=1).reindex(calibrated.index)
+
+    def describe(self) -> str:
+        return self.DESCRIPTION
+
+    def describe_on_new_posts(self) -> str:
+        return "the answer with the least expected cost, after the out-of-fold calibration"

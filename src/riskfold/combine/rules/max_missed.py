@@ -1,0 +1,219 @@
+"""The rule that flags as few posts as it can, while it misses at most a share of the high-risk ones."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from riskfold.combine.average import average_folds
+from riskfold.combine.rules.base import Rule, RuleOptions
+from riskfold.combine.rules.cutoffs import Threshold, fitted_label
+from riskfold.core.codebook import ChecklistTask, ChoiceTask, LabelledTask
+from riskfold.core.errors import unknown
+from riskfold.core.metrics import scorable
+from riskfold.core.schema import Names
+from riskfold.core.thresholds import ALWAYS
+
+# A cutoff lies this share below the last score that it must flag, so that rounding cannot tip equal ones.
+MARGIN = 1e-9
+
+
+def high_levels(task: ChoiceTask, lowest: str | None) -> list[str]:
+    """The levels that count as high risk: from `lowest` up, or else the upper half with its middle."""
+    labels = list(task.labels)
+    return labels[len(labels) // 2 if lowest is None else labels.index(lowest) :]
+
+
+class MaxMissedOptions(RuleOptions):
+    """The keys of the rule `max_missed`."""
+
+    share: float = Field(gt=0, lt=1)
+    # With none, `share` limits the expected miss rate.
+    confidence: float | None = Field(None, ge=0.5, lt=1)
+    # The labels that must not be missed: together on a choice, and each by itself on a checklist.
+    labels: Names | None = None
+
+    def labels_of(self, task: LabelledTask, lowest_high_level: str | None = None) -> list[str]:
+        """By default, all of a checklist's labels, or the high levels of a scale."""
+        if self.labels:
+            return [label for label in task.labels if label in self.labels]
+        return high_levels(task, lowest_high_level) if isinstance(task, ChoiceTask) else list(task.labels)
+
+    def promise(self, posts: str) -> str:
+        """In words, about these posts."""
+        missed = f"at most {_percent(self.share)} of {posts}"
+        if self.confidence is None:
+            return f"it is expected to miss {missed}, on average over studies; one study can miss more"
+        return (
+            f"with {_percent(self.confidence)} confidence it misses {missed}, "
+            "if users are independent and none posts far more than these"
+        )
+
+    @property
+    def fewest_users(self) -> int:
+        """With fewer users of equal weight, to miss none of their posts would not prove the promise."""
+        if self.confidence is None:
+            return math.ceil(round(1 / self.share - 1, 9))
+        return math.ceil(math.log(1 - self.confidence) / math.log(1 - self.share))
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:g}%"
+
+
+def allowed_misses(users: pd.Series, options: MaxMissedOptions) -> int | None:
+    """How many of these users' high-risk posts may lie under the cutoff. None if they are too few.
+
+    At worst a user's posts are all missed together, so a typical user's posts count as one. Both limits count
+    one more user, whose posts are all missed. With users of equal size, both are exact.
+    """
+    from scipy.special import betaincinv  # slow to import
+
+    sizes, count = users.value_counts().to_numpy(dtype=float), len(users)
+    if not count:
+        return None
+    misses = np.arange(int(options.share * count) + 1)
+    if options.confidence is None:
+        # That of conformal prediction.
+        weight = np.average(sizes, weights=sizes)
+        rates = (misses + weight) / (count + weight)
+    else:
+        # The upper limit of Clopper and Pearson. A user is as typical as their part in the variance: with
+        # the weight above, which is Kish's, the bound fails where prolific users are missed more often.
+        weight = np.average(sizes, weights=sizes**2)
+        # The further user is as large as the largest, to stand for the larger ones that a sample lacks.
+        rates = betaincinv((misses + sizes.max()) / weight, (count - misses) / weight, options.confidence)
+    allowed = misses[rates.round(12) <= options.share]
+    return int(allowed.max()) if len(allowed) else None
+
+
+def _limit(scores: pd.Series, users: pd.Series | None, options: MaxMissedOptions) -> dict[str, Any]:
+    """The highest threshold that keeps the promise, from the scores of the high-risk posts."""
+    assert users is not None, "this rule must be lent the users before it is fitted"
+    their_users = users[scores.index]
+    allowed = allowed_misses(their_users, options)
+    lowest_flagged = 0.0 if allowed is None else float(np.sort(scores)[allowed])
+    return {
+        "threshold": lowest_flagged * (1 - MARGIN) if lowest_flagged else ALWAYS,
+        "posts": len(scores),
+        "users": their_users.nunique(),
+        "too_few": allowed is None,
+    }
+
+
+def _too_few(limits: Mapping[str, Mapping[str, Any]], options: MaxMissedOptions) -> list[str]:
+    """A warning, if any of these named limits rests on too few posts."""
+    short = [
+        f"{name} ({limit['posts']} posts of {limit['users']} users)"
+        for name, limit in limits.items()
+        if limit.get("too_few")
+    ]
+    if not short:
+        return []
+    return [
+        f"max_missed has too few posts for its promise, and so flags every post, for: {', '.join(short)}. "
+        f"It needs {options.fewest_users} users, and more if some have many such posts. "
+        "Raise share, lower confidence, name other labels, or label more posts."
+    ]
+
+
+def _ruled_out(limits: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """A warning, if only flagging every post keeps any of these named limits, as can happen to a vote."""
+    names = [
+        name
+        for name, limit in limits.items()
+        if limit.get("too_few") is False and limit["threshold"] == ALWAYS
+    ]
+    if not names:
+        return []
+    return [
+        f"max_missed flags every post for: {', '.join(names)}. More such posts than it may miss have a "
+        "probability of 0. Raise share, or use a system or a stack that gives finer probabilities."
+    ]
+
+
+class MaxMissedOnChecklists(Threshold):
+    """The limit holds for each of `labels` by itself. Any other label gets the threshold with the best F1."""
+
+    name, how_chosen = "max_missed", "keeps the limit on misses, or else has the best F1,"
+    needs_probabilities = True
+    task: ChecklistTask
+    options: MaxMissedOptions
+
+    def problems(self) -> Iterator[str]:
+        return unknown("labels", self.options.labels or [], self.task.labels, "label")
+
+    def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
+        labels = super().learn(table, gold)["labels"]
+        known, present = self._known(table, gold)
+        for label in self.options.labels_of(self.task):
+            limit = _limit(known[label][present[:, known.columns.get_loc(label)]], self.users, self.options)
+            labels[label] = limit | fitted_label(known[label], limit["threshold"])
+        return {"labels": labels}
+
+    def warnings(self) -> list[str]:
+        limits = self.fitted["labels"]
+        return _too_few(limits, self.options) + _ruled_out(limits)
+
+    @property
+    def _promise(self) -> str:
+        labels = self.options.labels_of(self.task)
+        named = f" ({', '.join(labels)})" if len(labels) < len(self.task.labels) else ""
+        return self.options.promise(f"each label's posts{named}")
+
+    def describe(self) -> str:
+        return f"Nested: each fold's thresholds are set on the other folds, so that {self._promise}."
+
+    def describe_on_new_posts(self) -> str:
+        return f"the thresholds are set out of fold, so that {self._promise}"
+
+
+class MaxMissed(Rule):
+    """Flags a post if the summed probability of the high-risk labels is above a cutoff.
+
+    A flagged post gets the likeliest of those labels, and any other post the likeliest of the rest.
+    """
+
+    name, task_kinds, on_checklists = "max_missed", ("choice", "checklist"), MaxMissedOnChecklists
+    learns, needs_probabilities = True, True
+    task: ChoiceTask
+    options: MaxMissedOptions
+
+    @property
+    def _high(self) -> list[str]:
+        return self.options.labels_of(self.task)
+
+    def problems(self) -> Iterator[str]:
+        yield from unknown("labels", self.options.labels or [], self.task.labels, "label")
+        if not (self.options.labels or self.task.ordered):
+            yield "labels: the task is no scale, so name the labels that must not be missed"
+        elif len(self._high) == len(self.task.labels):
+            yield "labels: leave at least one label for the posts that are not flagged"
+
+    def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
+        probabilities = average_folds(table, self.task.labels)
+        high_risk = scorable(gold[gold.isin(self._high)], probabilities)
+        return _limit(probabilities.loc[high_risk, self._high].sum(axis=1), self.users, self.options)
+
+    def apply(self, table: pd.DataFrame) -> pd.Series:
+        probabilities = average_folds(table, self.task.labels)
+        high, low = probabilities.dropna()[self._high], probabilities.dropna().drop(columns=self._high)
+        is_flagged = high.sum(axis=1) > self.fitted["threshold"]
+        return high.idxmax(axis=1).where(is_flagged, low.idxmax(axis=1)).reindex(probabilities.index)
+
+    def warnings(self) -> list[str]:
+        limits = {"high risk": self.fitted}
+        return _too_few(limits, self.options) + _ruled_out(limits)
+
+    @property
+    def _promise(self) -> str:
+        return self.options.promise(f"the high-risk posts ({', '.join(self._high)})")
+
+    def describe(self) -> str:
+        return f"Nested: each fold's cutoff is set on the other folds, so that {self._promise}."
+
+    def describe_on_new_posts(self) -> str:
+        return f"the cutoff is set out of fold, so that {self._promise}"

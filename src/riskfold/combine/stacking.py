@@ -1,0 +1,96 @@
+"""A stacked ensemble: a logistic regression on its members' out-of-fold probabilities."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from riskfold.combine.average import by_fold, long_form
+from riskfold.combine.combiners import Combiner
+from riskfold.core.codebook import ChecklistTask, ChoiceTask
+from riskfold.core.tally import presence
+
+# Probabilities are kept this far from 0 and 1, so that a hard answer has a logarithm too.
+FLOOR = 1e-3
+INVERSE_PENALTY = 1.0
+
+
+@dataclass(frozen=True)
+class Stack(Combiner):
+    """One regression for a choice, or one for each label of a checklist.
+
+    A member that did not answer a post is taken to say the mean of those that did.
+    """
+
+    learns = True
+
+    task: ChoiceTask | ChecklistTask
+    min_answers: int = 1
+
+    def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
+        keys, features = self._features(table)
+        truth = gold.reindex(keys.get_level_values("row_id"))
+        usable = truth.notna().to_numpy() & ~np.isnan(features).any(axis=(1, 2))
+        features, answers, labels = features[usable], truth[usable].tolist(), list(self.task.labels)
+        if isinstance(self.task, ChoiceTask):
+            return {"models": [_fit(features, pd.Index(labels).get_indexer(answers))]}
+        present = presence(answers, labels).astype(int)
+        return {"models": [_fit(features[:, :, [label]], present[:, label]) for label in range(len(labels))]}
+
+    def apply(self, table: pd.DataFrame) -> pd.DataFrame:
+        (keys, features), models = self._features(table), self.fitted["models"]
+        if isinstance(self.task, ChoiceTask):
+            stacked = _predict(models[0], features, len(self.task.labels))
+        else:
+            per_label = (_predict(model, features[:, :, [label]], 2) for label, model in enumerate(models))
+            stacked = np.column_stack([probabilities[:, 1] for probabilities in per_label])
+        stacked[np.isnan(features).any(axis=(1, 2))] = np.nan
+        return long_form(pd.DataFrame(stacked, keys, list(self.task.labels)))
+
+    def describe(self) -> str:
+        return "a logistic regression on their out-of-fold probabilities"
+
+    def _features(self, table: pd.DataFrame) -> tuple[pd.MultiIndex, np.ndarray]:
+        """Each post in each fold, and [those, members, labels] of logits. NaN if too few members answered."""
+        frames = [by_fold(rows, self.task.labels) for rows in self._tables(table)]
+        keys = frames[0].index
+        stated = np.stack([frame.reindex(keys).to_numpy() for frame in frames], axis=1).clip(FLOOR, 1 - FLOOR)
+        logits = np.log(stated / (1 - stated))
+        answered = ~np.isnan(logits).any(axis=2, keepdims=True)
+        count = answered.sum(axis=1, keepdims=True)
+        of_others = np.where(answered, logits, 0).sum(axis=1, keepdims=True) / np.maximum(count, 1)
+        return keys, np.where(count < self.min_answers, np.nan, np.where(answered, logits, of_others))
+
+
+def _fit(features: np.ndarray, classes: np.ndarray) -> dict[str, Any]:
+    """The classes that occur, each with its weights and bias. `features` is [posts, members, columns]."""
+    from sklearn.linear_model import LogisticRegression  # slow to import
+
+    seen, (count, members, columns) = np.unique(classes), features.shape
+    if len(seen) < 2:
+        return {"classes": seen.tolist()}
+    # Each member's columns get a variance of 1 between them, so that the penalty treats all members alike.
+    spread = np.sqrt(features.var(axis=0).sum(axis=1)).round(9)
+    scale, centre = np.repeat(np.where(spread > 0, spread, 1), columns), features.mean(axis=0).ravel()
+    flat = (features.reshape(count, members * columns) - centre) / scale
+    model = LogisticRegression(C=INVERSE_PENALTY, max_iter=1000).fit(flat, classes)
+    weights = model.coef_ / scale
+    biases = model.intercept_ - weights @ centre
+    if len(seen) == 2:
+        # scikit-learn gives only the second class's.
+        weights, biases = np.vstack([np.zeros_like(weights), weights]), np.append(0, biases)
+    return {"classes": seen.tolist(), "weights": weights.tolist(), "biases": biases.tolist()}
+
+
+def _predict(model: dict[str, Any], features: np.ndarray, class_count: int) -> np.ndarray:
+    """[posts, classes]. A class that it never saw gets 0; if it saw no post at all, it gives no answer."""
+    from scipy.special import softmax
+
+    result = np.full((len(features), class_count), 0.0 if model["classes"] else np.nan)
+    if "weights" in model:
+        logits = features.reshape(len(features), -1) @ np.array(model["weights"]).T + model["biases"]
+        result[:, model["classes"]] = softmax(logits, axis=1)
+    else:
+        result[:, model["classes"]] = 1
+    return result
