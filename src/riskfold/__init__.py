@@ -1,3 +1,28 @@
 """Explainable suicide-risk models for social-media posts. Research software, not a clinical tool."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 __version__ = "0.2.0"
+__all__ = ["Predictor", "Refusal", "Results", "load_results"]
+
+if TYPE_CHECKING:
+    from riskfold.core.errors import Refusal
+    from riskfold.predict.predictor import Predictor
+    from riskfold.predict.results import Results, load_results
+else:
+    # Every command and job imports this package, so these load only when they are asked for.
+    _MODULES = {
+        "Predictor": "predict.predictor",
+        "Refusal": "core.errors",
+        "Results": "predict.results",
+        "load_results": "predict.results",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'riskfold' has no attribute {name!r}")
+        return getattr(import_module(f"riskfold.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__all__]

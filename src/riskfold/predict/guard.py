@@ -11,6 +11,7 @@ from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.plan import PLAN_KEY
 from riskfold.plan.reserved import is_reserved, same_file
 from riskfold.plan.system_plan import results_folder
+from riskfold.predict.bundle import is_bundle
 from riskfold.predict.output import FORMATS, is_earlier_output
 from riskfold.study.config import Study
 from riskfold.study.inputs import input_paths
@@ -28,6 +29,10 @@ def check_output(out: Path, posts: Path, results: Path, *, overwrite: bool) -> N
     nearest = next(filter(Path.exists, out.absolute().parents))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise Refusal(f"--out: {nearest} is no folder that can be written to.")
+    if bundle := next(filter(is_bundle, _folders_above(out)), None):
+        raise Refusal(
+            f"--out: {out} is in the bundle {bundle}, which is for sharing. Answers can quote posts."
+        )
     for folder in [results, *filter(_is_results_folder, _folders_above(out))]:
         if is_reserved(out, folder) or _is_hard_link_into(out, folder):
             raise Refusal(f"--out: {out} is among riskfold's own files in {folder}. Give another name.")

@@ -1,25 +1,35 @@
-"""`riskfold predict`: a study's final system on new posts."""
+"""`riskfold predict`: a final system on a file of new posts, batch by batch."""
 
-from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from functools import partial
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import MofNCompleteColumn, Progress
 
-from riskfold.combine.combiners import stack_members
-from riskfold.core.codebook import Columns
+from riskfold import __version__
+from riskfold.core import storage
+from riskfold.core.codebook import Columns, LabelledTask
 from riskfold.core.errors import Refusal
-from riskfold.data.read import read_posts
+from riskfold.core.reading import Reading
+from riskfold.data.batches import read_batches
+from riskfold.data.rows import Rows
+from riskfold.predict.answering import FinalScorer, Scores, check_systems, decide
+from riskfold.predict.bundle import load_final_system
+from riskfold.predict.final_system import FinalSystem
 from riskfold.predict.guard import check_output
-from riskfold.predict.output import FORMATS, PredictedPosts
-from riskfold.predict.predictor import Predictor
-from riskfold.run.pooling import join_folds
-from riskfold.run.workspaces import workspace
-from riskfold.systems.workspace import POSTS_CUT, LastModel, Posts
+from riskfold.predict.output import FILE_ROW, Summary, write_output
+from riskfold.predict.parts import Parts
+from riskfold.predict.typical import Typical
+
+# A finding that starts with a count is summed over the batches.
+COUNTED = re.compile(r"(\d+) (.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -32,106 +42,169 @@ class Options:
     device: str | None = None
     allow_sending_posts: bool = False
     overwrite: bool = False
+    reading: Reading = field(default_factory=Reading)
 
 
 def predict_file(results: Path, path: Path, out: Path, options: Options) -> list[str]:
-    """Returns what the user must know of the answers."""
+    """From a results folder or a bundle. Returns what the user must know of the answers."""
     check_output(out, path, results, overwrite=options.overwrite)
-    predictor = Predictor.load(results, options.moved_models)
-    plan = predictor.plan
-    _check_systems(predictor, options)
+    parts, final = Parts(out), load_final_system(results, options.moved_models)
+    check_systems(final, allow_sending_posts=options.allow_sending_posts)
+    batches = _batch_reader(final, path, options)
+    # A bad row must not show only after hours of work.
+    survey, typical = _Survey(batches()), final.typical()
+    replies = out.with_name(f"{out.name}.replies")
+    scorer = FinalScorer(final, options.device, replies)
+    parts.create()
+    columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
+    with Progress(*columns, console=Console(stderr=True)) as progress:
+        bar = progress.add_task("Predicting", total=survey.posts)
+        run = _Run(
+            final,
+            scorer,
+            options.device,
+            typical,
+            parts,
+            survey,
+            lambda done: progress.update(bar, completed=done),
+        )
+        answer = run.answer_together if options.rate_match else run.answer_alone
+        tables, summary = answer(batches())
+    write_output(out, tables, final.plan.codebook, storage.digest(run.made_from))
+    parts.remove()
+    notes = [*final.plan.notes, *survey.findings(), *summary.sentences(), *_uncalibrated(final)]
+    if typical:
+        notes += typical.length_warnings(survey.lengths)
+        notes += typical.flag_warnings(summary.flagged, summary.answered)
+    if run.resumed:
+        notes.append(f"{run.resumed} post(s) were answered by an earlier run.")
+    if replies.exists():
+        notes.append(f"The hosts' replies, which can quote posts, are kept in {replies} for the next run.")
+    written = (
+        f"Wrote {survey.posts} post(s) to {out}. For research only: decide nothing about a person by them."
+    )
+    return [*notes, *survey.numbering(), written]
+
+
+def _batch_reader(final: FinalSystem, path: Path, options: Options) -> Callable[[], Iterable[Rows]]:
+    plan = final.plan
     # The study's names of columns are looked for, but this file need not have its id column.
     usual = {role: name for role, name in plan.study.data.columns.items() if role in Columns.model_fields}
     codebook = plan.codebook.model_copy(update={"columns": plan.codebook.columns.model_copy(update=usual)})
-    rows = read_posts(path, codebook, [], options.columns)
-    posts = rows.frame["post"].sort_index().to_dict()
-    replies = out.with_name(f"{out.name}.replies")
-    tables, cut = _system_tables(predictor, posts, replies, options.device)
-    file_rows = [] if rows.has_ids else [rows.numbers[row_id] for row_id in rows.frame.index]
-    predicted = PredictedPosts({row_id: rows.texts[row_id] for row_id in rows.frame.index}, file_rows)
-    final = _final_tables(predictor, tables)
-    notes = [f"{name} read only the start of {count} long post(s)." for name, count in cut.items() if count]
-    for task, table in final.items():
-        rule = predictor.rules[task]
-        if source := plan.lineup.level_source(plan.study.final[task], task):
-            level_rule, levels = predictor.rules[source[1]], final[source[1]]
-            decide = level_rule.apply if options.rate_match else level_rule.apply_alone
-            rule = rule.with_levels(answered=decide(levels))
-        notes += predicted.add(task, table, rule, over_a_file=options.rate_match)
-    if replies.exists():
-        notes.append(f"The hosts' replies, which can quote posts, are kept in {replies} for the next run.")
-    FORMATS[out.suffix.lower()].write(predicted, out)
-    if file_rows:
-        notes.append("The file has no id column, so its posts are numbered from 1.")
-        if empty := file_rows[-1] - file_rows[0] + 1 - len(file_rows):
-            notes.append(
-                f"{empty} empty row(s) between them have no answer. Pair the two files by 'row in file'."
-            )
-    written = (
-        f"Wrote {len(posts)} post(s) to {out}. For research only: decide nothing about a person by them."
-    )
-    return [*plan.notes, *notes, written]
+    codebook = codebook.read_as(options.reading, "reading")
+    read = partial(read_batches, path, codebook, options.columns, final.batch_size)
+    # A pipe can be read only once.
+    return read if path.is_file() else cache(lambda: list(read()))
 
 
-def _final_tables(
-    predictor: Predictor, tables: Mapping[tuple[str, str], pd.DataFrame]
-) -> dict[str, pd.DataFrame]:
-    """Per task, in the codebook's order: the predictions of its final system or ensemble."""
-    plan, final = predictor.plan, {}
-    for task in filter(plan.study.final.__contains__, plan.codebook.tasks):
-        if combiner := predictor.combiners.get(task):
-            members = {member: tables[member, task] for member in combiner.members}
-            final[task] = combiner.apply(stack_members(members))
-        else:
-            final[task] = tables[plan.study.final[task], task]
-    return final
+def _uncalibrated(final: FinalSystem) -> Iterator[str]:
+    plan = final.plan
+    if plan.study.predict.calibrate or plan.study.predict.defer:
+        for task, rule in final.rules.items():
+            if isinstance(rule.task, LabelledTask) and not plan.lineup.has_further_columns(task):
+                yield f"{task}: its final system can give hard answers, so nothing is calibrated or deferred."
 
 
-def _check_systems(predictor: Predictor, options: Options) -> None:
-    predictor.require_trained()
-    for system in predictor.systems:
-        if not system.traits.answers_new_posts:
-            raise Refusal(
-                f"The final system uses {system.name}, whose answers come from a file. "
-                "It cannot read new posts."
-            )
-        if system.host is not None:
-            host = predictor.plan.study.hosts[system.host]
-            # The study's consent was given for the study's posts.
-            if not host.is_local and not options.allow_sending_posts:
-                raise Refusal(
-                    f"{system.name} would send these posts to {host.url}. "
-                    "Add --allow-sending-posts only if their terms allow that."
-                )
-        system.check_ready()
+def _file_rows(rows: Rows) -> list[int]:
+    return [] if rows.has_ids else list(rows.numbers.values())
 
 
-def _system_tables(
-    predictor: Predictor, posts: Posts, replies: Path, device: str | None
-) -> tuple[dict[tuple[str, str], pd.DataFrame], dict[str, int]]:
-    """Per system and task: the predictions of all folds. And per system: how many posts it cut."""
-    plan, systems = predictor.plan, predictor.systems
-    base_models = {system.name: predictor.base_model(system) for system in systems}
-    if any(system.host for system in systems):
-        replies.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if any(base_models.values()):
-        from transformers.utils.logging import disable_progress_bar
+def _content(rows: Rows) -> str:
+    return storage.digest([list(rows.texts.items()), _file_rows(rows)])
 
-        # That of loading weights would break into ours.
-        disable_progress_bar()
-    passes = sum(len(predictor.tasks_of(system)) * len(plan.folds_of(system.name)) for system in systems)
-    parts: dict[tuple[str, str], list[pd.DataFrame]] = defaultdict(list)
-    cut = {}
-    with Progress(console=Console(stderr=True)) as progress:
-        bar = progress.add_task("Predicting", total=passes * len(posts))
-        last_model, advance = LastModel(), partial(progress.advance, bar)
-        for system in systems:
-            for fold in plan.folds_of(system.name):
-                work = workspace(plan, system, fold, "unlabelled", base_models[system.name])
-                work = replace(work, replies=replies, device=device, last_model=last_model, advance=advance)
-                tables = system.open(work).score(predictor.tasks_of(system), posts, "unlabelled")
-                cut[system.name] = work.record.get(POSTS_CUT, 0)
-                for task, table in tables.items():
-                    parts[system.name, task].append(table)
-                progress.update(bar, completed=sum(map(len, parts.values())) * len(posts))
-    return {key: join_folds(plan, of_folds, "unlabelled") for key, of_folds in parts.items()}, cut
+
+class _Survey:
+    """What a first pass finds in a file."""
+
+    def __init__(self, batches: Iterable[Rows]) -> None:
+        self.lengths: Counter[int] = Counter()
+        # The digest of each batch.
+        self.contents: list[str] = []
+        self._findings: dict[str, int] = {}
+        # The first and last row of each batch, if the file has no ids.
+        self._ends: list[int] = []
+        for rows in batches:
+            self.lengths.update(map(len, rows.frame["post"]))
+            self.contents.append(_content(rows))
+            self._ends += _file_rows(rows)[:1] + _file_rows(rows)[-1:]
+            for finding in rows.findings:
+                counted = COUNTED.fullmatch(finding.sentence)
+                count, sentence = (int(counted[1]), counted[2]) if counted else (0, finding.sentence)
+                self._findings[sentence] = self._findings.get(sentence, 0) + count
+        self.posts = self.lengths.total()
+
+    def findings(self) -> list[str]:
+        return [f"{count} {text}." if count else f"{text}." for text, count in self._findings.items()]
+
+    def numbering(self) -> Iterator[str]:
+        if self._ends:
+            yield "The file has no id column, so its posts are numbered from 1."
+            if empty := self._ends[-1] - self._ends[0] + 1 - self.posts:
+                yield f"{empty} empty row(s) between them have no answer. Pair the two files by {FILE_ROW!r}."
+
+
+@dataclass
+class _Run:
+    """The second pass over a file. It skips a batch that was saved from the same posts and system."""
+
+    final: FinalSystem
+    scorer: FinalScorer
+    device: str | None
+    typical: Typical | None
+    parts: Parts
+    survey: _Survey
+    # Told how many posts are done.
+    show: Callable[[float], None]
+    done: int = 0
+    resumed: int = 0
+    made_from: list[str] = field(default_factory=list)
+
+    def answer_alone(self, batches: Iterable[Rows]) -> tuple[Iterable[pa.Table], Summary]:
+        summary = Summary()
+        for number, rows, made_from in self._numbered(batches):
+            path = self.parts.answers(number)
+            if storage.is_current(path, made_from):
+                self.resumed += len(rows.texts)
+            else:
+                predicted = decide(self.final, self._score(rows), rows.texts, _file_rows(rows))
+                table, found = predicted.table, predicted.summary(self.typical).model_dump()
+                storage.write_table(path, table.to_pandas(), made_from, table.schema, summary=found)
+            summary += Summary.model_validate(storage.read_record(path)["summary"])
+        return (pq.read_table(self.parts.answers(number)) for number in range(len(self.made_from))), summary
+
+    def answer_together(self, batches: Iterable[Rows]) -> tuple[Iterable[pa.Table], Summary]:
+        """Cutoffs over a file need the scores of all its posts at once."""
+        codebook, texts, file_rows = self.final.plan.codebook, {}, []
+        tasks = [task for task in codebook.tasks if task in self.final.rules]
+        tables, cut = defaultdict(list), defaultdict[str, set[str]](set)
+        for number, rows, made_from in self._numbered(batches):
+            if scores := self.parts.read_scores(number, made_from, tasks):
+                self.resumed += len(rows.texts)
+            else:
+                self.parts.write_scores(number, made_from, scores := self._score(rows), codebook)
+            texts.update(rows.texts)
+            file_rows += _file_rows(rows)
+            for task, table in scores.tables.items():
+                tables[task].append(table)
+            for system, row_ids in scores.cut.items():
+                cut[system] |= row_ids
+        whole = Scores({task: pd.concat(tables.pop(task), ignore_index=True) for task in tasks}, cut)
+        predicted = decide(self.final, whole, texts, file_rows, together=True)
+        return [predicted.table], predicted.summary(self.typical)
+
+    def _numbered(self, batches: Iterable[Rows]) -> Iterator[tuple[int, Rows, str]]:
+        """Each batch, between its number and the digest of all that decides its scores."""
+        system, expected = [__version__, self.final.fingerprint(), self.device], self.survey.contents
+        changed = Refusal("The file of posts changed while it was read. Run the command again.")
+        for number, rows in enumerate(batches):
+            if [_content(rows)] != expected[number : number + 1]:
+                raise changed
+            self.made_from.append(storage.digest([system, expected[number]]))
+            yield number, rows, self.made_from[-1]
+            self.done += len(rows.texts)
+            self.show(self.done)
+        if len(self.made_from) < len(expected):
+            raise changed
+
+    def _score(self, rows: Rows) -> Scores:
+        return self.scorer.score(rows.texts, lambda share: self.show(self.done + share * len(rows.texts)))

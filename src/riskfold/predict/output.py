@@ -3,37 +3,67 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from riskfold.combine.average import average_folds
+from riskfold.combine.calibration import Calibrator
+from riskfold.combine.deferral import doubt
 from riskfold.combine.rules.base import Rule
 from riskfold.combine.rules.votes import SpansRule
 from riskfold.core import storage
-from riskfold.core.codebook import ChoiceTask, SpansTask
+from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask, SpansTask, Task
 from riskfold.core.formulas import guard
+from riskfold.core.schema import Settings
+from riskfold.predict.typical import Typical, count_flagged
 from riskfold.report.submission import answer_cell
 
-FILE_ROW = "row in file"
+FILE_ROW, CUT = "row in file", "cut to length"
 # The names of the columns that follow the answers. Every task has at least one.
-TASK_DETAIL = re.compile(r"(\S+) (?:p\(.*\)|offsets|rule)")
+TASK_DETAIL = re.compile(r"(\S+) (?:(?:calibrated )?p\(.*\)|offsets|rule|deferred)")
 MAX_FIRST_LINE_CHARS = 10_000_000
+COUNT = "{count}"
 
 
-@dataclass(frozen=True)
-class Column:
-    """One column of the file, with its type and its form in a CSV cell."""
+class Summary(Settings):
+    """What the user must know of some answers. Those of two batches add up."""
+
+    notes: list[str] = []
+    # By a sentence with `COUNT` in it: how many posts it is about.
+    counts: Counter[str] = Counter()
+    # By the name of a `Flag`.
+    flagged: Counter[str] = Counter()
+    answered: Counter[str] = Counter()
+
+    def __add__(self, other: "Summary") -> "Summary":
+        # Not Counter's sum, which would drop a count of 0.
+        counts = Counter({key: self.counts[key] + other.counts[key] for key in [*self.counts, *other.counts]})
+        return Summary(
+            notes=list(dict.fromkeys(self.notes + other.notes)),
+            counts=counts,
+            flagged=self.flagged + other.flagged,
+            answered=self.answered + other.answered,
+        )
+
+    def sentences(self) -> list[str]:
+        return self.notes + [text.replace(COUNT, str(count)) for text, count in self.counts.items()]
+
+
+class Column(NamedTuple):
+    """One column of the file."""
 
     kind: pa.DataType
     # None where there is no answer.
     values: list[Any]
-    as_text: Callable[[Any], str] = str
 
 
 class PredictedPosts:
@@ -42,20 +72,31 @@ class PredictedPosts:
     def __init__(self, posts: Mapping[str, str], file_rows: list[int]) -> None:
         """`posts` are as their file has them. Where it has no ids, `file_rows` says where each stands."""
         self._posts = posts
-        self._answers = {"row_id": Column(pa.string(), list(posts), guard)}
+        self._answers = {"row_id": Column(pa.string(), list(posts))}
         self._details = {FILE_ROW: Column(pa.int64(), file_rows)} if file_rows else {}
+        self._by_task: dict[str, list[Any]] = {}
+        self._notes: list[str] = []
+        self._counts: Counter[str] = Counter()
 
     @property
-    def columns(self) -> dict[str, Column]:
-        """The submission's come first."""
-        return self._answers | self._details
+    def table(self) -> pa.Table:
+        """The submission's columns come first."""
+        columns = self._answers | self._details
+        return pa.table({name: pa.array(column.values, column.kind) for name, column in columns.items()})
 
-    def add(self, name: str, table: pd.DataFrame, rule: Rule, *, over_a_file: bool) -> list[str]:
-        """Decides one task from the predictions of all folds, and returns what the user must know of it."""
-        task, notes = rule.task, []
+    def summary(self, typical: Typical | None) -> Summary:
+        flagged, answered = Counter[str](), Counter[str]()
+        for flag in typical.flags if typical else []:
+            flagged[flag.name], answered[flag.name] = count_flagged(self._by_task[flag.task], flag.labels)
+        return Summary(notes=self._notes, counts=self._counts, flagged=flagged, answered=answered)
+
+    def add(self, name: str, table: pd.DataFrame, rule: Rule, *, over_a_file: bool) -> None:
+        """Decides one task from the predictions of all folds."""
+        task = rule.task
         answers = rule.apply(table) if over_a_file else rule.apply_alone(table)
         kind = pa.string() if isinstance(task, ChoiceTask) else pa.list_(pa.string())
-        column = Column(kind, self._in_order(answers), lambda answer: answer_cell(answer, task))
+        column = Column(kind, self._in_order(answers))
+        self._by_task[name] = column.values
         self._answers[task.submission_column or name] = column
         if isinstance(task, SpansTask):
             assert isinstance(rule, SpansRule)
@@ -63,15 +104,36 @@ class PredictedPosts:
             offsets = [phrases and _offsets(post, phrases) for post, phrases in found]
             self._details[f"{name} offsets"] = Column(pa.list_(pa.list_(pa.int32())), offsets)
         else:
-            for label, means in average_folds(table, task.labels).items():
-                self._details[f"{name} p({label})"] = Column(pa.float64(), self._in_order(means))
+            self._add_probabilities(f"{name} p", table, task)
         if rule.learns:
             used = rule.name if over_a_file else rule.name_alone()
             self._details[f"{name} rule"] = Column(pa.string(), [used] * len(self._posts))
-            notes.append(f"{name}: decided by {used}.")
+            self._notes.append(f"{name}: decided by {used}.")
+            self._notes += [f"Warning: on {name}, {warning}" for warning in rule.warnings()]
         if missing := column.values.count(None):
-            notes.append(f"{name}: {missing} post(s) have no answer.")
-        return notes
+            self._counts[f"{name}: {COUNT} post(s) have no answer."] = missing
+
+    def add_calibrated(self, name: str, table: pd.DataFrame, calibrator: Calibrator) -> None:
+        self._add_probabilities(f"{name} calibrated p", calibrator.apply(table), calibrator.task)
+
+    def add_deferred(self, name: str, table: pd.DataFrame, task: Task, cutoff: float) -> None:
+        """Marks the posts with more doubt than this, or with no answer."""
+        assert isinstance(task, LabelledTask)
+        deferred = [value is None or value > cutoff for value in self._in_order(doubt(task, table))]
+        self._details[f"{name} deferred"] = Column(pa.bool_(), deferred)
+        self._counts[f"{name}: {COUNT} post(s) are marked as deferred, for a person to read."] = sum(deferred)
+
+    def add_cut(self, by_system: Mapping[str, set[str]]) -> None:
+        """Marks the posts of which any system read only the start."""
+        cut = set().union(*by_system.values())
+        self._details[CUT] = Column(pa.bool_(), [row_id in cut for row_id in self._posts])
+        for system, row_ids in by_system.items():
+            if row_ids:
+                self._counts[f"{system} read only the start of {COUNT} long post(s)."] = len(row_ids)
+
+    def _add_probabilities(self, prefix: str, table: pd.DataFrame, task: LabelledTask) -> None:
+        for label, means in average_folds(table, task.labels).items():
+            self._details[f"{prefix}({label})"] = Column(pa.float64(), self._in_order(means))
 
     def _in_order(self, answers: pd.Series) -> list[Any]:
         return list(map(answers.dropna().to_dict().get, self._posts))
@@ -84,28 +146,37 @@ def _offsets(post: str, phrases: list[tuple[int, str]]) -> list[list[int]]:
     return [[places[start], places[start + len(text)]] for start, text in phrases]
 
 
-def _write_csv(predicted: PredictedPosts, path: Path) -> None:
-    columns = [
-        [guard(name), *("" if value is None else column.as_text(value) for value in column.values)]
-        for name, column in predicted.columns.items()
-    ]
-    with storage.atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(zip(*columns, strict=True))
+def _write_csv(path: Path, tables: Iterable[pa.Table], codebook: Codebook, made_from: str) -> None:
+    as_text: dict[str, Callable[[Any], str]] = {"row_id": guard}
+    for name, task in codebook.tasks.items():
+        as_text[task.submission_column or name] = partial(answer_cell, task=task)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        for number, table in enumerate(tables):
+            if number == 0:
+                writer.writerow(map(guard, table.column_names))
+            columns = [
+                ["" if value is None else as_text.get(name, str)(value) for value in values]
+                for name, values in table.to_pydict().items()
+            ]
+            writer.writerows(zip(*columns, strict=True))
 
 
-def _write_json_lines(predicted: PredictedPosts, path: Path) -> None:
-    columns = predicted.columns
-    rows = (
-        dict(zip(columns, row, strict=True))
-        for row in zip(*(column.values for column in columns.values()), strict=True)
-    )
-    storage.write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
+def _write_json_lines(path: Path, tables: Iterable[pa.Table], codebook: Codebook, made_from: str) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for table in tables:
+            file.writelines(json.dumps(row) + "\n" for row in table.to_pylist())
 
 
-def _write_parquet(predicted: PredictedPosts, path: Path) -> None:
-    values = {name: column.values for name, column in predicted.columns.items()}
-    schema = pa.schema({name: column.kind for name, column in predicted.columns.items()})
-    storage.write_table(path, pd.DataFrame(values), storage.digest(values), schema)
+def _write_parquet(path: Path, tables: Iterable[pa.Table], codebook: Codebook, made_from: str) -> None:
+    remaining = iter(tables)
+    first = next(remaining)
+    record = {"format_version": storage.FORMAT_VERSION, "digest": made_from}
+    with pq.ParquetWriter(
+        path, first.schema.with_metadata({storage.METADATA_KEY: json.dumps(record)})
+    ) as writer:
+        for table in chain([first], remaining):
+            writer.write_table(table)
 
 
 def _csv_header(path: Path) -> list[str]:
@@ -127,7 +198,7 @@ def _parquet_header(path: Path) -> list[str]:
 class Format:
     """How one kind of file is written, and how its columns' names are read back."""
 
-    write: Callable[[PredictedPosts, Path], None]
+    write: Callable[[Path, Iterable[pa.Table], Codebook, str], None]
     read_header: Callable[[Path], list[str]]
 
 
@@ -138,6 +209,12 @@ FORMATS = {
 }
 
 
+def write_output(path: Path, tables: Iterable[pa.Table], codebook: Codebook, made_from: str) -> None:
+    """One file of these tables, whole or not at all."""
+    with storage.atomic(path) as scratch:
+        FORMATS[path.suffix.lower()].write(scratch, tables, codebook, made_from)
+
+
 def is_earlier_output(path: Path) -> bool:
     """Whether the file has the columns that `predict` writes for some study, and none that a user added."""
     try:
@@ -145,5 +222,5 @@ def is_earlier_output(path: Path) -> bool:
     except (OSError, ValueError, RecursionError, csv.Error, pa.ArrowException):
         return False
     tasks = {detail[1] for detail in map(TASK_DETAIL.fullmatch, header) if detail}
-    answers = [name for name in header[1:] if name != FILE_ROW and not TASK_DETAIL.fullmatch(name)]
+    answers = [name for name in header[1:] if name not in (FILE_ROW, CUT) and not TASK_DETAIL.fullmatch(name)]
     return header[:1] == ["row_id"] and 0 < len(tasks) == len(answers)

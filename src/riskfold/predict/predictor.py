@@ -1,102 +1,86 @@
-"""A study's final system, as `predictor.json` in its results folder describes it."""
+"""`riskfold.Predictor`: a final system on posts that are in memory."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import cache
+from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
-from riskfold.combine.combiners import Combiner
-from riskfold.combine.rules.base import Rule
-from riskfold.core import storage
-from riskfold.core.errors import Refusal, refuse_if_any, unknown
-from riskfold.plan.folder import ResultsFolder
-from riskfold.plan.local_models import require_unchanged
-from riskfold.plan.models import LocalModel, fetch_models, find_model
-from riskfold.plan.plan import Plan
-from riskfold.run.pooling import fit_combiner, read_folds
-from riskfold.run.workspaces import fetched_base_model, require_trained_on
-from riskfold.systems.base import System
+import pandas as pd
+import pyarrow as pa
+
+from riskfold.core.errors import Refusal
+from riskfold.predict.answering import FinalScorer, check_systems, decide
+from riskfold.predict.bundle import load_final_system
+from riskfold.predict.final_system import FinalSystem
+from riskfold.predict.output import Summary
 
 
-@dataclass(frozen=True)
 class Predictor:
-    """A finished study's final system: its plan, and what was fitted to its out-of-fold predictions."""
+    """A study's final system, ready for new posts. For research only: decide nothing about a person by it."""
 
-    plan: Plan
-    # Per task.
-    rules: dict[str, Rule]
-    # Per task that an ensemble answers.
-    combiners: dict[str, Combiner]
-    # The backbones that are folders, not names on the model hub.
-    local_models: dict[str, Path]
+    def __init__(self, final: FinalSystem, scorer: FinalScorer) -> None:
+        self._final, self._scorer = final, scorer
+        self._typical = cache(final.typical)
 
     @classmethod
-    def load(cls, results: Path, moved_models: Mapping[str, Path]) -> Self:
-        path = ResultsFolder(results).predictor
-        if not results.is_dir() or "plan" not in (record := storage.read_record(path)):
-            raise Refusal(
-                f"{path} is missing or damaged. Give the results folder of a study that names its `final` "
-                "system, after running snakemake to its end or with this file as its target."
-            )
-        study = record["plan"]["study"]
-        study["results"] = str(results.absolute())
-        if not Path(study.get("scratch") or "").expanduser().is_dir():
-            study["scratch"] = None
-        plan = Plan.parse(record["plan"], str(path))
-        refuse_if_any(
-            "--model", list(unknown("backbone", moved_models, record["local_models"], "local model"))
-        )
-        rules, combiners = {}, {}
-        for task, name in plan.study.final.items():
-            rule = plan.lineup.rule(name, task)
-            rules[task] = rule.with_fitted(record["rules"][task]) if rule.learns else rule
-            if not (combiner := plan.lineup.combiner(name, task)):
-                continue
-            if "combiners" in record:
-                combiners[task] = combiner.with_fitted(record["combiners"][task])
-            else:
-                # riskfold 0.1 stored none. The folds' tables stay valid after an upgrade; pooled ones do not.
-                combiners[task] = fit_combiner(plan, name, task, read_folds)
-        local_models = {name: Path(folder) for name, folder in record["local_models"].items()}
-        return cls(plan, rules, combiners, local_models | {**moved_models})
+    def load(
+        cls,
+        folder: str | Path,
+        models: Mapping[str, str | Path] | None = None,
+        *,
+        device: Literal["auto", "cuda", "cpu"] | None = None,
+        allow_sending_posts: bool = False,
+        replies: str | Path | None = None,
+    ) -> Self:
+        """From a bundle, or the results folder of a finished study.
 
-    @property
-    def systems(self) -> list[System]:
-        """Those that the final system uses. Systems that can share a loaded backbone follow each other."""
-        lineup = self.plan.lineup
-        used = [system for name, system in lineup.systems.items() if lineup.in_final(name)]
-        return sorted(used, key=lambda system: (system.backbone or "", system.traits.stores == "model"))
+        `models` says where local backbones are now, by their names in the study. `replies` is the folder that
+        keeps a hosted model's replies, which can quote posts.
+        """
+        moved = {name: Path(path).expanduser() for name, path in (models or {}).items()}
+        final = load_final_system(Path(folder).expanduser(), moved)
+        check_systems(final, allow_sending_posts=allow_sending_posts)
+        if replies is None and (hosted := [system.name for system in final.systems if system.host]):
+            raise Refusal(f"{hosted[0]} is a hosted model. Give `replies`, a folder to keep its replies in.")
+        return cls(final, FinalScorer(final, device, Path(replies).expanduser() if replies else None))
 
-    def tasks_of(self, system: System) -> list[str]:
-        """Those of its tasks that the final system takes from it."""
-        final = self.plan.study.final
-        return [task for task, name in final.items() if system.name in self.plan.lineup.members(name)]
+    def predict(self, texts: "Iterable[str] | Mapping[str, str] | pd.Series") -> pd.DataFrame:
+        """The columns of `riskfold predict`, with a row for each text. No answer depends on the other texts.
 
-    def require_trained(self) -> None:
-        jobs = [job for system in self.systems for job in self.plan.train_jobs(system.name)]
-        findings = [job.inspect(fresh=True) for job in jobs]
-        refuse_if_any(
-            "These folds are missing, or were trained with other settings than the final system's",
-            [str(path.parent) for state, path in findings if state in ("missing", "other")],
-        )
-        refuse_if_any(
-            f"{storage.REMEDY} These files are damaged",
-            [str(path) for state, path in findings if state == "damaged"],
-        )
+        The index is that of a Series, the keys of a mapping, or else the positions from 0.
+        """
+        if isinstance(texts, str | bytes | pd.DataFrame):
+            raise Refusal(f"Give a list or a column of texts, not one {type(texts).__name__}.")
+        if not isinstance(texts, pd.Series):
+            texts = pd.Series(dict(texts) if isinstance(texts, Mapping) else list(texts), dtype=object)
+        if texts.empty:
+            raise Refusal("There is no text to predict.")
+        for position, text in enumerate(texts):
+            if not isinstance(text, str) or not text.strip():
+                raise Refusal(f"The text at position {position} is empty, or is no text.")
+        numbered, tables = ((str(position), text) for position, text in enumerate(texts)), []
+        typical, summary = self._typical(), Summary()
+        while batch := dict(islice(numbered, self._final.batch_size)):
+            predicted = decide(self._final, self._scorer.score(batch), batch)
+            tables.append(predicted.table)
+            summary += predicted.summary(typical)
+        cautions = [note for note in summary.notes if note.startswith("Warning: ")]
+        if typical:
+            cautions += typical.length_warnings(Counter(len(text.strip()) for text in texts))
+            cautions += typical.flag_warnings(summary.flagged, summary.answered)
+        for caution in cautions:
+            warnings.warn(caution.removeprefix("Warning: "), stacklevel=2)
+        table = pa.concat_tables(tables).drop_columns("row_id")
+        frame = table.to_pandas()
+        for field in table.schema:
+            # pandas would make arrays of them.
+            if pa.types.is_list(field.type):
+                frame[field.name] = pd.Series(table[field.name].to_pylist(), dtype=object)
+        return frame.set_axis(texts.index)
 
-    def base_model(self, system: System) -> LocalModel | None:
-        """The files of its backbone. One from the hub is fetched if need be, at the folds' commit."""
-        if (backbone := system.backbone) is None:
-            return None
-        if folder := self.local_models.get(backbone):
-            if not (folder / "config.json").is_file():
-                raise Refusal(f"{folder} holds no model. Say where it is now, with --model {backbone}=DIR.")
-            require_unchanged(folder, self.plan.data.models.get(backbone))
-            return LocalModel(folder, None)
-        if not find_model(self.plan, self.plan.study.backbones[backbone]):
-            fetch_models(self.plan, [backbone])
-        model = fetched_base_model(self.plan, system)
-        if model and system.traits.stores:
-            for fold in self.plan.folds:
-                require_trained_on(self.plan, system, fold, model.commit)
-        return model
+    def answer_batch(self, posts: Mapping[str, str]) -> pa.Table:
+        """The table that `riskfold predict` writes for these posts by id. All batches have one schema."""
+        return decide(self._final, self._scorer.score(posts), posts).table

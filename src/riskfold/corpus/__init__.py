@@ -1,0 +1,1 @@
+"""The target `corpus`: files of posts, scored in shards by the final system."""

@@ -1,0 +1,117 @@
+"""A shard's part of the dataset, from its stored scores, and the counts that the summary adds up."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from riskfold.core import storage
+from riskfold.core.codebook import ChoiceTask, LabelledTask
+from riskfold.core.errors import Refusal
+from riskfold.core.tally import presence
+from riskfold.corpus.plan import CorpusPlan, Shard
+from riskfold.corpus.posts import shard_batches, texts_digest
+from riskfold.corpus.scores import read_scores
+from riskfold.data.tools.reddit import is_placeholder
+from riskfold.plan.plan import Plan
+from riskfold.predict.answering import Scores, combine, decide
+from riskfold.predict.final_system import FinalSystem
+from riskfold.run.pooling import join_folds
+
+# The columns of a shard's counts. Each task adds its `answered_column`, and a `label_column` for each label.
+GROUPS, POSTS, UNDATED = ["month", "user_code"], "all posts", ""
+# The dataset's answers, or those of each fold's model alone. Only the latter's error rates are known.
+AnsweredBy = Literal["all folds", "one fold"]
+
+
+def label_column(task: str, label: str, by: AnsweredBy) -> str:
+    return f"{answered_column(task, by)} {label}"
+
+
+def answered_column(task: str, by: AnsweredBy) -> str:
+    return f"{task} answered by {by}"
+
+
+def counted_tasks(plan: Plan) -> dict[str, LabelledTask]:
+    """The final system's tasks that have labels."""
+    tasks = plan.codebook.tasks.items()
+    return {name: task for name, task in tasks if name in plan.study.final and isinstance(task, LabelledTask)}
+
+
+def has_labels(answers: pd.Series, task: LabelledTask) -> pd.DataFrame:
+    """[posts that have an answer, labels], as truth values."""
+    given = answers.dropna()
+    lists = [[answer] if isinstance(task, ChoiceTask) else list(answer) for answer in given]
+    return pd.DataFrame(presence(lists, list(task.labels)), given.index, list(task.labels))
+
+
+def counts_path(corpus: CorpusPlan, shard: Shard) -> Path:
+    return corpus.folder.corpus_answered(shard.name).with_suffix(".parquet")
+
+
+def run_answer(plan: Plan, shard_name: str) -> None:
+    corpus = CorpusPlan.of_job(plan)
+    shard = corpus.shards[shard_name]
+    job, part, batches = (
+        corpus.answer_job(shard),
+        plan.folder.corpus_part(shard_name),
+        shard_batches(corpus, shard),
+    )
+    tables, post_counts = zip(*_answers(corpus, shard, batches), strict=True)
+    table = pa.concat_tables(tables)
+    with storage.atomic(part) as scratch:
+        pq.write_table(table, scratch, compression="zstd")
+    counts = pd.concat(post_counts).groupby(GROUPS, as_index=False).sum()
+    storage.write_table(counts_path(corpus, shard), counts, job.digest)
+    placeholders = len(table) - int(counts[POSTS].sum())
+    # A file's first shard answers for its dropped rows, since the summary does not need the copy.
+    dropped = corpus.read_job(shard.file).result.record["dropped"] if shard.number == 1 else 0
+    job.write_record([part, counts_path(corpus, shard)], placeholders=placeholders, dropped=dropped)
+
+
+def _answers(
+    corpus: CorpusPlan, shard: Shard, batches: list[pd.DataFrame]
+) -> Iterator[tuple[pa.Table, pd.DataFrame]]:
+    """For each batch: the columns of `riskfold predict` with the file and the month, and the counts."""
+    final, texts = FinalSystem.load(corpus.folder.root, {}), texts_digest(batches)
+    if {system.name: set(final.tasks_of(system)) for system in final.systems} != {
+        name: set(tasks) for name, tasks in corpus.tasks_of.items()
+    }:
+        raise Refusal("Another candidate has been chosen since this run began. Ask for `corpus` again.")
+    stored = {name: read_scores(corpus, name, shard, texts) for name in corpus.tasks_of}
+    for posts in batches:
+        tables, cut = {}, {}
+        for system in final.systems:
+            of_tasks, cut_posts = next(stored[system.name])
+            for task, table in of_tasks.items():
+                tables[system.name, task] = join_folds(final.plan, [table], "unlabelled")
+            if system.backbone:
+                cut[system.name] = cut_posts
+        scores = Scores(combine(final, tables), cut)
+        answers = decide(final, scores, posts["text"].to_dict(), posts["row"].tolist()).table
+        located = (
+            answers.set_column(0, "row_id", pa.array(posts["row_id"], pa.string()))
+            .append_column("source file", pa.array([shard.file.path] * len(posts), pa.string()))
+            .append_column("month posted", pa.array(posts["month"], pa.string(), from_pandas=True))
+        )
+        yield located, _post_counts(final, posts, scores, answers)
+
+
+def _post_counts(final: FinalSystem, posts: pd.DataFrame, scores: Scores, answers: pa.Table) -> pd.DataFrame:
+    """What each post adds to the counts. One that only says "[removed]" adds nothing."""
+    columns = {POSTS: pd.Series(1.0, posts.index)}
+    for name, task in counted_tasks(final.plan).items():
+        together = pd.Series(answers[task.submission_column or name].to_pylist(), posts.index, dtype=object)
+        singly = [final.rules[name].apply_alone(rows) for _, rows in scores.tables[name].groupby("fold")]
+        answerers: dict[AnsweredBy, list[pd.Series]] = {"all folds": [together], "one fold": singly}
+        for by, given in answerers.items():
+            has = pd.concat([has_labels(one, task) for one in given])
+            columns[answered_column(name, by)] = has.groupby(level=0).size() / len(given)
+            for label, shares in (has.groupby(level=0).sum() / len(given)).items():
+                columns[label_column(name, label, by)] = shares
+    counts = pd.DataFrame(columns, posts.index).fillna(0)
+    counts = posts[GROUPS].fillna({"month": UNDATED}).join(counts)
+    return counts[~posts["text"].map(is_placeholder)]

@@ -1,0 +1,130 @@
+"""A final system at work: posts in, prediction tables out, and then the columns that `predict` writes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from riskfold.combine.combiners import stack_members
+from riskfold.core.errors import Refusal
+from riskfold.data.offsets import stored_text
+from riskfold.predict.final_system import FinalSystem
+from riskfold.predict.output import PredictedPosts
+from riskfold.run.pooling import join_folds
+from riskfold.systems.base import System
+from riskfold.systems.workspace import LastModel, Posts, Scorer
+
+# Told the share of a batch's work that is done.
+OnProgress = Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What a final system makes of some posts, before anything is decided."""
+
+    # Per task, in the codebook's order: the prediction table of its final system or ensemble.
+    tables: dict[str, pd.DataFrame]
+    # Per system on a backbone: the ids of the posts of which it read only the start.
+    cut: dict[str, set[str]]
+
+
+class FinalScorer:
+    """Scores batch after batch. What is loaded or fitted for one batch serves the next."""
+
+    def __init__(self, final: FinalSystem, device: str | None, replies: Path | None) -> None:
+        self._final, self._device, self._replies = final, device, replies
+        self._base_models = {system.name: final.base_model(system) for system in final.systems}
+        self._last_model = LastModel()
+        # By system and fold. Those on a backbone take turns with one model, and so cannot stay open.
+        self._kept_open: dict[tuple[str, int], Scorer] = {}
+        if replies and any(system.host for system in final.systems):
+            replies.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if any(self._base_models.values()):
+            from transformers.utils.logging import disable_progress_bar
+
+            # That of loading weights would break into ours.
+            disable_progress_bar()
+
+    def score(self, texts: Posts, on_progress: OnProgress = lambda share: None) -> Scores:
+        """`texts` are as their file has them."""
+        final, posts = self._final, {row_id: stored_text(texts[row_id]) for row_id in sorted(texts)}
+        passes = [(system, fold) for system in final.systems for fold in final.folds_of(system)]
+        total, done = len(posts) * sum(len(final.tasks_of(system)) for system, _ in passes), 0
+
+        def advance(count: int) -> None:
+            nonlocal done
+            done += count
+            on_progress(min(done / total, 1))
+
+        parts: dict[tuple[str, str], list[pd.DataFrame]] = defaultdict(list)
+        cut = {}
+        for system, fold in passes:
+            scorer = self._open(system, fold, advance)
+            for task, table in scorer.score(final.tasks_of(system), posts, "unlabelled").items():
+                parts[system.name, task].append(table)
+            if system.backbone and system.name not in cut:
+                cut[system.name] = {row_id for row_id, post in posts.items() if scorer.is_cut(post)}
+            # Or it would keep its model in memory while the next one loads.
+            del scorer
+            advance(sum(map(len, parts.values())) * len(posts) - done)
+        tables = {key: join_folds(final.plan, of_folds, "unlabelled") for key, of_folds in parts.items()}
+        return Scores(combine(final, tables), cut)
+
+    def _open(self, system: System, fold: int, advance: Callable[[int], None]) -> Scorer:
+        if scorer := self._kept_open.get((system.name, fold)):
+            return scorer
+        work = self._final.workspace(system, fold, self._base_models[system.name])
+        work = replace(work, replies=self._replies or work.replies, device=self._device)
+        if system.backbone:
+            return self._final.open(system, replace(work, last_model=self._last_model, advance=advance))
+        return self._kept_open.setdefault((system.name, fold), self._final.open(system, work))
+
+
+def combine(final: FinalSystem, tables: Mapping[tuple[str, str], pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """Per task: the table of its final system or ensemble, from those by system and task."""
+    plan, combined = final.plan, {}
+    for task in filter(plan.study.final.__contains__, plan.codebook.tasks):
+        if combiner := final.combiners.get(task):
+            members = {member: tables[member, task] for member in combiner.used_members}
+            combined[task] = combiner.apply(stack_members(members))
+        else:
+            combined[task] = tables[plan.study.final[task], task]
+    return combined
+
+
+def check_systems(final: FinalSystem, *, allow_sending_posts: bool) -> None:
+    """Refuses a final system that cannot answer new posts, before any model loads."""
+    final.require_usable()
+    for system in final.systems:
+        if system.host is not None:
+            host = final.plan.study.hosts[system.host]
+            # The study's consent was given for the study's posts.
+            if not host.is_local and not allow_sending_posts:
+                raise Refusal(
+                    f"{system.name} would send these posts to {host.url}. "
+                    "Add --allow-sending-posts only if their terms allow that."
+                )
+        system.check_ready()
+
+
+def decide(
+    final: FinalSystem, scores: Scores, texts: Posts, file_rows: Sequence[int] = (), *, together: bool = False
+) -> PredictedPosts:
+    """Each post is decided alone, or else `together`, as the submission's are."""
+    plan, predicted = final.plan, PredictedPosts(texts, list(file_rows))
+    for task, table in scores.tables.items():
+        rule = final.rules[task]
+        if source := plan.lineup.level_source(plan.study.final[task], task):
+            level_rule, levels = final.rules[source[1]], scores.tables[source[1]]
+            apply = level_rule.apply if together else level_rule.apply_alone
+            rule = rule.with_levels(answered=apply(levels))
+        predicted.add(task, table, rule, over_a_file=together)
+        if calibrator := final.calibrators.get(task):
+            predicted.add_calibrated(task, table, calibrator)
+        if task in final.doubt_cutoffs:
+            predicted.add_deferred(task, table, rule.task, final.doubt_cutoffs[task])
+    if scores.cut:
+        predicted.add_cut(scores.cut)
+    return predicted

@@ -1,0 +1,281 @@
+import contextlib
+import gzip
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from dumps import shard_mb, write_dump
+from in_process import run, write_study
+from planted import planted_posts
+
+from riskfold.core.errors import Refusal
+from riskfold.corpus import posts as posts_module
+from riskfold.corpus import sampling
+from riskfold.corpus.answers import _post_counts, label_column, run_answer
+from riskfold.corpus.forecast import corpus_forecast
+from riskfold.corpus.plan import CorpusPlan, reading_of
+from riskfold.corpus.posts import run_read, shard_batches
+from riskfold.corpus.scores import run_score
+from riskfold.corpus.summary import periods, run_summary
+from riskfold.corpus.workflow import retire_answers_of_another_system
+from riskfold.data import packed
+from riskfold.plan.prepare import prepare
+from riskfold.plan.store import Store
+from riskfold.predict.answering import Scores, decide
+from riskfold.predict.final_system import FinalSystem
+from riskfold.predict.new_posts import Options, predict_file
+from riskfold.run.stale import retire_stale_results
+from riskfold.systems.workspace import Scorer
+
+MONTHS = ["2021-01"] * 60 + ["2021-02"] * 60 + ["2021-03"] * 45 + ["2021-04"] * 6
+
+
+def planned(config, **corpus):
+    return CorpusPlan.find(prepare(config | {"corpus": config["corpus"] | corpus}, may_download=False).plan)
+
+
+def run_corpus(corpus):
+    corpus.store()
+    for key in corpus.files:
+        run_read(corpus.plan, key)
+    for shard in corpus.shards:
+        for name in corpus.tasks_of:
+            run_score(corpus.plan, name, shard)
+        run_answer(corpus.plan, shard)
+    run_summary(corpus.plan)
+
+
+def due(corpus):
+    store = Store(corpus.folder)
+    return {
+        (name, Path(shard.file.path).name, shard.number)
+        for name in corpus.tasks_of
+        for shard in corpus.shards.values()
+        if not corpus.is_scored(name, shard, store)
+    }
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    root = tmp_path_factory.mktemp("corpus")
+    config = write_study(
+        root, results="results", unlabelled=None, test=None, comparisons=[], folds={"count": 2}
+    )
+    config["systems"] = {name: config["systems"][name] for name in ("tf_idf", "majority", "first")}
+    config["ensembles"] = {"both": {"members": ["majority", "tf_idf"], "tasks": ["factors"]}}
+    config["final"] = {"risk": ["majority", "tf_idf"], "evidence": "majority", "factors": "both"}
+    config["intervals"] = {"resamples": 200}
+    posts = planted_posts(len(MONTHS), 3, "C")
+    posts.loc[0, "post"] = "[removed]"
+    write_dump(root / "RC.zst", posts, MONTHS)
+    pd.DataFrame({"post": ["  so pebble\r\nrain ", "so harbour"]}).to_csv(root / "plain.csv", index=False)
+    config["corpus"] = {"files": ["*.zst", "plain.csv"], "shard_mb": shard_mb(root / "RC.zst", 2)}
+    with contextlib.chdir(root), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(posts_module, "BATCH_POSTS", 50)
+        run_corpus(CorpusPlan.find(run(root, config, pages=False)))
+    return root, config
+
+
+@pytest.fixture
+def config(original, tmp_path, monkeypatch):
+    """The config of a copy whose files all have new times."""
+    shutil.copytree(original[0], tmp_path, dirs_exist_ok=True, copy_function=shutil.copy)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(posts_module, "BATCH_POSTS", 50)
+    return original[1]
+
+
+def test_the_dataset_is_what_predict_writes(config):
+    dataset = pd.read_parquet("results/scored_corpus/dataset")
+    for name, months in (("RC.zst", MONTHS), ("plain.csv", [""] * 2)):
+        predict_file(Path("results"), Path(name), Path("out.parquet"), Options())
+        expected, found = pd.read_parquet("out.parquet"), dataset[dataset["source file"] == name]
+        pd.testing.assert_frame_equal(found[list(expected)].reset_index(drop=True), expected)
+        assert found["month posted"].fillna("").tolist() == months
+    assert not any(b"writerC" in path.read_bytes() for path in Path("results").rglob("*.*") if path.is_file())
+
+
+def test_the_summary_counts_the_dataset_and_hides_small_months(config):
+    table = pd.read_csv("results/tables/prevalence.csv")
+    # April's 2 users and the 2 undated posts would be the total less the other months.
+    assert table.groupby("month", sort=False)["posts"].first().to_dict() == {
+        "all": 172, "2021-02": 60, "2021-03": 45, "other or undated": 67,
+    }  # fmt: skip
+    march = pd.read_parquet("results/scored_corpus/dataset").query("`month posted` == '2021-03'")
+    rows = table[table["month"] == "2021-03"].set_index("label")
+    assert rows.loc["High", "raw"] == pytest.approx((march["risk"] == "High").mean(), abs=1e-4)
+    assert rows.loc["food", "raw"] == pytest.approx(
+        march["factors"].map(lambda has: "food" in has).mean(), abs=1e-4
+    )
+    truth = (planted_posts(len(MONTHS), 3, "C")["risk"][120:165] == "High").mean()
+    assert rows.loc["High", "corrected low"] < truth < rows.loc["High", "corrected high"]
+    text = Path("results/tables/prevalence.md").read_text()
+    assert "2021-04" not in text
+    assert all(words in text for words in ("The correction assumes", "1 post(s) that only say", "Invented"))
+
+
+def test_the_correction_starts_from_each_folds_own_answers(config):
+    corpus = planned(config)
+    shard = list(corpus.shards)[1]
+    scores = pd.read_parquet(corpus.folder.corpus_scored("tf_idf", shard).with_name("risk.parquet"))
+    # The second fold now says "High" of every post, too weakly to outvote the first.
+    flat = scores["label"].map({"Low": 0.33, "Middle": 0.33, "High": 0.34})
+    scores["probability"] = scores["probability"].where(scores["fold"] == 0, flat)
+    final, posts = (
+        FinalSystem.load(Path("results"), {}),
+        pd.concat(shard_batches(corpus, corpus.shards[shard])),
+    )
+    factors = pd.read_parquet(corpus.folder.corpus_scored("tf_idf", shard).with_name("factors.parquet"))
+    both = Scores({"risk": scores, "factors": factors}, {})
+    counts = _post_counts(final, posts, both, decide(final, both, posts["text"].to_dict()).table)
+    high = planted_posts(len(MONTHS), 3, "C")["risk"][85:] == "High"
+    assert counts[label_column("risk", "High", "all folds")].tolist() == high.tolist()
+    assert counts[label_column("risk", "High", "one fold")].tolist() == ((1 + high) / 2).tolist()
+
+
+def test_no_period_nor_any_difference_of_periods_has_few_users():
+    rng = random.Random(0)
+    for _ in range(300):
+        months = rng.sample(["", "a", "b", "c", "d"], rng.randint(1, 5))
+        users = {month: set(rng.sample(range(12), rng.randint(1, 7))) for month in months}
+        shown = periods(users, 5)
+        assert all(len(set().union(*map(users.get, some))) >= 5 for some in shown.values())
+        parts = sorted(month for name, some in shown.items() if name != "all" for month in some)
+        assert parts in ([], sorted(months))
+
+
+def test_only_what_changes_scores_makes_them_due(config):
+    corpus = planned(config)
+    # The candidate that lost is not asked for the risk.
+    assert corpus.tasks_of == {"tf_idf": ["risk", "factors"], "majority": ["evidence", "factors"]}
+    assert due(corpus) == set()
+    assert corpus.summary_job().is_done()
+
+    other_rule = planned(config | {"decisions": {"tasks": {"factors": {"rule": "half"}}}})
+    assert due(other_rule) == set()
+    assert not any(other_rule.answer_job(shard).is_done() for shard in other_rule.shards.values())
+    assert due(planned(config, date_column=False)) == set()
+    Path("RC.zst").rename("moved.zst")
+    assert due(planned(config)) == set()
+
+    systems = config["systems"] | {"tf_idf": config["systems"]["tf_idf"] | {"inverse_penalty": 1}}
+    changed = config | {"systems": systems, "final": config["final"] | {"risk": "tf_idf"}}
+    assert {name for name, _, _ in due(planned(changed))} == {"tf_idf"}
+    Path("plain.csv").write_text("post\nso meadow\n")
+    assert due(planned(config)) == {("tf_idf", "plain.csv", 1), ("majority", "plain.csv", 1)}
+
+
+@pytest.mark.parametrize("final", [{}, {"factors": "tf_idf"}])
+def test_a_run_without_the_corpus_keeps_its_answers_only_for_the_same_final_system(config, final):
+    plan = prepare(config | {"corpus": None, "final": config["final"] | final}, may_download=False).plan
+    retire_stale_results(plan)
+    retire_answers_of_another_system(plan.folder)
+    left = [*plan.folder.corpus_dataset.iterdir(), *plan.folder.tables.glob("prevalence.*")]
+    assert len(left) == (0 if final else 7)
+
+
+def test_damaged_scores_are_refused_and_due(config):
+    corpus = planned(config)
+    shard = next(iter(corpus.shards))
+    path = corpus.folder.corpus_scored("tf_idf", shard).with_name("risk.parquet")
+    path.write_bytes(path.read_bytes().replace(b"PAR1", b"PAR2", 1))
+    with pytest.raises(Refusal, match=r"risk\.parquet is damaged"):
+        run_answer(corpus.plan, shard)
+    assert due(corpus) == {("tf_idf", "RC.zst", 1)}
+
+
+def test_a_stopped_shard_goes_on_from_its_saved_batches(config, monkeypatch):
+    corpus, score, calls = planned(config), Scorer.score, []
+    shard = next(iter(corpus.shards))
+    path = corpus.folder.corpus_scored("majority", shard).with_name("factors.parquet")
+    before = pd.read_parquet(path)
+
+    def stop_once(scorer, tasks, posts, split):
+        calls.append((scorer.work.fold, len(posts)))
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+        return score(scorer, tasks, posts, split)
+
+    monkeypatch.setattr(Scorer, "score", stop_once)
+    with pytest.raises(KeyboardInterrupt):
+        run_score(corpus.plan, "majority", shard)
+    run_score(corpus.plan, "majority", shard)
+    assert calls == [(0, 50), (0, 35), (1, 50), (1, 35), (1, 35)]
+    pd.testing.assert_frame_equal(pd.read_parquet(path), before)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"corpus": None}, "corpus: the target `corpus` needs files"),
+        ({"corpus": "RS_*.zst"}, r"no file has this name[\s\S]*RS_\*"),
+        ({"corpus": ["plain.csv", "./results/../plain.csv"]}, "would count twice"),
+        ({"corpus": {"files": "RC.zst", "shard_mb": 1e-9}}, "corpus.shard_mb"),
+        ({"corpus": "results/scored_corpus/files.json"}, "corpus: .* is among the results"),
+        ({"final": {}}, "final: the target `corpus` needs"),
+        ({"final": {"risk": "first"}}, "first has its answers from a file"),
+        ({"folds": {"count": 3}}, "final.risk: held-out scores choose"),
+    ],
+)
+def test_a_corpus_that_cannot_be_scored_is_refused_before_any_job(config, changes, message):
+    with pytest.raises(Refusal, match=message):
+        CorpusPlan.find(prepare(config | changes, may_download=False).plan)
+
+
+def test_a_file_is_refused_if_it_lacks_a_named_column_or_changes_under_the_run(config):
+    for keys, message in [
+        ({"date_column": "day"}, "no column 'day'"),
+        ({"columns": {"user": "who"}}, "'who'"),
+    ]:
+        (corpus := planned(config, files="plain.csv", **keys)).store()
+        with pytest.raises(Refusal, match=message):
+            run_read(corpus.plan, *corpus.files)
+    (corpus := planned(config, files="plain.csv")).store()
+    Path("plain.csv").write_text("post\nso meadow\n")
+    with pytest.raises(Refusal, match="has changed since this run began"):
+        run_read(corpus.plan, *corpus.files)
+
+
+def test_an_empty_post_stops_its_file_or_is_dropped_and_counted(config):
+    posts = planted_posts(30, 7, "E")
+    posts.loc[4, "post"] = ""
+    write_dump(Path("gap.zst"), posts, ["2021-01"] * 30)
+    with pytest.raises(Refusal, match="the post is empty"):
+        run_corpus(planned(config, files="gap.zst"))
+    run_corpus(corpus := planned(config, files="gap.zst", drop_bad_rows=True))
+    found = pd.read_parquet(corpus.folder.corpus_part(*corpus.shards))
+    assert found["row_id"].tolist() == posts["row_id"].drop(4).tolist()
+    assert "1 bad row(s)" in Path("results/tables/prevalence.md").read_text()
+
+
+@pytest.mark.parametrize("name", ["large.zst", "large.csv", "large.jsonl.gz", "large.parquet"])
+def test_a_large_files_posts_are_estimated_from_its_start(config, monkeypatch, name):
+    monkeypatch.setattr(sampling, "HEAD_BYTES", 2**20)
+    monkeypatch.setattr(sampling, "SAMPLE_BYTES", 2**16)
+    monkeypatch.setattr(packed, "STEP", 2**14)
+    rng, path = random.Random(0), Path(name)
+    posts = planted_posts(3000).assign(post=[f'"a"\n{rng.randbytes(400).hex()}' for _ in range(3000)])
+    if name == "large.zst":
+        write_dump(path, posts, ["2021-01"] * len(posts))
+    elif name == "large.csv":
+        posts.to_csv(path, index=False)
+    elif name == "large.parquet":
+        posts.to_parquet(path)
+    else:
+        path.write_bytes(gzip.compress("\n".join(map(json.dumps, posts.to_dict("records"))).encode(), 1))
+    found = sampling.sample(path, *reading_of(planned(config).plan))
+    assert found.posts == pytest.approx(3000, rel=0.15)
+    assert found.texts.tolist() == posts["post"][: len(found.texts)].tolist()
+
+
+def test_the_forecast_counts_only_what_is_left(config):
+    write_dump(Path("added.zst"), planted_posts(20, 4, "D"), ["2022-01"] * 20)
+    found = corpus_forecast(prepare(config, may_download=False))
+    assert (found.files, found.shards, found.posts, found.warnings) == (3, 4, 193, [])
+    assert [(due.system, due.jobs, due.posts) for due in found.systems] == [
+        ("tf_idf", 1, 20),
+        ("majority", 1, 20),
+    ]

@@ -1,0 +1,115 @@
+"""`riskfold predict` in batches: the same output however it is cut up or stopped."""
+
+import tracemalloc
+
+import pandas as pd
+import pytest
+from planted import planted_posts
+
+from riskfold.core.errors import Refusal
+from riskfold.data import large_files, packed
+from riskfold.predict import final_system
+from riskfold.predict.answering import FinalScorer
+from riskfold.predict.new_posts import Options, predict_file
+
+pytestmark = pytest.mark.xdist_group("exported")
+
+
+def stop_after(monkeypatch, batches):
+    """Returns the list of the batches that get scored."""
+    scored, score = [], FinalScorer.score
+
+    def counting(self, texts, *arguments):
+        if len(scored) == batches:
+            raise KeyboardInterrupt
+        scored.append(texts)
+        return score(self, texts, *arguments)
+
+    monkeypatch.setattr(FinalScorer, "score", counting)
+    return scored
+
+
+@pytest.mark.parametrize(("suffix", "rate_match"), [("csv", False), ("jsonl", True), ("parquet", False)])
+def test_a_run_that_is_stopped_goes_on_to_the_same_output(
+    exported, bundle, tmp_path, monkeypatch, suffix, rate_match
+):
+    posts, whole, out = exported / "test.csv", tmp_path / f"whole.{suffix}", tmp_path / f"out.{suffix}"
+    expected = predict_file(bundle, posts, whole, Options(rate_match))
+    monkeypatch.setattr(final_system, "BATCH_POSTS", 15)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        stop_after(patch, 2)
+        predict_file(bundle, posts, out, Options(rate_match))
+    parts = tmp_path / f"out.{suffix}.parts"
+    assert not out.exists()
+    if not rate_match:
+        assert list(pd.read_parquet(parts)["row_id"]) == list(pd.read_csv(posts)["row_id"][:30])
+    damaged = min(parts.iterdir())
+    damaged.write_bytes(damaged.read_bytes().replace(b"T00003", b"T00004", 1) + b" ")
+
+    scored = stop_after(monkeypatch, None)
+    notes = predict_file(bundle, posts, out, Options(rate_match))
+    assert [min(texts) for texts in scored] == ["T00000", "T00030"]
+    assert notes[:-1] == [*expected[:-1], "15 post(s) were answered by an earlier run."]
+    read = {
+        "csv": pd.read_csv,
+        "jsonl": lambda path: pd.read_json(path, lines=True),
+        "parquet": pd.read_parquet,
+    }
+    pd.testing.assert_frame_equal(read[suffix](out), read[suffix](whole), rtol=0, atol=1e-12)
+    assert not parts.exists()
+
+
+def test_saved_answers_to_other_posts_or_of_another_system_are_not_used(
+    exported, bundle, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(final_system, "BATCH_POSTS", 15)
+    posts, out = pd.read_csv(exported / "test.csv"), tmp_path / "out.csv"
+    for folder, first_post in [(bundle, "a"), (bundle, "b"), (exported / "results", "b")]:
+        posts.assign(post=[first_post, *posts["post"][1:]]).to_csv(tmp_path / "posts.csv")
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            scored = stop_after(patch, 1)
+            predict_file(folder, tmp_path / "posts.csv", out, Options())
+        assert min(scored[0]) == "T00000"
+
+
+def test_a_bad_last_row_is_refused_before_any_work(bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr(large_files, "LARGE_BYTES", 10)
+    monkeypatch.setattr(large_files, "SHEET_ROWS", 2)
+    monkeypatch.setattr(FinalScorer, "score", None)
+    (tmp_path / "posts.csv").write_text("row_id,post\n1,a\n2,b\n3,c\n4,\n")
+    with pytest.raises(Refusal, match="row 5"):
+        predict_file(bundle, tmp_path / "posts.csv", tmp_path / "out.csv", Options())
+
+
+def test_it_warns_of_posts_that_are_unlike_the_labelled_ones(bundle, tmp_path):
+    def warnings(texts):
+        pd.DataFrame({"post": texts}).to_csv(tmp_path / "posts.csv", index=False)
+        notes = predict_file(bundle, tmp_path / "posts.csv", tmp_path / "out.csv", Options())
+        return [note for note in notes if "may not hold" in note]
+
+    alike = planted_posts(300, seed=9)
+    assert warnings(alike["post"]) == []
+    assert any("the median post has" in note for note in warnings((alike["post"] + " ") * 5))
+    (warning,) = warnings(alike.query("risk == 'High'")["post"])
+    assert warning.startswith("Warning: on risk, 100% of the posts get ")
+    assert warnings(["harbour " * 50] * 19) == []
+
+
+def test_memory_does_not_grow_with_the_file(bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr(large_files, "LARGE_BYTES", 10)
+    monkeypatch.setattr(large_files, "SHEET_ROWS", 20)
+    monkeypatch.setattr(packed, "STEP", 2**16)
+
+    def peak(count):
+        # Long, and yet quick to score.
+        (tmp_path / "posts.csv").write_text("post\n" + f"so{' ' * 30_000}harbour\n" * count)
+        tracemalloc.start()
+        predict_file(bundle, tmp_path / "posts.csv", tmp_path / "out.csv", Options())
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    peak(1)  # the first call also imports
+    fewer, more = peak(100), peak(200)
+    assert more - fewer < 100 * 30_000 / 4
+    assert list(pd.read_csv(tmp_path / "out.csv")["row_id"]) == list(range(1, 201))
