@@ -1,5 +1,7 @@
 import pytest
 from in_process import run, write_study
+from paper_sized import reported_demo, reported_paper
+from playwright.sync_api import sync_playwright
 
 
 @pytest.fixture(scope="session")
@@ -7,3 +9,31 @@ def published(tmp_path_factory):
     """The plan of a study that has run to its end."""
     root = tmp_path_factory.mktemp("published")
     return run(root, write_study(root))
+
+
+@pytest.fixture(scope="session")
+def paper_study(tmp_path_factory):
+    """The plan of a study with all the paper's systems. Its tests belong in the group `published`."""
+    return reported_paper(tmp_path_factory.mktemp("paper"))
+
+
+@pytest.fixture(scope="session")
+def demo_study(tmp_path_factory):
+    return reported_demo(tmp_path_factory.mktemp("demo"))
+
+
+@pytest.fixture(scope="module")
+def visit(program):
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=program("chromium"))
+
+        def open_page(path, **options):
+            page, events = browser.new_page(**options), []
+            page.on("request", lambda request: events.append(request.url))
+            page.on("console", lambda message: events.append(message.text))
+            page.on("pageerror", events.append)
+            page.goto(path.as_uri())
+            assert events == [path.as_uri()]
+            return page
+
+        yield open_page

@@ -82,7 +82,7 @@ def test_a_new_metric_is_scored_shown_compared_and_can_be_the_main_one(extended)
     assert "risk, letters per answer" in table(extended, "study/test")
     assert "risk, letters per answer: first vs second" in table(extended, "study/comparisons")
     assert "{score/first/risk/letters}" in extended.folder.macros.read_text()
-    assert ">letters per answer</th>" in extended.folder.report.read_text()
+    assert ">letters per answer</button></th>" in extended.folder.report.read_text()
     assert ChoiceTask(kind="choice", labels=["a", "b"], prompt="{post}", metric="letters").metric == "letters"
 
 
@@ -108,9 +108,9 @@ def test_new_tables_and_figures_are_planned_written_reported_and_retired(extende
 def test_the_page_of_errors_marks_what_each_fold_s_fitted_rule_quotes(extended):
     page = extended.folder.errors_page.read_text()
     data = json.loads(re.search(r'application/json"[^>]*>(.*?)</script>', page, re.DOTALL)[1])
-    (first,) = (system for system in data["systems"] if system["name"] == "first")
+    (evidence,) = (task for task in data["tasks"] if task["name"] == "evidence")
     expected = [[[0, 0 + 1 + 2 - fold]] for fold in extended.posts("heldout")["fold"]]
-    assert [answer["spans"] for answer in first["answers"]] == expected
+    assert dict(evidence["answers"])["first"]["places"] == expected
 
 
 def test_no_number_of_votes_counts_as_used_under_another_rule(extended):

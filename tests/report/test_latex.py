@@ -58,3 +58,24 @@ def test_a_long_table_runs_over_pages_under_one_number(pages_of, metrics, parts)
         assert "Table 1: Scores & more." in page
         assert "system" in page
         assert page.count("0.5000") == page.count("[0.2500, 0.7500]")
+
+
+@pytest.mark.parametrize(("metrics", "environment"), [(1, "table"), (4, "table*")])
+def test_a_float_takes_one_column_only_if_it_fits_there(pages_of, metrics, environment):
+    text = latex(scores(10, metrics), "first")
+    assert re.findall(r"\\begin\{(table\*?)\}", text) == [environment]
+    pages_of(r"\documentclass[twocolumn]{article}\usepackage{booktabs}", text)
+
+
+def test_panels_are_even_and_need_no_longtable_if_each_fits_a_page(pages_of):
+    text = latex(scores(16, 11), "first")
+    assert re.findall(r"\\begin\{tabular\}\{@\{\}l(l+)", text) == ["llll", "llll", "lll"]
+    assert r"\begin{table" not in text
+    pages = pages_of(r"\documentclass[twocolumn]{article}\usepackage{booktabs}", text)
+    assert "".join(pages).count("Table 1: Scores & more.") == 3
+
+
+def test_a_name_of_any_length_stays_within_the_page(pages_of):
+    table = Table("Names.", ["W" * 90, "x"], [["M" * 200, 1.0], ["long_name-" * 30, 2.0]], [], Tables())
+    pages = pages_of(r"\documentclass[twocolumn]{article}\usepackage{booktabs}", latex(table, "first"))
+    assert "".join(pages).count("M") == 200

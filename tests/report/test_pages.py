@@ -2,71 +2,29 @@
 
 import re
 import subprocess
+from base64 import b64decode
 
 import pandas as pd
 import pytest
-from in_process import AWKWARD, MARKUP, table
-from planted import LEVELS, PHRASES
-from playwright.sync_api import sync_playwright
+from in_process import AWKWARD, table
+from planted import PHRASES
 
 pytestmark = pytest.mark.xdist_group("published")
-
-
-@pytest.fixture(scope="module")
-def visit(program):
-    with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=program("chromium"))
-
-        def open_page(path):
-            page, events = browser.new_page(), []
-            page.on("request", lambda request: events.append(request.url))
-            page.on("console", lambda message: events.append(message.text))
-            page.on("pageerror", events.append)
-            page.goto(path.as_uri())
-            assert events == [path.as_uri()]
-            return page
-
-        yield open_page
 
 
 def test_the_report_is_one_offline_file_that_opens_with_the_result(published, visit):
     page = visit(published.folder.report)
     composite = table(published, "final")["composite"]
-    card = page.locator("main > section:first-child .card").last.inner_text()
-    assert all(composite[column] in card for column in ("score", "score low", "score high"))
-    assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") == 6
+    said = page.locator("[data-topic=composite]").inner_text()
+    assert all(composite[column] in said for column in ("score", "score low", "score high"))
+    assert f"test, it scores {table(published, 'study/test')['composite']['score']}" in said
+    on_test = table(published, "study/test")["risk, weighted F1"]["score"]
+    assert f"both scores {on_test}" in page.locator("#findings-risk [data-topic=Test]").inner_text()
+    assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") == 7
+    page.get_by_role("navigation").get_by_text("Scores by label").click()
     assert page.get_by_role("rowheader", name=AWKWARD).count() == 1
+    assert page.locator("header .notice").inner_text() == f"Invented: {AWKWARD}."
     assert page.locator("b").count() == 0
-
-
-def test_the_filter_shows_the_posts_with_that_error(published, visit):
-    root, page = published.folder.root.parent, visit(published.folder.errors_page)
-    gold, said = (
-        pd.read_csv(root / f"{name}.csv", index_col="row_id") for name in ("labelled", "second_labelled")
-    )
-    rank = {level: index for index, level in enumerate(LEVELS)}
-
-    def shown(kind):
-        page.get_by_label("Show").select_option(kind)
-        return page.locator("article strong").all_inner_texts()
-
-    page.get_by_label("System").select_option("second")
-    assert shown("risk: too low") == list(said.index[said["risk"].map(rank) < gold["risk"][:110].map(rank)])
-    assert shown("risk: no answer") == list(gold.index[110:])
-    assert page.locator("output").inner_text() == "10 of 120 posts"
-    assert len(shown("all posts")) == 100
-    page.get_by_role("button").click()
-    assert page.locator("article").count() == 120
-
-
-def test_a_post_that_holds_markup_stays_text_under_its_highlights(published, visit):
-    page = visit(published.folder.errors_page)
-    post = page.locator(".post").first
-    assert post.text_content() == f"{MARKUP} P"
-    assert post.locator("mark.gold").all_inner_texts() == ["red kite"]
-    assert post.locator("mark.predicted").all_inner_texts() == ["blue lamp"]
-    assert page.locator("img, b").count() == 0
-    assert published.folder.errors_page.stat().st_mode & 0o077 == 0
 
 
 def test_nothing_meant_for_sharing_holds_a_post_a_user_or_a_path(published):
@@ -82,11 +40,12 @@ def test_nothing_meant_for_sharing_holds_a_post_a_user_or_a_path(published):
         folder.test_metrics,
         folder.thresholds,
     ]
-    shared += folder.tables.rglob("*.*")
+    shared += [*folder.tables.rglob("*.*"), *folder.for_paper("").iterdir()]
     assert len(shared) > 60
     for path in shared:
         text = pd.read_parquet(path).to_csv() if path.suffix == ".parquet" else path.read_text()
-        assert not private.search(re.sub(r'base64,[^"]*', "", text)), path
+        held = b" ".join(map(b64decode, re.findall(r'charset=utf-8;base64,([^"]*)', text))).decode()
+        assert not private.search(re.sub(r'base64,[^"]*', "", text) + held), path
     assert private.search(folder.errors_page.read_text())
 
 

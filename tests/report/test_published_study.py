@@ -232,7 +232,7 @@ def test_a_task_that_was_not_annotated_never_counts_as_none(tmp_path):
         ({"comparisons": [{"systems": ["first", "second"], "metric": "qwk"}]}, "no evidence metric 'qwk'"),
         ({"tables": {"high_risk": {"risk": "Low"}}}, "tables.high_risk.risk"),
         ({"tables": {"tuned": ["x"]}}, "tables.tuned"),
-        ({"final": {}, "unlabelled": None}, "final: test posts are given"),
+        ({"tests": {"other": {"file": "test.csv", "systems": ["frist"]}}}, "tests.other.systems: "),
     ],
 )
 def test_a_bad_key_stops_the_planning(tmp_path, monkeypatch, change, message):

@@ -18,7 +18,7 @@ from riskfold.report.catalogue import build_tables, heldout_tables
 from riskfold.report.formats import comma_separated, latex, markdown
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.submission import submission_csv
-from riskfold.report.table import MarkedScore, Table
+from riskfold.report.table import MarkedScore, Table, roles_of
 from riskfold.study.config import Study
 from riskfold.study.publishing import Tables
 
@@ -34,7 +34,7 @@ TABLE = Table(
 def tables_of(config, right):
     """`right` gives how many of ten posts each system gets right."""
     posts = pd.DataFrame(
-        {"risk": "Low", "fold": 0, "user": range(10), "post": "so"}, index=list("abcdefghij")
+        {"risk": "Low", "fold": [0, 1] * 5, "user": range(10), "post": "so"}, index=list("abcdefghij")
     )
     tables = {
         (name, "risk"): probability_table(
@@ -42,7 +42,7 @@ def tables_of(config, right):
             LEVELS,
             0,
             "heldout",
-        )
+        ).assign(fold=lambda table: table["row_id"].map(posts["fold"]))
         for name, count in right.items()
     }
     book = {"tasks": {"risk": CODEBOOK["tasks"]["risk"] | {"metric": "accuracy"}}}
@@ -148,3 +148,24 @@ def test_a_submission_reads_back_as_the_answers_that_were_scored(tmp_path, cup):
     assert read.to_dict() == {task: given.to_dict() for task, given in answers.items()}
     with pytest.raises(Refusal, match="no risk answer"):
         submission_csv([*posts, "e"], answers, cup)
+
+
+SEVERAL = {
+    "grid": {"backbones": ["tiny"], "mixes": ["risk", "all"]},
+    "systems": {"words": {"kind": "tfidf", "mix": "risk"}},
+    "ensembles": {},
+    "final": {"risk": "words"},
+}
+
+
+def test_equal_systems_are_both_best_and_the_final_one_is_told_apart():
+    tables = tables_of(SEVERAL, {"tiny_risk": 8, "tiny_all": 8, "words": 2})
+    roles = {row[0]: roles_of(*row) for row in tables["details/risk"].rows}
+    assert roles == {"tiny_risk": ("best",), "tiny_all": ("best",), "words": ("final",)}
+    text = latex(tables["risk"])
+    assert (text.count(r"\textbf{0.8000}"), text.count(r"\underline{0.2000}"), text.count(r"\textbf")) == (
+        2,
+        1,
+        2,
+    )
+    assert "best of several" not in markdown(tables["final"]).lower()

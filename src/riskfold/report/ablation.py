@@ -5,16 +5,19 @@ from riskfold.analysis.heldout import HeldOut
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import Cell, MarkedScore, Table
 from riskfold.study.lineup import NOT_RUN
-from riskfold.study.publishing import Variant
+from riskfold.study.publishing import Predict, Variant
 
 
 def _under(heldout: HeldOut, variant: Variant) -> HeldOut:
     """The same predictions, answered by the variant's rules."""
     decisions = heldout.study.decisions.overridden(variant.decisions, heldout.codebook.tasks)
     # Without `final`, every row's evidence follows the level from its own system.
-    changes = {"decisions": decisions, "final": {}, "unlabelled": None, "test": None}
-    study = heldout.study.model_copy(update=changes)
-    tables = {key: table for key, table in heldout.tables.items() if key[0] == variant.system}
+    changes = {"decisions": decisions, "final": {}, "unlabelled": None, "test": None, "tests": {}}
+    # These can ask for what only the study's own rules give, such as the metric `missed_share`.
+    unused = {"predict": Predict(), "comparisons": []}
+    study = heldout.study.model_copy(update=changes | unused)
+    names = {variant.system, *heldout.lineup.members(variant.system)}
+    tables = {key: table for key, table in heldout.tables.items() if key[0] in names}
     return HeldOut(tables, heldout.posts, study, heldout.codebook)
 
 
@@ -23,25 +26,30 @@ def ablation(scoreboard: Scoreboard) -> Table:
     (whole_name, whole), *_ = variants.items()
     reference = _under(heldout, whole)
     tasks = {task: scoreboard.codebook.tasks[task] for task in scoreboard.lineup.all_tasks_of[whole.system]}
-    rows: list[list[Cell]] = []
+    rows, warnings = list[list[Cell]](), []
     for name, variant in variants.items():
         answered = reference if name == whole_name else _under(heldout, variant)
         rows.append([name])
         for task, asked in tasks.items():
             if task not in scoreboard.lineup.all_tasks_of[variant.system]:
                 rows[-1] += [None, None]
-            elif not (answered.answering(task) and reference.answering(task)):
+            elif (variant.system, task) not in answered.tables or (
+                whole.system,
+                task,
+            ) not in reference.tables:
                 rows[-1] += [NOT_RUN, None]
             else:
                 answers = answered.answers(variant.system, task), reference.answers(whole.system, task)
                 pair = paired_scores(heldout.bootstrap, asked, heldout.posts[task], *answers)[asked.metric]
                 change = None if name == whole_name else MarkedScore.of(pair.difference.estimate())
                 rows[-1] += [scoreboard.marked(pair.first, task, variant.system), change]
+                warnings += [f"{name}: {text}" for text in answered.rule_warnings(variant.system, task)]
     header = ["variant"]
     for task, asked in tasks.items():
         header += [f"{task}, {title(asked.metric)}", f"{task}, change"]
     notes = [
         f"A change is the row minus {whole_name}, on the posts that both answered. Its interval is paired, "
-        "and is not corrected for the number of rows."
+        "and is not corrected for the number of rows.",
+        *warnings,
     ]
-    return scoreboard.table("Ablation: out-of-fold scores of each variant.", header, rows, notes)
+    return scoreboard.table(f"Ablation: {scoreboard.held_out} scores of each variant.", header, rows, notes)

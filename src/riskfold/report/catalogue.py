@@ -5,19 +5,25 @@ Planning imports this module, so a builder imports matplotlib, scipy and the lik
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from riskfold.core.codebook import Codebook
 from riskfold.report import (
     ablation,
+    agreement_table,
+    cost_table,
     decision_tables,
     error_tables,
     evidence_tables,
     figures,
+    learning_curves,
     pair_tables,
     score_tables,
+    screening_tables,
     study_tables,
+    subgroup_tables,
+    tested_tables,
 )
 from riskfold.report import conditions as when
 from riskfold.report.conditions import Outline
@@ -43,10 +49,13 @@ class TaskTable:
     build: Callable[[Scoreboard, str], Table]
     # By their folder under `figures/`. A task has them when it has the table.
     drawers: Mapping[str, figures.Drawer] = field(default_factory=dict)
-    # For a table of the leading system: the others' tables, which only the report shows.
+    # For a table of one system: the others' tables, which only the report shows.
     of_other_systems: Callable[[Scoreboard, str], list[Table]] | None = None
     # It reads `Scoreboard.further`, so the report's job writes it, and a partial run does not.
     needs_further: bool = False
+    # These two become the table's own.
+    title: str = ""
+    is_main: bool = False
 
     def name_of(self, task: str) -> str:
         return f"{self.folder}/{task}" if self.folder else task
@@ -55,7 +64,7 @@ class TaskTable:
         return {f"{folder}/{task}": drawer for folder, drawer in self.drawers.items()}
 
     def build_if_answered(self, scoreboard: Scoreboard, task: str) -> Table | None:
-        return self.build(scoreboard, task) if scoreboard.heldout.answering(task) else None
+        return _titled(self, self.build(scoreboard, task) if scoreboard.heldout.answering(task) else None)
 
 
 @dataclass(frozen=True)
@@ -66,45 +75,179 @@ class StudyTable:
     applies: Callable[[Outline], bool]
     build: Builder
     needs_further: bool = False
+    title: str = ""
+    is_main: bool = False
+
+    def build_if_answered(self, scoreboard: Scoreboard) -> Table | None:
+        return _titled(self, self.build(scoreboard))
+
+
+def _titled(kind: TaskTable | StudyTable, table: Table | None) -> Table | None:
+    return table and replace(table, title=kind.title or table.caption, is_main=kind.is_main)
 
 
 # In the order of the report.
 TASK_TABLES = [
-    TaskTable("", when.always, score_tables.by_backbone_and_mix, {"intervals": figures.intervals}),
-    TaskTable("details", when.always, score_tables.details),
-    TaskTable("published", when.has_published_values, score_tables.published),
-    TaskTable("zero_shot", when.has_untrained_control, pair_tables.gain_from_training),
+    TaskTable(
+        "",
+        when.always,
+        score_tables.by_backbone_and_mix,
+        {"intervals": figures.intervals},
+        title="Main scores",
+        is_main=True,
+    ),
+    TaskTable(
+        "test",
+        when.has_tested_systems,
+        tested_tables.by_system,
+        needs_further=True,
+        title="Test scores",
+        is_main=True,
+    ),
+    TaskTable(
+        "test_details",
+        when.has_tested_systems,
+        tested_tables.details,
+        needs_further=True,
+        title="Every test score",
+    ),
+    TaskTable("details", when.always, score_tables.details, title="Every score"),
+    TaskTable("selection", when.has_selection, screening_tables.selection, title="Choice among candidates"),
+    TaskTable("subgroups", when.has_subgroups, subgroup_tables.subgroups, title="Subgroups"),
+    TaskTable(
+        "test_subgroups",
+        when.has_tested_subgroups,
+        subgroup_tables.subgroups_on_tests,
+        needs_further=True,
+        title="Subgroups of test sets",
+    ),
+    TaskTable(
+        "learning_curve",
+        when.has_learning_curve,
+        learning_curves.table,
+        {"learning_curve": learning_curves.figure},
+        needs_further=True,
+        title="Learning curve",
+    ),
+    TaskTable("cost", cost_table.applies, cost_table.cost, needs_further=True, title="Score against cost"),
+    TaskTable("published", when.has_published_values, score_tables.published, title="Published scores"),
+    TaskTable(
+        "zero_shot", when.has_untrained_control, pair_tables.gain_from_training, title="Gain from training"
+    ),
     TaskTable(
         "confusion",
         when.is_choice,
         error_tables.confusion,
         {"confusion": figures.confusion},
         of_other_systems=error_tables.other_confusions,
+        title="Confusion matrix",
+        is_main=True,
     ),
-    TaskTable("triage", when.is_scale, error_tables.triage),
-    TaskTable("missing", when.is_choice_that_may_go_unanswered, error_tables.missing),
-    TaskTable("length", when.is_choice, error_tables.length),
+    TaskTable("triage", when.is_scale, error_tables.triage, title="Kinds of error"),
+    TaskTable(
+        "misses",
+        when.has_high_risk_labels,
+        screening_tables.misses,
+        {"misses": figures.misses},
+        title="High-risk posts missed",
+    ),
+    TaskTable(
+        "missing", when.is_choice_that_may_go_unanswered, error_tables.missing, title="Posts with no answer"
+    ),
+    TaskTable("length", when.is_choice, error_tables.length, title="Length of posts"),
     TaskTable(
         "calibration",
         when.has_label_probabilities,
         decision_tables.calibration,
         {"calibration": figures.calibration},
+        title="Calibration",
     ),
-    TaskTable("correlations", when.is_choice_with_several_systems, pair_tables.correlations),
-    TaskTable("disagreement", when.is_choice_with_an_ensemble, pair_tables.disagreement),
-    TaskTable("rules", when.is_checklist_with_a_rule, decision_tables.rules),
-    TaskTable("labels", when.is_checklist, decision_tables.labels),
-    TaskTable("by_level", when.explains_a_level, evidence_tables.by_level),
-    TaskTable("consensus", when.quotes_new_posts, study_tables.consensus, needs_further=True),
+    TaskTable(
+        "recalibration", when.has_label_probabilities, screening_tables.recalibration, title="Recalibration"
+    ),
+    TaskTable(
+        "deferral",
+        when.has_label_probabilities,
+        screening_tables.deferral,
+        title="Setting unsure posts aside",
+    ),
+    TaskTable(
+        "correlations",
+        when.is_choice_with_several_systems,
+        pair_tables.correlations,
+        title="Correlation of errors",
+    ),
+    TaskTable(
+        "disagreement",
+        when.is_choice_with_an_ensemble,
+        pair_tables.disagreement,
+        title="Where members disagree",
+    ),
+    TaskTable("rules", when.is_checklist_with_a_rule, decision_tables.rules, title="Decision rules"),
+    TaskTable("labels", when.is_checklist, decision_tables.labels, title="Scores by label"),
+    TaskTable("by_level", when.explains_a_level, evidence_tables.by_level, title="Evidence by level"),
+    TaskTable(
+        "consensus",
+        when.quotes_new_posts,
+        study_tables.consensus,
+        needs_further=True,
+        title="Consensus of folds",
+    ),
 ]
 STUDY_TABLES = [
-    StudyTable(FINAL, lambda outline: bool(outline.study.final), score_tables.final),
-    StudyTable(COMPARISONS, lambda outline: bool(outline.study.comparisons), pair_tables.comparisons),
-    StudyTable("study/ablation", lambda outline: bool(outline.study.tables.ablation), ablation.ablation),
-    StudyTable(DATA, when.always, study_tables.data, needs_further=True),
-    StudyTable("study/posts_cut", when.has_length_limits, study_tables.posts_cut, needs_further=True),
-    StudyTable(COMPUTE, when.always, study_tables.compute, needs_further=True),
-    StudyTable(TEST, lambda outline: bool(outline.study.test), study_tables.on_test, needs_further=True),
+    StudyTable(
+        FINAL,
+        lambda outline: bool(outline.study.final),
+        score_tables.final,
+        title="Final system",
+        is_main=True,
+    ),
+    StudyTable(
+        COMPARISONS,
+        lambda outline: bool(outline.study.comparisons),
+        pair_tables.comparisons,
+        title="Paired comparisons",
+        is_main=True,
+    ),
+    StudyTable(
+        "study/ablation",
+        lambda outline: bool(outline.study.tables.ablation),
+        ablation.ablation,
+        title="Ablation",
+        is_main=True,
+    ),
+    StudyTable(
+        "study/agreement",
+        lambda outline: bool(outline.study.annotators),
+        agreement_table.annotators,
+        needs_further=True,
+        title="Agreement of annotators",
+    ),
+    StudyTable(DATA, when.always, study_tables.data, needs_further=True, title="Data", is_main=True),
+    StudyTable(
+        "study/posts_cut",
+        when.has_length_limits,
+        study_tables.posts_cut,
+        needs_further=True,
+        title="Posts cut short",
+    ),
+    StudyTable(COMPUTE, when.always, study_tables.compute, needs_further=True, title="Compute"),
+    StudyTable(
+        TEST,
+        when.has_final_on_test,
+        tested_tables.final_on_test,
+        needs_further=True,
+        title="Final system on the test set",
+        is_main=True,
+    ),
+    StudyTable(
+        "study/test_comparisons",
+        when.has_tested_comparisons,
+        tested_tables.comparisons,
+        needs_further=True,
+        title="Paired comparisons on test sets",
+        is_main=True,
+    ),
 ]
 
 
@@ -143,6 +286,12 @@ def build_tables(builders: Mapping[str, Builder], scoreboard: Scoreboard) -> dic
     return {name: table for name, build in builders.items() if (table := build(scoreboard))}
 
 
+def in_order(outline: Outline, tables: Mapping[str, Table]) -> dict[str, Table]:
+    """All the study's tables: each task's in turn, and then those of the whole study."""
+    names = [kind.name_of(task) for task in outline.lineup.tasks for kind in task_tables(outline, task)]
+    return {name: tables[name] for name in [*names, *(kind.name for kind in study_wide_tables(outline))]}
+
+
 def _task_builders(outline: Outline, needs_further: bool) -> dict[str, Builder]:
     return {
         kind.name_of(task): partial(kind.build_if_answered, task=task)
@@ -154,7 +303,9 @@ def _task_builders(outline: Outline, needs_further: bool) -> dict[str, Builder]:
 
 def _study_builders(outline: Outline, needs_further: bool) -> dict[str, Builder]:
     return {
-        kind.name: kind.build for kind in study_wide_tables(outline) if kind.needs_further == needs_further
+        kind.name: kind.build_if_answered
+        for kind in study_wide_tables(outline)
+        if kind.needs_further == needs_further
     }
 
 

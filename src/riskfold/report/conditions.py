@@ -3,10 +3,12 @@
 from typing import Protocol
 
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, SpansTask
-from riskfold.report.decision_tables import has_probabilities
+from riskfold.report.learning_curves import curves
 from riskfold.report.pair_tables import untrained_controls
 from riskfold.study.config import Study
+from riskfold.study.high_risk import high_risk_labels
 from riskfold.study.lineup import Lineup
+from riskfold.study.publishing_checks import compared_tasks
 
 
 class Outline(Protocol):
@@ -59,9 +61,15 @@ def is_choice_that_may_go_unanswered(outline: Outline, task: str) -> bool:
 
 
 def has_label_probabilities(outline: Outline, task: str) -> bool:
-    if not (is_choice(outline, task) or is_checklist(outline, task)):
-        return False
-    return any(has_probabilities(outline.lineup, name, task) for name in _answering(outline, task))
+    return any(outline.lineup.has_probabilities(name, task) for name in _answering(outline, task))
+
+
+def has_high_risk_labels(outline: Outline, task: str) -> bool:
+    return bool(high_risk_labels(outline.study, task, outline.codebook.tasks[task]))
+
+
+def has_selection(outline: Outline, task: str) -> bool:
+    return any(map(outline.lineup.is_selection, _answering(outline, task)))
 
 
 def is_choice_with_several_systems(outline: Outline, task: str) -> bool:
@@ -69,7 +77,7 @@ def is_choice_with_several_systems(outline: Outline, task: str) -> bool:
 
 
 def is_choice_with_an_ensemble(outline: Outline, task: str) -> bool:
-    return is_choice(outline, task) and bool(outline.study.ensembles.keys() & _answering(outline, task))
+    return is_choice(outline, task) and any(map(outline.lineup.combines, _answering(outline, task)))
 
 
 def is_checklist_with_a_rule(outline: Outline, task: str) -> bool:
@@ -84,4 +92,42 @@ def explains_a_level(outline: Outline, task: str) -> bool:
 
 def quotes_new_posts(outline: Outline, task: str) -> bool:
     study, is_spans = outline.study, isinstance(outline.codebook.tasks[task], SpansTask)
-    return is_spans and task in study.final and bool(study.unlabelled or study.test)
+    has_new_posts = bool(study.unlabelled or study.test_sets)
+    return is_spans and task in study.final and has_new_posts and not study.has_one_model
+
+
+def _tested(outline: Outline, task: str) -> list[str]:
+    """The systems that answer this task on some test set."""
+    lineup = outline.lineup
+    return [name for test in outline.study.test_sets for name, one in lineup.tested(test) if one == task]
+
+
+def has_tested_systems(outline: Outline, task: str) -> bool:
+    """Whether there is more to show than `study/test` does."""
+    tested = _tested(outline, task)
+    return bool(tested) and (bool(outline.study.tests) or tested != [outline.study.final.get(task)])
+
+
+def has_tested_comparisons(outline: Outline) -> bool:
+    return any(
+        {(name, task) for name in comparison.systems} <= set(outline.lineup.tested(test))
+        for test in outline.study.test_sets
+        for comparison in outline.study.comparisons
+        for task in compared_tasks(comparison, outline.lineup.all_tasks_of)
+    )
+
+
+def has_final_on_test(outline: Outline) -> bool:
+    return bool(outline.study.test and outline.study.final)
+
+
+def has_subgroups(outline: Outline, task: str) -> bool:
+    return bool(outline.study.tables.by)
+
+
+def has_tested_subgroups(outline: Outline, task: str) -> bool:
+    return bool(outline.study.tables.by and _tested(outline, task))
+
+
+def has_learning_curve(outline: Outline, task: str) -> bool:
+    return bool(curves(outline.lineup, task))

@@ -10,12 +10,6 @@ from riskfold.core.codebook import ChecklistTask, LabelledTask
 from riskfold.core.metrics import scorable
 from riskfold.report.scoreboard import ABSENT_LABEL, Scoreboard
 from riskfold.report.table import Cell, Mark, MarkedScore, Table
-from riskfold.study.lineup import Lineup
-
-
-def has_probabilities(lineup: Lineup, name: str, task: str) -> bool:
-    """Whether a system's numbers for this task are probabilities, and not answers."""
-    return not lineup.has_hard_answers(name) and not lineup.is_decided(name, task)
 
 
 def calibrations(scoreboard: Scoreboard, task: str) -> dict[str, probabilities.Calibration]:
@@ -25,13 +19,17 @@ def calibrations(scoreboard: Scoreboard, task: str) -> dict[str, probabilities.C
     return {
         name: probabilities.calibration(heldout.bootstrap, asked, gold, heldout.probabilities(name, task))
         for name in heldout.answering(task)
-        if has_probabilities(scoreboard.lineup, name, task)
+        if scoreboard.lineup.has_probabilities(name, task)
     }
 
 
 def calibration(scoreboard: Scoreboard, task: str) -> Table:
     rows: list[list[Cell]] = [
-        [name, scoreboard.marked(curve.brier, task, name), scoreboard.marked(curve.error, task, name)]
+        [
+            scoreboard.named(name, task),
+            scoreboard.marked(curve.brier, task, name),
+            scoreboard.marked(curve.error, task, name),
+        ]
         for name, curve in calibrations(scoreboard, task).items()
     ]
     checklist = isinstance(scoreboard.codebook.tasks[task], ChecklistTask)
@@ -42,30 +40,38 @@ def calibration(scoreboard: Scoreboard, task: str) -> Table:
         "Lower is better for both.",
     ]
     return scoreboard.table(
-        f"{task}: calibration of out-of-fold probabilities.", ["system", "Brier", "ECE"], rows, notes
+        f"{task}: calibration of {scoreboard.held_out} probabilities.",
+        ["system", "Brier", "ECE"],
+        rows,
+        notes,
     )
 
 
 def rules(scoreboard: Scoreboard, task: str) -> Table:
     heldout, asked = scoreboard.heldout, scoreboard.codebook.tasks[task]
 
-    used = scoreboard.study.decisions.rule_for(task, asked)
+    used = scoreboard.lineup.study_rule(task)
     compared = {name: scoreboard.study.decisions.plain_rule(name, asked) for name in plain_rules(asked.kind)}
     compared = {name: rule for name, rule in compared.items() if rule.is_always_compared}
     compared[used.name] = used
 
     def cell(name: str, rule: Rule) -> Cell:
-        scores = heldout.bootstrap.scores(asked, heldout.posts[task], heldout.answers_by(rule, name, task))
+        answers = heldout.cross_fitted(rule, name, task).output
+        scores = heldout.bootstrap.scores(asked, heldout.posts[task], answers)
         return scoreboard.marked(scores[asked.metric], task, name)
 
     names = [name for name in heldout.answering(task) if not scoreboard.lineup.is_decided(name, task)]
-    rows: list[list[Cell]] = [[name, *(cell(name, rule) for rule in compared.values())] for name in names]
+    rows: list[list[Cell]] = [
+        [scoreboard.named(name, task), *(cell(name, rule) for rule in compared.values())] for name in names
+    ]
     notes = [
         "Nested: each fold's thresholds and positive rates are those with the best F1 on the other folds.",
         f"The other tables use {used.title}. A rule that is picked from this table is the best of several.",
         ABSENT_LABEL,
     ]
-    caption = f"{task}: out-of-fold macro F1 under each decision rule."
+    if used.needs_probabilities:
+        notes.insert(1, f"Under {used.title}, in place of that: {used.describe()}")
+    caption = f"{task}: {scoreboard.held_out} macro F1 under each decision rule."
     return scoreboard.table(caption, ["system", *(rule.title for rule in compared.values())], rows, notes)
 
 
@@ -75,12 +81,13 @@ def labels(scoreboard: Scoreboard, task: str) -> Table:
     bootstrap, gold, answers = heldout.bootstrap, heldout.posts[task], heldout.answers(name, task)
     posts, stated = scorable(gold, answers), heldout.probabilities(name, task)
     f1, auroc = label_f1(bootstrap, asked, gold, answers), probabilities.label_auroc(bootstrap, gold, stated)
-    support, decided = gold[posts].explode().value_counts(), scoreboard.lineup.is_decided(name, task)
+    chosen = heldout.chosen(name, task)
+    support, decided = gold[posts].explode().value_counts(), scoreboard.lineup.is_decided(chosen, task)
     rows: list[list[Cell]] = []
     rule = scoreboard.lineup.rule(name, task)
     if not isinstance(rule, Threshold):
         rule = scoreboard.study.decisions.plain_rule(Threshold.name, asked)
-    cutoffs = rule.fit(heldout.tables[name, task], gold)
+    cutoffs = rule.with_users(heldout.posts["user"]).fit(heldout.tables[chosen, task], gold)
     assert isinstance(cutoffs, Threshold)
     for label in asked.labels:
         scores = (
@@ -99,4 +106,4 @@ def labels(scoreboard: Scoreboard, task: str) -> Table:
         *scoreboard.task_notes(task, [name]),
     ]
     header = ["label", "support", "AUROC", "F1", "threshold", "rate"]
-    return scoreboard.table(f"{task}: out-of-fold scores of {name}, by label.", header, rows, notes)
+    return scoreboard.table(f"{task}: {scoreboard.held_out} scores of {name}, by label.", header, rows, notes)

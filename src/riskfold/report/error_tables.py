@@ -1,6 +1,9 @@
 """The tables of where a choice task's answers go wrong."""
 
+from dataclasses import replace
+
 from riskfold.analysis import errors
+from riskfold.combine.rules.max_missed import high_levels
 from riskfold.core.codebook import ChoiceTask
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import Cell, Table
@@ -23,14 +26,14 @@ def confusion(scoreboard: Scoreboard, task: str, name: str | None = None) -> Tab
     name, labels = name or scoreboard.lead(task), list(choice_task(scoreboard, task).labels)
     counts = confusion_counts(scoreboard, task, name)
     rows: list[list[Cell]] = [[label, *given] for label, given in zip(labels, counts, strict=True)]
-    caption = f"{task}: out-of-fold answers of {name} (columns), by true label (rows)."
+    caption = f"{task}: {scoreboard.held_out} answers of {name} (columns), by true label (rows)."
     return scoreboard.table(caption, ["true label", *labels, "no answer"], rows, [])
 
 
 def other_confusions(scoreboard: Scoreboard, task: str) -> list[Table]:
-    """The confusion matrix of each system but the leading one."""
+    """The confusion matrix of each system but the one that `confusion` shows."""
     names = [name for name in scoreboard.heldout.answering(task) if name != scoreboard.lead(task)]
-    return [confusion(scoreboard, task, name) for name in names]
+    return [replace(confusion(scoreboard, task, name), title=name) for name in names]
 
 
 def triage(scoreboard: Scoreboard, task: str) -> Table:
@@ -39,12 +42,14 @@ def triage(scoreboard: Scoreboard, task: str) -> Table:
         choice_task(scoreboard, task),
         scoreboard.heldout.answering(task),
     )
-    high, rows = errors.high_levels(asked, scoreboard.study.tables.high_risk.get(task)), list[list[Cell]]()
+    high, rows = high_levels(asked, scoreboard.study.tables.high_risk.get(task)), list[list[Cell]]()
     for name in names:
         shares = errors.under_triage(
             heldout.bootstrap, high, heldout.posts[task], heldout.answers(name, task)
         )
-        rows.append([name, *(scoreboard.marked(share, task, name) for share in shares)])
+        rows.append(
+            [scoreboard.named(name, task), *(scoreboard.marked(share, task, name) for share in shares)]
+        )
         rows[-1] += [
             scoreboard.cell(name, task, metric) for metric in ("false_alarm_rate", "adjacent_error_share")
         ]
@@ -56,13 +61,13 @@ def triage(scoreboard: Scoreboard, task: str) -> Table:
         *scoreboard.task_notes(task, names),
     ]
     header = ["system", "under-triage", "or no answer", "false alarms", "adjacent"]
-    return scoreboard.table(f"{task}: kinds of out-of-fold error.", header, rows, notes)
+    return scoreboard.table(f"{task}: kinds of {scoreboard.held_out} error.", header, rows, notes)
 
 
 def missing(scoreboard: Scoreboard, task: str) -> Table:
     counts = {name: confusion_counts(scoreboard, task, name) for name in scoreboard.heldout.answering(task)}
     rows: list[list[Cell]] = [["(all posts)", *map(sum, next(iter(counts.values())))]]
-    rows += [[name, *(row[-1] for row in matrix)] for name, matrix in counts.items()]
+    rows += [[scoreboard.named(name, task), *(row[-1] for row in matrix)] for name, matrix in counts.items()]
     note = "Scores leave these posts out, which flatters a system that declines the hard ones."
     header = ["system", *choice_task(scoreboard, task).labels]
     return scoreboard.table(f"{task}: posts with no answer, by true label.", header, rows, [note])
@@ -82,10 +87,15 @@ def length(scoreboard: Scoreboard, task: str) -> Table:
             heldout.bootstrap.scores(asked, gold[posts], heldout.answers(name, task))
             for posts in groups.values()
         )
-        rows.append([name, *(scoreboard.marked(of_group[asked.metric], task, name) for of_group in scores)])
+        rows.append(
+            [
+                scoreboard.named(name, task),
+                *(scoreboard.marked(of_group[asked.metric], task, name) for of_group in scores),
+            ]
+        )
     notes = [
         "Labels are not spread alike over lengths, which moves scores too.",
         *scoreboard.task_notes(task, names),
     ]
-    caption = f"{task}: out-of-fold {title(asked.metric)} by the length of the post."
+    caption = f"{task}: {scoreboard.held_out} {title(asked.metric)} by the length of the post."
     return scoreboard.table(caption, ["system", *groups], rows, notes)

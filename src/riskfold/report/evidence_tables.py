@@ -22,9 +22,15 @@ def by_level(scoreboard: Scoreboard, task: str) -> Table:
     for name in heldout.answering(task):
         source, _ = scoreboard.lineup.level_source(name, task) or (name, level)
         if (source, level) in heldout.tables:
-            rows.append([name, source, *counts(heldout.answers(name, task), heldout.answers(source, level))])
+            rows.append(
+                [
+                    scoreboard.named(name, task),
+                    source,
+                    *counts(heldout.answers(name, task), heldout.answers(source, level)),
+                ]
+            )
     return scoreboard.table(
-        f"{task}: how many posts have any, by the {level} that they were given out of fold.",
+        f"{task}: how many posts have any, by the {level} that they were given {scoreboard.on_held_out}.",
         [task, level, *choice.labels],
         rows,
         ["These are counts, not scores."],

@@ -53,4 +53,6 @@ def faithfulness_table(scoreboard: Scoreboard, results: Sequence[Faithfulness]) 
                 "fall in the unread part, which flatters the evidence's comprehensiveness."
             )
     header = ["task", "measure", "posts", "evidence", "random", "difference"]
-    return scoreboard.table("Faithfulness of the final system's evidence, out of fold.", header, rows, notes)
+    return scoreboard.table(
+        f"Faithfulness of the final system's evidence, {scoreboard.on_held_out}.", header, rows, notes
+    )

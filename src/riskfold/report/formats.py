@@ -19,7 +19,7 @@ def escape_markdown(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|&$~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(text))
 
 
-def _escape_spreadsheet(text: str) -> str:
+def escape_spreadsheet(text: str) -> str:
     return re.sub(r"^(?=[=+\-@])", "'", _one_line(text))
 
 
@@ -48,7 +48,7 @@ def comma_separated(table: Table) -> str:
     def show(cell: Cell) -> str:
         if isinstance(cell, PValue) and cell >= 0:
             return f"{cell:.{table.style.digits}g}"
-        return _escape_spreadsheet(cell) if isinstance(cell, str) else table.parts(cell)[0]
+        return escape_spreadsheet(cell) if isinstance(cell, str) else table.parts(cell)[0]
 
     columns: list[list[Cell]] = [
         [name, *cells] for name, cells in zip(table.header, table.columns, strict=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from riskfold.analysis.scores import SystemScores
+from riskfold.analysis.tested import Tested
 from riskfold.core.predictions import Split
 
 
@@ -20,12 +20,18 @@ class Further:
     predictions: Callable[[str, Split, str], pd.DataFrame]
     # Gives the final system's answers to a split, by task.
     final_answers: Callable[[Split], Mapping[str, pd.Series]]
-    # Empty without a test file.
-    test_scores: SystemScores
-    # Notes on the test file: what it shares with the labelled one, and anything else.
-    test_leaks: Sequence[str]
-    test_remarks: Sequence[str]
+    # By name.
+    tests: Mapping[str, Tested]
+    # Only in a study with a validation part.
+    training_part: pd.DataFrame | None
+    # Gives how many posts a system learnt a task from, as the mean over its folds.
+    training_size: Callable[[str, str], int]
     # Per system, and per step ("train" or "score").
     job_records: Mapping[str, Mapping[str, Sequence[Mapping[str, Any]]]]
     # Per system with a length limit, and per split that it scored. None if a job did not record it.
     posts_cut: Mapping[str, Mapping[Split, int | None]]
+    # The frame of `Ratings`, where the study names its annotators' files, and what tables must say of it.
+    ratings: pd.DataFrame | None = None
+    rating_remarks: Sequence[str] = ()
+    # The backbones that are folders on this machine.
+    local_backbones: Sequence[str] = ()

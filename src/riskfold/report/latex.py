@@ -1,11 +1,21 @@
-"""A table as LaTeX: a float, or a longtable if it is too long for a page. A wide one continues in parts."""
+"""A table as LaTeX for a paper of one column or two: one float, unless it needs several pages."""
 
-import textwrap
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import zip_longest
 
-from riskfold.report.table import Cell, Mark, Table
+from riskfold.report.latex_layout import (
+    COLUMN_GAP,
+    NOTE_SIZE,
+    ROW_GAP,
+    Layout,
+    Line,
+    Panel,
+    Row,
+    lay_out,
+    line_height,
+)
+from riskfold.report.table import Mark, MarkedScore, Role, Table
 
 # From the maths fonts: a small TeX installation has the text symbols only as bitmaps.
 MARKS = {Mark.NOT_HELD_OUT: "dagger", Mark.BEST_OF_SEVERAL: "ddagger", Mark.FEWER_POSTS: "mathsection"}
@@ -15,12 +25,16 @@ ESCAPES = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
     | {str(mark): rf"\ensuremath{{\{symbol}}}" for mark, symbol in MARKS.items()}
 )
-# In points: the room for rows on a page of the article class, and what parts of a table take.
-PAGE_HEIGHT, LINE, CAPTION_LETTER = 480, 10.5, 0.17
-LETTER, INTERVAL_LETTER, COLUMN_GAP = 4.0, 3.55, 6
-# The letters in a line of a cell.
-TEXT_LETTERS, HEADER_LETTERS = 26, 16
-SMALL_TYPE = r"\footnotesize\setlength{\tabcolsep}{3pt}"
+BOLD_NOTE = "Bold: the best score of a system that is held out."
+UNDERLINE_NOTE = "Underlined: the final system."
+# In lines. A row with more may run over the end of a page.
+LONGEST_UNBROKEN_ROW = 8
+# LaTeX can hold back only so many floats.
+FLOATS_AT_ONCE = 12
+# Or a later float would rise above the last rows, into the middle of a table.
+NO_FLOAT_ABOVE = r"\suppressfloats[t]"
+NEEDS_BOOKTABS = r"% Needs \usepackage{booktabs}"
+NEEDS_LONGTABLE = r"% Needs \usepackage{booktabs} and \usepackage{longtable}"
 
 
 def escape(text: str) -> str:
@@ -35,135 +49,157 @@ def superscript(marks: str) -> str:
     return rf"\textsuperscript{{{escape(marks)}}}" if marks else ""
 
 
-@dataclass(frozen=True)
-class _Part:
-    """The columns of a table that fit side by side. The header and each row are lines of LaTeX."""
-
-    alignment: str
-    header: list[str]
-    rows: list[list[str]]
-
-    def fits(self, room: float) -> bool:
-        """Whether it can be a float. A single row gains nothing from a longtable."""
-        return len(self.rows) < 2 or LINE * sum(map(len, self.rows)) <= room
-
-
-def latex(table: Table, label: str = "") -> str:
+def latex(table: Table, name: str = "") -> str:
     """The text of a `.tex` file, whose first line names the packages that it needs."""
-    with_notes = " ".join([table.caption, *table.notes])
-    caption = rf"\caption[{{{escape(table.caption)}}}]{{{escape(with_notes)}}}"
-    if label:
-        caption += rf"\label{{tab:{label}}}"
-    continued = f"{escape(table.caption)} (Continued.)"
-    first, *others = _parts(table)
-    room_under_caption = PAGE_HEIGHT - CAPTION_LETTER * len(with_notes)
-    # Floats wherever they fit: a paper may have two columns, where longtable does not work.
-    if first.fits(room_under_caption) and all(part.fits(PAGE_HEIGHT) for part in others):
-        lines = [r"% Needs \usepackage{booktabs}", *_float(first, caption)]
-        for part in others:
-            lines += _float(part, rf"{{\footnotesize {continued}\par}}")
+    layout, prefix = lay_out(table, _notes(table)), table.style.latex_prefix
+    key = f"tab:{prefix}:{name}" if prefix else f"tab:{name}"
+    label = rf"\label{{{key}}}" if name else ""
+    if layout.fits_a_page:
+        lines = list(_float(table, layout, label))
     else:
-        later_caption = rf"\caption[]{{{continued}}}"
-        lines = [r"% Needs \usepackage{booktabs} and \usepackage{longtable}, on a page of one column"]
-        lines += _longtable(first, caption, later_caption)
-        for part in others:
+        on_pages = _longtables if layout.has_a_long_panel else _blocks
+        lines = _in_one_column(on_pages(table, layout, label), r"\riskfoldaftertable")
+    return "\n".join([NEEDS_LONGTABLE if layout.has_a_long_panel else NEEDS_BOOKTABS, *lines, ""])
+
+
+def appendix(tables: Mapping[str, Table]) -> str:
+    """The text of `appendix.tex`: all but the main tables, on pages of one column."""
+    lines = []
+    others = [latex(table, name) for name, table in tables.items() if not table.is_main]
+    for start in range(0, len(others), FLOATS_AT_ONCE):
+        lines += [*others[start : start + FLOATS_AT_ONCE], r"\clearpage"]
+    return "\n".join([NEEDS_LONGTABLE, *_in_one_column(lines, r"\riskfoldafterappendix"), ""])
+
+
+def _in_one_column(lines: Iterable[str], way_back: str) -> list[str]:
+    """These lines on pages of one column. The command `way_back` then returns to two, if there were two."""
+    return [
+        # Earlier floats would come between the rows, and longtable overfills a page that has one.
+        r"\clearpage",
+        rf"\csname if@twocolumn\endcsname\onecolumn\let{way_back}\twocolumn\else\let{way_back}\relax\fi",
+        *lines,
+        rf"{way_back}\relax",
+    ]
+
+
+def _notes(table: Table) -> str:
+    notes = []
+    if any(score.is_highest for score in table.scores):
+        notes.append(BOLD_NOTE)
+    if any(Role.FINAL in score.roles for score in table.scores):
+        notes.append(UNDERLINE_NOTE)
+    return " ".join([*notes, *table.notes])
+
+
+def _type(size: int) -> str:
+    """In points, since the widths were reckoned in points and `footnotesize` differs between classes."""
+    return rf"\fontsize{{{size}}}{{{line_height(size)}}}\selectfont"
+
+
+def _table_type(layout: Layout) -> str:
+    return (
+        rf"{_type(layout.size)}\setlength{{\tabcolsep}}{{{COLUMN_GAP // 2}pt}}\def\arraystretch{{1}}"
+        rf"\def\interval#1{{{{{_type(layout.size - 1)} #1}}}}"
+    )
+
+
+def _small_notes(table: Table) -> str:
+    # A mark stays with the words that explain it.
+    tied = re.sub(r"(\\ensuremath\{\\\w+\}) ", r"\1~", escape(_notes(table)))
+    return rf"{_type(NOTE_SIZE)} {tied}"
+
+
+def _notes_below(table: Table) -> str:
+    return rf"{{\raggedright{_small_notes(table)}\par}}"
+
+
+def _tabular(table: Table, panel: Panel) -> Iterator[str]:
+    yield rf"\begin{{tabular}}{{{_alignment(table, panel)}}}"
+    yield from (*_ruled_header(panel), *_rows(panel.rows, r"\\"))
+    yield from (r"\bottomrule", r"\end{tabular}\par\smallskip")
+
+
+def _float(table: Table, layout: Layout, label: str) -> Iterator[str]:
+    # In a paper of one column, the two are the same.
+    environment = "table" if layout.in_a_column else "table*"
+    yield from (rf"\begin{{{environment}}}", r"\centering", rf"\caption{{{escape(table.caption)}}}{label}")
+    yield rf"\smallskip{_table_type(layout)}"
+    for panel in layout.panels:
+        yield from _tabular(table, panel)
+    yield from (_notes_below(table), rf"\end{{{environment}}}")
+
+
+def _blocks(table: Table, layout: Layout, label: str) -> Iterator[str]:
+    """Each panel whole, where the file is read in. Floats would drift apart."""
+    for index, panel in enumerate(layout.panels):
+        yield r"\noindent\begin{minipage}{\linewidth}\centering"
+        if index:
+            yield rf"\tablename~\thetable: {escape(table.caption)} (Continued.)\par"
+        else:
+            yield r"\expandafter\def\csname @captype\endcsname{table}"
+            yield rf"\caption{{{escape(table.caption)}}}{label}"
+        yield from (rf"\smallskip{_table_type(layout)}", *_tabular(table, panel))
+        if panel is layout.panels[-1]:
+            yield _notes_below(table)
+        yield r"\end{minipage}\par\bigskip"
+    yield NO_FLOAT_ABOVE
+
+
+def _longtables(table: Table, layout: Layout, label: str) -> Iterator[str]:
+    # The notes stand in the caption: after the last row, a page's end could part them from the table.
+    caption = escape(table.caption)
+    first_caption = rf"\caption[{{{caption}}}]{{{caption} {{{_small_notes(table)}}}}}{label}"
+    later_caption = rf"\caption[]{{{caption} (Continued.)}}"
+    yield rf"\begingroup{_table_type(layout)}\setlength{{\LTcapwidth}}{{\linewidth}}\sloppy"
+    for index, panel in enumerate(layout.panels):
+        if index:
             # Each longtable takes the next number, but this is still the same table.
-            lines += [r"\addtocounter{table}{-1}", *_longtable(part, later_caption, later_caption)]
-    return "\n".join(lines) + "\n"
-
-
-def _float(part: _Part, caption: str) -> list[str]:
-    return [
-        r"\begin{table}",
-        r"\centering",
-        caption,
-        rf"\smallskip{SMALL_TYPE}",
-        rf"\begin{{tabular}}{{{part.alignment}}}",
-        *_ruled_header(part),
-        *(line for row in part.rows for line in _ended(row, r"\\")),
-        r"\bottomrule",
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-
-
-def _longtable(part: _Part, caption: str, later_caption: str) -> list[str]:
-    return [
-        rf"\par\begingroup{SMALL_TYPE}\setlength{{\LTcapwidth}}{{\linewidth}}",
-        rf"\begin{{longtable}}{{{part.alignment}}}",
-        rf"{caption}\\",
-        *_ruled_header(part),
-        r"\endfirsthead",
-        rf"{later_caption}\\",
-        *_ruled_header(part),
-        r"\endhead",
-        r"\bottomrule",
-        r"\endfoot",
+            yield r"\addtocounter{table}{-1}"
+        yield rf"\begin{{longtable}}{{{_alignment(table, panel)}}}"
+        yield from (
+            rf"{later_caption if index else first_caption}\\",
+            *_ruled_header(panel),
+            r"\endfirsthead",
+        )
+        yield from (rf"{later_caption}\\", *_ruled_header(panel), r"\endhead", r"\bottomrule", r"\endfoot")
         # The star keeps a value and its interval on one page.
-        *(line for row in part.rows for line in _ended(row, r"\\*")),
-        r"\end{longtable}",
-        # Or a later float would rise above the last rows, into the middle of this table.
-        r"\endgroup\suppressfloats[t]",
-    ]
+        yield from _rows(panel.rows, r"\\*")
+        yield r"\end{longtable}"
+    yield rf"\endgroup{NO_FLOAT_ABOVE}"
 
 
-def _ruled_header(part: _Part) -> list[str]:
-    return [r"\toprule", *_ended(part.header, r"\\"), r"\midrule"]
+def _alignment(table: Table, panel: Panel) -> str:
+    """Scores stand at the left, where their digits line up whatever marks follow them."""
+    columns, numeric = table.columns, table.numeric
+    sides = (
+        "r" if numeric[index] and not any(isinstance(cell, MarkedScore) for cell in columns[index]) else "l"
+        for index in panel.columns
+    )
+    return f"@{{}}{''.join(sides)}@{{}}"
 
 
-def _ended(row: Sequence[str], inner_break: str) -> list[str]:
-    """A row's lines, each with its line break. Some space follows a row of several lines."""
-    *inner, last = row
-    return [*(f"{line} {inner_break}" for line in inner), rf"{last} \\[2pt]" if inner else rf"{last} \\"]
+def _ruled_header(panel: Panel) -> list[str]:
+    return [r"\toprule", *_rows([panel.header], r"\\"), r"\midrule"]
 
 
-def _wrapped(text: str, letters: int) -> list[str]:
-    return textwrap.wrap(text, letters, break_long_words=False, break_on_hyphens=False) or [""]
+def _rows(rows: Iterable[Row], inner_break: str) -> Iterator[str]:
+    """Each row's lines, with their line breaks. Some space follows a row of several lines."""
+    for row in rows:
+        *inner, last = (" & ".join(map(_set, lines)) for lines in zip_longest(*row, fillvalue=Line()))
+        line_break = inner_break if len(inner) < LONGEST_UNBROKEN_ROW else r"\\"
+        yield from (f"{line} {line_break}" for line in inner)
+        yield rf"{last} \\[{ROW_GAP}pt]" if inner else rf"{last} \\"
 
 
-def _row(table: Table, cells: Sequence[Cell], letters: int) -> list[str]:
-    """The lines of one row. Long text wraps, and an interval stands under its value."""
-
-    def lines(cell: Cell) -> list[str]:
-        text, marks, interval = table.parts(cell)
-        if isinstance(cell, str):
-            return list(map(escape, _wrapped(text, letters)))
-        value = number(text) + superscript(marks)
-        return [value, rf"{{\scriptsize {number(interval)}}}"] if interval else [value]
-
-    return [" & ".join(line) for line in zip_longest(*map(lines, cells), fillvalue="")]
-
-
-def _parts(table: Table) -> list[_Part]:
-    """The table, split by its columns. A part after the first leaves out the rows that are empty in it."""
-    parts: list[_Part] = []
-    for columns in _column_groups(table):
-        rows = [[row[index] for index in columns] for row in table.rows]
-        if parts:
-            rows = [row for row in rows if any(cell is not None for cell in row[1:])]
-        alignment = "".join("r" if table.numeric[index] else "l" for index in columns)
-        header = _row(table, [table.header[index] for index in columns], HEADER_LETTERS)
-        parts.append(_Part(alignment, header, [_row(table, row, TEXT_LETTERS) for row in rows]))
-    return parts
-
-
-def _column_groups(table: Table) -> list[list[int]]:
-    """The columns of each part. Each begins with the column that names the rows."""
-
-    def width(cell: Cell, letters: int) -> float:
-        text, marks, interval = table.parts(cell)
-        return max(LETTER * max(map(len, _wrapped(text + marks, letters))), INTERVAL_LETTER * len(interval))
-
-    widths = [
-        COLUMN_GAP + max([width(name, HEADER_LETTERS), *(width(cell, TEXT_LETTERS) for cell in column)])
-        for name, column in zip(table.header, table.columns, strict=True)
-    ]
-    groups = [[0]]
-    for index in range(1, len(widths)):
-        if (
-            len(groups[-1]) > 1
-            and sum(widths[column] for column in [*groups[-1], index]) > table.style.latex_width
-        ):
-            groups.append([0])
-        groups[-1].append(index)
-    return groups
+def _set(line: Line) -> str:
+    text = escape(line.text) if line.number is None else number(line.text)
+    if isinstance(score := line.number, MarkedScore):
+        if score.is_highest:
+            text = rf"\textbf{{{text}}}"
+        if Role.FINAL in score.roles:
+            text = rf"\underline{{{text}}}"
+        text += superscript(score.marks)
+    if not line.interval:
+        return text
+    interval = rf"\interval{{{number(line.interval)}}}"
+    return rf"{text} \hfill{interval}" if text else interval

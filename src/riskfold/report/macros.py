@@ -1,13 +1,14 @@
 """LaTeX commands for the numbers in a paper's text."""
 
+import re
 from collections.abc import Iterator
+from itertools import product
 
-from riskfold.analysis.scores import FINAL_ON_TEST
 from riskfold.report import latex
 from riskfold.report.pair_tables import tested
 from riskfold.report.scoreboard import Scoreboard
-from riskfold.report.study_tables import scores_on_test
 from riskfold.report.table import MarkedScore, PValue, Table
+from riskfold.report.tested_tables import marked_scores
 
 PREAMBLE = r"""% Written by riskfold. \input this file in the preamble.
 \newcommand\riskfoldset[2]{\expandafter\def\csname riskfold/\detokenize{#1}\endcsname{#2}}
@@ -28,9 +29,13 @@ PREAMBLE = r"""% Written by riskfold. \input this file in the preamble.
 
 
 def macros(scoreboard: Scoreboard) -> str:
-    lines = (rf"\riskfoldset{{{key}}}{{{value}}}" for key, value in _values(scoreboard))
+    """The text of `macros.tex`."""
+    prefix = scoreboard.study.tables.latex_prefix
+    # Into the name of every command, and of the place where they keep their values.
+    preamble = re.sub(r"\\rf|\\riskfold|csname riskfold", rf"\g<0>{prefix}", PREAMBLE)
+    lines = (rf"\riskfold{prefix}set{{{key}}}{{{value}}}" for key, value in _values(scoreboard))
     notes = (f"% {' '.join(note.split())}" for note in scoreboard.notes)
-    return "\n".join([*notes, PREAMBLE, *lines, ""])
+    return "\n".join([*notes, preamble, *lines, ""])
 
 
 def _values(scoreboard: Scoreboard) -> Iterator[tuple[str, object]]:
@@ -45,7 +50,10 @@ def _values(scoreboard: Scoreboard) -> Iterator[tuple[str, object]]:
     for test, (pair, adjusted) in tested(scoreboard).items():
         scores[test] = MarkedScore.of(pair.difference.estimate())
         yield "/".join(["holm", *test]), latex.number(style.number(PValue(adjusted)))
-    scores |= {(FINAL_ON_TEST, *key): score for key, score in scores_on_test(scoreboard).items()}
+    for test_set in scoreboard.further.tests.values():
+        for name, alone in product(test_set.shown, [False, True]):
+            row = f"{name} ({test_set.name} alone)" if alone else f"{name} ({test_set.name})"
+            scores |= {(row, *key): score for key, score in marked_scores(test_set, name, alone).items()}
     for parts, score in scores.items():
         assert isinstance(score, MarkedScore)
         key, (value, marks, interval) = "/".join(parts), style.parts(score)

@@ -1,17 +1,23 @@
 """What a study shares: its report and its model card. Neither is given a post, a phrase or a user."""
 
-from base64 import b64encode
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jinja2
 
 from riskfold import __version__
-from riskfold.report import catalogue, score_tables
+from riskfold.core.codebook import ChoiceTask, LabelledTask, SpansTask, Task
+from riskfold.report import catalogue, exhibits, findings, methods, score_tables
+from riskfold.report.checklist import checklist
+from riskfold.report.exhibits import Exhibit, FigureFiles, Notes
 from riskfold.report.formats import escape_markdown, markdown
-from riskfold.report.scoreboard import Scoreboard
-from riskfold.report.table import Table
+from riskfold.report.ranking import short_ranking
+from riskfold.report.scoreboard import Scoreboard, title
+from riskfold.report.table import MARK_MEANINGS, ROLE_MEANINGS, Cell, MarkedScore, Table, roles_of
+from riskfold.report.task_findings import TaskFindings
+from riskfold.report.terms import OF_METRICS, Terms
+from riskfold.study.high_risk import high_risk_labels
 from riskfold.study.lineup import FINAL
 
 TEMPLATES = jinja2.Environment(
@@ -22,82 +28,114 @@ TEMPLATES = jinja2.Environment(
     keep_trailing_newline=True,
 )
 TEMPLATES.filters["text"] = escape_markdown
+# The study whose report guides a newcomer.
+DEMO = "demo"
 
 
-def _facts(scoreboard: Scoreboard, findings: Sequence[str]) -> dict[str, Any]:
-    posts = scoreboard.heldout.posts
-    counts = {"posts": len(posts), "users": posts["user"].nunique(), "folds": posts["fold"].nunique()}
-    return counts | {
-        "study": scoreboard.study.study,
-        "notes": scoreboard.notes,
-        "findings": findings,
-        "version": __version__,
-    }
-
-
-@dataclass(frozen=True)
-class _Exhibit:
-    """A table of a task's section, with what stands under it."""
-
-    table: Table
-    # PNG files in base 64.
-    images: list[str]
-    # The same table for each of the other systems, folded away.
-    of_other_systems: list[Table]
-
-
-def _exhibits(
-    scoreboard: Scoreboard, task: str, tables: Mapping[str, Table], images: Mapping[str, bytes]
-) -> list[_Exhibit]:
-    exhibits = []
-    for kind in catalogue.task_tables(scoreboard, task):
-        pictures = [b64encode(images[name]).decode() for name in kind.figures_of(task)]
-        others = kind.of_other_systems(scoreboard, task) if kind.of_other_systems else []
-        exhibits.append(_Exhibit(tables[kind.name_of(task)], pictures, others))
-    return exhibits
+def _facts(scoreboard: Scoreboard, audit: Sequence[str]) -> dict[str, Any]:
+    return {"study": scoreboard.study.study, "audit": audit, "version": __version__}
 
 
 def report(
-    scoreboard: Scoreboard, tables: Mapping[str, Table], images: Mapping[str, bytes], findings: Sequence[str]
+    scoreboard: Scoreboard,
+    tables: Mapping[str, Table],
+    figures: FigureFiles,
+    texts: Mapping[str, str],
+    audit: Sequence[str],
 ) -> str:
-    """`report.html`, from the study's tables and the PNG files of its figures, both by name."""
-    unplaced = {kind.name: tables[kind.name] for kind in catalogue.study_wide_tables(scoreboard)}
-    placed = {
-        "headline": unplaced.pop(FINAL, None) or score_tables.best(scoreboard),
-        "test": unplaced.pop(catalogue.TEST, None),
-        "comparisons": unplaced.pop(catalogue.COMPARISONS, None),
-        "data": unplaced.pop(catalogue.DATA),
-        "compute": unplaced.pop(catalogue.COMPUTE),
-    }
+    """`report.html`. `texts` are the study's other files, by their paths in the results folder."""
+    files = exhibits.by_stem(texts)
+    items = Exhibit(checklist(scoreboard), files.pop("for_paper/checklist"))
+    methods_files = files.pop("for_paper/methods")
+    sections = exhibits.sections(scoreboard, tables, figures, items)
+    shown = exhibits.tables_in(sections)
+    tasks = [TaskFindings(scoreboard, task) for task in scoreboard.lineup.tasks]
+    warnings = findings.warnings(scoreboard, tasks, shown)
     return TEMPLATES.get_template("report.html").render(
-        _facts(scoreboard, findings) | placed,
-        tasks={task: _exhibits(scoreboard, task, tables, images) for task in scoreboard.lineup.tasks},
-        other_tables=list(unplaced.values()),
+        _facts(scoreboard, audit),
+        notice=scoreboard.study.notice,
+        is_demo=scoreboard.study.study == DEMO,
+        what_was_run=findings.what_was_run(scoreboard),
+        systems=findings.what_each_system_is(scoreboard),
+        warnings=warnings,
+        warning_prefix=findings.WARNING,
+        composites=findings.composites(scoreboard),
+        tasks=tasks,
+        sections=sections,
+        tables=tables,
+        methods=methods.paragraph(scoreboard),
+        methods_files=methods_files,
+        other_files=list(files.values()),
+        notes=Notes(shown, scoreboard.notes, [*warnings.main, *warnings.of_other_systems]),
+        terms=Terms(_names(scoreboard)),
+        metric_meanings=OF_METRICS,
+        mark_meanings=MARK_MEANINGS,
+        role_meanings=ROLE_MEANINGS,
+        metric_title=title,
+        roles_of=roles_of,
+        short_ranking=short_ranking,
+        sort_value=_sort_value,
     )
 
 
-def model_card(scoreboard: Scoreboard, tables: Mapping[str, Table], findings: Sequence[str]) -> str:
-    tasks = list(scoreboard.study.final) or scoreboard.lineup.tasks
+def _names(scoreboard: Scoreboard) -> Iterator[str]:
+    yield from (*scoreboard.lineup.all_tasks_of, *scoreboard.study.mixes, *scoreboard.codebook.tasks)
+    for task in scoreboard.codebook.tasks.values():
+        if isinstance(task, LabelledTask):
+            yield from task.labels
+
+
+def _sort_value(cell: Cell) -> float | None:
+    value = cell.value if isinstance(cell, MarkedScore) else cell
+    return None if value is None or isinstance(value, str) or math.isnan(value) else float(value)
+
+
+def model_card(scoreboard: Scoreboard, tables: Mapping[str, Table], audit: Sequence[str]) -> str:
+    study = scoreboard.study
+    tasks = list(study.final) or scoreboard.lineup.tasks
+    asked = {task: scoreboard.codebook.tasks[task] for task in tasks}
+    lineup = scoreboard.lineup
+    members = {task: lineup.members(scoreboard.lead(task)) for task in tasks}
+    described = {name for names in members.values() for name in names}
     shown = [tables.get(FINAL) or score_tables.best(scoreboard), tables.get(catalogue.TEST)]
     shown += [tables.get(f"triage/{task}") for task in tasks]
+    shown += [tables.get(f"misses/{task}") for task in tasks if task in study.decisions.tasks]
     return TEMPLATES.get_template("model_card.md").render(
-        _facts(scoreboard, findings),
-        has_final=bool(scoreboard.study.final),
-        members={
-            task: [
-                _describe(scoreboard, member) for member in scoreboard.lineup.members(scoreboard.lead(task))
-            ]
-            for task in tasks
-        },
+        _facts(scoreboard, audit),
+        notes=scoreboard.notes,
+        purposes={task: _purpose(asked[task]) for task in tasks},
+        scored=findings.what_was_scored(scoreboard),
+        folds=None if study.validation else scoreboard.heldout.posts["fold"].nunique(),
+        refit=any(map(lineup.is_refitted, described)),
+        has_final=bool(study.final),
+        has_levels=any(high_risk_labels(study, task, asked[task]) for task in tasks),
+        has_evidence=any(isinstance(task, SpansTask) for task in asked.values()),
+        has_subgroups=bool(study.tables.by),
+        is_trained=any(lineup.systems[name].traits.per_fold for name in described),
+        cuts_posts=not described.isdisjoint(lineup.pretrained),
+        members={task: [_describe(scoreboard, name) for name in names] for task, names in members.items()},
         combined_by={
-            task: combiner.describe()
+            task: scoreboard.worded(combiner.describe())
             for task in tasks
-            if (combiner := scoreboard.lineup.combiner(scoreboard.lead(task), task))
+            if (combiner := lineup.combiner(scoreboard.lead(task), task))
         },
         tables=[markdown(table) for table in shown if table],
     )
 
 
+def _purpose(task: Task) -> tuple[str, Mapping[str, str]]:
+    """What the codebook asks of a post, and the labels with their definitions."""
+    if isinstance(task, SpansTask):
+        return (
+            f"quotes the phrases that {f'support its {task.explains}' if task.explains else 'are asked for'}",
+            {},
+        )
+    if not isinstance(task, ChoiceTask):
+        return "gives any number of these labels", task.labels
+    return f"gives one of these {'levels, from the lowest' if task.ordered else 'labels'}", task.labels
+
+
 def _describe(scoreboard: Scoreboard, name: str) -> str:
     system = scoreboard.lineup.systems[name]
-    return f"{name} ({', '.join(system.describe())}; tasks: {', '.join(system.tasks)})"
+    teacher = [f"taught by {system.entry.teacher}"] if system.entry.teacher else []
+    return f"{name} ({', '.join([*system.describe(), *teacher])}; tasks: {', '.join(system.tasks)})"

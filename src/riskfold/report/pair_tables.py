@@ -15,7 +15,7 @@ PAIRED = "Each pair is scored on the posts that both answered, in the same resam
 PairedTest = tuple[str, str, str, str]
 
 
-def _planned_tests(scoreboard: Scoreboard) -> list[PairedTest]:
+def planned_tests(scoreboard: Scoreboard) -> list[PairedTest]:
     return [
         (
             comparison.systems[0],
@@ -32,7 +32,7 @@ def tested(scoreboard: Scoreboard) -> dict[PairedTest, tuple[Pair, float]]:
     """The config's comparisons whose systems have answered, each with its adjusted p-value."""
     tests = [
         (first, second, task, metric)
-        for first, second, task, metric in _planned_tests(scoreboard)
+        for first, second, task, metric in planned_tests(scoreboard)
         if {first, second} <= set(scoreboard.heldout.answering(task))
     ]
     pairs = [scoreboard.heldout.pair(*test) for test in tests]
@@ -56,7 +56,7 @@ def _pair_cells(scoreboard: Scoreboard, pair: Pair, first: str, second: str, tas
 
 def comparisons(scoreboard: Scoreboard) -> Table:
     results, rows = tested(scoreboard), list[list[Cell]]()
-    for test in _planned_tests(scoreboard):
+    for test in planned_tests(scoreboard):
         first, second, task, metric = test
         name = f"{task}, {title(metric)}: {first} vs {second}"
         if test in results:
@@ -71,7 +71,7 @@ def comparisons(scoreboard: Scoreboard) -> Table:
         "Where Holm p is 0.05 or more, the difference may be noise.",
     ]
     header = ["comparison", "difference", "p", "Holm p", "posts", "first", "second"]
-    return scoreboard.table("Paired comparisons of out-of-fold scores.", header, rows, notes)
+    return scoreboard.table(f"Paired comparisons of {scoreboard.held_out} scores.", header, rows, notes)
 
 
 def untrained_controls(lineup: Lineup, task: str) -> list[tuple[str, str]]:
@@ -91,7 +91,7 @@ def gain_from_training(scoreboard: Scoreboard, task: str) -> Table:
     pairs = [pair for pair in untrained_controls(scoreboard.lineup, task) if set(pair) <= set(answering)]
     rows = [
         [
-            name,
+            scoreboard.named(name, task),
             *_pair_cells(
                 scoreboard, scoreboard.heldout.pair(name, control, task, metric), name, control, task
             ),
@@ -102,7 +102,8 @@ def gain_from_training(scoreboard: Scoreboard, task: str) -> Table:
     notes = [f"{PAIRED} The intervals are not corrected for their number."]
     notes += scoreboard.task_notes(task, [name for name in answering if any(name in pair for pair in pairs)])
     caption = (
-        f"{task}: out-of-fold {title(metric)} of each adapted system, against its backbone with no training."
+        f"{task}: {scoreboard.held_out} {title(metric)} of each adapted system, "
+        "against its backbone with no training."
     )
     return scoreboard.table(
         caption, ["system", "posts", "adapted", "zero-shot", "gain", "control"], rows, notes
@@ -122,7 +123,10 @@ def correlations(scoreboard: Scoreboard, task: str) -> Table:
 
     columns = range(len(names) - 1)
     rows: list[list[Cell]] = [
-        [f"({row + 1}) {name}", *(cell(name, names[column]) if column < row else None for column in columns)]
+        [
+            scoreboard.named(name, task, f"({row + 1}) {name}"),
+            *(cell(name, names[column]) if column < row else None for column in columns),
+        ]
         for row, name in enumerate(names)
     ]
     notes = [
@@ -135,12 +139,13 @@ def correlations(scoreboard: Scoreboard, task: str) -> Table:
 
 def disagreement(scoreboard: Scoreboard, task: str) -> Table:
     heldout, gold, rows = scoreboard.heldout, scoreboard.heldout.posts[task], list[list[Cell]]()
-    for ensemble in filter(scoreboard.study.ensembles.__contains__, heldout.answering(task)):
+    for ensemble in filter(scoreboard.lineup.combines, heldout.answering(task)):
         members = scoreboard.lineup.members(ensemble)
         posts = errors.disputed(gold, [heldout.answers(member, task) for member in members])
+        together = "their stack" if scoreboard.lineup.is_stack(ensemble) else "their average"
         for name in [*members, ensemble]:
             accuracy = heldout.bootstrap.share(errors.correct(gold, heldout.answers(name, task), posts))
-            rows.append([ensemble, "their average" if name == ensemble else name, len(posts)])
+            rows.append([ensemble, together if name == ensemble else name, len(posts)])
             rows[-1].append(scoreboard.marked(accuracy, task, name))
     caption = f"{task}: accuracy on the posts where an ensemble's members disagree."
     return scoreboard.table(caption, ["ensemble", "system", "posts", "accuracy"], rows, [])

@@ -1,6 +1,7 @@
 """The tables that show `metrics.parquet`."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pandas as pd
 
@@ -15,9 +16,15 @@ from riskfold.study.publishing import Published
 from riskfold.study.publishing_checks import own_file_row
 
 SEVERAL_MIXES = "several mixes"
-OWN_FILE_USERS = "the users behind each row"
+RECALL_NOTE = "Weighted: each label counts by its true posts. So weighted recall equals accuracy."
 SEED_NOTE = "SD: the standard deviation over seeds. The mean's interval holds for these seeds."
 OWN_FILE_NOTE = "Own file: all posts of the imported file, against the labels in that file."
+
+
+def _resampled_with_own_files(scoreboard: Scoreboard) -> str:
+    if scoreboard.has_users:
+        return "the users behind each row"
+    return "the posts behind each row, by writer where an own file names writers"
 
 
 def _place(scoreboard: Scoreboard, name: str) -> tuple[str, str]:
@@ -69,13 +76,15 @@ def by_backbone_and_mix(scoreboard: Scoreboard, task: str) -> Table:
         notes.append(f"Words: the mean length of a predicted phrase.{bias}")
 
     def cell(row: str, mix: str, shown: str) -> Cell:
-        return scoreboard.cell(cells[row, mix], task, shown) if (row, mix) in cells else None
+        return scoreboard.ranked(cells[row, mix], task, shown) if (row, mix) in cells else None
 
     rows = [[row, *(cell(row, mix, shown) for _, mix, shown in columns)] for row in row_names]
+    named = "backbone" if scoreboard.study.backbones.keys() & row_names else "system"
     caption = (
-        f"{task}: out-of-fold {title(metric)} on {scoreboard.labelled(task)} posts, by backbone and task mix."
+        f"{task}: {scoreboard.held_out} {title(metric)} on {scoreboard.labelled(task)} posts, "
+        f"by {named}{' and task mix' if len(mixes) > 1 or named == 'backbone' else ''}."
     )
-    return scoreboard.table(caption, ["backbone", *(name for name, _, _ in columns)], rows, notes)
+    return scoreboard.table(caption, [named, *(name for name, _, _ in columns)], rows, notes)
 
 
 def details(scoreboard: Scoreboard, task: str) -> Table:
@@ -85,22 +94,24 @@ def details(scoreboard: Scoreboard, task: str) -> Table:
     seeds = [row for group in _seed_groups(scoreboard, task) for row in seed_rows(group[0])]
     if own_files:
         notes.append(OWN_FILE_NOTE)
+    if "weighted_recall" in metrics:
+        notes.append(RECALL_NOTE)
     if seeds:
         notes.append(SEED_NOTE)
     rows: list[list[Cell]] = [
         [
-            name,
+            scoreboard.named(name, task),
             scoreboard.main(name, task).n if (name, task) in scoreboard.scores else None,
-            *(scoreboard.cell(name, task, metric) for metric in metrics),
+            *(scoreboard.ranked(name, task, metric) for metric in metrics),
         ]
         for name in [*scoreboard.listed(task), *own_files, *seeds]
     ]
     return scoreboard.table(
-        f"{task}: every out-of-fold score.",
+        f"{task}: every {scoreboard.held_out} score.",
         ["system", "posts", *map(title, metrics)],
         rows,
         notes,
-        OWN_FILE_USERS if own_files else "",
+        _resampled_with_own_files(scoreboard) if own_files else "",
     )
 
 
@@ -111,15 +122,19 @@ def _headline(scoreboard: Scoreboard, caption: str, systems: dict[str, str], not
         rows.append(
             [
                 name,
-                system,
+                scoreboard.named(system, name),
                 title(task.metric),
                 scoreboard.main(system, name).n,
                 scoreboard.cell(system, name, task.metric),
             ]
         )
         notes += scoreboard.task_notes(name, [system])
-        if isinstance(task, SpansTask):
+        if isinstance(task, SpansTask) and not scoreboard.study.has_one_model:
             notes.append(f"The {name} row scores single folds: their consensus has no out-of-fold score.")
+    if scoreboard.study.refit:
+        notes.append(
+            "New posts are answered by refitted models, which have no out-of-fold score of their own."
+        )
     for name, score in scoreboard.scores.get((FINAL, OVERALL), {}).items():
         rows.append([name, None, "weighted mean", score.n, scoreboard.cell(FINAL, OVERALL, name)])
     return scoreboard.table(caption, ["task", "system", "metric", "posts", "score"], rows, notes)
@@ -134,14 +149,22 @@ def final(scoreboard: Scoreboard) -> Table | None:
         for task in scoreboard.codebook.tasks
         if task in scoreboard.study.final
     }
-    note = "If these systems were chosen by their scores on these same folds, the figures are optimistic."
-    return _headline(scoreboard, "The final system: out-of-fold scores.", systems, [note])
+    note = "If these systems were chosen by their scores on these same posts, the figures are optimistic."
+    notes = [] if all(map(scoreboard.lineup.is_selection, systems.values())) else [note]
+    return _headline(scoreboard, f"The final system: {scoreboard.held_out} scores.", systems, notes)
 
 
 def best(scoreboard: Scoreboard) -> Table:
     """The headline of a study that names no final system."""
     systems = {task: scoreboard.best(task) for task in scoreboard.lineup.tasks}
-    return _headline(scoreboard, "The best system of each task: out-of-fold scores.", systems, [])
+    notes = [
+        f"On {task}, {name} ties with {', '.join(equals)}."
+        for task, name in systems.items()
+        if (equals := scoreboard.tied_with_best(task))
+    ]
+    caption = f"The best system of each task: {scoreboard.held_out} scores."
+    table = _headline(scoreboard, caption, systems, notes)
+    return replace(table, title="Best systems", is_main=True)
 
 
 def published(scoreboard: Scoreboard, task: str) -> Table:
@@ -160,11 +183,21 @@ def published(scoreboard: Scoreboard, task: str) -> Table:
             )
             data = {None: None, True: "same counts", False: "not comparable"}[same]
             theirs = MarkedScore.of(Estimate(value), marks)
-            rows.append([name, title(metric), scoreboard.cell(name, task, metric), theirs, data])
+            rows.append(
+                [
+                    scoreboard.named(name, task),
+                    title(metric),
+                    scoreboard.cell(name, task, metric),
+                    theirs,
+                    data,
+                ]
+            )
+    counted = "posts, users" if scoreboard.has_users or source.users else "posts"
+    split = "split" if scoreboard.study.validation else "folds"
     notes = [
         f"Published: copied from {source.source}, not computed here.",
-        "Not comparable: our data differs from theirs in its counts of posts, users or labels. "
-        "With the same counts, folds, prompts and scorer may still differ.",
+        f"Not comparable: our data differs from theirs in its counts of {counted} or labels. "
+        f"With the same counts, {split}, prompts and scorer may still differ.",
         *scoreboard.task_notes(
             task, [name for name in scoreboard.heldout.answering(task) if name in source.scores]
         ),
@@ -174,7 +207,11 @@ def published(scoreboard: Scoreboard, task: str) -> Table:
         notes.append(OWN_FILE_NOTE)
     header = ["system", "metric", "ours", "published", "data"]
     return scoreboard.table(
-        f"{task}: our scores beside published ones.", header, rows, notes, OWN_FILE_USERS if own_files else ""
+        f"{task}: our scores beside published ones.",
+        header,
+        rows,
+        notes,
+        _resampled_with_own_files(scoreboard) if own_files else "",
     )
 
 

@@ -1,7 +1,9 @@
 """The stored scores as tables show them: each with its marks, and the notes that go with it."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 import pandas as pd
@@ -12,8 +14,9 @@ from riskfold.analysis.heldout import HeldOut
 from riskfold.analysis.scores import OVERALL, seed_rows
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask
 from riskfold.core.metrics import METRICS, floor_metric
+from riskfold.report import wording
 from riskfold.report.further import Further
-from riskfold.report.table import Cell, Mark, MarkedScore, Table, legend, mark_if
+from riskfold.report.table import Cell, Mark, MarkedScore, Role, SystemName, Table, legend, mark_if
 from riskfold.study.lineup import FINAL, NOT_RUN
 
 ABSENT_LABEL = "A label with no positive post in a resample keeps its score on the whole data."
@@ -34,6 +37,12 @@ class Scoreboard:
         self.heldout, self.notes, self._further = heldout, notes, further
         self.study, self.codebook, self.lineup = heldout.study, heldout.codebook, heldout.lineup
         self.marks = cache(self._marks)
+        # What captions call the held-out scores, before and after a noun.
+        self.held_out = "validation" if self.study.validation else "out-of-fold"
+        self.on_held_out = "on the validation part" if self.study.validation else "out of fold"
+        self.has_users = wording.has_users(heldout.posts["user"])
+        # What is resampled: "users" or "posts".
+        self.unit = wording.unit_of(heldout.posts["user"])
         self._base_rate_warning = cache(partial(base_rate_warning, heldout))
         self.scores: dict[tuple[str, str], dict[str, Estimate]] = {}
         for row in metrics.itertuples():
@@ -45,6 +54,18 @@ class Scoreboard:
         """What the study has beside its out-of-fold predictions."""
         assert self._further, "only a table that is defined with needs_further=True can read this"
         return self._further
+
+    def worded(self, sentence: str) -> str:
+        """A sentence of a rule, a combiner or a warning, as it is true of this study's split and users."""
+        if self.study.validation:
+            sentence = wording.reworded(sentence, wording.WITH_A_VALIDATION_PART)
+        return sentence if self.has_users else wording.reworded(sentence, wording.WITHOUT_USERS)
+
+    @property
+    def slices_note(self) -> str:
+        """What takes the place of folds in a validation part."""
+        count = self.heldout.posts["fold"].nunique()
+        return f"The validation {self.unit} are split into {count} slices, and the same models answer all."
 
     def labelled(self, task: str) -> int:
         """How many posts are annotated for this task."""
@@ -61,20 +82,61 @@ class Scoreboard:
 
     def best(self, task: str) -> str:
         """The system with the highest main score, of those that are held out. Of equals, the first."""
+        return self._best_among(task, self.heldout.answering(task))
 
+    def _best_among(self, task: str, names: Sequence[str]) -> str:
         def rank(name: str) -> tuple[bool, float]:
             value = self.main(name, task).value
             return self._is_held_out(name), -math.inf if math.isnan(value) else value
 
-        return max(self.heldout.answering(task), key=rank)
+        return max(names, key=rank)
+
+    def roles(self, name: str, task: str) -> tuple[Role, ...]:
+        """Whether a system is the best of two or more, as each of equals is, and whether it is final."""
+        answering, roles = self.heldout.answering(task), []
+        competes = name in answering and len(answering) > 1 and self._is_held_out(name)
+        if competes and self.main(name, task).value == self.main(self.best(task), task).value:
+            roles.append(Role.BEST)
+        if name == self.study.final.get(task):
+            roles.append(Role.FINAL)
+        return tuple(roles)
+
+    def tied_with_best(self, task: str) -> list[str]:
+        others = (name for name in self.heldout.answering(task) if name != self.best(task))
+        return [name for name in others if Role.BEST in self.roles(name, task)]
+
+    def named(self, name: str, task: str, text: str = "") -> SystemName:
+        """The cell that names a system's row: by `text`, or else by its name."""
+        cell = SystemName(text or name)
+        cell.roles = self.roles(name, task)
+        return cell
+
+    def ranked(self, name: str, task: str, metric: str) -> Cell:
+        """A stored score, which shows its system's roles if it is the task's main score."""
+        cell = self.cell(name, task, metric)
+        if isinstance(cell, MarkedScore) and metric == self.codebook.tasks[task].metric:
+            roles = self.roles(name, task)
+            return replace(cell, roles=roles, is_highest=Role.BEST in roles)
+        return cell
 
     def lead(self, task: str) -> str:
         """The system that tables of one system show: the final one, or else the best."""
         final = self.study.final.get(task, "")
         return final if (final, task) in self.scores else self.best(task)
 
+    def lead_among(self, task: str, names: Sequence[str]) -> str:
+        """The system that `lead` names if it is one of these, or else the best of them."""
+        return self.lead(task) if self.lead(task) in names else self._best_among(task, names)
+
     def _is_held_out(self, name: str) -> bool:
-        return name not in self.study.ensembles or self.study.ensembles[name].is_held_out
+        return not (self._chose_members_here(name) or self._chose_epoch_here(name))
+
+    def _chose_members_here(self, name: str) -> bool:
+        return name in self.study.ensembles and not self.study.ensembles[name].is_held_out
+
+    def _chose_epoch_here(self, name: str) -> bool:
+        systems = (self.lineup.systems[member] for member in self.lineup.members(name))
+        return bool(self.study.validation) and any(system.traits.chooses_epoch for system in systems)
 
     def _marks(self, name: str, task: str) -> str:
         if name == FINAL:
@@ -88,7 +150,11 @@ class Scoreboard:
             floor for floor, system in self.lineup.systems.items() if system.traits.is_floor
         }
         picked = len(rivals) > 1 and name in (self.lead(task), self.best(task))
-        tuned = not {name, *self.lineup.members(name)}.isdisjoint(self.study.tables.tuned)
+        if self.lineup.is_selection(name) and name == self.study.final.get(task):
+            # Its choice was made without the labels that it is scored on.
+            picked = False
+        parts = {name, *self.lineup.candidates(name), *self.lineup.members(name)}
+        tuned = not parts.isdisjoint(self.study.tables.tuned)
         return (
             mark_if(not self._is_held_out(name), Mark.NOT_HELD_OUT)
             + mark_if(picked or tuned, Mark.BEST_OF_SEVERAL)
@@ -111,14 +177,22 @@ class Scoreboard:
         return MarkedScore.of(draws.estimate(), self.marks(name, task))
 
     def table(
-        self, caption: str, header: list[str], rows: list[list[Cell]], notes: Iterable[str], users: str = ""
+        self,
+        caption: str,
+        header: list[str],
+        rows: list[list[Cell]],
+        notes: Iterable[str],
+        resampled: str = "",
     ) -> Table:
         """A table with the study's notes, and those that its scores call for."""
+        notes = list(map(self.worded, notes))
+        if self.study.validation and any(re.search(r"\bslices?\b", note) for note in notes):
+            notes.append(self.slices_note)
         table = Table(caption, header, rows, list(dict.fromkeys([*self.notes, *notes])), self.study.tables)
         if intervals := [score for score in table.scores if score.has_interval]:
             table.notes.append(
                 f"Brackets: 95% intervals from {self.study.intervals.resamples} resamples of "
-                f"{users or f'the {self.heldout.bootstrap.users} users'}. They hold for these "
+                f"{resampled or f'the {self.heldout.bootstrap.users} {self.unit}'}. They hold for these "
                 "trained models and fitted rules, and leave out how training again would vary."
             )
             if any(score.low == score.high for score in intervals):
@@ -130,10 +204,17 @@ class Scoreboard:
         """What a reader must know of these systems' scores."""
         notes, posts = [], self.labelled(task)
         asked = self.codebook.tasks[task]
-        rule = self.study.decisions.rule_for(task, asked)
+        rule = self.lineup.study_rule(task)
         needs_saying = rule.learns or task in self.study.decisions.tasks
-        if needs_saying and not all(self.lineup.is_decided(name, task) for name in names):
+        if needs_saying and not all(self.lineup.keeps_answers(name, task) for name in names):
             notes.append(rule.describe())
+        hard = [name for name in names if self.lineup.keeps_answers(name, task)]
+        if hard and rule.needs_probabilities:
+            notes.append(
+                f"{rule.name} needs probabilities, so these keep their own answers: {', '.join(hard)}."
+            )
+        for name in names:
+            notes += [*self._ensemble_notes(name, task), *self.heldout.rule_warnings(name, task)]
         for name in names if rule.explains else ():
             source = self.lineup.level_source(name, task)
             if source is None:
@@ -159,13 +240,15 @@ class Scoreboard:
                 )
             case ChecklistTask():
                 decided = [name for name in names if self.lineup.is_decided(name, task)]
-                if decided:
+                if decided and not rule.needs_probabilities:
                     notes.append(
                         f"Scored on their own yes or no, with no further rule: {', '.join(decided)}."
                     )
                 notes.append(ABSENT_LABEL)
         for name in names:
-            if not self._is_held_out(name):
+            if self._chose_epoch_here(name):
+                notes.append(f"Not held out: the epoch behind {name} was chosen on the validation part.")
+            if self._chose_members_here(name):
                 notes.append(
                     f"Not held out: {name} chose each label's member on the posts that it is scored on."
                 )
@@ -177,4 +260,18 @@ class Scoreboard:
         for member in filter(members.__contains__, self.heldout.answering(task)):
             if warning := self._base_rate_warning(member, task):
                 notes.append(warning)
-        return notes
+        return list(map(self.worded, notes))
+
+    def _ensemble_notes(self, name: str, task: str) -> list[str]:
+        if self.lineup.is_selection(name):
+            candidates = ", ".join(self.lineup.candidates(name))
+            return [
+                f"Nested: in each fold, {name} is the one of {candidates} that did best on the other folds."
+            ]
+        if not (self.lineup.is_stack(name) and self.lineup.has_probabilities(name, task)):
+            return []
+        note = f"Nested: in each fold, the stack {name} is fitted to its members' answers in the other folds."
+        is_trained = any(self.lineup.systems[member].traits.per_fold for member in self.lineup.members(name))
+        if is_trained and not self.study.validation:
+            note += " The models behind those may have trained on this fold, so a slight leak remains."
+        return [note]

@@ -1,13 +1,14 @@
-"""The tables of a study's data, its compute, and its final system on further posts."""
+"""The tables of a study's data, its compute, and how much it quotes from new posts."""
 
 import pandas as pd
 
-from riskfold.analysis.scores import OVERALL
 from riskfold.combine.quoting import quote
 from riskfold.combine.rules.votes import Votes
-from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask
-from riskfold.report.scoreboard import ABSENT_LABEL, Scoreboard, title
-from riskfold.report.table import Cell, Hours, Mark, MarkedScore, Table, mark_if
+from riskfold.core.codebook import ChoiceTask, SpansTask
+from riskfold.core.phrases import words
+from riskfold.report.scoreboard import Scoreboard
+from riskfold.report.table import Cell, Hours, Table
+from riskfold.report.wording import has_users
 
 NOT_RECORDED = "not recorded"
 
@@ -15,18 +16,26 @@ NOT_RECORDED = "not recorded"
 def data(scoreboard: Scoreboard) -> Table:
     """Counts of the labelled posts, of each fold, and of the new posts."""
     posts = scoreboard.heldout.posts
-    sets = {"labelled": posts} | {f"fold {fold}": of_fold for fold, of_fold in posts.groupby("fold")}
+    if (training := scoreboard.further.training_part) is not None:
+        sets, caption, notes = {"training": training, "validation": posts}, "The parts of the data.", []
+    else:
+        sets = {"labelled": posts} | {f"fold {fold}": of_fold for fold, of_fold in posts.groupby("fold")}
+        caption = "Data and folds."
+        notes = ["Each fold is counted by the posts that it holds out."]
+        if scoreboard.has_users:
+            notes.append("No user is in two folds.")
     sets |= scoreboard.further.posts.items()
     counts = [_counts(scoreboard, of_set) for of_set in sets.values()]
+    if not any(has_users(of_set["user"]) for of_set in sets.values() if "user" in of_set):
+        counts = [{name: count for name, count in of_set.items() if name != "users"} for of_set in counts]
     names = dict.fromkeys(name for of_set in counts for name in of_set)
     rows: list[list[Cell]] = [[name, *(of_set.get(name) for of_set in counts)] for name in names]
-    note = "Each fold is counted by the posts that it holds out. No user is in two folds."
-    return scoreboard.table("Data and folds.", ["count", *sets], rows, [note])
+    return scoreboard.table(caption, ["count", *sets], rows, notes)
 
 
 def _counts(scoreboard: Scoreboard, posts: pd.DataFrame) -> dict[str, int]:
     counts = {"posts": len(posts)} | ({"users": posts["user"].nunique()} if "user" in posts else {})
-    counts["median words"] = round(posts["post"].str.split().str.len().median())
+    counts["median words"] = round(posts["post"].map(words).str.len().median())
     for name, task in scoreboard.codebook.tasks.items():
         if name not in posts:
             continue
@@ -71,51 +80,11 @@ def consensus(scoreboard: Scoreboard, task: str) -> Table:
     )
 
 
-def scores_on_test(scoreboard: Scoreboard) -> dict[tuple[str, str], MarkedScore]:
-    """The final system's scores on the test file, by task and metric. Empty if there is no such file."""
-    further, codebook = scoreboard.further, scoreboard.codebook
-    scores, marked = further.test_scores, {}
-    short = {
-        task
-        for task in scores.keys() - {OVERALL}
-        if scores[task][codebook.tasks[task].metric].n < len(further.posts["test"])
-    }
-    leaked = mark_if(bool(further.test_leaks), Mark.NOT_HELD_OUT)
-    for task, metrics in scores.items():
-        for metric, draws in metrics.items():
-            fewer = not short.isdisjoint(codebook.composites[metric] if task == OVERALL else [task])
-            marked[task, metric] = MarkedScore.of(draws.estimate(), leaked, mark_if(fewer, Mark.FEWER_POSTS))
-    return marked
-
-
-def on_test(scoreboard: Scoreboard) -> Table:
-    further = scoreboard.further
-    posts, remarks = further.posts["test"], [*further.test_leaks, *further.test_remarks]
-    rows: list[list[Cell]] = [
-        [metric if task == OVERALL else f"{task}, {title(metric)}", score.n, score]
-        for (task, metric), score in scores_on_test(scoreboard).items()
-    ]
-    systems = "; ".join(f"{task}: {name}" for task, name in scoreboard.study.final.items())
-    notes = [*remarks, f"All folds answer together, as for the submission, consensus included ({systems})."]
-    for task, name in scoreboard.study.final.items():
-        is_checklist = isinstance(scoreboard.codebook.tasks[task], ChecklistTask)
-        rule = scoreboard.lineup.rule(name, task)
-        if rule.learns or task in scoreboard.study.decisions.tasks:
-            notes.append(f"{task}: {rule.describe_on_new_posts()}.")
-        if is_checklist:
-            notes.append(ABSENT_LABEL)
-    notes.append("No model, rule or choice of the workflow has read this file's labels.")
-    caption, users = (
-        f"The final system on {len(posts)} test posts.",
-        f"the {posts['user'].nunique()} test users",
-    )
-    return scoreboard.table(caption, ["metric", "posts", "score"], rows, notes, users)
-
-
 def posts_cut(scoreboard: Scoreboard) -> Table:
     """How many of the posts that each system scored were longer than it reads."""
     further = scoreboard.further
-    header = ["system", "limit in tokens", f"of {len(scoreboard.heldout.posts)} labelled"]
+    heldout = "validation" if scoreboard.study.validation else "labelled"
+    header = ["system", "limit in tokens", f"of {len(scoreboard.heldout.posts)} {heldout}"]
     header += [f"of {len(posts)} {split}" for split, posts in further.posts.items()]
     rows: list[list[Cell]] = []
     for name, counts in further.posts_cut.items():

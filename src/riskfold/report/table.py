@@ -18,8 +18,21 @@ class Mark(StrEnum):
 
 MARK_MEANINGS = {
     Mark.NOT_HELD_OUT: "not held out",
-    Mark.BEST_OF_SEVERAL: "the best of several, or chosen among them, on these same folds, and so optimistic",
+    Mark.BEST_OF_SEVERAL: "picked from several systems or settings: optimistic if picked by these scores",
     Mark.FEWER_POSTS: "covers fewer posts",
+}
+
+
+class Role(StrEnum):
+    """What sets a system apart from the others of its task. One system can have both."""
+
+    BEST = "best"
+    FINAL = "final"
+
+
+ROLE_MEANINGS = {
+    Role.BEST: "has the highest main score of the systems that are held out",
+    Role.FINAL: "answers new posts, as the study's config says",
 }
 
 
@@ -37,6 +50,10 @@ class MarkedScore(Estimate):
     """An estimate, with what a reader must know of it."""
 
     marks: str = ""
+    # Of its system, in a table that ranks systems by this score.
+    roles: tuple[Role, ...] = ()
+    # No system that is held out scores higher on the same set of posts. LaTeX sets it in bold.
+    is_highest: bool = False
 
     @classmethod
     def of(cls, estimate: Estimate, *marks: str) -> "MarkedScore":
@@ -46,6 +63,12 @@ class MarkedScore(Estimate):
     @property
     def has_interval(self) -> bool:
         return not math.isnan(self.low)
+
+
+class SystemName(str):
+    """The text that names a system's row."""
+
+    roles: tuple[Role, ...] = ()
 
 
 class PValue(float):
@@ -60,6 +83,12 @@ class Hours(float):
 Cell = str | int | float | MarkedScore | None
 
 
+def roles_of(*cells: Cell) -> tuple[Role, ...]:
+    """The roles of the systems that these cells name or rank. Give one cell, or a whole row."""
+    found = {role for cell in cells if isinstance(cell, MarkedScore | SystemName) for role in cell.roles}
+    return tuple(role for role in Role if role in found)
+
+
 @dataclass(frozen=True)
 class Table:
     """A caption, cells and notes, from which each format is made."""
@@ -69,6 +98,10 @@ class Table:
     rows: list[list[Cell]]
     notes: list[str]
     style: Tables
+    # A few words for a list of contents, without the task's name.
+    title: str = ""
+    # Whether it belongs in the body of a paper. The others are for an appendix.
+    is_main: bool = False
 
     def number(self, value: float) -> str:
         if math.isnan(value):
@@ -87,6 +120,11 @@ class Table:
         if isinstance(cell, float):
             return self.number(cell), "", ""
         return "" if cell is None else str(cell), "", ""
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has nothing but the names of its rows and columns."""
+        return all(cell is None for row in self.rows for cell in row[1:])
 
     @property
     def columns(self) -> list[list[Cell]]:

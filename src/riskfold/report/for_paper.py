@@ -1,0 +1,24 @@
+"""The files of the folder `for_paper`: what a paper needs beside its main tables."""
+
+from collections.abc import Mapping
+
+from riskfold.report.catalogue import in_order
+from riskfold.report.checklist import checklist
+from riskfold.report.formats import FORMATS
+from riskfold.report.latex import appendix
+from riskfold.report.methods import methods_latex, methods_markdown
+from riskfold.report.scoreboard import Scoreboard
+from riskfold.report.table import Table
+
+PAPER_FILES = ("methods.md", "methods.tex", "appendix.tex", *(f"checklist.{ending}" for ending in FORMATS))
+
+
+def paper_texts(scoreboard: Scoreboard, tables: Mapping[str, Table]) -> dict[str, str]:
+    """The text of each of `PAPER_FILES`, given all the study's tables."""
+    items = checklist(scoreboard)
+    return {
+        "methods.md": methods_markdown(scoreboard),
+        "methods.tex": methods_latex(scoreboard),
+        "appendix.tex": appendix(in_order(scoreboard, tables)),
+        **{f"checklist.{ending}": render(items, "for_paper/checklist") for ending, render in FORMATS.items()},
+    }

@@ -1,0 +1,87 @@
+// Drawing one post.
+
+// Strings become text nodes, so that a post is never read as markup.
+function element(tag, className, ...children) {
+  const node = Object.assign(document.createElement(tag), { className });
+  node.append(...children);
+  return node;
+}
+
+function highlighted(view, system, post) {
+  const text = texts[post], quoting = tasks.filter((task) => task.kind === "spans");
+  // Places count Unicode characters; a string's own indices count an emoji twice.
+  const indices = [0];
+  for (const character of text) indices.push(indices.at(-1) + character.length);
+  const inText = (places) => places.map((place) => place.map((offset) => indices[offset] ?? text.length));
+  const marks = {
+    gold: inText(quoting.flatMap((task) => task.places[post])),
+    predicted: inText(quoting.flatMap((task) => answersOf(system, task)?.places[post] ?? [])),
+    found: searchTerms(view.search).flatMap((term) =>
+      [...text.matchAll(pattern(term))].map((match) => [match.index, match.index + match[0].length])),
+  };
+  const cuts = [...new Set([0, text.length, ...Object.values(marks).flat(2)])].sort((a, b) => a - b);
+  const pieces = cuts.slice(1).map((end, index) => {
+    const start = cuts[index], piece = text.slice(start, end);
+    const classes = Object.keys(marks).filter((name) => marks[name].some(([from, to]) => from <= start && end <= to));
+    return classes.length ? element("mark", classes.join(" "), piece) : piece;
+  });
+  return Object.assign(element("p", "post", ...pieces), { dir: "auto" });
+}
+
+// Each system's evidence gets a copy of the post, since two underlines cannot be told apart.
+function copies(view, post) {
+  const quoting = systemsOf(view).filter((system) => tasks.some((task) => answersOf(system, task)?.places));
+  if (systemsOf(view).length < 2 || !quoting.length) return highlighted(view, view.system.system, post);
+  return element("div", "copies", ...quoting.map((system) =>
+    element("div", "", element("small", "soft", `Evidence of ${system.name}`), highlighted(view, system, post))));
+}
+
+const remark = (text) => element("span", "soft", text);
+const figure = (confidence, of = "") => (confidence === null ? [] : [" ", element("small", "confidence", of + confidence.toFixed(3))]);
+const listed = (items) => (items.length ? element("ul", "", ...items) : remark("(none)"));
+const plainItems = (task, answer) => answer.map((one) => element("li", "", task.kind === "spans" ? `“${one}”` : task.labels[one]));
+
+function checklistItems(system, task, post) {
+  const gold = task.gold[post], said = answersOf(system, task).said[post];
+  return shownLabels(gold, said).map((label) => {
+    const name = task.labels[label];
+    const confidence = figure(confidenceOf(system, task, post, label), said.includes(label) ? "" : "absent: ");
+    if (gold === null || gold.includes(label) === said.includes(label)) return element("li", "", name, ...confidence);
+    const fault = said.includes(label) ? "extra" : "missed";
+    return element("li", fault, element("span", "error", fault), " ", element("span", "name", name), ...confidence);
+  });
+}
+
+function answerCell(system, task, post) {
+  const said = answersOf(system, task)?.said[post];
+  if (said === undefined) return [remark("(not its task)")];
+  if (said === null) return [element("span", "error", "no answer")];
+  const items = task.kind === "checklist" ? checklistItems(system, task, post) : plainItems(task, said);
+  if (task.kind === "choice") items[0].append(...figure(confidenceOf(system, task, post)));
+  // A checklist's missed and extra labels, its first two kinds, are marked one by one.
+  const marked = task.kind === "checklist" ? task.errorKinds.slice(0, 2) : [];
+  const kinds = (errorsOf(system, task, post) ?? []).filter((kind) => !marked.includes(kind));
+  const whole = task.kind === "checklist" ? figure(confidenceOf(system, task, post), "least sure: ") : [];
+  return [listed(items), ...kinds.flatMap((kind) => [element("span", "error", kind), " "]), ...whole];
+}
+
+function doubtLine(task, { label, labelled, suggested, margin, agreeing, systems: voices }) {
+  return element("p", "doubt", `Look again at ${task.name}${label ? `, ${label}` : ""}: labelled ${labelled}, but the systems `
+    + `suggest ${suggested} (${agreeing} of ${voices} agree; margin ${margin.toFixed(3)}).`);
+}
+
+function article(view, post) {
+  const shown = systemsOf(view);
+  const head = element("tr", "", ...["task", "gold", ...shown.map(({ name }) => name)].map((name) => element("th", "", name)));
+  const rows = tasks.map((task) => element("tr", "",
+    Object.assign(element("th", "", task.name), { scope: "row" }),
+    element("td", "", task.gold[post] === null ? remark("(not annotated)") : listed(plainItems(task, task.gold[post]))),
+    ...shown.map((system) => element("td", "", ...answerCell(system, task, post)))));
+  const further = columns.filter(({ values }) => values[post]).map(({ name, values }) => `${name}: ${values[post]}`);
+  const doubts = view.doubt?.task ? doubtsOf(view, view.doubt.task, post) : [];
+  return element("article", "",
+    element("div", "title", element("h3", "", ids[post]), remark(further.join(" · "))),
+    copies(view, post),
+    element("table", "", element("thead", "", head), element("tbody", "", ...rows)),
+    ...doubts.map((doubt) => doubtLine(view.doubt.task, doubt)));
+}

@@ -1,0 +1,134 @@
+"""The report of `riskfold compare`: one study's answers against another's, post by post."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from riskfold.analysis.bootstrap import Bootstrap
+from riskfold.analysis.evaluate import paired_tests
+from riskfold.core.codebook import ChecklistTask, Codebook, LabelledTask, Task
+from riskfold.core.errors import Refusal, refuse_if_any
+from riskfold.core.metrics import by_characters
+from riskfold.study.config import Study
+
+SIDES = ("first", "second")
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of the two studies."""
+
+    study: Study
+    codebook: Codebook
+    # The held-out posts or a test set, with their labels.
+    posts: pd.DataFrame
+    # Per task: the system or ensemble that stands for the study, and its answers.
+    systems: dict[str, str]
+    answers: dict[str, pd.Series]
+    # What the study's own tables say of these posts and systems.
+    notes: list[str]
+
+
+def compare_studies(first: Side, second: Side) -> dict[str, Any]:
+    """As its JSON holds it. Metrics, weights and resamples are those of the first study."""
+    warnings: list[str] = []
+    tasks = _shared_tasks(first, second, warnings)
+    ids = _paired_ids(first.posts["post"], second.posts["post"])
+    if ids.empty:
+        raise Refusal("The two studies score no post in common, so their answers cannot be paired.")
+    if not len(ids) == len(first.posts) == len(second.posts):
+        warnings.append(
+            f"The studies' posts differ: the first has {len(first.posts)} and the second "
+            f"{len(second.posts)}. Only the {len(ids)} that could be paired are compared."
+        )
+    ours, theirs = first.posts.loc[ids.index], second.posts.loc[ids].set_axis(ids.index)
+    gold = {
+        task: _shared_gold(task, first.codebook.tasks[task], ours[task], theirs[task], warnings)
+        for task in tasks
+    }
+    if bool(first.study.validation) != bool(second.study.validation):
+        warnings.append("One study has a validation part and one has folds, so their training differs.")
+    elif "fold" in ours and not first.study.validation and not _same_groups(ours["fold"], theirs["fold"]):
+        warnings.append("The studies' folds differ, so a post's two answers were learnt from other posts.")
+    if not _same_groups(ours["user"], theirs["user"]):
+        warnings.append(
+            "The studies' users differ. Posts that share a user in either are resampled together."
+        )
+    users = _joined_users(ours["user"], theirs["user"])
+
+    answers = pd.DataFrame(first.answers).loc[ids.index, tasks]
+    rival = pd.DataFrame(second.answers).loc[ids, tasks].set_axis(ids.index)
+    bootstrap = Bootstrap(users, first.study.intervals)
+    tests = paired_tests(bootstrap, first.codebook, pd.DataFrame(gold), answers, rival, SIDES)
+    sides = {}
+    for name, side in zip(SIDES, (first, second), strict=True):
+        sides[name] = {"study": side.study.study, "systems": {task: side.systems[task] for task in tasks}}
+        warnings += [f"The {name} study: {note}" for note in side.notes]
+    return sides | {"posts": len(ids), "users": users.nunique(), "comparison": tests, "warnings": warnings}
+
+
+def _shared_tasks(first: Side, second: Side, warnings: list[str]) -> list[str]:
+    """Those that both sides ask alike, and answer. Adds to `warnings`."""
+    tasks = []
+    for task in first.systems | second.systems:
+        if not (task in first.systems and task in second.systems):
+            warnings.append(f"{task} is left out: only one side answers it.")
+        elif _question(first.codebook.tasks[task]) != _question(second.codebook.tasks[task]):
+            warnings.append(
+                f"{task} is left out: the codebooks differ in its kind, labels or unit of evidence."
+            )
+        else:
+            tasks.append(task)
+    if not tasks:
+        refuse_if_any("The two studies have no task in common", warnings)
+    return tasks
+
+
+def _question(task: Task) -> tuple[str, set[str], bool]:
+    """What must be equal for one study's answers to be scored by the other's task."""
+    return task.kind, set(task.labels) if isinstance(task, LabelledTask) else set(), by_characters(task)
+
+
+def _paired_ids(ours: pd.Series, theirs: pd.Series) -> pd.Series:
+    """By each shared post's id in the first study, its id in the second. The arguments are the texts.
+
+    Ids count only where they stand for the same text: in a file with none, they are just the rows' numbers.
+    """
+    ids = ours.index.intersection(theirs.index)
+    ids = ids[ours[ids] == theirs[ids]]
+    left, right = (texts.drop(ids).drop_duplicates(keep=False) for texts in (ours, theirs))
+    by_text = left.map(pd.Series(right.index, right.to_numpy())).dropna()
+    return pd.concat([ids.to_series(), by_text])
+
+
+def _shared_gold(name: str, task: Task, ours: pd.Series, theirs: pd.Series, warnings: list[str]) -> pd.Series:
+    """The gold labels of the posts that both studies have annotated. Adds to `warnings`."""
+
+    def key(answer: Any) -> str:
+        return repr(sorted(answer) if isinstance(task, ChecklistTask) else answer)
+
+    both = ours.notna() & theirs.notna()
+    if differing := int((ours[both].map(key) != theirs[both].map(key)).sum()):
+        raise Refusal(
+            f"{name}: the two studies give {differing} of their {both.sum()} shared posts different "
+            "gold labels. Run both on the same labels."
+        )
+    if one_sided := int((ours.notna() != theirs.notna()).sum()):
+        warnings.append(f"{name}: {one_sided} post(s) are annotated in one study only, and are left out.")
+    return ours.where(both, None)
+
+
+def _same_groups(ours: pd.Series, theirs: pd.Series) -> bool:
+    """Whether two numberings put the same posts together."""
+    return bool((pd.factorize(ours)[0] == pd.factorize(theirs)[0]).all())
+
+
+def _joined_users(ours: pd.Series, theirs: pd.Series) -> pd.Series:
+    """A number for each post, equal for those that share a user in either study."""
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import
+
+    linked = DisjointSet(ours)
+    for user, first_of_group in zip(ours, ours.groupby(theirs).transform("first"), strict=True):
+        linked.merge(user, first_of_group)
+    return ours.map(linked.__getitem__)

@@ -1,0 +1,223 @@
+"""The report's opening sentences, against `metrics.parquet` and the study's own files."""
+
+import ast
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from in_process import run, write_study
+from sklearn.metrics import f1_score
+
+from riskfold.core.metrics import METRICS
+from riskfold.report import findings, pages, score_tables
+from riskfold.report.checklist import checklist
+from riskfold.report.ranking import short_ranking
+from riskfold.report.scoreboard import Scoreboard
+from riskfold.report.sentences import ordinal, plain
+from riskfold.report.task_findings import TaskFindings
+from riskfold.report.terms import OF_METRICS, Terms
+from riskfold.run.report_jobs import _read_further
+from riskfold.run.table_jobs import read_scoreboard
+
+pytestmark = pytest.mark.xdist_group("findings")
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """On risk, `good` and its twin tie. `absent` is not run, and the final system is one of the worse."""
+    root = tmp_path_factory.mktemp("findings")
+    config = write_study(root)
+    gold = pd.read_csv(root / "labelled.csv")
+    gold.assign(risk=gold["risk"].mask(gold.index % 10 == 0, "Low")).to_csv(root / "good.csv", index=False)
+
+    def imported(file, mix):
+        tasks = config["mixes"][mix]
+        return {"kind": "imported", "mix": mix, "file": file, "columns": {task: task for task in tasks}}
+
+    config["mixes"]["risk"] = ["risk"]
+    config["systems"] = {
+        "majority": {"kind": "majority", "mix": "labels"},
+        "first": imported("first_labelled.csv", "all"),
+        "second": imported("second_labelled.csv", "all"),
+        "good": imported("good.csv", "labels"),
+        "twin": imported("good.csv", "risk"),
+        "absent": imported("good.csv", "all"),
+    }
+    for key in ("unlabelled", "test", "ensembles", "comparisons"):
+        del config[key]
+    config |= {"not_run": ["absent"], "final": {"risk": "second", "factors": "first"}}
+    return run(root, config | {"intervals": {"resamples": 200}}, pages=False)
+
+
+@pytest.fixture(scope="module")
+def scoreboard(study):
+    return read_scoreboard(study, _read_further(study))
+
+
+@pytest.fixture
+def stored(study):
+    return pd.read_parquet(study.folder.metrics)
+
+
+def answers(study, name):
+    return pd.read_csv(study.folder.root.parent / f"{name}.csv", index_col="row_id")
+
+
+def said(scoreboard, task):
+    """By topic, without the marks."""
+    found = TaskFindings(scoreboard, task).findings()
+    return {finding.topic: re.sub("[†‡§]", "", plain(finding.sentence)) for finding in found}
+
+
+def main_scores(stored, task, metric):
+    rows = stored[(stored["task"] == task) & (stored["metric"] == metric) & (stored["system"] != "final")]
+    return rows.set_index("system").sort_values("value", ascending=False, kind="stable")
+
+
+def written(row):
+    return f"{row['value']:.4f} [{row['low']:.4f}, {row['high']:.4f}]"
+
+
+def with_score(scoreboard, stored, system, task, value):
+    changed = stored.copy()
+    changed.loc[(changed["system"] == system) & (changed["task"] == task), ["value", "low", "high"]] = value
+    return Scoreboard(scoreboard.heldout, changed, scoreboard.notes, scoreboard.further)
+
+
+def test_a_tie_names_both_and_puts_neither_ahead(scoreboard, stored):
+    scores, found = main_scores(stored, "risk", "weighted_f1"), said(scoreboard, "risk")
+    assert scores.loc["good", "value"] == scores.loc["twin", "value"] == scores["value"].max()
+    assert found["Best"] == (
+        f"good and twin tie for the best of 5 systems, with weighted F1 {written(scores.loc['good'])}. "
+        f"The floor is {scores.loc['majority', 'value']:.4f}."
+    )
+    assert found["Margin"] == "With a tie, no system is ahead."
+    places = short_ranking(TaskFindings(scoreboard, "risk"))
+    assert [(place.rank, place.name) for place in places] == list(
+        zip([1, 1, 3, 4, 5], scores.index, strict=True)
+    )
+    assert [place.name for place in places if "best" in place.roles] == ["good", "twin"]
+
+
+def test_a_tie_is_said_wherever_one_best_system_is_named(scoreboard, stored, monkeypatch):
+    results = next(row[2] for row in checklist(scoreboard).rows if row[0] == "17")
+    assert re.search(
+        r"the final system, second, [^()]*\(picked from several.*; covers fewer posts\)", results
+    )
+    board = Scoreboard(scoreboard.heldout, stored[stored["system"] != "final"], [], scoreboard.further)
+    monkeypatch.setattr(board, "study", board.study.model_copy(update={"final": {}}))
+    assert [note for note in score_tables.best(board).notes if "ties" in note.split()] == [
+        "On risk, good ties with twin."
+    ]
+    assert "It ties with twin." in str(checklist(board).rows)
+
+
+def test_a_final_system_that_is_not_the_best_has_its_rank_and_its_posts(scoreboard, stored):
+    scores = main_scores(stored, "risk", "weighted_f1")
+    place = {2: "3rd", 3: "4th"}[scores.index.get_loc("second")]
+    assert said(scoreboard, "risk")["Final"] == (
+        f"The final system is second, with {written(scores.loc['second'])} "
+        f"on the 110 of 120 posts that it answered. It ranks {place} of 5."
+    )
+
+
+def test_a_missing_system_is_named_and_not_counted(scoreboard, stored):
+    assert "absent" not in set(stored["system"])
+    opening = plain(findings.what_was_run(scoreboard))
+    assert opening.startswith("This study scored 5 systems on 120 labelled posts from 40 users, in 3 folds.")
+    assert "Not run, and in no ranking: absent." in opening
+    best = main_scores(stored, "factors", "macro_f1").iloc[0]
+    assert said(scoreboard, "factors")["Best"].startswith(
+        f"good is the best of 4 systems, with macro F1 {written(best)}."
+    )
+
+
+@pytest.mark.parametrize(
+    ("task", "metric", "verdict"),
+    [("factors", "macro_f1", "clearly ahead"), ("evidence", "phrase_f1", "not clearly ahead")],
+)
+def test_the_verdict_follows_the_paired_interval(scoreboard, stored, task, metric, verdict):
+    margin, scores = said(scoreboard, task)["Margin"], main_scores(stored, task, metric)
+    assert margin.startswith(f"It is {verdict} of the next, {scores.index[1]}")
+    assert margin.endswith("chosen after the fact.")
+    low = float(re.search(r"\[(\S+),", margin)[1])
+    assert (low > 0) == (verdict == "clearly ahead")
+    assert ("on the 110 posts that both answered" in margin) == ("second" in scores.index[:2])
+
+
+def test_a_best_that_trails_on_the_shared_posts_is_not_called_ahead(scoreboard, stored):
+    margin = said(with_score(scoreboard, stored, "second", "factors", 1.5), "factors")["Margin"]
+    assert margin.startswith(
+        "It is behind the next, good, on the 110 posts that both answered: the difference is -"
+    )
+
+
+def test_a_system_with_no_defined_score_has_no_rank(scoreboard, stored):
+    changed = with_score(scoreboard, stored, "second", "risk", np.nan)
+    assert said(changed, "risk")["Final"] == "The final system, second, has no defined score."
+    assert "second" not in [place.name for place in short_ranking(TaskFindings(changed, "risk"))]
+
+
+def test_misses_are_counted_and_unanswered_posts_are_not_hidden(study, scoreboard):
+    gold, given = answers(study, "labelled")["risk"], answers(study, "second_labelled")["risk"]
+    found = said(scoreboard, "risk")["Missed"]
+    levels = re.search(r"\((.*)\)", found)[1].split(" or ")
+    assert levels[-1] == "High"
+    high, flagged = gold[given.index].isin(levels), given.isin(levels)
+    assert f"second misses {sum(high & ~flagged)} of {sum(high)} high-risk posts" in found
+    assert f"flags {sum(flagged & ~high)} of the {sum(~high)} others" in found
+    assert f"no answer to {gold[110:].isin(levels).sum()} more high-risk post" in found
+
+
+@pytest.mark.parametrize(("task", "system"), [("risk", "second"), ("factors", "first")])
+def test_the_weakest_label_is_scikit_learn_s(study, scoreboard, task, system):
+    given = answers(study, f"{system}_labelled")[task]
+    sides = answers(study, "labelled")[task][given.index], given
+    as_list = ast.literal_eval if task == "factors" else str.split
+    scores = []
+    for label in study.codebook.tasks[task].labels:
+        has, gets = ([label in as_list(cell) for cell in side] for side in sides)
+        scores.append((f1_score(has, gets), label, sum(has)))
+    f1, label, posts = min(scores)
+    assert (
+        said(scoreboard, task)["Weakest"]
+        == f"{system} does worst on the label {label} (F1 {f1:.4f}, {posts} posts)."
+    )
+
+
+def test_warnings_name_a_leak_and_a_final_system_at_the_floor(scoreboard, stored):
+    def warned(board):
+        return findings.warnings(board, [TaskFindings(board, "risk")], []).main
+
+    assert warned(scoreboard) == []
+    changed = with_score(scoreboard, stored, "second", "risk", 0.01)
+    changed.notes = [*changed.notes, "The posts leak."]
+    assert warned(changed) == [
+        "The posts leak.",
+        "On risk, the weighted F1 of second is no higher than the floor.",
+    ]
+
+
+def test_the_model_card_takes_its_purpose_from_the_codebook(scoreboard):
+    card = pages.model_card(scoreboard, {}, [])
+    assert "- risk: it gives one of these levels, from the lowest:\n  - Low\n  - Middle\n  - High\n" in card
+    assert r"  - a_b \& 5% \$x\$ \<b\>" in card
+    assert "suicide" not in card
+    assert "Evidence is text" not in card
+    assert "No system here was trained" in card
+    assert "A post is cut" not in card
+
+
+def test_every_metric_is_explained_and_no_name_is_taken_for_a_term():
+    assert OF_METRICS.keys() == METRICS.keys()
+    terms = Terms(["support", "social support"])
+    assert terms.anchors("support") == terms.anchors("social support") == terms.anchors("floors") == ""
+    assert terms.anchors("Nested out-of-fold macro F1") == "term-nested term-out-of-fold term-macro-f1"
+
+
+def test_ordinals():
+    assert (
+        " ".join(map(ordinal, (1, 2, 3, 4, 11, 12, 13, 21, 112)))
+        == "1st 2nd 3rd 4th 11th 12th 13th 21st 112th"
+    )
