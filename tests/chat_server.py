@@ -1,16 +1,32 @@
 """An OpenAI-style server on loopback, whose every reply comes from a script."""
 
 import json
+import math
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
 
-def completion(content, finish_reason="stop", **message):
+def completion(content, finish_reason="stop", logprobs=None, **message):
     if isinstance(content, dict):
         content = json.dumps(content)
     choice = {"message": {"role": "assistant", "content": content, **message}, "finish_reason": finish_reason}
-    return 200, {"choices": [choice]}
+    return 200, {"choices": [choice | {"logprobs": logprobs}]}
+
+
+def completion_of_tokens(*tokens):
+    """Each token is its text, or a dict from texts to probabilities in which the written one comes first."""
+
+    def entry(text, probability):
+        text = text if isinstance(text, bytes) else text.encode()
+        return {"token": text.decode(errors="replace"), "bytes": [*text], "logprob": math.log(probability)}
+
+    content = []
+    for token in tokens:
+        listed = [entry(*item) for item in (token if isinstance(token, dict) else {token: 1}).items()]
+        content.append(listed[0] | {"top_logprobs": sorted(listed, key=lambda one: -one["logprob"])})
+    text = b"".join(bytes(token["bytes"]) for token in content).decode()
+    return completion(text, logprobs={"content": content})
 
 
 class Chat(BaseHTTPRequestHandler):

@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -59,3 +60,9 @@ def program():
         return path
 
     return find
+
+
+@pytest.fixture(autouse=True)
+def default_log_level():
+    """A command that ran in this process may have quietened the log."""
+    logging.getLogger("riskfold").setLevel(logging.NOTSET)

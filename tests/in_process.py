@@ -77,10 +77,13 @@ def run(root, config, pages=True):
     plan = prepared.plan
     for name in plan.lineup.systems:
         for split in plan.splits(name):
-            for fold in plan.folds_of(name):
+            for fold in plan.folds_of(name, split):
                 run_score(plan, name, fold, split)
     for name, tasks in plan.lineup.tasks_of.items():
-        for split in min((plan.splits(member) for member in plan.lineup.members(name)), key=len):
+        members = plan.lineup.members(name)
+        for split in ["heldout", *plan.new_splits]:
+            if not all(split in plan.splits(member) for member in members):
+                continue
             for task in tasks:
                 run_pool(plan, name, split, task)
     jobs = [table_jobs.run_metrics, table_jobs.run_tables, final_jobs.run_predictor]

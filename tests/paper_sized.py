@@ -12,15 +12,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from simulated import PHRASES, population
-from studies import StudyFolder
+from studies import REPOSITORY, StudyFolder
 
 from riskfold.core import storage
 from riskfold.core.codebook import ChoiceTask, SpansTask
-from riskfold.core.predictions import NO_FOLD, answer_table, probability_table, write_predictions
+from riskfold.core.predictions import (
+    NO_FOLD,
+    find_phrases,
+    probability_table,
+    span_table,
+    write_predictions,
+)
 from riskfold.core.schema import read_yaml
 from riskfold.core.tally import presence
 from riskfold.plan.prepare import prepare
-from riskfold.run.table_jobs import run_fold
+from riskfold.run.pooling import run_pool
+from riskfold.run.report_jobs import run_report
+from riskfold.run.table_jobs import run_fold, run_metrics, run_tables
 
 POSTS, USERS = 1635, 153
 
@@ -34,13 +42,12 @@ def write_posts(path, count, users, seed):
         evidence=gold["evidence"].map("; ".join),
     )
     frame.to_csv(path, index=False)
-    return frame.assign(evidence=gold["evidence"]).set_index("row_id")
 
 
 def made_up(rng, task, gold, posts, fold, split, hard):
     if isinstance(task, SpansTask):
         answers = {one: gold[one] if rng.random() < 0.75 else PHRASES[: rng.integers(2)] for one in posts}
-        return answer_table(answers, task, posts, fold, split)
+        return span_table({one: find_phrases(posts[one], answers[one]) for one in posts}, posts, fold, split)
     choice = isinstance(task, ChoiceTask)
     true = presence([[gold[one]] if choice else gold[one] for one in posts], list(task.labels))
     odds = np.exp(rng.uniform(3.5, 4.5) * true + rng.normal(-4, 1.5, true.shape))
@@ -49,37 +56,66 @@ def made_up(rng, task, gold, posts, fold, split, hard):
     return probability_table(dict(zip(posts, rows.tolist(), strict=True)), task.labels, fold, split)
 
 
-def build(root):
-    study, rng = StudyFolder.of_workflow(root), np.random.default_rng(0)
-    config = read_yaml(root / "workflow/studies/paper.yaml") | {
-        "not_run": [],
-        "notice": "Made-up predictions.",
-    }
-    config |= {"labelled": "labelled.csv", "unlabelled": "unlabelled.csv"}
+def _with_made_up_predictions(config):
+    """The plan of a study in the current folder, with every system's predictions stored."""
+    prepared, rng = prepare(config, may_download=False), np.random.default_rng(0)
+    prepared.store()
+    plan = prepared.plan
+    gold, new = plan.posts("heldout"), plan.posts("unlabelled").index
+    gold = pd.concat([gold, gold.sample(len(new), replace=True, random_state=0).set_axis(new)])
+    for fold in plan.folds:
+        run_fold(plan, fold)
+    for name, system in plan.lineup.systems.items():
+        for job in plan.train_jobs(name):
+            for path in job.files:
+                storage.write_text(path, "")
+            storage.write_record(job.output, job.digest)
+        for split in plan.splits(name):
+            for index, job in enumerate(plan.prediction_jobs(name, split)):
+                fold, hard = index if system.traits.per_fold else NO_FOLD, system.traits.decided
+                posts = plan.texts(split, fold)
+                for task, asked in ((task, plan.codebook.tasks[task]) for task in job.tasks):
+                    table = made_up(rng, asked, gold[task], posts, fold, split, hard)
+                    write_predictions(job.table(task), table, asked, job.digest)
+    return plan
+
+
+def build(root, posts=POSTS, users=USERS, **changes):
+    study = StudyFolder.of_workflow(root)
+    config = read_yaml(root / "workflow/studies/paper.yaml")
+    config |= {"not_run": [], "notice": "Made-up predictions."}
+    config |= {"labelled": "labelled.csv", "unlabelled": "unlabelled.csv"} | changes
     config["hosts"]["gpt-5.4"] = {"model": "none", "url": "http://127.0.0.1:1"}
     study.write("config.yaml", config)
     with contextlib.chdir(root):
-        gold = pd.concat(
-            [write_posts("labelled.csv", POSTS, USERS, 0), write_posts("unlabelled.csv", 378, 36, 1)]
-        )
-        prepared = prepare(config, may_download=False)
-        prepared.store()
-        plan = prepared.plan
-        for fold in plan.folds:
-            run_fold(plan, fold)
-        for name, system in plan.lineup.systems.items():
-            for job in plan.train_jobs(name):
-                for path in job.files:
-                    storage.write_text(path, "")
-                storage.write_record(job.output, job.digest)
-            for split in plan.splits(name):
-                for index, job in enumerate(plan.prediction_jobs(name, split)):
-                    fold, hard = index if system.traits.per_fold else NO_FOLD, system.traits.decided
-                    posts = plan.texts(split, fold)
-                    for task, asked in ((task, plan.codebook.tasks[task]) for task in job.tasks):
-                        table = made_up(rng, asked, gold[task], posts, fold, split, hard)
-                        write_predictions(job.table(task), table, asked, job.digest)
-    return study, plan
+        write_posts("labelled.csv", posts, users, 0)
+        write_posts("unlabelled.csv", min(posts, 378), min(users, 36), 1)
+        return study, _with_made_up_predictions(config)
+
+
+def _quick(root):
+    return {"results": str(root / "results"), "intervals": {"resamples": 100}}
+
+
+def reported_paper(root, **changes):
+    """The plan of the paper's study after its report: all its systems, but few posts and resamples."""
+    return _reported(build(root, 200, 30, **_quick(root) | changes)[1])
+
+
+def reported_demo(root):
+    """The same of the demo's config and posts."""
+    with contextlib.chdir(REPOSITORY):
+        return _reported(_with_made_up_predictions(read_yaml(Path("config.yaml")) | _quick(root)))
+
+
+def _reported(plan):
+    for name, tasks in plan.lineup.tasks_of.items():
+        for split in min((plan.splits(member) for member in plan.lineup.members(name)), key=len):
+            for task in tasks:
+                run_pool(plan, name, split, task)
+    for job in (run_metrics, run_tables, run_report):
+        job(plan)
+    return plan
 
 
 if __name__ == "__main__":

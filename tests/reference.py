@@ -2,7 +2,7 @@
 
 import torch
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, BitsAndBytesConfig
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, BitsAndBytesConfig
 
 from riskfold.core import recipes
 from riskfold.core.codebook import ChoiceTask
@@ -67,7 +67,10 @@ def stock_model(folder, adapter_folder=None, **changes):
             bnb_4bit_use_double_quant=True,
             bnb_4bit_compute_dtype=dtype,
         )
-    model = AutoModelForCausalLM.from_pretrained(folder, **options)
+    is_wrapped = hasattr(AutoConfig.from_pretrained(folder), "text_config")
+    model = (AutoModelForImageTextToText if is_wrapped else AutoModelForCausalLM).from_pretrained(
+        folder, **options
+    )
     return PeftModel.from_pretrained(model, adapter_folder, is_trainable=True) if adapter_folder else model
 
 

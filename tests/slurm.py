@@ -41,7 +41,7 @@ def _free_port():
         return listener.getsockname()[1]
 
 
-def _configure(root):
+def _configure(root, gpu_model):
     host, user = socket.gethostname().partition(".")[0], getpass.getuser()
     identity = {
         "ClusterName": "tests",
@@ -72,7 +72,8 @@ def _configure(root):
         # The node claims more than the machine has.
         "SlurmdParameters": "config_overrides",
         "GresTypes": "gpu",
-        "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=32 RealMemory=256000 Gres=gpu:a100:{GPUS}",
+        "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=32 RealMemory=256000 Features=large,fast "
+        f"Gres=gpu:{gpu_model}:{GPUS}",
     }
     lines = [f"{key}={value}" for key, value in (identity | network | files | scheduling).items()]
     lines += [
@@ -83,7 +84,7 @@ def _configure(root):
         "",
     ]
     (root / "slurm.conf").write_text("\n".join(lines))
-    (root / "gres.conf").write_text(f"Name=gpu Type=a100 File={root}/card[1-{GPUS}]\n")
+    (root / "gres.conf").write_text(f"Name=gpu Type={gpu_model} File={root}/card[1-{GPUS}]\n")
     for number in range(1, GPUS + 1):
         (root / f"card{number}").symlink_to(os.devnull)
     for name in ("bin", "StateSaveLocation", "SlurmdSpoolDir"):
@@ -98,14 +99,14 @@ def _configure(root):
 
 
 @contextmanager
-def cluster():
+def cluster(gpu_model="a100"):
     with ExitStack() as stack:
         # Not pytest's folder: a socket's path must be short.
         root = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm", ignore_cleanup_errors=True))
         )
         root.chmod(0o755)
-        _configure(root)
+        _configure(root, gpu_model)
         slurm = Slurm(root)
 
         def start(name, *options):

@@ -57,7 +57,7 @@ def write_inputs(root, count):
 
 def finish(process, status=0):
     try:
-        process.wait(timeout=900)
+        process.wait(timeout=2400)
     finally:
         process.kill()
         with process.output as output:

@@ -2,16 +2,19 @@
 
 import json
 import statistics
+from contextlib import ExitStack
 
+import numpy as np
 import pytest
 import reference
 import torch
 
-from benchmarks import gpu_check
+from benchmarks import gpu_check, llama_peer, llama_server
 from benchmarks.__main__ import main
-from benchmarks.meter import Meter
+from benchmarks.meter import Meter, compare
 from benchmarks.rig import Rig
 from benchmarks.scoring import Sides
+from benchmarks.strong import TRAINING_ROUNDS, strong_scoring, strong_training
 from benchmarks.workload import cup_lengths, invent_posts
 
 
@@ -47,10 +50,44 @@ def test_every_side_writes_the_gold_evidence(rig):
     assert 0 < sides.drafts["accepted"] < sides.drafts["drafted"]
 
 
-def test_trl_takes_the_same_steps(rig):
+def test_trl_and_the_plain_loop_take_the_same_steps(rig):
     from benchmarks.training import compare_training
 
-    assert max(compare_training(rig, ["risk", "evidence"], 3)["difference"].values()) < 1e-4
+    result = compare_training(rig, ["risk", "evidence"], 3)
+    assert list(result["peers"]) == ["trl", "plain loop"]
+    assert max(result["difference"].values()) < 1e-4
+
+
+def test_llama_cpp_gives_riskfolds_probabilities_and_reads_the_instruction_once(tiny_model, monkeypatch):
+    if not llama_server.find():
+        pytest.skip("needs llama.cpp's llama-server, and the package gguf")
+    monkeypatch.setattr(llama_peer, "MATRIX_TYPES", ["F32"])
+    monkeypatch.setattr(llama_peer, "SLOT_COUNTS", [1])
+    rig = Rig(reference.settings(model=str(tiny_model("llama")), gradient_checkpointing=False))
+    sides, posts = Sides(rig, "factors"), invent_posts([20, 9], rig.codebook)
+    ours, our_reading = rig.meter.measure(lambda: sides.riskfold(posts))
+    with ExitStack() as servers:
+        ((_, peer),) = llama_peer.candidates(rig, servers)
+        theirs, reading = rig.meter.measure(lambda: sides.llama_cpp(peer, posts))
+    # Its cache is in float16.
+    assert np.array(theirs) == pytest.approx(np.array(ours), abs=0.01)
+    assert reading.tokens == pytest.approx(our_reading.tokens, rel=0.1)
+
+
+def test_strong_is_compared_post_for_post(rig):
+    def side(rate):
+        return {"examples_per_second": rate, "tokens_per_example": 1, "peak_memory_bytes": 1, "seconds": [1]}
+
+    def result(first, second):
+        return compare(side(1), {"first": side(first), "second": side(second)})
+
+    trained = strong_training(rig, 3, result(6, 3))
+    assert trained["riskfold"]["examples"] == 8 * TRAINING_ROUNDS
+    assert trained["ratio"] == pytest.approx(trained["riskfold"]["examples_per_second"] / 2)
+    scored = strong_scoring(rig, 4, [result(4, 1), result(1, 4), result(2, 1)])
+    assert scored["ratio"] == pytest.approx(scored["riskfold"]["examples_per_second"])
+    assert scored["ratio_to"]["first"] == pytest.approx(1.75 * scored["ratio"])
+    assert scored["riskfold"]["tokens_per_example"] > 38
 
 
 def test_the_command_writes_its_ratios(tmp_path, monkeypatch):
@@ -70,14 +107,22 @@ def test_gpu_check_goes_on_after_a_part_that_fails(tmp_path, monkeypatch):
     monkeypatch.setattr(gpu_check, "GPU_TESTS", ["tests/llm/test_full.py"])
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     out = tmp_path / "check.json"
-    assert gpu_check.main(["--parts", "tests", "tiny", "--out", str(out)]) == 1
-    tests, tiny = json.loads(out.read_text()).values()
+    assert gpu_check.main(["--parts", "tests", "tiny", "--minutes", "30", "--out", str(out)]) == 1
+    tests, tiny, machine = json.loads(out.read_text()).values()
+    assert machine["versions"]["torch"] == torch.__version__
+    assert tiny["ratios"]["score_evidence"] > 0
     assert (tests["passed"], tiny["problems"]) == (0, [])
     assert "skipped, needs a CUDA GPU" in tests["problems"][0]
     for work in ("train_checkpointed", "score_factors"):
         assert tiny["longest_posts"][work]["tokens"] > 1024
         assert tiny["longest_posts"][work]["estimated_bytes"] > 0
     assert tiny["usual_posts"]["score_evidence"]["tokens_per_second"] > 0
+
+
+def test_gpu_check_stops_a_part_that_overruns_and_still_writes_its_file(tmp_path):
+    out = tmp_path / "check.json"
+    assert gpu_check.main(["--parts", "tiny", "--minutes", "0.001", "--out", str(out)]) == 1
+    assert "raise --minutes" in json.loads(out.read_text())["tiny"]["problems"][0]
 
 
 def test_gpu_check_fails_where_memory_or_results_are_off():

@@ -4,6 +4,8 @@ default-resources:
   # slurm_partition: gpu
   # slurm_account: my_lab
   # gpu_model: a100
+  # constraint: ib
+  # qos: normal
   max_minutes: 1440  # the longest job that the site allows; longer training goes on in further jobs
   max_memory_gb: 240  # the most host memory that one job may ask for
 

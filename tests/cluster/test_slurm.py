@@ -6,7 +6,7 @@ import preloaded
 import pytest
 from studies import finish, wait_until
 
-from slurm import GPUS
+from slurm import GPUS, cluster
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -206,4 +206,34 @@ def test_full_fine_tuning_asks_for_its_gpus_on_one_node(slurm, study):
         slurm("scontrol", "update", "PartitionName=accelerated", "State=UP")
     finish(controller, -signal.SIGKILL)
     assert {job["TresPerJob"].removeprefix("gres")[1:] for job in jobs} == {"gpu:a100:2"}
-    assert {(job["NumNodes"], job["MinMemoryNode"]) for job in jobs} == {("1-1", "40000M")}
+    asked = {(job["NumNodes"], job["MinMemoryNode"], job["CPUs/Task"]) for job in jobs}
+    assert asked == {("1-1", "40000M", "4")}
+
+
+# Without accounting, SLURM keeps no QOS.
+TELL = """
+def tell(event, arguments):
+    if event == "subprocess.Popen" and "sbatch --parsable" in str(arguments[1]):
+        open("submitted", "w").write(str(arguments[1]))
+
+sys.addaudithook(tell)
+if "quantise" in sys.argv:
+    open("cards", "w").write(os.environ["CUDA_VISIBLE_DEVICES"])
+"""
+
+
+@pytest.mark.usefixtures("slurm")
+def test_a_backbone_gets_its_constraint_and_qos_and_a_card_with_a_hyphen(study):
+    keys = {"store_quantised": True, "resources": {"gpus": 2, "constraint": "large&fast", "qos": "long"}}
+    study.edit("config.yaml", lambda config: config["backbones"]["tiny"].update(keys))
+    site = {"gpu_model": "a100-80gb", "constraint": "other", "qos": "short", "slurm_extra": "'--nice=7'"}
+    with cluster("a100-80gb") as slurm:
+        environment = set_up(study, slurm, TELL, **site)
+        # This job must be a process of its own to tell its cards.
+        environment |= study.on_start_up("import os, sys" + IMPATIENT + TELL)
+        finish(study.start(*ON_SLURM, "results/tiny/quantised/tiny.json", environment=environment))
+        (job,) = slurm.jobs(study)
+    assert (job["JobState"], job["Features"], job["Nice"]) == ("COMPLETED", "large&fast", "7")
+    assert job["TresPerNode"].endswith("gpu:a100-80gb:2")
+    assert (study.root / "cards").read_text() == "0,1"
+    assert " --qos=long " in (study.root / "submitted").read_text()

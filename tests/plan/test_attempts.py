@@ -114,11 +114,11 @@ def test_progress_is_a_checkpoint_or_a_hosts_replies(slot):
         ("partition", "gpu", "did you mean 'slurm_partition'"),
         ("account", "lab", "did you mean 'slurm_account'"),
         ("max_minutes", "86400", "give minutes"),
-        ("gpu_model", "a100-80gb", "gpu_model: String should match"),
+        ("gpu_model", "a100:2", "gpu_model: String should match"),
     ],
 )
 def test_a_mistake_in_the_profile_is_named(key, value, message):
-    others = ("slurm_extra", "slurm_qos", "qos", "reservation", "constraint", "gpu_manufacturer", "mem_mb")
+    others = ("slurm_qos", "reservation", "gpu_manufacturer", "mem_mb")
     assert Site.parse(dict.fromkeys(others, "1"), "The profile") == Site()
     with pytest.raises(Refusal, match=message):
         Site.parse({key: value}, "The profile")
@@ -142,3 +142,12 @@ def test_a_retry_asks_for_more_but_never_past_the_sites_limits():
     assert (asked[0]["gpu"], asked[0]["gpu_model"]) == (1, "a100")
     on_cpu = request(needs_of(device="cpu"), "score", 1, site)
     assert (on_cpu["gpu"], on_cpu["gpu_model"]) == (None, None)
+
+
+def test_full_fine_tuning_asks_for_the_backbones_cores_for_each_gpu():
+    def threads(step, **keys):
+        systems = {"whole": {"kind": "full", "backbone": "tiny", "mix": "risk", **keys}}
+        study = Study(**tiny_config(backbones={"tiny": {"model": "m"}}, systems=systems))
+        return Lineup(study, Codebook(**CODEBOOK)).systems["whole"].resources(step).threads
+
+    assert (threads("train"), threads("score"), threads("train", resources={"threads": 12})) == (32, 4, 12)

@@ -6,6 +6,7 @@ import sys
 import pandas as pd
 import pytest
 import yaml
+from planted import planted_posts
 from studies import REPOSITORY, SAMPLES, tiny_config, write_inputs
 from typer.testing import CliRunner
 
@@ -13,7 +14,7 @@ from riskfold.cli.main import app
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.llm.sizes import Shape
-from riskfold.plan import token_counts
+from riskfold.plan import models, token_counts
 from riskfold.plan.forecast import forecast
 from riskfold.plan.prepare import prepare
 from riskfold.run import system_jobs, table_jobs
@@ -113,10 +114,43 @@ def test_it_warns_of_the_jobs_that_will_not_fit_their_card():
     assert "Estimate: 164 job(s)" in text
 
 
+def test_it_refuses_a_model_at_hand_as_a_run_does_and_remembers_one_that_passed(
+    tiny_model, tmp_path, monkeypatch
+):
+    def plan(**changes):
+        config = tiny_config(tiny_model(), **changes)
+        (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+        return CliRunner().invoke(app, ["plan"], catch_exceptions=False)
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    assert plan().exit_code == 0
+    for _ in range(2):
+        with pytest.raises(Refusal, match=r"backbones\.tiny\.model: .* it has no qkv_proj"):
+            plan(training={"lora_modules": ["qkv_proj"]})
+    monkeypatch.setattr(models, "_check_model", None)
+    assert plan().exit_code == 0
+    assert not (tmp_path / "results").exists()
+
+
 def test_a_model_that_runs_unpacked_computes_the_instruction_for_every_post(study, tiny_model):
-    packed, unpacked = (by_name(study({"model": str(tiny_model(name))})) for name in ("mistral", "sliding"))
+    packed, unpacked = (by_name(study({"model": str(tiny_model(name))})) for name in ("mistral", "unpacked"))
     job = "score/tiny_risk/fold0.heldout"
     assert unpacked[job].tokens > 1.5 * packed[job].tokens
+
+
+def test_a_spread_model_needs_less_of_each_gpu_and_is_no_faster(study):
+    backbone = {
+        "model": "Qwen/Qwen2.5-72B-Instruct",
+        "device": "cuda",
+        "quantisation": "nf4",
+        "dtype": "bfloat16",
+    }
+    one, two = (
+        by_name(study(backbone | {"resources": {"gpus": gpus}}), 40)["train/tiny_risk/fold0"]
+        for gpus in (1, 2)
+    )
+    assert (one.gpus, one.fits, two.gpus, two.fits) == (1, False, 2, True)
+    assert one.hours == two.hours > 0
 
 
 def test_the_card_is_read_from_the_gpu_model(study):
@@ -161,3 +195,20 @@ def test_a_mixture_of_experts_has_no_memory_estimate(tiny_model):
     config = json.loads((tiny_model() / "config.json").read_text())
     assert Shape.of(config)
     assert Shape.of(config | {"num_local_experts": 8}) is None
+
+
+def test_a_refitted_student_and_its_teacher_are_counted_with_the_transfer_posts(study):
+    systems = {"small": {"backbone": "tiny", "mix": "all", "teacher": "tiny_all"}}
+    planted_posts(40, seed=7, prefix="U").assign(post=lambda posts: posts["post"] + " x").to_csv(
+        "transfer.csv"
+    )
+    changes = {"systems": systems, "final": {"risk": "small"}, "refit": True, "transfer": "transfer.csv"}
+    tokens = {name: job.tokens for name, job in by_name(study(**changes)).items()}
+    assert {name for name in tokens if "fold2" in name} == {
+        "train/tiny_all/fold2",
+        "score/tiny_all/fold2.transfer",
+        "train/small/fold2",
+        "score/small/fold2.unlabelled",
+    }
+    # As many transfer posts as labelled ones.
+    assert tokens["train/small/fold2"] == pytest.approx(2 * tokens["train/tiny_all/fold2"], rel=0.1)

@@ -71,6 +71,16 @@ def test_a_scoring_setting_rescores_only_the_mixes_that_it_affects():
     assert old.score_job("tiny_risk", 0, "heldout") == new.score_job("tiny_risk", 0, "heldout")
 
 
+def test_an_adapter_on_the_head_rescores_only_the_mixes_with_labels():
+    mixes = {"all": ["risk", "evidence", "factors"], "risk": ["risk"], "evidence": ["evidence"]}
+    grid = {"backbones": ["tiny"], "mixes": list(mixes)}
+    plan = prepared(training={"lora_modules": ["lm_head"]}, mixes=mixes, grid=grid).plan
+    marked = {
+        mix: "with_head_adapter" in plan.score_job(f"tiny_{mix}", 0, "heldout").settings for mix in mixes
+    }
+    assert marked == {"all": True, "risk": True, "evidence": False}
+
+
 def test_a_stored_plan_gives_the_same_jobs():
     first = prepared(
         mixes={"risk": ["risk"], "all": {"tasks": ["risk", "evidence", "factors"], "training": {"seed": 1}}}
@@ -128,6 +138,7 @@ def test_every_kind_keeps_its_released_digests():
 )
 def test_a_new_option_enters_a_digest_only_when_it_is_used(settings):
     later = create_model("Later", __base__=type(settings), new_option=(str, "as before"))
-    keys = settings.model_dump()
-    assert later(**keys).digested() == later(**keys, new_option="as before").digested() == keys
-    assert later(**keys, new_option="better").digested() == keys | {"new_option": "better"}
+    keys, before = settings.model_dump(), settings.digested()
+    assert set(before) == set(settings.first_keys)
+    assert later(**keys).digested() == later(**keys, new_option="as before").digested() == before
+    assert later(**keys, new_option="better").digested() == before | {"new_option": "better"}

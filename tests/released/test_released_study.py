@@ -22,7 +22,12 @@ from pandas.testing import assert_frame_equal
 from safetensors.numpy import load_file
 from studies import StudyFolder
 
+from riskfold import Predictor, Refusal
 from riskfold.plan.results import Result
+from riskfold.predict.export import export_bundle
+from riskfold.predict.new_posts import Options, predict_file
+from riskfold.report.score_tables import RECALL_NOTE
+from riskfold.systems import word_models
 
 pytestmark = pytest.mark.xdist_group("released")
 
@@ -32,7 +37,21 @@ TEXTS = ["submission.csv", "tables/**/*.csv"]
 PREDICT_FLAGS = {"frozen": [], "rate_matched": ["--rate-match"]}
 # A note that 0.1 did not write. Its tiny models earn it.
 BASE_RATE_WARNING = re.compile(r" Warning: on \S+, \S+ did no better than [^.]+\. [^.]+\.")
+# Words of 0.1's tables that were not true of every study, with today's.
+MENDED = {
+    "The best of several, or chosen among them, on these same folds, and so optimistic.": (
+        "Picked from several systems or settings: optimistic if picked by these scores."
+    ),
+    "on these same folds, the figures": "on these same posts, the figures",
+    "precision": "weighted precision",
+    "recall": "weighted recall",
+}
 UNFINISHED = Path("results/unfinished")
+# For rows whose length is no multiple of 64, as in these tiny models, bitsandbytes 0.50 unpacks NF4 to other
+# weights with AVX-512 than without. The archives were made with it.
+on_the_archives_cpu = pytest.mark.skipif(
+    "avx512f" not in Path("/proc/cpuinfo").read_text(), reason="the released NF4 answers need AVX-512"
+)
 
 
 def unpack(root):
@@ -65,7 +84,14 @@ def files(folder, pattern):
 
 
 def cells(text):
-    return [[BASE_RATE_WARNING.sub("", cell) for cell in row] for row in csv.reader(io.StringIO(text))]
+    text = BASE_RATE_WARNING.sub("", text).replace(f" {RECALL_NOTE}", "")
+    return list(csv.reader(io.StringIO(text)))
+
+
+def mended(text):
+    for old, new in MENDED.items():
+        text = text.replace(old, new)
+    return text
 
 
 def bytes_and_times(folder):
@@ -77,7 +103,9 @@ def assert_released_answers(study, rule, out):
     # predictor.json names the folders where the models once were.
     models = [f"--model={folder.name}={folder}" for folder in (study.root / "models").iterdir()]
     riskfold("predict", study.results, study.root / "new.csv", "--out", out, *models, *PREDICT_FLAGS[rule])
-    assert_frame_equal(pd.read_csv(out), pd.read_csv(study.root / f"expected/{rule}.csv"), rtol=0, atol=1e-5)
+    # The one column that has been added since.
+    answers = pd.read_csv(out).drop(columns="cut to length")
+    assert_frame_equal(answers, pd.read_csv(study.root / f"expected/{rule}.csv"), rtol=0, atol=1e-5)
 
 
 @pytest.fixture(scope="module")
@@ -112,9 +140,35 @@ def resumed(upgraded):
     return upgraded.root / UNFINISHED
 
 
+@on_the_archives_cpu
 @pytest.mark.parametrize("rule", PREDICT_FLAGS)
 def test_predict_gives_the_released_answers_before_any_run(released, rule, tmp_path):
     assert_released_answers(released, rule, tmp_path / "out.csv")
+
+
+@on_the_archives_cpu
+def test_a_bundle_gives_the_released_answers_with_the_study_deleted(tmp_path, monkeypatch):
+    """Its final system has an adapter, a whole model, an encoder, a bare backbone, TF-IDF and a floor."""
+    study, bundle, out = unpack(tmp_path / "study"), tmp_path / "bundle", tmp_path / "out.csv"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    # 0.1 had no `min_users`.
+    monkeypatch.setattr(word_models, "FEWEST_USERS_TO_EXPORT", 1)
+    models = {folder.name: folder for folder in (study.root / "models").iterdir()}
+    export_bundle(study.results, bundle, models)
+    shutil.rmtree(study.results)
+    assert not [path for path in bundle.rglob("*.json") if "models/" in path.read_text()]
+    (study.root / "models").rename(tmp_path / "moved")
+    with pytest.raises(Refusal, match="--model llama=DIR"):
+        predict_file(bundle, study.root / "new.csv", out, Options())
+    moved = {name: tmp_path / "moved" / name for name in models}
+    with pytest.raises(Refusal, match="is not the llama that the study was run with"):
+        predict_file(bundle, study.root / "new.csv", out, Options(moved_models={"llama": moved["qwen2"]}))
+    predict_file(bundle, study.root / "new.csv", out, Options(moved_models=moved))
+    answers, expected = pd.read_csv(out), pd.read_csv(study.root / "expected/frozen.csv")
+    assert_frame_equal(answers.drop(columns="cut to length"), expected, rtol=0, atol=1e-5)
+
+    marked = Predictor.load(bundle, moved).predict(["so rain", "so rain and then " * 30])
+    assert list(marked["cut to length"]) == [False, True]
 
 
 def test_the_released_rules_stop_with_the_step_to_take(tmp_path):
@@ -160,11 +214,17 @@ def test_scores_and_pooled_predictions_are_the_released_ones(released, rebuilt, 
 def test_the_submission_and_the_tables_are_the_released_ones(released, rebuilt, pattern):
     for name in files(released.results, pattern):
         ours, expected = ((study.results / name).read_text() for study in (rebuilt, released))
-        if BASE_RATE_WARNING.search(ours):
-            # By their cells, as the warning's commas can change which are quoted.
-            assert cells(ours) == cells(expected), name
+        if str(name) == "submission.csv":
+            assert ours == expected
+        elif str(name) == "tables/study/test.csv":
+            # It has further columns, and a note on them: the scores with each post decided alone.
+            ours, expected = (
+                pd.read_csv(io.StringIO(text)).drop(columns="notes") for text in (ours, mended(expected))
+            )
+            assert_frame_equal(ours[expected.columns], expected)
         else:
-            assert ours == expected, name
+            # By their cells, as the commas of a note can change which are quoted.
+            assert cells(ours) == cells(mended(expected)), name
 
 
 def test_posts_cut_is_not_made_up_for_results_that_lack_it(rebuilt):
@@ -181,6 +241,7 @@ def test_select_records_the_released_choices(released, rebuilt):
         assert ours == expected, name
 
 
+@on_the_archives_cpu
 @pytest.mark.parametrize("rule", PREDICT_FLAGS)
 def test_predict_gives_the_released_answers_after_the_run(released, rebuilt, rule, tmp_path):
     before, after = ((study.results / "predictor.json").stat().st_mtime for study in (released, rebuilt))
@@ -189,7 +250,11 @@ def test_predict_gives_the_released_answers_after_the_run(released, rebuilt, rul
 
 
 @pytest.mark.parametrize(
-    ("system", "weights"), [("adapter", "adapter_model.safetensors"), ("sharded", "model/model.safetensors")]
+    ("system", "weights"),
+    [
+        pytest.param("adapter", "adapter_model.safetensors", marks=on_the_archives_cpu),
+        ("sharded", "model/model.safetensors"),
+    ],
 )
 def test_training_resumes_to_the_released_weights(released, resumed, system, weights):
     assert "Resuming after step 3 of 9" in (resumed / f"logs/train/{system}/fold0.log").read_text()
@@ -203,6 +268,7 @@ def test_training_resumes_to_the_released_weights(released, resumed, system, wei
     assert not list(resumed.glob(f"checkpoints/train/{system}/fold0*"))
 
 
+@on_the_archives_cpu
 def test_scoring_resumes_to_the_released_predictions(released, resumed):
     log = (resumed / "logs/score/scored/fold0.heldout.log").read_text()
     assert "Resuming factors after 43 of 45 posts" in log

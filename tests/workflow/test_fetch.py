@@ -6,7 +6,9 @@ import pytest
 import torch
 from hub import serving
 from safetensors.torch import load_file
-from studies import StudyFolder
+from studies import StudyFolder, finish
+
+from riskfold.predict.export import export_bundle
 
 NO_NETWORK = """
 import os, sys
@@ -48,6 +50,13 @@ def test_fetched_models_run_offline_and_a_purged_one_retrains_nothing(tmp_path, 
     study.snakemake("fetch", environment=hub.environment)
     assert [path.name for path in tmp_path.glob("scratch/models/*/snapshots/*")] == ["a" * 40]
 
+    # On another machine, a bundle fetches that commit too.
+    export_bundle(study.results, tmp_path / "bundle", {})
+    elsewhere = {"HF_HUB_CACHE": str(tmp_path / "hub"), "XDG_CACHE_HOME": str(tmp_path / "other cache")}
+    command = ["riskfold", "predict", "bundle", "unlabelled.csv", "--out", "out.csv"]
+    finish(study.start(*command, environment=hub.environment | elsewhere))
+    assert [path.name for path in tmp_path.glob("hub/*/snapshots/*")] == ["a" * 40]
+
 
 @pytest.mark.parametrize(
     ("model", "message"),
@@ -67,6 +76,7 @@ def test_labels_that_the_tokenizer_cannot_tell_apart_stop_the_run(tmp_path, tiny
     study.edit(
         "codebook.yaml", lambda book: book["tasks"]["risk"].update(answer_words={"Low": "1", "High": "10"})
     )
+    assert "cannot tell the answers" in study.snakemake("--dry-run", status=2)
     assert "cannot tell the answers" in study.snakemake(status=2)
     assert not (study.results / "logs").exists()
 

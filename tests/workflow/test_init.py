@@ -1,16 +1,31 @@
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
 import venv
+from pathlib import Path
 
+import pandas as pd
 import yaml
+from exported import SHARED
+from in_process import run as run_in_process
+from in_process import write_study
 from studies import REPOSITORY
 
+from riskfold.predict.export import export_bundle
+from riskfold.predict.new_posts import Options, predict_file
 
-def test_an_installed_wheel_makes_a_working_study_folder(tmp_path):
+FROM_PYTHON = """
+import pandas, riskfold
+riskfold.Predictor.load("bundle").predict(pandas.read_csv("test.csv")["post"]).to_csv("python.csv")
+"""
+
+
+def test_an_installed_wheel_makes_a_working_study_folder_and_reads_a_bundle(tmp_path):
     def run(*command, cwd=tmp_path, status=0):
-        done = subprocess.run(list(map(os.fspath, command)), cwd=cwd, capture_output=True, text=True)
+        arguments, outside = list(map(os.fspath, command)), os.environ | {"PYTHONPATH": ""}
+        done = subprocess.run(arguments, cwd=cwd, env=outside, capture_output=True, text=True)
         assert done.returncode == status, done.stderr
         return done.stdout + done.stderr
 
@@ -35,3 +50,22 @@ def test_an_installed_wheel_makes_a_working_study_folder(tmp_path):
     (study / "config.yaml").write_text("mine")
     assert "already holds" in run(riskfold, "init", study, status=2)
     assert (study / "config.yaml").read_text() == "mine"
+
+    (source := tmp_path / "source").mkdir()
+    config = write_study(source, test=None, ensembles={}, comparisons=[], intervals={"resamples": 100})
+    config |= {
+        "systems": {"words": {"kind": "tfidf", **SHARED}},
+        "final": {"risk": "words", "factors": "words"},
+    }
+    run_in_process(source, config, pages=False)
+    posts = shutil.copy(source / "test.csv", tmp_path)
+    predict_file(source / "results", Path(posts), tmp_path / "study.csv", Options())
+    export_bundle(source / "results", tmp_path / "bundle", {})
+    shutil.rmtree(source)
+    run(riskfold, "predict", "bundle", posts, "--out", "command.csv")
+    run(python, "-c", FROM_PYTHON)
+    assert (tmp_path / "command.csv").read_bytes() == (tmp_path / "study.csv").read_bytes()
+    expected, found = (
+        pd.read_csv(tmp_path / name).filter(like="risk") for name in ("study.csv", "python.csv")
+    )
+    pd.testing.assert_frame_equal(found, expected)

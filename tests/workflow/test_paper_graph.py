@@ -29,6 +29,7 @@ def paper(tmp_path_factory, tiny_model, cup):
         for name, backbone in config["backbones"].items():
             model = str(tiny_model(ARCHITECTURES.get(name, "qwen2")))
             backbone.update(model=model, device="cpu", dtype="float32", gradient_checkpointing=False)
+            backbone["store_quantised"] = name == "qwen3-32b"
         config["systems"]["qwen2.5-32b_full"]["processes"] = 2
         config["hosts"]["gpt-5.4"] = {"model": "scripted", "url": server.url}
         config |= {"not_run": [], "training": {"epochs": 1}, "scoring": {"max_new_tokens": 2}}

@@ -153,7 +153,7 @@ def test_a_run_of_some_targets_leaves_no_result_that_no_longer_fits(study):
 
 def test_a_failed_system_blocks_nothing_else_and_leaves_no_old_number_in_the_tables(study):
     def break_one(config):
-        config["mixes"]["risk"] = {"tasks": ["risk"], "training": {"lora_modules": ["no_such_layer"]}}
+        config["mixes"]["risk"] = {"tasks": ["risk"], "training": {"learning_rate": 1e30}}
         config["final"]["risk"] = "both"
 
     study.edit("config.yaml", break_one)
@@ -163,8 +163,8 @@ def test_a_failed_system_blocks_nothing_else_and_leaves_no_old_number_in_the_tab
 
     status = study.status()
     assert [fold["state"] for fold in status.values()] == ["failed", "failed", "done", "done"]
-    assert "has no no_such_layer" in status["tiny_risk", 0]["cause"]
-    assert "has no no_such_layer" in (study.root / status["tiny_risk", 0]["log"]).read_text()
+    assert "is not finite" in status["tiny_risk", 0]["cause"]
+    assert "is not finite" in (study.root / status["tiny_risk", 0]["log"]).read_text()
     assert set(pd.read_parquet(study.results / "metrics.parquet")["system"]) == {"tiny_all"}
     assert (
         "Partial: left out for lack of a fold: tiny_risk, both."

@@ -17,6 +17,7 @@ from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.plan.plan import Plan
 from riskfold.plan.prepare import prepare
+from riskfold.predict.export import export_bundle
 from riskfold.predict.new_posts import Options, predict_file
 from riskfold.run.system_jobs import run_system_smoke, run_train
 from riskfold.study.config import Study
@@ -198,5 +199,8 @@ def test_smoke_passes_and_predict_gives_the_submission(finished):
     plan = in_process.run(root, config | {"final": dict.fromkeys(CODEBOOK["tasks"], "both")}, pages=False)
     run_system_smoke(plan, "tiny_all")
     predict_file(plan.folder.root, root / "unlabelled.csv", root / "out.csv", Options())
+    export_bundle(plan.folder.root, root / "bundle", {})
+    predict_file(root / "bundle", root / "unlabelled.csv", root / "bundled.csv", Options())
+    assert (root / "bundled.csv").read_bytes() == (root / "out.csv").read_bytes()
     submission = pd.read_csv(plan.folder.submission)
     pd.testing.assert_frame_equal(pd.read_csv(root / "out.csv")[list(submission)], submission)

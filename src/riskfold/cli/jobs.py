@@ -48,6 +48,11 @@ def answer(system: str, split: Split) -> None:
 
 
 @app.command()
+def quantise(backbone: str) -> None:
+    system_jobs.run_quantise(_plan(), backbone)
+
+
+@app.command()
 def smoke(backbone: str) -> None:
     system_jobs.run_backbone_smoke(_plan(), backbone)
 
@@ -63,8 +68,10 @@ def partial() -> None:
 
 
 @app.command()
-def pool(name: str, split: Split, task: str) -> None:
-    pooling.run_pool(_plan(), name, split, task)
+def pool(name: str, split: Split) -> None:
+    plan = _plan()
+    for task in plan.lineup.tasks_of[name]:
+        pooling.run_pool(plan, name, split, task)
 
 
 @app.command()
@@ -109,3 +116,31 @@ def rescore(task: str, system: str, fold: int) -> None:
 @app.command()
 def faithfulness() -> None:
     faithfulness_jobs.run_faithfulness(_plan())
+
+
+@app.command()
+def corpus_read(file: str) -> None:
+    from riskfold.corpus.posts import run_read
+
+    run_read(_plan(), file)
+
+
+@app.command()
+def corpus_score(system: str, shard: str) -> None:
+    from riskfold.corpus.scores import run_score
+
+    run_score(_plan(), system, shard)
+
+
+@app.command()
+def corpus_answer(shard: str) -> None:
+    from riskfold.corpus.answers import run_answer
+
+    run_answer(_plan(), shard)
+
+
+@app.command()
+def corpus_summary() -> None:
+    from riskfold.corpus.summary import run_summary
+
+    run_summary(_plan())

@@ -12,8 +12,9 @@ from typing import Annotated, Literal
 import typer
 
 from riskfold import __version__
-from riskfold.cli import cleaning, forecast, jobs
+from riskfold.cli import agreement, cleaning, comparison, forecast, jobs, preview
 from riskfold.cli.options import (
+    CodebookOption,
     ConfigfileOption,
     ConfigOption,
     JsonOption,
@@ -21,6 +22,7 @@ from riskfold.cli.options import (
     read_pairs,
     read_study,
 )
+from riskfold.cli.reading import ReadingOption, codebook_reading, parse_reading
 from riskfold.core.access import inherit_access
 from riskfold.core.errors import Refusal, refusing_full_disk
 from riskfold.llm.progress import start_logging
@@ -34,11 +36,17 @@ app = typer.Typer(
 )
 app.add_typer(jobs.app, name="job", hidden=True)
 
-CodebookOption = Annotated[str, typer.Option("--codebook", help="cup2026, cssrs, or the path of your own.")]
 ColumnOption = Annotated[
     list[str] | None,
     typer.Option(metavar="ROLE=NAME", help="The column that holds row_id, user, post or a task. Repeatable."),
 ]
+ModelOption = Annotated[
+    list[str] | None, typer.Option(metavar="BACKBONE=DIR", help="Where a local model is now. Repeatable.")
+]
+
+
+def _moved_models(pairs: list[str] | None) -> dict[str, Path]:
+    return {name: Path(path).expanduser() for name, path in read_pairs(pairs, "BACKBONE=DIR").items()}
 
 
 def _print_version(wanted: bool) -> None:
@@ -58,7 +66,7 @@ def _options(
 
 @app.command()
 def check(
-    file: Annotated[Path, typer.Argument(help="Labelled posts: CSV, xlsx, JSON Lines or Parquet.")],
+    file: Annotated[Path, typer.Argument(help="Labelled posts: CSV, xlsx, JSON, or another export.")],
     codebook: CodebookOption,
     column: ColumnOption = None,
     unlabelled: Annotated[
@@ -66,14 +74,14 @@ def check(
     ] = None,
     drop_bad_rows: Annotated[bool, typer.Option("--drop-bad-rows", help="List bad rows and go on.")] = False,
     as_json: JsonOption = False,
+    reading: ReadingOption = None,
 ) -> None:
     """Read and audit a file of labelled posts."""
     from riskfold.cli.summaries import audit_summary
-    from riskfold.core.codebook import load_codebook
     from riskfold.data.audit import audit
     from riskfold.data.read import read_posts
 
-    book = load_codebook(codebook)
+    book = codebook_reading(codebook, reading)
     rows = read_posts(file, book, book.tasks, read_pairs(column), drop_bad_rows=drop_bad_rows)
     others = {"unlabelled": read_posts(unlabelled, book, [], read_pairs(column))} if unlabelled else {}
     report = audit(rows, book, others)
@@ -95,32 +103,30 @@ def evaluate(
         list[str] | None, typer.Option(metavar="COLUMN", help="Also score each value of this column of GOLD.")
     ] = None,
     as_json: JsonOption = False,
+    reading: ReadingOption = None,
 ) -> None:
     """Score a file of answers against gold labels, with 95% intervals."""
     from riskfold.analysis.evaluate import evaluate_files
     from riskfold.cli.evaluation import evaluation_summary
-    from riskfold.core.codebook import load_codebook
 
     columns = read_pairs(gold_column), read_pairs(predicted_column)
     if against_column and not against:
         raise Refusal("--against-column needs --against.")
     rival = (against, read_pairs(against_column)) if against else None
-    report = evaluate_files(gold, predicted, load_codebook(codebook), *columns, rival, by or [])
+    report = evaluate_files(gold, predicted, codebook_reading(codebook, reading), *columns, rival, by or [])
     print(json.dumps(report, allow_nan=False) if as_json else evaluation_summary(report))
 
 
 @app.command()
 def predict(
-    results: Annotated[Path, typer.Argument(help="The results folder of a finished study, or a copy of it.")],
-    posts: Annotated[Path, typer.Argument(help="New posts: CSV, xlsx, JSON Lines or Parquet.")],
+    results: Annotated[Path, typer.Argument(help="A bundle, or the results folder of a finished study.")],
+    posts: Annotated[Path, typer.Argument(help="New posts: CSV, xlsx, JSON, or another export.")],
     out: Annotated[Path, typer.Option(help="The file to write: .csv, .jsonl or .parquet.")],
     rate_match: Annotated[
         bool, typer.Option("--rate-match", help="Set cutoffs over this file, as the submission does.")
     ] = False,
     column: ColumnOption = None,
-    model: Annotated[
-        list[str] | None, typer.Option(metavar="BACKBONE=DIR", help="Where a local model is now. Repeatable.")
-    ] = None,
+    model: ModelOption = None,
     device: Annotated[
         Literal["auto", "cuda", "cpu"] | None, typer.Option(help="In place of the study's.")
     ] = None,
@@ -130,30 +136,69 @@ def predict(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace another file; never a study's inputs or results.")
     ] = False,
+    reading: ReadingOption = None,
 ) -> None:
     """Apply a study's final system to new posts."""
     from riskfold.plan.folder import ResultsFolder
+    from riskfold.predict.bundle import is_bundle
     from riskfold.predict.new_posts import Options, predict_file
 
-    folders = {name: Path(path) for name, path in read_pairs(model, "BACKBONE=DIR").items()}
-    options = Options(rate_match, read_pairs(column), folders, device, allow_sending_posts, overwrite)
+    options = Options(
+        rate_match,
+        read_pairs(column),
+        _moved_models(model),
+        device,
+        allow_sending_posts,
+        overwrite,
+        parse_reading(reading),
+    )
     start_logging()
     # The output quotes posts.
-    inherit_access(ResultsFolder(results).plans)
+    inherit_access(results if is_bundle(results) else ResultsFolder(results).plans)
     # The progress bar takes the place of progress lines.
     logging.getLogger("riskfold").setLevel(logging.WARNING)
     print(*predict_file(results, posts, out, options), sep="\n", file=sys.stderr)
 
 
 @app.command()
+def export(
+    results: Annotated[Path, typer.Argument(help="The results folder of a finished study.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    model: ModelOption = None,
+) -> None:
+    """Write a study's final system as a bundle, which holds no post and works without the study."""
+    from riskfold.plan.folder import ResultsFolder
+    from riskfold.predict.export import export_bundle
+
+    # Weights can memorise posts.
+    inherit_access(ResultsFolder(results).plans)
+    print(*export_bundle(results, out, _moved_models(model)), sep="\n", file=sys.stderr)
+
+
+@app.command()
 def init(
     folder: Annotated[Path, typer.Argument(help="A new or existing folder; nothing is overwritten.")],
+    labelled: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="FILE", help="Draft a codebook and a study for these labelled posts."),
+    ] = None,
 ) -> None:
-    """Make a working study folder: the workflow, the demo, the shipped studies and the profiles."""
+    """Make a working study folder: the workflow, the demo or a draft, the shipped studies and profiles."""
     from riskfold.cli.scaffold import init_study
 
-    init_study(folder)
-    print(f"Run the demo with: cd {shlex.quote(str(folder))} && snakemake --cores 2")
+    command = f"cd {shlex.quote(str(folder))} && snakemake --cores 2"
+    if labelled is None:
+        init_study(folder)
+        print(f"Run the demo with: {command}")
+        return
+    from riskfold.cli.drafting import draft_study
+
+    draft = draft_study(labelled, folder)
+    init_study(folder, draft.files)
+    print(draft.summary, end="\n\n")
+    if draft.problem:
+        raise Refusal(f"The draft is in {folder}, but needs an edit before it runs. {draft.problem}")
+    print(f'Check the lines that say "guessed" in {" and ".join(draft.files)}. Then run: {command}')
 
 
 @app.command()
@@ -173,8 +218,11 @@ def status(
     print(json.dumps(report) if as_json else status_summary(folds, damaged))
 
 
+app.command()(agreement.agree)
+app.command()(comparison.compare)
 app.command()(forecast.plan)
 app.command()(cleaning.clean)
+app.command()(preview.preview)
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ from riskfold.core.schema import read_yaml
 if TYPE_CHECKING:
     from riskfold.plan.prepare import Prepared
 
+CodebookOption = Annotated[str, typer.Option("--codebook", help="cup2026, cssrs, or the path of your own.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 ConfigfileOption = Annotated[Path, typer.Option(help="The study, as given to snakemake.")]
 ConfigOption = Annotated[

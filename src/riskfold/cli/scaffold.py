@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Mapping
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -17,10 +18,11 @@ IGNORED = (
 )
 
 
-def init_study(folder: Path) -> None:
-    taken = [
-        name for name in (*CONTENTS, "slurm") if (folder / name).exists() or (folder / name).is_symlink()
-    ]
+def init_study(folder: Path, drafted: Mapping[str, str] | None = None) -> None:
+    """Copies the template. `drafted` has the text of further files by name, or of those that it replaces."""
+    drafted = drafted or {}
+    names = dict.fromkeys([*CONTENTS, "slurm", *drafted])
+    taken = [name for name in names if (folder / name).exists() or (folder / name).is_symlink()]
     # Lines are added to a plain .gitignore. Through a link, they would end up in some other file.
     if (folder / ".gitignore").is_symlink() or (folder / ".gitignore").is_dir():
         taken.append(".gitignore, which is not a plain file")
@@ -31,6 +33,8 @@ def init_study(folder: Path) -> None:
             (shutil.copytree if (TEMPLATE / name).is_dir() else shutil.copyfile)(
                 TEMPLATE / name, folder / name
             )
+        for name, text in drafted.items():
+            (folder / name).write_text(text, encoding="utf-8")
         # `--profile slurm` does not look in profiles/.
         (folder / "slurm").symlink_to("profiles/slurm")
         with (folder / ".gitignore").open("a") as file:

@@ -1,7 +1,8 @@
 """Tables and lists as plain text, the same on a terminal as in a pipe."""
 
 import io
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 from riskfold.core.errors import bullet_list
 
@@ -34,3 +35,24 @@ def text_table(
 
 def headed_list(heading: str, lines: Sequence[str]) -> str:
     return f"{heading}\n{bullet_list(lines)}"
+
+
+def number_text(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:z.4f}"
+
+
+def interval_text(bounds: Sequence[float] | None) -> str:
+    return f"[{number_text(bounds[0])}, {number_text(bounds[1])}]" if bounds else ""
+
+
+def closing_notes(report: Mapping[str, Any], column_option: str) -> Iterator[str]:
+    """What a report's intervals resample, and its warnings. `column_option` can name the users' column."""
+    if report["users"] < report["posts"]:
+        yield f"Brackets: 95% intervals from resampling the {report['users']} users."
+    else:
+        yield (
+            "Brackets: 95% intervals from resampling posts. They are too narrow if a user has several:\n"
+            f"name the column of users with {column_option} user=NAME."
+        )
+    if report["warnings"]:
+        yield headed_list("Warnings", report["warnings"])

@@ -6,50 +6,94 @@ import pandas as pd
 
 from riskfold.core.digests import OWN_FILE
 from riskfold.core.errors import Refusal
+from riskfold.core.predictions import Split, split_of_test
 from riskfold.core.sources import AnswerFiles
 from riskfold.data.answer_files import pair_with_posts, read_answer_file, read_own_labels, refuse_gold
 from riskfold.data.download import fetch, file_name
 from riskfold.data.read import Rows
+from riskfold.data.record import pairing_key
 from riskfold.study.config import Study
 from riskfold.systems.base import System
 
 # Before a task's name: its gold labels. No task's own name holds a space.
 GOLD = "gold "
+_CLASH = (
+    "{} also answers another part of the study, in which the same ids stand for other posts. "
+    "Add a post column, or give each part a file with only its own answers."
+)
 
 
 def read_answers_of(
     system: System,
     study: Study,
     posts: dict[str, Rows],
+    labelled: Rows,
     *,
     may_download: bool,
 ) -> dict[str, pd.DataFrame]:
-    """A table for each split of `posts`, and for the file's own labels. Empty while a download is pending."""
+    """A table for each split of `posts`, and for the file's own labels. Empty while a download is pending.
+
+    `labelled` are the posts that are learnt from.
+    """
     name, entry, tasks, codebook = system.name, system.answer_files, system.tasks, system.codebook
     assert entry
     if not (path := _answers_file(name, entry, study, may_download)):
         return {}
     try:
         answers = read_answer_file(path, codebook, tasks, entry, posts["heldout"])
-        tables = {"heldout": pair_with_posts(path, answers, posts["heldout"])}
+        _refuse_clashing_ids(path, answers, posts["heldout"], [labelled, *posts.values()])
+        main_file, tables = path, {"heldout": pair_with_posts(path, answers, posts["heldout"])}
         refuse_gold(path, tables["heldout"], posts["heldout"], entry.columns)
         if entry.own_labels:
             gold = read_own_labels(path, codebook, tasks, entry, posts["heldout"])
             given = answers.frame[list(entry.own_labels)].assign(user=gold.pop("user")).reset_index(drop=True)
             tables[OWN_FILE] = given.join(gold.reset_index(drop=True).add_prefix(GOLD)).rename_axis("row_id")
-        for split, file in {"unlabelled": entry.unlabelled_file, "test": entry.test_file}.items():
+        for split, (key, file) in _files_for_new_posts(entry, study, path).items():
             if split not in posts:
                 continue
             if not file:
-                raise Refusal(f"it is part of the final system, so give its {split}_file.")
+                raise Refusal(f"it must answer the {split} posts, so give its {key}.")
             path = Path(file).expanduser()
             answers = read_answer_file(path, codebook, tasks, entry, posts[split])
+            _refuse_clashing_ids(path, answers, posts[split], [labelled, *posts.values()])
+            if path == main_file and _clashes(answers, posts[split], posts["heldout"]):
+                raise Refusal(_CLASH.format(path))
             tables[split] = pair_with_posts(path, answers, posts[split])
-            if split == "test":
+            if split != "unlabelled":
                 refuse_gold(path, tables[split].filter(list(posts[split].frame)), posts[split], entry.columns)
     except Refusal as refusal:
         raise Refusal(f"systems.{name}: {refusal}") from None
     return tables
+
+
+def _refuse_clashing_ids(path: Path, answers: Rows, posts: Rows, parts: list[Rows]) -> None:
+    """Files often number their posts from 1 each. Answers to a larger one then fit a smaller one's ids."""
+    further = answers.frame.index.difference([*posts.numbers, *posts.frame.index])
+    if any(further.isin(part.frame.index).any() and _clashes(answers, posts, part) for part in parts):
+        raise Refusal(_CLASH.format(path))
+
+
+def _clashes(answers: Rows, one: Rows, other: Rows) -> bool:
+    """Whether an answer that is known by its id alone could be to either of two different posts."""
+    if "post" in answers.frame or not (answers.has_ids and one.has_ids and other.has_ids):
+        return False
+    ids = answers.frame.index.intersection(one.frame.index).intersection(other.frame.index)
+    ours, theirs = (rows.frame.loc[ids, "post"].map(pairing_key) for rows in (one, other))
+    return bool((ours != theirs).any())
+
+
+def _files_for_new_posts(
+    entry: AnswerFiles, study: Study, main_file: Path
+) -> dict[Split, tuple[str, str | None]]:
+    """Per split: the config key of its answers, and their file."""
+    files = {"unlabelled": ("unlabelled_file", entry.unlabelled_file)}
+    for name, test in study.test_sets.items():
+        key = f"test_files.{name}" if name in study.tests else "test_file"
+        files[split_of_test(name)] = (
+            key,
+            entry.file_for_test(name) or (str(main_file) if test.column else None),
+        )
+    return files
 
 
 def _answers_file(name: str, entry: AnswerFiles, study: Study, may_download: bool) -> Path | None:

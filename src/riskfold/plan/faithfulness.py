@@ -68,11 +68,12 @@ def evidence_inputs(plan: Plan, task: str) -> list[Job]:
 def _answer_settings(plan: Plan, name: str, task: str) -> dict[str, Any]:
     """What makes answers of the members' predictions. Defaults are left out, so a new key reruns nothing."""
     rule, ensemble = plan.lineup.rule(name, task), plan.study.ensembles.get(name)
-    return {
+    combiner = plan.lineup.combiner(name, task)
+    return (combiner.result_settings() if combiner else {}) | {
         "task": digest(plan.codebook.tasks[task].model_dump_json(exclude_defaults=True, exclude={"weight"})),
         "rule": [rule.name, rule.options.model_dump(mode="json", exclude_defaults=True)],
         "ensemble": ensemble and ensemble.model_dump(exclude_defaults=True, exclude={"members", "tasks"}),
-        "labels": [fold.training[task] for fold in plan.data.folds],
+        "labels": [(fold.validation or fold.training)[task] for fold in plan.data.folds],
     }
 
 

@@ -33,6 +33,13 @@ class ResultsFolder:
         return self.root / "models" / "local" / f"{content}.json"
 
     @property
+    def quantised(self) -> Path:
+        return self.root / "quantised"
+
+    def quantised_record(self, backbone: str) -> Path:
+        return self.quantised / f"{backbone}.json"
+
+    @property
     def store(self) -> Path:
         return self.root / "store"
 
@@ -129,6 +136,11 @@ class ResultsFolder:
         return self.root / "test_metrics.parquet"
 
     @property
+    def test_metrics_alone(self) -> Path:
+        """With each post decided by itself."""
+        return self.root / "test_metrics_alone.parquet"
+
+    @property
     def report(self) -> Path:
         return self.root / "report.html"
 
@@ -144,9 +156,16 @@ class ResultsFolder:
     def macros(self) -> Path:
         return self.root / "macros.tex"
 
+    def for_paper(self, name: str) -> Path:
+        return self.root / "for_paper" / name
+
     @property
     def errors_page(self) -> Path:
         return self.root / "private" / "errors.html"
+
+    @property
+    def doubtful_labels(self) -> Path:
+        return self.root / "private" / "labels.csv"
 
     @property
     def errors_record(self) -> Path:
@@ -155,6 +174,39 @@ class ResultsFolder:
     @property
     def faithfulness_record(self) -> Path:
         return self.root / "faithfulness" / "record.json"
+
+    @property
+    def corpus(self) -> Path:
+        # Not "corpus": with `results: .`, that may be the user's own folder.
+        return self.root / "scored_corpus"
+
+    @property
+    def corpus_listing(self) -> Path:
+        return self.corpus / "files.json"
+
+    def corpus_read(self, file: str) -> Path:
+        """The record beside the copy of a file's posts."""
+        return self.corpus / "posts" / f"{file}.json"
+
+    def corpus_scored(self, system: str, shard: str) -> Path:
+        """The record beside a system's prediction tables for a shard."""
+        return self.corpus / "scores" / system / shard / "record.json"
+
+    def corpus_answered(self, shard: str) -> Path:
+        """The record beside the counts of a shard's answers."""
+        return self.corpus / "counts" / f"{shard}.json"
+
+    @property
+    def corpus_dataset(self) -> Path:
+        return self.corpus / "dataset"
+
+    def corpus_part(self, shard: str) -> Path:
+        return self.corpus_dataset / f"{shard}.parquet"
+
+    @property
+    def corpus_complete(self) -> Path:
+        """Readers of a Parquet dataset skip a name that starts with an underscore."""
+        return self.corpus_dataset / "_complete.json"
 
     @property
     def predictor(self) -> Path:

@@ -1,4 +1,4 @@
-"""What the GPU jobs of a study will need, before any is submitted."""
+"""What the GPU jobs and hosted models of a study will need, before any job starts."""
 
 import math
 import re
@@ -7,18 +7,22 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
+import pandas as pd
+
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
-from riskfold.core.predictions import Split
+from riskfold.core.predictions import TRANSFER, Split
 from riskfold.core.recipes import Resources
 from riskfold.llm.sizes import USABLE_SHARE, Footprint
 from riskfold.plan.job import Job
 from riskfold.plan.model_facts import ModelFacts
 from riskfold.plan.prepare import Prepared
+from riskfold.plan.request_counts import RequestForecast, request_forecasts
 from riskfold.plan.status import fold_warnings
 from riskfold.plan.store import Store
+from riskfold.plan.system_plan import training_rows
 from riskfold.plan.throughput import Throughput, on_gpu
-from riskfold.plan.token_counts import StudyTokens, TaskTokens, training_tokens
+from riskfold.plan.token_counts import TRAINING, StudyTokens, TaskTokens, training_tokens
 from riskfold.systems.language.system import TRAINING_WORK, LanguageModel, scoring_work
 from riskfold.systems.pretrained import Pretrained
 
@@ -59,13 +63,14 @@ class JobForecast:
 
 @dataclass
 class Forecast:
-    """The estimates of all jobs that run on a backbone, and what the user should know of them."""
+    """The estimates of all jobs that run on a backbone or ask a host, with any warnings."""
 
     jobs: list[JobForecast] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    hosted: list[RequestForecast] = field(default_factory=list)
 
 
-class _SystemForecast:
+class SystemForecast:
     """The jobs of one system. A split of None stands for its training."""
 
     def __init__(
@@ -131,17 +136,44 @@ class _SystemForecast:
             done = not standing.is_due
             yield JobForecast(job.name, system.name, done, gpus, tokens, duration, source, *memory, reason)
 
+    def on_new_posts(self, tasks: list[str], sample: pd.Series, posts: float) -> JobForecast:
+        """One job in which every fold answers this many posts, whose texts are like the sample's."""
+        system, heldout = self._system, self._steps["heldout"]
+        gpus = 0 if self._on_cpu else self._resources("unlabelled").gpus or 0
+        answers, tokens, hours = (
+            posts * len(self._inputs.plan.folds_of(system.name, "unlabelled")),
+            None,
+            None,
+        )
+        if isinstance(system, LanguageModel):
+            work = {}
+            for task in tasks:
+                counts = self._inputs.of_texts(system.backbone, task, sample, system.max_post_tokens)
+                work[scoring_work(task)] = round(counts.trunk + answers * counts.branches.mean())
+            tokens, hours = sum(work.values()), self._hours(work, gpus)
+        elif len(finished := _finished(heldout)) == len(heldout):
+            seconds = sum(record["seconds"] for record in finished)
+            hours = answers * seconds / len(self._inputs.posts("heldout")) / 3600, "jobs"
+        duration, source = hours or (None, None)
+        return JobForecast("", system.name, False, gpus, tokens, duration, source)
+
     def _tasks(self, split: Split | None, fold: int) -> dict[str, TaskTokens]:
-        system, posts = self._system, self._inputs.posts(split or "heldout")
+        system, posts = self._system, self._inputs.posts(split or TRAINING)
         if split is None:
-            posts = posts[posts["fold"] != fold]
+            posts = training_rows(posts, fold, system.entry.user_share)
         elif split == "heldout" and system.traits.per_fold:
-            posts = posts[posts["fold"] == fold]
+            posts = self._inputs.plan.held_out_by(fold, posts)
         limit = system.max_post_tokens
-        return {
-            task: self._inputs.tokens(system.backbone, task, split or "heldout", limit).of_rows(posts.index)
+        tasks = {
+            task: self._inputs.tokens(system.backbone, task, split or TRAINING, limit).of_rows(posts.index)
             for task in system.tasks
         }
+        if split is None and system.entry.teacher:
+            for task in self._inputs.plan.lineup.taught_tasks(system.name):
+                tasks[task] = tasks[task].with_taught(
+                    self._inputs.tokens(system.backbone, task, TRANSFER, limit)
+                )
+        return tasks
 
     def _hours(self, work: dict[str, int], gpus: int) -> tuple[float, str] | None:
         seconds, sources = self._speed.load_seconds, []
@@ -153,7 +185,9 @@ class _SystemForecast:
                     return None
                 # Forward, backward, forward again under checkpointing, and the weights' own gradients.
                 passes = 2 + self._settings.gradient_checkpointing + whole if name == TRAINING_WORK else 1
-                rate = gpus * ASSUMED_RATE / (2 * passes * shape.layer_weights), "assumed"
+                # The GPUs that a model is spread over work in turn.
+                at_once = gpus if whole else 1
+                rate = at_once * ASSUMED_RATE / (2 * passes * shape.active_weights), "assumed"
             seconds += tokens / rate[0]
             sources.append(rate[1])
         return seconds / 3600, max(sources, key=SOURCES.index)
@@ -161,7 +195,8 @@ class _SystemForecast:
     def _memory(self, system: LanguageModel, split: Split | None, longest: int) -> Memory:
         if not (shape := self._inputs.facts(system.backbone).shape):
             return NO_MEMORY
-        footprint, gpu_bytes = Footprint(shape, self._settings, system.training), self._gpu_bytes(split)
+        footprint = Footprint(shape, self._settings, system.training, self._settings.resources.gpus or 1)
+        gpu_bytes = self._gpu_bytes(split)
         budgets, step_size = footprint.fitted(gpu_bytes), system.training.examples_per_step
         if split:
             least = footprint.scoring(longest, longest)
@@ -187,11 +222,12 @@ def forecast(prepared: Prepared, gpu_gb: float | None = None, site_gpu: str | No
     inputs, store = StudyTokens(prepared), Store(prepared.plan.folder)
     result = Forecast(warnings=list(fold_warnings(prepared, store)))
     for name, system in prepared.plan.lineup.pretrained.items():
-        jobs = list(_SystemForecast(inputs, store, system, gpu_gb, site_gpu).jobs())
+        jobs = list(SystemForecast(inputs, store, system, gpu_gb, site_gpu).jobs())
         result.jobs += jobs
         result.warnings += _memory_warnings(name, [job for job in jobs if not job.done])
         if system.traits.prompted:
             result.warnings += _unknowns(system.backbone, inputs.facts(system.backbone))
+    result.hosted = list(request_forecasts(inputs, store))
     result.warnings = list(dict.fromkeys(result.warnings))
     return result
 
@@ -204,7 +240,8 @@ def _memory_warnings(name: str, jobs: list[JobForecast]) -> Iterator[str]:
         yield (
             f"{name}: by this estimate, {len(too_large)} job(s) {verb} not fit "
             f"a card of {available:.0f} GB. {worst.job} needs {needed:.0f} GB, and a tenth more to be safe. "
-            "Lower training.max_post_tokens or, for full fine-tuning, token_budget."
+            "Lower training.max_post_tokens, or spread the model with the backbone's resources.gpus. "
+            "For full fine-tuning, lower token_budget."
         )
     elif any((job.memory_gb or 0) > (job.card_gb or 0) for job in jobs):
         yield f"{name}: token_budget or cache_budget is too large for the card, so its jobs will lower them."

@@ -1,13 +1,14 @@
 """A unit of work, known by everything that decides its result."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
+from riskfold.plan.corrections import NO_ANSWER, WRONG_TOKENS, holds_no_answer, is_earlier
 from riskfold.plan.results import Finding, Result, weights_id
 
 
@@ -27,10 +28,16 @@ class Job:
     store: Path | None = None
     # The job whose model it scores with.
     training: "Job | None" = None
+    # The jobs whose predictions it learns from.
+    teachers: Sequence["Job"] = ()
     # The file of its fold. Deleting that asks for the job again.
     fold_file: Path | None = None
     # That of its backbone, if this is a local folder.
     model_content: str | None = None
+    # Whether an earlier riskfold gave its backbone the wrong tokens. Asked only of a result from then.
+    had_wrong_tokens: Callable[[], bool] | None = field(default=None, compare=False)
+    # Whether it asks a hosted model, and so fails if no reply to a task is usable.
+    asks_a_host: bool = False
 
     @cached_property
     def digest(self) -> str:
@@ -50,8 +57,18 @@ class Job:
 
     def inspect(self, *, fresh: bool = False) -> Finding:
         finding = self.result.inspect(fresh=fresh)
+        if finding.state == "intact" and self.earlier_fault(self.result):
+            return Finding("other", finding.path)
         lacking = [path for path in self.files if not path.exists()]
         return Finding("missing", lacking[0]) if lacking and finding.state == "intact" else finding
+
+    def earlier_fault(self, result: Result) -> str | None:
+        """Why this intact result of it, if an earlier riskfold made it, must be made again."""
+        if not ((self.had_wrong_tokens or self.asks_a_host) and is_earlier(result.record)):
+            return None
+        if self.had_wrong_tokens and self.had_wrong_tokens():
+            return WRONG_TOKENS
+        return NO_ANSWER if self.asks_a_host and any(map(holds_no_answer, result.files)) else None
 
     def is_done(self) -> bool:
         return self.inspect().state == "intact"

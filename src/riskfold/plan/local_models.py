@@ -14,6 +14,11 @@ from riskfold.core.recipes import BackboneSettings
 from riskfold.plan.folder import ResultsFolder
 
 
+def record_path(folder: ResultsFolder, backbone: BackboneSettings) -> Path:
+    """The file that says where a model from the hub was put, and at which commit."""
+    return folder.model_record(storage.digest([backbone.model, backbone.revision]))
+
+
 def _names_by_content(folder: ResultsFolder) -> dict[str, dict[str, str]]:
     """Per content: its name in digests, by each path that it was given as."""
     records = (storage.read_record(path) for path in sorted(folder.local_model("*").parent.glob("*.json")))

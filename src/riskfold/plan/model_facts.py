@@ -10,7 +10,8 @@ from tokenizers import Tokenizer
 
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings
-from riskfold.llm.sizes import PAPER_SHAPES, TREE_MODEL_TYPES, Shape
+from riskfold.llm.families import longest_in_tree
+from riskfold.llm.sizes import PAPER_SHAPES, Shape
 from riskfold.plan.models import find_model
 from riskfold.plan.plan import Plan
 
@@ -41,10 +42,7 @@ class ModelFacts:
         if tokenizer:
             tokenizer.no_truncation()
             tokenizer.no_padding()
-        slides = keys.get("sliding_window") and keys.get("use_sliding_window", True)
-        return cls(
-            shape, tokenizer, not config or (keys.get("model_type") in TREE_MODEL_TYPES and not slides)
-        )
+        return cls(shape, tokenizer, not config or longest_in_tree(keys) > 0)
 
     def count(self, text: str) -> int:
         if self.tokenizer:

@@ -4,19 +4,29 @@ import json
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from riskfold import __version__
 from riskfold.core import storage
+from riskfold.core.checksums import cache_folder, model_content
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings
+from riskfold.plan.local_models import record_path
 from riskfold.plan.plan import Plan
+from riskfold.systems.pretrained import Pretrained
 
-SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model"]
-# Older encoders, MentalRoBERTa among them, may have only this. torch reads it as weights, never as code.
-OLD_WEIGHTS = "pytorch_model.bin"
+SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.codes"]
+# In the order in which transformers looks for them. torch reads a .bin as weights, never as code.
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 # Copies of the weights for other runtimes.
 SKIPPED_FILES = ["*/*", "consolidated*"]
 
@@ -29,14 +39,10 @@ class LocalModel:
     commit: str | None
 
 
-def _record_path(plan: Plan, backbone: BackboneSettings) -> Path:
-    return plan.folder.model_record(storage.digest([backbone.model, backbone.revision]))
-
-
 def find_model(plan: Plan, backbone: BackboneSettings) -> LocalModel | None:
     if (folder := Path(backbone.model).expanduser()).is_dir():
         return LocalModel(folder, None)
-    record = storage.read_record(_record_path(plan, backbone))
+    record = storage.read_record(record_path(plan.folder, backbone))
     if record and all(Path(record["folder"], name).exists() for name in record["files"]):
         return LocalModel(Path(record["folder"]), record["commit"])
     return None
@@ -49,12 +55,9 @@ def fetch_models(plan: Plan, backbones: Iterable[str]) -> None:
         backbone = plan.study.backbones[name]
         with _blaming(plan, name):
             if model := find_model(plan, backbone):
-                _check_weights(model.folder)
-                _check_systems(plan, name, model.folder)
+                _check_model(plan, name, model.folder)
                 continue
-            # After a purge, the commit that the finished folds used, even if the branch has moved on.
-            revision = storage.read_record(_record_path(plan, backbone)).get("commit", backbone.revision)
-            folder = Path(_snapshot(plan, backbone, revision, SMALL_FILES))
+            folder = _fetch_small_files(plan, backbone)
             _check_systems(plan, name, folder)
             folders[name], missing[folder] = folder, _missing_weights(plan, backbone, folder)
     if missing:
@@ -62,6 +65,42 @@ def fetch_models(plan: Plan, backbones: Iterable[str]) -> None:
     for name, folder in folders.items():
         with _blaming(plan, name):
             _fetch_weights(plan, plan.study.backbones[name], folder.name, list(missing[folder]))
+            _check_weights(plan, name, folder)
+
+
+def check_models_at_hand(plan: Plan, backbones: Iterable[str]) -> None:
+    """For a run that is only planned: the refusals of `fetch_models`, for the models that are on disk.
+
+    The checks import torch, which is slow. So it is remembered that a model has passed them.
+    """
+    for name in sorted(backbones):
+        if not (model := find_model(plan, plan.study.backbones[name])):
+            continue
+        # A job's digest holds every setting that the checks read.
+        jobs = [plan.system_jobs(system.name)[0].digest for system in plan.lineup.systems_on(name)]
+        key = storage.digest([__version__, version("transformers"), model_content(model.folder), jobs])
+        if storage.read_record(passed := cache_folder() / "usable" / f"{key}.json"):
+            continue
+        with _blaming(plan, name):
+            _check_model(plan, name, model.folder)
+        with suppress(OSError):
+            storage.write_record(passed, key)
+
+
+def checked_small_files(plan: Plan, system: Pretrained) -> Path:
+    """The folder with the config and tokenizer of a system's backbone, if it can use them."""
+    backbone = plan.study.backbones[system.backbone]
+    with _blaming(plan, system.backbone):
+        model = find_model(plan, backbone)
+        folder = model.folder if model else _fetch_small_files(plan, backbone)
+        system.check_base_model(folder)
+    return folder
+
+
+def _fetch_small_files(plan: Plan, backbone: BackboneSettings) -> Path:
+    # After a purge, the commit that the finished folds used, even if the branch has moved on.
+    revision = storage.read_record(record_path(plan.folder, backbone)).get("commit", backbone.revision)
+    return Path(_snapshot(plan, backbone, revision, SMALL_FILES))
 
 
 @contextmanager
@@ -103,8 +142,8 @@ def _missing_weights(plan: Plan, backbone: BackboneSettings, folder: Path) -> di
     # A model that is whole in the cache needs no network.
     if not _lacking_files(folder):
         return {}
-    files = _snapshot(plan, backbone, folder.name, ["*.safetensors", OLD_WEIGHTS], dry_run=True)
-    wanted = [file for file in files if file.filename != OLD_WEIGHTS] or files
+    files = _snapshot(plan, backbone, folder.name, ["*.safetensors", "pytorch_model*.bin"], dry_run=True)
+    wanted = [file for file in files if file.filename.endswith(".safetensors")] or files
     return {file.filename: file.file_size for file in wanted if file.will_download}
 
 
@@ -119,27 +158,36 @@ def _check_space(folder: Path, needed: int) -> None:
 def _fetch_weights(plan: Plan, backbone: BackboneSettings, commit: str, weights: list[str]) -> None:
     print(f"Fetching {backbone.model} at {commit}", file=sys.stderr)
     folder = Path(_snapshot(plan, backbone, commit, [*SMALL_FILES, *weights]))
-    _check_weights(folder)
-    path, files = _record_path(plan, backbone), sorted(file.name for file in folder.iterdir())
+    _require_whole(folder)
+    path, files = record_path(plan.folder, backbone), sorted(file.name for file in folder.iterdir())
     storage.write_record(
         path, path.stem, model=backbone.model, commit=commit, folder=str(folder), files=files
     )
 
 
 def _lacking_files(folder: Path) -> list[str]:
-    index = folder / "model.safetensors.index.json"
-    if index.exists():
-        weights = json.loads(index.read_bytes())["weight_map"].values()
-    else:
-        weights = [OLD_WEIGHTS if (folder / OLD_WEIGHTS).is_file() else "model.safetensors"]
+    first = next((name for name in WEIGHT_FILES if (folder / name).is_file()), WEIGHT_FILES[0])
+    is_index = first.endswith(".json")
+    weights = json.loads((folder / first).read_bytes())["weight_map"].values() if is_index else [first]
     return sorted(name for name in {"config.json", *weights} if not (folder / name).is_file())
 
 
-def _check_weights(folder: Path) -> None:
+def _require_whole(folder: Path) -> None:
     if lacking := _lacking_files(folder):
         raise Refusal(f"{folder} lacks {', '.join(lacking)}")
+
+
+def _check_model(plan: Plan, backbone: str, folder: Path) -> None:
+    _require_whole(folder)
+    _check_systems(plan, backbone, folder)
+    _check_weights(plan, backbone, folder)
 
 
 def _check_systems(plan: Plan, backbone: str, folder: Path) -> None:
     for system in plan.lineup.systems_on(backbone):
         system.check_base_model(folder)
+
+
+def _check_weights(plan: Plan, backbone: str, folder: Path) -> None:
+    for system in plan.lineup.systems_on(backbone):
+        system.check_weights(folder)

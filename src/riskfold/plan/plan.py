@@ -10,7 +10,7 @@ from typing import Any
 from riskfold import __version__
 from riskfold.core.digests import OWN_FILE
 from riskfold.core.errors import Refusal
-from riskfold.core.predictions import Split
+from riskfold.core.predictions import Split, split_of_test
 from riskfold.core.storage import REMEDY, digest
 from riskfold.plan.job import Job
 from riskfold.plan.system_plan import SystemPlan
@@ -66,18 +66,25 @@ class Plan(SystemPlan):
             self.pool_job(name, split, task) for split in splits for task, name in self.study.final.items()
         ]
 
+    def new_post_tables(self) -> list[Job]:
+        """The final system's tables for the unlabelled posts, and those of all that answer a test set."""
+        jobs = self.final_tables(["unlabelled"]) if self.study.unlabelled else []
+        for test in self.study.test_sets:
+            jobs += [
+                self.pool_job(name, split_of_test(test), task) for name, task in self.lineup.tested(test)
+            ]
+        return jobs
+
     def _rule_tables(self, splits: Iterable[Split]) -> list[Job]:
         """The final system's tables for the tasks whose rule is fitted."""
-        fitted = {
-            task: name for task, name in self.study.final.items() if self.lineup.rule(name, task).learns
-        }
+        fitted = {task: name for task, name in self.study.final.items() if self.lineup.is_fitted(task)}
         return [self.pool_job(name, split, task) for split in splits for task, name in fitted.items()]
 
     def submission_tables(self) -> list[Job]:
         return self.final_tables(["unlabelled"]) + self._rule_tables(["heldout"])
 
     def _downstream_job(self, tables: list[Job], output: Path, **settings: Any) -> Job:
-        shared = {
+        shared: dict[str, Any] = {
             "riskfold": __version__,
             "tables": [job.digest for job in tables],
             "labelled": self.data.labelled,
@@ -85,6 +92,10 @@ class Plan(SystemPlan):
             "decisions": self.study.decisions.model_dump(),
             "final": self.study.final,
         }
+        if self.study.refit:
+            shared["refit"] = True
+        if self.study.decisions.tasks:
+            shared["high_risk"] = self.study.tables.high_risk
         return Job(shared | settings, output)
 
     def metrics_job(self) -> Job:
@@ -110,19 +121,25 @@ class Plan(SystemPlan):
         return Job(settings | {"shown": digest([shown, spelt_out])}, self.folder.tables_record)
 
     def report_job(self) -> Job:
-        settings = {"study": self.study.study, "shown": self.tables_job().digest}
+        settings: dict[str, Any] = {"study": self.study.study, "shown": self.tables_job().digest}
         settings["data"] = digest(self.data.model_dump())
-        return self._downstream_job(self.final_tables(self.new_splits), self.folder.report_record, **settings)
+        if self.study.test_sets:
+            settings["tested"] = [
+                list(map(self.lineup.tested, self.study.test_sets)),
+                self.study.predict.min_posts,
+            ]
+        return self._downstream_job(self.new_post_tables(), self.folder.report_record, **settings)
 
     def errors_job(self) -> Job:
-        settings = {"study": self.study.study, "names": list(self.lineup.tasks_of)}
+        settings: dict[str, Any] = {"study": self.study.study, "names": list(self.lineup.tasks_of)}
+        if self.study.tables.high_risk:
+            settings["high_risk"] = self.study.tables.high_risk
         return self._downstream_job(self.heldout_tables(), self.folder.errors_record, **settings)
 
     def predictor_inputs(self) -> list[Job]:
         """The final system's models, and the tables that its rules and combiners are fitted to."""
-        jobs = [
-            job for name in filter(self.lineup.in_final, self.lineup.systems) for job in self.train_jobs(name)
-        ]
+        names = filter(self.lineup.in_final, self.lineup.systems)
+        jobs = [job for name in names for job in self.final_sources(name)]
         for task, name in self.study.final.items():
             if (combiner := self.lineup.combiner(name, task)) and combiner.learns:
                 jobs += self.pool_inputs(name, "heldout", task)

@@ -3,29 +3,41 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from riskfold.core import storage
-from riskfold.core.codebook import ChoiceTask, Codebook, load_codebook
-from riskfold.core.digests import DataDigests, FoldDigests
+from riskfold.core.codebook import ChoiceTask, Codebook, SpansTask, load_codebook
+from riskfold.core.digests import DataDigests, FoldDigests, TestDigests
 from riskfold.core.errors import Refusal, bullet_list
 from riskfold.core.evidence import spans_column, split_spans
-from riskfold.core.phrases import text_key
+from riskfold.core.metrics import by_characters
+from riskfold.core.phrases import was_found_elsewhere
+from riskfold.core.predictions import NO_FOLD, split_of_test
 from riskfold.core.storage import digest
 from riskfold.data.audit import audit
-from riskfold.data.corpus import locate_files, read_corpus
-from riskfold.data.folds import fold_groups, make_folds, read_folds, require_annotated
-from riskfold.data.leaks import missing_user_notes, shared_with
+from riskfold.data.folds import (
+    fold_groups,
+    make_folds,
+    read_folds,
+    require_annotated,
+    require_annotated_parts,
+    validation_folds,
+)
+from riskfold.data.ratings import read_ratings
 from riskfold.data.read import Rows, read_posts
 from riskfold.plan.answer_files import read_answers_of
+from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.local_models import identify, remember
 from riskfold.plan.plan import PLAN_KEY, Plan
 from riskfold.plan.reserved import refuse_writing_over_inputs
 from riskfold.plan.stored_folds import require_same_draw, stored_folds, why_drawn_anew
+from riskfold.plan.study_posts import VALIDATION, StudyPosts, read_study_posts
 from riskfold.plan.system_plan import results_folder
+from riskfold.plan.transfer import read_transfer
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 
@@ -67,7 +79,7 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         return Prepared(Plan.parse(config[PLAN_KEY], "The stored plan"))
 
     study = Study.parse(dict(config), "The study config")
-    codebook = load_codebook(study.codebook)
+    codebook = load_codebook(study.codebook).read_as(study.data.reading, "data.reading")
     lineup = Lineup(study, codebook)
     folder = results_folder(study)
     if set(str(folder.root)) & set("{}"):
@@ -75,61 +87,134 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     if not (nearest := next(filter(Path.exists, [folder.root, *folder.root.absolute().parents]))).is_dir():
         raise Refusal(f"results: {nearest} is a file, not a folder.")
     refuse_writing_over_inputs(study, folder.root)
-    files = locate_files(study.labelled, study.labelled_folder, study.data, may_download=may_download)
-    if files is None:
-        return Prepared(Plan(study=study, codebook=codebook, data=_awaiting_download(study, lineup)))
-
     stratify = _stratifying_task(study, codebook)
     tasks = [task for task in codebook.tasks if task in (*lineup.tasks, stratify)]
-    labelled, remarks = read_corpus(files, study.data, codebook, tasks)
-    folds, folds_digest = _folds(labelled.frame, study, codebook, stratify)
-    posts = labelled.frame.assign(fold=folds)
-    lineup.check_fold_count(folds.nunique())
-    require_annotated(posts, lineup.tasks)
-    digests: dict[str, Any] = {
-        "labelled": _content(posts),
-        "labelled_texts": _content(posts[["post"]].sort_index()),
-        "folds": [_fold_digests(posts, fold, tasks) for fold in range(folds.nunique())],
-        "remarks": [*remarks, *missing_user_notes(labelled)],
-    }
-    tables = [
-        (folder.posts(digests["labelled"]), posts, digests["labelled"]),
-        *(
-            (table, folds.rename("fold").to_frame(), folds_digest)
-            for table in (folder.drawn_folds(folds_digest), folder.fold_table)
-        ),
-    ]
-    final_posts = {}
+    posts = read_study_posts(study, codebook, lineup, tasks, may_download=may_download)
+    if posts is None:
+        return Prepared(Plan(study=study, codebook=codebook, data=_awaiting_download(study, lineup)))
+
+    frozen = _FrozenTables(folder)
+    divide = _by_validation_part if posts.validation else _by_folds
+    labelled, heldout, digests, new_folds = divide(posts, study, codebook, lineup, tasks, frozen)
+    lineup.check_fold_count(len(digests["folds"]))
+    digests |= {"labelled": frozen.add(heldout.frame), "labelled_texts": _texts(heldout.frame)}
+
+    new_posts, tests = {}, {}
     if study.unlabelled:
         # No row is dropped here: a submission must answer every one.
-        columns = study.data.columns
-        final_posts["unlabelled"] = read_posts(Path(study.unlabelled).expanduser(), codebook, [], columns)
-        unlabelled = final_posts["unlabelled"].frame[["post"]]
-        digests |= {"unlabelled": _content(unlabelled), "unlabelled_texts": _content(unlabelled.sort_index())}
-        tables.append((folder.posts(digests["unlabelled"]), unlabelled, digests["unlabelled"]))
-    if study.test:
-        final_posts["test"], digests["test_remarks"] = _read_test(study, codebook)
-        leaks = shared_with(labelled, labelled.frame["post"].map(text_key), "test", final_posts["test"])
-        digests["test_leaks"] = [f"{leak.sentence}." for leak in leaks]
-        test = final_posts["test"].frame
-        digests |= {"test": _content(test), "test_texts": _content(test[["post"]].sort_index())}
-        tables.append((folder.posts(digests["test"]), test, digests["test"]))
+        path = Path(study.unlabelled).expanduser()
+        new_posts["unlabelled"] = read_posts(path, codebook, [], study.data.columns)
+        unlabelled = new_posts["unlabelled"].frame[["post"]]
+        digests |= {"unlabelled": frozen.add(unlabelled), "unlabelled_texts": _texts(unlabelled)}
+    for name, test in posts.tests.items():
+        new_posts[split_of_test(name)], frame = test.rows, test.rows.frame
+        tests[split_of_test(name)] = TestDigests(
+            posts=frozen.add(frame), texts=_texts(frame), remarks=test.remarks, leaks=test.leaks
+        )
+    remarks = posts.remarks
+    if lineup.students:
+        transfer, notes = read_transfer(study, codebook, lineup, [labelled, heldout, *new_posts.values()])
+        digests |= {"transfer": frozen.add(transfer), "transfer_texts": _texts(transfer)}
+        remarks = [*remarks, *notes]
+    if study.annotators:
+        try:
+            ratings = read_ratings(study.annotators, codebook)
+        except Refusal as refusal:
+            raise Refusal(f"annotators: {refusal}") from None
+        digests |= {
+            "ratings": frozen.add(ratings.frame.rename_axis("row_id")),
+            "rating_remarks": ratings.remarks,
+        }
     stored_answers = {}
     for name, system in lineup.systems.items():
-        if not system.answer_files:
-            continue
-        asked = {"heldout": labelled} | (final_posts if lineup.in_final(name) else {})
-        answers = read_answers_of(system, study, asked, may_download=may_download)
-        stored = stored_answers[name] = {key: _content(frame) for key, frame in answers.items()}
-        tables += [(folder.posts(stored[key]), frame, stored[key]) for key, frame in answers.items()]
-    labelled = replace(labelled, frame=posts)
+        if system.answer_files:
+            asked = {split: ({"heldout": heldout} | new_posts)[split] for split in lineup.splits(name)}
+            answers = read_answers_of(system, study, asked, labelled, may_download=may_download)
+            stored_answers[name] = {key: frozen.add(frame) for key, frame in answers.items()}
+    others = {VALIDATION: heldout, **new_posts} if posts.validation else new_posts
     report = audit(
-        labelled, codebook, final_posts, {system.max_post_tokens for system in lineup.pretrained.values()}
+        labelled, codebook, others, {system.max_post_tokens for system in lineup.pretrained.values()}
     )
-    models = identify(folder, study.backbones)
-    data = DataDigests(**digests, answers=stored_answers, models=models, findings=report["findings"])
-    plan = Plan(study=study, codebook=codebook, data=data)
-    return Prepared(plan, labelled, tables, report, why_drawn_anew(folder, folds, folds_digest))
+    data = DataDigests(
+        **digests,
+        users=_users(labelled.frame["user"]),
+        tests=tests,
+        remarks=remarks,
+        answers=stored_answers,
+        models=identify(folder, study.backbones),
+        findings=report["findings"],
+    )
+    return Prepared(
+        Plan(study=study, codebook=codebook, data=data), labelled, frozen.tables, report, new_folds
+    )
+
+
+class _FrozenTables:
+    """Collects what `Prepared.store` will write."""
+
+    def __init__(self, folder: ResultsFolder) -> None:
+        self.folder = folder
+        self.tables: list[tuple[Path, pd.DataFrame, str]] = []
+
+    def add(self, frame: pd.DataFrame) -> str:
+        """Returns the digest under which the table is stored."""
+        made_from = _content(frame)
+        self.tables.append((self.folder.posts(made_from), frame, made_from))
+        return made_from
+
+
+class _Division(NamedTuple):
+    """The posts that are learnt from and those that are held out, each with its `fold`."""
+
+    labelled: Rows
+    heldout: Rows
+    digests: dict[str, Any]
+    why_drawn_anew: str | None = None
+
+
+def _by_folds(
+    posts: StudyPosts,
+    study: Study,
+    codebook: Codebook,
+    lineup: Lineup,
+    tasks: list[str],
+    frozen: _FrozenTables,
+) -> _Division:
+    folds, made_from = _folds(posts.labelled.frame, study, codebook, _stratifying_task(study, codebook))
+    labelled, folder = replace(posts.labelled, frame=posts.labelled.frame.assign(fold=folds)), frozen.folder
+    require_annotated(labelled.frame, lineup.tasks)
+    for path in (folder.drawn_folds(made_from), folder.fold_table):
+        frozen.tables.append((path, folds.rename("fold").to_frame(), made_from))
+    of_fold, count = partial(_fold_digests, labelled.frame, tasks=tasks, codebook=codebook), folds.nunique()
+    digests = {"folds": list(map(of_fold, range(count))), "refit": of_fold(count) if study.refit else None}
+    return _Division(labelled, labelled, digests, why_drawn_anew(folder, folds, made_from))
+
+
+def _by_validation_part(
+    posts: StudyPosts,
+    study: Study,
+    codebook: Codebook,
+    lineup: Lineup,
+    tasks: list[str],
+    frozen: _FrozenTables,
+) -> _Division:
+    assert posts.validation
+    # No fold holds out a training post.
+    training = posts.labelled.frame.assign(fold=NO_FOLD)
+    folds = validation_folds(posts.validation.frame, study.folds)
+    validation = posts.validation.frame.assign(fold=folds)
+    require_annotated_parts(training, validation, lineup.tasks)
+    frozen.tables.append((frozen.folder.fold_table, folds.to_frame(), _content(folds.to_frame())))
+    fold = FoldDigests(
+        rows=_content(folds.sort_index().to_frame()),
+        training=_taught(training, tasks, codebook),
+        heldout=_texts(validation),
+        validation=_taught(validation, tasks, codebook),
+    )
+    digests = {"training": frozen.add(training), "folds": [fold]}
+    return _Division(
+        replace(posts.labelled, frame=training), replace(posts.validation, frame=validation), digests
+    )
 
 
 def _awaiting_download(study: Study, lineup: Lineup) -> DataDigests:
@@ -137,24 +222,17 @@ def _awaiting_download(study: Study, lineup: Lineup) -> DataDigests:
     pending = "not downloaded yet"
     fold = FoldDigests(rows=pending, training=dict.fromkeys(lineup.tasks, pending), heldout=pending)
     unlabelled = pending if study.unlabelled else None
-    return DataDigests(labelled=pending, folds=[fold] * study.folds.count, unlabelled=unlabelled)
+    folds = [fold] * (1 if study.validation else study.folds.count)
+    return DataDigests(
+        labelled=pending, folds=folds, refit=fold if study.refit else None, unlabelled=unlabelled
+    )
 
 
 def _stratifying_task(study: Study, codebook: Codebook) -> str | None:
-    if study.folds.table:
+    if study.folds.table or study.validation:
         return None
     choices = (name for name, task in codebook.tasks.items() if isinstance(task, ChoiceTask))
     return study.folds.stratify or next(choices, None)
-
-
-def _read_test(study: Study, codebook: Codebook) -> tuple[Rows, list[str]]:
-    path, tasks = Path(str(study.test)).expanduser(), [task for task in codebook.tasks if task in study.final]
-    rows = read_posts(path, codebook, tasks, study.data.columns, drop_bad_rows=study.data.bad_rows == "drop")
-    remarks = [f"{len(rows.dropped)} bad row(s) of the test file were dropped."] if rows.dropped else []
-    remarks += [f"In the test file, {finding.sentence}." for finding in rows.findings if finding.for_tables]
-    if not rows.has_users:
-        remarks.append("The test file has no user column, so each post counts as a user.")
-    return rows, remarks
 
 
 def _folds(
@@ -166,9 +244,8 @@ def _folds(
         folds = read_folds(Path(settings.table).expanduser(), posts, settings, codebook, id_column)
         return folds, _content(folds.to_frame())
     # Labels are left out on purpose: correcting one must not reshuffle the folds.
-    # So is the order of the users' names: only which posts belong together counts.
     by_id = fold_groups(posts, settings).sort_index()
-    users = _content(pd.DataFrame({"user": pd.factorize(by_id)[0]}, index=by_id.index))
+    users = _users(by_id)
     made_from = digest({"users": users, "count": settings.count, "seed": settings.seed, "stratify": stratify})
     # Earlier draws are kept too, so that a trial on a sample does not cost the study its folds.
     folder = results_folder(study)
@@ -176,7 +253,9 @@ def _folds(
         return stored, made_from
     source = study.labelled[0].file if len(study.labelled) == 1 else "the data"
     folds = make_folds(posts, settings, stratify, source)
-    rows = [_fold_digests(posts.assign(fold=folds), fold, []).rows for fold in range(settings.count)]
+    rows = [
+        _fold_digests(posts.assign(fold=folds), fold, [], codebook).rows for fold in range(settings.count)
+    ]
     require_same_draw(folder, made_from, rows)
     return folds, made_from
 
@@ -185,13 +264,34 @@ def _content(frame: pd.DataFrame) -> str:
     return digest(split_spans(frame).reset_index().to_dict("list"))
 
 
-def _fold_digests(posts: pd.DataFrame, fold: int, tasks: list[str]) -> FoldDigests:
+def _texts(posts: pd.DataFrame) -> str:
+    return _content(posts[["post"]].sort_index())
+
+
+def _users(users: pd.Series) -> str:
+    """Which posts belong together, whatever the order of the users' names."""
+    by_id = users.sort_index()
+    return _content(pd.DataFrame({"user": pd.factorize(by_id)[0]}, index=by_id.index))
+
+
+def _taught(posts: pd.DataFrame, tasks: list[str], codebook: Codebook) -> dict[str, str]:
     # Places are digested apart from their phrases, so that they rerun only the systems that learn from them.
     posts = split_spans(posts.sort_index())
     taught = [*tasks, *(name for name in map(spans_column, tasks) if name in posts)]
+    digests = {name: _content(posts[["post", name]]) for name in taught}
+    for name in tasks:
+        if isinstance(task := codebook.tasks[name], SpansTask) and not by_characters(task):
+            # Only where version 0.1 taught the wrong words must a model learn again.
+            annotated = posts[["post", name]].dropna().to_numpy()
+            if any(was_found_elsewhere(post, phrases) for post, phrases in annotated):
+                digests[name] = digest([digests[name], "whole words in every script"])
+    return digests
+
+
+def _fold_digests(posts: pd.DataFrame, fold: int, tasks: list[str], codebook: Codebook) -> FoldDigests:
     heldout = posts["fold"] == fold
     return FoldDigests(
-        rows=_content(heldout.to_frame()),
-        training={name: _content(posts.loc[~heldout, ["post", name]]) for name in taught},
-        heldout=_content(posts.loc[heldout, ["post"]]),
+        rows=_content(heldout.sort_index().to_frame()),
+        training=_taught(posts[~heldout], tasks, codebook),
+        heldout=_texts(posts[heldout]),
     )

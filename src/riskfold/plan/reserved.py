@@ -12,9 +12,10 @@ from riskfold.study.inputs import input_paths
 # At the top of a results folder. A test holds these against `ResultsFolder`.
 RESERVED_NAMES = (
     "attempts", "checkpoints", "faithfulness", "figures", "folds", "logs", "plans", "predictions", "private",
-    "replies", "smoke", "stale", "store", "systems", "tables",
+    "quantised", "replies", "scored_corpus", "smoke", "stale", "store", "systems", "tables", "for_paper",
     "audit.json", "folds.parquet", "macros.tex", "metrics.parquet", "model_card.md", "predictor.json",
-    "report.html", "submission.csv", "test_metrics.parquet", "thresholds.parquet",
+    "report.html", "submission.csv", "test_metrics.parquet", "test_metrics_alone.parquet",
+    "thresholds.parquet",
 )  # fmt: skip
 # With `results: .`, users keep their files here too. Ours are those that are named by a digest.
 SHARED_FOLDERS = ("data", "models")
@@ -72,4 +73,6 @@ def refuse_writing_over_inputs(study: Study, results: Path) -> None:
             problems.append(f"{key}: {path} is among the results. Copy it elsewhere, or change `results`")
         elif scratch and lies_in(path, scratch / "checkpoints"):
             problems.append(f"{key}: {path} is among the checkpoints. Copy it elsewhere, or change `scratch`")
+        elif scratch and lies_in(path, scratch / "quantised"):
+            problems.append(f"{key}: {path} is among the quantised copies. Move it, or change `scratch`")
     refuse_if_any("The workflow could write over the study's own inputs", problems)

@@ -1,6 +1,7 @@
 """What a job asks of SLURM: its system's needs, more on a retry, within the site's limits."""
 
 import difflib
+import shlex
 from typing import Any
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
@@ -21,6 +22,9 @@ class Site(Settings):
     slurm_partition: str | None = None
     slurm_account: str | None = None
     gpu_model: GpuModel | None = None
+    constraint: str | None = None
+    qos: str | None = None
+    slurm_extra: str | None = None
     max_minutes: int | None = Field(None, ge=1)
     max_memory_gb: int | None = Field(None, ge=1)
 
@@ -43,15 +47,22 @@ class Site(Settings):
 def request(needs: Resources, step: Step, attempt: int, site: Site) -> dict[str, Any]:
     """The Snakemake resources of one attempt at a job. None leaves one out."""
     gpus = needs.gpus or 0
+    gpu_model = (needs.gpu_model or site.gpu_model) if gpus else None
     usual = {"train": needs.train_minutes, "score": needs.score_minutes, "smoke": SMOKE_MINUTES}[step]
     minutes = usual * attempt
     memory_gb = needs.memory_gb * min(2, (attempt + 1) / 2)
-    return {
+    asked = {
         "gpu": gpus or None,
         "local_gpu": min(gpus, 1) or None,
         "nodes": 1 if gpus > 1 else None,
-        "gpu_model": (needs.gpu_model or site.gpu_model) if gpus else None,
+        "gpu_model": gpu_model,
         "slurm_partition": needs.partition or site.slurm_partition,
         "runtime": min(minutes, site.max_minutes or minutes),
         "mem_mb": round(1000 * min(memory_gb, site.max_memory_gb or memory_gb)),
     }
+    asked |= needs.model_dump(include={"constraint", "qos"}, exclude_none=True)
+    if gpu_model and "-" in gpu_model:
+        # Snakemake's SLURM plugin takes no hyphen in `gpu_model` or `gres`, but passes this option on.
+        extra = f"{site.slurm_extra or ''} --gpus-per-node={shlex.quote(gpu_model)}:{gpus}".strip()
+        asked |= {"gpu": None, "gpu_model": None, "nodes": 1, "slurm_extra": extra}
+    return asked

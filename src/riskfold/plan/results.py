@@ -4,17 +4,17 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from riskfold.core import storage
 from riskfold.core.checksums import first_mismatch
-from riskfold.core.predictions import Split
+from riskfold.core.predictions import SPLIT_PATTERN
 
 TRAINING_RECORD, LOSS_LOG, MODEL_FOLDER = "training.json", "loss.csv", "model"
-PLACES = "|".join([r"fold\d+", *get_args(Split)])
+PLACES = rf"fold\d+|{SPLIT_PATTERN}"
 
 
 class Finding(NamedTuple):
@@ -85,6 +85,11 @@ class Result:
     def identity(self) -> str:
         """Tells apart two runs of one job."""
         return storage.digest(self.record)
+
+    @property
+    def content_id(self) -> str | None:
+        """Changes if its job runs again and may give other numbers."""
+        return weights_id(self.record) if self.is_training else self.identity
 
     @property
     def files(self) -> list[Path]:

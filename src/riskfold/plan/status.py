@@ -7,10 +7,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from riskfold.core import storage
+from riskfold.core.predictions import NO_FOLD
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
 from riskfold.plan.prepare import Prepared
+from riskfold.plan.quantised import quantise_job_of
 from riskfold.plan.store import Store
 from riskfold.study.lineup import NOT_RUN
 
@@ -36,7 +38,7 @@ def study_status(plan: Plan) -> list[FoldStatus]:
         if name not in plan.lineup.systems:
             rows.append(FoldStatus(name, None, NOT_RUN))
         else:
-            folds = plan.folds if system.traits.per_fold else [None]
+            folds = plan.learning_folds(name) if system.traits.per_fold else [None]
             rows += [_fold_status(plan, store, name, fold) for fold in folds]
     return rows
 
@@ -46,9 +48,19 @@ def _fold_status(plan: Plan, store: Store, system: str, fold: int | None) -> Fol
     if fold is not None and plan.lineup.systems[system].traits.stores:
         jobs["train"] = plan.train_job(system, fold)
     for split in plan.splits(system):
-        jobs[f"score {split}"] = plan.prediction_jobs(system, split)[fold or 0]
+        if (number := NO_FOLD if fold is None else fold) in plan.folds_of(system, split):
+            jobs[f"score {split}"] = plan.score_job(system, number, split)
+    if not jobs:
+        # A kind that stores nothing is refitted only when it is given posts.
+        return FoldStatus(system, fold, "done")
     states = [(*_job_state(plan, store, job), step, plan.folder.log(job.name)) for step, job in jobs.items()]
     state, cause, step, log = min(states, key=lambda of_job: _urgency(of_job[0], states[0][0]))
+    if state in ("pending", "stale") and (first := quantise_job_of(plan, plan.lineup.systems[system])):
+        # The fold waits for that job.
+        if is_running(plan.folder, first):
+            state, cause, step, log = "running", None, "quantise", plan.folder.log(first.name)
+        elif failure := last_failure(plan.folder, first):
+            state, cause, step, log = "failed", failure, "quantise", plan.folder.log(first.name)
     if state == "done":
         return FoldStatus(system, fold, state)
     return FoldStatus(system, fold, state, step, cause, str(log) if log.exists() else None)
@@ -87,7 +99,7 @@ def fold_warnings(prepared: Prepared, store: Store) -> Iterator[str]:
 def damaged_files(prepared: Prepared) -> list[Path]:
     """Those that belong to no system. A run mends them without a GPU."""
     plan = prepared.plan
-    jobs = [*map(plan.fold_job, plan.folds), *plan.heldout_tables(), *plan.final_tables(plan.new_splits)]
+    jobs = [*map(plan.fold_job, plan.all_folds), *plan.heldout_tables(), *plan.new_post_tables()]
     jobs += [
         plan.metrics_job(),
         plan.tables_job(),

@@ -69,6 +69,8 @@ class Store:
 
         if job.training and self.standing(job.training).is_due:
             return Standing("pending", "its model is trained again")
+        if any(self.standing(teacher).is_due for teacher in job.teachers):
+            return Standing("pending", "its teacher answers again")
         if job.fold_file and not job.fold_file.exists():
             return Standing("pending", f"{job.fold_file} was deleted")
         if stage == "planned" and source.identity in note["replaces"]:
@@ -91,6 +93,8 @@ class Store:
         finding = job.inspect() if result == job.result else result.inspect()
         if finding.state != "intact":
             return finding
+        if result != job.result and job.earlier_fault(result):
+            return Finding("other", finding.path)
         record, model = result.record, self.standing(job.training).source if job.training else None
         other_backbone = job.model_content and record.get("model_content") not in (None, job.model_content)
         other_weights = model and record.get("weights") != weights_id(model.record)
@@ -112,6 +116,8 @@ class Store:
         record = found.record if found else {}
         if changed := ", ".join(_changed_keys(record.get("settings", job.settings), job.settings)):
             return f"changed: {changed}"
+        if job.result.inspect().state == "intact" and (fault := job.earlier_fault(job.result)):
+            return fault
         return "made with other weights" if job.is_done() else "a file is missing or damaged"
 
 

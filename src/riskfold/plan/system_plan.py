@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,12 @@ from riskfold.core.codebook import Codebook
 from riskfold.core.digests import DataDigests
 from riskfold.core.evidence import join_spans
 from riskfold.core.metrics import by_characters
-from riskfold.core.predictions import NO_FOLD, Split
+from riskfold.core.predictions import NO_FOLD, TRANSFER, Split, split_of_test
 from riskfold.core.recipes import KnownBackbone
 from riskfold.core.schema import Settings
 from riskfold.core.storage import ADAPTER_FILES, digest
+from riskfold.data.folds import share_of_users
+from riskfold.plan.corrections import had_wrong_tokens
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
 from riskfold.plan.stored_folds import fold_job
@@ -51,6 +53,15 @@ class SystemPlan(Settings):
         return range(len(self.data.folds))
 
     @property
+    def all_folds(self) -> range:
+        """With `refit`, one more than `folds`. The last holds out no post."""
+        return range(len(self.data.all_folds))
+
+    def answering_folds(self, split: Split) -> range:
+        """The folds whose models answer these posts."""
+        return self.all_folds[-1:] if self.study.refit and split != "heldout" else self.folds
+
+    @property
     def scratch(self) -> Path | None:
         return Path(self.study.scratch).expanduser().absolute() if self.study.scratch else None
 
@@ -66,7 +77,7 @@ class SystemPlan(Settings):
         return self.checkpoint_folder / f"{job.name}.pt"
 
     def posts(self, split: Split) -> pd.DataFrame:
-        """The stored copy of the labelled posts (all folds), or of the unlabelled or test ones."""
+        """The stored copy of the held-out posts (all folds, or the validation part), or of new ones."""
         return self.stored(str(self.data.stored(split)))
 
     def stored(self, made_from: str) -> pd.DataFrame:
@@ -77,19 +88,21 @@ class SystemPlan(Settings):
             frame[name] = frame[name].astype(object).where(frame[name].notna(), None)
         return join_spans(frame)
 
-    def training_posts(self, fold: int) -> pd.DataFrame:
-        posts = self.posts("heldout").sort_index()
-        return posts[posts["fold"] != fold]
+    def training_posts(self, fold: int, user_share: float = 1) -> pd.DataFrame:
+        posts = self.stored(self.data.training or self.data.labelled).sort_index()
+        return training_rows(posts, fold, user_share)
+
+    def held_out_by(self, fold: int, posts: pd.DataFrame) -> pd.DataFrame:
+        """Those of the held-out posts that this fold's model answers. Of a validation part, that is all."""
+        return posts if self.study.validation or fold == NO_FOLD else posts[posts["fold"] == fold]
 
     def texts(self, split: Split, fold: int = NO_FOLD) -> dict[str, str]:
         """What a job answers: a fold's held-out posts, or else all of the split."""
         posts = self.posts(split).sort_index()
-        if split == "heldout" and fold != NO_FOLD:
-            posts = posts[posts["fold"] == fold]
-        return posts["post"].to_dict()
+        return (self.held_out_by(fold, posts) if split == "heldout" else posts)["post"].to_dict()
 
     def fold_job(self, fold: int) -> Job:
-        return fold_job(self.folder, fold, self.data.folds[fold].rows)
+        return fold_job(self.folder, fold, self.data.all_folds[fold].rows)
 
     def model_folder(self, name: str, fold: int) -> Path:
         """Where a system stores one fold's adapter or model."""
@@ -110,12 +123,34 @@ class SystemPlan(Settings):
         system = self.lineup.systems[name]
         files = ADAPTER_FILES if system.traits.stores == "adapter" else [system.model_file]
         job = Job(
-            system.training_identity(self.data, fold),
+            system.training_identity(self.data, fold) | self._teaching(name, fold),
             self.folder.training_record(name, fold),
             name=f"train/{name}/fold{fold}",
             files=[self.model_folder(name, fold) / file for file in files],
+            teachers=list(self.teacher_jobs(name, fold).values()),
         )
         return self._kept(job, name, fold)
+
+    def teacher_jobs(self, name: str, fold: int) -> dict[str, Job]:
+        """By system: the scoring of the transfer posts that this fold of a student learns from."""
+        return {
+            member: self.score_job(
+                member, fold if self.lineup.systems[member].traits.per_fold else NO_FOLD, TRANSFER
+            )
+            for member in self.lineup.teachers_of(name)
+        }
+
+    def _teaching(self, name: str, fold: int) -> dict[str, Any]:
+        """What a student's jobs add to their settings."""
+        if not (teacher := self.lineup.systems[name].entry.teacher):
+            return {}
+        ensemble, tasks = self.study.ensembles.get(teacher), self.lineup.taught_tasks(name)
+        taught = {
+            "answers": [job.digest for job in self.teacher_jobs(name, fold).values()],
+            "ensemble": ensemble and ensemble.digested(without=["members", "tasks"]),
+            "by_place": {task: by_characters(self.codebook.tasks[task]) for task in tasks},
+        }
+        return {"teacher": taught}
 
     def _kept(self, job: Job, name: str, fold: int) -> Job:
         """A job of this system and fold, with what the store must know of it."""
@@ -125,28 +160,60 @@ class SystemPlan(Settings):
             store=self.folder.store,
             fold_file=None if fold == NO_FOLD else self.folder.fold(fold),
             model_content=identity.content if identity else None,
+            had_wrong_tokens=self._had_wrong_tokens.get(name),
+            asks_a_host=self.lineup.systems[name].host is not None,
         )
+
+    @cached_property
+    def _had_wrong_tokens(self) -> dict[str, Callable[[], bool]]:
+        """Per system on a backbone. Each is worked out at most once."""
+        return {
+            name: cache(partial(had_wrong_tokens, self.folder, system, self.data.models.get(system.backbone)))
+            for name, system in self.lineup.pretrained.items()
+        }
 
     def scoring_with(self, job: Job, name: str, fold: int) -> Job:
         """A job that scores with this fold of a system."""
-        training = self.train_job(name, fold) if self.lineup.systems[name].traits.stores else None
-        return replace(self._kept(job, name, fold), training=training)
+        kept = self._kept(job, name, fold)
+        if self.lineup.systems[name].traits.stores:
+            return replace(kept, training=self.train_job(name, fold))
+        # It learns as it scores.
+        return replace(kept, teachers=list(self.teacher_jobs(name, fold).values()))
 
     def train_jobs(self, name: str) -> list[Job]:
         """One for each fold, or none if the system stores no model."""
-        return (
-            [self.train_job(name, fold) for fold in self.folds]
-            if self.lineup.systems[name].traits.stores
-            else []
-        )
+        return self._train_jobs(name, self.learning_folds(name))
 
-    def folds_of(self, name: str) -> list[int]:
-        """The folds of a system, or NO_FOLD alone for one that learns nothing from the labels."""
-        return list(self.folds) if self.lineup.systems[name].traits.per_fold else [NO_FOLD]
+    def final_train_jobs(self, name: str) -> list[Job]:
+        """Those whose models answer new posts."""
+        return self._train_jobs(name, self.answering_folds("unlabelled"))
+
+    def final_sources(self, name: str) -> list[Job]:
+        """What it needs to answer new posts: its models, or if it stores none, its teacher's answers."""
+        folds = self.folds_of(name, "unlabelled")
+        taught = {job.name: job for fold in folds for job in self.teacher_jobs(name, fold).values()}
+        return self.final_train_jobs(name) or list(taught.values())
+
+    def _train_jobs(self, name: str, folds: range) -> list[Job]:
+        stores = self.lineup.systems[name].traits.stores
+        return [self.train_job(name, fold) for fold in folds] if stores else []
+
+    def learning_folds(self, name: str) -> range:
+        """All folds for which a system has a model, if it learns at all."""
+        return self.all_folds if self.lineup.is_refitted(name) else self.folds
+
+    def folds_of(self, name: str, split: Split = "heldout") -> list[int]:
+        """A system's folds that answer these posts, or NO_FOLD alone if it learns nothing from the labels."""
+        if not self.lineup.systems[name].traits.per_fold:
+            return [NO_FOLD]
+        if split == TRANSFER:
+            is_refitted = any(map(self.lineup.is_refitted, self.lineup.students_of(name)))
+            return list(self.all_folds if is_refitted else self.folds)
+        return list(self.answering_folds(split))
 
     def _score_job(self, name: str, fold: int, split: Split) -> Job:
         system = self.lineup.systems[name]
-        settings = system.scoring_identity(self.data, fold, split)
+        settings = system.scoring_identity(self.data, fold, split) | self._teaching(name, fold)
         if fold == NO_FOLD:
             output, job_name = self.folder.answered(name, split), f"score/{name}/{split}"
         else:
@@ -159,7 +226,7 @@ class SystemPlan(Settings):
         return self.train_jobs(name) + scoring
 
     def prediction_jobs(self, name: str, split: Split) -> list[Job]:
-        return [self.score_job(name, fold, split) for fold in self.folds_of(name)]
+        return [self.score_job(name, fold, split) for fold in self.folds_of(name, split)]
 
     def frozen_backbone_systems(self, backbone: str) -> list[LanguageModel]:
         """The language models that leave this backbone's weights as they are. They share one smoke test."""
@@ -172,7 +239,7 @@ class SystemPlan(Settings):
     def smoke_job(self, backbone: str) -> Job:
         systems = self.frozen_backbone_systems(backbone)
         settings = {
-            "backbone": self.study.backbones[backbone].digested(),
+            "backbone": self.study.backbones[backbone].digested(without=["store_quantised"]),
             "systems": [self.prediction_jobs(system.name, "heldout")[0].digest for system in systems],
         }
         return Job(settings, self.folder.smoke(backbone), name=f"smoke/{backbone}")
@@ -180,7 +247,7 @@ class SystemPlan(Settings):
     def system_smoke_job(self, name: str) -> Job:
         system, on_backbone = self.lineup.systems[name], self.lineup.pretrained.get(name)
         settings = {
-            "backbone": on_backbone.backbone_settings.digested() if on_backbone else None,
+            "backbone": on_backbone.backbone_settings.digested(["store_quantised"]) if on_backbone else None,
             "system": [system.entry.digested(), self.prediction_jobs(name, "heldout")[0].digest],
         }
         return Job(settings, self.folder.system_smoke(name), name=f"smoke/systems/{name}")
@@ -188,12 +255,11 @@ class SystemPlan(Settings):
     @property
     def new_splits(self) -> list[Split]:
         """The sets of posts that no fold has seen."""
-        files: dict[Split, str | None] = {"unlabelled": self.study.unlabelled, "test": self.study.test}
-        return [split for split, file in files.items() if file]
+        tests = list(map(split_of_test, self.study.test_sets))
+        return ["unlabelled", *tests] if self.study.unlabelled else tests
 
     def splits(self, system: str) -> list[Split]:
-        """Only the final system's members score new posts."""
-        return ["heldout", *(self.new_splits if self.lineup.in_final(system) else [])]
+        return self.lineup.splits(system)
 
     def pool_job(self, name: str, split: Split, task: str) -> Job:
         """One table for a system's folds, or for an ensemble's members."""
@@ -203,12 +269,15 @@ class SystemPlan(Settings):
             settings |= ensemble.digested(without=["members", "tasks"])
             if by_characters(self.codebook.tasks[task]):
                 settings["by_place"] = True
-            if ensemble.combiner(self.codebook.tasks[task]).learns:
+            if (combiner := self.lineup.combiner(name, task)) and combiner.learns:
                 settings |= {"names": ensemble.members, "labelled": self.data.labelled}
+                settings |= combiner.result_settings()
         else:
             settings["folds"] = [job.digest for job in self.pool_inputs(name, split, task)]
-            if not self.lineup.systems[name].traits.per_fold:
+            if self.study.validation or not self.lineup.systems[name].traits.per_fold:
                 settings["rows"] = [fold.rows for fold in self.data.folds]
+            if self.study.refit and split != "heldout":
+                settings["refit"] = True
         return Job(settings, self.folder.pooled(name, split, task))
 
     def pool_inputs(self, name: str, split: Split, task: str) -> list[Job]:
@@ -218,6 +287,12 @@ class SystemPlan(Settings):
         if combiner.learns and split != "heldout":
             jobs += [self.pool_job(member, "heldout", task) for member in combiner.members]
         return jobs
+
+
+def training_rows(posts: pd.DataFrame, fold: int, user_share: float) -> pd.DataFrame:
+    """What a fold learns from, of all labelled posts or of the training part."""
+    posts = posts[posts["fold"] != fold]
+    return share_of_users(posts, user_share) if user_share < 1 else posts
 
 
 def results_folder(study: Study) -> ResultsFolder:

@@ -10,6 +10,7 @@ from riskfold.core.predictions import Split
 from riskfold.plan.plan import Plan
 from riskfold.report import catalogue
 from riskfold.report.figures import FIGURE_FORMATS
+from riskfold.report.for_paper import PAPER_FILES
 from riskfold.report.formats import FORMATS
 
 
@@ -22,7 +23,8 @@ def report_outputs(plan: Plan) -> list[Path]:
     folder, figures = plan.folder, catalogue.figures_of(plan)
     return [
         *(folder.report, folder.model_card, folder.macros, folder.report_record),
-        *([folder.test_metrics] if plan.study.test else []),
+        *map(folder.for_paper, PAPER_FILES),
+        *([folder.test_metrics, folder.test_metrics_alone] if plan.study.test_sets else []),
         *(folder.table(*one) for one in product(catalogue.further_tables(plan), FORMATS)),
         *(folder.figure(*one) for one in product(figures, FIGURE_FORMATS)),
     ]
@@ -32,7 +34,7 @@ def faithfulness_files(plan: Plan) -> list[Path]:
     return [plan.folder.table(catalogue.FAITHFULNESS, extension) for extension in FORMATS]
 
 
-def _keeps_frozen_cutoffs(plan: Plan) -> bool:
+def keeps_frozen_cutoffs(plan: Plan) -> bool:
     """A run that leaves out the unlabelled posts keeps the cutoffs that were frozen from them."""
     stored = storage.read_record(plan.folder.predictor)
     if plan.study.unlabelled or not stored.get("has_unlabelled"):
@@ -43,7 +45,7 @@ def _keeps_frozen_cutoffs(plan: Plan) -> bool:
 def default_targets(plan: Plan) -> list[Path]:
     folder = plan.folder
     targets = [folder.metrics, folder.tables_record, *table_files(plan), *report_outputs(plan)]
-    if plan.study.final and not _keeps_frozen_cutoffs(plan):
+    if plan.study.final and not keeps_frozen_cutoffs(plan):
         targets.append(folder.predictor)
     targets += [job.output for job in plan.heldout_tables()]
     if plan.study.unlabelled:
@@ -83,7 +85,7 @@ def _per_fold_files(plan: Plan, name: str, split: Split) -> Iterator[Path]:
     yield from (job.output for job in plan.prediction_jobs(name, split))
     if not traits.per_fold:
         return
-    for fold in plan.folds:
+    for fold in plan.learning_folds(name) if split == "heldout" else plan.folds_of(name, split):
         yield folder.fold(fold)
         if traits.stores:
             yield folder.training_record(name, fold)

@@ -10,13 +10,15 @@ import pandas as pd
 
 from riskfold.core.codebook import Task
 from riskfold.core.predictions import Split
-from riskfold.core.prompts import build_prompt, write_phrases
+from riskfold.core.prompts import JOINT_TOKENS, build_prompt, write_phrases
 from riskfold.core.recipes import Training
 from riskfold.plan.model_facts import ModelFacts
 from riskfold.plan.prepare import Prepared
 
 # A chat template's tokens before and after the user's text: rendering one would need transformers.
 OPENING_TOKENS, HANDOVER_TOKENS = 24, 5
+# Stands in for a split.
+TRAINING = "training"
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,13 @@ class TaskTokens:
     def of_rows(self, rows: pd.Index) -> "TaskTokens":
         return TaskTokens(self.trunk, self.branches[rows], self.annotated[rows])
 
+    def with_taught(self, other: "TaskTokens") -> "TaskTokens":
+        """These posts, and others that a teacher has answered."""
+        annotated = pd.concat([self.annotated, pd.Series(True, other.branches.index)], ignore_index=True)
+        return TaskTokens(
+            self.trunk, pd.concat([self.branches, other.branches], ignore_index=True), annotated
+        )
+
 
 class StudyTokens:
     """What several systems share, worked out once."""
@@ -49,13 +58,20 @@ class StudyTokens:
         self.facts, self.tokens = cache(self._facts), cache(self._tokens)
 
     def posts(self, split: Split) -> pd.DataFrame:
-        return self._frames[str(self.plan.data.stored(split))]
+        """`TRAINING` gives all the posts that some fold learns from."""
+        data = self.plan.data
+        return self._frames[
+            (data.training or data.labelled) if split == TRAINING else str(data.stored(split))
+        ]
 
     def _facts(self, backbone: str) -> ModelFacts:
         return ModelFacts.of(self.plan, self.plan.study.backbones[backbone])
 
     def _tokens(self, backbone: str, task: str, split: Split, max_post_tokens: int) -> TaskTokens:
-        posts, gold = self.posts(split)["post"], self.posts("heldout")[task]
+        return self.of_texts(backbone, task, self.posts(split)["post"], max_post_tokens)
+
+    def of_texts(self, backbone: str, task: str, posts: pd.Series, max_post_tokens: int) -> TaskTokens:
+        gold = self.posts(TRAINING)[task]
         return _task_tokens(
             self.plan.codebook.tasks[task], posts, gold, self.facts(backbone), max_post_tokens
         )
@@ -70,9 +86,10 @@ def _task_tokens(
     if not prompt.slots:
         written = (write_phrases(list(phrases), prompt.none_word) for phrases in gold.dropna())
         answer = count(prompt.lead) + fmean(map(count, written))
-    rest = count(prompt.after_post) + HANDOVER_TOKENS + answer
+    rest = JOINT_TOKENS + count(prompt.after_post) + HANDOVER_TOKENS + answer
     branches = posts.map(count).clip(upper=max_post_tokens) + rest
-    trunk, annotated = OPENING_TOKENS + count(prompt.before_post), gold.reindex(posts.index).notna()
+    trunk = OPENING_TOKENS + count(prompt.before_post) - JOINT_TOKENS
+    annotated = gold.reindex(posts.index).notna()
     return (
         TaskTokens(trunk, branches, annotated)
         if model.uses_prefix_tree

@@ -1,20 +1,27 @@
-# A system's folds, or an ensemble's members, as one table.
-rule pool:
-    input:
-        study.pool_inputs,
-        pool_job.force_if_stale,
-    output:
-        folder.pooled("{name}", "{split}", "{task}"),
-    log:
-        folder.log("pool/{name}/{split}.{task}"),
-    retries: 0
-    localrule: True
-    conda:
-        ENVIRONMENT
-    params:
-        settings=pool_job.settings,
-    shell:
-        "riskfold job pool {wildcards.name} {wildcards.split} {wildcards.task} 2>&1 | tee {log:q}"
+# A system's folds, or an ensemble's members, as one table for each task.
+# A rule's outputs cannot vary in number, so each set of tasks has its rule.
+for number, (tasks, names) in enumerate(study.names_by_tasks().items(), 1):
+
+    rule:
+        name:
+            "pool" if number == 1 else f"pool_{number}"
+        input:
+            study.pool_inputs,
+            pool_jobs.force_if_stale,
+        output:
+            [folder.pooled("{name}", "{split}", task) for task in tasks],
+        log:
+            folder.log("pool/{name}/{split}"),
+        wildcard_constraints:
+            name=one_of(names),
+        retries: 0
+        localrule: True
+        conda:
+            ENVIRONMENT
+        params:
+            settings=pool_jobs.settings,
+        shell:
+            "riskfold job pool {wildcards.name} {wildcards.split} 2>&1 | tee {log:q}"
 
 
 if plan.study.unlabelled:

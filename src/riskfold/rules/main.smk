@@ -2,6 +2,7 @@
 
 from snakemake.utils import min_version
 
+from riskfold.corpus.workflow import WorkflowWithCorpus
 from riskfold.plan.targets import (
     default_targets,
     faithfulness_files,
@@ -9,18 +10,18 @@ from riskfold.plan.targets import (
     smoke_targets,
     table_files,
 )
-from riskfold.run.workflow import StudyWorkflow, one_of, outputs_of
+from riskfold.run.workflow import one_of, outputs_of
 
 min_version("9.27")
 
-study = StudyWorkflow(workflow, config)
+study = WorkflowWithCorpus(workflow, config)
 plan = study.plan
 folder = plan.folder
 ENVIRONMENT = study.conda_environment
 
 system_job = study.tracked(study.system_job)
 fold_job = study.tracked(study.fold_job)
-pool_job = study.tracked(study.pool_job)
+pool_jobs = study.tracked_pooling()
 metrics_job = study.tracked(lambda _: plan.metrics_job())
 tables_job = study.tracked(lambda _: plan.tables_job())
 report_job = study.tracked(lambda _: plan.report_job())
@@ -36,9 +37,8 @@ resource_scopes:
 
 wildcard_constraints:
     backbone=one_of(plan.lineup.backbones),
-    name=one_of(plan.lineup.tasks_of),
-    fold=one_of(plan.folds),
-    split=one_of(["heldout", *plan.new_splits]),
+    fold=one_of(plan.all_folds),
+    split=one_of(["heldout", "transfer", *plan.new_splits]),
     task=one_of(plan.lineup.tasks),
 
 
@@ -48,6 +48,7 @@ include: "smoke.smk"
 include: "combine.smk"
 include: "report.smk"
 include: "faithfulness.smk"
+include: "corpus.smk"
 
 
 rule results:

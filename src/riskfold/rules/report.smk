@@ -39,7 +39,7 @@ rule tables:
 rule report:
     input:
         folder.metrics,
-        outputs_of(plan.heldout_tables() + plan.final_tables(plan.new_splits)),
+        outputs_of(plan.heldout_tables() + plan.new_post_tables()),
         report_job.force_if_stale,
     output:
         report_outputs(plan),
@@ -55,13 +55,14 @@ rule report:
         "riskfold job report 2>&1 | tee {log:q}"
 
 
-# Only on request: this page holds the posts.
+# Only on request: these files hold the posts.
 rule errors:
     input:
         outputs_of(plan.heldout_tables()),
         errors_job.force_if_stale,
     output:
         folder.errors_page,
+        folder.doubtful_labels,
         folder.errors_record,
     log:
         folder.log("errors"),

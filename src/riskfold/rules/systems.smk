@@ -2,6 +2,25 @@
 # Posts and models are no input: their digests are in the settings, so touching them reruns nothing.
 
 
+# Only a job that is due waits for this one, so it never runs for a finished study.
+rule quantise:
+    input:
+        system_job.force_if_stale,
+    output:
+        folder.quantised_record("{quantised}"),
+    log:
+        folder.log("quantise/{quantised}"),
+    wildcard_constraints:
+        quantised=one_of(plan.lineup.backbones),
+    conda:
+        ENVIRONMENT
+    threads: study.threads
+    resources:
+        **study.resources(),
+    shell:
+        "riskfold job quantise {wildcards.quantised} 2>&1 | tee {log:q}"
+
+
 rule train:
     input:
         folder.fold("{fold}"),

@@ -94,7 +94,7 @@ def _time_of_change(path: str | None) -> int | None:
 
 def progress_path(plan: Plan, job: Job, system: System) -> Path | None:
     """What changes whenever the job saves work that its next attempt goes on from."""
-    if job.name.startswith("smoke/"):
+    if job.name.startswith(("smoke/", "quantise/")):
         return None
     return plan.folder.replies if system.host else plan.checkpoint_path(job)
 

@@ -10,6 +10,7 @@ from riskfold.core import storage
 from riskfold.core.errors import refuse_if_any
 from riskfold.plan.faithfulness import faithfulness_inputs, faithfulness_problems
 from riskfold.plan.plan import Plan
+from riskfold.plan.quantised import copies_folder, quantise_job_of
 from riskfold.plan.results import Result
 from riskfold.plan.status import is_locked
 from riskfold.plan.store import Store
@@ -77,6 +78,7 @@ def _unused_paths(plan: Plan) -> Iterator[tuple[Path, str]]:
     for path, name, digest in checkpoints(plan):
         if digest and digest not in used and off.isdisjoint(name.split("/")):
             yield from ((part, "a checkpoint of other settings") for part in parts_of(path))
+    yield from _unused_copies(plan, store)
     # `predict` may still need the posts of the last run.
     posts = set(DIGEST.findall(f"{plan.data.model_dump_json()} {storage.read_record(folder.predictor)}"))
     for path in sorted(folder.posts("*").parent.glob("*.parquet")):
@@ -89,6 +91,18 @@ def _unused_paths(plan: Plan) -> Iterator[tuple[Path, str]]:
     for path in sorted({*folder.root.rglob(".*.part"), *plan.checkpoint_folder.rglob(".*.part")}):
         if SCRATCH_NAME.fullmatch(path.name):
             yield path, "left by a write that was cut short"
+
+
+def _unused_copies(plan: Plan, store: Store) -> Iterator[tuple[Path, str]]:
+    """A quantised backbone is quickly made again, so it stays only while a job that loads it is due."""
+    needed = set()
+    for name, system in plan.lineup.systems.items():
+        first = quantise_job_of(plan, system)
+        if first and any(store.standing(job).is_due for job in plan.system_jobs(name)) and first.is_done():
+            needed |= {first.output, first.files[0].parent}
+    paths = {*plan.folder.quantised.glob("*.json"), *plan.folder.quantised.glob("weights/*")}
+    for path in sorted({*paths, *copies_folder(plan).glob("*")} - needed):
+        yield path, "a quantised backbone that no due job loads" if path.is_dir() else "checksums"
 
 
 def _describe(result: Result | None) -> str:

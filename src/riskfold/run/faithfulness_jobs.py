@@ -32,9 +32,11 @@ from riskfold.systems.workspace import POSTS_CUT
 
 
 def _heldout(plan: Plan, systems: dict[str, str]) -> HeldOut:
-    """With the table of one system for each of these tasks."""
+    """With the table of one system or ensemble for each of these tasks, and those of its members."""
     tables = {
-        (name, task): pool(plan, name, "heldout", task, read_folds)[0] for task, name in systems.items()
+        (name, task): pool(plan, name, "heldout", task, read_folds)[0]
+        for task, system in systems.items()
+        for name in {system, *plan.lineup.members(system)}
     }
     return HeldOut(tables, plan.posts("heldout"), plan.study, plan.codebook)
 
@@ -54,7 +56,7 @@ def _choice(plan: Plan, task: str) -> tuple[str, ChoiceTask]:
 def run_rescore(plan: Plan, task: str, name: str, fold: int) -> None:
     system, job = plan.lineup.systems[name], rescore_job(plan, task, name, fold)
     altered = _altered(plan, _heldout(plan, final_systems(plan, task)), task)
-    of_fold = altered[altered["fold"] == fold]
+    of_fold = plan.held_out_by(fold, altered)
     texts = dict(zip(of_fold["key"], of_fold["text"], strict=True))
     score_posts(plan, job, system, fold if system.traits.per_fold else NO_FOLD, "heldout", texts)
 
@@ -65,12 +67,12 @@ def _read_rescored(plan: Plan, task: str, name: str, altered: pd.DataFrame) -> p
     for fold in plan.folds:
         job = rescore_job(plan, task, name, fold)
         table = storage.read_table(job.stamped[0], job.digest)
-        if set(table["row_id"]) != set(altered.loc[altered["fold"] == fold, "key"]):
+        if set(table["row_id"]) != set(plan.held_out_by(fold, altered)["key"]):
             raise Refusal(
                 f"{job.output} was scored with other evidence than the study has now. "
                 f"Delete {job.output.parents[1]}, and ask for `faithfulness` again."
             )
-        tables.append(table.assign(fold=fold))
+        tables.append(table.assign(fold=table["row_id"].map(altered.groupby("key")["fold"].first())))
     return pd.concat(tables, ignore_index=True)
 
 
@@ -82,8 +84,9 @@ def _final_probabilities(plan: Plan, task: str, altered: pd.DataFrame) -> pd.Dat
     if combiner := plan.lineup.combiner(name, choice):
         whole = stack_members({member: read_folds(plan, member, "heldout", choice) for member in members})
         per_fold = cross_fit(combiner, whole, plan.posts("heldout")[choice]).per_fold
-        per_fold = per_fold or [combiner] * len(plan.folds)
-        table = pd.concat([per_fold[fold].apply(rows) for fold, rows in table.groupby("fold")])
+        table = pd.concat(
+            (per_fold[fold] if per_fold else combiner).apply(rows) for fold, rows in table.groupby("fold")
+        )
     return average_folds(table, asked.labels)
 
 

@@ -1,18 +1,28 @@
 """The jobs that apply the final system, or store it for `riskfold predict`."""
 
+import logging
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
+from riskfold.analysis.tested import Decided
+from riskfold.combine.calibration import Calibrator
+from riskfold.combine.combiners import stack_members
+from riskfold.combine.deferral import doubt, doubt_cutoff
 from riskfold.combine.rules.base import Rule
 from riskfold.combine.rules.cutoffs import CutoffRule
+from riskfold.combine.selection import Best
 from riskfold.core import storage
 from riskfold.core.checksums import checksums
+from riskfold.core.codebook import LabelledTask
 from riskfold.core.predictions import Split
 from riskfold.plan.plan import PLAN_KEY, Plan
 from riskfold.report.submission import submission_csv
 from riskfold.run.pooling import fit_combiner, read_pooled
+
+log = logging.getLogger(__name__)
 
 THRESHOLDS_SCHEMA = pa.schema(
     [
@@ -27,30 +37,61 @@ def _final_table(plan: Plan, split: Split, task: str) -> pd.DataFrame:
     return read_pooled(plan, plan.study.final[task], split, task)
 
 
-def _final_rule(plan: Plan, task: str) -> Rule:
-    """The rule that answers new posts, fitted to the out-of-fold predictions of all labelled ones."""
-    name, posts = plan.study.final[task], plan.posts("heldout")
-    rule = plan.lineup.rule(name, task)
+def final_out_of_fold(plan: Plan, name: str, task: str) -> tuple[str, pd.DataFrame]:
+    """Who answers new posts, and its out-of-fold table. For a selection, that is the chosen candidate."""
+    if not isinstance(combiner := plan.lineup.combiner(name, task), Best):
+        return name, read_pooled(plan, name, "heldout", task)
+    members = stack_members(
+        {member: read_pooled(plan, member, "heldout", task) for member in combiner.members}
+    )
+    gold = plan.posts("heldout")[task]
+    fitted = combiner.fit(members, gold)
+    return fitted.chosen.name, fitted.out_of_fold(members, gold)
+
+
+def _fitted_rule(plan: Plan, name: str, task: str) -> Rule:
+    """The rule that answers new posts, fitted to the held-out predictions of all labelled ones."""
+    if not (rule := plan.lineup.rule(name, task)).learns:
+        return rule
+    posts, (chosen, table) = plan.posts("heldout"), final_out_of_fold(plan, name, task)
+    rule = plan.lineup.rule(chosen, task).with_users(posts["user"])
     if source := plan.lineup.level_source(name, task):
         rule = rule.with_levels(gold=posts[source[1]])
-    return rule.fit(_final_table(plan, "heldout", task), posts[task]) if rule.learns else rule
+    return rule.fit(table, posts[task])
 
 
-def _rule_and_answers(plan: Plan, split: Split, task: str) -> tuple[Rule, pd.Series]:
-    rule = _final_rule(plan, task)
-    if source := plan.lineup.level_source(plan.study.final[task], task):
-        rule = rule.with_levels(answered=_rule_and_answers(plan, split, source[1])[1])
-    return rule, rule.apply(_final_table(plan, split, task))
+def _frozen(plan: Plan, rule: Rule, name: str, task: str) -> Rule:
+    """The final system's rule is frozen on the unlabelled posts, if enough of them have an answer."""
+    if not (rule.learns and plan.study.unlabelled and name == plan.study.final.get(task)):
+        return rule
+    table = _final_table(plan, "unlabelled", task)
+    return rule.freeze(table) if rule.apply(table).count() >= plan.study.predict.min_posts else rule
+
+
+def decide(plan: Plan, name: str, split: Split, task: str) -> Decided:
+    """A system's or an ensemble's answers to new posts."""
+    rule, table = _fitted_rule(plan, name, task), read_pooled(plan, name, split, task)
+    alone = _frozen(plan, rule, name, task)
+    if source := plan.lineup.level_source(name, task):
+        levels = decide(plan, source[0], split, source[1])
+        rule, alone = (
+            rule.with_levels(answered=levels.over_the_file),
+            alone.with_levels(answered=levels.alone),
+        )
+    return Decided(rule, rule.apply(table), alone, alone.apply_alone(table))
 
 
 def final_answers(plan: Plan, split: Split) -> dict[str, pd.Series]:
-    return {task: _rule_and_answers(plan, split, task)[1] for task in plan.study.final}
+    return {task: decide(plan, name, split, task).over_the_file for task, name in plan.study.final.items()}
 
 
 def run_submission(plan: Plan) -> None:
     answers, thresholds = {}, []
-    for task in plan.study.final:
-        rule, answers[task] = _rule_and_answers(plan, "unlabelled", task)
+    for task, name in plan.study.final.items():
+        decided = decide(plan, name, "unlabelled", task)
+        rule, answers[task] = decided.rule, decided.over_the_file
+        for warning in rule.warnings():
+            log.warning("Warning: on %s, %s", task, warning)
         if isinstance(rule, CutoffRule):
             thresholds += [(task, *row) for row in rule.label_rows(_final_table(plan, "unlabelled", task))]
     text = submission_csv(plan.posts("unlabelled").index, answers, plan.codebook)
@@ -61,13 +102,19 @@ def run_submission(plan: Plan) -> None:
     storage.write_table(plan.folder.thresholds, frame, made_from, THRESHOLDS_SCHEMA, **details)
 
 
-def _frozen_rule(plan: Plan, task: str) -> Rule:
-    """The final rule, frozen on the unlabelled posts if enough of them have an answer."""
-    rule = _final_rule(plan, task)
-    if not (rule.learns and plan.study.unlabelled):
-        return rule
-    table = _final_table(plan, "unlabelled", task)
-    return rule.freeze(table) if rule.apply(table).count() >= plan.study.predict.min_posts else rule
+def _further_columns(plan: Plan) -> dict[str, dict[str, Any]]:
+    """What `predict.calibrate` and `predict.defer` need, for each task that has probabilities."""
+    settings, calibrators, cutoffs = plan.study.predict, {}, {}
+    for task, name in plan.study.final.items():
+        if not plan.lineup.has_further_columns(task):
+            continue
+        asked, (_, table) = plan.codebook.tasks[task], final_out_of_fold(plan, name, task)
+        assert isinstance(asked, LabelledTask)
+        if settings.calibrate:
+            calibrators[task] = Calibrator(asked).fit(table, plan.posts("heldout")[task]).fitted
+        if settings.defer:
+            cutoffs[task] = doubt_cutoff(doubt(asked, table), settings.defer)
+    return {"calibrators": calibrators, "doubt_cutoffs": cutoffs}
 
 
 def run_predictor(plan: Plan) -> None:
@@ -84,8 +131,12 @@ def run_predictor(plan: Plan) -> None:
         plan.predictor_job().digest,
         system=plan.final_digest(),
         has_unlabelled=bool(plan.study.unlabelled),
-        rules={task: _frozen_rule(plan, task).fitted for task in final},
+        rules={
+            task: _frozen(plan, _fitted_rule(plan, name, task), name, task).fitted
+            for task, name in final.items()
+        },
         combiners=combiners,
+        **_further_columns(plan),
         local_models={name: str(folder.absolute()) for name, folder in folders.items() if folder.is_dir()},
         study_folder=str(Path.cwd()),
         plan=plan.as_config()[PLAN_KEY],

@@ -29,11 +29,13 @@ def read_folds(plan: Plan, system: str, split: Split, task: str) -> pd.DataFrame
 def join_folds(plan: Plan, tables: Iterable[pd.DataFrame], split: Split) -> pd.DataFrame:
     """One system's tables as one. If it has no folds, each fold gives its answers, as ensembles need."""
     table = pd.concat(tables, ignore_index=True)
-    if (table["fold"] != NO_FOLD).any():
-        return table
-    if split == "heldout":
+    has_folds = (table["fold"] != NO_FOLD).any()
+    # One model answers all of a validation part, whose folds serve only to cross-fit rules.
+    if split == "heldout" and (plan.study.validation or not has_folds):
         return table.assign(fold=table["row_id"].map(plan.posts(split)["fold"]))
-    return pd.concat([table.assign(fold=fold) for fold in plan.folds], ignore_index=True)
+    if has_folds:
+        return table
+    return pd.concat([table.assign(fold=fold) for fold in plan.answering_folds(split)], ignore_index=True)
 
 
 def _members(plan: Plan, name: str, split: Split, task: str, read: Reader) -> pd.DataFrame:

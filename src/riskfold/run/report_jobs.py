@@ -1,27 +1,28 @@
 """The jobs that write the pages, with the figures, macros and tables that go with them."""
 
-from functools import partial
+from functools import cache, partial
+from statistics import fmean
 from typing import Any
 
-from riskfold.analysis.bootstrap import Bootstrap
 from riskfold.analysis.scores import (
-    FINAL_ON_TEST,
     METRICS_SCHEMA,
-    SystemScores,
     metrics_table,
-    with_composites,
 )
+from riskfold.analysis.tested import Tested
 from riskfold.core import storage
 from riskfold.core.checksums import checksums
-from riskfold.core.predictions import Split
+from riskfold.core.predictions import Split, split_of_test
 from riskfold.plan.plan import Plan
 from riskfold.plan.targets import report_outputs
 from riskfold.report import catalogue, pages
+from riskfold.report.exhibits import FigureFiles
+from riskfold.report.for_paper import paper_texts
 from riskfold.report.further import Further
 from riskfold.report.inspection import errors_page
+from riskfold.report.label_list import label_list
 from riskfold.report.macros import macros
 from riskfold.report.scoreboard import Scoreboard
-from riskfold.run.final_jobs import final_answers
+from riskfold.run.final_jobs import decide, final_answers
 from riskfold.run.pooling import read_pooled
 from riskfold.run.table_jobs import read_heldout, read_scoreboard, write_tables
 from riskfold.systems.workspace import POSTS_CUT
@@ -30,30 +31,37 @@ from riskfold.systems.workspace import POSTS_CUT
 def run_report(plan: Plan) -> None:
     folder, made_from = plan.folder, plan.report_job().digest
     scoreboard = read_scoreboard(plan, _read_further(plan))
-    if plan.study.test:
-        metrics = metrics_table({FINAL_ON_TEST: scoreboard.further.test_scores})
-        storage.write_table(folder.test_metrics, metrics, made_from, METRICS_SCHEMA)
+    if tests := scoreboard.further.tests.values():
+        for path, alone in ((folder.test_metrics, False), (folder.test_metrics_alone, True)):
+            scores = {
+                f"{name} ({test.name})": test.system_scores(name, alone)
+                for test in tests
+                for name in test.shown
+            }
+            storage.write_table(path, metrics_table(scores), made_from, METRICS_SCHEMA)
     tables = catalogue.build_tables(catalogue.further_tables(plan), scoreboard)
     write_tables(plan, tables, catalogue.any_further_tables(plan.codebook))
-    storage.write_text(folder.macros, macros(scoreboard))
-    images = _write_figures(plan, scoreboard)
+    figures = _write_figures(plan, scoreboard)
 
     tables |= catalogue.build_tables(catalogue.heldout_tables(plan), scoreboard)
-    storage.write_text(folder.report, pages.report(scoreboard, tables, images, plan.data.findings))
-    storage.write_text(folder.model_card, pages.model_card(scoreboard, tables, plan.data.findings))
+    texts = {folder.for_paper(name): text for name, text in paper_texts(scoreboard, tables).items()} | {
+        folder.macros: macros(scoreboard),
+        folder.model_card: pages.model_card(scoreboard, tables, plan.data.findings),
+    }
+    for path, text in texts.items():
+        storage.write_text(path, text)
+    by_name = {path.relative_to(folder.root).as_posix(): text for path, text in texts.items()}
+    storage.write_text(folder.report, pages.report(scoreboard, tables, figures, by_name, plan.data.findings))
     files = checksums(set(report_outputs(plan)) - {folder.report_record}, folder.report_record.parent)
     storage.write_record(folder.report_record, made_from, files=files)
 
 
-def _write_figures(plan: Plan, scoreboard: Scoreboard) -> dict[str, bytes]:
-    """Writes each figure in each format, and returns the PNG files by name."""
-    images = {}
-    for name, render in catalogue.figures_of(plan).items():
-        files = render(scoreboard)
+def _write_figures(plan: Plan, scoreboard: Scoreboard) -> FigureFiles:
+    figures = {name: render(scoreboard) for name, render in catalogue.figures_of(plan).items()}
+    for name, files in figures.items():
         for extension, content in files.items():
             storage.write_bytes(plan.folder.figure(name, extension), content)
-        images[name] = files["png"]
-    return images
+    return figures
 
 
 def _read_further(plan: Plan) -> Further:
@@ -61,9 +69,12 @@ def _read_further(plan: Plan) -> Further:
         posts={split: plan.posts(split) for split in plan.new_splits},
         predictions=partial(read_pooled, plan),
         final_answers=partial(final_answers, plan),
-        test_scores=_test_scores(plan) if plan.study.test else {},
-        test_leaks=plan.data.test_leaks,
-        test_remarks=plan.data.test_remarks,
+        tests={test: _tested(plan, test) for test in plan.study.test_sets},
+        training_part=plan.stored(plan.data.training) if plan.data.training else None,
+        training_size=cache(partial(_training_size, plan)),
+        ratings=plan.stored(plan.data.ratings) if plan.data.ratings else None,
+        rating_remarks=plan.data.rating_remarks,
+        local_backbones=list(plan.data.models),
         job_records={name: _records(plan, name) for name in plan.lineup.systems},
         posts_cut={
             name: {split: _posts_cut(plan, name, split) for split in plan.splits(name)}
@@ -72,14 +83,16 @@ def _read_further(plan: Plan) -> Further:
     )
 
 
-def _test_scores(plan: Plan) -> SystemScores:
-    posts = plan.posts("test")
-    bootstrap = Bootstrap(posts["user"], plan.study.intervals)
-    scores = {
-        task: bootstrap.scores(plan.codebook.tasks[task], posts[task], answers)
-        for task, answers in final_answers(plan, "test").items()
-    }
-    return with_composites(plan.codebook, scores)
+def _tested(plan: Plan, test: str) -> Tested:
+    split = split_of_test(test)
+    answers = {(name, task): decide(plan, name, split, task) for name, task in plan.lineup.tested(test)}
+    known = plan.data.tests[split]
+    return Tested(test, plan.posts(split), answers, known.leaks, known.remarks, plan.study, plan.codebook)
+
+
+def _training_size(plan: Plan, name: str, task: str) -> int:
+    share = plan.lineup.systems[name].entry.user_share
+    return round(fmean(plan.training_posts(fold, share)[task].count() for fold in plan.folds))
 
 
 def _records(plan: Plan, name: str) -> dict[str, list[dict[str, Any]]]:
@@ -100,10 +113,10 @@ def _posts_cut(plan: Plan, name: str, split: Split) -> int | None:
 
 
 def run_errors(plan: Plan) -> None:
-    with storage.atomic(plan.folder.errors_page) as scratch:
-        scratch.touch(mode=0o600)
-        scratch.write_text(errors_page(read_heldout(plan)), encoding="utf-8")
-    job = plan.errors_job()
-    storage.write_record(
-        job.output, job.digest, files=checksums([plan.folder.errors_page], job.output.parent)
-    )
+    heldout, job = read_heldout(plan), plan.errors_job()
+    texts = {plan.folder.errors_page: errors_page(heldout), plan.folder.doubtful_labels: label_list(heldout)}
+    for path, text in texts.items():
+        with storage.atomic(path) as scratch:
+            scratch.touch(mode=0o600)
+            scratch.write_text(text, encoding="utf-8")
+    storage.write_record(job.output, job.digest, files=checksums(texts, job.output.parent))

@@ -1,5 +1,8 @@
 """Snakemake's attributes that are not public, but for its SLURM plugin's. They bound its version."""
 
+import argparse
+import os
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -27,6 +30,16 @@ class Scheduler:
         return list(map(Path, self._workflow.configfiles))
 
     @property
+    def profile_files(self) -> list[Path]:
+        """The YAML files of the profiles that the command names. Snakemake keeps only their values."""
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        parser.add_argument("--profile", "--workflow-profile", action="append", default=[])
+        names = [*parser.parse_known_args()[0].profile, os.environ.get("SNAKEMAKE_PROFILE")]
+        homes = [Path(), Path("profiles"), Path.home() / ".config" / "snakemake"]
+        places = [home / name for name in filter(None, names) for home in homes]
+        return [file for place in places for file in (place, place / "config.yaml") if file.is_file()]
+
+    @property
     def is_dry_run(self) -> bool:
         return bool(self._workflow.output_settings.dryrun)
 
@@ -49,7 +62,7 @@ class Scheduler:
         """The profile's, as text."""
         defaults = self._workflow.resource_settings.default_resources
         pairs = (text.split("=", 1) for text in (defaults.args if defaults else []))
-        return {key: value.strip("'\"") for key, value in pairs if value != "None"}
+        return {key: re.sub(r"^(['\"])(.*)\1$", r"\2", value) for key, value in pairs if value != "None"}
 
     def limit_unless_given(self, resource: str, amount: int) -> None:
         if resource not in self._workflow.global_resources:

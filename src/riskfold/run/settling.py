@@ -91,7 +91,7 @@ def _mend_folds(plan: Plan) -> None:
     def is_faulty(job: Job) -> bool:
         return job.output.exists() and not (job.is_done() and job.result.record.get(storage.SEALED))
 
-    if faulty := [fold for fold in plan.folds if is_faulty(plan.fold_job(fold))]:
+    if faulty := [fold for fold in plan.all_folds if is_faulty(plan.fold_job(fold))]:
         from riskfold.run.table_jobs import run_fold  # slow to import, and most runs never need it
 
         for fold in faulty:

@@ -17,6 +17,7 @@ from riskfold.plan.plan import Plan
 from riskfold.plan.targets import faithfulness_files
 from riskfold.report import catalogue
 from riskfold.report.figures import FIGURE_FORMATS
+from riskfold.report.for_paper import PAPER_FILES
 from riskfold.report.formats import FORMATS
 
 
@@ -37,7 +38,7 @@ def retire_stale_results(plan: Plan, about_to_run: Iterable[Job] = ()) -> None:
     if not plan.report_job().is_done():
         stale += report_files(plan)
     if not plan.errors_job().is_done():
-        stale.append(folder.errors_page)
+        stale += [folder.errors_page, folder.doubtful_labels]
     if not has_current_faithfulness(plan, about_to_run):
         stale += faithfulness_files(plan)
     retire(folder, stale)
@@ -61,9 +62,9 @@ def retire_results_of(plan: Plan, due: Sequence[Job], put_back: Sequence[Job]) -
                 pooled.unlink(missing_ok=True)
     folder, stale = plan.folder, []
     if reads_any(plan.heldout_tables()):
-        stale += [folder.metrics, folder.errors_page]
+        stale += [folder.metrics, folder.errors_page, folder.doubtful_labels]
         stale += _table_files(folder, catalogue.any_heldout_tables(plan.codebook))
-    if reads_any(plan.heldout_tables() + plan.final_tables(plan.new_splits)):
+    if reads_any(plan.heldout_tables() + plan.new_post_tables()):
         stale += report_files(plan)
     if reads_any(plan.predictor_inputs()):
         stale.append(folder.predictor)
@@ -80,7 +81,8 @@ def report_files(plan: Plan) -> list[Path]:
     """Every file that the report's job can write, whatever the config is or was."""
     folder, figures = plan.folder, catalogue.any_figures(plan.codebook)
     return [
-        *(folder.report, folder.model_card, folder.macros, folder.test_metrics),
+        *(folder.report, folder.model_card, folder.macros, folder.test_metrics, folder.test_metrics_alone),
+        *map(folder.for_paper, PAPER_FILES),
         *_table_files(folder, catalogue.any_further_tables(plan.codebook)),
         *(folder.figure(name, extension) for name, extension in product(figures, FIGURE_FORMATS)),
     ]

@@ -3,10 +3,12 @@
 import logging
 import os
 import resource
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,14 +21,17 @@ from riskfold.core.checksums import checksums
 from riskfold.core.errors import refusing_full_disk
 from riskfold.core.predictions import NO_FOLD, Split, prediction_table, write_predictions
 from riskfold.llm.checkpoints import Checkpoint
+from riskfold.plan.corrections import RIGHT_TOKENS
 from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
+from riskfold.plan.quantised import copies_folder, quantise_job, sound_copy
 from riskfold.plan.results import trained_files, weights_id
 from riskfold.run import keeping
 from riskfold.run.attempts import RUN_VARIABLE, attempt, progress_path
 from riskfold.run.workspaces import fetched_base_model, require_trained_on, workspace
 from riskfold.systems.base import System
-from riskfold.systems.workspace import Posts, Workspace
+from riskfold.systems.pretrained import Pretrained
+from riskfold.systems.workspace import ANSWERING, LEARNING_SECONDS, Posts, Workspace
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +75,11 @@ def score_posts(plan: Plan, job: Job, system: System, fold: int, split: Split, p
         return
     with _running(plan, job, system, fold, split) as run:
         if posts:
-            tables = system.open(run.work).score(job.tasks, posts, split)
+            scorer, started = system.open(run.work), time.monotonic()
+            tables = scorer.score(job.tasks, posts, split)
+            seconds = run.checkpoint.earlier_seconds + time.monotonic() - started
+            seconds -= run.work.record.get(LEARNING_SECONDS, 0)
+            run.work.record[ANSWERING] = {"split": split, "posts": len(posts), "seconds": seconds}
         else:
             tables = {
                 task: prediction_table({}, plan.codebook.tasks[task], {}, fold, split) for task in job.tasks
@@ -78,6 +87,28 @@ def score_posts(plan: Plan, job: Job, system: System, fold: int, split: Split, p
         record = run.record()
         for task, table in tables.items():
             write_predictions(job.table(task), table, plan.codebook.tasks[task], job.digest, **record)
+
+
+def run_quantise(plan: Plan, backbone: str) -> None:
+    from riskfold.llm.quantised import store_quantised
+    from riskfold.systems.devices import on_device
+
+    system, job = plan.frozen_backbone_systems(backbone)[0], quantise_job(plan, backbone)
+    copy = copies_folder(plan) / backbone
+    with _running(plan, job, system, NO_FOLD, "heldout") as run:
+        assert run.work.base_model
+        # Without its record, no job loads a copy that is half written.
+        job.output.unlink(missing_ok=True)
+        if copy.exists():
+            shutil.rmtree(copy)
+        with on_device(system.backbone_settings, run.work):
+            store_quantised(run.work.base_model, copy, system.backbone_settings)
+        files = sorted(copy.iterdir())
+        for path in files:
+            apply_access(path)
+        storage.write_record(
+            job.output, job.digest, **run.record(), files=checksums(files, job.output.parent)
+        )
 
 
 def run_backbone_smoke(plan: Plan, backbone: str) -> None:
@@ -104,8 +135,14 @@ def _smoke(plan: Plan, job: Job, system: System) -> None:
     ):
         run.checkpoint.remove()
         work = replace(run.work, folder=Path(scratch), loss_log=Path(scratch, "loss.csv"), is_smoke=True)
+        if system.entry.teacher:
+            # The teacher has not run yet.
+            work = replace(work, training_posts=partial(plan.training_posts, fold))
         if system.traits.stores:
-            system.fit(posts, replace(work, checkpoint=Checkpoint(run.checkpoint.path, job.digest, 0)))
+            system.fit(
+                plan.stored(plan.data.training or plan.data.labelled),
+                replace(work, checkpoint=Checkpoint(run.checkpoint.path, job.digest, 0)),
+            )
         longest = posts["post"][posts["post"].str.len().nlargest(SMOKE_POSTS).index]
         system.open(replace(work, checkpoint=None)).score(system.tasks, longest.to_dict(), "heldout")
         storage.write_record(job.output, job.digest, **run.record())
@@ -117,7 +154,7 @@ class _SystemRun:
 
     def __init__(self, job: Job, system: System, work: Workspace, checkpoint: Checkpoint) -> None:
         self._job, self._system, self._started = job, system, time.monotonic()
-        self.work, self.checkpoint = replace(work, checkpoint=checkpoint), checkpoint
+        self.work, self.checkpoint = replace(work, checkpoint=checkpoint, must_answer=True), checkpoint
 
     def record(self) -> dict[str, Any]:
         libraries = {library: version(library) for library in self._system.libraries}
@@ -130,6 +167,7 @@ class _SystemRun:
             "peak_memory_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
             "model_commit": self.work.base_commit,
             "model_content": self._job.model_content,
+            **RIGHT_TOKENS,
         } | self.work.record
 
 
@@ -138,6 +176,7 @@ def _running(plan: Plan, job: Job, system: System, fold: int, split: Split) -> I
     """Holds the job's lock. Once the block has succeeded, its result is kept and its checkpoint removed."""
     with attempt(plan.folder, job, progress_path(plan, job, system)), refusing_full_disk():
         work = workspace(plan, system, fold, split, fetched_base_model(plan, system))
+        work = replace(work, quantised_model=sound_copy(plan, system, work.base_commit))
         model_checksums = []
         if job.training:
             require_trained_on(plan, system, fold, work.base_commit)
@@ -145,7 +184,11 @@ def _running(plan: Plan, job: Job, system: System, fold: int, split: Split) -> I
             # A whole model is too large to read again, and its record changes with it.
             files = job.training.files if system.traits.stores == "adapter" else [job.training.output]
             model_checksums = list(checksums(files, job.training.result.home).values())
-        made_from = storage.digest([job.digest, work.base_commit, *model_checksums])
+        taught_by = [teacher.result.identity for teacher in job.teachers]
+        made_from = storage.digest([job.digest, work.base_commit, *model_checksums, *taught_by])
+        if isinstance(system, Pretrained) and work.base_model and system.had_wrong_tokens(work.base_model):
+            # So that it does not go on from a checkpoint of an earlier riskfold.
+            made_from = storage.digest([made_from, RIGHT_TOKENS])
         checkpoint = Checkpoint(plan.checkpoint_path(job), made_from, plan.study.checkpoint_seconds)
         if job.store:
             keeping.keep_shown(plan.folder, job.result.home)

@@ -32,7 +32,8 @@ PARTIAL = "partial"
 
 
 def run_fold(plan: Plan, fold: int) -> None:
-    heldout = plan.posts("heldout")["fold"].sort_index() == fold
+    posts = plan.posts("heldout").sort_index()
+    heldout = posts.index.to_series().isin(plan.held_out_by(fold, posts).index)
     storage.write_table(
         plan.folder.fold(fold), heldout.rename("heldout").reset_index(), plan.fold_job(fold).digest
     )
@@ -72,6 +73,8 @@ def run_metrics(plan: Plan) -> None:
     for name, task in heldout.tables:
         if warning := base_rate_warning(heldout, name, task):
             log.warning(warning)
+        for warning in heldout.rule_warnings(name, task):
+            log.warning(warning)
     metrics = _metrics(plan, heldout)
     storage.write_table(
         plan.folder.metrics, metrics, plan.metrics_job().digest, METRICS_SCHEMA, notes=plan.notes
@@ -79,13 +82,10 @@ def run_metrics(plan: Plan) -> None:
 
 
 def run_tables(plan: Plan) -> None:
-    _write_heldout_tables(plan, read_scoreboard(plan))
+    tables = build_tables(heldout_tables(plan), read_scoreboard(plan))
+    write_tables(plan, tables, any_heldout_tables(plan.codebook))
     job = plan.tables_job()
     storage.write_record(job.output, job.digest, files=checksums(table_files(plan), job.output.parent))
-
-
-def _write_heldout_tables(plan: Plan, scoreboard: Scoreboard) -> None:
-    write_tables(plan, build_tables(heldout_tables(plan), scoreboard), any_heldout_tables(plan.codebook))
 
 
 def write_tables(plan: Plan, tables: Mapping[str, Table], in_place_of: Iterable[str]) -> None:
@@ -118,7 +118,9 @@ def run_partial(plan: Plan) -> None:
     metrics = _metrics(plan, heldout)
     retire(folder, report_files(plan))
     storage.write_table(folder.metrics, metrics, PARTIAL, METRICS_SCHEMA, notes=notes)
-    _write_heldout_tables(plan, Scoreboard(heldout, metrics, notes))
+    built = build_tables(heldout_tables(plan), Scoreboard(heldout, metrics, notes))
+    filled = {name: table for name, table in built.items() if not table.is_empty}
+    write_tables(plan, filled, any_heldout_tables(plan.codebook))
     storage.write_record(folder.tables_record, PARTIAL)
     shown = len(lineup.tasks_of) - len(left_out)
     print(f"{folder.tables} holds {shown} of {len(lineup.tasks_of)} systems and ensembles.", file=sys.stderr)

@@ -1,6 +1,6 @@
 """A system's workspace within a results folder."""
 
-from functools import cache
+from functools import cache, partial
 
 import pandas as pd
 
@@ -10,6 +10,7 @@ from riskfold.core.predictions import NO_FOLD, Split
 from riskfold.plan.local_models import require_unchanged
 from riskfold.plan.models import LocalModel, find_model
 from riskfold.plan.plan import Plan
+from riskfold.run.teaching import with_transfer_posts
 from riskfold.systems.base import System
 from riskfold.systems.workspace import Workspace
 
@@ -21,7 +22,8 @@ def workspace(plan: Plan, system: System, fold: int, split: Split, base: LocalMo
         if fold == NO_FOLD:
             # It would be scored on the very posts whose labels it has seen.
             raise Refusal(f"{system.name} has no folds, and so may not read labels. Its kind needs per_fold.")
-        return plan.training_posts(fold)
+        posts = plan.training_posts(fold, system.entry.user_share)
+        return with_transfer_posts(plan, system, fold, posts) if system.entry.teacher else posts
 
     return Workspace(
         fold=fold,
@@ -31,6 +33,7 @@ def workspace(plan: Plan, system: System, fold: int, split: Split, base: LocalMo
         replies=plan.folder.replies,
         training_posts=cache(training_posts),
         given_answers=cache(lambda: plan.stored(plan.data.answers[system.name][split])),
+        validation_posts=partial(plan.posts, "heldout") if plan.study.validation else None,
         base_model=base.folder if base else None,
         base_commit=base.commit if base else None,
     )

@@ -1,0 +1,118 @@
+"""A codebook and a study for a file of labelled posts, from what its columns seem to hold."""
+
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from string import digits
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import jinja2
+import yaml
+
+from riskfold.cli.terminal import headed_list, text_table
+from riskfold.core.codebook import load_codebook
+from riskfold.core.errors import Refusal
+from riskfold.data.columns import quotable
+from riskfold.data.guess.file import FileGuess, guess_file
+from riskfold.data.read import read_posts
+from riskfold.data.settings import Folds
+from riskfold.plan.prepare import prepare
+from riskfold.systems.word_models import FEWEST_USERS_TO_EXPORT
+
+CODEBOOK, CONFIG = "codebook.yaml", "config.yaml"
+# Where more rows cannot be read, the guess is more likely wrong than the rows.
+MOST_DROPPED = 0.05
+# A LaTeX command's name holds no digit, and two studies often differ in nothing else.
+DIGIT_NAMES = "zero one two three four five six seven eight nine"
+
+
+def _as_yaml(value: Any) -> str:
+    """The value on one line, with any text quoted where YAML would take it for something else."""
+
+    def dump(style: str | None) -> str:
+        line = yaml.safe_dump(
+            [value], default_style=style, default_flow_style=True, allow_unicode=True, width=math.inf
+        )
+        return line.strip()[1:-1]
+
+    # Only double quotes spell out a line break.
+    return plain if (plain := dump(None)).isprintable() else dump('"')
+
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("riskfold.cli"), undefined=jinja2.StrictUndefined, trim_blocks=True
+)
+TEMPLATES.filters["yaml"] = _as_yaml
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The files of a new study, and what its user is told of them."""
+
+    # By name.
+    files: dict[str, str]
+    summary: str
+    # Why the study cannot run as it stands, if so.
+    problem: str | None
+
+
+def draft_study(file: Path, folder: Path) -> Draft:
+    guess = guess_file(file)
+    name = "-".join(re.findall("[a-z0-9]+", folder.resolve().name.lower()))[:40] or "study"
+    spelt_out = str.maketrans(dict(zip(digits, DIGIT_NAMES.split(), strict=True)) | {"-": ""})
+    facts = {
+        "guess": guess,
+        "file": file.absolute(),
+        "name": name,
+        "prefix": name.translate(spelt_out),
+        "labelled_tasks": [task for task, found in guess.tasks.items() if found.kind != "spans"],
+        "gaps": [task for task, found in guess.tasks.items() if found.gaps],
+        "unused": {column: guess.unused[column] for column in quotable(guess.unused)},
+        "bad_rows": 0,
+        "folds": Folds().count,
+    }
+    codebook, problem, dropped = _render(CODEBOOK, facts), None, []
+    with TemporaryDirectory() as scratch:
+        path = Path(scratch, CODEBOOK)
+        path.write_text(codebook, encoding="utf-8")
+        try:
+            book = load_codebook(str(path))
+            rows = read_posts(file, book, book.tasks, drop_bad_rows=True)
+            if len(rows.dropped) <= max(1, MOST_DROPPED * len(rows.frame)):
+                dropped = rows.dropped
+            # A fold needs users, and a post of the commonest label.
+            choices = [task for task, found in guess.tasks.items() if found.kind == "choice"]
+            room = [
+                rows.frame["user"].nunique(),
+                *(rows.frame[task].value_counts().max() for task in choices[:1]),
+            ]
+            facts |= {"bad_rows": len(dropped), "folds": max(2, min(Folds().count, *room))}
+            # With few users, hardly a word would be left.
+            if room[0] >= 10 * FEWEST_USERS_TO_EXPORT:
+                facts["min_users"] = FEWEST_USERS_TO_EXPORT
+            elsewhere = {"codebook": str(path), "results": str(Path(scratch, "results"))}
+            prepare(yaml.safe_load(_render(CONFIG, facts)) | elsewhere, may_download=False)
+        except Refusal as refusal:
+            problem = str(refusal).replace(str(path), CODEBOOK)
+    return Draft({CODEBOOK: codebook, CONFIG: _render(CONFIG, facts)}, _summary(guess, dropped), problem)
+
+
+def _render(name: str, facts: dict[str, Any]) -> str:
+    return TEMPLATES.get_template(name).render(facts).rstrip() + "\n"
+
+
+def _summary(guess: FileGuess, dropped: list[str]) -> str:
+    rows = [[column, role, reason] for role, (column, reason) in guess.roles.items()]
+    for name, task in guess.tasks.items():
+        rows.append(
+            [task.column or "", f"{'ordered ' if task.ordered else ''}{task.kind} {name}", task.reason]
+        )
+    if guess.split_column:
+        rows.append([guess.split_column, "split", ", ".join(guess.parts.values())])
+    rows += [[column, "left out", guess.unused[column]] for column in quotable(guess.unused)]
+    blocks = [text_table(rows, heading="Guessed from the columns")]
+    if dropped:
+        blocks.append(headed_list("Rows that the study drops", dropped))
+    return "\n\n".join(blocks)

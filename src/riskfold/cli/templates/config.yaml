@@ -1,0 +1,70 @@
+# A draft by `riskfold init --from`. Check each line that says "guessed"; docs/config.md lists every key.
+study: {{ name | yaml }}
+# What measured best. `paper` gives the paper's recipe.
+preset: strong
+codebook: codebook.yaml
+labelled: {{ file | string | yaml }}
+{% if bad_rows %}
+
+data:
+  bad_rows: drop  # guessed: {{ bad_rows }} row(s) cannot be read, and every table says so
+{% endif %}
+
+{% if "validation" in guess.parts %}
+# In place of folds.
+validation:  # guessed: this column holds a split
+  column: {{ guess.split_column | yaml }}
+  value: {{ guess.parts.validation | yaml }}
+  training: {{ guess.parts.training | yaml }}
+{% else %}
+folds:
+  count: {{ folds }}
+  # A post and its reworded copy on both sides of a fold would raise the scores.
+  keep_near_duplicates_together: true
+{% endif %}
+{% if "test" in guess.parts %}
+test:  # guessed: this column holds a split
+  column: {{ guess.split_column | yaml }}
+  value: {{ guess.parts.test | yaml }}
+{% endif %}
+
+mixes:
+  all: {{ guess.tasks | list | yaml }}
+{% if labelled_tasks %}
+  labels: {{ labelled_tasks | yaml }}
+{% endif %}
+
+# What any model must beat. TF-IDF quotes no evidence.
+systems:
+{% if labelled_tasks %}
+{% if min_users is defined %}
+  tfidf: {kind: tfidf, mix: labels, min_users: {{ min_users }}}  # no rarer word, so that it can be exported
+{% else %}
+  tfidf: {kind: tfidf, mix: labels}
+{% endif %}
+{% endif %}
+  majority: {kind: majority, mix: all}
+
+# To train this model too, write the prompts in codebook.yaml and empty not_run.
+not_run: [smollm2-135m]
+backbones:
+  smollm2-135m:
+    model: HuggingFaceTB/SmolLM2-135M-Instruct
+    revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
+    # These three suit a small model on a CPU. Remove them for a large one on a GPU.
+    quantisation: none
+    dtype: float32
+    gradient_checkpointing: false
+grid:
+  backbones: [smollm2-135m]
+  mixes: [all]
+
+# What answers new posts.
+final:
+{% for task in labelled_tasks or guess.tasks %}
+  {{ task | yaml }}: {{ "tfidf" if labelled_tasks else "majority" }}
+{% endfor %}
+
+tables:
+  # Gives \rf{{ prefix }}score and the like, so that this study can share a paper with others.
+  latex_prefix: {{ prefix | yaml }}

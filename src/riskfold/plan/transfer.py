@@ -1,0 +1,42 @@
+"""The unlabelled posts on which teachers teach their students."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from riskfold.core.codebook import Codebook
+from riskfold.core.errors import Refusal
+from riskfold.data.leaks import shared_rows
+from riskfold.data.read import Rows, read_posts
+from riskfold.study.config import Study
+from riskfold.study.lineup import Lineup
+
+
+def read_transfer(
+    study: Study, codebook: Codebook, lineup: Lineup, others: Iterable[Rows]
+) -> tuple[pd.DataFrame, list[str]]:
+    """The posts with their users, and what tables must say of them. `others` are the study's other posts.
+
+    A post is left out if one of `others` has its text or its user. A student would learn its teacher's answer
+    by heart, and then be scored as if it were the teacher.
+    """
+    path, drops = Path(str(study.transfer)).expanduser(), study.data.bad_rows == "drop"
+    rows = read_posts(path, codebook, [], study.data.columns, drop_bad_rows=drops)
+    shared = {row_id for other in others for row_id in shared_rows(rows, other)}
+    posts = rows.frame[["post", "user"]].drop(index=list(shared)).sort_index()
+    if posts.empty:
+        raise Refusal(
+            f"transfer: each post of {path} has the text or the user of one of the study's other posts. "
+            "Give posts by other writers."
+        )
+    pairs = ", ".join(f"{name} from {lineup.systems[name].entry.teacher}" for name in lineup.students)
+    note = (
+        f"A student also learnt its teacher's answers to {len(posts)} unlabelled posts ({pairs}). "
+        "No teacher saw the labels that its student is scored on."
+    )
+    if shared:
+        note += f" {len(shared)} more unlabelled post(s) were left out, as the study has their text or user."
+    if rows.dropped:
+        note += f" {len(rows.dropped)} bad row(s) of that file were dropped."
+    return posts, [note]

@@ -1,0 +1,21 @@
+"""Planted posts as Reddit's dumps hold them."""
+
+import json
+
+import pandas as pd
+import zstandard
+
+
+def write_dump(path, posts, months):
+    """Comments, a line each, in zstd. `months` has one for each post."""
+    lines = [
+        {"id": post.row_id, "author": post.anon_user_id, "body": post.post}
+        | {"created_utc": int(pd.Timestamp(f"{month}-15", tz="UTC").timestamp())}
+        for post, month in zip(posts.itertuples(), months, strict=True)
+    ]
+    path.write_bytes(zstandard.compress("".join(json.dumps(line) + "\n" for line in lines).encode()))
+
+
+def shard_mb(path, shards):
+    """The size that cuts this file into so many shards."""
+    return path.stat().st_size / 1e6 / (shards - 0.5)

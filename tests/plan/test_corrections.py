@@ -1,0 +1,121 @@
+"""Results from before the tokens were corrected: those that were wrong are made again, and no others."""
+
+import shutil
+import subprocess
+
+import pytest
+import tokenizer_shapes as shapes
+from studies import tiny_config, write_inputs
+
+from riskfold.core import storage
+from riskfold.core.errors import Refusal
+from riskfold.core.predictions import NO_FOLD
+from riskfold.llm.checkpoints import Checkpoint
+from riskfold.plan import corrections
+from riskfold.plan.local_models import record_path
+from riskfold.plan.prepare import prepare
+from riskfold.plan.store import Store
+from riskfold.predict.final_system import FinalSystem
+from riskfold.run import system_jobs
+from riskfold.run.table_jobs import run_fold
+from riskfold.systems.language.system import LanguageModel
+
+
+@pytest.fixture
+def replan(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    write_inputs(tmp_path, 12)
+    backbones = {}
+    for name, template in {"right": "qwen3", "wrong": "deepseek_r1"}.items():
+        shapes.save_language_model(tmp_path / name, "bytes", template)
+        backbones[name] = {"model": name, "dtype": "float32", "device": "cpu", "quantisation": "none"}
+    systems = {
+        "asked": {"kind": "zero_shot", "backbone": "wrong", "mix": "risk"},
+        "heads": {"kind": "heads", "backbone": "wrong", "mix": "risk"},
+    }
+    grid = {"backbones": list(backbones), "mixes": ["risk"]}
+    config = tiny_config(
+        backbones=backbones, grid=grid, systems=systems, ensembles={}, final={}, unlabelled=None
+    )
+
+    def plan(**changes):
+        prepared = prepare(config | {"training": {"epochs": 1}} | changes, may_download=False)
+        prepared.store()
+        for fold in prepared.plan.folds:
+            run_fold(prepared.plan, fold)
+        return prepared.plan
+
+    return plan
+
+
+def run_first_fold(plan, names):
+    for name in names:
+        if plan.train_jobs(name):
+            system_jobs.run_train(plan, name, 0)
+        system_jobs.run_score(plan, name, plan.folds_of(name)[0], "heldout")
+
+
+def due(plan):
+    store = Store(plan.folder)
+    jobs = [job for name in plan.lineup.systems for job in plan.system_jobs(name) if "fold1" not in job.name]
+    return {job.name: store.standing(job).cause for job in jobs if store.standing(job).is_due}
+
+
+def test_only_the_systems_that_had_wrong_tokens_run_again(replan, monkeypatch, tmp_path):
+    plan = replan()
+    with monkeypatch.context() as earlier:
+        earlier.setattr(system_jobs, "RIGHT_TOKENS", {})
+        earlier.setattr("riskfold.plan.job.is_earlier", lambda record: False)
+        run_first_fold(plan, plan.lineup.systems)
+    wrong = ["train/wrong_risk/fold0", "score/wrong_risk/fold0.heldout", "score/asked/heldout"]
+    assert due(replan()) == dict.fromkeys(wrong, corrections.WRONG_TOKENS)
+
+    # The verdicts are remembered. Nor does the store bring a wrong result back.
+    monkeypatch.setattr(corrections, "_without_torch", None)
+    plan = replan()
+    with pytest.raises(Refusal, match="stale"):
+        plan.score_job("asked", NO_FOLD, "heldout").require_done()
+    predictor = FinalSystem(plan, {}, {}, {name: tmp_path / name for name in ("right", "wrong")}, {}, {})
+    assert predictor.base_model(plan.lineup.systems["right_risk"])
+    with pytest.raises(Refusal, match="wrong_risk must be trained again"):
+        predictor.base_model(plan.lineup.systems["wrong_risk"])
+    shutil.rmtree(plan.folder.root / "systems")
+    assert due(replan()).keys() == set(wrong)
+
+    run_first_fold(plan, ["wrong_risk", "asked"])
+    # New results need no verdict, and so no tokenizer.
+    shutil.rmtree(tmp_path / "cache")
+    assert due(replan(not_run=["right"])) == {}
+
+
+def test_only_a_checkpoint_from_wrong_tokens_is_passed_over(replan, monkeypatch):
+    plan, stamps = replan(), {}
+
+    def stamping(path, made_from, seconds):
+        stamps.setdefault(path.parent.name, set()).add(made_from)
+        return Checkpoint(path, made_from, seconds)
+
+    monkeypatch.setattr(system_jobs, "Checkpoint", stamping)
+    for _ in ("today", "as earlier"):
+        system_jobs.run_train(plan, "right_risk", 0)
+        system_jobs.run_train(plan, "wrong_risk", 0)
+        monkeypatch.setattr(LanguageModel, "had_wrong_tokens", lambda *_: False)
+    assert {name: len(made_from) for name, made_from in stamps.items()} == {"right_risk": 1, "wrong_risk": 2}
+
+
+def test_a_missing_tokenizer_was_wrong_unless_a_purge_took_it(replan, tmp_path, monkeypatch):
+    monkeypatch.setattr(subprocess, "run", None)
+    plan = replan(backbones={"wrong": {"model": "lab/wrong"}}, grid=[])
+    folder, files = tmp_path / "wrong", ["config.json", "model.safetensors"]
+    path = record_path(plan.folder, plan.study.backbones["wrong"])
+    for name in ("tokenizer.json", "model.safetensors"):
+        (folder / name).unlink()
+
+    def verdicts(names):
+        return [corrections.had_wrong_tokens(plan.folder, plan.lineup.systems[name], None) for name in names]
+
+    storage.write_record(path, path.stem, commit="a", folder=str(folder), files=[*files, "tokenizer.json"])
+    assert verdicts(["asked", "heads"]) == [False, False]
+    storage.write_record(path, path.stem, commit="a", folder=str(folder), files=files)
+    assert verdicts(["heads"]) == [True]
