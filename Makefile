@@ -39,7 +39,7 @@ bench-gpu: install
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml envs/requirements.txt envs/requirements-dev.txt
+.venv/installed: pyproject.toml envs/requirements.txt envs/requirements-dev.txt envs/torch.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -r envs/requirements.txt -r envs/requirements-dev.txt --editable .
 	touch $@

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -13,21 +13,31 @@ from typing import Any
 import torch
 
 from benchmarks.capacity import longest_posts, usual_posts
+from benchmarks.meter import library_versions
 from benchmarks.rig import Rig
 from benchmarks.scaling import scaling
 from benchmarks.scoring import compare_scoring
 from benchmarks.shapes import SHAPES
+from benchmarks.strong import strong_scoring, strong_training
 from riskfold.core import recipes
 from riskfold.core.storage import write_json
 from riskfold.llm.memory import gpu_memory_bytes
 
-TARGETS = {"train_factors": 3, "train_joint": 2, "score_factors": 4, "score_evidence": 2}
+# The same prompts and numbers on both sides.
+TARGETS = {"train_factors": 3, "train_joint": 2.5, "score_factors": 3, "score_evidence": 3}
+# Another recipe than the peers'. It needs a model's files.
+STRONG_TARGETS = {"train_strong": 6, "score_strong": 8}
+TARGETS |= STRONG_TARGETS
 # Steps, or posts in a round.
 CPU_SIZES = {"train_factors": 3, "train_joint": 3, "score_factors": 24, "score_evidence": 48}
 CPU_SIZES |= {"scaling": 10, "longest_posts": 8, "usual_posts": 8}
 GPU_SIZES = {"train_factors": 8, "train_joint": 8, "score_factors": 96, "score_evidence": 96}
 GPU_SIZES |= {"scaling": 96, "longest_posts": 32, "usual_posts": 96}
-LIBRARIES = ("torch", "transformers", "peft", "bitsandbytes", "trl", "liger_kernel")
+QUICK_SIZES = {"train_factors": 3, "train_joint": 3, "score_factors": 48, "score_evidence": 48}
+QUICK_SIZES |= {"scaling": 24, "longest_posts": 8, "usual_posts": 32}
+for _sizes in (CPU_SIZES, GPU_SIZES, QUICK_SIZES):
+    # So that the peers' figures for that work serve again.
+    _sizes |= {"train_strong": _sizes["train_joint"], "score_strong": _sizes["score_factors"]}
 
 
 def _options(arguments: Sequence[str] | None, on_gpu: bool) -> argparse.Namespace:
@@ -42,16 +52,22 @@ def _options(arguments: Sequence[str] | None, on_gpu: bool) -> argparse.Namespac
         default="qwen2.5-32b" if on_gpu else "HuggingFaceTB/SmolLM2-135M-Instruct",
         help=f"a model's name or folder, or random NF4 weights in a shape: {', '.join(SHAPES)}",
     )
-    parser.add_argument(
-        "--work", nargs="+", choices=CPU_SIZES, default=list(GPU_SIZES if on_gpu else TARGETS)
-    )
+    parser.add_argument("--work", nargs="+", choices=CPU_SIZES)
     parser.add_argument("--size", type=positive, help="steps of training, or posts in a round of scoring")
     parser.add_argument("--rounds", type=positive, default=3 if on_gpu else 2, help="of scoring")
-    parser.add_argument("--quick", action="store_true", help="try fewer settings of the peers")
+    parser.add_argument(
+        "--quick", action="store_true", help="take less work, and try fewer settings of the peers"
+    )
     parser.add_argument("--token-budget", type=positive)
     parser.add_argument("--card-gb", type=positive, help="use only this much of the GPU")
     parser.add_argument("--out", type=Path, default=Path("results/benchmark.json"))
     options = parser.parse_args(arguments)
+    impossible = STRONG_TARGETS.keys() if options.model in SHAPES else set()
+    options.work = options.work or [
+        name for name in (GPU_SIZES if on_gpu else TARGETS) if name not in impossible
+    ]
+    if impossible & set(options.work):
+        parser.error(f"{' and '.join(STRONG_TARGETS)} need a model's name or folder, not a shape")
     if any(name.startswith("train") for name in options.work) and not find_spec("trl"):
         parser.error("training is compared with TRL: run `make bench`, or `pip install '.[bench]'`")
     if options.card_gb and not on_gpu:
@@ -68,7 +84,7 @@ def _machine(rig: Rig) -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "preloaded": os.environ.get("LD_PRELOAD") or None,
         "matrix_operations_per_second": rig.matrix_rate,
-        "versions": {name: version(name) for name in LIBRARIES if find_spec(name)},
+        "versions": library_versions(),
     }
 
 
@@ -78,14 +94,16 @@ def _describe(name: str, result: dict[str, Any]) -> str:
     spread = result["spread"]
     lines = [
         f"{name}: {result['ratio']:.2f}x {result['faster_peer']} "
-        f"({spread['lowest']:.2f} to {spread['highest']:.2f}; target {TARGETS[name]}x), "
-        f"{result['share_of_matrix_rate']:.0%} of the matrix rate"
+        f"({spread['lowest']:.2f} to {spread['highest']:.2f}; target {TARGETS[name]}x)"
     ]
     lines += [
-        f"  {side:<8} {figures['examples_per_second']:7.2f} examples/s"
+        f"  {side:<10} {figures['examples_per_second']:7.2f} examples/s"
         f" {figures['tokens_per_example']:6.0f} tokens each {figures['peak_memory_bytes'] / 2**30:5.1f} GB"
         for side, figures in {"riskfold": result["riskfold"], **result["peers"]}.items()
     ]
+    if name in STRONG_TARGETS:
+        return "\n".join([*lines, "  an example is a post with all its tasks"])
+    lines[0] += f", {result['share_of_matrix_rate']:.0%} of the matrix rate"
     differences = ", ".join(f"{key} {value:.2g}" for key, value in result["difference"].items())
     return "\n".join([*lines, f"  difference: {differences}"])
 
@@ -101,24 +119,33 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # On a CPU, memory is ample for both sides.
     rig = Rig(recipes.BackboneSettings(model=options.model, gradient_checkpointing=on_gpu, **budget))
 
-    def compare_training(tasks: list[str], steps: int) -> dict[str, Any]:
-        from benchmarks import training
+    @cache
+    def trained(tasks: tuple[str, ...], steps: int) -> dict[str, Any]:
+        from benchmarks.training import compare_training
 
-        return training.compare_training(rig, tasks, steps, options.quick)
+        return compare_training(rig, tasks, steps, options.quick)
 
+    @cache
+    def scored(task: str, posts: int) -> dict[str, Any]:
+        return compare_scoring(rig, task, posts, options.rounds, options.quick)
+
+    tasks = tuple(rig.encoders)
     work: dict[str, Callable[[int], dict[str, Any]]] = {
         "longest_posts": lambda size: longest_posts(rig, size),
         "usual_posts": lambda size: usual_posts(rig, size),
         "scaling": lambda size: scaling(rig, size),
-        "score_factors": lambda size: compare_scoring(rig, "factors", size, options.rounds, options.quick),
-        "score_evidence": lambda size: compare_scoring(rig, "evidence", size, options.rounds, options.quick),
-        "train_factors": lambda size: compare_training(["factors"], size),
-        "train_joint": lambda size: compare_training(list(rig.encoders), size),
+        "score_factors": lambda size: scored("factors", size),
+        "score_evidence": lambda size: scored("evidence", size),
+        "train_factors": lambda size: trained(("factors",), size),
+        "train_joint": lambda size: trained(tasks, size),
+        "train_strong": lambda size: strong_training(rig, size, trained(tasks, size)),
+        "score_strong": lambda size: strong_scoring(rig, size, [scored(task, size) for task in tasks]),
     }
     report = {"ratios": {}, "targets": TARGETS, "backbone": rig.settings.identity(), "machine": _machine(rig)}
+    sizes = QUICK_SIZES if options.quick else GPU_SIZES if on_gpu else CPU_SIZES
     for name in filter(options.work.__contains__, work):
         print(f"{name} ...", flush=True)
-        report[name] = work[name](options.size or (GPU_SIZES if on_gpu else CPU_SIZES)[name])
+        report[name] = work[name](options.size or sizes[name])
         if name in TARGETS:
             report["ratios"][name] = report[name]["ratio"]
         print(_describe(name, report[name]), flush=True)

@@ -15,9 +15,6 @@ from riskfold.llm.sizes import Footprint, Shape
 from riskfold.llm.training import passes, train
 from riskfold.systems.language.scoring import score_posts
 
-# Adam's moments exist only from the second step.
-STEPS = 2
-
 
 def _examples(rig: Rig, posts: list[Post]) -> list[Example]:
     return [rig.encoders["factors"].example(post.text, post.gold["factors"]) for post in posts]
@@ -47,12 +44,12 @@ def longest_posts(rig: Rig, post_count: int) -> dict[str, Any]:
     footprint = Footprint(Shape.of(backbone.model.config.to_dict()), planned, RECIPE)
     step = _examples(rig, invent_posts([MOST_WORDS] * RECIPE.examples_per_step, rig.codebook))
     largest_pass = max(len(Tree(group).tokens) for group in passes(backbone, step))
-    steps = train(backbone, step * (STEPS + 1), RECIPE)
+    steps = train(backbone, step * 2, RECIPE)
 
-    # The estimate is for a pass in which every layer is checkpointed. A job then spends what is spare.
+    as_in_a_job = _measure(rig, backbone, lambda: next(steps), 2)
+    # The estimate is for a pass in which every layer is checkpointed. Adam's moments exist by now.
     with patch.object(Footprint, "layers_to_keep", return_value=0):
-        checkpointed = _measure(rig, backbone, lambda: [next(steps) for _ in range(STEPS)], 2)
-    as_in_a_job = _measure(rig, backbone, lambda: list(steps), 2)
+        checkpointed = _measure(rig, backbone, lambda: list(steps), 2)
 
     posts = invent_posts([MOST_WORDS] * post_count, rig.codebook)
     texts = {str(number): post.text for number, post in enumerate(posts)}

@@ -5,6 +5,7 @@ Each part runs in a process of its own, so that one that fails does not stop the
 
 import argparse
 import json
+import math
 import subprocess
 import sys
 import time
@@ -16,9 +17,11 @@ from xml.etree import ElementTree
 
 import torch
 
+from benchmarks.meter import library_versions
 from benchmarks.shapes import SHAPES
 from riskfold.core.recipes import BackboneSettings, Training
 from riskfold.core.storage import write_json
+from riskfold.llm.gpus import why_no_gpu
 from riskfold.llm.sizes import USABLE_SHARE, Footprint
 
 REPOSITORY = Path(__file__).parents[1]
@@ -36,11 +39,13 @@ RATIOS = ["score_factors", "score_evidence", "train_factors", "train_joint"]
 LONGEST_EXAMPLE = 1750
 # As the GPU tests allow in bfloat16. Random weights tie often, so single answers may differ.
 MOST_DIFFERENCE = {"loss": 0.05, "gradient_norm": 0.05, "mean_probability": 0.03}
-PART_SECONDS = 600
+# Each part's share of the time, in the order in which they run. What one leaves passes to the next.
+SHARES = {"tests": 5, "qwen2.5-32b": 3, "qwen2.5-72b": 5, "ratios": 3, "spread": 3, "tiny": 5}
+USUAL_PARTS = ["tests", *PROMISED, "ratios"]
 SHOWN_CHARACTERS = 3000
 
 
-def _run(*arguments: str) -> list[str]:
+def _run(seconds: float, *arguments: str) -> list[str]:
     """Runs a Python module. Returns what went wrong, if anything."""
     try:
         done = subprocess.run(
@@ -49,17 +54,19 @@ def _run(*arguments: str) -> list[str]:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=PART_SECONDS,
+            timeout=seconds,
         )
     except subprocess.TimeoutExpired as error:
         printed = (error.stdout or b"").decode(errors="replace")
-        return [f"not finished after {PART_SECONDS} s: {printed[-SHOWN_CHARACTERS:]}"]
+        return [f"not finished after {seconds:.0f} s; raise --minutes. {printed[-SHOWN_CHARACTERS:]}"]
     return [f"exit status {done.returncode}: {done.stdout[-SHOWN_CHARACTERS:]}"] if done.returncode else []
 
 
-def run_tests(scratch: Path, selection: Sequence[str]) -> dict[str, Any]:
+def run_tests(scratch: Path, seconds: float, selection: Sequence[str]) -> dict[str, Any]:
     path = scratch / "tests.xml"
-    problems = _run("pytest", "-q", f"--junitxml={path}", "-o", "junit_logging=system-out", *selection)
+    problems = _run(
+        seconds, "pytest", "-q", f"--junitxml={path}", "-o", "junit_logging=system-out", *selection
+    )
     cases = list(ElementTree.parse(path).iter("testcase")) if path.exists() else []
     unpassed = [
         f"{case.get('name')}: {fault.tag}, {fault.get('message', '')[:300]}"
@@ -75,9 +82,9 @@ def run_tests(scratch: Path, selection: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def run_benchmark(scratch: Path, *arguments: str) -> dict[str, Any]:
+def run_benchmark(scratch: Path, seconds: float, *arguments: str) -> dict[str, Any]:
     path = scratch / "benchmark.json"
-    problems = _run("benchmarks", *arguments, "--out", str(path))
+    problems = _run(seconds, "benchmarks", "--quick", "--rounds", "1", *arguments, "--out", str(path))
     report = json.loads(path.read_text()) if path.exists() else {}
     return report | {"problems": problems + memory_problems(report) + difference_problems(report)}
 
@@ -103,45 +110,67 @@ def memory_problems(report: dict[str, Any]) -> list[str]:
     return problems
 
 
-def run_size(scratch: Path, model: str) -> dict[str, Any]:
+def run_size(scratch: Path, seconds: float, model: str) -> dict[str, Any]:
     gpu_bytes = min(torch.cuda.get_device_properties(0).total_memory, PROMISED[model] * 2**30)
     needed = Footprint(SHAPES[model], BackboneSettings(model=model), Training()).training(LONGEST_EXAMPLE)
     if needed > USABLE_SHARE * gpu_bytes:
         return {"skipped": f"it needs {needed / 2**30:.0f} GiB and a tenth more", "problems": []}
-    return run_benchmark(scratch, "--model", model, "--card-gb", str(PROMISED[model]), *SIZE_WORK)
+    return run_benchmark(scratch, seconds, "--model", model, "--card-gb", str(PROMISED[model]), *SIZE_WORK)
 
 
-def run_part(name: str, scratch: Path) -> dict[str, Any]:
+def run_part(name: str, scratch: Path, seconds: float) -> dict[str, Any]:
     if name == "tests":
-        return run_tests(scratch, ["-m", "gpu", *GPU_TESTS])
+        return run_tests(scratch, seconds, ["-m", "gpu", *GPU_TESTS])
+    if name == "spread":
+        return run_tests(scratch, seconds, ["-m", "gpu", "tests/llm/test_devices.py"])
     if name in PROMISED:
-        return run_size(scratch, name)
+        return run_size(scratch, seconds, name)
     if name == "ratios":
-        return run_benchmark(scratch, "--model", "qwen2.5-7b", "--quick", "--work", *RATIOS)
-    return run_benchmark(scratch, "--model", "tiny", "--size", "2", *SIZE_WORK)
+        return run_benchmark(scratch, seconds, "--model", "qwen2.5-7b", "--work", *RATIOS)
+    return run_benchmark(scratch, seconds, "--model", "tiny", "--size", "2", *SIZE_WORK, "score_evidence")
+
+
+def describe_machine() -> dict[str, Any]:
+    """Apart from the parts, so that a file in which all of them failed still says where."""
+    gpus = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    return {
+        "gpus": [
+            {"name": gpu.name, "memory_bytes": gpu.total_memory, "compute_capability": [gpu.major, gpu.minor]}
+            for gpu in gpus
+        ],
+        "cuda": torch.version.cuda,
+        "versions": library_versions(),
+    }
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    on_gpu = ["tests", *PROMISED, "ratios"]
     parser = argparse.ArgumentParser("python -m benchmarks.gpu_check", description=__doc__)
     parser.add_argument(
-        "--parts", nargs="+", choices=[*on_gpu, "tiny"], default=on_gpu, help="tiny also runs on a CPU"
+        "--parts",
+        nargs="+",
+        choices=SHARES,
+        default=USUAL_PARTS,
+        help="spread needs two GPUs; tiny needs none",
     )
+    parser.add_argument("--minutes", type=float, default=8, help="for all parts together (default: 8)")
     parser.add_argument("--out", type=Path, default=Path("results/gpu-check.json"))
     options = parser.parse_args(arguments)
-    if set(options.parts) & set(on_gpu) and not torch.cuda.is_available():
-        parser.error(f"torch {torch.__version__} finds no GPU that it can use")
+    if not 0 < options.minutes < math.inf:
+        parser.error("--minutes must be a positive number")
+    if set(options.parts) != {"tiny"} and not torch.cuda.is_available():
+        parser.error(f"torch finds no GPU that it can use. {why_no_gpu()}")
 
-    parts: dict[str, Any] = {}
-    for name in options.parts:
+    machine, parts = describe_machine(), {}
+    names, deadline = [name for name in SHARES if name in options.parts], time.monotonic()
+    for name in names:
         started = time.monotonic()
+        deadline += 60 * options.minutes * SHARES[name] / sum(map(SHARES.__getitem__, names))
         with TemporaryDirectory() as scratch:
-            parts[name] = run_part(name, Path(scratch)) | {"seconds": round(time.monotonic() - started)}
-        outcome = "FAILED" if parts[name]["problems"] else parts[name].get("skipped", "passed")
-        print(
-            f"{name} ({parts[name]['seconds']} s): {outcome}", *parts[name]["problems"], sep="\n", flush=True
-        )
-        write_json(options.out, parts)
+            part = run_part(name, Path(scratch), deadline - started)
+        parts[name] = part | {"seconds": round(time.monotonic() - started)}
+        outcome = "FAILED" if part["problems"] else part.get("skipped", "passed")
+        print(f"{name} ({parts[name]['seconds']} s): {outcome}", *part["problems"], sep="\n", flush=True)
+        write_json(options.out, parts | {"machine": machine})
     print(f"Wrote {options.out}")
     return int(any(part["problems"] for part in parts.values()))
 

@@ -2,16 +2,30 @@
 
 import ctypes
 import gc
+import os
 import re
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
+
+LIBRARIES = ("torch", "transformers", "peft", "bitsandbytes", "accelerate", "trl", "liger_kernel")
+
+
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in LIBRARIES if find_spec(name)}
+
+
+def peak_resident_bytes(pid: int) -> int:
+    (kilobytes,) = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return 1024 * int(kilobytes)
 
 
 @dataclass
@@ -29,9 +43,12 @@ class Meter:
 
     def count_tokens_of(self, model: Any) -> None:
         def count(_: Any, inputs: tuple[torch.Tensor]) -> None:
-            self._tokens += inputs[0].numel()
+            self.count_tokens(inputs[0].numel())
 
         model.get_input_embeddings().register_forward_pre_hook(count)
+
+    def count_tokens(self, count: int) -> None:
+        self._tokens += count
 
     def release_memory(self) -> None:
         """Or a side's peak would include what the allocator kept from the side before it."""
@@ -54,8 +71,7 @@ class Meter:
         seconds = self._now() - self._started
         if self._on_gpu:
             return Reading(seconds, self._tokens, torch.cuda.max_memory_allocated())
-        (kilobytes,) = re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
-        return Reading(seconds, self._tokens, 1024 * int(kilobytes))
+        return Reading(seconds, self._tokens, peak_resident_bytes(os.getpid()))
 
     def _now(self) -> float:
         if self._on_gpu:
@@ -102,6 +118,9 @@ def compare(ours: dict[str, Any], peers: dict[str, dict[str, Any]]) -> dict[str,
         "spread": {"lowest": min(rounds), "median": statistics.median(rounds), "highest": max(rounds)},
         "token_ratio": peers[name]["tokens_per_example"] / ours["tokens_per_example"],
         "faster_peer": name,
+        "ratio_to": {
+            name: ours["examples_per_second"] / peer["examples_per_second"] for name, peer in peers.items()
+        },
         "riskfold": ours,
         "peers": peers,
     }

@@ -8,14 +8,16 @@ from typing import Any
 import torch
 from huggingface_hub import snapshot_download
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoTokenizer
 
 from benchmarks.meter import Meter
 from benchmarks.shapes import SHAPES, random_model, word_tokenizer
 from riskfold.core import recipes
 from riskfold.core.codebook import load_codebook
-from riskfold.llm.backbone import Backbone, loading_options, pick_device
+from riskfold.llm.backbone import Backbone
 from riskfold.llm.chat import ChatFormat
+from riskfold.llm.gpus import pick_device
+from riskfold.llm.loading import load_config, load_model
 from riskfold.plan.models import SKIPPED_FILES, SMALL_FILES
 from riskfold.systems.language.encoding import TaskEncoder
 
@@ -35,12 +37,14 @@ class Rig:
     def __init__(self, settings: recipes.BackboneSettings) -> None:
         self.settings, self.device = settings, pick_device(settings)
         self.meter, self.codebook = Meter(self.device), load_codebook("cup2026")
+        # Random weights have no files.
+        self.folder: Path | None = None
         if shape := SHAPES.get(settings.model):
             self._base, self.tokenizer = random_model(shape, self.device), word_tokenizer(shape.vocabulary)
         else:
-            folder = _folder(settings.model)
-            self._base = AutoModelForCausalLM.from_pretrained(folder, **loading_options(settings))
-            self.tokenizer = AutoTokenizer.from_pretrained(folder)
+            self.folder = Path(_folder(settings.model))
+            self._base = load_model(self.folder, load_config(self.folder), settings)
+            self.tokenizer = AutoTokenizer.from_pretrained(self.folder)
         self.chat = ChatFormat(self.tokenizer)
         self.encoders = {
             name: TaskEncoder(task, self.chat, RECIPE.max_post_tokens)

@@ -46,9 +46,8 @@ def word_tokenizer(size: int) -> PreTrainedTokenizerFast:
     )
 
 
-def random_model(shape: Shape, device: torch.device) -> Any:
-    """Quantised one matrix at a time: 72B would take 145 GB before quantisation."""
-    config = Qwen2Config(
+def qwen_config(shape: Shape) -> Qwen2Config:
+    return Qwen2Config(
         vocab_size=shape.vocabulary,
         eos_token_id=1,
         hidden_size=shape.hidden,
@@ -57,6 +56,11 @@ def random_model(shape: Shape, device: torch.device) -> Any:
         num_attention_heads=shape.heads,
         num_key_value_heads=shape.num_key_value_heads,
     )
+
+
+def random_model(shape: Shape, device: torch.device) -> Any:
+    """Quantised one matrix at a time: 72B would take 145 GB before quantisation."""
+    config = qwen_config(shape)
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     torch.manual_seed(0)

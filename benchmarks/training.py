@@ -1,6 +1,7 @@
-"""riskfold's training loop beside TRL's SFTTrainer, step by step."""
+"""riskfold's training loop beside TRL's SFTTrainer and a plain loop, step by step."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from tempfile import TemporaryDirectory
@@ -9,12 +10,12 @@ from typing import Any
 import torch
 from datasets import Dataset
 from torch.nn.functional import cross_entropy
-from transformers import PrinterCallback, TrainerCallback
+from transformers import PrinterCallback, TrainerCallback, get_cosine_schedule_with_warmup
 from trl import SFTConfig, SFTTrainer
 
 from benchmarks.meter import Meter, Reading, compare, skipped_if_too_large, summarise
 from benchmarks.rig import RECIPE, Rig
-from benchmarks.workload import cup_lengths, invent_posts
+from benchmarks.workload import training_posts
 from riskfold.llm.backbone import autocast
 from riskfold.llm.chat import Example
 from riskfold.llm.training import plan_steps, train
@@ -119,17 +120,31 @@ def run_trl(
     return stopwatch.readings, trainer.state.log_history[: len(steps)]
 
 
-def _plain_loop(rig: Rig, step: Sequence[Example]) -> Reading:
-    """A yardstick: off a GPU, TRL runs the head at every position, and this only at the answers."""
-    model, answer_count = rig.stock().train(), sum(len(example.answers) for example in step)
-    rig.meter.start()
-    for example in step:
-        tokens = torch.tensor([*example.trunk, *example.branch])
-        answers = len(example.trunk) + torch.tensor(example.answers)
-        with autocast(rig.device, rig.settings):
-            logits = model(input_ids=tokens[None], logits_to_keep=answers - 1, use_cache=False).logits[0]
-        (cross_entropy(logits.float(), tokens[answers], reduction="sum") / answer_count).backward()
-    return rig.meter.stop()
+def plain_loop(rig: Rig, steps: Steps) -> Iterator[float]:
+    """Each step's loss. Off a GPU, TRL runs the head at every position, and this only at the answers."""
+    model = rig.stock().train()
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    optimiser = torch.optim.AdamW(weights, RECIPE.learning_rate, weight_decay=RECIPE.weight_decay, fused=True)
+    warmup = math.ceil(RECIPE.warmup_share * len(steps))
+    schedule = get_cosine_schedule_with_warmup(optimiser, warmup, len(steps))
+
+    def take(step: Sequence[Example]) -> float:
+        total, answer_count = 0.0, sum(len(example.answers) for example in step)
+        for example in step:
+            tokens = torch.tensor([*example.trunk, *example.branch])
+            answers = len(example.trunk) + torch.tensor(example.answers)
+            with autocast(rig.device, rig.settings):
+                logits = model(input_ids=tokens[None], logits_to_keep=answers - 1, use_cache=False).logits[0]
+            loss = cross_entropy(logits.float(), tokens[answers], reduction="sum") / answer_count
+            loss.backward()
+            total += loss.item()
+        torch.nn.utils.clip_grad_norm_(weights, RECIPE.max_grad_norm)
+        optimiser.step()
+        schedule.step()
+        optimiser.zero_grad()
+        return total
+
+    return map(take, steps)
 
 
 def _try_candidates(rig: Rig, steps: Steps, quick: bool) -> dict[TrlSettings, tuple[float, int]]:
@@ -146,7 +161,7 @@ def _try_candidates(rig: Rig, steps: Steps, quick: bool) -> dict[TrlSettings, tu
 
 def compare_training(rig: Rig, tasks: Sequence[str], step_count: int, quick: bool = False) -> dict[str, Any]:
     size, on_gpu = RECIPE.examples_per_step, rig.device.type == "cuda"
-    posts = invent_posts(cup_lengths(-(-step_count * size // len(tasks))), rig.codebook)
+    posts = training_posts(rig.codebook, step_count * size, len(tasks))
     examples = [rig.encoders[task].example(post.text, post.gold[task]) for post in posts for task in tasks]
     examples = examples[: step_count * size]
     steps = plan_steps(examples, 1, size, RECIPE.seed)
@@ -159,18 +174,32 @@ def compare_training(rig: Rig, tasks: Sequence[str], step_count: int, quick: boo
     # After this, neither side pays for the first touch of memory.
     peak_bytes = rig.meter.measure(train(rig.ours(), heaviest, RECIPE).__next__)[1].peak_bytes
 
-    running, measured = train(rig.ours(), examples, RECIPE), []
-    readings, logs = run_trl(rig, steps, best, lambda: measured.append(rig.meter.measure(running.__next__)))
-    records, our_readings = zip(*measured, strict=True)
+    loops: dict[str, Iterator[Any]] = {"riskfold": train(rig.ours(), examples, RECIPE)}
+    if not on_gpu:
+        rig.meter.release_memory()
+        plain_peak = rig.meter.measure(plain_loop(rig, [typical[: size // 2]]).__next__)[1].peak_bytes
+        loops["plain loop"] = plain_loop(rig, steps)
+    measured: dict[str, list[tuple[Any, Reading]]] = {name: [] for name in loops}
+
+    def take_turns() -> None:
+        for name, loop in loops.items():
+            measured[name].append(rig.meter.measure(loop.__next__))
+
+    readings, logs = run_trl(rig, steps, best, take_turns)
+    records, our_readings = zip(*measured["riskfold"], strict=True)
 
     ours, peer = summarise(our_readings, size, peak_bytes), summarise(readings, size, trials[best][1])
     peer |= {"settings": str(best), "trial_seconds": {str(one): trials[one][0] for one in trials}}
-    pairs = list(zip(records, logs, strict=True))
-    return compare(ours, {"trl": peer}) | {
+    peers, pairs = {"trl": peer}, list(zip(records, logs, strict=True))
+    losses = [(record.loss, log["loss"]) for record, log in pairs]
+    if not on_gpu:
+        plain_losses, plain_readings = zip(*measured["plain loop"], strict=True)
+        peers["plain loop"] = summarise(plain_readings, size, plain_peak)
+        losses += zip((record.loss for record in records), plain_losses, strict=True)
+    return compare(ours, peers) | {
         "share_of_matrix_rate": rig.share_of_matrix_rate(ours["tokens_per_second"], passes=2),
         "difference": {
-            "loss": max(abs(record.loss / log["loss"] - 1) for record, log in pairs),
+            "loss": max(abs(mine / theirs - 1) for mine, theirs in losses),
             "gradient_norm": max(abs(record.gradient_norm / log["grad_norm"] - 1) for record, log in pairs),
         },
-        "ratio_to_plain_loop": None if on_gpu else _plain_loop(rig, steps[-1]).seconds / ours["seconds"][-1],
     }

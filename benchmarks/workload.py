@@ -53,6 +53,11 @@ def invent_posts(lengths: list[int], codebook: Codebook, seed: int = 0) -> list[
     return posts
 
 
+def training_posts(codebook: Codebook, example_count: int, task_count: int) -> list[Post]:
+    """As many as give so many examples, with one for each task."""
+    return invent_posts(cup_lengths(math.ceil(example_count / task_count)), codebook)
+
+
 def _phrases(words: list[str], rng: random.Random) -> list[str]:
     phrases: list[str] = []
     while rng.random() >= (1 / PHRASES_IF_ANY if phrases else WITHOUT_EVIDENCE):
