@@ -93,8 +93,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         report["all"] = measure(bundle, many, whole)
         print(json.dumps(report, indent=2), flush=True)
         kill_halfway(bundle, many, resumed, count)
-        report = {"after a kill": measure(bundle, many, resumed)}
-        print(json.dumps(report | {"same output": filecmp.cmp(whole, resumed, shallow=False)}, indent=2))
+        print(json.dumps({"after a kill": measure(bundle, many, resumed)}, indent=2))
+        if not filecmp.cmp(whole, resumed, shallow=False):
+            raise SystemExit("The resumed run's output differs from the whole run's.")
+        print("The resumed run wrote the same bytes.")
 
 
 if __name__ == "__main__":

@@ -68,6 +68,17 @@ def test_rows_that_stop_early_leave_the_others_unchanged(tiny_model, codebook):
     assert len(set(map(len, answers.values()))) > 2
 
 
+@pytest.mark.parametrize("task", ["factors", "evidence"])
+def test_nothing_is_read_from_the_caches_unset_room(tiny_model, codebook, monkeypatch, task):
+    monkeypatch.setattr(
+        torch.Tensor, "new_empty", lambda like, shape, **options: like.new_full(shape, torch.nan, **options)
+    )
+    encoder = reference.encoders(tiny_model(), codebook)[task]
+    encoder.chat.stop_tokens = set(range(0, 700, 5))
+    backbone = Backbone.load(tiny_model(), reference.settings())
+    assert_equals_reference(backbone, reference.stock_model(tiny_model()), encoder)
+
+
 def test_bf16_label_logits_do_not_tie(tiny_model, codebook):
     encoder = reference.encoders(tiny_model(), codebook)["risk"]
     backbone = Backbone.load(tiny_model(), reference.settings(dtype="bfloat16"))

@@ -155,6 +155,8 @@ class _PaddedBatch:
         self._lengths: list[int] = []
         # Per layer: [keys and values, rows, heads, tokens, width], without the trunk.
         self._cache: dict[int, Tensor] = {}
+        # How many tokens of each row are set. Most of the room is never reached, so it is left untouched.
+        self._reached = 0
 
     def extend(self, rows: Sequence[list[int]], drafts: Sequence[list[int]] = ()) -> Tensor:
         drafts = drafts or [[]] * len(rows)
@@ -163,17 +165,25 @@ class _PaddedBatch:
         layout: _Prefill | _Append
         if self._lengths:
             width = max(sizes)
+            self._clear_up_to(max(self._lengths) + width)
             layout = _Append(self._trunk, self._cache, self._lengths, width)
             # Padding lands past the row's end, where it is masked and later overwritten.
             rows = [row + row[-1:] * (width - len(row)) for row in rows]
         else:
-            self._lengths = [0] * len(rows)
+            self._lengths, self._reached = [0] * len(rows), max(sizes)
             layout = _Prefill(self._trunk, sizes, self._cache, self._room)
         tokens = [token for row in rows for token in row]
         positions, readouts = self._trunk.positions(self._lengths, rows), _readouts(rows, sizes, drafts)
         self._lengths = [length + size for length, size in zip(self._lengths, sizes, strict=True)]
         self._trunk.backbone.useful_tokens -= len(tokens) - sum(sizes)
         return self._trunk.backbone.logits(tokens, positions, readouts, layout)
+
+    def _clear_up_to(self, end: int) -> None:
+        """A mask hides the places past a row's end, but only if they hold finite numbers."""
+        if end > self._reached:
+            for cached in self._cache.values():
+                cached[..., self._reached : end, :].zero_()
+            self._reached = end
 
     def retract(self, counts: list[int]) -> None:
         self._lengths = [length - count for length, count in zip(self._lengths, counts, strict=True)]
@@ -184,7 +194,8 @@ class _PaddedBatch:
         moved = [place for place, row in enumerate(rows) if place != row]
         places, sources = Numbers(moved, torch.long), Numbers([rows[place] for place in moved], torch.long)
         for layer, cached in self._cache.items():
-            cached[:, places.on(cached.device)] = cached[:, sources.on(cached.device)]
+            reached = cached[..., : self._reached, :]
+            reached[:, places.on(cached.device)] = reached[:, sources.on(cached.device)]
             self._cache[layer] = cached[:, : len(rows)]
 
 
@@ -199,7 +210,8 @@ class _Prefill:
         if self._room:
             shape = 2, len(self._sizes), key.shape[1], max(self._sizes) + self._room, key.shape[3]
             # A CPU would otherwise convert the whole cache at every step.
-            self._cache[layer] = key.new_zeros(shape, dtype=torch.float32 if key.is_cpu else value.dtype)
+            self._cache[layer] = key.new_empty(shape, dtype=torch.float32 if key.is_cpu else value.dtype)
+            self._cache[layer][..., : max(self._sizes), :].zero_()
         outputs = []
         branches = torch.cat([key, value]).split(self._sizes, dim=2)
         for row, (queries, branch) in enumerate(zip(query.split(self._sizes, dim=2), branches, strict=True)):
