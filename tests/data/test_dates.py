@@ -23,10 +23,14 @@ def days(*cells):
         ("3/4/21", "12/25/21 10:30"),
         ("04.03.2021", "25.12.2021"),
         ("March 4, 2021", " 25 Dec 2021 "),
+        ("4-Mar-21", "25-Dec-21"),
+        ("04/03/21", "25/12/21"),
+        ("2021-03-04 23:00:00 UTC", "2021-12-25 00:00:00.5 UTC"),
+        ("1.614816e+09", "1640390400"),
     ],
 )
 def test_each_spelling_gives_the_same_days(cells):
-    assert days(*cells, None, " ") == ["2021-03-04", "2021-12-25", "", ""]
+    assert days(*cells, None, " ", "NA") == ["2021-03-04", "2021-12-25", "", "", ""]
 
 
 @pytest.mark.parametrize(
@@ -35,7 +39,11 @@ def test_each_spelling_gives_the_same_days(cells):
         (("03/04/2021", "05/06/2021"), "day or month"),
         (("25/12/2021", "12/25/2021"), "day or month"),
         (("21-03-04", "21-12-25"), "year comes first"),
-        (("2021-03-04", "March", "44259", "2021-13-01"), "3 cell"),
+        (("2021-03-04", "March", "44259", "2021-13-01"), "3 cell.* the post 1"),
+        (("21-03-25", "21-03-25"), "year comes first"),
+        (("99-03-04", "98-03-04"), "year comes first"),
+        (("2021", "2021033112", "202103311200"), "3 cell"),
+        (("1.61E+09", "1.64039E+09"), "rounded"),
     ],
 )
 def test_what_would_be_a_guess_is_refused(cells, message):

@@ -11,6 +11,9 @@ from riskfold.core.errors import refuse_if_any, suggest
 from riskfold.data.cells import MAX_QUOTED_CHARS
 from riskfold.data.grid import Spellings, header_key
 
+# A forum's files need not name their writers as the labelled file does.
+USUAL_USER_COLUMNS = ("author", "author_id", "user", "user_id", "user_name", "username")
+
 
 @dataclass
 class ColumnPlaces:

@@ -10,7 +10,7 @@ from riskfold.data.text_files import lines_of
 
 JsonObject = dict[str, Any]
 ERRORS = (ValueError, KeyError, RecursionError)
-CAUSES = {UnicodeEncodeError: "holds half an emoji", KeyError: "gives a key twice"}
+CAUSES: dict[type, str] = {KeyError: "gives a key twice"}
 
 
 def _distinct_keys(pairs: list[tuple[str, Any]]) -> JsonObject:
@@ -25,9 +25,8 @@ DECODER = json.JSONDecoder(object_pairs_hook=_distinct_keys)
 def _storable(record: Any) -> JsonObject:
     if not isinstance(record, dict):
         raise ValueError
-    # An emoji cut in half is valid JSON, but cannot be stored or tokenized.
-    json.dumps(record, ensure_ascii=False).encode()
-    return record
+    # An emoji cut in half is valid JSON, but cannot be stored or tokenized. As "?" it moves no offset.
+    return json.loads(json.dumps(record, ensure_ascii=False).encode(errors="replace"))
 
 
 def json_lines(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, JsonObject]]:

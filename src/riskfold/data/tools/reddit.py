@@ -58,7 +58,8 @@ def _join(sheet: Sheet, columns: list[str], roles: Roles) -> Sheet:
         "post(s) have a placeholder such as [removed] or [deleted], which was left out of their text",
     )
     # Where no post may be left out, a placeholder is all that there is to answer.
-    sheet = sheet.with_column(
-        roles.spellings["post"][0], [post or "".join(row) for post, row in zip(posts, rows, strict=True)]
-    )
-    return sheet.leaving_out(emptied, "post(s) with only a placeholder") if roles.wants_labels else sheet
+    posts = [post or next(filter(is_placeholder, row), "") for post, row in zip(posts, rows, strict=True)]
+    sheet = sheet.with_column(roles.spellings["post"][0], posts)
+    if roles.wants_labels:
+        return sheet.leaving_out(emptied, "post(s) with only a placeholder")
+    return sheet.counting(emptied, "post(s) only say [removed] or the like, so their answers mean nothing")
