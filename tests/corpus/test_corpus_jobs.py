@@ -19,6 +19,7 @@ from riskfold.corpus.forecast import corpus_forecast
 from riskfold.corpus.plan import CorpusPlan, reading_of
 from riskfold.corpus.posts import run_read, shard_batches
 from riskfold.corpus.scores import run_score
+from riskfold.corpus.status import failed_corpus_jobs
 from riskfold.corpus.summary import periods, run_summary
 from riskfold.corpus.workflow import retire_answers_of_another_system
 from riskfold.data import packed
@@ -249,6 +250,62 @@ def test_an_empty_post_stops_its_file_or_is_dropped_and_counted(config):
     found = pd.read_parquet(corpus.folder.corpus_part(*corpus.shards))
     assert found["row_id"].tolist() == posts["row_id"].drop(4).tolist()
     assert "1 bad row(s)" in Path("results/tables/prevalence.md").read_text()
+
+
+def prevalence_text():
+    return Path("results/tables/prevalence.md").read_text()
+
+
+def test_deleted_submissions_count_for_nothing_and_half_an_emoji_stops_no_dump(config):
+    texts = [("[deleted by user]", "[removed]")] * 5 + [("so pebble \ud83d", "[deleted]")] * 20
+    lines = [
+        json.dumps({"id": f"s{n}", "author": f"a{n}", "title": title, "selftext": body})
+        for n, (title, body) in enumerate(texts)
+    ]
+    Path("RS.jsonl").write_text("\n".join(lines))
+    run_corpus(corpus := planned(config, files="RS.jsonl", shard_mb=1))
+    assert set(pd.read_csv("results/tables/prevalence.csv")["posts"]) == {20}
+    assert "5 post(s) that only say" in prevalence_text()
+    assert shard_batches(corpus, *corpus.shards.values())[0]["text"].iloc[-1] == "so pebble ?"
+    notes = predict_file(Path("results"), Path("RS.jsonl"), Path("out.csv"), Options())
+    assert any(note.startswith("5 post(s) only say") for note in notes)
+
+
+@pytest.mark.parametrize(("column", "months"), [("User ID", []), ("who", ["all", "2021-07"])])
+def test_one_persons_posts_are_hidden_or_else_said_to_have_no_known_user(config, column, months):
+    posts = planted_posts(30, 7, "E")[["post"]].assign(**{column: "one", "date": "2021-07-01"})
+    posts.to_csv("one.csv", index=False)
+    run_corpus(planned(config, files="one.csv"))
+    assert pd.read_csv("results/tables/prevalence.csv")["month"].dropna().unique().tolist() == months
+    assert ("30 post(s) have no known user" in prevalence_text()) == bool(months)
+
+
+@pytest.mark.parametrize("spelling", ["%m/%d/%Y %H:%M", "%d/%m/%Y", "%d/%m/%y"])
+def test_the_whole_file_decides_whether_day_or_month_comes_first(config, spelling):
+    # The first batch ends before any day is past 12.
+    times = pd.date_range("2021-03-01", periods=160, freq="5h")
+    planted_posts(160)[["post"]].assign(date=times.strftime(spelling)).to_csv("sorted.csv", index=False)
+    (corpus := planned(config, files="sorted.csv", shard_mb=1)).store()
+    run_read(corpus.plan, *corpus.files)
+    months = pd.concat(shard_batches(corpus, *corpus.shards.values()))["month"]
+    assert months.tolist() == times.strftime("%Y-%m").tolist()
+
+
+def test_the_summary_warns_of_posts_of_another_length(config):
+    assert "the median post" not in prevalence_text()
+    pd.DataFrame({"post": ["so harbour " * 100] * 25}).to_csv("long.csv", index=False)
+    run_corpus(planned(config, files="long.csv", shard_mb=1))
+    assert "the median post has 1,100 characters" in prevalence_text()
+
+
+def test_status_names_a_file_that_failed_until_it_is_read(config):
+    pd.DataFrame({"post": ["so harbour"], "date": ["soon"]}).to_csv("odd.csv", index=False)
+    with pytest.raises(Refusal):
+        run_corpus(corpus := planned(config, files="odd.csv"))
+    (failure,) = failed_corpus_jobs(corpus.plan)
+    assert failure.job == "read odd.csv" and "no date" in failure.cause
+    run_corpus(corpus := planned(config, files="odd.csv", date_column=False))
+    assert list(failed_corpus_jobs(corpus.plan)) == []
 
 
 @pytest.mark.parametrize("name", ["large.zst", "large.csv", "large.jsonl.gz", "large.parquet"])

@@ -187,6 +187,16 @@ def test_a_folds_labels_change_nothing_of_its_student(config):
         assert same == [False, True, False]
 
 
+@pytest.mark.parametrize(("column", "taught"), [("anon_user_id", 87), ("Author", 87), ("who", 88)])
+def test_transfer_posts_have_their_users_found_or_missed_aloud_and_no_placeholder(config, column, taught):
+    transfer = pd.read_csv("transfer.csv").rename(columns={"anon_user_id": column})
+    transfer.loc[70, "post"] = "[removed]"
+    transfer.to_csv("transfer.csv", index=False)
+    notes = " ".join(planned(config).notes)
+    assert f"answers to {taught} unlabelled posts" in notes and "1 that only say [removed]" in notes
+    assert ("That file has no user column" in notes) == (column == "who")
+
+
 def test_a_student_reruns_with_its_teacher_and_not_with_its_name(config):
     def digest(**changes):
         return planned(config, **changes).score_job("small", 0, "heldout").digest

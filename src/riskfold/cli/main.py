@@ -210,10 +210,12 @@ def status(
 ) -> None:
     """Show each system and fold as done, running, damaged, failed, stale or pending."""
     from riskfold.cli.summaries import status_summary
+    from riskfold.corpus.status import failed_corpus_jobs
     from riskfold.plan.status import damaged_files, study_status
 
     prepared = read_study(configfile, config, more_config)
-    folds, damaged = study_status(prepared.plan), list(map(str, damaged_files(prepared)))
+    folds = [*study_status(prepared.plan), *failed_corpus_jobs(prepared.plan)]
+    damaged = list(map(str, damaged_files(prepared)))
     report = {"folds": [asdict(fold) for fold in folds], "damaged": damaged}
     print(json.dumps(report) if as_json else status_summary(folds, damaged))
 

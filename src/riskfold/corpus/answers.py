@@ -1,5 +1,6 @@
 """A shard's part of the dataset, from its stored scores, and the counts that the summary adds up."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -66,10 +67,17 @@ def run_answer(plan: Plan, shard_name: str) -> None:
         pq.write_table(table, scratch, compression="zstd")
     counts = pd.concat(post_counts).groupby(GROUPS, as_index=False).sum()
     storage.write_table(counts_path(corpus, shard), counts, job.digest)
-    placeholders = len(table) - int(counts[POSTS].sum())
-    # A file's first shard answers for its dropped rows, since the summary does not need the copy.
-    dropped = corpus.read_job(shard.file).result.record["dropped"] if shard.number == 1 else 0
-    job.write_record([part, counts_path(corpus, shard)], placeholders=placeholders, dropped=dropped)
+    noted = {"placeholders": len(table) - int(counts[POSTS].sum())}
+    if shard.number == 1:
+        # It answers for its whole file, since the summary does not need the copy.
+        noted |= {name: corpus.read_job(shard.file).result.record[name] for name in ("dropped", "no_user")}
+    job.write_record([part, counts_path(corpus, shard)], noted=noted, lengths=_lengths(batches))
+
+
+def _lengths(batches: list[pd.DataFrame]) -> list[tuple[int, int]]:
+    """How many posts have each number of characters. Two digits of it keep the list short."""
+    texts = (text.strip() for posts in batches for text in posts["text"] if not is_placeholder(text))
+    return sorted(Counter(int(float(f"{len(text):.2g}")) for text in texts).items())
 
 
 def _answers(

@@ -1,7 +1,9 @@
 """The copy of a file's posts. Unlike a compressed file, it can be read from any post on."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +15,8 @@ from riskfold.core import storage
 from riskfold.core.errors import Refusal, refusing_full_disk
 from riskfold.corpus.plan import CorpusFile, CorpusPlan, Shard, file_key, reading_of
 from riskfold.data.batches import read_batches
-from riskfold.data.columns import column_spellings
-from riskfold.data.dates import read_dates
+from riskfold.data.columns import USUAL_USER_COLUMNS, column_spellings
+from riskfold.data.dates import numeric_days, read_dates
 from riskfold.data.further_columns import further_role
 from riskfold.data.rows import Rows
 from riskfold.data.tools.reddit import is_placeholder
@@ -26,7 +28,6 @@ log = logging.getLogger(__name__)
 # The posts that are read, scored and saved at a time. Stored scores are laid out by it.
 BATCH_POSTS = 1024
 DATE_COLUMNS = ("created_utc", "created_at", "date", "timestamp")
-REDDIT_USER = "author"
 # Enough to count a month's users, and too few to tell who among a site's millions one of them is.
 USER_CODES = 2**16
 SCHEMA = pa.schema(
@@ -47,35 +48,45 @@ def copy_path(corpus: CorpusPlan, file: CorpusFile) -> Path:
 def run_read(plan: Plan, key: str) -> None:
     corpus = CorpusPlan.of_job(plan)
     file = corpus.files[key]
-    job, path, count, dropped = corpus.read_job(file), copy_path(corpus, file), 0, 0
+    job, path, counts = corpus.read_job(file), copy_path(corpus, file), Counter[str]()
     with attempt(plan.folder, job), refusing_full_disk():
         with storage.atomic(path) as scratch:
             with pq.ParquetWriter(scratch, SCHEMA, compression="zstd", write_page_checksum=True) as writer:
-                for table, bad_rows in _tables(corpus, file):
+                for table, counted in _tables(corpus, file):
                     writer.write_table(table)
-                    count, dropped = count + len(table), dropped + bad_rows
+                    counts.update(counted)
             if file_key(plan, Path(file.path)) != key:
                 raise Refusal(f"{file.path} has changed since this run began. Run the workflow again.")
-        job.write_record([path], posts=count, dropped=dropped)
-    log.info("%s holds %d posts. %d bad row(s) were dropped.", file.path, count, dropped)
+        job.write_record([path], **counts)
+    log.info("%s holds %d posts. %d bad row(s) were dropped.", file.path, counts["posts"], counts["dropped"])
 
 
-def _tables(corpus: CorpusPlan, file: CorpusFile) -> Iterator[tuple[pa.Table, int]]:
-    """Each batch of the copy, and how many bad rows were dropped with it."""
+def _tables(corpus: CorpusPlan, file: CorpusFile) -> Iterator[tuple[pa.Table, dict[str, int]]]:
+    """Each batch of the copy, with its numbers of posts, of posts with no user, and of dropped rows."""
     codebook, columns = reading_of(corpus.plan)
     users = column_spellings(codebook, ["user"], columns)["user"]
     if "user" not in columns:
-        users = [*users, REDDIT_USER]
+        users = [*users, *USUAL_USER_COLUMNS]
     named = corpus.settings.date_column
     dates = list(DATE_COLUMNS) if named is None else [named] if named else []
     has_dates = has_users = False
     keep, drops = [*users, *dates], corpus.settings.drop_bad_rows
-    for rows in read_batches(Path(file.path), codebook, columns, BATCH_POSTS, keep, drop_bad_rows=drops):
+
+    def batches() -> Iterator[Rows]:
+        return read_batches(Path(file.path), codebook, columns, BATCH_POSTS, keep, drop_bad_rows=drops)
+
+    @cache
+    def days_of_file() -> set[str]:
+        """It takes a pass of its own, and only dates such as 03/04/2021 need it."""
+        return {day for rows in batches() for day in numeric_days(_first_filled(rows, dates))}
+
+    for rows in batches():
         ids, names = list(rows.frame.index), _first_filled(rows, users)
-        times = read_dates(_first_filled(rows, dates), f"corpus.date_column: {file.path}")
+        times = read_dates(_first_filled(rows, dates), f"corpus.date_column: {file.path}", days_of_file)
         has_dates, has_users = has_dates or times.notna().any(), has_users or (names != "").any()
         # A post with no user counts as the only one of its writer.
-        names = names.where((names != "") & ~names.map(is_placeholder), file.key + names.index.astype(str))
+        known = (names != "") & ~names.map(is_placeholder)
+        names = names.where(known, file.key + names.index.astype(str))
         cells = [
             ids,
             [rows.numbers[row_id] for row_id in ids],
@@ -83,7 +94,8 @@ def _tables(corpus: CorpusPlan, file: CorpusFile) -> Iterator[tuple[pa.Table, in
             pa.array(times.dt.strftime("%Y-%m"), pa.string(), from_pandas=True),
             (pd.util.hash_array(names.to_numpy(dtype=object)) % USER_CODES).astype(np.int32),
         ]
-        yield pa.table(cells, schema=SCHEMA), len(rows.dropped)
+        counted = {"posts": len(ids), "no_user": int((~known).sum()), "dropped": len(rows.dropped)}
+        yield pa.table(cells, schema=SCHEMA), counted
     if named and not has_dates:
         raise Refusal(f"corpus.date_column: {file.path} has no column {named!r} with dates in it.")
     if "user" in columns and not has_users:

@@ -1,6 +1,6 @@
 """The table `prevalence`: each label's share of a corpus's posts, in all and by month."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -46,6 +46,14 @@ REASONS = {
         "The assumption fails here, so distrust this period's other corrected shares too.",
     ),
 }
+COUNTED_NOTES = {
+    "no_user": (
+        "post(s) have no known user, and each counts as a user of its own. If few people wrote them, the "
+        "intervals are too narrow and a month can be one person's. corpus.columns.user names the column."
+    ),
+    "dropped": "bad row(s), such as empty posts, were dropped as the files were read.",
+    "placeholders": "post(s) that only say [removed] or the like are left out.",
+}
 ASSUMPTION = (
     "The correction assumes that a post with a given true label is answered alike in the corpus, in every "
     "month, and among the labelled posts: only how common the labels are may differ. Another forum, another "
@@ -61,25 +69,27 @@ class Counts:
     table: pd.DataFrame
     # By month: its users' codes, or as many of them as show that it is not small.
     users: dict[str, set[int]]
-    placeholders: int
-    dropped: int
+    # By the keys of `COUNTED_NOTES`.
+    noted: Counter[str]
+    # The posts by their characters.
+    lengths: Counter[int]
 
 
 def read_counts(corpus: CorpusPlan) -> Counts:
-    fewest, placeholders, dropped = corpus.plan.study.tables.min_group_users, 0, 0
+    fewest, noted, lengths = corpus.plan.study.tables.min_group_users, Counter[str](), Counter[int]()
     users: dict[str, set[int]] = defaultdict(set)
     by_month: dict[str, pd.DataFrame] = {}
     for shard in corpus.shards.values():
         job = corpus.answer_job(shard)
         job.require_done()
-        placeholders += job.result.record["placeholders"]
-        dropped += job.result.record["dropped"]
+        noted.update(job.result.record["noted"])
+        lengths.update(dict(job.result.record["lengths"]))
         for month, rows in storage.read_table(counts_path(corpus, shard), job.digest).groupby("month"):
             if len(users[month]) < fewest:
                 users[month].update(rows["user_code"])
             grouped = rows.drop(columns=GROUPS).groupby(rows["user_code"] % USER_GROUPS).sum()
             by_month[month] = pd.concat([by_month.get(month), grouped]).groupby(level=0).sum()
-    return Counts(pd.concat(by_month) if by_month else pd.DataFrame(), dict(users), placeholders, dropped)
+    return Counts(pd.concat(by_month) if by_month else pd.DataFrame(), dict(users), noted, lengths)
 
 
 def periods(users: dict[str, set[int]], fewest: int) -> dict[str, list[str]]:
@@ -192,14 +202,9 @@ def _notes(plan: Plan, counts: Counts, corrections: dict[str, _TaskCorrection]) 
         "and, for corrected shares, of the labelled posts' too. All months share the error of the latter. "
         "Shares are cut at 0 and 1, so a choice's may not add up to 1."
     )
-    yield (
-        f"Months are in UTC. Nothing is shown apart for fewer than {plan.study.tables.min_group_users} "
-        "users; a post with no user counts as one."
-    )
-    if counts.dropped:
-        yield f"{counts.dropped} bad row(s), such as empty posts, were dropped as the files were read."
-    if counts.placeholders:
-        yield f"{counts.placeholders} post(s) that only say [removed] or the like are left out."
+    fewest = plan.study.tables.min_group_users
+    yield f"Months are in UTC. Nothing is shown apart for fewer than {fewest} users."
+    yield from (f"{counts.noted[name]} {note}" for name, note in COUNTED_NOTES.items() if counts.noted[name])
 
 
 def run_summary(plan: Plan) -> None:
@@ -211,6 +216,8 @@ def run_summary(plan: Plan) -> None:
     }
     rows = list(_rows(counts, corrections, plan.study.tables.min_group_users))
     notes = [*plan.notes, *_notes(plan, counts, corrections)]
+    if typical := final.typical():
+        notes += typical.length_warnings(counts.lengths)
     notes += [note for cell, note in REASONS.values() if any(row[-1] == cell for row in rows)]
     caption = f"Prevalence of each label in a corpus of {len(corpus.files)} file(s)."
     header = ["month", "task", "label", "posts", "raw", "corrected"]

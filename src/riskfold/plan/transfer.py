@@ -7,8 +7,10 @@ import pandas as pd
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
+from riskfold.data.columns import USUAL_USER_COLUMNS, columns_named
 from riskfold.data.leaks import shared_rows
 from riskfold.data.read import Rows, read_posts
+from riskfold.data.tools.reddit import is_placeholder
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 
@@ -23,8 +25,12 @@ def read_transfer(
     """
     path, drops = Path(str(study.transfer)).expanduser(), study.data.bad_rows == "drop"
     rows = read_posts(path, codebook, [], study.data.columns, drop_bad_rows=drops)
-    shared = {row_id for other in others for row_id in shared_rows(rows, other)}
-    posts = rows.frame[["post", "user"]].drop(index=list(shared)).sort_index()
+    if not rows.has_users and (usual := columns_named(rows.unused, USUAL_USER_COLUMNS)):
+        columns = {**study.data.columns, "user": rows.unused[usual[0]]}
+        rows = read_posts(path, codebook, [], columns, drop_bad_rows=drops)
+    removed = set(rows.frame.index[rows.frame["post"].map(is_placeholder)])
+    shared = {row_id for other in others for row_id in shared_rows(rows, other)} - removed
+    posts = rows.frame[["post", "user"]].drop(index=list(shared | removed)).sort_index()
     if posts.empty:
         raise Refusal(
             f"transfer: each post of {path} has the text or the user of one of the study's other posts. "
@@ -37,6 +43,13 @@ def read_transfer(
     )
     if shared:
         note += f" {len(shared)} more unlabelled post(s) were left out, as the study has their text or user."
+    if removed:
+        note += f" {len(removed)} that only say [removed] or the like were left out."
+    if not rows.has_users:
+        note += (
+            " That file has no user column, so each post counts as a user, also for min_users, and the "
+            "student may have read other posts by the users that it is scored on."
+        )
     if rows.dropped:
         note += f" {len(rows.dropped)} bad row(s) of that file were dropped."
     return posts, [note]

@@ -48,8 +48,8 @@ class FinalSystem:
         path = ResultsFolder(results).predictor
         if not results.is_dir() or "plan" not in (record := storage.read_record(path)):
             raise Refusal(
-                f"{path} is missing or damaged. Give the results folder of a study that names its `final` "
-                "system, after running snakemake to its end or with this file as its target."
+                f"{path} is missing or damaged. Give a bundle, or the results folder of a study that names "
+                "its `final` system, after running snakemake to its end or with this file as its target."
             )
         study = record["plan"]["study"]
         study["results"] = str(results.absolute())
