@@ -23,7 +23,7 @@ from riskfold.systems.language.encoding import TaskEncoder
 
 # None of 4 bits: rounding NF4's weights that coarsely again would make another model.
 MATRIX_TYPES = ("BF16", "Q8_0")
-SLOT_COUNTS = (1, 8)
+SLOT_COUNTS = (1, 4, 8)
 SLOT_TOKENS = 2048
 # Added to the logits of a slot's options, so that they are the only candidates.
 OPTION_BIAS = 100
@@ -58,13 +58,13 @@ class Peer:
     """A running server. It is sent tokens, so it reads exactly what the other sides read."""
 
     def __init__(self, rig: Rig, server: llama_server.Server, slot_count: int) -> None:
-        self._meter, self.server, self._slot_count = rig.meter, server, slot_count
+        self._meter, self.server, self.slot_count = rig.meter, server, slot_count
         self._opener = build_opener(ProxyHandler({}))
 
     def for_each(self, answer: Callable[[list[int], int], Any], questions: Sequence[list[int]]) -> list[Any]:
         """Keeps all slots busy. A post stays in one slot, whose cache holds its earlier answers."""
         free: SimpleQueue[int] = SimpleQueue()
-        for slot in range(self._slot_count):
+        for slot in range(self.slot_count):
             free.put(slot)
 
         def in_a_slot(question: list[int]) -> Any:
@@ -74,7 +74,7 @@ class Peer:
             finally:
                 free.put(slot)
 
-        with ThreadPoolExecutor(self._slot_count) as pool:
+        with ThreadPoolExecutor(self.slot_count) as pool:
             return list(pool.map(in_a_slot, questions))
 
     def _complete(self, tokens: list[int], slot: int, **options: Any) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from riskfold.systems.language.scoring import score_posts
 
 # To compare evidence, both sides also write a few tokens with no script.
 FREE_POSTS, FREE_TOKENS = 8, 8
+WARM_UP_WORDS = 10
 Side = Callable[[Sequence[Post]], list[Any]]
 
 
@@ -154,7 +155,9 @@ def _tune_llama_cpp(rig: Rig, sides: Sides, posts: Sequence[Post], servers: Exit
     trials = {}
     for name, peer in llama_peer.candidates(rig, servers):
         side = partial(sides.llama_cpp, peer)
-        reading = _try_out(rig, side, posts)
+        # As in the timed rounds, each slot holds the instruction already.
+        side(invent_posts([WARM_UP_WORDS] * peer.slot_count, rig.codebook))
+        reading = rig.meter.measure(partial(side, posts))[1]
         trials[name] = side, replace(reading, peak_bytes=peak_resident_bytes(peer.server.pid))
     return _fastest(trials)
 
