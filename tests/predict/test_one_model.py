@@ -17,6 +17,7 @@ from riskfold.corpus.answers import run_answer
 from riskfold.corpus.plan import CorpusPlan
 from riskfold.corpus.posts import run_read
 from riskfold.corpus.scores import run_score as score_shard
+from riskfold.corpus.summary import run_summary
 from riskfold.plan.prepare import prepare
 from riskfold.predict.export import export_bundle
 from riskfold.predict.new_posts import Options, predict_file
@@ -208,6 +209,26 @@ def test_a_student_reruns_with_its_teacher_and_not_with_its_name(config):
     before = digest()
     pd.read_csv("transfer.csv")[:-1].to_csv("transfer.csv", index=False)
     assert digest() != before
+
+
+@pytest.mark.parametrize(("final", "learnt"), [("small", 50), ("loose", 30)])
+def test_the_prevalence_leaves_out_the_posts_that_the_final_system_learnt_from(config, final, learnt):
+    seen = [
+        *pd.read_csv("labelled.csv")["post"][:30].str.upper(),
+        *pd.read_csv("transfer.csv")["post"][10:30],
+    ]
+    unseen = [f"{post} anew" for post in seen[:40]]
+    pd.DataFrame({"post": [*seen, *unseen]}).to_csv("forum.csv", index=False)
+    changes = {"corpus": "forum.csv", "final": {"risk": final}, "test": None}
+    (corpus := CorpusPlan.find(run(Path.cwd(), config | changes, pages=False))).store()
+    (key,), (shard,) = corpus.files, corpus.shards
+    run_read(corpus.plan, key)
+    score_shard(corpus.plan, final, shard)
+    run_answer(corpus.plan, shard)
+    run_summary(corpus.plan)
+    assert len(pd.read_parquet("results/scored_corpus/dataset")) == 90
+    assert set(pd.read_csv("results/tables/prevalence.csv")["posts"]) == {90 - learnt}
+    assert f"{learnt} post(s) have the text of one" in Path("results/tables/prevalence.md").read_text()
 
 
 def test_predict_a_bundle_and_a_corpus_all_give_the_refitted_students_answers(config):

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from riskfold.core import storage
 from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.core.errors import Refusal
+from riskfold.core.phrases import text_key
 from riskfold.core.tally import presence
 from riskfold.corpus.plan import CorpusPlan, Shard
 from riskfold.corpus.posts import shard_batches, texts_digest
@@ -61,30 +62,44 @@ def run_answer(plan: Plan, shard_name: str) -> None:
         plan.folder.corpus_part(shard_name),
         shard_batches(corpus, shard),
     )
-    tables, post_counts = zip(*_answers(corpus, shard, batches), strict=True)
+    final = FinalSystem.load(corpus.folder.root, {})
+    texts = pd.concat(posts["text"] for posts in batches)
+    placeholders = texts.map(is_placeholder)
+    learnt = texts.map(text_key).isin(_training_texts(final)) & ~placeholders
+    counted = ~placeholders & ~learnt
+    tables, post_counts = zip(*_answers(corpus, final, shard, batches), strict=True)
     table = pa.concat_tables(tables)
     with storage.atomic(part) as scratch:
         pq.write_table(table, scratch, compression="zstd")
-    counts = pd.concat(post_counts).groupby(GROUPS, as_index=False).sum()
+    counts = pd.concat(post_counts)[counted].groupby(GROUPS, as_index=False).sum()
     storage.write_table(counts_path(corpus, shard), counts, job.digest)
-    noted = {"placeholders": len(table) - int(counts[POSTS].sum())}
+    noted = {"placeholders": int(placeholders.sum()), "learnt": int(learnt.sum())}
     if shard.number == 1:
         # It answers for its whole file, since the summary does not need the copy.
         noted |= {name: corpus.read_job(shard.file).result.record[name] for name in ("dropped", "no_user")}
-    job.write_record([part, counts_path(corpus, shard)], noted=noted, lengths=_lengths(batches))
+    job.write_record([part, counts_path(corpus, shard)], noted=noted, lengths=_lengths(texts[counted]))
 
 
-def _lengths(batches: list[pd.DataFrame]) -> list[tuple[int, int]]:
+def _training_texts(final: FinalSystem) -> set[str]:
+    """The `text_key` of each post that the final system learnt from. Its error rates do not hold for them."""
+    data, stored = final.plan.data, []
+    if any(system.traits.per_fold for system in final.systems):
+        stored.append(data.training or data.labelled)
+    if any(system.entry.teacher for system in final.systems):
+        stored.append(str(data.transfer))
+    return {text_key(post) for made_from in stored for post in final.plan.stored(made_from)["post"]}
+
+
+def _lengths(texts: pd.Series) -> list[tuple[int, int]]:
     """How many posts have each number of characters. Two digits of it keep the list short."""
-    texts = (text.strip() for posts in batches for text in posts["text"] if not is_placeholder(text))
-    return sorted(Counter(int(float(f"{len(text):.2g}")) for text in texts).items())
+    return sorted(Counter(int(float(f"{len(text.strip()):.2g}")) for text in texts).items())
 
 
 def _answers(
-    corpus: CorpusPlan, shard: Shard, batches: list[pd.DataFrame]
+    corpus: CorpusPlan, final: FinalSystem, shard: Shard, batches: list[pd.DataFrame]
 ) -> Iterator[tuple[pa.Table, pd.DataFrame]]:
     """For each batch: the columns of `riskfold predict` with the file and the month, and the counts."""
-    final, texts = FinalSystem.load(corpus.folder.root, {}), texts_digest(batches)
+    texts = texts_digest(batches)
     if {system.name: set(final.tasks_of(system)) for system in final.systems} != {
         name: set(tasks) for name, tasks in corpus.tasks_of.items()
     }:
@@ -109,7 +124,7 @@ def _answers(
 
 
 def _post_counts(final: FinalSystem, posts: pd.DataFrame, scores: Scores, answers: pa.Table) -> pd.DataFrame:
-    """What each post adds to the counts. One that only says "[removed]" adds nothing."""
+    """What each post adds to the counts."""
     columns = {POSTS: pd.Series(1.0, posts.index)}
     for name, task in counted_tasks(final.plan).items():
         together = pd.Series(answers[task.submission_column or name].to_pylist(), posts.index, dtype=object)
@@ -121,5 +136,4 @@ def _post_counts(final: FinalSystem, posts: pd.DataFrame, scores: Scores, answer
             for label, shares in (has.groupby(level=0).sum() / len(given)).items():
                 columns[label_column(name, label, by)] = shares
     counts = pd.DataFrame(columns, posts.index).fillna(0)
-    counts = posts[GROUPS].fillna({"month": UNDATED}).join(counts)
-    return counts[~posts["text"].map(is_placeholder)]
+    return posts[GROUPS].fillna({"month": UNDATED}).join(counts)

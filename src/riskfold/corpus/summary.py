@@ -51,6 +51,10 @@ COUNTED_NOTES = {
         "post(s) have no known user, and each counts as a user of its own. If few people wrote them, the "
         "intervals are too narrow and a month can be one person's. corpus.columns.user names the column."
     ),
+    "learnt": (
+        "post(s) have the text of one that the final system learnt from, and are left out, "
+        "as its error rates do not hold for them. The shares are those of the other posts."
+    ),
     "dropped": "bad row(s), such as empty posts, were dropped as the files were read.",
     "placeholders": "post(s) that only say [removed] or the like are left out.",
 }
