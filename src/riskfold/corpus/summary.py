@@ -197,7 +197,10 @@ def _notes(plan: Plan, counts: Counts, corrections: dict[str, _TaskCorrection]) 
             yield f"{task}: {lacking:.0f} post(s) have no answer, and are left out."
     yield ASSUMPTION
     if plan.study.refit:
-        yield "The error rates are those of the folds' models. The refitted model can err otherwise."
+        yield (
+            "The error rates are those of the folds' models. The refitted model can err otherwise, "
+            "which the intervals leave out: corrected shares are surer without refit."
+        )
     elif not plan.study.validation:
         yield "Raw shares are of all folds' joint answers; the correction starts from each fold's own."
     yield "A threshold or a system that was chosen by those same predictions flatters the error rates."
