@@ -58,6 +58,12 @@ def _options(arguments: Sequence[str] | None, on_gpu: bool) -> argparse.Namespac
     parser.add_argument(
         "--quick", action="store_true", help="take less work, and try fewer settings of the peers"
     )
+    parser.add_argument(
+        "--dtype",
+        choices=["bfloat16", "float32"],
+        default="bfloat16",
+        help="of both sides; float32 is faster on a CPU without bfloat16 instructions",
+    )
     parser.add_argument("--token-budget", type=positive)
     parser.add_argument("--card-gb", type=positive, help="use only this much of the GPU")
     parser.add_argument("--out", type=Path, default=Path("results/benchmark.json"))
@@ -70,6 +76,8 @@ def _options(arguments: Sequence[str] | None, on_gpu: bool) -> argparse.Namespac
         parser.error(f"{' and '.join(STRONG_TARGETS)} need a model's name or folder, not a shape")
     if any(name.startswith("train") for name in options.work) and not find_spec("trl"):
         parser.error("training is compared with TRL: run `make bench`, or `pip install '.[bench]'`")
+    if options.model in SHAPES and options.dtype != "bfloat16":
+        parser.error("random weights in a shape compute in bfloat16")
     if options.card_gb and not on_gpu:
         parser.error("--card-gb needs a GPU")
     return options
@@ -117,7 +125,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         )
     budget = {"token_budget": options.token_budget} if options.token_budget else {}
     # On a CPU, memory is ample for both sides.
-    rig = Rig(recipes.BackboneSettings(model=options.model, gradient_checkpointing=on_gpu, **budget))
+    settings = recipes.BackboneSettings(
+        model=options.model, dtype=options.dtype, gradient_checkpointing=on_gpu, **budget
+    )
+    rig = Rig(settings)
 
     @cache
     def trained(tasks: tuple[str, ...], steps: int) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import mean
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -89,8 +90,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         folder = Path(scratch)
         bundle, whole, resumed = export_bundle(folder), folder / "whole.csv", folder / "resumed.csv"
         few, many = write_posts(folder / "few.csv", count // 10), write_posts(folder / "many.csv", count)
-        report: dict[str, Any] = {"posts": count, "a tenth": measure(bundle, few, folder / "tenth.csv")}
+        before = measure(bundle, few, folder / "before.csv")
+        report: dict[str, Any] = {"posts": count, "a tenth, before": before}
         report["all"] = measure(bundle, many, whole)
+        # A shared machine's speed drifts over so long a run.
+        after = report["a tenth, after"] = measure(bundle, few, folder / "after.csv")
+        report["ratio"] = report["all"]["seconds"] / mean([before["seconds"], after["seconds"]])
         print(json.dumps(report, indent=2), flush=True)
         kill_halfway(bundle, many, resumed, count)
         print(json.dumps({"after a kill": measure(bundle, many, resumed)}, indent=2))
