@@ -21,8 +21,9 @@ from riskfold.core.recipes import Scoring
 from riskfold.llm.lora import adapter_matrices
 from riskfold.systems.language.encoding import TaskEncoder
 
+# By the other sides' dtype: float32 is for processors without bfloat16, which still have float16.
 # None of 4 bits: rounding NF4's weights that coarsely again would make another model.
-MATRIX_TYPES = ("BF16", "Q8_0")
+MATRIX_TYPES = {"bfloat16": ("BF16", "Q8_0"), "float32": ("F16", "Q8_0")}
 SLOT_COUNTS = (1, 4, 8)
 SLOT_TOKENS = 2048
 # Added to the logits of a slot's options, so that they are the only candidates.
@@ -132,7 +133,7 @@ def candidates(rig: Rig, servers: ExitStack) -> Iterator[tuple[str, Peer]]:
     folder = Path(servers.enter_context(TemporaryDirectory()))
     save_merged(rig, folder)
     program, threads = llama_server.find(), torch.get_num_threads()
-    for matrix_type in MATRIX_TYPES:
+    for matrix_type in MATRIX_TYPES[rig.settings.dtype]:
         path = folder / f"{matrix_type}.gguf"
         llama_server.write_gguf(folder, path, matrix_type)
         for slot_count in SLOT_COUNTS:

@@ -61,7 +61,7 @@ def test_trl_and_the_plain_loop_take_the_same_steps(rig):
 def test_llama_cpp_gives_riskfolds_probabilities_and_reads_the_instruction_once(tiny_model, monkeypatch):
     if not llama_server.find():
         pytest.skip("needs llama.cpp's llama-server, and the package gguf")
-    monkeypatch.setattr(llama_peer, "MATRIX_TYPES", ["F32"])
+    monkeypatch.setattr(llama_peer, "MATRIX_TYPES", {"float32": ["F32"]})
     monkeypatch.setattr(llama_peer, "SLOT_COUNTS", [1])
     rig = Rig(reference.settings(model=str(tiny_model("llama")), gradient_checkpointing=False))
     sides, posts = Sides(rig, "factors"), invent_posts([20, 9], rig.codebook)
