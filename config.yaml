@@ -9,8 +9,6 @@ unlabelled: workflow/demo/unlabelled.csv
 
 folds:
   count: 3
-  # A post and its reworded copy on both sides of a fold would raise the scores.
-  keep_near_duplicates_together: true
 
 backbones:
   smollm2-135m:

@@ -44,7 +44,7 @@ def audit(
         *repeated_posts(posts, texts, asked),
     ]
     for name, other in (others or {}).items():
-        findings += shared_with(rows, texts, name, other)
+        findings += shared_with(rows, name, other)
     findings += _long_posts(posts["post"], token_limits)
 
     tasks: dict[str, dict[str, Any]] = {}

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,29 +11,39 @@ import pandas as pd
 from riskfold.core.codebook import Codebook, spelling_key
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.limits import MAX_FOLDS, over_limit
-from riskfold.core.phrases import text_key
 from riskfold.core.storage import digest
+from riskfold.data.copies import copy_groups
 from riskfold.data.rows import read_rows
 from riskfold.data.settings import Folds
 from riskfold.data.sheets import read_sheet
 
+# Users who share copies are joined up to this share of an even fold, so that the folds can stay even.
+LARGEST_GROUP = 0.5
+# Folds are very uneven if the largest has more than this many times the posts of the smallest.
+MAX_FOLD_RATIO = 4
 
-def fold_groups(posts: pd.DataFrame, settings: Folds) -> pd.Series:
-    """A number per post, equal within a user and, on request, among users who share a text, or nearly."""
-    if not settings.links_by_text:
-        return posts["user"]
-    from scipy.cluster.hierarchy import DisjointSet  # slow to import
 
-    texts = tuple(map(text_key, posts["post"]))
-    if settings.keep_near_duplicates_together:
-        from riskfold.data.near_duplicates import near_duplicate_groups  # slow to import
+def fold_groups(posts: pd.DataFrame, count: int) -> pd.Series:
+    """A number per post, equal within a user and, as far as `count` even folds allow, among copies."""
+    users, copies = posts["user"], copy_groups(posts["post"])
+    sizes, limit = users.value_counts().to_dict(), LARGEST_GROUP * len(posts) / count
+    # Each user's group, known by its lowest user, and each group's users.
+    group_of, members = {user: user for user in sizes}, {user: [user] for user in sizes}
+    sharing = Counter(users.loc[copies.index].groupby(copies).agg(lambda names: tuple(sorted(set(names)))))
+    # Users who share the most posts are joined first.
+    for writers in sorted(sharing, key=lambda writers: (-sharing[writers], writers)):
+        first, *others = sorted({group_of[user] for user in writers})
+        if (size := sum(sizes[group] for group in (first, *others))) <= limit:
+            sizes[first] = size
+            for user in [user for group in others for user in members.pop(group)]:
+                group_of[user] = first
+                members[first].append(user)
+    return users.map(group_of)
 
-        texts = tuple(map(near_duplicate_groups(texts).__getitem__, texts))
-    linked = DisjointSet(posts["user"])
-    first_user: dict[str, int] = {}
-    for user, text in zip(posts["user"], texts, strict=True):
-        linked.merge(user, first_user.setdefault(text, user))
-    return posts["user"].groupby(posts["user"].map(linked.__getitem__)).transform("min")
+
+def is_very_uneven(folds: pd.Series) -> bool:
+    sizes = folds.value_counts()
+    return bool(sizes.max() > MAX_FOLD_RATIO * sizes.min())
 
 
 def make_folds(
@@ -42,11 +53,10 @@ def make_folds(
     from sklearn.model_selection import StratifiedGroupKFold  # slow to import, and rarely needed
 
     posts = posts.sort_index()
-    groups = fold_groups(posts, settings)
-    if (users := groups.nunique()) < settings.count:
-        joined = ", if those who share a post count as one" if users < posts["user"].nunique() else ""
+    groups = fold_groups(posts, settings.count)
+    if (users := posts["user"].nunique()) < settings.count:
         raise Refusal(
-            f"folds.count: {settings.count} folds need as many users, and {source} has {users}{joined}. "
+            f"folds.count: {settings.count} folds need as many users, and {source} has {users}. "
             "Use fewer folds, or check the user column."
         )
     # Posts that were not annotated are spread over the folds like one more label.
@@ -62,6 +72,12 @@ def make_folds(
             folds.iloc[heldout] = fold
     if folds.nunique() < settings.count:
         raise Refusal("folds: a fold came out empty. Use fewer folds, or another folds.seed.")
+    if is_very_uneven(folds):
+        raise Refusal(
+            f"folds: they would be very uneven, with {', '.join(map(str, folds.value_counts()))} posts. One "
+            f"user has {posts['user'].value_counts().max()} of the {len(posts)} posts. Check the user column, "
+            "use fewer folds or fewer of that user's posts, or give your own folds as folds.table."
+        )
     return folds
 
 
@@ -90,11 +106,10 @@ def read_folds(
         problems.append(f"at least two folds must be numbered from 0 without gaps; found {numbers}")
     elif "count" in settings.model_fields_set and settings.count != len(numbers):
         problems.append(f"it has {len(numbers)} folds, but folds.count is {settings.count}")
-    link = "are linked by a user or a text, but have" if settings.links_by_text else "have one user but"
-    for _, group in folds.groupby(fold_groups(posts, settings)):
+    for _, group in folds.groupby(posts["user"]):
         if group.nunique() > 1:
             first, second = group.drop_duplicates().index[:2]
-            problems.append(f"the posts {first!r} and {second!r} {link} different folds")
+            problems.append(f"the posts {first!r} and {second!r} have one user but different folds")
     refuse_if_any(heading, problems)
     return folds
 
@@ -108,7 +123,7 @@ def _drawn_order(groups: pd.Series, seed: int) -> pd.Series:
 
 def validation_folds(posts: pd.DataFrame, settings: Folds) -> pd.Series:
     """Groups of the validation part's users. One model answers all, and rules are cross-fitted over them."""
-    return (_drawn_order(fold_groups(posts, settings), settings.seed) % settings.count).rename("fold")
+    return (_drawn_order(posts["user"], settings.seed) % settings.count).rename("fold")
 
 
 def share_of_users(posts: pd.DataFrame, share: float) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import pandas as pd
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal, suggest
 from riskfold.data.columns import column_spellings, columns_named, quotable
+from riskfold.data.leaks import user_key
 from riskfold.data.mapping import label_roles
 from riskfold.data.offsets import stored_text
 from riskfold.data.placing import without_unplaced_gold
@@ -65,7 +66,10 @@ def _with_label_columns(sheet: Sheet, of_labels: Mapping[str, str]) -> Sheet:
 def number_users(rows: Rows) -> Rows:
     """The rows with a number in place of each user's name. A post with no user gets a number to itself."""
     names = rows.frame["user"].dropna() if rows.has_users else pd.Series(dtype=object)
-    numbers, known = pd.factorize(names, sort=True)
+    # The spellings of one name are numbered as the first of them.
+    first_spellings = {user_key(name): name for name in sorted(set(names), reverse=True)}
+    first_spelling = {name: first_spellings[user_key(name)] for name in set(names)}
+    numbers, known = pd.factorize(names.map(first_spelling), sort=True)
     nameless = rows.frame.index.difference(names.index)
     users = dict(zip(names.index, numbers, strict=True))
     users |= {row_id: number for number, row_id in enumerate(sorted(nameless), start=len(known))}

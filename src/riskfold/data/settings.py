@@ -11,6 +11,7 @@ from pydantic import (
     Field,
     SerializerFunctionWrapHandler,
     WrapSerializer,
+    model_validator,
 )
 
 from riskfold.core.limits import MAX_FOLDS
@@ -76,6 +77,9 @@ class Data(Settings):
     download: Download | None = None
 
 
+FORMER_FOLD_KEYS = ("keep_duplicates_together", "keep_near_duplicates_together")
+
+
 class Folds(Settings):
     """How the labelled posts are split into folds."""
 
@@ -83,9 +87,11 @@ class Folds(Settings):
     seed: int = Field(42, ge=0, lt=2**32)
     stratify: str | None = None
     table: OptionalPath = None
-    keep_duplicates_together: bool = False
-    keep_near_duplicates_together: bool = False
 
-    @property
-    def links_by_text(self) -> bool:
-        return self.keep_duplicates_together or self.keep_near_duplicates_together
+    @model_validator(mode="before")
+    @classmethod
+    def _without_former_keys(cls, raw: Any) -> Any:
+        """Stored plans and bundles of 0.1 and 0.2 have these. Copies are now always looked for."""
+        if not isinstance(raw, dict):
+            return raw
+        return {key: raw[key] for key in raw if key not in FORMER_FOLD_KEYS}

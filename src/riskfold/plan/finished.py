@@ -1,13 +1,12 @@
 """The plan behind the scores in a results folder, found without the study's config or data."""
 
-import json
-from contextlib import suppress
 from pathlib import Path
 
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.plan.folder import ResultsFolder
-from riskfold.plan.plan import PLAN_KEY, Plan
+from riskfold.plan.plan import Plan
+from riskfold.plan.upgrade import stored_plans
 
 
 def finished_plan(results: Path) -> Plan:
@@ -22,16 +21,11 @@ def finished_plan(results: Path) -> Plan:
             "snakemake to its end."
         )
     reported, plans = storage.read_record(folder.report_record).get("digest"), []
-    for path in sorted(folder.plans.glob("*.json"), key=lambda path: path.stat().st_mtime, reverse=True):
-        # Plans of other runs may be damaged, or of another version.
-        with suppress(ValueError, KeyError, Refusal):
-            keys = json.loads(path.read_bytes())[PLAN_KEY]
-            keys["study"]["results"] = str(results.absolute())
-            plan = Plan.parse(keys, str(path))
-            if plan.metrics_job().digest == made_from:
-                if plan.report_job().digest == reported:
-                    return plan
-                plans.append(plan)
+    for plan in stored_plans(folder):
+        if plan.metrics_job().digest == made_from:
+            if plan.report_job().digest == reported:
+                return plan
+            plans.append(plan)
     if plans:
         return plans[0]
     raise Refusal(

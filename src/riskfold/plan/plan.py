@@ -85,7 +85,7 @@ class Plan(SystemPlan):
 
     def _downstream_job(self, tables: list[Job], output: Path, **settings: Any) -> Job:
         shared: dict[str, Any] = {
-            "riskfold": __version__,
+            "riskfold": self.release,
             "tables": [job.digest for job in tables],
             "labelled": self.data.labelled,
             "codebook": digest(self.codebook.model_dump_json()),

@@ -1,7 +1,7 @@
 """From a config to a plan. Planning writes nothing; `store` does, once a run really starts."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -19,8 +19,8 @@ from riskfold.core.phrases import was_found_elsewhere
 from riskfold.core.predictions import NO_FOLD, split_of_test
 from riskfold.core.storage import digest
 from riskfold.data.audit import audit
+from riskfold.data.copies import copies_across_folds, mark_seen, without_seen_labels
 from riskfold.data.folds import (
-    fold_groups,
     make_folds,
     read_folds,
     require_annotated,
@@ -30,6 +30,7 @@ from riskfold.data.folds import (
 from riskfold.data.ratings import read_ratings
 from riskfold.data.read import Rows, read_posts
 from riskfold.plan.answer_files import read_answers_of
+from riskfold.plan.upgrade import folds_of_earlier_release
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.local_models import identify, remember
 from riskfold.plan.plan import PLAN_KEY, Plan
@@ -95,7 +96,7 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
 
     frozen = _FrozenTables(folder)
     divide = _by_validation_part if posts.validation else _by_folds
-    labelled, heldout, digests, new_folds = divide(posts, study, codebook, lineup, tasks, frozen)
+    labelled, heldout, digests, new_folds, left_out = divide(posts, study, codebook, lineup, tasks, frozen)
     lineup.check_fold_count(len(digests["folds"]))
     digests |= {"labelled": frozen.add(heldout.frame), "labelled_texts": _texts(heldout.frame)}
 
@@ -111,7 +112,7 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         tests[split_of_test(name)] = TestDigests(
             posts=frozen.add(frame), texts=_texts(frame), remarks=test.remarks, leaks=test.leaks
         )
-    remarks = posts.remarks
+    remarks = [*posts.remarks, *left_out]
     if lineup.students:
         transfer, notes = read_transfer(study, codebook, lineup, [labelled, heldout, *new_posts.values()])
         digests |= {"transfer": frozen.add(transfer), "transfer_texts": _texts(transfer)}
@@ -170,6 +171,7 @@ class _Division(NamedTuple):
     heldout: Rows
     digests: dict[str, Any]
     why_drawn_anew: str | None = None
+    remarks: Sequence[str] = ()
 
 
 def _by_folds(
@@ -181,13 +183,31 @@ def _by_folds(
     frozen: _FrozenTables,
 ) -> _Division:
     folds, made_from = _folds(posts.labelled.frame, study, codebook, _stratifying_task(study, codebook))
-    labelled, folder = replace(posts.labelled, frame=posts.labelled.frame.assign(fold=folds)), frozen.folder
-    require_annotated(labelled.frame, lineup.tasks)
+    frame, folder = posts.labelled.frame.assign(fold=folds), frozen.folder
+    require_annotated(frame, lineup.tasks)
+    seen = copies_across_folds(frame)
+    labelled = replace(posts.labelled, frame=mark_seen(frame, seen))
+    remarks = []
+    if len(seen):
+        remarks.append(
+            f"{len(seen)} of the {len(frame)} labelled posts have a copy in another fold, "
+            "and are left out of the scores."
+        )
+        _require_unseen(labelled.frame, lineup.tasks, remarks[0])
     for path in (folder.drawn_folds(made_from), folder.fold_table):
         frozen.tables.append((path, folds.rename("fold").to_frame(), made_from))
     of_fold, count = partial(_fold_digests, labelled.frame, tasks=tasks, codebook=codebook), folds.nunique()
     digests = {"folds": list(map(of_fold, range(count))), "refit": of_fold(count) if study.refit else None}
-    return _Division(labelled, labelled, digests, why_drawn_anew(folder, folds, made_from))
+    return _Division(labelled, labelled, digests, why_drawn_anew(folder, folds, made_from), remarks)
+
+
+def _require_unseen(heldout: pd.DataFrame, tasks: Sequence[str], cause: str) -> None:
+    try:
+        require_annotated(without_seen_labels(heldout, tasks), tasks)
+    except Refusal:
+        raise Refusal(
+            f"Too few posts can be scored. {cause} Remove the copies, or any long template that posts share."
+        ) from None
 
 
 def _by_validation_part(
@@ -204,6 +224,7 @@ def _by_validation_part(
     folds = validation_folds(posts.validation.frame, study.folds)
     validation = posts.validation.frame.assign(fold=folds)
     require_annotated_parts(training, validation, lineup.tasks)
+    _require_unseen(validation, lineup.tasks, "The validation posts are copies of training posts.")
     frozen.tables.append((frozen.folder.fold_table, folds.to_frame(), _content(folds.to_frame())))
     fold = FoldDigests(
         rows=_content(folds.sort_index().to_frame()),
@@ -243,12 +264,14 @@ def _folds(
         id_column = study.data.columns.get("row_id", codebook.columns.row_id)
         folds = read_folds(Path(settings.table).expanduser(), posts, settings, codebook, id_column)
         return folds, _content(folds.to_frame())
-    # Labels are left out on purpose: correcting one must not reshuffle the folds.
-    by_id = fold_groups(posts, settings).sort_index()
+    # Labels and texts are left out on purpose: correcting one must not reshuffle the folds.
+    by_id = posts["user"].sort_index()
     users = _users(by_id)
     made_from = digest({"users": users, "count": settings.count, "seed": settings.seed, "stratify": stratify})
     # Earlier draws are kept too, so that a trial on a sample does not cost the study its folds.
     folder = results_folder(study)
+    if (earlier := folds_of_earlier_release(folder, made_from, by_id, settings)) is not None:
+        return earlier, made_from
     if (stored := stored_folds(folder, made_from, by_id)) is not None:
         return stored, made_from
     source = study.labelled[0].file if len(study.labelled) == 1 else "the data"

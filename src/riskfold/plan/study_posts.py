@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
-from riskfold.core.phrases import text_key
+from riskfold.data.copies import copies_of, is_seen, mark_seen
 from riskfold.data.corpus import locate_file, locate_files, read_corpus
 from riskfold.data.further_columns import further_role
-from riskfold.data.leaks import missing_user_notes, shared_with
+from riskfold.data.leaks import missing_user_notes, shared_users
 from riskfold.data.rows import Rows
 from riskfold.data.settings import LabelledFile
 from riskfold.data.splits import PostsApart, split_rows
@@ -26,7 +26,7 @@ class TestPosts:
 
     rows: Rows
     remarks: list[str]
-    # What they share with the posts that were learnt from.
+    # The users that they share with the posts that were learnt from.
     leaks: list[str]
 
 
@@ -73,17 +73,17 @@ def read_study_posts(
         rows, notes = read_file(file)
         _refuse_user_names(rows, study.further_columns)
         if unshared := _unshared_keys(files, file, rows, lambda source: read_file(source)[0]):
-            sentence = f"The {unshared} of a labelled file were not applied to {name}, and would change it."
-            if key != "test":
-                raise Refusal(f"{key}: {sentence} Repeat them under {key}, or set them to {{}} there.")
-            # Such a study has always run.
-            notes.append(sentence)
+            raise Refusal(
+                f"{key}: The {unshared} of a labelled file were not applied to {name}, and would change it. "
+                f"Repeat them under {key}, or set them to {{}} there."
+            )
         return rows, [note if name in note else f"In {name}, {note}" for note in notes]
 
     learnt_from, validation = {"labelled": labelled}, None
     if study.validation:
         validation, notes = read(VALIDATION, "the validation file", tasks)
-        remarks += [*notes, *_leaks(learnt_from, VALIDATION, validation)]
+        validation, seen = _without_copies(learnt_from, VALIDATION, validation)
+        remarks += [*notes, *seen, *_leaks(learnt_from, VALIDATION, validation)]
         if not (labelled.has_users and validation.has_users):
             remarks.append("With no user column, one writer's posts can be in several parts of the split.")
         learnt_from[VALIDATION] = validation
@@ -101,7 +101,8 @@ def read_study_posts(
         rows, notes = read(study.test_key(name), "the test file", tested)
         if not rows.has_users:
             notes.append("The test file has no user column, so each post counts as a user.")
-        tests[name] = TestPosts(rows, notes, _leaks(learnt_from, "test", rows))
+        rows, seen = _without_copies(learnt_from, "test", rows)
+        tests[name] = TestPosts(rows, [*notes, *seen], _leaks(learnt_from, "test", rows))
     return StudyPosts(labelled, validation, tests, remarks)
 
 
@@ -159,9 +160,20 @@ def _require_column(rows: Rows, column: str, key: str, posts: str) -> None:
         raise Refusal(f"{key}: {posts} have no column {column!r}, or have two.{others}")
 
 
+def _without_copies(learnt_from: dict[str, Rows], name: str, rows: Rows) -> tuple[Rows, list[str]]:
+    """The rows, with the copies of posts that were learnt from marked as seen, and what tables must say."""
+    if not len(seen := copies_of([known.frame for known in learnt_from.values()], rows.frame)):
+        return rows, []
+    note = (
+        f"{len(seen)} of the {len(rows.frame)} {name} posts are copies of {' or '.join(learnt_from)} posts, "
+        "and are left out of the scores."
+    )
+    return replace(rows, frame=mark_seen(rows.frame, seen)), [note]
+
+
 def _leaks(learnt_from: dict[str, Rows], name: str, rows: Rows) -> list[str]:
+    """The users that these rows share with the posts that were learnt from. Only scored posts count."""
+    scored = replace(rows, frame=rows.frame[~is_seen(rows.frame)])
     return [
-        f"{leak.sentence}."
-        for part, known in learnt_from.items()
-        for leak in shared_with(known, known.frame["post"].map(text_key), name, rows, part)
+        f"{leak.sentence}." for part, known in learnt_from.items() for leak in shared_users(known, name, scored, part)
     ]

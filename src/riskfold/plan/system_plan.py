@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from riskfold import __version__
 from riskfold.core import storage
@@ -19,6 +20,7 @@ from riskfold.core.predictions import NO_FOLD, TRANSFER, Split, split_of_test
 from riskfold.core.recipes import KnownBackbone
 from riskfold.core.schema import Settings
 from riskfold.core.storage import ADAPTER_FILES, digest
+from riskfold.data.copies import without_seen_labels
 from riskfold.data.folds import share_of_users
 from riskfold.plan.corrections import had_wrong_tokens
 from riskfold.plan.folder import ResultsFolder
@@ -35,6 +37,8 @@ class SystemPlan(Settings):
     study: Study
     codebook: Codebook
     data: DataDigests
+    # The release that makes, or made, what follows from its predictions.
+    release: str = Field(__version__, exclude=True)
 
     @cached_property
     def lineup(self) -> Lineup:
@@ -77,7 +81,11 @@ class SystemPlan(Settings):
         return self.checkpoint_folder / f"{job.name}.pt"
 
     def posts(self, split: Split) -> pd.DataFrame:
-        """The stored copy of the held-out posts (all folds, or the validation part), or of new ones."""
+        """The held-out posts (all folds, or the validation part), or new ones, with the labels to score."""
+        return without_seen_labels(self.stored_posts(split), self.codebook.tasks)
+
+    def stored_posts(self, split: Split) -> pd.DataFrame:
+        """The same, with the labels of the posts that training has seen too."""
         return self.stored(str(self.data.stored(split)))
 
     def stored(self, made_from: str) -> pd.DataFrame:
@@ -263,7 +271,7 @@ class SystemPlan(Settings):
 
     def pool_job(self, name: str, split: Split, task: str) -> Job:
         """One table for a system's folds, or for an ensemble's members."""
-        settings: dict[str, Any] = {"riskfold": __version__, "task": task}
+        settings: dict[str, Any] = {"riskfold": self.release, "task": task}
         if ensemble := self.study.ensembles.get(name):
             settings["members"] = [job.digest for job in self.pool_inputs(name, split, task)]
             settings |= ensemble.digested(without=["members", "tasks"])

@@ -33,7 +33,7 @@ def workspace(plan: Plan, system: System, fold: int, split: Split, base: LocalMo
         replies=plan.folder.replies,
         training_posts=cache(training_posts),
         given_answers=cache(lambda: plan.stored(plan.data.answers[system.name][split])),
-        validation_posts=partial(plan.posts, "heldout") if plan.study.validation else None,
+        validation_posts=partial(plan.stored_posts, "heldout") if plan.study.validation else None,
         base_model=base.folder if base else None,
         base_commit=base.commit if base else None,
     )

@@ -19,8 +19,6 @@ validation:  # guessed: this column holds a split
 {% else %}
 folds:
   count: {{ folds }}
-  # A post and its reworded copy on both sides of a fold would raise the scores.
-  keep_near_duplicates_together: true
 {% endif %}
 {% if "test" in guess.parts %}
 test:  # guessed: this column holds a split

@@ -1,0 +1,66 @@
+"""The plans and folds that any release stored, as today's code reads them."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import pandas as pd
+
+from riskfold.core import storage
+from riskfold.core.errors import Refusal
+from riskfold.data.folds import is_very_uneven
+from riskfold.data.settings import Folds
+from riskfold.plan.folder import ResultsFolder
+from riskfold.plan.plan import PLAN_KEY, Plan
+from riskfold.plan.stored_folds import fold_job
+
+EARLIER_RELEASES = ("0.1.0", "0.2.0")
+
+
+def plan_of_release(keys: dict[str, Any], release: str, source: str) -> Plan:
+    """A stored plan holds only the keys that were given, so it gets the defaults of its own release."""
+    if release in EARLIER_RELEASES:
+        for options in keys["study"].get("decisions", {}).get("tasks", {}).values():
+            if options["rule"] == "max_missed":
+                options.setdefault("confidence", None)
+    return Plan.parse(keys | {"release": release}, source)
+
+
+def stored_plans(folder: ResultsFolder) -> Iterator[Plan]:
+    """Those that can be read, the latest first. The folder may have been moved."""
+    for path in sorted(folder.plans.glob("*.json"), key=lambda path: path.stat().st_mtime, reverse=True):
+        with suppress(ValueError, KeyError, Refusal):
+            stored = json.loads(path.read_bytes())
+            stored[PLAN_KEY]["study"]["results"] = str(folder.root.absolute())
+            yield plan_of_release(stored[PLAN_KEY], stored.get("riskfold", EARLIER_RELEASES[0]), str(path))
+
+
+def folds_of_earlier_release(
+    folder: ResultsFolder, made_from: str, users: pd.Series, settings: Folds
+) -> pd.Series | None:
+    """The folder's present folds, if 0.1 or 0.2 drew them for these posts and settings, and they are even.
+
+    Those releases could join users who shared a text, and took each spelling of a name for a user. So their
+    folds can have another digest than `made_from`. A user whom they split moves to the fold with most of that
+    user's posts, which leaves the other folds' jobs as they are.
+    """
+    last = storage.read_record(folder.fold_table).get("digest")
+    if last in (None, made_from) or not any(_drew(plan, folder, settings) for plan in stored_plans(folder)):
+        return None
+    folds = storage.read_table(folder.fold_table, str(last)).set_index("row_id")["fold"]
+    if sorted(folds.index) != sorted(users.index):
+        return None
+    split = folds[folds.groupby(users).transform("nunique") > 1]
+    folds.update(split.groupby(users).transform(lambda of_user: of_user.mode()[0]))
+    return None if folds.nunique() != settings.count or is_very_uneven(folds) else folds
+
+
+def _drew(plan: Plan, folder: ResultsFolder, settings: Folds) -> bool:
+    """Whether this is a plan of 0.1 or 0.2, whose folds the folder still shows, with these settings."""
+    return (
+        plan.release in EARLIER_RELEASES
+        and not plan.study.validation
+        and plan.study.folds.model_dump() == settings.model_dump()
+        and any(fold_job(folder, fold, plan.data.folds[fold].rows).is_done() for fold in plan.folds)
+    )
