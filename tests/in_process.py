@@ -1,4 +1,4 @@
-"""A whole study of floors and imported answers, run without Snakemake."""
+"""A whole study, run without Snakemake. By default it has floors and imported answers."""
 
 import contextlib
 import csv
@@ -11,7 +11,7 @@ from planted import CODEBOOK, FACTORS, LEVELS, PHRASES, planted_posts
 from riskfold.plan.prepare import prepare
 from riskfold.run import final_jobs, report_jobs, table_jobs
 from riskfold.run.pooling import run_pool
-from riskfold.run.system_jobs import run_score
+from riskfold.run.system_jobs import run_score, run_train
 
 AWKWARD = "a_b & 5% $x$ <b>"
 MARKUP = '😀 </script><img src=x onerror="document.title=1"> <b>red kite</b> &amp; blue lamp'
@@ -76,12 +76,16 @@ def run(root, config, pages=True):
         prepared.store()
     plan = prepared.plan
     for name in plan.lineup.systems:
+        for fold, job in enumerate(plan.train_jobs(name)):
+            if not job.is_done():
+                run_train(plan, name, fold)
         for split in plan.splits(name):
             for fold in plan.folds_of(name, split):
-                run_score(plan, name, fold, split)
+                if not (plan.train_jobs(name) and plan.score_job(name, fold, split).is_done()):
+                    run_score(plan, name, fold, split)
     for name, tasks in plan.lineup.tasks_of.items():
         members = plan.lineup.members(name)
-        for split in ["heldout", *plan.new_splits]:
+        for split in ["heldout", *plan.new_splits, *["reference"] * (name in plan.lineup.systems)]:
             if not all(split in plan.splits(member) for member in members):
                 continue
             for task in tasks:

@@ -65,7 +65,10 @@ class HeldOut:
 
     def cross_fitted(self, rule: Rule, name: str, task: str) -> CrossFitted[Rule]:
         """Each post's answer from the model that held it out, by the rule as fitted without its fold."""
-        rule = self._with_levels(rule.with_users(self.posts["user"]), name, task)
+        crosses_models = self.lineup.has_fold_models(name) and not self.study.validation
+        rule = self._with_levels(
+            rule.with_users(self.posts["user"], crosses_models=crosses_models), name, task
+        )
         # A selection is made again here, since an ablation's rule can favour another candidate.
         if (rule.learns or self.lineup.is_selection(name)) and (folds := self.nested(name, task)):
             return nested_fit(lambda combiner: combiner.rule_after(rule), folds)

@@ -1,7 +1,7 @@
 """A test set beside the answers that it got."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import pandas as pd
@@ -11,6 +11,7 @@ from riskfold.analysis.comparisons import Pair, paired_scores
 from riskfold.analysis.scores import SystemScores, with_composites
 from riskfold.combine.rules.base import Rule
 from riskfold.core.codebook import Codebook
+from riskfold.data.copies import SEEN, is_seen
 from riskfold.study.config import Study
 from riskfold.study.high_risk import scored_high_risk
 from riskfold.study.lineup import FINAL
@@ -37,13 +38,33 @@ class Tested:
     """One test set, with the answers of each system and task that was given it."""
 
     name: str
-    posts: pd.DataFrame
+    # With every label, also of the posts that training has seen.
+    all_posts: pd.DataFrame
     answers: Mapping[tuple[str, str], Decided]
     # What it shares with the posts that were learnt from, and anything else that its tables must say.
     leaks: Sequence[str]
     remarks: Sequence[str]
     study: Study
     codebook: Codebook
+
+    @cached_property
+    def posts(self) -> pd.DataFrame:
+        """Those that are scored."""
+        return self.all_posts[~is_seen(self.all_posts)]
+
+    @cached_property
+    def whole(self) -> "Tested | None":
+        """The test set as it is published, if training has seen any of its posts."""
+        if not is_seen(self.all_posts).any():
+            return None
+        leaks = [*self.leaks, "Some posts are copies of training posts."]
+        return replace(
+            self, name=f"{self.name} whole", all_posts=self.all_posts.drop(columns=SEEN), leaks=leaks
+        )
+
+    @property
+    def with_whole(self) -> list["Tested"]:
+        return [self, self.whole] if self.whole else [self]
 
     @cached_property
     def bootstrap(self) -> Bootstrap:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from riskfold.combine.average import average_folds, by_fold, long_form
+from riskfold.combine.matching import Reference, matched_moments
 from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.core.metrics import scorable
 from riskfold.core.tally import presence
@@ -47,6 +48,17 @@ class Calibrator:
         options = softmax(slopes[:, None] * self._logarithms(stated.to_numpy()) + biases, axis=2)
         calibrated = options[:, 0] if isinstance(self.task, ChoiceTask) else options[:, :, 1]
         return long_form(pd.DataFrame(calibrated, stated.index, stated.columns))
+
+    def match(self, reference: Reference) -> Self:
+        """The calibrator for a refitted model, whose logits get the mean and spread of the folds'."""
+        logarithms = map(self._logarithms, reference.probabilities(self.task.labels))
+        single, answering = (one - one.mean(axis=2, keepdims=True) for one in logarithms)
+        # A question has one slope, so its options share a scale.
+        scale = matched_moments(single, answering)[0].mean(axis=1)
+        shift = single.mean(axis=0) - scale[:, None] * answering.mean(axis=0)
+        slopes = np.array(self.fitted["slopes"])
+        biases = self.fitted["biases"] + slopes[:, None] * shift
+        return replace(self, fitted={"slopes": (slopes * scale).tolist(), "biases": biases.tolist()})
 
     def stated_at(self, calibrated: float) -> np.ndarray:
         """For each label of a checklist: the stated probability that becomes this one."""

@@ -10,6 +10,7 @@ import pandas as pd
 
 from riskfold.combine.average import average_folds
 from riskfold.combine.cross_fit import inner_fit
+from riskfold.combine.matching import Reference
 from riskfold.combine.overlap import merge_overlapping
 from riskfold.combine.quoting import agreed_phrases
 from riskfold.combine.rules.base import Rule
@@ -68,6 +69,10 @@ class Combiner(ABC):
     def out_of_fold(self, table: pd.DataFrame, gold: pd.Series) -> pd.DataFrame:
         """What the rule that follows it is fitted to, from the table that it was fitted to itself."""
         return inner_fit(self, table, gold)
+
+    def match(self, reference: Reference) -> Self:
+        """The combiner for the members' refitted models. Only one that weighs probabilities changes."""
+        return self
 
     def rule_after(self, rule: Rule) -> Rule:
         """The rule that follows it, where the ensemble has this one."""

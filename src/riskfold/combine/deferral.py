@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from riskfold.combine.average import average_folds
+from riskfold.combine.matching import Reference, matched_cutoff
 from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.core.thresholds import cutoff_at_rate, finite
 
@@ -16,6 +17,10 @@ def doubt(task: LabelledTask, table: pd.DataFrame) -> pd.Series:
     if isinstance(task, ChoiceTask):
         return 1 - stated.max(axis=1)
     return np.minimum(stated, 1 - stated).mean(axis=1)
+
+
+def matched_doubt_cutoff(task: LabelledTask, cutoff: float, reference: Reference) -> float:
+    return matched_cutoff(cutoff, *reference.map(lambda table: doubt(task, table).to_numpy()))
 
 
 def doubt_cutoff(doubts: pd.Series, share: float) -> float:

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
 from riskfold.combine.combiners import Combiner
 from riskfold.combine.cross_fit import inner_fit
+from riskfold.combine.matching import Reference
 from riskfold.combine.rules.base import Rule
 from riskfold.core.metrics import METRICS, scorable, score_task
 
@@ -86,6 +87,11 @@ class Best(Combiner):
     def out_of_fold(self, table: pd.DataFrame, gold: pd.Series) -> pd.DataFrame:
         """The chosen candidate's in all folds, since a cutoff for one system says nothing of another."""
         return self.chosen.out_of_fold(table, gold)
+
+    def match(self, reference: Reference) -> Self:
+        if not (combiner := self.chosen.combiner):
+            return self
+        return self.with_fitted({**self.fitted, "combiner": combiner.match(reference).fitted})
 
     def rule_after(self, rule: Rule) -> Rule:
         return self.chosen.rule if self.chosen.keeps_answers else rule

@@ -1,13 +1,14 @@
 """A stacked ensemble: a logistic regression on its members' out-of-fold probabilities."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from riskfold.combine.average import by_fold, long_form
 from riskfold.combine.combiners import Combiner
+from riskfold.combine.matching import Reference, matched_moments
 from riskfold.core.codebook import ChecklistTask, ChoiceTask
 from riskfold.core.tally import presence
 
@@ -40,6 +41,7 @@ class Stack(Combiner):
 
     def apply(self, table: pd.DataFrame) -> pd.DataFrame:
         (keys, features), models = self._features(table), self.fitted["models"]
+        features = features * self.fitted.get("scale", 1) + self.fitted.get("shift", 0)
         if isinstance(self.task, ChoiceTask):
             stacked = _predict(models[0], features, len(self.task.labels))
         else:
@@ -47,6 +49,12 @@ class Stack(Combiner):
             stacked = np.column_stack([probabilities[:, 1] for probabilities in per_label])
         stacked[np.isnan(features).any(axis=(1, 2))] = np.nan
         return long_form(pd.DataFrame(stacked, keys, list(self.task.labels)))
+
+    def match(self, reference: Reference) -> Self:
+        """Each member's logits get the mean and spread of its folds'."""
+        features = reference.map(lambda table: self._features(table)[1])
+        scale, shift = matched_moments(*(one[~np.isnan(one).any(axis=(1, 2))] for one in features))
+        return self.with_fitted({**self.fitted, "scale": scale.tolist(), "shift": shift.tolist()})
 
     def describe(self) -> str:
         return "a logistic regression on their out-of-fold probabilities"

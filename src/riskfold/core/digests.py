@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import AliasChoices, Field, model_validator
 
 from riskfold.core.evidence import spans_column
-from riskfold.core.predictions import TEST, TRANSFER, Split
+from riskfold.core.predictions import REFERENCE, TEST, TRANSFER, Split
 from riskfold.core.schema import Settings
 
 # The key of an answer file's own answers and labels, beside the splits.
@@ -64,6 +64,8 @@ class DataDigests(Settings):
     users: str | None = None
     unlabelled: str | None = None
     transfer: str | None = None
+    # Sorted texts without labels. Digests of plans that have none are those of format 1.
+    reference: str | None = Field(None, exclude_if=lambda digest: digest is None)
     # The same posts in any order, without labels or folds.
     labelled_texts: str | None = None
     unlabelled_texts: str | None = None
@@ -100,10 +102,15 @@ class DataDigests(Settings):
     def stored(self, split: Split) -> str | None:
         if split in self.tests:
             return self.tests[split].posts
-        return {"heldout": self.labelled, "unlabelled": self.unlabelled, TRANSFER: self.transfer}.get(split)
+        of_others = {"unlabelled": self.unlabelled, TRANSFER: self.transfer, REFERENCE: self.reference}
+        return self.labelled if split == "heldout" else of_others.get(split)
 
     def texts(self, split: Split) -> str | None:
         if split in self.tests:
             return self.tests[split].texts
-        of_new_posts = {"unlabelled": self.unlabelled_texts, TRANSFER: self.transfer_texts}
+        of_new_posts = {
+            "unlabelled": self.unlabelled_texts,
+            TRANSFER: self.transfer_texts,
+            REFERENCE: self.reference,
+        }
         return self.labelled_texts if split == "heldout" else of_new_posts.get(split)

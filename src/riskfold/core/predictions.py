@@ -14,13 +14,15 @@ from riskfold.core.codebook import SpansTask, Task
 from riskfold.core.evidence import Evidence
 from riskfold.core.phrases import Span, locate_all
 
-# Which posts a table answers: "heldout", "unlabelled", `TRANSFER`, or the `split_of_test` of a test set.
+# Which posts are answered: "heldout", "unlabelled", `TRANSFER`, `REFERENCE`, or a `split_of_test`.
 Split = str
 # The name of the test set under the key `test`.
 TEST = "test"
 # The posts on which a teacher teaches its students.
 TRANSFER = "transfer"
-SPLIT_PATTERN = r"heldout|unlabelled|transfer|test(-.+)?"
+# With `refit`: the labelled posts on which the refitted model is compared with the folds' models.
+REFERENCE = "reference"
+SPLIT_PATTERN = r"heldout|unlabelled|transfer|reference|test(-.+)?"
 # Why a post has no phrase: the system said so, wrote only text that the post lacks, or did not answer.
 NoPhrase = Literal["none", "unlocated", "missing"]
 

@@ -19,6 +19,7 @@ from pydantic_core import ErrorDetails
 
 from riskfold.core.errors import Refusal, bullet_list, suggest
 from riskfold.core.limits import MAX_YAML_BYTES
+from riskfold.core.released_values import RELEASED_VALUES
 
 # Names become folders and Snakemake wildcards.
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+-]*$", max_length=80)]
@@ -45,14 +46,15 @@ class Settings(BaseModel):
     def digested(self, without: Collection[str] = ()) -> dict[str, Any]:
         """These settings as a job's digest holds them.
 
-        A key that came later than `first_keys` counts only where it differs from its default. So a new
-        option reruns no job, provided that its default does what was done before it, and never changes.
+        A key that came later than `first_keys` counts only where it differs from its released value. One that
+        is not released yet is held against its default.
         """
         plain, values = self.model_dump(), {}
         for key, field in type(self).model_fields.items():
             value = getattr(self, key)
             is_later = self.first_keys is not None and key not in self.first_keys
-            if key in without or (is_later and value == field.get_default(call_default_factory=True)):
+            released = RELEASED_VALUES.get(key, field.get_default(call_default_factory=True))
+            if key in without or (is_later and value == released):
                 continue
             values[key] = value.digested() if isinstance(value, Settings) else plain[key]
         return values

@@ -74,9 +74,9 @@ def make_folds(
         raise Refusal("folds: a fold came out empty. Use fewer folds, or another folds.seed.")
     if is_very_uneven(folds):
         raise Refusal(
-            f"folds: they would be very uneven, with {', '.join(map(str, folds.value_counts()))} posts. One "
-            f"user has {posts['user'].value_counts().max()} of the {len(posts)} posts. Check the user column, "
-            "use fewer folds or fewer of that user's posts, or give your own folds as folds.table."
+            f"folds: they would be very uneven, with {', '.join(map(str, folds.value_counts()))} posts. "
+            f"One user has {posts['user'].value_counts().max()} of the {len(posts)} posts. Check the user "
+            "column, use fewer folds or fewer of that user's posts, or give your own folds as folds.table."
         )
     return folds
 

@@ -15,11 +15,13 @@ from riskfold.data.rows import Rows
 
 
 def repeated_posts(posts: pd.DataFrame, texts: pd.Series, tasks: Iterable[str]) -> Iterator[Finding]:
-    """Findings on copies, and on equal texts with different labels. `texts` holds the `text_key` of each post."""
+    """Findings on copies, and on equal texts with different labels. `texts` holds each `text_key`."""
     groups = copy_groups(posts["post"])
     if len(groups):
         of_others = posts["user"].loc[groups.index].groupby(groups).transform("nunique") > 1
-        sentence = f"{len(groups)} post(s) have a copy or a near-copy, {of_others.sum()} of them under another user"
+        sentence = (
+            f"{len(groups)} post(s) have a copy or a near-copy, {of_others.sum()} of them under another user"
+        )
         if "fold" in posts:
             sentence += f" and {len(copies_across_folds(posts))} in another fold"
         yield Finding(sentence, list(groups.index))

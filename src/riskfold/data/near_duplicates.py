@@ -23,7 +23,7 @@ BANDS, HASHES_PER_BAND = 50, 3
 
 
 def near_duplicate_groups(texts: Sequence[Sequence[str]]) -> np.ndarray:
-    """A group's number for each text, which is given as two words or more. Copies of copies form one group."""
+    """A group's number for each text, a list of two words or more. Copies of copies form one group."""
     if not texts:
         return np.array([], int)
     pairs, hashes = _word_pairs(texts)

@@ -73,12 +73,15 @@ class Plan(SystemPlan):
             jobs += [
                 self.pool_job(name, split_of_test(test), task) for name, task in self.lineup.tested(test)
             ]
-        return jobs
+        return jobs + [job for pair in self.lineup.matched for job in self.reference_tables(*pair)]
 
     def _rule_tables(self, splits: Iterable[Split]) -> list[Job]:
         """The final system's tables for the tasks whose rule is fitted."""
         fitted = {task: name for task, name in self.study.final.items() if self.lineup.is_fitted(task)}
-        return [self.pool_job(name, split, task) for split in splits for task, name in fitted.items()]
+        jobs = [self.pool_job(name, split, task) for split in splits for task, name in fitted.items()]
+        return jobs + [
+            job for task, name in self.study.final.items() for job in self.reference_tables(name, task)
+        ]
 
     def submission_tables(self) -> list[Job]:
         return self.final_tables(["unlabelled"]) + self._rule_tables(["heldout"])

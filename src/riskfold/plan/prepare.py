@@ -30,7 +30,6 @@ from riskfold.data.folds import (
 from riskfold.data.ratings import read_ratings
 from riskfold.data.read import Rows, read_posts
 from riskfold.plan.answer_files import read_answers_of
-from riskfold.plan.upgrade import folds_of_earlier_release
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.local_models import identify, remember
 from riskfold.plan.plan import PLAN_KEY, Plan
@@ -39,8 +38,12 @@ from riskfold.plan.stored_folds import require_same_draw, stored_folds, why_draw
 from riskfold.plan.study_posts import VALIDATION, StudyPosts, read_study_posts
 from riskfold.plan.system_plan import results_folder
 from riskfold.plan.transfer import read_transfer
+from riskfold.plan.upgrade import folds_of_earlier_release
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
+
+# Enough to match a share to about a percentage point. Each fold's model scores them.
+REFERENCE_POSTS = 1000
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,9 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         transfer, notes = read_transfer(study, codebook, lineup, [labelled, heldout, *new_posts.values()])
         digests |= {"transfer": frozen.add(transfer), "transfer_texts": _texts(transfer)}
         remarks = [*remarks, *notes]
+    if lineup.matched:
+        chosen = sorted(labelled.frame.index, key=digest)[:REFERENCE_POSTS]
+        digests["reference"] = frozen.add(labelled.frame.loc[chosen, ["post"]].sort_index())
     if study.annotators:
         try:
             ratings = read_ratings(study.annotators, codebook)
@@ -245,7 +251,11 @@ def _awaiting_download(study: Study, lineup: Lineup) -> DataDigests:
     unlabelled = pending if study.unlabelled else None
     folds = [fold] * (1 if study.validation else study.folds.count)
     return DataDigests(
-        labelled=pending, folds=folds, refit=fold if study.refit else None, unlabelled=unlabelled
+        labelled=pending,
+        folds=folds,
+        refit=fold if study.refit else None,
+        unlabelled=unlabelled,
+        reference=pending if lineup.matched else None,
     )
 
 

@@ -82,7 +82,7 @@ def read_study_posts(
     learnt_from, validation = {"labelled": labelled}, None
     if study.validation:
         validation, notes = read(VALIDATION, "the validation file", tasks)
-        validation, seen = _without_copies(learnt_from, VALIDATION, validation)
+        validation, seen = _without_copies(learnt_from, VALIDATION, VALIDATION, validation)
         remarks += [*notes, *seen, *_leaks(learnt_from, VALIDATION, validation)]
         if not (labelled.has_users and validation.has_users):
             remarks.append("With no user column, one writer's posts can be in several parts of the split.")
@@ -101,7 +101,7 @@ def read_study_posts(
         rows, notes = read(study.test_key(name), "the test file", tested)
         if not rows.has_users:
             notes.append("The test file has no user column, so each post counts as a user.")
-        rows, seen = _without_copies(learnt_from, "test", rows)
+        rows, seen = _without_copies(learnt_from, study.test_key(name), "test", rows)
         tests[name] = TestPosts(rows, [*notes, *seen], _leaks(learnt_from, "test", rows))
     return StudyPosts(labelled, validation, tests, remarks)
 
@@ -160,14 +160,14 @@ def _require_column(rows: Rows, column: str, key: str, posts: str) -> None:
         raise Refusal(f"{key}: {posts} have no column {column!r}, or have two.{others}")
 
 
-def _without_copies(learnt_from: dict[str, Rows], name: str, rows: Rows) -> tuple[Rows, list[str]]:
+def _without_copies(learnt_from: dict[str, Rows], key: str, name: str, rows: Rows) -> tuple[Rows, list[str]]:
     """The rows, with the copies of posts that were learnt from marked as seen, and what tables must say."""
     if not len(seen := copies_of([known.frame for known in learnt_from.values()], rows.frame)):
         return rows, []
-    note = (
-        f"{len(seen)} of the {len(rows.frame)} {name} posts are copies of {' or '.join(learnt_from)} posts, "
-        "and are left out of the scores."
-    )
+    copies = f"copies of {' or '.join(learnt_from)} posts"
+    if len(seen) == len(rows.frame):
+        raise Refusal(f"{key}: all of its {len(seen)} posts are {copies}, so none is held out.")
+    note = f"{len(seen)} of the {len(rows.frame)} {name} posts are {copies}, and are left out of the scores."
     return replace(rows, frame=mark_seen(rows.frame, seen)), [note]
 
 
@@ -175,5 +175,7 @@ def _leaks(learnt_from: dict[str, Rows], name: str, rows: Rows) -> list[str]:
     """The users that these rows share with the posts that were learnt from. Only scored posts count."""
     scored = replace(rows, frame=rows.frame[~is_seen(rows.frame)])
     return [
-        f"{leak.sentence}." for part, known in learnt_from.items() for leak in shared_users(known, name, scored, part)
+        f"{leak.sentence}."
+        for part, known in learnt_from.items()
+        for leak in shared_users(known, name, scored, part)
     ]

@@ -16,7 +16,7 @@ from riskfold.core.codebook import Codebook
 from riskfold.core.digests import DataDigests
 from riskfold.core.evidence import join_spans
 from riskfold.core.metrics import by_characters
-from riskfold.core.predictions import NO_FOLD, TRANSFER, Split, split_of_test
+from riskfold.core.predictions import NO_FOLD, REFERENCE, TRANSFER, Split, split_of_test
 from riskfold.core.recipes import KnownBackbone
 from riskfold.core.schema import Settings
 from riskfold.core.storage import ADAPTER_FILES, digest
@@ -153,11 +153,16 @@ class SystemPlan(Settings):
         if not (teacher := self.lineup.systems[name].entry.teacher):
             return {}
         ensemble, tasks = self.study.ensembles.get(teacher), self.lineup.taught_tasks(name)
-        taught = {
+        taught: dict[str, Any] = {
             "answers": [job.digest for job in self.teacher_jobs(name, fold).values()],
             "ensemble": ensemble and ensemble.digested(without=["members", "tasks"]),
             "by_place": {task: by_characters(self.codebook.tasks[task]) for task in tasks},
         }
+        if self.lineup.is_vote(teacher) and any(
+            getattr(self.codebook.tasks[task], "ordered", 0) for task in tasks
+        ):
+            # Releases before 0.3 taught the lower level.
+            taught["tied votes"] = "the higher level"
         return {"teacher": taught}
 
     def _kept(self, job: Job, name: str, fold: int) -> Job:
@@ -217,7 +222,7 @@ class SystemPlan(Settings):
         if split == TRANSFER:
             is_refitted = any(map(self.lineup.is_refitted, self.lineup.students_of(name)))
             return list(self.all_folds if is_refitted else self.folds)
-        return list(self.answering_folds(split))
+        return list(self.all_folds if split == REFERENCE else self.answering_folds(split))
 
     def _score_job(self, name: str, fold: int, split: Split) -> Job:
         system = self.lineup.systems[name]
@@ -267,7 +272,8 @@ class SystemPlan(Settings):
         return ["unlabelled", *tests] if self.study.unlabelled else tests
 
     def splits(self, system: str) -> list[Split]:
-        return self.lineup.splits(system)
+        # A stored plan of 0.2 has no reference posts.
+        return [split for split in self.lineup.splits(system) if split != REFERENCE or self.data.reference]
 
     def pool_job(self, name: str, split: Split, task: str) -> Job:
         """One table for a system's folds, or for an ensemble's members."""
@@ -294,7 +300,20 @@ class SystemPlan(Settings):
         jobs = [self.pool_job(member, split, task) for member in combiner.members]
         if combiner.learns and split != "heldout":
             jobs += [self.pool_job(member, "heldout", task) for member in combiner.members]
+            jobs += self.reference_tables(name, task)
         return jobs
+
+    def reference_tables(self, name: str, task: str) -> list[Job]:
+        """With `refit`: the tables on which this system's or ensemble's fitted values are matched, if any."""
+        if not (self.data.reference and (name, task) in self.lineup.matched):
+            return []
+        # A system that learns nothing has answered the labelled posts already.
+        return [
+            self.pool_job(
+                member, REFERENCE if self.lineup.systems[member].traits.per_fold else "heldout", task
+            )
+            for member in self.lineup.members(name)
+        ]
 
 
 def training_rows(posts: pd.DataFrame, fold: int, user_share: float) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from riskfold import __version__
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.data.folds import is_very_uneven
@@ -25,6 +26,15 @@ def plan_of_release(keys: dict[str, Any], release: str, source: str) -> Plan:
             if options["rule"] == "max_missed":
                 options.setdefault("confidence", None)
     return Plan.parse(keys | {"release": release}, source)
+
+
+def release_notes(plan: Plan) -> list[str]:
+    """What a reader of an earlier release's stored results must know."""
+    if plan.release == __version__:
+        return []
+    return [
+        f"riskfold {plan.release} made these results. Run the workflow again to get its later corrections."
+    ]
 
 
 def stored_plans(folder: ResultsFolder) -> Iterator[Plan]:

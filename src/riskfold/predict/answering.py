@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from riskfold.combine.combiners import stack_members
+from riskfold.combine.matching import one_fold
 from riskfold.core.errors import Refusal
 from riskfold.data.offsets import stored_text
 from riskfold.predict.final_system import FinalSystem
@@ -119,12 +120,12 @@ def decide(
         if source := plan.lineup.level_source(plan.study.final[task], task):
             level_rule, levels = final.rules[source[1]], scores.tables[source[1]]
             apply = level_rule.apply if together else level_rule.apply_alone
-            rule = rule.with_levels(answered=apply(levels))
+            rule = rule.with_levels(answered=apply(level_rule.rows_to_read(levels, texts)))
         predicted.add(task, table, rule, over_a_file=together)
         if calibrator := final.calibrators.get(task):
-            predicted.add_calibrated(task, table, calibrator)
+            predicted.add_calibrated(task, one_fold(table, texts), calibrator)
         if task in final.doubt_cutoffs:
-            predicted.add_deferred(task, table, rule.task, final.doubt_cutoffs[task])
+            predicted.add_deferred(task, one_fold(table, texts), rule.task, final.doubt_cutoffs[task])
     if scores.cut:
         predicted.add_cut(scores.cut)
     return predicted

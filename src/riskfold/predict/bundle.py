@@ -12,7 +12,7 @@ from riskfold.core.checksums import cache_folder, first_mismatch, model_content
 from riskfold.core.errors import Refusal, refuse_if_any, unknown
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.models import LocalModel, fetch_models, find_model
-from riskfold.plan.plan import Plan
+from riskfold.plan.upgrade import plan_of_release
 from riskfold.predict.final_system import FinalSystem
 from riskfold.predict.typical import Typical
 from riskfold.systems.base import System
@@ -20,7 +20,7 @@ from riskfold.systems.workspace import Scorer, Workspace
 
 MANIFEST, GUIDE = "riskfold_bundle.json", "riskfold_bundle.md"
 # Raised when an earlier riskfold would misread a bundle.
-BUNDLE_VERSION = 1
+BUNDLE_VERSION = 2
 REMEDY = "Copy the bundle again, or export it again."
 
 
@@ -58,7 +58,9 @@ class Bundle(FinalSystem):
         refuse_if_any("--model", list(unknown("backbone", moved_models, manifest["backbones"], "backbone")))
         # Fetching a model from the hub leaves a record in a results folder, and a bundle is never written to.
         study = manifest["plan"]["study"] | {"results": str(cache_folder() / "bundles")}
-        plan = Plan.parse(manifest["plan"] | {"study": study}, str(results / MANIFEST))
+        plan = plan_of_release(
+            manifest["plan"] | {"study": study}, manifest["riskfold"], str(results / MANIFEST)
+        )
         return replace(cls.from_fitted(plan, manifest, {**moved_models}), root=results, manifest=manifest)
 
     def fingerprint(self) -> str:

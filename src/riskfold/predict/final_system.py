@@ -16,8 +16,9 @@ from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.local_models import require_unchanged
 from riskfold.plan.models import LocalModel, fetch_models, find_model
 from riskfold.plan.plan import Plan
+from riskfold.plan.upgrade import EARLIER_RELEASES, plan_of_release
 from riskfold.predict.typical import Flag, Typical, count_flagged
-from riskfold.run.final_jobs import final_out_of_fold
+from riskfold.run.final_jobs import fit_to_folds
 from riskfold.run.pooling import fit_combiner, read_folds
 from riskfold.run.workspaces import fetched_base_model, require_trained_on, workspace
 from riskfold.study.high_risk import high_risk_labels
@@ -55,7 +56,9 @@ class FinalSystem:
         study["results"] = str(results.absolute())
         if not Path(study.get("scratch") or "").expanduser().is_dir():
             study["scratch"] = None
-        plan = Plan.parse(record["plan"], str(path))
+        # 0.2 began to store the combiners, and 0.3 its own version.
+        release = record.get("riskfold", EARLIER_RELEASES["combiners" in record])
+        plan = plan_of_release(record["plan"], release, str(path))
         refuse_if_any(
             "--model", list(unknown("backbone", moved_models, record["local_models"], "local model"))
         )
@@ -106,9 +109,8 @@ class FinalSystem:
             lengths = plan.posts("heldout")["post"].str.len()
             for task, rule in self.rules.items():
                 if isinstance(rule.task, LabelledTask):
-                    answers = rule.apply_alone(
-                        final_out_of_fold(plan, plan.study.final[task], task)[1]
-                    ).dropna()
+                    fitted, table = fit_to_folds(plan, plan.study.final[task], task)
+                    answers = fitted.apply_alone(table).dropna()
                     high = high_risk_labels(plan.study, task, rule.task)
                     for labels in [high] if high else [[label] for label in rule.task.labels]:
                         flagged, answered = count_flagged(answers, labels)

@@ -92,15 +92,15 @@ class PredictedPosts:
 
     def add(self, name: str, table: pd.DataFrame, rule: Rule, *, over_a_file: bool) -> None:
         """Decides one task from the predictions of all folds."""
-        task = rule.task
-        answers = rule.apply(table) if over_a_file else rule.apply_alone(table)
+        task, rows = rule.task, rule.rows_to_read(table, self._posts)
+        answers = rule.apply(rows) if over_a_file else rule.apply_alone(rows)
         kind = pa.string() if isinstance(task, ChoiceTask) else pa.list_(pa.string())
         column = Column(kind, self._in_order(answers))
         self._by_task[name] = column.values
         self._answers[task.submission_column or name] = column
         if isinstance(task, SpansTask):
             assert isinstance(rule, SpansRule)
-            found = zip(self._posts.values(), self._in_order(rule.locate(table)), strict=True)
+            found = zip(self._posts.values(), self._in_order(rule.locate(rows)), strict=True)
             offsets = [phrases and _offsets(post, phrases) for post, phrases in found]
             self._details[f"{name} offsets"] = Column(pa.list_(pa.list_(pa.int32())), offsets)
         else:

@@ -16,6 +16,7 @@ from riskfold.core.tally import presence
 from riskfold.data.further_columns import further_columns, further_role
 from riskfold.plan.finished import finished_plan
 from riskfold.plan.plan import Plan
+from riskfold.plan.upgrade import release_notes
 from riskfold.predict.bundle import is_bundle
 from riskfold.run.final_jobs import decide
 from riskfold.run.pooling import read_pooled
@@ -93,6 +94,7 @@ def _results(
         if plan.lineup.has_probabilities(name, task):
             columns[f"{name} {task} confidence"] = _confidence(asked, stated.loc[given.index], given)
     probabilities = pd.concat(long, ignore_index=True) if long else pd.DataFrame(columns=PROBABILITY_COLUMNS)
+    notes = [*notes, *release_notes(plan)]
     return Results(scores, probabilities[PROBABILITY_COLUMNS], pd.DataFrame(columns, stored.index), notes)
 
 

@@ -50,7 +50,7 @@ def _values(scoreboard: Scoreboard) -> Iterator[tuple[str, object]]:
     for test, (pair, adjusted) in tested(scoreboard).items():
         scores[test] = MarkedScore.of(pair.difference.estimate())
         yield "/".join(["holm", *test]), latex.number(style.number(PValue(adjusted)))
-    for test_set in scoreboard.further.tests.values():
+    for test_set in (one for test in scoreboard.further.tests.values() for one in test.with_whole):
         for name, alone in product(test_set.shown, [False, True]):
             row = f"{name} ({test_set.name} alone)" if alone else f"{name} ({test_set.name})"
             scores |= {(row, *key): score for key, score in marked_scores(test_set, name, alone).items()}

@@ -8,6 +8,7 @@ import pandas as pd
 from riskfold import __version__
 from riskfold.combine.combiners import Mean
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Task
+from riskfold.data.copies import is_seen
 from riskfold.report.formats import escape_markdown
 from riskfold.report.latex import escape
 from riskfold.report.pair_tables import tested
@@ -66,10 +67,11 @@ def _asked(task: Task) -> str:
 
 
 def tasks(scoreboard: Scoreboard) -> Iterator[str]:
-    posts = len(scoreboard.heldout.posts)
+    posts, has_copies = len(scoreboard.heldout.posts), is_seen(scoreboard.heldout.posts).any()
+    usable = "are annotated for it" + (" and have no copy in training" if has_copies else "")
     for name in scoreboard.lineup.tasks:
         task, labelled = scoreboard.codebook.tasks[name], scoreboard.labelled(name)
-        only = f", on the {labelled} held-out posts that are annotated for it" if labelled < posts else ""
+        only = f", on the {labelled} held-out posts that {usable}" if labelled < posts else ""
         yield f"The task {name} asks for {_asked(task)}, and is scored by {title(task.metric)}{only}."
 
 
@@ -85,15 +87,16 @@ def split(scoreboard: Scoreboard) -> Iterator[str]:
     how = []
     if scoreboard.has_users:
         how.append("each user's posts kept in one fold")
-    if settings.links_by_text:
-        how.append(f"{'near ' if settings.keep_near_duplicates_together else ''}duplicates kept together")
     choices = (name for name, task in scoreboard.codebook.tasks.items() if isinstance(task, ChoiceTask))
     if not settings.table and (stratified := settings.stratify or next(choices, None)):
-        how.append(f"the labels of {stratified} spread evenly")
+        how.append(f"the labels of {stratified} balanced as far as possible")
     drawn = "given" if settings.table else "random"
-    count = scoreboard.heldout.posts["fold"].nunique()
-    yield f"The posts were split into {count} {drawn} folds{f', with {listing(how)}' if how else ''}."
+    sizes = scoreboard.heldout.posts["fold"].value_counts()
+    posts = f"{sizes.min()} to {sizes.max()}" if sizes.nunique() > 1 else sizes.max()
+    kept = f", with {listing(how)}" if how else ""
+    yield f"The posts were split into {len(sizes)} {drawn} folds of {posts} posts{kept}."
     if any_learns:
+        yield "No post was scored by a model that had learnt a copy of it, short stock phrases aside."
         yield (
             "A trained system answered each fold with a model that had not learnt from it, and the answers "
             "of all folds were scored together."
@@ -231,7 +234,9 @@ def final(scoreboard: Scoreboard) -> Iterator[str]:
 def test_sets(scoreboard: Scoreboard) -> Iterator[str]:
     for test in scoreboard.further.tests.values():
         named = f"test set {test.name}" if test.name in scoreboard.study.tests else "test set"
-        yield f"The {named} has {_counted(test.posts)}; no model or rule was fitted to its labels."
+        yield f"The {named} has {_counted(test.all_posts)}; no model or rule was fitted to its labels."
+        if test.whole:
+            yield f"Its scores are of the {len(test.posts)} posts that are no copies of training posts."
         yield from test.leaks
 
 

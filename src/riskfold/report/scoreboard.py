@@ -226,9 +226,9 @@ class Scoreboard:
         match asked:
             case ChoiceTask() if votes := list(filter(self.lineup.is_vote, names)):
                 order = ", ".join(asked.labels)
-                winner = (
-                    "a label that the rule favours, or else the earliest" if rule.learns else "the earliest"
-                )
+                winner = "the highest" if asked.ordered else "the earliest"
+                if rule.learns:
+                    winner = f"a label that the rule favours, or else {winner}"
                 notes.append(f"In a vote ({', '.join(votes)}), a tie goes to {winner} of: {order}.")
             case SpansTask() if names:
                 floor = max(

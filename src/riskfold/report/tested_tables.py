@@ -1,12 +1,12 @@
 """The tables of the test sets."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from riskfold.analysis.comparisons import holm
 from riskfold.analysis.scores import OVERALL
-from riskfold.analysis.tested import Tested
+from riskfold.analysis.tested import Decided, Tested
 from riskfold.core.codebook import ChecklistTask
 from riskfold.core.predictions import TEST
 from riskfold.report.pair_tables import planned_tests
@@ -21,8 +21,14 @@ ALONE_NOTE = (
     "A rule that is set over the whole file cannot answer one post. Under 'each post alone' is what "
     "`riskfold predict` and a deployed model get; the other score needs `--rate-match`."
 )
+WHOLE = "whole set"
+WHOLE_NOTE = "Under 'whole set', the copies are scored too, as in other papers on this test set."
 UNREAD = "No model, rule or choice of the workflow has read {} labels."
-REFITTED = "Each trained system is one model of all labelled posts. Rules were fitted to the folds' models."
+REFITTED = (
+    "Each trained system is one model of all labelled posts. Rules were fitted to the folds' models, "
+    "and then matched to that model's probabilities."
+)
+ONE_FOLD = "Under {}, each post is answered by one fold's model, as it is out of fold."
 
 
 def marked_scores(test: Tested, name: str, alone: bool = False) -> dict[tuple[str, str], MarkedScore]:
@@ -52,6 +58,11 @@ def _warnings(test: Tested, name: str, task: str) -> list[str]:
     return [f"Warning: for {name} on {task}, {text}" for text in test.answers[name, task].rule.warnings()]
 
 
+def _one_fold_notes(scoreboard: Scoreboard, answers: Iterable[Decided]) -> list[str]:
+    rules = dict.fromkeys(decided.rule.name for decided in answers if decided.rule.reads_one_fold)
+    return [ONE_FOLD.format(" and ".join(rules))] if rules and not scoreboard.study.has_one_model else []
+
+
 def final_on_test(scoreboard: Scoreboard) -> Table:
     """Every score of the final system on the test set of the key `test`."""
     test, final = scoreboard.further.tests[TEST], scoreboard.study.final
@@ -61,11 +72,13 @@ def final_on_test(scoreboard: Scoreboard) -> Table:
         for (task, metric), score in scores.items()
     ]
     systems = "; ".join(f"{task}: {name}" for task, name in final.items())
+    one_fold = _one_fold_notes(scoreboard, (test.answers[name, task] for task, name in final.items()))
     together = "All folds answer together, as for the submission, consensus included"
     notes = [
         *test.leaks,
         *test.remarks,
-        f"{'Answered by' if scoreboard.study.has_one_model else together} ({systems}).",
+        f"{'Answered by' if scoreboard.study.has_one_model or one_fold else together} ({systems}).",
+        *one_fold,
     ]
     if scoreboard.study.refit:
         notes.append(REFITTED)
@@ -90,6 +103,12 @@ def final_on_test(scoreboard: Scoreboard) -> Table:
                 else [None, alone, None]
             )
         notes.append(ALONE_NOTE)
+    if test.whole:
+        header.append(WHOLE)
+        whole = marked_scores(test.whole, FINAL)
+        for row, key in zip(rows, scores, strict=True):
+            row.append(whole[key])
+        notes.append(WHOLE_NOTE)
     notes.append(UNREAD.format("this file's"))
     caption = f"The final system on {len(test.posts)} test posts."
     users = test.posts["user"]
@@ -114,7 +133,9 @@ def _notes(scoreboard: Scoreboard, task: str) -> list[str]:
     elif scoreboard.study.refit:
         notes.append(REFITTED)
     else:
-        notes.append("A system's folds answer together. Rules were fitted to the out-of-fold predictions.")
+        decided = (test.answers[name, task] for test, name in _answers(scoreboard, task))
+        notes += _one_fold_notes(scoreboard, decided) or ["A system's folds answer together."]
+        notes.append("Rules were fitted to the out-of-fold predictions.")
     if isinstance(scoreboard.codebook.tasks[task], ChecklistTask):
         notes.append(ABSENT_LABEL)
     return [
@@ -128,6 +149,7 @@ def by_system(scoreboard: Scoreboard, task: str) -> Table:
     """Each system's main score on each test set, and how far it is from the final or the best one's."""
     metric, answers = scoreboard.codebook.tasks[task].metric, list(_answers(scoreboard, task))
     shows_alone = any(test.answers[name, task].depends_on_the_file for test, name in answers)
+    shows_whole = any(test.whole for test, _ in answers)
     scores = {(test.name, name): marked_scores(test, name)[task, metric] for test, name in answers}
     rows, leads = [], {}
     for test, name in answers:
@@ -151,6 +173,8 @@ def by_system(scoreboard: Scoreboard, task: str) -> Table:
         ]
         if shows_alone:
             row += [marked_scores(test, name, alone=True)[task, metric], decided.rule_alone.name_alone()]
+        if shows_whole:
+            row.append(marked_scores(test.whole or test, name)[task, metric])
         rows.append(row)
     header = ["test set: system", "posts", "rule", title(metric), "difference"]
     notes = _notes(scoreboard, task)
@@ -159,6 +183,9 @@ def by_system(scoreboard: Scoreboard, task: str) -> Table:
     if shows_alone:
         header += [ALONE, "rule alone"]
         notes.append(ALONE_NOTE)
+    if shows_whole:
+        header.append(WHOLE)
+        notes.append(WHOLE_NOTE)
     return scoreboard.table(
         f"{task}: test {title(metric)} of each system.", header, rows, notes, _resampled(scoreboard)
     )

@@ -38,7 +38,7 @@ resource_scopes:
 wildcard_constraints:
     backbone=one_of(plan.lineup.backbones),
     fold=one_of(plan.all_folds),
-    split=one_of(["heldout", "transfer", *plan.new_splits]),
+    split=one_of(["heldout", "transfer", "reference", *plan.new_splits]),
     task=one_of(plan.lineup.tasks),
 
 

@@ -7,10 +7,12 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from riskfold import __version__
 from riskfold.analysis.tested import Decided
 from riskfold.combine.calibration import Calibrator
 from riskfold.combine.combiners import stack_members
-from riskfold.combine.deferral import doubt, doubt_cutoff
+from riskfold.combine.deferral import doubt, doubt_cutoff, matched_doubt_cutoff
+from riskfold.combine.matching import Reference
 from riskfold.combine.rules.base import Rule
 from riskfold.combine.rules.cutoffs import CutoffRule
 from riskfold.combine.selection import Best
@@ -20,7 +22,7 @@ from riskfold.core.codebook import LabelledTask
 from riskfold.core.predictions import Split
 from riskfold.plan.plan import PLAN_KEY, Plan
 from riskfold.report.submission import submission_csv
-from riskfold.run.pooling import fit_combiner, read_pooled
+from riskfold.run.pooling import fit_combiner, pooled_reference, read_pooled
 
 log = logging.getLogger(__name__)
 
@@ -49,28 +51,53 @@ def final_out_of_fold(plan: Plan, name: str, task: str) -> tuple[str, pd.DataFra
     return fitted.chosen.name, fitted.out_of_fold(members, gold)
 
 
-def _fitted_rule(plan: Plan, name: str, task: str) -> Rule:
-    """The rule that answers new posts, fitted to the held-out predictions of all labelled ones."""
-    if not (rule := plan.lineup.rule(name, task)).learns:
-        return rule
+def fit_to_folds(plan: Plan, name: str, task: str) -> tuple[Rule, pd.DataFrame]:
+    """The rule as fitted to the held-out predictions of all labelled posts, and those predictions."""
     posts, (chosen, table) = plan.posts("heldout"), final_out_of_fold(plan, name, task)
     rule = plan.lineup.rule(chosen, task).with_users(posts["user"])
     if source := plan.lineup.level_source(name, task):
         rule = rule.with_levels(gold=posts[source[1]])
-    return rule.fit(table, posts[task])
+    return rule.fit(table, posts[task]), table
+
+
+def _fitted_rule(plan: Plan, name: str, task: str) -> Rule:
+    """The rule that answers new posts: matched to what answers them, where there are posts to match it on."""
+    if not (rule := plan.lineup.rule(name, task)).learns:
+        return rule
+    rule, _ = fit_to_folds(plan, name, task)
+    if reference := pooled_reference(plan, name, task):
+        return rule.match(reference)
+    is_mean = plan.lineup.has_fold_models(name) and not plan.study.has_one_model
+    if (
+        is_mean
+        and rule.matches_fold_mean
+        and (table := _enough_unlabelled(plan, rule, name, task)) is not None
+    ):
+        return rule.match(Reference.of(table, table))
+    return rule
+
+
+def _enough_unlabelled(plan: Plan, rule: Rule, name: str, task: str) -> pd.DataFrame | None:
+    """The final system's table of the unlabelled posts, if enough of them have an answer."""
+    if not (rule.learns and plan.study.unlabelled and name == plan.study.final.get(task)):
+        return None
+    table = _final_table(plan, "unlabelled", task)
+    return table if rule.apply(table).count() >= plan.study.predict.min_posts else None
 
 
 def _frozen(plan: Plan, rule: Rule, name: str, task: str) -> Rule:
-    """The final system's rule is frozen on the unlabelled posts, if enough of them have an answer."""
-    if not (rule.learns and plan.study.unlabelled and name == plan.study.final.get(task)):
-        return rule
-    table = _final_table(plan, "unlabelled", task)
-    return rule.freeze(table) if rule.apply(table).count() >= plan.study.predict.min_posts else rule
+    table = _enough_unlabelled(plan, rule, name, task)
+    return rule if table is None else rule.freeze(table)
+
+
+def _rows_to_read(plan: Plan, rule: Rule, name: str, split: Split, task: str) -> pd.DataFrame:
+    return rule.rows_to_read(read_pooled(plan, name, split, task), plan.texts(split))
 
 
 def decide(plan: Plan, name: str, split: Split, task: str) -> Decided:
     """A system's or an ensemble's answers to new posts."""
-    rule, table = _fitted_rule(plan, name, task), read_pooled(plan, name, split, task)
+    rule = _fitted_rule(plan, name, task)
+    table = _rows_to_read(plan, rule, name, split, task)
     alone = _frozen(plan, rule, name, task)
     if source := plan.lineup.level_source(name, task):
         levels = decide(plan, source[0], split, source[1])
@@ -93,7 +120,8 @@ def run_submission(plan: Plan) -> None:
         for warning in rule.warnings():
             log.warning("Warning: on %s, %s", task, warning)
         if isinstance(rule, CutoffRule):
-            thresholds += [(task, *row) for row in rule.label_rows(_final_table(plan, "unlabelled", task))]
+            table = _rows_to_read(plan, rule, name, "unlabelled", task)
+            thresholds += [(task, *row) for row in rule.label_rows(table)]
     text = submission_csv(plan.posts("unlabelled").index, answers, plan.codebook)
     storage.write_text(plan.folder.submission, text)
     frame = pd.DataFrame(thresholds, columns=THRESHOLDS_SCHEMA.names)
@@ -110,10 +138,13 @@ def _further_columns(plan: Plan) -> dict[str, dict[str, Any]]:
             continue
         asked, (_, table) = plan.codebook.tasks[task], final_out_of_fold(plan, name, task)
         assert isinstance(asked, LabelledTask)
+        reference = pooled_reference(plan, name, task)
         if settings.calibrate:
-            calibrators[task] = Calibrator(asked).fit(table, plan.posts("heldout")[task]).fitted
+            calibrator = Calibrator(asked).fit(table, plan.posts("heldout")[task])
+            calibrators[task] = (calibrator.match(reference) if reference else calibrator).fitted
         if settings.defer:
-            cutoffs[task] = doubt_cutoff(doubt(asked, table), settings.defer)
+            cutoff = doubt_cutoff(doubt(asked, table), settings.defer)
+            cutoffs[task] = matched_doubt_cutoff(asked, cutoff, reference) if reference else cutoff
     return {"calibrators": calibrators, "doubt_cutoffs": cutoffs}
 
 
@@ -129,6 +160,7 @@ def run_predictor(plan: Plan) -> None:
     storage.write_record(
         plan.folder.predictor,
         plan.predictor_job().digest,
+        riskfold=__version__,
         system=plan.final_digest(),
         has_unlabelled=bool(plan.study.unlabelled),
         rules={

@@ -1,18 +1,17 @@
 """A system's folds, or an ensemble's members, as one prediction table."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
 
 from riskfold.combine.combiners import Combiner, stack_members
 from riskfold.combine.cross_fit import cross_fit
+from riskfold.combine.matching import Reference
 from riskfold.core import storage
 from riskfold.core.predictions import KEY, NO_FOLD, Split, write_predictions
 from riskfold.plan.plan import Plan
-
-# Gives the table of a system, split and task.
-Reader = Callable[[Plan, str, Split, str], pd.DataFrame]
+from riskfold.run.references import Reader, refit_reference
 
 
 def read_pooled(plan: Plan, name: str, split: Split, task: str) -> pd.DataFrame:
@@ -42,13 +41,31 @@ def _members(plan: Plan, name: str, split: Split, task: str, read: Reader) -> pd
     return stack_members({member: read(plan, member, split, task) for member in plan.lineup.members(name)})
 
 
-def fit_combiner(plan: Plan, name: str, task: str, read: Reader) -> Combiner:
-    """An ensemble's combiner for new posts: fitted to all labelled ones."""
+def _fit_to_folds(plan: Plan, name: str, task: str, read: Reader) -> Combiner:
     combiner = plan.lineup.combiner(name, task)
     assert combiner
     if not combiner.learns:
         return combiner
     return combiner.fit(_members(plan, name, "heldout", task, read), plan.posts("heldout")[task])
+
+
+def fit_combiner(plan: Plan, name: str, task: str, read: Reader) -> Combiner:
+    """An ensemble's combiner for new posts: fitted to all labelled ones, and matched to refitted members."""
+    combiner = _fit_to_folds(plan, name, task, read)
+    if not (combiner.learns and plan.reference_tables(name, task)):
+        return combiner
+    return combiner.match(refit_reference(plan, combiner.members, task, read))
+
+
+def pooled_reference(plan: Plan, name: str, task: str) -> Reference | None:
+    """With `refit`, what a system's or an ensemble's rule is matched on."""
+    if not plan.reference_tables(name, task):
+        return None
+    members = refit_reference(plan, plan.lineup.members(name), task, read_pooled)
+    if name in plan.lineup.systems:
+        return members
+    combiner = _fit_to_folds(plan, name, task, read_pooled)
+    return Reference(combiner.apply(members.single), combiner.match(members).apply(members.answering))
 
 
 def pool(plan: Plan, name: str, split: Split, task: str, read: Reader) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -60,7 +77,7 @@ def pool(plan: Plan, name: str, split: Split, task: str, read: Reader) -> tuple[
         crossed = cross_fit(combiner, members, plan.posts(split)[task])
         table, per_fold = crossed.output, crossed.per_fold
     else:
-        fitted = fit_combiner(plan, name, task, read)
+        fitted = (_fit_to_folds if split == "heldout" else fit_combiner)(plan, name, task, read)
         table, per_fold = fitted.apply(members), [fitted] * len(plan.folds)
     if not combiner.learns:
         return table, {}

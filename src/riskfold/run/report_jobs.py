@@ -31,7 +31,7 @@ from riskfold.systems.workspace import POSTS_CUT
 def run_report(plan: Plan) -> None:
     folder, made_from = plan.folder, plan.report_job().digest
     scoreboard = read_scoreboard(plan, _read_further(plan))
-    if tests := scoreboard.further.tests.values():
+    if tests := [one for test in scoreboard.further.tests.values() for one in test.with_whole]:
         for path, alone in ((folder.test_metrics, False), (folder.test_metrics_alone, True)):
             scores = {
                 f"{name} ({test.name})": test.system_scores(name, alone)
@@ -87,7 +87,9 @@ def _tested(plan: Plan, test: str) -> Tested:
     split = split_of_test(test)
     answers = {(name, task): decide(plan, name, split, task) for name, task in plan.lineup.tested(test)}
     known = plan.data.tests[split]
-    return Tested(test, plan.posts(split), answers, known.leaks, known.remarks, plan.study, plan.codebook)
+    return Tested(
+        test, plan.stored_posts(split), answers, known.leaks, known.remarks, plan.study, plan.codebook
+    )
 
 
 def _training_size(plan: Plan, name: str, task: str) -> int:

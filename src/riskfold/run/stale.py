@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 
 from riskfold.core import storage
-from riskfold.core.predictions import Split
+from riskfold.core.predictions import REFERENCE, Split
 from riskfold.plan.faithfulness import has_current_faithfulness
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
@@ -53,7 +53,7 @@ def retire_results_of(plan: Plan, due: Sequence[Job], put_back: Sequence[Job]) -
     def reads_any(jobs: Iterable[Job]) -> bool:
         return any(job.output in outputs or (job.training and job.training.output in trained) for job in jobs)
 
-    splits: list[Split] = ["heldout", *plan.new_splits]
+    splits: list[Split] = ["heldout", *plan.new_splits, *([REFERENCE] if plan.data.reference else [])]
     # An ensemble comes after its members.
     for name, tasks in plan.lineup.tasks_of.items():
         for split, task in product(splits, tasks):

@@ -24,6 +24,10 @@ class Answerers:
         members = self._study.ensembles[name].members
         return list(dict.fromkeys(system for member in members for system in self.members(member)))
 
+    def has_fold_models(self, name: str) -> bool:
+        """Whether any system behind it learns a model for each fold."""
+        return any(self.all_systems[member].traits.per_fold for member in self.members(name))
+
     def is_selection(self, name: str) -> bool:
         """Whether it stands for the best of several candidates."""
         return name in self._study.ensembles and self._study.ensembles[name].method == "best"

@@ -1,13 +1,14 @@
 """A study's systems and ensembles, checked against its codebook: which run, and on which posts."""
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 from itertools import filterfalse
 
 from riskfold.combine.rules.votes import Votes
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import refuse_if_any, unknown
 from riskfold.core.limits import MAX_SYSTEMS_TIMES_FOLDS, over_limit
-from riskfold.core.predictions import TRANSFER, Split, split_of_test
+from riskfold.core.predictions import REFERENCE, TRANSFER, Split, split_of_test
 from riskfold.study.answerers import Answerers
 from riskfold.study.config import Study
 from riskfold.study.expansion import expand
@@ -142,7 +143,27 @@ class Lineup(Answerers):
                 splits.append(split_of_test(test))
         if self.students_of(system):
             splits.append(TRANSFER)
+        if self.systems[system].traits.per_fold and any(
+            system in self.members(name) for name, _ in self.matched
+        ):
+            splits.append(REFERENCE)
         return splits
+
+    @cached_property
+    def matched(self) -> list[tuple[str, str]]:
+        """With `refit`: each system or ensemble, and task, whose fitted values must be matched to it."""
+        study = self._study
+        finals = [(name, task) for task, name in study.final.items()]
+
+        def has_fitted_values(name: str, task: str) -> bool:
+            if not self.has_fold_models(name):
+                return False
+            if (name, task) in finals and self.has_further_columns(task):
+                return True
+            return self.rule(name, task).needs_matching or any(map(self.is_stack, self.candidates(name)))
+
+        answering = [*finals, *(pair for test in study.test_sets for pair in self.tested(test))]
+        return [pair for pair in dict.fromkeys(answering) if study.refit and has_fitted_values(*pair)]
 
     def is_refitted(self, system: str) -> bool:
         """Whether it has a further model, of all labelled posts. Only new posts need it, or a student."""

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self, get_type_hints
 import pandas as pd
 from pydantic import Field
 
+from riskfold.combine.matching import Reference, one_fold
 from riskfold.core.codebook import Task
 from riskfold.core.schema import Settings
 from riskfold.core.thresholds import Ties
@@ -52,6 +53,9 @@ class Rule(ABC):
     on_checklists: ClassVar["type[Rule] | None"] = None
     # Whether the table of rules has it even where the study does not use it.
     is_always_compared: ClassVar[bool] = True
+    # Whether its values are matched to the mean of the folds, where a study's unlabelled posts allow that.
+    matches_fold_mean: ClassVar[bool] = True
+
     # A rule with options annotates this with its own class of them.
     options: RuleOptions
 
@@ -68,6 +72,8 @@ class Rule(ABC):
         self.levels: Levels | None = None
         # Each labelled post's user, by row id.
         self.users: pd.Series | None = None
+        # Whether it is fitted to some folds' models, and then applied to all posts of another fold's model.
+        self.crosses_models = False
 
     @classmethod
     def options_type(cls) -> type[RuleOptions]:
@@ -84,7 +90,7 @@ class Rule(ABC):
     def apply(self, table: pd.DataFrame) -> pd.Series:
         """Each post's answer by its row id: a label, a list of labels or of phrases, or NaN for none.
 
-        A held-out post has the rows of one fold in the table, and a new post those of all folds.
+        A held-out post has the rows of one fold in the table, and a new post those of `rows_to_read`.
         """
 
     @abstractmethod
@@ -116,11 +122,35 @@ class Rule(ABC):
         changed.fitted = dict(fitted)
         return changed
 
-    def with_users(self, users: pd.Series) -> Self:
+    def with_users(self, users: pd.Series, *, crosses_models: bool = False) -> Self:
         """The rule, lent what it needs to count users rather than posts when it is fitted."""
         changed = copy.copy(self)
-        changed.users = users
+        changed.users, changed.crosses_models = users, crosses_models
         return changed
+
+    # What a rule learnt holds for one fold's probabilities. These carry it over to new posts.
+
+    @property
+    def needs_matching(self) -> bool:
+        """Whether its answers rest on fitted values."""
+        return self.learns
+
+    def matched_values(self, reference: Reference) -> dict[str, Any] | None:
+        """Its fitted values, changed so that both tables get each answer as often. None if it cannot."""
+        return None
+
+    def match(self, reference: Reference) -> Self:
+        values = self.matched_values(reference) if self.needs_matching else None
+        return self if values is None else self.with_fitted(self.fitted | values | {"is_matched": True})
+
+    @property
+    def reads_one_fold(self) -> bool:
+        """Whether one fold answers each new post, and not the mean of all."""
+        return self.needs_matching and not self.fitted.get("is_matched")
+
+    def rows_to_read(self, table: pd.DataFrame, texts: Mapping[str, str]) -> pd.DataFrame:
+        """What it is applied to, of all folds' predictions for these new posts."""
+        return one_fold(table, texts) if self.reads_one_fold else table
 
     # Only a rule whose answers must agree with those to another task needs these two.
 

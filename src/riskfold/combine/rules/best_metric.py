@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from riskfold.combine.average import average_folds
+from riskfold.combine.average import average_folds, best_positions
+from riskfold.combine.matching import Reference, matched_cutoff, matched_weights
 from riskfold.combine.rules.base import Rule
 from riskfold.combine.rules.cutoffs import Threshold
 from riskfold.core.codebook import ChoiceTask
@@ -51,7 +52,7 @@ class BestMetric(Rule):
             )
 
         if not self._has_cuts:
-            weights = _climb(np.ones(size), WEIGHTS, lambda trials: scores(_by_weights, trials))
+            weights = _climb(np.ones(size), WEIGHTS, lambda trials: scores(self._by_weights, trials))
             return {"weights": weights.tolist()}
         steps = np.quantile(_expected_level(stated), QUANTILES) if len(posts) else np.array([])
         cuts = _climb(np.arange(size - 1) + 0.5, steps, lambda trials: scores(_by_cuts, trials))
@@ -63,8 +64,19 @@ class BestMetric(Rule):
         if self._has_cuts:
             positions = _by_cuts(known.to_numpy(), np.array(self.fitted["cuts"]))
         else:
-            positions = _by_weights(known.to_numpy(), np.array(self.fitted["weights"]))
+            positions = self._by_weights(known.to_numpy(), np.array(self.fitted["weights"]))
         return pd.Series(known.columns[positions], known.index).reindex(probabilities.index)
+
+    def _by_weights(self, stated: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return best_positions(stated * weights, self.task)
+
+    def matched_values(self, reference: Reference) -> dict[str, Any]:
+        stated = reference.probabilities(self.task.labels)
+        if self._has_cuts:
+            return {
+                "cuts": [matched_cutoff(cut, *map(_expected_level, stated)) for cut in self.fitted["cuts"]]
+            }
+        return {"weights": matched_weights(np.array(self.fitted["weights"]), *stated).tolist()}
 
     @property
     def _what(self) -> str:
@@ -83,11 +95,7 @@ def _expected_level(stated: np.ndarray) -> np.ndarray:
 
 
 def _by_cuts(stated: np.ndarray, cuts: np.ndarray) -> np.ndarray:
-    return np.searchsorted(np.sort(cuts), _expected_level(stated))
-
-
-def _by_weights(stated: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return (stated * weights).argmax(axis=1)
+    return np.searchsorted(np.sort(cuts), _expected_level(stated), side="right")
 
 
 def _climb(

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from pydantic import NonNegativeFloat
 
-from riskfold.combine.average import average_folds
+from riskfold.combine.average import average_folds, best_label
 from riskfold.combine.calibration import FLOOR, Calibrator
+from riskfold.combine.matching import Reference, matched_offsets
 from riskfold.combine.rules.base import Rule, RuleOptions
 from riskfold.combine.rules.cutoffs import Threshold, fitted_label
 from riskfold.core.codebook import ChoiceTask
@@ -77,9 +78,16 @@ class Costs(Rule):
         return dict(Calibrator(self.task).fit(table, gold).fitted)
 
     def apply(self, table: pd.DataFrame) -> pd.Series:
+        return best_label(self._utilities(table) + self.fitted.get("offsets", 0), self.task)
+
+    def matched_values(self, reference: Reference) -> dict[str, Any]:
+        utilities = reference.map(lambda table: self._utilities(table).dropna().to_numpy())
+        return {"offsets": matched_offsets(*utilities).tolist()}
+
+    def _utilities(self, table: pd.DataFrame) -> pd.DataFrame:
+        """[posts, answers]: the expected cost, negated."""
         calibrated = average_folds(Calibrator(self.task, self.fitted).apply(table), self.task.labels)
-        matrix = pd.DataFrame(self.options.matrix, calibrated.columns, calibrated.columns)
-        return (calibrated.dropna() @ matrix).idxmin(axis=1).reindex(calibrated.index)
+        return -calibrated @ pd.DataFrame(self.options.matrix, calibrated.columns, calibrated.columns)
 
     def describe(self) -> str:
         return self.DESCRIPTION

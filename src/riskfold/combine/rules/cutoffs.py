@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from riskfold.combine.average import average_folds
+from riskfold.combine.matching import Reference, matched_cutoff
 from riskfold.combine.rules.base import Rule
 from riskfold.core.codebook import ChecklistTask
 from riskfold.core.metrics import scorable
@@ -54,6 +55,16 @@ class CutoffRule(Rule):
         given = {label: known[label] > self.cutoff(label, known[label].to_numpy()) for label in known}
         return _label_lists(pd.DataFrame(given)).reindex(probabilities.index)
 
+    def matched_values(self, reference: Reference) -> dict[str, Any]:
+        single, answering = reference.probabilities(self.task.labels)
+        cutoffs = {
+            label: finite(matched_cutoff(self.threshold(label), single[:, column], answering[:, column]))
+            for column, label in enumerate(self.task.labels)
+        }
+        return {
+            "labels": {label: self.fitted["labels"][label] | {"cutoff": cutoffs[label]} for label in cutoffs}
+        }
+
     def label_rows(self, table: pd.DataFrame) -> list[tuple[str, float, float, float, int]]:
         """Each label with its threshold and rate, and with its cutoff and positives on these posts."""
         rows = []
@@ -69,6 +80,7 @@ class Half(CutoffRule):
     """A cutoff of 0.5. It is also the rule of a system that gives its own yes or no."""
 
     name, title = "half", "0.5"
+    needs_matching = False
 
     def cutoff(self, label: str, probabilities: np.ndarray) -> float:
         return 0.5
@@ -86,7 +98,7 @@ class Threshold(CutoffRule):
     name, how_chosen = "threshold", "has the best F1"
 
     def cutoff(self, label: str, probabilities: np.ndarray) -> float:
-        return self.threshold(label)
+        return self.fitted["labels"][label].get("cutoff", self.threshold(label))
 
     def describe(self) -> str:
         return "Nested: each fold's thresholds are those with the best F1 on the other folds."
@@ -120,6 +132,8 @@ class RateMatched(CutoffRule):
     """The paper's rule: each label goes to the same share of a file's posts as its best threshold gave it."""
 
     name, title = "rate_matched", "rate-matched"
+    # It has its own way to the folds' mean: see `freeze`.
+    matches_fold_mean = reads_one_fold = False
 
     def cutoff(self, label: str, probabilities: np.ndarray) -> float:
         return cutoff_at_rate(probabilities, self.rate(label), self.shared.ties)
@@ -135,7 +149,7 @@ class RateMatched(CutoffRule):
         for label, fitted in self.fitted["labels"].items():
             cutoff = self.cutoff(label, probabilities[label].to_numpy())
             # An infinite one means that the posts were too few to hold the rate, as 100 are for 0.4%.
-            labels[label] = fitted | {"cutoff": None if math.isinf(cutoff) else cutoff}
+            labels[label] = fitted | {"cutoff": fitted.get("cutoff") if math.isinf(cutoff) else cutoff}
         return self.with_fitted({"labels": labels})
 
     def _frozen_cutoffs(self) -> dict[str, float | None]:

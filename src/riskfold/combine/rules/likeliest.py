@@ -2,20 +2,19 @@
 
 import pandas as pd
 
-from riskfold.combine.average import average_folds
+from riskfold.combine.average import average_folds, best_label
 from riskfold.combine.rules.base import Rule
 from riskfold.core.codebook import ChoiceTask
 
 
 class Likeliest(Rule):
-    """The label with the highest mean probability; of equally likely ones, the first."""
+    """The label with the highest mean probability."""
 
     name, task_kinds = "likeliest", ("choice",)
     task: ChoiceTask
 
     def apply(self, table: pd.DataFrame) -> pd.Series:
-        probabilities = average_folds(table, self.task.labels)
-        return probabilities.dropna().idxmax(axis=1).reindex(probabilities.index)
+        return best_label(average_folds(table, self.task.labels), self.task)
 
     def describe(self) -> str:
         return "A post gets its likeliest label."

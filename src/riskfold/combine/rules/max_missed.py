@@ -2,23 +2,27 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from riskfold.combine.average import average_folds
+from riskfold.combine.average import average_folds, best_label
+from riskfold.combine.matching import Reference, matched_cutoff
 from riskfold.combine.rules.base import Rule, RuleOptions
 from riskfold.combine.rules.cutoffs import Threshold, fitted_label
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, LabelledTask
 from riskfold.core.errors import unknown
 from riskfold.core.metrics import scorable
 from riskfold.core.schema import Names
-from riskfold.core.thresholds import ALWAYS
+from riskfold.core.thresholds import ALWAYS, cutoff_at_rate
 
 # A cutoff lies this share below the last score that it must flag, so that rounding cannot tip equal ones.
 MARGIN = 1e-9
+# A fold's model has a scale of its own if the share that it flags is this many standard errors off.
+STANDARD_ERRORS = 3.5
 
 
 def high_levels(task: ChoiceTask, lowest: str | None) -> list[str]:
@@ -31,8 +35,8 @@ class MaxMissedOptions(RuleOptions):
     """The keys of the rule `max_missed`."""
 
     share: float = Field(gt=0, lt=1)
-    # With none, `share` limits the expected miss rate.
-    confidence: float | None = Field(None, ge=0.5, lt=1)
+    # With None, `share` is the mean miss rate over studies, and no bound.
+    confidence: float | None = Field(0.95, ge=0.5, lt=1)
     # The labels that must not be missed: together on a choice, and each by itself on a checklist.
     labels: Names | None = None
 
@@ -44,9 +48,9 @@ class MaxMissedOptions(RuleOptions):
 
     def promise(self, posts: str) -> str:
         """In words, about these posts."""
-        missed = f"at most {_percent(self.share)} of {posts}"
         if self.confidence is None:
-            return f"it is expected to miss {missed}, on average over studies; one study can miss more"
+            return f"it misses about {_percent(self.share)} of {posts} on average; this is no bound"
+        missed = f"at most {_percent(self.share)} of {posts}"
         return (
             f"with {_percent(self.confidence)} confidence it misses {missed}, "
             "if users are independent and none posts far more than these"
@@ -90,18 +94,36 @@ def allowed_misses(users: pd.Series, options: MaxMissedOptions) -> int | None:
     return int(allowed.max()) if len(allowed) else None
 
 
-def _limit(scores: pd.Series, users: pd.Series | None, options: MaxMissedOptions) -> dict[str, Any]:
-    """The highest threshold that keeps the promise, from the scores of the high-risk posts."""
+def _limit(
+    scores: pd.Series, is_high: np.ndarray, users: pd.Series | None, options: MaxMissedOptions
+) -> dict[str, Any]:
+    """The highest threshold that keeps the promise, from the scores of the annotated posts."""
     assert users is not None, "this rule must be lent the users before it is fitted"
-    their_users = users[scores.index]
+    their_users = users[scores.index[is_high]]
     allowed = allowed_misses(their_users, options)
-    lowest_flagged = 0.0 if allowed is None else float(np.sort(scores)[allowed])
-    return {
-        "threshold": lowest_flagged * (1 - MARGIN) if lowest_flagged else ALWAYS,
-        "posts": len(scores),
+    lowest_flagged = 0.0 if allowed is None else float(np.sort(scores[is_high])[allowed])
+    return fitted_label(scores, lowest_flagged * (1 - MARGIN) if lowest_flagged else ALWAYS) | {
+        "posts": len(their_users),
         "users": their_users.nunique(),
         "too_few": allowed is None,
     }
+
+
+def _cutoff_of_fold(limit: Mapping[str, Any], scores: np.ndarray, users: pd.Series | None) -> float:
+    """The other folds' threshold, unless this fold's model has another scale. Then it flags the same share.
+
+    A weak model's probabilities can all lie under the threshold, and it would miss every post.
+    """
+    assert users is not None
+    sizes, rate = users.value_counts().to_numpy(), Fraction(limit["rate"])
+    error = math.sqrt(rate * (1 - rate) * np.average(sizes, weights=sizes) / max(len(scores), 1))
+    if (
+        limit["threshold"] == ALWAYS
+        or not len(scores)
+        or abs((scores > limit["threshold"]).mean() - rate) <= STANDARD_ERRORS * error
+    ):
+        return limit["threshold"]
+    return cutoff_at_rate(scores, rate, "positive")
 
 
 def _too_few(limits: Mapping[str, Mapping[str, Any]], options: MaxMissedOptions) -> list[str]:
@@ -139,7 +161,7 @@ class MaxMissedOnChecklists(Threshold):
     """The limit holds for each of `labels` by itself. Any other label gets the threshold with the best F1."""
 
     name, how_chosen = "max_missed", "keeps the limit on misses, or else has the best F1,"
-    needs_probabilities = True
+    needs_probabilities, matches_fold_mean = True, False
     task: ChecklistTask
     options: MaxMissedOptions
 
@@ -150,9 +172,14 @@ class MaxMissedOnChecklists(Threshold):
         labels = super().learn(table, gold)["labels"]
         known, present = self._known(table, gold)
         for label in self.options.labels_of(self.task):
-            limit = _limit(known[label][present[:, known.columns.get_loc(label)]], self.users, self.options)
-            labels[label] = limit | fitted_label(known[label], limit["threshold"])
+            is_high = present[:, known.columns.get_loc(label)]
+            labels[label] = _limit(known[label], is_high, self.users, self.options)
         return {"labels": labels}
+
+    def cutoff(self, label: str, probabilities: np.ndarray) -> float:
+        if self.crosses_models and label in self.options.labels_of(self.task):
+            return _cutoff_of_fold(self.fitted["labels"][label], probabilities, self.users)
+        return super().cutoff(label, probabilities)
 
     def warnings(self) -> list[str]:
         limits = self.fitted["labels"]
@@ -179,6 +206,8 @@ class MaxMissed(Rule):
 
     name, task_kinds, on_checklists = "max_missed", ("choice", "checklist"), MaxMissedOnChecklists
     learns, needs_probabilities = True, True
+    # The bound holds for one fold's probabilities. A matched cutoff would add the error of its estimate.
+    matches_fold_mean = False
     task: ChoiceTask
     options: MaxMissedOptions
 
@@ -195,14 +224,25 @@ class MaxMissed(Rule):
 
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
         probabilities = average_folds(table, self.task.labels)
-        high_risk = scorable(gold[gold.isin(self._high)], probabilities)
-        return _limit(probabilities.loc[high_risk, self._high].sum(axis=1), self.users, self.options)
+        posts = scorable(gold, probabilities)
+        scores = probabilities.loc[posts, self._high].sum(axis=1)
+        return _limit(scores, gold[posts].isin(self._high).to_numpy(), self.users, self.options)
 
     def apply(self, table: pd.DataFrame) -> pd.Series:
         probabilities = average_folds(table, self.task.labels)
         high, low = probabilities.dropna()[self._high], probabilities.dropna().drop(columns=self._high)
-        is_flagged = high.sum(axis=1) > self.fitted["threshold"]
-        return high.idxmax(axis=1).where(is_flagged, low.idxmax(axis=1)).reindex(probabilities.index)
+        scores, cutoff = high.sum(axis=1), self.fitted["threshold"]
+        if self.crosses_models:
+            cutoff = _cutoff_of_fold(self.fitted, scores.to_numpy(), self.users)
+        is_flagged = scores > cutoff
+        answers = best_label(high, self.task).where(is_flagged, best_label(low, self.task))
+        return answers.reindex(probabilities.index)
+
+    def matched_values(self, reference: Reference) -> dict[str, Any] | None:
+        if self.fitted["threshold"] == ALWAYS:
+            return None
+        scores = (stated.sum(axis=1) for stated in reference.probabilities(self._high))
+        return {"threshold": matched_cutoff(self.fitted["threshold"], *scores)}
 
     def warnings(self) -> list[str]:
         limits = {"high risk": self.fitted}

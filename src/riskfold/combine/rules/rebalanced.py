@@ -4,7 +4,8 @@ from typing import Any
 
 import pandas as pd
 
-from riskfold.combine.average import average_folds
+from riskfold.combine.average import average_folds, best_label
+from riskfold.combine.matching import Reference, matched_weights
 from riskfold.combine.rules.base import Rule
 from riskfold.core.codebook import ChoiceTask
 from riskfold.core.metrics import METRICS, scorable, score_task
@@ -28,15 +29,20 @@ class Rebalanced(Rule):
         # One more of each, so that a label that no post has gets a finite weight.
         counts = gold[known.index].value_counts().reindex(known.columns, fill_value=0) + 1
         weights = [(counts.mean() / counts).clip(lower=1) ** strength for strength in STRENGTHS]
-        answers = [(known * of_labels).idxmax(axis=1) for of_labels in weights]
+        answers = [best_label(known * of_labels, self.task) for of_labels in weights]
         scores = pd.Series([score_task(self.task, gold, said)[self.task.metric].value for said in answers])
         best = scores.fillna(-1).argmax()
         return {"strength": STRENGTHS[best], "weights": weights[best].to_dict()}
 
     def apply(self, table: pd.DataFrame) -> pd.Series:
         probabilities = average_folds(table, self.task.labels)
-        weighted = probabilities.dropna() * pd.Series(self.fitted["weights"])[probabilities.columns]
-        return weighted.idxmax(axis=1).reindex(probabilities.index)
+        return best_label(probabilities * pd.Series(self.fitted["weights"])[probabilities.columns], self.task)
+
+    def matched_values(self, reference: Reference) -> dict[str, Any]:
+        labels = list(self.task.labels)
+        weights = pd.Series(self.fitted["weights"])[labels].to_numpy()
+        matched = matched_weights(weights, *reference.probabilities(labels))
+        return {"weights": dict(zip(labels, matched.tolist(), strict=True))}
 
     def describe(self) -> str:
         title = METRICS[self.task.metric].title

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from riskfold.combine.matching import Reference, matched_cutoff
 from riskfold.combine.overlap import merge_overlapping
 from riskfold.combine.quoting import located, phrase_texts
 from riskfold.combine.rules.base import RuleOptions
@@ -78,6 +79,26 @@ class Scored(SpansRule):
         is_quoted = _has_evidence(of_posts, levels, self.fitted["levels"], self.fitted["evidence"])
         return self._located(merged, of_posts.index[is_quoted], self.fitted["phrase"])
 
+    def matched_values(self, reference: Reference) -> dict[str, Any]:
+        """As many posts are likely to have evidence, and a post gets as many further phrases."""
+        tables = [merge_overlapping(table, "fold") for table in (reference.single, reference.answering)]
+        of_posts = [
+            table.groupby("row_id")["evidence_probability"].first().dropna().to_numpy() for table in tables
+        ]
+        further = [self._strengths(table)[~_is_likeliest(table)].dropna().to_numpy() for table in tables]
+        # Filled up with zeros to the same number for each post, so that equal shares are equal counts.
+        places = 1 + max(
+            len(strengths) // max(len(posts), 1) for strengths, posts in zip(further, of_posts, strict=True)
+        )
+        filled = (
+            np.pad(strengths, (0, places * len(posts) - len(strengths)))
+            for strengths, posts in zip(further, of_posts, strict=True)
+        )
+        return {
+            "evidence": matched_cutoff(self.fitted["evidence"], *of_posts),
+            "phrase": matched_cutoff(self.fitted["phrase"], *filled),
+        }
+
     def _strengths(self, merged: pd.DataFrame) -> pd.Series:
         """What the threshold of further phrases is compared with."""
         if self.options.relative:
@@ -86,8 +107,9 @@ class Scored(SpansRule):
 
     def _located(self, merged: pd.DataFrame, posts: pd.Index, threshold: float) -> pd.Series:
         """These posts' likeliest phrases, and their further ones above the threshold."""
-        is_likeliest = merged.groupby("row_id")["probability"].rank(method="first", ascending=False) == 1
-        is_quoted = merged["row_id"].isin(posts) & (is_likeliest | (self._strengths(merged) > threshold))
+        is_quoted = merged["row_id"].isin(posts) & (
+            _is_likeliest(merged) | (self._strengths(merged) > threshold)
+        )
         status = merged["status"].replace("phrase", "candidate").mask(is_quoted, "phrase")
         # As one fold whose phrases all count, so that they are cut to fit a cell like any others.
         return located(merged.assign(status=status, fold=0), self.task, 1)
@@ -96,7 +118,11 @@ class Scored(SpansRule):
         return "Nested: each fold quotes as much as scored best on the other folds."
 
     def describe_on_new_posts(self) -> str:
-        return "the folds' phrases are merged where they overlap, and quoted by the out-of-fold thresholds"
+        return "phrases are quoted by the out-of-fold thresholds"
+
+
+def _is_likeliest(merged: pd.DataFrame) -> pd.Series:
+    return merged.groupby("row_id")["probability"].rank(method="first", ascending=False) == 1
 
 
 def _has_evidence(
