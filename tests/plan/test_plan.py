@@ -10,6 +10,7 @@ from riskfold.core.recipes import BackboneSettings, Scoring, Training
 from riskfold.core.storage import digest
 from riskfold.plan.prepare import prepare
 from riskfold.systems.encoder_recipe import EncoderTraining
+from riskfold.systems.tfidf import TfidfEntry
 
 
 @pytest.fixture(autouse=True)
@@ -142,3 +143,10 @@ def test_a_new_option_enters_a_digest_only_when_it_is_used(settings):
     assert set(before) == set(settings.first_keys)
     assert later(**keys).digested() == later(**keys, new_option="as before").digested() == before
     assert later(**keys, new_option="better").digested() == before | {"new_option": "better"}
+
+
+def test_a_better_default_cannot_pass_for_the_released_one():
+    better = create_model("Better", __base__=TfidfEntry, min_users=(int, 5))
+    released = TfidfEntry(mix="all").digested()
+    assert better(mix="all", min_users=1).digested() == released
+    assert better(mix="all").digested() == released | {"min_users": 5}

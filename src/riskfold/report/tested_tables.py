@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from riskfold.analysis.comparisons import holm
 from riskfold.analysis.scores import OVERALL
-from riskfold.analysis.tested import Decided, Tested
+from riskfold.analysis.tested import Tested
 from riskfold.core.codebook import ChecklistTask
 from riskfold.core.predictions import TEST
 from riskfold.report.pair_tables import planned_tests
@@ -58,8 +58,14 @@ def _warnings(test: Tested, name: str, task: str) -> list[str]:
     return [f"Warning: for {name} on {task}, {text}" for text in test.answers[name, task].rule.warnings()]
 
 
-def _one_fold_notes(scoreboard: Scoreboard, answers: Iterable[Decided]) -> list[str]:
-    rules = dict.fromkeys(decided.rule.name for decided in answers if decided.rule.reads_one_fold)
+def _one_fold_notes(scoreboard: Scoreboard, answers: Iterable[tuple[Tested, str, str]]) -> list[str]:
+    """`answers` are test sets, each with a system and its task."""
+    used = (
+        test.answers[name, task].rule
+        for test, name, task in answers
+        if scoreboard.lineup.has_fold_models(name)
+    )
+    rules = dict.fromkeys(rule.name for rule in used if rule.reads_one_fold)
     return [ONE_FOLD.format(" and ".join(rules))] if rules and not scoreboard.study.has_one_model else []
 
 
@@ -72,7 +78,7 @@ def final_on_test(scoreboard: Scoreboard) -> Table:
         for (task, metric), score in scores.items()
     ]
     systems = "; ".join(f"{task}: {name}" for task, name in final.items())
-    one_fold = _one_fold_notes(scoreboard, (test.answers[name, task] for task, name in final.items()))
+    one_fold = _one_fold_notes(scoreboard, ((test, name, task) for task, name in final.items()))
     together = "All folds answer together, as for the submission, consensus included"
     notes = [
         *test.leaks,
@@ -133,8 +139,8 @@ def _notes(scoreboard: Scoreboard, task: str) -> list[str]:
     elif scoreboard.study.refit:
         notes.append(REFITTED)
     else:
-        decided = (test.answers[name, task] for test, name in _answers(scoreboard, task))
-        notes += _one_fold_notes(scoreboard, decided) or ["A system's folds answer together."]
+        answers = ((test, name, task) for test, name in _answers(scoreboard, task))
+        notes += _one_fold_notes(scoreboard, answers) or ["A system's folds answer together."]
         notes.append("Rules were fitted to the out-of-fold predictions.")
     if isinstance(scoreboard.codebook.tasks[task], ChecklistTask):
         notes.append(ABSENT_LABEL)
