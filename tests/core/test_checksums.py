@@ -11,7 +11,7 @@ from damage import change_bytes
 from safetensors.torch import save_file
 
 from riskfold.core import checksums, storage
-from riskfold.core.access import set_access
+from riskfold.core.access import inherit_access, set_access
 from riskfold.core.errors import Refusal, refusing_full_disk
 from riskfold.plan.reserved import our_paths
 
@@ -100,9 +100,10 @@ def test_each_librarys_error_on_a_full_disk_becomes_one_message(tmp_path):
         (tmp_path / "no folder/a").read_text()
 
 
-def test_a_folder_that_holds_results_keeps_its_permissions_until_the_study_says(tmp_path):
+def test_a_folder_that_others_can_read_becomes_private_unless_the_study_shared_it(tmp_path):
     (root := tmp_path / "results").mkdir()
     (root / "plans").mkdir()
+    (root / "plans").chmod(0o755)
     (root / "submission.csv").touch()
     root.chmod(0o755)
     (root / "submission.csv").chmod(0o644)
@@ -111,7 +112,7 @@ def test_a_folder_that_holds_results_keeps_its_permissions_until_the_study_says(
         set_access(root / "plans", our_paths(root), group)
         return [path.stat().st_mode & 0o777 for path in (root, root / "submission.csv")]
 
-    assert modes(None) == [0o755, 0o644]
+    assert modes(None) == [0o700, 0o600]
     assert modes(grp.getgrgid(os.getgid()).gr_name) == modes(None) == [0o770, 0o660]
     assert modes(False) == [0o700, 0o600]
     assert modes(True) == [0o770, 0o660]
@@ -119,6 +120,14 @@ def test_a_folder_that_holds_results_keeps_its_permissions_until_the_study_says(
     assert modes(None) == [0o700, 0o600]
     with pytest.raises(Refusal, match="no group 'nobody of that name'"):
         modes("nobody of that name")
+
+
+@pytest.mark.parametrize(("mode", "expected"), [(0o755, 0o077), (0o750, 0o077), (0o2770, 0o007)])
+def test_what_is_written_from_a_folder_is_private_unless_that_was_shared(tmp_path, mode, expected):
+    tmp_path.chmod(mode)
+    before = os.umask(0o022)
+    inherit_access(tmp_path)
+    assert os.umask(before) == expected
 
 
 def test_the_users_own_files_beside_the_results_keep_their_permissions(tmp_path):

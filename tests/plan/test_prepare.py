@@ -115,3 +115,11 @@ def test_the_stored_audit_compares_the_files_and_knows_each_systems_cut(posts):
         "4 text(s) are in both the labelled and the unlabelled file.",
         "About 1 post(s) are cut by a model that reads 512 tokens.",
     ]
+
+
+def test_the_stored_audit_places_dropped_rows_and_quotes_none_of_their_cells(posts):
+    posts.loc[0, "risk"] = "my quokka left"
+    posts.loc[1, "factors"] = "['quokka']"
+    audit = planned(posts, data={"bad_rows": "drop"}).folder.audit.read_text()
+    assert "quokka" not in audit
+    assert json.loads(audit)["dropped"] == ["row 2, column 'risk'", "row 3, column 'factors'"]

@@ -85,7 +85,8 @@ def check(
     rows = read_posts(file, book, book.tasks, read_pairs(column), drop_bad_rows=drop_bad_rows)
     others = {"unlabelled": read_posts(unlabelled, book, [], read_pairs(column))} if unlabelled else {}
     report = audit(rows, book, others)
-    print(json.dumps(report) if as_json else audit_summary(report))
+    # Only the terminal gets the reasons, which quote cells.
+    print(json.dumps(report) if as_json else audit_summary(report | {"dropped": rows.dropped}))
 
 
 @app.command()

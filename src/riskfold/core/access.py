@@ -2,7 +2,6 @@
 
 import grp
 import os
-import stat
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,12 +21,17 @@ def group_id(name: str) -> int:
         ) from None
 
 
+def _is_shared(example: Path) -> bool:
+    return example.is_dir() and example.stat().st_mode & 0o777 == SHARED & 0o777
+
+
 def set_access(example: Path, tops: Sequence[Path], group: str | bool | None) -> None:
     """Makes these files and trees private, or shares them with a group: with True, their present one.
 
-    `example` is the folder that the others follow. If it exists, None leaves all as it is.
+    `example` is the folder that the others follow. None keeps a group's access that was given here
+    earlier. Any other access is not by choice: riskfold 0.1 left it to the umask.
     """
-    if group is None and example.exists():
+    if group is None and _is_shared(example):
         return
     status = (example if example.exists() else example.parent).stat()
     mode, owner = SHARED if group else PRIVATE, group_id(group) if isinstance(group, str) else status.st_gid
@@ -35,7 +39,7 @@ def set_access(example: Path, tops: Sequence[Path], group: str | bool | None) ->
         return
     example.mkdir(exist_ok=True)
     # The example last, so that a change which is cut short is made again.
-    paths = {path for top in [*tops, example] for path in [top, *top.rglob("*")]} - {example}
+    paths = {path for top in [*tops, example] if top.exists() for path in [top, *top.rglob("*")]} - {example}
     for path in [*paths, example]:
         if path.is_symlink():
             continue
@@ -49,9 +53,8 @@ def set_access(example: Path, tops: Sequence[Path], group: str | bool | None) ->
 
 
 def inherit_access(example: Path) -> None:
-    """From now on this process, and those that it starts, write files as private as this folder."""
-    if example.is_dir() and not (mode := example.stat().st_mode) & stat.S_IRWXO:
-        os.umask(0o777 & ~mode)
+    """From now on this process, and those that it starts, write private files, or its group's if shared."""
+    os.umask(0o777 & ~(SHARED if _is_shared(example) else PRIVATE))
 
 
 def apply_access(path: Path) -> None:

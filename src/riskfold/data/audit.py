@@ -1,4 +1,4 @@
-"""What a labelled file holds, and what in it could bias a result. It quotes no post and no user."""
+"""What a labelled file holds, and what in it could bias a result. It quotes no cell."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -63,7 +63,7 @@ def audit(
         "posts": len(posts),
         "users": posts["user"].nunique(),
         "tasks": tasks,
-        "dropped": rows.dropped,
+        "dropped": rows.dropped_places,
         "warnings": [_warning(finding, rows) for finding in findings],
         "findings": [f"{finding.sentence}." for finding in findings],
     }

@@ -148,6 +148,9 @@ def _as_rows(parts: Sequence[Part], with_posts: Sequence[Part], tasks: Sequence[
         has_ids=all("row_id" in part.file.roles for part in with_posts),
         has_users=has_users,
         dropped=[f"{part.path}, {row}" if several else row for part in parts for row in part.file.dropped],
+        dropped_places=[
+            f"{part.path}, {row}" if several else row for part in parts for row in part.file.dropped_places
+        ],
         unused=[name for part in parts for name in part.file.unused],
         numbers={row_id: record.number for row_id, (_, record) in places.items()},
         texts={row_id: record.text for row_id, (_, record) in places.items() if record.text is not None},

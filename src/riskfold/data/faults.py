@@ -28,6 +28,11 @@ class Fault(NamedTuple):
     def __str__(self) -> str:
         return _sentence([self.row], self.column, self.text)
 
+    @property
+    def place(self) -> str:
+        """Unlike its text, this quotes no cell."""
+        return _place([self.row], self.column)
+
 
 class Finding(NamedTuple):
     """One thing that the audit warns of."""
@@ -48,8 +53,12 @@ def name_rows(numbers: Sequence[int]) -> str:
     return f"row{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers[:SHOWN_ROWS]))}{more}"
 
 
+def _place(rows: Sequence[int], column: str | None) -> str:
+    return name_rows(rows) + (f", column {column!r}" if column else "")
+
+
 def _sentence(rows: Sequence[int], column: str | None, text: str) -> str:
-    return name_rows(rows) + (f", column {column!r}" if column else "") + f": {text}"
+    return f"{_place(rows, column)}: {text}"
 
 
 def describe(faults: Sequence[Fault]) -> list[str]:

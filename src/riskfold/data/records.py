@@ -52,6 +52,8 @@ class Records:
     # Those of the rows that cannot be dropped.
     faults: list[Fault]
     dropped: list[str]
+    # The same rows without the reasons, which quote cells.
+    dropped_places: list[str]
     unused: list[str]
     notes: list[str]
     findings: list[Finding]
@@ -236,10 +238,11 @@ def read_records(
     if is_vote:
         records, of_vote = vote(records, [one.annotator for one in sheet.annotations], codebook)
         findings += of_vote
-    faults, dropped = [], []
+    faults, dropped, dropped_places = [], [], []
     for record in records:
         if record.faults and leniency.drop_bad_rows and record.faults[0].text != TOO_LONG:
             dropped.append("; ".join(map(str, record.faults)))
+            dropped_places.append("; ".join(fault.place for fault in record.faults))
         else:
             faults += record.faults
     unused = quotable(name for index, name in enumerate(sheet.header) if index not in places.used)
@@ -257,6 +260,7 @@ def read_records(
         [*places.problems, *reader.problems],
         faults,
         dropped,
+        dropped_places,
         unused,
         notes,
         findings,

@@ -37,6 +37,8 @@ class Rows:
     paths: dict[str, Path] = field(default_factory=dict, repr=False)
     findings: list[Finding] = field(default_factory=list)
     file_counts: list[dict[str, Any]] = field(default_factory=list)
+    # As `dropped`, without the reasons, which quote cells.
+    dropped_places: list[str] = field(default_factory=list)
 
     def unused_like(self, *words: str) -> str | None:
         """The first unused header that holds one of these words."""
@@ -78,4 +80,5 @@ def read_rows(
         numbers,
         texts,
         findings=file.findings,
+        dropped_places=file.dropped_places,
     )

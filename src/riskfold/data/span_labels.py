@@ -62,7 +62,7 @@ class SpanChoice:
             self.problem = f"the spans have the labels {shown}; list those that answer {name} under {key}"
         elif left_out := sum(not self._is_own(span) for span in labelled):
             sentence = f"{name}: {left_out} span(s) have another label, and were left out"
-            self.finding = Finding(sentence, advice=f"The labels are {shown}; {key} chooses among them.")
+            self.finding = Finding(sentence, advice=f"{key} chooses among the labels.")
 
     def _is_own(self, span: Any) -> bool:
         labels = set(map(header_key, _labels(span)))

@@ -49,7 +49,7 @@ def settle(prepared: Prepared, store: Store, needed: Sequence[Job], planned: Seq
         [job.name for job in [*planned, *taken_over] if is_running(folder, job)],
     )
     folder.root.mkdir(parents=True, exist_ok=True)
-    set_access(folder.plans, our_paths(folder.root), plan.study.share_with_group)
+    set_access(folder.plans, [*our_paths(folder.root), plan.checkpoint_folder], plan.study.share_with_group)
     inherit_access(folder.plans)
     prepared.store()
     _mend_folds(plan)
