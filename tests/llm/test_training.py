@@ -53,12 +53,21 @@ def test_nf4_gradients_equal_the_stock_model(tiny_model, tmp_path, cup):
     assert backbone.model.get_base_model().model.layers[0].mlp.up_proj.base_layer.weight.quant_type == "nf4"
 
 
-@pytest.mark.parametrize(("width", "warns"), [(96, True), (128, False)])
-def test_nf4_on_a_cpu_warns_of_rows_that_split_a_block(tiny_model, tmp_path, caplog, width, warns):
+@pytest.mark.parametrize("width", [48, 96])
+def test_nf4_rows_that_split_a_block_are_unpacked_rightly(tiny_model, tmp_path, width):
     config = AutoConfig.from_pretrained(tiny_model(), intermediate_size=width)
-    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
-    Backbone.load(tmp_path, reference.settings(quantisation="nf4"))
-    assert (f"down_proj.weight has {width} inputs" in caplog.text) == warns
+    model = AutoModelForCausalLM.from_config(config)
+    stored = model.model.layers[0].mlp.down_proj.weight.data
+    # Blocks of unlike scales, each with only values that NF4 holds exactly.
+    stored.copy_(stored.sign() * (1 + torch.arange(stored.numel()) // 64 % 3).view_as(stored))
+    model.save_pretrained(tmp_path)
+    loaded = Backbone.load(tmp_path, reference.settings(quantisation="nf4")).model
+    layer, inputs = loaded.model.layers[0].mlp.down_proj, torch.eye(width, requires_grad=True)
+    weights = layer(inputs).T
+    weights.diagonal().sum().backward()
+    assert layer.weight.quant_type == "nf4"
+    torch.testing.assert_close(weights, stored, rtol=0.02, atol=0)
+    torch.testing.assert_close(inputs.grad[:48], stored[:48], rtol=0.02, atol=0)
 
 
 def test_a_model_with_dynamic_rotary_embeddings_runs_unpacked_and_says_so(tiny_model, tmp_path, cup, caplog):

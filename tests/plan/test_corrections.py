@@ -2,19 +2,24 @@
 
 import shutil
 import subprocess
+from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import tokenizer_shapes as shapes
 from studies import tiny_config, write_inputs
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import NO_FOLD
+from riskfold.corpus.plan import CorpusPlan
 from riskfold.llm.checkpoints import Checkpoint
 from riskfold.plan import corrections
 from riskfold.plan.local_models import record_path
 from riskfold.plan.prepare import prepare
 from riskfold.plan.store import Store
+from riskfold.predict.bundle import Bundle
 from riskfold.predict.final_system import FinalSystem
 from riskfold.run import system_jobs
 from riskfold.run.table_jobs import run_fold
@@ -119,3 +124,78 @@ def test_a_missing_tokenizer_was_wrong_unless_a_purge_took_it(replan, tmp_path, 
     assert verdicts(["asked", "heads"]) == [False, False]
     storage.write_record(path, path.stem, commit="a", folder=str(folder), files=files)
     assert verdicts(["heads"]) == [True]
+
+
+@pytest.fixture
+def replan_nf4(replan, tiny_model, tmp_path):
+    """Only the backbone `split` is both quantised and of a width that was unpacked wrongly."""
+    backbones = {}
+    for name, (width, quantisation) in {
+        "split": (96, "nf4"),
+        "whole": (64, "nf4"),
+        "plain": (96, "none"),
+    }.items():
+        shutil.copytree(tiny_model(), tmp_path / name)
+        config = AutoConfig.from_pretrained(tiny_model(), intermediate_size=width)
+        AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / name)
+        backbones[name] = {"model": name, "dtype": "float32", "device": "cpu", "quantisation": quantisation}
+    return partial(
+        replan,
+        backbones=backbones,
+        grid={"backbones": list(backbones), "mixes": ["risk"]},
+        systems={"asked": {"kind": "zero_shot", "backbone": "split", "mix": "risk"}},
+        final={"risk": "asked"},
+        corpus={"files": ["answers.csv"]},
+    )
+
+
+def as_before_the_nf4_correction(monkeypatch, **changes):
+    record = system_jobs._SystemRun.record
+    monkeypatch.setattr(
+        system_jobs._SystemRun,
+        "record",
+        lambda run: {key: value for key, value in record(run).items() if key != "nf4_version"} | changes,
+    )
+    monkeypatch.setattr("riskfold.plan.job.Job.earlier_fault", lambda *_: None)
+
+
+def test_only_a_cpus_results_on_nf4_rows_that_split_a_block_are_made_again(replan_nf4, monkeypatch, tmp_path):
+    plan = replan_nf4()
+    with monkeypatch.context() as earlier:
+        as_before_the_nf4_correction(earlier)
+        run_first_fold(plan, plan.lineup.systems)
+    wrong = ["train/split_risk/fold0", "score/split_risk/fold0.heldout", "score/asked/heldout"]
+    plan = replan_nf4()
+    assert due(plan).keys() == set(wrong)
+    assert set(due(plan).values()) == {corrections.WRONG_NF4}
+
+    corpus = CorpusPlan.find(plan)
+    [shard] = corpus.shards.values()
+    for details, is_scored in (({}, False), (corrections.RIGHT_NF4, True)):
+        corpus.score_job("asked", shard).write_record([], weights=[], **details)
+        assert corpus.is_scored("asked", shard, Store(plan.folder)) == is_scored
+
+    models = {name: tmp_path / name for name in plan.study.backbones}
+    known = {name: {"content": model.content, "commit": None} for name, model in plan.data.models.items()}
+    bundle = Bundle(plan, {}, {}, models, {}, {}, manifest={"backbones": known})
+    for final in (FinalSystem(plan, {}, {}, models, {}, {}), bundle):
+        assert final.base_model(plan.lineup.systems["whole_risk"])
+        for name in ("split_risk", "asked"):
+            with pytest.raises(Refusal, match=f"{name} must be run again"):
+                final.base_model(plan.lineup.systems[name])
+
+    run_first_fold(plan, ["split_risk"])
+    with monkeypatch.context() as earlier:
+        as_before_the_nf4_correction(earlier, device="NVIDIA A100")
+        run_first_fold(plan, ["asked"])
+    assert due(replan_nf4()) == {}
+
+
+def test_only_a_checkpoint_on_nf4_rows_that_split_a_block_is_passed_over(replan_nf4, monkeypatch):
+    plan = replan_nf4()
+    for name, resumes in (("split_risk", False), ("whole_risk", True)):
+        job = plan.train_job(name, 0)
+        with pytest.raises(KeyboardInterrupt), monkeypatch.context() as patch:
+            patch.setattr(system_jobs, "Checkpoint", checkpoint := Mock(side_effect=KeyboardInterrupt))
+            system_jobs.run_train(plan, name, 0)
+        assert (checkpoint.call_args.args[1] == storage.digest([job.digest, None])) == resumes

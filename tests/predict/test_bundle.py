@@ -142,3 +142,12 @@ def test_rare_words_stop_an_export_and_a_validation_part_outlives_its_study(tmp_
     assert answers.equals(expected)
     stored = scored.probabilities.query("task == 'risk' and label == 'High'").set_index("row_id")
     assert answers["risk p(High)"].to_dict() == stored["probability"].to_dict()
+
+
+def test_the_later_of_two_exports_to_one_folder_is_refused(exported, tmp_path, monkeypatch):
+    def finish_another(*_):
+        shutil.copytree(exported / "bundle", tmp_path / "out")
+
+    monkeypatch.setattr("riskfold.predict.export.Bundle.load", finish_another)
+    with pytest.raises(Refusal, match="Give a new or an empty folder"):
+        export_bundle(exported / "results", tmp_path / "out", {})

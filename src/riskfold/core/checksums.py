@@ -16,7 +16,7 @@ MODEL_FILES = (
     *("config.json", "*.safetensors", "pytorch_model*.bin", "*.index.json"),
     *("tokenizer*", "vocab*", "merges.txt", "*.codes", "*.model", "*_tokens*.json", "chat_template*"),
 )
-# Of a model's or a corpus's larger files, only this many evenly spread blocks are read.
+# A sampled checksum reads this many evenly spread blocks. Earlier releases named large inputs by it.
 SAMPLED_BLOCKS, BLOCK_BYTES = 256, 2**16
 
 
@@ -78,13 +78,23 @@ def first_mismatch(expected: Mapping[str, str], home: Path, *, fresh: bool) -> P
     return None
 
 
-def file_content(path: Path) -> str:
-    """What a file of any size is known by, wherever it lies."""
+def file_checksum(path: Path) -> str:
+    """The SHA-256 of a file of any size. A large one is read again only after a write."""
+    return _remembered(_whole, path, False)
+
+
+def sampled_checksum(path: Path) -> str:
+    """Quick, but blind to most small edits of a large file. It equals `file_checksum` for a small one."""
     return _remembered(_sampled, path, False)
 
 
-def model_content(folder: Path) -> str:
+def model_content(folder: Path, checksum: Callable[[Path], str] = file_checksum) -> str:
     """What a local model is known by, wherever it lies."""
     paths = sorted({path for pattern in MODEL_FILES for path in folder.glob(pattern) if path.is_file()})
-    listing = "".join(f"{path.name} {file_content(path)}\n" for path in paths)
+    listing = "".join(f"{path.name} {checksum(path)}\n" for path in paths)
     return hashlib.sha256(listing.encode()).hexdigest()[:24]
+
+
+def holds_model(folder: Path, content: str) -> bool:
+    """Whether its files have this `model_content`, which an earlier predictor or bundle may have sampled."""
+    return any(model_content(folder, checksum) == content for checksum in (sampled_checksum, file_checksum))

@@ -36,8 +36,11 @@ class FoldDigests(Settings):
 class ModelIdentity(Settings):
     """A backbone that is a local folder: the checksum of its files, and what digests call it."""
 
+    # What results call its files. Those of an earlier release call them by a sampled checksum.
     content: str
     name: str
+    # Of every byte. An earlier release's plan has none.
+    checksum: str | None = None
 
 
 class TestDigests(Settings):

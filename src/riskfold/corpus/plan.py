@@ -14,11 +14,12 @@ from typing import Any, Self
 from riskfold import __version__
 from riskfold.combine.selection import Best
 from riskfold.core import storage
-from riskfold.core.checksums import file_content
+from riskfold.core.checksums import file_checksum, sampled_checksum
 from riskfold.core.codebook import Codebook, Columns
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.storage import digest
 from riskfold.corpus.records import RecordedJob
+from riskfold.plan.corrections import is_from_earlier_cpu_job
 from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
 from riskfold.plan.store import Store
@@ -40,6 +41,8 @@ class CorpusFile:
     # The digest of its content and of how its posts are read. It may move, and keep its scores.
     key: str
     shard_count: int
+    # Of every byte. An earlier release's listing has none.
+    checksum: str | None = None
 
     @property
     def shards(self) -> list["Shard"]:
@@ -86,6 +89,8 @@ class CorpusPlan:
 
     def store(self) -> None:
         """Freezes the list of files, so that a file which is added later cannot reach a job that waits."""
+        for file in self.files.values():
+            storage.write_record(self.folder.corpus_checksum(file.key), file.key, checksum=file.checksum)
         files = list(map(asdict, self.files.values()))
         storage.write_record(
             self.folder.corpus_listing, self.plan.path.stem, files=files, tasks=self.tasks_of
@@ -111,7 +116,7 @@ class CorpusPlan:
         codebook, columns = reading_of(self.plan)
         settings = {
             "riskfold": __version__,
-            "file": file.key,
+            "file": [file.key, file.checksum],
             "columns": [codebook.columns.model_dump(), columns, self.settings.date_column],
             "drop_bad_rows": self.settings.drop_bad_rows,
         }
@@ -139,7 +144,17 @@ class CorpusPlan:
 
     def is_scored(self, name: str, shard: Shard, store: Store) -> bool:
         job = self.score_job(name, shard)
-        return job.is_done() and job.result.record["weights"] == self.weights(name, store)
+        if not job.is_done():
+            return False
+        record = job.result.record
+        return record["weights"] == self.weights(name, store) and not self._had_wrong_nf4(name, record)
+
+    def _had_wrong_nf4(self, name: str, record: dict[str, Any]) -> bool:
+        """A shard's record names no device, so it is taken to be that of the system's held-out scoring."""
+        heldout = self.plan.prediction_jobs(name, "heldout")[0]
+        if not (heldout.splits_nf4_blocks and heldout.splits_nf4_blocks()):
+            return False
+        return is_from_earlier_cpu_job(record | {"device": heldout.result.record.get("device")})
 
     @cached_property
     def predictor_inputs(self) -> list[Path]:
@@ -192,13 +207,18 @@ def reading_of(plan: Plan) -> tuple[Codebook, dict[str, str]]:
     }
 
 
-def file_key(plan: Plan, path: Path) -> str:
+def _file_key(plan: Plan, path: Path, checksum: str) -> str:
     codebook, columns = reading_of(plan)
     reading = codebook.reading.model_dump(exclude_defaults=True, exclude={"codes", "span_labels"})
-    try:
-        return digest([file_content(path), columns.get("post", codebook.columns.post), reading])
-    except OSError as error:
-        raise Refusal(f"corpus: cannot read {path}: {error.strerror}.") from None
+    key, sampled_key = (
+        digest([content, columns.get("post", codebook.columns.post), reading])
+        for content in (checksum, sampled_checksum(path))
+    )
+    # An earlier release's scores lie under a sampled key, which stays that of the first file seen with it.
+    if record := storage.read_record(plan.folder.corpus_checksum(sampled_key)):
+        return sampled_key if record["checksum"] == checksum else key
+    scored = plan.folder.corpus_scored("*", f"{sampled_key}-*").parent.relative_to(plan.folder.root)
+    return sampled_key if any(plan.folder.root.glob(str(scored))) else key
 
 
 def _find_files(plan: Plan, settings: CorpusSettings) -> list[CorpusFile]:
@@ -209,10 +229,14 @@ def _find_files(plan: Plan, settings: CorpusSettings) -> list[CorpusFile]:
     )
     files: dict[str, CorpusFile] = {}
     for path in dict.fromkeys(path for paths in matches.values() for path in paths):
-        key, size = file_key(plan, path), path.stat().st_size
+        try:
+            checksum, size = file_checksum(path), path.stat().st_size
+        except OSError as error:
+            raise Refusal(f"corpus: cannot read {path}: {error.strerror}.") from None
+        key = _file_key(plan, path, checksum)
         if key in files:
             raise Refusal(f"corpus: {path} is a copy of {files[key].path}, whose posts would count twice.")
-        files[key] = CorpusFile(str(path), key, max(1, math.ceil(size / 1e6 / settings.shard_mb)))
+        files[key] = CorpusFile(str(path), key, max(1, math.ceil(size / 1e6 / settings.shard_mb)), checksum)
     if (count := sum(file.shard_count for file in files.values())) > MAX_SHARDS:
         raise Refusal(f"corpus.shard_mb: {count:,} shards are over the limit of {MAX_SHARDS:,}. Raise it.")
     return list(files.values())

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from riskfold.core import storage
+from riskfold.core.checksums import file_checksum
 from riskfold.core.errors import Refusal, refusing_full_disk
-from riskfold.corpus.plan import CorpusFile, CorpusPlan, Shard, file_key, reading_of
+from riskfold.corpus.plan import CorpusFile, CorpusPlan, Shard, reading_of
 from riskfold.data.batches import read_batches
 from riskfold.data.columns import USUAL_USER_COLUMNS, column_spellings
 from riskfold.data.dates import numeric_days, read_dates
@@ -55,7 +56,7 @@ def run_read(plan: Plan, key: str) -> None:
                 for table, counted in _tables(corpus, file):
                     writer.write_table(table)
                     counts.update(counted)
-            if file_key(plan, Path(file.path)) != key:
+            if file_checksum(Path(file.path)) != file.checksum:
                 raise Refusal(f"{file.path} has changed since this run began. Run the workflow again.")
         job.write_record([path], **counts)
     log.info("%s holds %d posts. %d bad row(s) were dropped.", file.path, counts["posts"], counts["dropped"])

@@ -18,11 +18,12 @@ from riskfold.core.predictions import write_predictions
 from riskfold.corpus.plan import CorpusPlan, Shard
 from riskfold.corpus.posts import shard_batches, texts_digest
 from riskfold.data.offsets import stored_text
+from riskfold.plan.corrections import RIGHT_NF4
 from riskfold.plan.plan import Plan
 from riskfold.plan.quantised import sound_copy
 from riskfold.plan.store import Store
 from riskfold.run.attempts import attempt
-from riskfold.run.workspaces import fetched_base_model, require_trained_on, workspace
+from riskfold.run.workspaces import fetched_base_model, require_trained_on, splits_nf4_blocks_here, workspace
 from riskfold.systems.workspace import LastModel
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,8 @@ class _ShardScoring:
             "texts": texts_digest(self._batches),
         }
         self._made_from = storage.digest([self._job.digest, self._details, commit])
+        if splits_nf4_blocks_here(self._system, self._base.folder if self._base else None):
+            self._made_from = storage.digest([self._made_from, RIGHT_NF4])
         self._home = self._job.output.parent
 
     def _saved(self, fold: int, batch: int, task: str) -> Path:
@@ -58,7 +61,7 @@ class _ShardScoring:
             self._score_fold(fold, last_model)
         files = [*map(self._join, self._tasks), self._list_cut_posts()]
         self._job.write_record(
-            files, **self._details, seconds_of_last_attempt=round(time.monotonic() - started, 1)
+            files, **self._details, **RIGHT_NF4, seconds_of_last_attempt=round(time.monotonic() - started, 1)
         )
         shutil.rmtree(self._home / UNFINISHED)
 

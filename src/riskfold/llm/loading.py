@@ -1,13 +1,16 @@
 """A model's files as a transformers model: its text model alone, quantised, on one device or several."""
 
-import logging
+import copy
 import re
+import weakref
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import safe_open
+from torch.nn.functional import linear
 from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
 from transformers.utils import logging as transformers_logging
 
@@ -17,8 +20,6 @@ from riskfold.llm.attention import takes_prefix_tree
 from riskfold.llm.families import WRAPPERS
 from riskfold.llm.gpus import pick_devices, refuse_bfloat16_before_ampere
 from riskfold.llm.sizes import Shape, layers_per_gpu
-
-log = logging.getLogger(__name__)
 
 # How wrappers store their text model's weights, and what it calls them itself.
 UNWRAPPED_NAMES = {
@@ -90,20 +91,31 @@ def load_model(
     # An encoder's pooler is never used.
     refuse_missing_weights(folder, (key for key in report["missing_keys"] if not key.startswith("pooler.")))
     keep_4bit_trainable(model)
-    _warn_of_rows_that_split_a_block(model)
+    _unpack_split_blocks_in_one_row(model)
     return model
 
 
-def _warn_of_rows_that_split_a_block(model: Any) -> None:
-    for name, weight in model.named_parameters():
-        state = getattr(weight, "quant_state", None)
-        if state and weight.is_cpu and state.shape[1] % state.blocksize:
-            log.warning(
-                "%s has %d inputs, which is no multiple of %d. On some CPUs, bitsandbytes unpacks such NF4 "
-                "weights wrongly. Set the backbone's quantisation to none.",
-                *(name, state.shape[1], state.blocksize),
-            )
-            return
+def _unpack_split_blocks_in_one_row(model: Any) -> None:
+    for module in model.modules():
+        state = getattr(getattr(module, "weight", None), "quant_state", None)
+        if state and module.weight.is_cpu and module.in_features % state.blocksize:
+            # Weakly, so that a model that is unloaded frees its memory at once.
+            module.forward = partial(_forward_from_one_row, weakref.proxy(module))
+
+
+def _forward_from_one_row(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
+    """For an NF4 layer whose blocks run on from one row into the next.
+
+    With AVX-512, bitsandbytes 0.50 takes each row to start a block, and so uses other blocks' scales.
+    The same bytes, read as a single row, give the weights that a GPU unpacks.
+    """
+    from bitsandbytes.functional import dequantize_4bit
+
+    state, dtype = copy.copy(layer.weight.quant_state), layer.compute_dtype or inputs.dtype
+    state.shape = torch.Size([1, layer.weight.quant_state.shape.numel()])
+    weight = dequantize_4bit(layer.weight.data, state).view(layer.out_features, layer.in_features)
+    bias = None if layer.bias is None else layer.bias.to(dtype)
+    return linear(inputs.to(dtype), weight.to(dtype), bias).to(inputs.dtype)
 
 
 def device_map(config: Any, settings: BackboneSettings, auto_class: Any) -> dict[str, torch.device]:

@@ -2,6 +2,7 @@
 
 A job's digest cannot say so, as it is known before the model is fetched or asked. So each result records its
 `tokens_version`, and one without is judged by its backbone's tokenizer or, if it is hosted, by its answers.
+Likewise, a CPU's result without `nf4_version` is judged by the widths of its backbone's layers.
 """
 
 import os
@@ -27,6 +28,9 @@ from riskfold.systems.pretrained import Pretrained
 # In the record of every result whose tokens are those of the model's own template and tokenizer.
 RIGHT_TOKENS = {"tokens_version": 2}
 WRONG_TOKENS = "an earlier riskfold gave its model the wrong tokens"
+# In the record of every result whose NF4 weights were unpacked rightly, whatever their shape and the CPU.
+RIGHT_NF4 = {"nf4_version": 2}
+WRONG_NF4 = "an earlier riskfold ran it on a CPU, where its NF4 weights could be unpacked wrongly"
 NO_ANSWER = "an earlier riskfold stored it though no reply to one of its tasks was usable"
 # transformers imports torch if it can, and planning never does.
 WITHOUT_TORCH = "import pickle, sys; sys.modules['torch'] = None; print(pickle.load(sys.stdin.buffer)())"
@@ -35,6 +39,18 @@ WITHOUT_TORCH = "import pickle, sys; sys.modules['torch'] = None; print(pickle.l
 def is_earlier(record: Mapping[str, Any]) -> bool:
     """Whether a result is from before the tokens were corrected."""
     return not RIGHT_TOKENS.items() <= record.items()
+
+
+def is_from_earlier_cpu_job(record: Mapping[str, Any]) -> bool:
+    """A record does not say whether its CPU had AVX-512, so every CPU counts."""
+    return str(record.get("device")).startswith("CPU") and not RIGHT_NF4.items() <= record.items()
+
+
+def splits_nf4_blocks(results: ResultsFolder, system: Pretrained, identity: ModelIdentity | None) -> bool:
+    """False while the system's model is not on disk."""
+    settings = system.backbone_settings
+    folder = settings.model if identity else storage.read_record(record_path(results, settings)).get("folder")
+    return folder is not None and system.splits_nf4_blocks(Path(folder).expanduser())
 
 
 def holds_no_answer(path: Path) -> bool:
@@ -48,7 +64,7 @@ def had_wrong_tokens(results: ResultsFolder, system: Pretrained, identity: Model
     """Whether the system's earlier results are wrong. While its model is not on disk, they pass as right."""
     settings = system.backbone_settings
     if identity:
-        folder, known_by = Path(settings.model).expanduser(), identity.content
+        folder, known_by = Path(settings.model).expanduser(), identity.checksum or identity.content
         needed = ["config.json"]
     elif record := storage.read_record(record_path(results, settings)):
         folder, known_by = Path(record["folder"]), record["commit"]

@@ -168,6 +168,11 @@ class ResultsFolder:
         return self.root / "private" / "labels.csv"
 
     @property
+    def doubtful_labels_record(self) -> Path:
+        """Unlike `errors_record`, it outlasts a rerun, so that the job can tell an edited list."""
+        return self.root / "private" / "labels.json"
+
+    @property
     def errors_record(self) -> Path:
         return self.root / "private" / "record.json"
 
@@ -183,6 +188,10 @@ class ResultsFolder:
     @property
     def corpus_listing(self) -> Path:
         return self.corpus / "files.json"
+
+    def corpus_checksum(self, file: str) -> Path:
+        """Which bytes a file's key stands for."""
+        return self.corpus / "checksums" / f"{file}.json"
 
     def corpus_read(self, file: str) -> Path:
         """The record beside the copy of a file's posts."""
@@ -227,3 +236,11 @@ class ResultsFolder:
     @property
     def stale(self) -> Path:
         return self.root / "stale"
+
+    @property
+    def stale_record(self) -> Path:
+        return self.stale / "record.json"
+
+    @property
+    def kept_edits(self) -> Path:
+        return self.root / "kept_edits"

@@ -8,7 +8,14 @@ from typing import Any
 
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
-from riskfold.plan.corrections import NO_ANSWER, WRONG_TOKENS, holds_no_answer, is_earlier
+from riskfold.plan.corrections import (
+    NO_ANSWER,
+    WRONG_NF4,
+    WRONG_TOKENS,
+    holds_no_answer,
+    is_earlier,
+    is_from_earlier_cpu_job,
+)
 from riskfold.plan.results import Finding, Result, weights_id
 
 
@@ -36,6 +43,8 @@ class Job:
     model_content: str | None = None
     # Whether an earlier riskfold gave its backbone the wrong tokens. Asked only of a result from then.
     had_wrong_tokens: Callable[[], bool] | None = field(default=None, compare=False)
+    # Whether an earlier riskfold could unpack its backbone wrongly on a CPU.
+    splits_nf4_blocks: Callable[[], bool] | None = field(default=None, compare=False)
     # Whether it asks a hosted model, and so fails if no reply to a task is usable.
     asks_a_host: bool = False
 
@@ -64,6 +73,8 @@ class Job:
 
     def earlier_fault(self, result: Result) -> str | None:
         """Why this intact result of it, if an earlier riskfold made it, must be made again."""
+        if self.splits_nf4_blocks and self.splits_nf4_blocks() and is_from_earlier_cpu_job(result.record):
+            return WRONG_NF4
         if not ((self.had_wrong_tokens or self.asks_a_host) and is_earlier(result.record)):
             return None
         if self.had_wrong_tokens and self.had_wrong_tokens():

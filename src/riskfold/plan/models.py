@@ -12,7 +12,7 @@ from typing import Any
 
 from riskfold import __version__
 from riskfold.core import storage
-from riskfold.core.checksums import cache_folder, model_content
+from riskfold.core.checksums import cache_folder, model_content, sampled_checksum
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings
 from riskfold.plan.local_models import record_path
@@ -78,7 +78,9 @@ def check_models_at_hand(plan: Plan, backbones: Iterable[str]) -> None:
             continue
         # A job's digest holds every setting that the checks read.
         jobs = [plan.system_jobs(system.name)[0].digest for system in plan.lineup.systems_on(name)]
-        key = storage.digest([__version__, version("transformers"), model_content(model.folder), jobs])
+        # The checks read no weight's values.
+        content = model_content(model.folder, sampled_checksum)
+        key = storage.digest([__version__, version("transformers"), content, jobs])
         if storage.read_record(passed := cache_folder() / "usable" / f"{key}.json"):
             continue
         with _blaming(plan, name):

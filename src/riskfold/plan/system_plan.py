@@ -22,7 +22,7 @@ from riskfold.core.schema import Settings
 from riskfold.core.storage import ADAPTER_FILES, digest
 from riskfold.data.copies import without_seen_labels
 from riskfold.data.folds import share_of_users
-from riskfold.plan.corrections import had_wrong_tokens
+from riskfold.plan.corrections import had_wrong_tokens, splits_nf4_blocks
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
 from riskfold.plan.stored_folds import fold_job
@@ -174,14 +174,22 @@ class SystemPlan(Settings):
             fold_file=None if fold == NO_FOLD else self.folder.fold(fold),
             model_content=identity.content if identity else None,
             had_wrong_tokens=self._had_wrong_tokens.get(name),
+            splits_nf4_blocks=self._splits_nf4_blocks.get(name),
             asks_a_host=self.lineup.systems[name].host is not None,
         )
 
     @cached_property
     def _had_wrong_tokens(self) -> dict[str, Callable[[], bool]]:
+        return self._per_pretrained(had_wrong_tokens)
+
+    @cached_property
+    def _splits_nf4_blocks(self) -> dict[str, Callable[[], bool]]:
+        return self._per_pretrained(splits_nf4_blocks)
+
+    def _per_pretrained(self, question: Callable[..., bool]) -> dict[str, Callable[[], bool]]:
         """Per system on a backbone. Each is worked out at most once."""
         return {
-            name: cache(partial(had_wrong_tokens, self.folder, system, self.data.models.get(system.backbone)))
+            name: cache(partial(question, self.folder, system, self.data.models.get(system.backbone)))
             for name, system in self.lineup.pretrained.items()
         }
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from riskfold.core import storage
-from riskfold.core.checksums import cache_folder, first_mismatch, model_content
+from riskfold.core.checksums import cache_folder, first_mismatch, holds_model
 from riskfold.core.errors import Refusal, refuse_if_any, unknown
+from riskfold.plan.corrections import WRONG_NF4, is_from_earlier_cpu_job
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.models import LocalModel, fetch_models, find_model
 from riskfold.plan.upgrade import plan_of_release
@@ -76,18 +77,29 @@ class Bundle(FinalSystem):
         return system.open_exported(replace(work, folder=model_folder(self.root, system, work.fold)))
 
     def base_model(self, system: System) -> LocalModel | None:
+        model = self._find_base_model(system)
+        if model and (pretrained := self.plan.lineup.pretrained[system.name]).splits_nf4_blocks(model.folder):
+            # A bundle holds no job's record, so only its settings tell the device.
+            device = pretrained.backbone_settings.device.upper()
+            if is_from_earlier_cpu_job(self.manifest | {"device": device}):
+                raise Refusal(
+                    f"{system.name} must be run again, as {WRONG_NF4}. Run its study, and export it again."
+                )
+        return model
+
+    def _find_base_model(self, system: System) -> LocalModel | None:
         if (backbone := system.backbone) is None:
             return None
         known, settings = self.manifest["backbones"][backbone], self.plan.study.backbones[backbone]
         if folder := self.local_models.get(backbone):
-            if not folder.is_dir() or model_content(folder) != known["content"]:
+            if not folder.is_dir() or not holds_model(folder, known["content"]):
                 raise Refusal(
                     f"--model: {folder} is not the {settings.model} that the study was run with: "
                     "its weights, config or tokenizer differ."
                 )
             return LocalModel(folder, known["commit"])
         with suppress(OSError):
-            if model_content(folder := Path(place_note(known["content"]).read_text())) == known["content"]:
+            if holds_model(folder := Path(place_note(known["content"]).read_text()), known["content"]):
                 return LocalModel(folder, known["commit"])
         if not known["commit"]:
             raise Refusal(

@@ -1,5 +1,6 @@
 """`riskfold export`: a finished study's final system as a bundle."""
 
+import errno
 import json
 import shutil
 import uuid
@@ -16,6 +17,7 @@ from riskfold.core.checksums import checksums, model_content
 from riskfold.core.codebook import Columns
 from riskfold.core.errors import Refusal
 from riskfold.core.reading import MAJORITY
+from riskfold.plan.corrections import RIGHT_NF4
 from riskfold.plan.finished import finished_plan
 from riskfold.plan.models import LocalModel
 from riskfold.plan.plan import PLAN_KEY, Plan
@@ -68,8 +70,9 @@ def export_bundle(results: Path, out: Path, moved_models: Mapping[str, Path]) ->
     """Writes the folder whole or not at all, and returns what the user must know of it."""
     if is_bundle(results):
         raise Refusal(f"{results} is a bundle already. Copy it as any folder.")
+    taken = Refusal(f"--out: {out} exists. Give a new or an empty folder.")
     if out.is_symlink() or (out.exists() and (not out.is_dir() or any(out.iterdir()))):
-        raise Refusal(f"--out: {out} exists. Give a new or an empty folder.")
+        raise taken
     if is_reserved(out, results):
         raise Refusal(f"--out: {out} is among riskfold's own files in {results}. Give another name.")
     final = FinalSystem.load(results, moved_models)
@@ -83,6 +86,11 @@ def export_bundle(results: Path, out: Path, moved_models: Mapping[str, Path]) ->
         scratch.replace(place)
     except (PermissionError, NotADirectoryError) as error:
         raise Refusal(f"--out: cannot write {out}: {error.strerror}.") from None
+    except OSError as error:
+        # Such as by another export, which ended first.
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+            raise taken from None
+        raise
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     return [*notes, f"Wrote the bundle {out}. {MEMORISING}"]
@@ -120,6 +128,7 @@ def _write(final: FinalSystem, root: Path) -> list[str]:
         final.fingerprint(),
         bundle_version=BUNDLE_VERSION,
         riskfold=__version__,
+        **RIGHT_NF4,
         **final.fitted(),
         typical=typical and typical.model_dump(),
         backbones=backbones,

@@ -11,7 +11,7 @@ from riskfold.combine.rules.base import Rule
 from riskfold.core import storage
 from riskfold.core.codebook import LabelledTask
 from riskfold.core.errors import Refusal, refuse_if_any, unknown
-from riskfold.plan.corrections import WRONG_TOKENS, is_earlier
+from riskfold.plan.corrections import WRONG_NF4, WRONG_TOKENS, is_earlier, is_from_earlier_cpu_job
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.local_models import require_unchanged
 from riskfold.plan.models import LocalModel, fetch_models, find_model
@@ -159,6 +159,9 @@ class FinalSystem:
     def require_trained(self) -> None:
         jobs = [job for system in self.systems for job in self.plan.final_train_jobs(system.name)]
         findings = [job.inspect(fresh=True) for job in jobs]
+        for job, finding in zip(jobs, findings, strict=True):
+            if finding.state == "other" and job.result.inspect().state == "intact":
+                raise Refusal(f"{job.name} is wrong, as {job.earlier_fault(job.result)}. {storage.REMEDY}")
         refuse_if_any(
             "These folds are missing, or were trained with other settings than the final system's",
             [str(path.parent) for state, path in findings if state in ("missing", "other")],
@@ -180,6 +183,11 @@ class FinalSystem:
             and self.plan.lineup.pretrained[system.name].had_wrong_tokens(model.folder)
         ):
             raise Refusal(f"{system.name} must be trained again, as {WRONG_TOKENS}. Run the workflow again.")
+        if model and self.plan.lineup.pretrained[system.name].splits_nf4_blocks(model.folder):
+            # The rules were fitted to the held-out answers.
+            records += [job.result.record for job in self.plan.prediction_jobs(system.name, "heldout")]
+            if any(map(is_from_earlier_cpu_job, records)):
+                raise Refusal(f"{system.name} must be run again, as {WRONG_NF4}. Run the workflow again.")
         return model
 
     def _find_base_model(self, system: System) -> LocalModel | None:

@@ -21,14 +21,14 @@ from riskfold.core.checksums import checksums
 from riskfold.core.errors import refusing_full_disk
 from riskfold.core.predictions import NO_FOLD, Split, prediction_table, write_predictions
 from riskfold.llm.checkpoints import Checkpoint
-from riskfold.plan.corrections import RIGHT_TOKENS
+from riskfold.plan.corrections import RIGHT_NF4, RIGHT_TOKENS
 from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
 from riskfold.plan.quantised import copies_folder, quantise_job, sound_copy
 from riskfold.plan.results import trained_files, weights_id
 from riskfold.run import keeping
 from riskfold.run.attempts import RUN_VARIABLE, attempt, progress_path
-from riskfold.run.workspaces import fetched_base_model, require_trained_on, workspace
+from riskfold.run.workspaces import fetched_base_model, require_trained_on, splits_nf4_blocks_here, workspace
 from riskfold.systems.base import System
 from riskfold.systems.pretrained import Pretrained
 from riskfold.systems.workspace import ANSWERING, LEARNING_SECONDS, Posts, Workspace
@@ -168,6 +168,7 @@ class _SystemRun:
             "model_commit": self.work.base_commit,
             "model_content": self._job.model_content,
             **RIGHT_TOKENS,
+            **RIGHT_NF4,
         } | self.work.record
 
 
@@ -189,6 +190,8 @@ def _running(plan: Plan, job: Job, system: System, fold: int, split: Split) -> I
         if isinstance(system, Pretrained) and work.base_model and system.had_wrong_tokens(work.base_model):
             # So that it does not go on from a checkpoint of an earlier riskfold.
             made_from = storage.digest([made_from, RIGHT_TOKENS])
+        if splits_nf4_blocks_here(system, work.base_model):
+            made_from = storage.digest([made_from, RIGHT_NF4])
         checkpoint = Checkpoint(plan.checkpoint_path(job), made_from, plan.study.checkpoint_seconds)
         if job.store:
             keeping.keep_shown(plan.folder, job.result.home)

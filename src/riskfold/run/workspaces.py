@@ -1,6 +1,7 @@
 """A system's workspace within a results folder."""
 
 from functools import cache, partial
+from pathlib import Path
 
 import pandas as pd
 
@@ -12,6 +13,7 @@ from riskfold.plan.models import LocalModel, find_model
 from riskfold.plan.plan import Plan
 from riskfold.run.teaching import with_transfer_posts
 from riskfold.systems.base import System
+from riskfold.systems.pretrained import Pretrained
 from riskfold.systems.workspace import Workspace
 
 
@@ -48,6 +50,15 @@ def fetched_base_model(plan: Plan, system: System) -> LocalModel | None:
         raise Refusal(f"{settings.model} is no longer on disk. Run the workflow again to fetch it.")
     require_unchanged(model.folder, plan.data.models.get(system.backbone))
     return model
+
+
+def splits_nf4_blocks_here(system: System, model: Path | None) -> bool:
+    """Whether this job must not go on from the work that an earlier riskfold saved on the same device."""
+    if not (isinstance(system, Pretrained) and model and system.splits_nf4_blocks(model)):
+        return False
+    from riskfold.llm.gpus import pick_device
+
+    return pick_device(system.backbone_settings).type == "cpu"
 
 
 def require_trained_on(plan: Plan, system: System, fold: int, commit: str | None) -> None:

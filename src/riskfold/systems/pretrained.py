@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings, Resources
+from riskfold.llm.sizes import splits_nf4_blocks
 from riskfold.llm.tokenizer import has_vocabulary
 from riskfold.systems.base import Entry, Step, System, model_name
 from riskfold.systems.preview import Preview
@@ -88,6 +89,11 @@ class Pretrained(System):
     def had_wrong_tokens(self, folder: Path) -> bool:
         """Whether riskfold 0.1 gave this system other tokens than the model's own. It must not need torch."""
         return not has_vocabulary(folder)
+
+    def splits_nf4_blocks(self, folder: Path) -> bool:
+        """Whether an earlier riskfold could unpack this system's weights wrongly on a CPU."""
+        is_quantised, config = self.backbone_settings.quantisation == "nf4", folder / "config.json"
+        return is_quantised and config.is_file() and splits_nf4_blocks(json.loads(config.read_bytes()))
 
     def preview(self, folder: Path, task: str, posts: LabelledPosts) -> Preview | None:
         """The first of these posts that it would learn from."""
