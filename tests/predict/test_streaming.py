@@ -113,3 +113,39 @@ def test_memory_does_not_grow_with_the_file(bundle, tmp_path, monkeypatch):
     fewer, more = peak(100), peak(200)
     assert more - fewer < 100 * 30_000 / 4
     assert list(pd.read_csv(tmp_path / "out.csv")["row_id"]) == list(range(1, 201))
+
+
+def test_a_second_run_with_the_same_output_is_refused(exported, bundle, tmp_path, monkeypatch):
+    posts, out, score = exported / "test.csv", tmp_path / "out.csv", FinalScorer.score
+    monkeypatch.setattr(final_system, "BATCH_POSTS", 15)
+
+    def start_another(self, texts, *arguments):
+        if "T00015" in texts:
+            with pytest.raises(Refusal, match="another `riskfold predict` is writing"):
+                predict_file(bundle, exported / "unlabelled.csv", out, Options(overwrite=True))
+        return score(self, texts, *arguments)
+
+    monkeypatch.setattr(FinalScorer, "score", start_another)
+    predict_file(bundle, posts, out, Options())
+    assert list(pd.read_csv(out)["row_id"]) == list(pd.read_csv(posts)["row_id"])
+
+
+@pytest.mark.parametrize("during_the_run", [False, True])
+def test_an_output_with_an_edited_cell_is_not_replaced(
+    exported, bundle, tmp_path, monkeypatch, during_the_run
+):
+    posts, out, score = exported / "test.csv", tmp_path / "out.csv", FinalScorer.score
+    predict_file(bundle, posts, out, Options())
+    edited = out.read_bytes().replace(b",Low,", b",High,", 1)
+
+    def save_the_edit(*arguments):
+        out.write_bytes(edited)
+        return score(*arguments)
+
+    if during_the_run:
+        monkeypatch.setattr(FinalScorer, "score", save_the_edit)
+    else:
+        out.write_bytes(edited)
+    with pytest.raises(Refusal, match="add --overwrite"):
+        predict_file(bundle, posts, out, Options())
+    assert out.read_bytes() == edited

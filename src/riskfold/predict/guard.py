@@ -3,16 +3,20 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
+from riskfold.core import storage
+from riskfold.core.checksums import file_checksum
 from riskfold.core.errors import Refusal
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.plan import PLAN_KEY
 from riskfold.plan.reserved import is_reserved, same_file
 from riskfold.plan.system_plan import results_folder
 from riskfold.predict.bundle import is_bundle
-from riskfold.predict.output import FORMATS, is_earlier_output
+from riskfold.predict.output import WRITERS
 from riskfold.study.config import Study
 from riskfold.study.inputs import input_paths
 
@@ -21,9 +25,9 @@ CONFIG_PATTERNS = ("*.yaml", "*.yml", "workflow/studies/*.yaml")
 
 
 def check_output(out: Path, posts: Path, results: Path, *, overwrite: bool) -> None:
-    """Refuses all but a new file or an earlier output. With `overwrite`, also allows a file of no study."""
-    if out.suffix.lower() not in FORMATS:
-        raise Refusal(f"--out: give a file that ends in {', '.join(FORMATS)}.")
+    """Refuses all but a new file or an unedited output. With `overwrite`, also allows a file of no study."""
+    if out.suffix.lower() not in WRITERS:
+        raise Refusal(f"--out: give a file that ends in {', '.join(WRITERS)}.")
     if out.is_dir() or same_file(out, posts):
         raise Refusal(f"--out: {out} is a folder, or the file of posts itself.")
     nearest = next(filter(Path.exists, out.absolute().parents))
@@ -41,11 +45,49 @@ def check_output(out: Path, posts: Path, results: Path, *, overwrite: bool) -> N
     for key, path in _inputs(results, out):
         if same_file(out, path):
             raise Refusal(f"--out: {out} is an input of the study ({key}). Give another name.")
-    if not (overwrite or is_earlier_output(out)):
+    _refuse_other_content(out, overwrite)
+
+
+@contextmanager
+def hold_output(out: Path) -> Iterator[None]:
+    """Two runs with one output would share its saved batches, and mix their rows."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        # The file stays. If it were removed, two runs could each lock a file of that name.
+        held = FileLock(out.with_name(f".{out.name}.lock")).acquire(blocking=False)
+    except Timeout:
         raise Refusal(
-            f"--out: {out} exists, and is not an earlier output of `riskfold predict`. "
-            "Give another name, or add --overwrite to replace it."
-        )
+            f"--out: another `riskfold predict` is writing {out}. Wait for it, or give another name."
+        ) from None
+    with held:
+        yield
+
+
+@contextmanager
+def replacing_output(out: Path, *, overwrite: bool) -> Iterator[Path]:
+    """A scratch path that becomes `out`. Its checksum is recorded, so that an edit can be told."""
+    with storage.atomic(out) as scratch:
+        yield scratch
+        checksum = file_checksum(scratch)
+        # Hours may have passed since `check_output`.
+        _refuse_other_content(out, overwrite)
+    storage.write_text(_checksum_path(out), checksum)
+
+
+def _checksum_path(out: Path) -> Path:
+    return out.with_name(f".{out.name}.sha256")
+
+
+def _refuse_other_content(out: Path, overwrite: bool) -> None:
+    if overwrite or not os.path.lexists(out):
+        return
+    with suppress(OSError):
+        if out.is_file() and _checksum_path(out).read_text(errors="replace") == file_checksum(out):
+            return
+    raise Refusal(
+        f"--out: {out} exists, and is not known as an unedited output of `riskfold predict`. "
+        "Give another name, or add --overwrite to replace it."
+    )
 
 
 def _folders_above(path: Path) -> list[Path]:

@@ -23,8 +23,8 @@ from riskfold.data.rows import Rows
 from riskfold.predict.answering import FinalScorer, Scores, check_systems, decide
 from riskfold.predict.bundle import load_final_system
 from riskfold.predict.final_system import FinalSystem
-from riskfold.predict.guard import check_output
-from riskfold.predict.output import FILE_ROW, Summary, write_output
+from riskfold.predict.guard import check_output, hold_output, replacing_output
+from riskfold.predict.output import FILE_ROW, WRITERS, Summary
 from riskfold.predict.parts import Parts
 from riskfold.predict.typical import Typical
 
@@ -55,23 +55,25 @@ def predict_file(results: Path, path: Path, out: Path, options: Options) -> list
     survey, typical = _Survey(batches()), final.typical()
     replies = out.with_name(f"{out.name}.replies")
     scorer = FinalScorer(final, options.device, replies)
-    parts.create()
-    columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
-    with Progress(*columns, console=Console(stderr=True)) as progress:
-        bar = progress.add_task("Predicting", total=survey.posts)
-        run = _Run(
-            final,
-            scorer,
-            options.device,
-            typical,
-            parts,
-            survey,
-            lambda done: progress.update(bar, completed=done),
-        )
-        answer = run.answer_together if options.rate_match else run.answer_alone
-        tables, summary = answer(batches())
-    write_output(out, tables, final.plan.codebook, storage.digest(run.made_from))
-    parts.remove()
+    with hold_output(out):
+        parts.create()
+        columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
+        with Progress(*columns, console=Console(stderr=True)) as progress:
+            bar = progress.add_task("Predicting", total=survey.posts)
+            run = _Run(
+                final,
+                scorer,
+                options.device,
+                typical,
+                parts,
+                survey,
+                lambda done: progress.update(bar, completed=done),
+            )
+            answer = run.answer_together if options.rate_match else run.answer_alone
+            tables, summary = answer(batches())
+        with replacing_output(out, overwrite=options.overwrite) as scratch:
+            WRITERS[out.suffix.lower()](scratch, tables, final.plan.codebook, storage.digest(run.made_from))
+        parts.remove()
     notes = [*final.plan.notes, *survey.findings(), *summary.sentences(), *_uncalibrated(final)]
     if typical:
         notes += typical.length_warnings(survey.lengths)

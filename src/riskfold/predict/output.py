@@ -5,7 +5,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -28,9 +27,6 @@ from riskfold.predict.typical import Typical, count_flagged
 from riskfold.report.submission import answer_cell
 
 FILE_ROW, CUT = "row in file", "cut to length"
-# The names of the columns that follow the answers. Every task has at least one.
-TASK_DETAIL = re.compile(r"(\S+) (?:(?:calibrated )?p\(.*\)|offsets|rule|deferred)")
-MAX_FIRST_LINE_CHARS = 10_000_000
 COUNT = "{count}"
 
 
@@ -179,48 +175,4 @@ def _write_parquet(path: Path, tables: Iterable[pa.Table], codebook: Codebook, m
             writer.write_table(table)
 
 
-def _csv_header(path: Path) -> list[str]:
-    with path.open(encoding="utf-8", newline="") as file:
-        return next(csv.reader([file.readline(MAX_FIRST_LINE_CHARS)]), [])
-
-
-def _json_lines_header(path: Path) -> list[str]:
-    with path.open(encoding="utf-8") as file:
-        record = json.loads(file.readline(MAX_FIRST_LINE_CHARS))
-    return list(record) if isinstance(record, dict) else []
-
-
-def _parquet_header(path: Path) -> list[str]:
-    return list(pq.read_schema(path).names)
-
-
-@dataclass(frozen=True)
-class Format:
-    """How one kind of file is written, and how its columns' names are read back."""
-
-    write: Callable[[Path, Iterable[pa.Table], Codebook, str], None]
-    read_header: Callable[[Path], list[str]]
-
-
-FORMATS = {
-    ".csv": Format(_write_csv, _csv_header),
-    ".jsonl": Format(_write_json_lines, _json_lines_header),
-    ".parquet": Format(_write_parquet, _parquet_header),
-}
-
-
-def write_output(path: Path, tables: Iterable[pa.Table], codebook: Codebook, made_from: str) -> None:
-    """One file of these tables, whole or not at all."""
-    with storage.atomic(path) as scratch:
-        FORMATS[path.suffix.lower()].write(scratch, tables, codebook, made_from)
-
-
-def is_earlier_output(path: Path) -> bool:
-    """Whether the file has the columns that `predict` writes for some study, and none that a user added."""
-    try:
-        header = FORMATS[path.suffix.lower()].read_header(path) if path.is_file() else []
-    except (OSError, ValueError, RecursionError, csv.Error, pa.ArrowException):
-        return False
-    tasks = {detail[1] for detail in map(TASK_DETAIL.fullmatch, header) if detail}
-    answers = [name for name in header[1:] if name not in (FILE_ROW, CUT) and not TASK_DETAIL.fullmatch(name)]
-    return header[:1] == ["row_id"] and 0 < len(tasks) == len(answers)
+WRITERS = {".csv": _write_csv, ".jsonl": _write_json_lines, ".parquet": _write_parquet}

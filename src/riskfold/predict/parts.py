@@ -22,7 +22,6 @@ class Parts:
             raise Refusal(f"--out: {self.folder} is a file, and is in the way of the folder for batches.")
 
     def create(self) -> None:
-        self.folder.parent.mkdir(parents=True, exist_ok=True)
         # Answers can quote posts.
         self.folder.mkdir(mode=0o700, exist_ok=True)
 
