@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -137,7 +138,8 @@ class Plan(SystemPlan):
         settings: dict[str, Any] = {"study": self.study.study, "names": list(self.lineup.tasks_of)}
         if self.study.tables.high_risk:
             settings["high_risk"] = self.study.tables.high_risk
-        return self._downstream_job(self.heldout_tables(), self.folder.errors_record, **settings)
+        job = self._downstream_job(self.heldout_tables(), self.folder.errors_record, **settings)
+        return replace(job, files=[self.folder.doubtful_labels])
 
     def predictor_inputs(self) -> list[Job]:
         """The final system's models, and the tables that its rules and combiners are fitted to."""

@@ -56,13 +56,13 @@ rule report:
 
 
 # Only on request: these files hold the posts.
+# The job also writes private/labels.csv. As an output, Snakemake would delete it with the verdicts in it.
 rule errors:
     input:
         outputs_of(plan.heldout_tables()),
         errors_job.force_if_stale,
     output:
         folder.errors_page,
-        folder.doubtful_labels,
         folder.errors_record,
     log:
         folder.log("errors"),

@@ -14,6 +14,7 @@ from riskfold.plan.quantised import copies_folder, quantise_job_of
 from riskfold.plan.results import Result
 from riskfold.plan.status import is_locked
 from riskfold.plan.store import Store
+from riskfold.run.edits import keep_edits
 from riskfold.run.parking import checkpoints, parts_of
 
 DIGEST = re.compile(r"[0-9a-f]{24}")
@@ -119,6 +120,8 @@ def remove(plan: Plan, items: Sequence[Unused]) -> None:
         [str(path) for path in locks if is_locked(path)],
     )
     for item in items:
+        if item.path == plan.folder.stale:
+            keep_edits(plan.folder, sorted(item.path.rglob("*")))
         if item.path.is_dir() and not item.path.is_symlink():
             shutil.rmtree(item.path)
         else:

@@ -1,6 +1,7 @@
 """The jobs that write the pages, with the figures, macros and tables that go with them."""
 
 from functools import cache, partial
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -12,6 +13,7 @@ from riskfold.analysis.tested import Tested
 from riskfold.core import storage
 from riskfold.core.checksums import checksums
 from riskfold.core.predictions import Split, split_of_test
+from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.plan import Plan
 from riskfold.plan.targets import report_outputs
 from riskfold.report import catalogue, pages
@@ -22,6 +24,7 @@ from riskfold.report.inspection import errors_page
 from riskfold.report.label_list import label_list
 from riskfold.report.macros import macros
 from riskfold.report.scoreboard import Scoreboard
+from riskfold.run.edits import keep_edits
 from riskfold.run.final_jobs import decide, final_answers
 from riskfold.run.pooling import read_pooled
 from riskfold.run.table_jobs import read_heldout, read_scoreboard, write_tables
@@ -115,10 +118,22 @@ def _posts_cut(plan: Plan, name: str, split: Split) -> int | None:
 
 
 def run_errors(plan: Plan) -> None:
-    heldout, job = read_heldout(plan), plan.errors_job()
-    texts = {plan.folder.errors_page: errors_page(heldout), plan.folder.doubtful_labels: label_list(heldout)}
-    for path, text in texts.items():
-        with storage.atomic(path) as scratch:
-            scratch.touch(mode=0o600)
-            scratch.write_text(text, encoding="utf-8")
-    storage.write_record(job.output, job.digest, files=checksums(texts, job.output.parent))
+    folder, heldout, job = plan.folder, read_heldout(plan), plan.errors_job()
+    _write_private(folder.errors_page, errors_page(heldout))
+    _write_label_list(folder, label_list(heldout))
+    storage.write_record(job.output, job.digest, files=checksums([folder.errors_page], job.output.parent))
+
+
+def _write_label_list(folder: ResultsFolder, text: str) -> None:
+    """People type their verdicts into this file, so it is replaced only by another list."""
+    path, record, made_from = folder.doubtful_labels, folder.doubtful_labels_record, storage.digest(text)
+    if not (path.exists() and storage.is_current(record, made_from)):
+        keep_edits(folder, [path])
+        _write_private(path, text)
+        storage.write_record(record, made_from, files=checksums([path], record.parent))
+
+
+def _write_private(path: Path, text: str) -> None:
+    with storage.atomic(path) as scratch:
+        scratch.touch(mode=0o600)
+        scratch.write_text(text, encoding="utf-8")

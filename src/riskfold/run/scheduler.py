@@ -74,6 +74,16 @@ class Scheduler:
     def planned_jobs(self) -> list[Any]:
         return list(self._workflow.dag.needrun_jobs())
 
+    def before_deleting_outputs(self, notify: Callable[[list[Path]], None]) -> None:
+        """Snakemake deletes a job's outputs as the job starts, which can be days after the run did."""
+        for job_type in {type(job) for job in self.planned_jobs()}:
+
+            async def notify_first(job: Any, delete: Any = job_type.remove_existing_output) -> None:
+                notify(list(map(Path, job.output)))
+                await delete(job)
+
+            job_type.remove_existing_output = notify_first
+
     def have(self, output: Path, *, is_in_place: bool) -> None:
         """This output's job will not run, whatever times and params say, unless it or an input is forced."""
         self._had[str(output)] = not is_in_place

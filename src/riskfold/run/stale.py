@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import Path
 
 from riskfold.core import storage
+from riskfold.core.checksums import checksums
 from riskfold.core.predictions import REFERENCE, Split
 from riskfold.plan.faithfulness import has_current_faithfulness
 from riskfold.plan.folder import ResultsFolder
@@ -19,6 +20,7 @@ from riskfold.report import catalogue
 from riskfold.report.figures import FIGURE_FORMATS
 from riskfold.report.for_paper import PAPER_FILES
 from riskfold.report.formats import FORMATS
+from riskfold.run.edits import edited, for_people, keep_edits
 
 
 def retire_stale_results(plan: Plan, about_to_run: Iterable[Job] = ()) -> None:
@@ -38,7 +40,7 @@ def retire_stale_results(plan: Plan, about_to_run: Iterable[Job] = ()) -> None:
     if not plan.report_job().is_done():
         stale += report_files(plan)
     if not plan.errors_job().is_done():
-        stale += [folder.errors_page, folder.doubtful_labels]
+        stale += _errors_files(folder)
     if not has_current_faithfulness(plan, about_to_run):
         stale += faithfulness_files(plan)
     retire(folder, stale)
@@ -62,7 +64,7 @@ def retire_results_of(plan: Plan, due: Sequence[Job], put_back: Sequence[Job]) -
                 pooled.unlink(missing_ok=True)
     folder, stale = plan.folder, []
     if reads_any(plan.heldout_tables()):
-        stale += [folder.metrics, folder.errors_page, folder.doubtful_labels]
+        stale += [folder.metrics, *_errors_files(folder)]
         stale += _table_files(folder, catalogue.any_heldout_tables(plan.codebook))
     if reads_any(plan.heldout_tables() + plan.new_post_tables()):
         stale += report_files(plan)
@@ -71,6 +73,12 @@ def retire_results_of(plan: Plan, due: Sequence[Job], put_back: Sequence[Job]) -
     if plan.study.unlabelled and reads_any(plan.submission_tables()):
         stale.append(folder.submission)
     retire(folder, stale)
+
+
+def _errors_files(folder: ResultsFolder) -> list[Path]:
+    """A list with verdicts in it stays in place until the target `errors` has another."""
+    labels = [folder.doubtful_labels]
+    return [folder.errors_page, *([] if edited(folder, labels) else labels)]
 
 
 def _table_files(folder: ResultsFolder, names: Iterable[str]) -> list[Path]:
@@ -89,10 +97,15 @@ def report_files(plan: Plan) -> list[Path]:
 
 
 def retire(folder: ResultsFolder, paths: Iterable[Path]) -> None:
-    present = [path for path in paths if path.exists()]
-    for path in present:
-        target = folder.stale / path.relative_to(folder.root)
+    targets = {path: folder.stale / path.relative_to(folder.root) for path in paths if path.exists()}
+    keep_edits(folder, [*targets, *targets.values()])
+    if not (targets := {path: target for path, target in targets.items() if path.exists()}):
+        return
+    for path, target in targets.items():
         target.parent.mkdir(parents=True, exist_ok=True)
         path.replace(target)
-    if present:
-        print(f"Results that no longer fit the study were moved to {folder.stale}", file=sys.stderr)
+    # So that an edit in `stale/` can be told too.
+    moved = checksums(for_people(folder, targets.values()), folder.stale)
+    earlier = storage.read_record(folder.stale_record).get("files", {})
+    storage.write_record(folder.stale_record, "stale", files=earlier | moved)
+    print(f"Results that no longer fit the study were moved to {folder.stale}", file=sys.stderr)

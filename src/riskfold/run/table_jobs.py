@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Iterable, Mapping
 from itertools import product
+from pathlib import Path
 
 import pandas as pd
 
@@ -21,6 +22,7 @@ from riskfold.report.formats import FORMATS
 from riskfold.report.further import Further
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import Table
+from riskfold.run.edits import keep_edits
 from riskfold.run.pooling import pool, read_folds, read_pooled
 from riskfold.run.stale import report_files, retire
 from riskfold.study.publishing_checks import own_file_row
@@ -117,10 +119,14 @@ def run_partial(plan: Plan) -> None:
     heldout = HeldOut(tables, plan.posts("heldout"), plan.study, plan.codebook)
     metrics = _metrics(plan, heldout)
     retire(folder, report_files(plan))
+    table_paths = [folder.table(*table) for table in product(any_heldout_tables(plan.codebook), FORMATS)]
+    keep_edits(folder, [folder.metrics, *table_paths])
     storage.write_table(folder.metrics, metrics, PARTIAL, METRICS_SCHEMA, notes=notes)
     built = build_tables(heldout_tables(plan), Scoreboard(heldout, metrics, notes))
     filled = {name: table for name, table in built.items() if not table.is_empty}
     write_tables(plan, filled, any_heldout_tables(plan.codebook))
-    storage.write_record(folder.tables_record, PARTIAL)
+    storage.write_record(
+        folder.tables_record, PARTIAL, files=checksums(filter(Path.exists, table_paths), folder.tables)
+    )
     shown = len(lineup.tasks_of) - len(left_out)
     print(f"{folder.tables} holds {shown} of {len(lineup.tasks_of)} systems and ensembles.", file=sys.stderr)

@@ -7,7 +7,7 @@ import sysconfig
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -27,6 +27,7 @@ from riskfold.plan.status import fold_warnings
 from riskfold.plan.store import Store
 from riskfold.plan.targets import final_targets
 from riskfold.run.attempts import require_claim
+from riskfold.run.edits import keep_edits
 from riskfold.run.scheduler import Scheduler
 from riskfold.run.settling import confirm, hold_folder, settle
 from riskfold.run.slurm_watch import watch_slurm_jobs
@@ -293,6 +294,7 @@ class StudyWorkflow:
             settle(self._prepared, self._store, list(self._needed.values()), jobs)
             self._run_lock = hold_folder(plan.folder)
             retire_stale_results(plan, jobs)
+        scheduler.before_deleting_outputs(partial(keep_edits, plan.folder))
         watch_slurm_jobs(self._workflow, plan.folder, attempted)
         # The stored plan, not files that may be edited while a job waits.
         scheduler.hand_config_to_jobs(plan.path.absolute())
