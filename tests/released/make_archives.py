@@ -19,7 +19,7 @@ from pathlib import Path
 RELEASED = "6c7c2f5"
 HERE = Path(__file__).resolve().parent
 # Fixed and neutral, because predictor.json records it.
-ROOT = Path("/tmp/study")
+ROOT = Path("/tmp/study-0.1")
 # Several, to keep each under 400 KB. A path goes into the first that names it; all unpack into one folder.
 ARCHIVES = {
     "unfinished": ["results/unfinished"],
@@ -166,8 +166,8 @@ def write_models():
 
     narrow = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     shapes = {
-        # Rank 4 on a frozen head needs this much to learn the phrases.
-        "qwen2": {"hidden_size": 32, "intermediate_size": 64, "initializer_range": 0.25},
+        # It is quantised, and 0.1 unpacked narrower NF4 weights wrongly on some CPUs.
+        "qwen2": {"hidden_size": 64, "intermediate_size": 64, "initializer_range": 0.18},
         "llama": narrow | {"head_dim": 8, "tie_word_embeddings": True},
         "roberta": narrow | {"max_position_embeddings": 50},
     }

@@ -47,11 +47,6 @@ MENDED = {
     "recall": "weighted recall",
 }
 UNFINISHED = Path("results/unfinished")
-# For rows whose length is no multiple of 64, as in these tiny models, bitsandbytes 0.50 unpacks NF4 to other
-# weights with AVX-512 than without. The archives were made with it.
-on_the_archives_cpu = pytest.mark.skipif(
-    "avx512f" not in Path("/proc/cpuinfo").read_text(), reason="the released NF4 answers need AVX-512"
-)
 
 
 def unpack(root):
@@ -140,13 +135,11 @@ def resumed(upgraded):
     return upgraded.root / UNFINISHED
 
 
-@on_the_archives_cpu
 @pytest.mark.parametrize("rule", PREDICT_FLAGS)
 def test_predict_gives_the_released_answers_before_any_run(released, rule, tmp_path):
     assert_released_answers(released, rule, tmp_path / "out.csv")
 
 
-@on_the_archives_cpu
 def test_a_bundle_gives_the_released_answers_with_the_study_deleted(tmp_path, monkeypatch):
     """Its final system has an adapter, a whole model, an encoder, a bare backbone, TF-IDF and a floor."""
     study, bundle, out = unpack(tmp_path / "study"), tmp_path / "bundle", tmp_path / "out.csv"
@@ -241,7 +234,6 @@ def test_select_records_the_released_choices(released, rebuilt):
         assert ours == expected, name
 
 
-@on_the_archives_cpu
 @pytest.mark.parametrize("rule", PREDICT_FLAGS)
 def test_predict_gives_the_released_answers_after_the_run(released, rebuilt, rule, tmp_path):
     before, after = ((study.results / "predictor.json").stat().st_mtime for study in (released, rebuilt))
@@ -252,7 +244,7 @@ def test_predict_gives_the_released_answers_after_the_run(released, rebuilt, rul
 @pytest.mark.parametrize(
     ("system", "weights"),
     [
-        pytest.param("adapter", "adapter_model.safetensors", marks=on_the_archives_cpu),
+        ("adapter", "adapter_model.safetensors"),
         ("sharded", "model/model.safetensors"),
     ],
 )
@@ -268,7 +260,6 @@ def test_training_resumes_to_the_released_weights(released, resumed, system, wei
     assert not list(resumed.glob(f"checkpoints/train/{system}/fold0*"))
 
 
-@on_the_archives_cpu
 def test_scoring_resumes_to_the_released_predictions(released, resumed):
     log = (resumed / "logs/score/scored/fold0.heldout.log").read_text()
     assert "Resuming factors after 43 of 45 posts" in log
