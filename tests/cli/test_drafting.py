@@ -4,6 +4,8 @@ import json
 
 import in_process
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import yaml
 from hypothesis import given
@@ -58,6 +60,24 @@ def drafted(tmp_path):
 
 def init(*arguments):
     return CliRunner().invoke(app, ["init", *map(str, arguments)], catch_exceptions=False).stdout
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_multi_hot_labels_get_the_files_names_or_else_their_places(tmp_path, is_named):
+    posts, order = corpus(), list(FACTORS)[::-1]
+    flags = [[int(label in cell) for label in order] for cell in posts["factors"]]
+    table = pa.Table.from_pandas(posts.assign(factors=flags))
+    if is_named:
+        info = {"info": {"features": {"factors": {"feature": {"names": order}}}}}
+        table = table.replace_schema_metadata({"huggingface": json.dumps(info)})
+    pq.write_table(table, path := tmp_path / "posts.parquet")
+    draft = draft_study(path, tmp_path / "study")
+    assert draft.problem is None
+    (tmp_path / "book.yaml").write_text(draft.files["codebook.yaml"])
+    book = load_codebook(str(tmp_path / "book.yaml"))
+    names = order if is_named else ["label 1", "label 2", "label 3"]
+    found = read_posts(path, book, ["factors"]).frame["factors"]
+    assert [[int(name in labels) for name in names] for labels in found] == flags
 
 
 def test_the_draft_runs_and_learns(tmp_path, monkeypatch):

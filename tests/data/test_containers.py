@@ -171,6 +171,15 @@ def test_class_labels_of_hugging_face(tmp_path, name):
     assert_all_posts(read(tmp_path / name))
 
 
+def test_multi_hot_labels_are_read_in_the_order_that_the_file_names(tmp_path):
+    order, path = TOPICS[::-1], tmp_path / "a.parquet"
+    coded = [post | {"topics": [int(label in post["topics"]) for label in order]} for post in POSTS]
+    pq.write_table(class_labels(pa.Table.from_pylist(coded), {"topics": {"feature": {"names": order}}}), path)
+    assert_all_posts(read(path))
+    # The codebook's key is for the files that name no order.
+    assert_all_posts(read(path, codes={"topics": "multi-hot"}))
+
+
 def test_a_class_label_that_is_a_number_goes_by_its_name(tmp_path):
     table = pa.table({"post": ["a", "b", "c"], "level": [1, 2, -1]})
     pq.write_table(class_labels(table, {"level": {"names": ["1", "2", "3"]}}), tmp_path / "a.parquet")

@@ -368,7 +368,11 @@ def test_a_0_or_1_for_each_label_is_not_read_as_the_labels_0_and_1(tmp_path, wri
             .to_list()
         )
 
-    assert topics([[0, 0, 1], [1, 0, 1], [0, 0, 0]], 3) == [["2"], ["0", "2"], []]
+    assert topics([[0, 0, 1], [1, 0, 1], [0, 0, 0]], 3, codes={"topics": "multi-hot"}) == [
+        ["2"],
+        ["0", "2"],
+        [],
+    ]
     assert topics([[0, 1], [2, 0]], 3) == [["0", "1"], ["0", "2"]]
     with pytest.raises(Refusal, match="each row needs 4"):
         topics([[0, 0, 1]], 4)
@@ -378,6 +382,33 @@ def test_a_0_or_1_for_each_label_is_not_read_as_the_labels_0_and_1(tmp_path, wri
     with pytest.raises(Refusal, match=r"row 2, .*for each of the 2 labels"):
         topics([[0, 1], [1]], 2, codes={"topics": "multi-hot"})
     assert topics([[0, 1]], 2, codes={"topics": "from 0"}) == [["0", "1"]]
+
+
+@pytest.mark.parametrize("write", [list, str, lambda flags: " ".join(map(str, flags))])
+@pytest.mark.parametrize(("name", "labels"), [("topics", TOPICS), ("level", LEVELS)])
+def test_the_order_of_multi_hot_labels_is_stated_and_never_assumed(tmp_path, write, name, labels):
+    order, tasks = labels[::-1], {name: TASKS[name]}
+    given = [post[name] if name == "topics" else [post[name]] for post in POSTS]
+    rows = [{"post": "One.", name: write([int(label in some) for label in order])} for some in given]
+    path = save(tmp_path, "a.jsonl", json_lines(rows))
+    # What a file's numbers stand for says nothing of the places in its lists.
+    for codes in ({}, {name: "from 0"}, {name: order}):
+        with pytest.raises(Refusal, match=rf"1 problem.*\n.*in which order; set reading.codes.{name} to"):
+            read_posts(path, codebook(tasks, codes=codes), tasks, drop_bad_rows=True)
+    found = read(path, tasks, codes={name: {"multi-hot": order}})
+    assert found.frame[name].to_list() == [post[name] for post in POSTS]
+
+
+def test_a_multi_hot_column_can_have_a_code_for_no_answer(tmp_path):
+    path = save(tmp_path, "a.csv", as_csv([["post", "topics"], ["One.", "[1, 0, 0]"], ["Two.", "NA"]]))
+    codes = {"topics": {"multi-hot": TOPICS[::-1], "NA": "not annotated"}}
+    assert read(path, CHECKLIST, codes=codes).frame["topics"].to_list() == [TOPICS[-1:], None]
+
+
+@pytest.mark.parametrize("order", [TOPICS[1:], [*TOPICS, TOPICS[0]], [*TOPICS[1:], "other"], [], TOPICS[0]])
+def test_a_multi_hot_order_has_each_label_once(order):
+    with pytest.raises(Refusal, match=r"list each of these once|write \{multi-hot: \[LABEL"):
+        codebook(codes={"topics": {"multi-hot": order}})
 
 
 def damaged(value, draw):

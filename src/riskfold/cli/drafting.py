@@ -69,6 +69,7 @@ def draft_study(file: Path, folder: Path) -> Draft:
         "prefix": name.translate(spelt_out),
         "labelled_tasks": [task for task, found in guess.tasks.items() if found.kind != "spans"],
         "gaps": [task for task, found in guess.tasks.items() if found.gaps],
+        "multi_hot": [task for task, found in guess.tasks.items() if found.is_multi_hot],
         "unused": {column: guess.unused[column] for column in quotable(guess.unused)},
         "bad_rows": 0,
         "folds": Folds().count,

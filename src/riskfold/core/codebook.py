@@ -226,6 +226,9 @@ class Codebook(Settings):
         )
         for name in self.reading.codes.keys() & labelled.keys():
             labels = {spelling_key(label): label for label in labelled[name].labels}
+            order = self.multi_hot_order(name)
+            if order is not None and sorted(map(spelling_key, order)) != sorted(labels):
+                yield f"codes.{name}.{MULTI_HOT}: list each of these once: {', '.join(labels.values())}"
             for code, label in self.codes(name).items():
                 if spelling_key(label) not in (*labels, NOT_ANNOTATED):
                     yield f"codes.{name}: there is no label {label!r}; {suggest(label, labels.values())}"
@@ -237,11 +240,20 @@ class Codebook(Settings):
         """The label that each code in a task's column stands for, by the code's spelling key."""
         task, codes = self.tasks[name], self.reading.codes.get(name)
         if isinstance(codes, dict):
-            return {spelling_key(code): label for code, label in codes.items()}
+            return {spelling_key(code): label for code, label in codes.items() if isinstance(label, str)}
         if codes in (None, MULTI_HOT) or not isinstance(task, LabelledTask):
             return {}
         first = 1 if codes == "from 1" else 0
         return {str(number): label for number, label in enumerate(task.labels, first)}
+
+    def multi_hot_order(self, name: str) -> list[str] | None:
+        """The labels that a cell's zeros and ones stand for in turn, if `reading.codes` says so."""
+        match self.reading.codes.get(name), self.tasks[name]:
+            case {"multi-hot": list(order)}, _:
+                return order
+            case "multi-hot", LabelledTask(labels=labels):
+                return list(labels)
+        return None
 
     def read_as(self, reading: Reading, key: str) -> Self:
         """This codebook, with the keys that `reading` sets in place of its own. `key` holds them."""

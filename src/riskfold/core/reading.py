@@ -18,10 +18,17 @@ def _numbered(codes: Any) -> Any:
         raise ValueError(
             f"give 'from 0', 'from 1', {MULTI_HOT!r}, a list of labels, or a label for each code"
         )
+    if isinstance(codes, dict) and any(
+        isinstance(codes[code], list) != (code == MULTI_HOT) for code in codes
+    ):
+        raise ValueError(f"give one label for a code, or write {{{MULTI_HOT}: [LABEL, ...]}}")
     return codes
 
 
-Codes = Annotated[Literal["from 0", "from 1", "multi-hot"] | dict[str, str], BeforeValidator(_numbered)]
+# Among codes, the key `MULTI_HOT` lists the labels that a cell's zeros and ones stand for in turn.
+Codes = Annotated[
+    Literal["from 0", "from 1", "multi-hot"] | dict[str, str | list[str]], BeforeValidator(_numbered)
+]
 OneOrMore = Annotated[
     list[str],
     BeforeValidator(lambda names: names if isinstance(names, list) else [names]),

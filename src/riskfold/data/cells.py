@@ -20,7 +20,7 @@ from riskfold.core.errors import suggest
 from riskfold.core.formulas import unguard
 from riskfold.core.reading import MULTI_HOT
 from riskfold.data.evidence import read_evidence
-from riskfold.data.faults import BadCell, Finding, NoAnswer
+from riskfold.data.faults import BadCell, NoAnswer
 from riskfold.data.grid import Cell, header_key, is_blank
 from riskfold.data.lists import is_printed_list, label_names, listed_items, parse_list
 from riskfold.data.offsets import lists_indices
@@ -66,14 +66,19 @@ class CellReader:
     """A reader for the cells of one task's column, or of its 0/1 columns."""
 
     def __init__(
-        self, name: str, codebook: Codebook, cells: Sequence[Cell], blank: Blank | None = None
+        self,
+        name: str,
+        codebook: Codebook,
+        cells: Sequence[Cell],
+        blank: Blank | None = None,
+        file_order: Sequence[str] = (),
     ) -> None:
+        """`file_order` is the file's own name for each place in its lists of zeros and ones."""
         task = codebook.tasks[name]
         self._task, self._blank = task, blank
         self._codes_key = f"reading.codes.{name}"
-        # What is wrong with the whole column, and what the user should know of how it was read.
+        # What is wrong with the whole column.
         self.problem: str | None = None
-        self.finding: Finding | None = None
         self._labels = (
             {spelling_key(label): label for label in task.labels} if isinstance(task, LabelledTask) else {}
         )
@@ -88,14 +93,17 @@ class CellReader:
         texts = set(map(str, cells)) if isinstance(task, ChecklistTask) else set()
         self._written_as_lists = any(text.lstrip().startswith("[") for text in texts)
         self._written_with_zeros = any(TICKS.get(self._short_key(text)) is False for text in texts)
+        stated = codebook.multi_hot_order(name)
+        is_named_by_file = bool(self._labels.keys() & set(map(spelling_key, file_order)))
+        # The labels that a cell's zeros and ones stand for in turn. Empty if nobody has said.
+        self._order = list(file_order) if is_named_by_file else stated or []
         self._multi_hot = isinstance(task, LabelledTask) and self._is_multi_hot(name, codebook, cells)
 
     def _is_multi_hot(self, name: str, codebook: Codebook, cells: Sequence[Cell]) -> bool:
-        """Whether each list has a 0 or 1 for every label. Sets the `problem` if it could also name labels."""
-        stated = codebook.reading.codes.get(name)
+        """Whether each list has a 0 or 1 for every label. Sets the `problem` if their meaning is left open."""
         gaps = ("", NOT_ANNOTATED, *GAP_WORDS)
         answers = (cell for cell in cells if header_key(self._short_key(cell)) not in gaps)
-        if stated == MULTI_HOT:
+        if codebook.multi_hot_order(name):
             return any(self._has_flag_per_label(cell) for cell in answers)
         distinct = set()
         for cell in answers:
@@ -105,24 +113,28 @@ class CellReader:
         if not distinct:
             return False
         # No list of labels names one twice, so only 0 and 1 together can be either.
-        if distinct == {(False, True)} and {"0", "1"} <= self._labels.keys() | self._codes.keys():
-            if stated is None:
+        if distinct == {(False, True)} and (self._order or {"0", "1"} <= {*self._labels, *self._codes}):
+            if name not in codebook.reading.codes:
                 self.problem = (
                     f"{name}: a list such as [0, 1] could name the labels 0 and 1, or have a 0 or 1 for each "
-                    f"label; set {self._codes_key} to 'from 0' or to {MULTI_HOT}"
+                    f"label; set {self._codes_key} to 'from 0' or to {MULTI_HOT} (in the codebook's order)"
                 )
             return False
-        self.finding = Finding(
-            f"{name}: each list was read as a 0 or 1 for every label, in the codebook's order",
-            advice=f"If that order is right, set {self._codes_key} to {MULTI_HOT}.",
-        )
+        if not self._order:
+            self.problem = (
+                f"{name}: each cell has a 0 or 1 for every label, but the file does not say in which order; "
+                f"set {self._codes_key} to {{{MULTI_HOT}: [LABEL, ...]}} in the file's order, "
+                f"or to {MULTI_HOT} if that is the codebook's: {', '.join(self._labels.values())}"
+            )
+            # The file is refused for that, and each of its cells need not be.
+            self._order = list(self._labels.values())
         return True
 
     def _has_flag_per_label(self, cell: Cell) -> bool:
         # ['0', '1'] is how riskfold itself writes those two labels.
         if listed_items(cell) in (["0", "1"], ["1", "0"]) and "0" in self._labels:
             return False
-        return len(self._flags(cell)) == len(self._labels) > 1
+        return len(self._flags(cell)) == len(self._order or self._labels) > 1
 
     def _flags(self, cell: Cell) -> list[bool]:
         """The cell's zeros and ones, if it holds nothing else."""
@@ -231,8 +243,8 @@ class CellReader:
         labels = list(self._labels.values())
         if self._multi_hot:
             if not self._has_flag_per_label(cell):
-                raise BadCell(f"expected a 0 or 1 for each of the {len(labels)} labels")
-            return list(compress(labels, self._flags(cell)))
+                raise BadCell(f"expected a 0 or 1 for each of the {len(self._order)} labels")
+            items = list(compress(self._order, self._flags(cell)))
         names = [str(name) for name in label_names(items) if str(name).strip()]
         if len(set(names)) < len(names) and self._flags(cell):
             raise BadCell(
@@ -258,3 +270,11 @@ class CellReader:
         return self._key(text) in self._labels and not (
             "0" in self._labels and re.fullmatch(r"\s*\d+,0\s*", text)
         )
+
+
+def multi_hot_names(names: Mapping[str, str], cells: Sequence[Cell]) -> list[str]:
+    """A file's names for the codes from 0, if its lists are no codes but have a 0 or 1 for each name."""
+    order = [name for code, name in names.items() if code.isdecimal()]
+    lists = [cell for cell in cells if isinstance(cell, list)]
+    has_flags = all(len(cell) == len(order) and all(item in (0, 1) for item in cell) for cell in lists)
+    return order if lists and len(order) > 1 and has_flags else []

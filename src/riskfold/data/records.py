@@ -8,7 +8,7 @@ from typing import Any
 from riskfold.core.codebook import NOT_ANNOTATED, Codebook, LabelledTask, SpansTask, spelling_key
 from riskfold.core.errors import refuse_if_any
 from riskfold.core.formulas import unguard
-from riskfold.data.cells import TICKS, Blank, CellReader, ValueMap
+from riskfold.data.cells import TICKS, Blank, CellReader, ValueMap, multi_hot_names
 from riskfold.data.columns import ColumnPlaces, find_columns, quotable
 from riskfold.data.evidence import needs_post
 from riskfold.data.faults import BadCell, Fault, Finding, NoAnswer, describe, name_rows
@@ -102,13 +102,14 @@ class _RowReader:
         self._readers: dict[str, CellReader] = {}
         self._span_choices: dict[str, SpanChoice] = {}
         for role in filter(codebook.tasks.__contains__, indices):
+            file_order = self._take_multi_hot_names(sheet, indices[role][0])
             column = [
                 self._cell(cells, index)
                 for _, cells in sheet.rows
                 for index in indices[role]
                 if index < len(cells)
             ]
-            self._readers[role] = CellReader(role, codebook, column, leniency.blank)
+            self._readers[role] = CellReader(role, codebook, column, leniency.blank, file_order)
             if isinstance(codebook.tasks[role], SpansTask):
                 self._span_choices[role] = SpanChoice(role, codebook, column)
         of_columns: list[CellReader | SpanChoice] = [
@@ -116,7 +117,7 @@ class _RowReader:
             *self._span_choices.values(),
         ]
         self.problems = [one.problem for one in of_columns if one.problem]
-        self.findings = [one.finding for one in of_columns if one.finding]
+        self.findings = [one.finding for one in self._span_choices.values() if one.finding]
         # The id and the post come first, since evidence is read against its post.
         self.roles = sorted(
             indices, key=lambda role: list(codebook.tasks).index(role) if role in self._readers else -1
@@ -137,6 +138,14 @@ class _RowReader:
         if keys & labels or not names.keys() & {*labels, *codebook.codes(role)}:
             return names
         return {code: name for code, name in names.items() if name == NOT_ANNOTATED}
+
+    def _take_multi_hot_names(self, sheet: Sheet, index: int) -> list[str]:
+        """The column's names, if they name the places in its lists. They then name no codes."""
+        if not (names := self._value_labels.get(index)):
+            return []
+        if order := multi_hot_names(names, sheet.column(sheet.header[index])):
+            del self._value_labels[index]
+        return order
 
     def _cell(self, cells: list[Cell], index: int) -> Cell:
         cell = cells[index]

@@ -46,7 +46,7 @@ tasks:
       {post}
 
 {% endfor %}
-{% if guess.header or guess.has_votes or gaps %}
+{% if guess.header or guess.has_votes or gaps or multi_hot %}
 reading:
 {% if guess.has_votes %}
   annotator: majority  # guessed: some posts have several, whom `riskfold agree` compares
@@ -54,8 +54,12 @@ reading:
 {% if guess.header %}
   header: {{ guess.header | yaml }}  # guessed: the first row is a post
 {% endif %}
-{% if gaps %}
+{% if gaps or multi_hot %}
   codes:
+{% for name in multi_hot %}
+    # The file does not name these labels. Rename each where it stands: their order is that of the 0s and 1s.
+    {{ name | yaml }}: multi-hot
+{% endfor %}
 {% for name in gaps %}
     {{ name | yaml }}:
 {% for cell in guess.tasks[name].gaps %}

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 from riskfold.core.codebook import GAP_WORDS, NOT_ANNOTATED, spelling_key
-from riskfold.data.cells import MAX_QUOTED_CHARS
+from riskfold.data.cells import MAX_QUOTED_CHARS, multi_hot_names
 from riskfold.data.faults import BadCell
 from riskfold.data.lists import is_printed_list, parse_list
 from riskfold.data.sheets import Cell, Sheet, header_key
@@ -57,19 +58,24 @@ def columns_of(sheet: Sheet) -> list[Column]:
     """Those that a codebook can name: each has a name, and no other has the same."""
     names = Counter(map(header_key, sheet.header))
     return [
-        Column(name.strip(), [_named(cell, sheet.value_labels.get(name)) for cell in sheet.column(name)])
+        Column(name.strip(), _named(sheet.column(name), sheet.value_labels.get(name)))
         for name in sheet.header
         if name.strip() and names[header_key(name)] == 1
     ]
 
 
-def _named(cell: Cell, value_labels: Mapping[str, str] | None) -> Cell:
-    """The cell with the file's own names in place of its codes."""
+def _named(cells: list[Cell], value_labels: Mapping[str, str] | None) -> list[Cell]:
+    """The cells with the file's own names in place of their codes, or of their zeros and ones."""
     if not value_labels:
-        return cell
-    if isinstance(cell, list):
-        return [value_labels.get(str(code), code) for code in cell]
-    return value_labels.get(spelling_key(cell), cell)
+        return cells
+    order = multi_hot_names(value_labels, cells)
+
+    def named(cell: Cell) -> Cell:
+        if not isinstance(cell, list):
+            return value_labels.get(spelling_key(cell), cell)
+        return list(compress(order, cell)) if order else [value_labels.get(str(code), code) for code in cell]
+
+    return list(map(named, cells))
 
 
 def as_list(cell: Cell) -> list[Any] | None:

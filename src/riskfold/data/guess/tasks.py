@@ -49,6 +49,8 @@ class TaskGuess:
     metric: str | None = None
     # The cells that stand for no answer.
     gaps: list[str] = field(default_factory=list)
+    # Whether its labels are named after their places in the cells' lists of zeros and ones.
+    is_multi_hot: bool = False
 
 
 def guess_spans(column: Column, post: Column) -> TaskGuess | None:
@@ -112,7 +114,8 @@ def _guess_multi_hot(column: Column) -> TaskGuess | None:
     ):
         return None
     labels = [f"label {number}" for number in range(1, max(lengths) + 1)]
-    return TaskGuess("checklist", column.name, "each cell has a 0 or 1 for each label, in this order", labels)
+    reason = "each cell has a 0 or 1 for each label"
+    return TaskGuess("checklist", column.name, reason, labels, is_multi_hot=True)
 
 
 def _items(cell: Cell, separator: str | None = None) -> list[str]:
