@@ -5,6 +5,11 @@ import json
 import pandas as pd
 import zstandard
 
+from riskfold.corpus.answers import run_answer
+from riskfold.corpus.posts import run_read
+from riskfold.corpus.scores import run_score
+from riskfold.corpus.summary import run_summary
+
 
 def write_dump(path, posts, months):
     """Comments, a line each, in zstd. `months` has one for each post."""
@@ -19,3 +24,15 @@ def write_dump(path, posts, months):
 def shard_mb(path, shards):
     """The size that cuts this file into so many shards."""
     return path.stat().st_size / 1e6 / (shards - 0.5)
+
+
+def run_corpus(corpus):
+    """All of its jobs, without Snakemake."""
+    corpus.store()
+    for key in corpus.files:
+        run_read(corpus.plan, key)
+    for shard in corpus.shards:
+        for name in corpus.tasks_of:
+            run_score(corpus.plan, name, shard)
+        run_answer(corpus.plan, shard)
+    run_summary(corpus.plan)

@@ -7,20 +7,21 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from dumps import shard_mb, write_dump
+from dumps import run_corpus, shard_mb, write_dump
 from in_process import run, write_study
 from planted import planted_posts
 
 from riskfold.core.errors import Refusal
 from riskfold.corpus import posts as posts_module
 from riskfold.corpus import sampling
-from riskfold.corpus.answers import _post_counts, label_column, run_answer
+from riskfold.corpus.answers import run_answer
+from riskfold.corpus.counts import label_column, post_counts
 from riskfold.corpus.forecast import corpus_forecast
 from riskfold.corpus.plan import CorpusPlan, reading_of
 from riskfold.corpus.posts import run_read, shard_batches
 from riskfold.corpus.scores import run_score
 from riskfold.corpus.status import failed_corpus_jobs
-from riskfold.corpus.summary import periods, run_summary
+from riskfold.corpus.summary import periods
 from riskfold.corpus.workflow import retire_answers_of_another_system
 from riskfold.data import packed
 from riskfold.plan.prepare import prepare
@@ -36,17 +37,6 @@ MONTHS = ["2021-01"] * 60 + ["2021-02"] * 60 + ["2021-03"] * 45 + ["2021-04"] * 
 
 def planned(config, **corpus):
     return CorpusPlan.find(prepare(config | {"corpus": config["corpus"] | corpus}, may_download=False).plan)
-
-
-def run_corpus(corpus):
-    corpus.store()
-    for key in corpus.files:
-        run_read(corpus.plan, key)
-    for shard in corpus.shards:
-        for name in corpus.tasks_of:
-            run_score(corpus.plan, name, shard)
-        run_answer(corpus.plan, shard)
-    run_summary(corpus.plan)
 
 
 def due(corpus):
@@ -115,7 +105,7 @@ def test_the_summary_counts_the_dataset_and_hides_small_months(config):
     assert rows.loc["High", "corrected low"] < truth < rows.loc["High", "corrected high"]
     text = Path("results/tables/prevalence.md").read_text()
     assert "2021-04" not in text
-    assert all(words in text for words in ("The correction assumes", "1 post(s) that only say", "Invented"))
+    assert all(words in text for words in ("corrected only where", "1 post(s) that only say", "Invented"))
 
 
 def test_the_correction_starts_from_each_folds_own_answers(config):
@@ -131,7 +121,7 @@ def test_the_correction_starts_from_each_folds_own_answers(config):
     )
     factors = pd.read_parquet(corpus.folder.corpus_scored("tf_idf", shard).with_name("factors.parquet"))
     both = Scores({"risk": scores, "factors": factors}, {})
-    counts = _post_counts(final, posts, both, decide(final, both, posts["text"].to_dict()).table)
+    counts = post_counts(final, posts, both, decide(final, both, posts["text"].to_dict()).table, posts[[]])
     high = planted_posts(len(MONTHS), 3, "C")["risk"][85:] == "High"
     assert counts[label_column("risk", "High", "all folds")].tolist() == high.tolist()
     assert counts[label_column("risk", "High", "one fold")].tolist() == ((1 + high) / 2).tolist()
@@ -167,6 +157,14 @@ def test_only_what_changes_scores_makes_them_due(config):
     assert {name for name, _, _ in due(planned(changed))} == {"tf_idf"}
     Path("plain.csv").write_text("post\nso meadow\n")
     assert due(planned(config)) == {("tf_idf", "plain.csv", 1), ("majority", "plain.csv", 1)}
+
+
+def test_a_new_version_answers_the_corpus_again_but_scores_nothing(config, monkeypatch):
+    for module in ("corpus.plan", "plan.plan", "plan.system_plan"):
+        monkeypatch.setattr(f"riskfold.{module}.__version__", "99")
+    corpus = planned(config)
+    assert not any(corpus.answer_job(shard).is_done() for shard in corpus.shards.values())
+    assert due(corpus) == set()
 
 
 @pytest.mark.parametrize("final", [{}, {"factors": "tf_idf"}])

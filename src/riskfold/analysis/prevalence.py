@@ -26,6 +26,10 @@ class NoCorrection(Enum):
     UNINFORMATIVE = auto()
     # The whole interval lies under 0 or over 1: the error rates cannot be those of these posts.
     OUT_OF_RANGE = auto()
+    # The posts differ from the labelled ones in more than how common the labels are.
+    SHIFTED = auto()
+    # The model learnt from all labelled posts, so none is left to measure its errors.
+    REFITTED = auto()
 
 
 @dataclass(frozen=True)

@@ -3,51 +3,25 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from riskfold.analysis.covariates import TextCovariates
 from riskfold.core import storage
-from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.core.errors import Refusal
 from riskfold.core.phrases import text_key
-from riskfold.core.tally import presence
+from riskfold.corpus.counts import GROUPS, post_counts
 from riskfold.corpus.plan import CorpusPlan, Shard
 from riskfold.corpus.posts import shard_batches, texts_digest
 from riskfold.corpus.scores import read_scores
+from riskfold.data.offsets import stored_text
 from riskfold.data.tools.reddit import is_placeholder
 from riskfold.plan.plan import Plan
 from riskfold.predict.answering import Scores, combine, decide
 from riskfold.predict.final_system import FinalSystem
 from riskfold.run.pooling import join_folds
-
-# The columns of a shard's counts. Each task adds its `answered_column`, and a `label_column` for each label.
-GROUPS, POSTS, UNDATED = ["month", "user_code"], "all posts", ""
-# The dataset's answers, or those of each fold's model alone. Only the latter's error rates are known.
-AnsweredBy = Literal["all folds", "one fold"]
-
-
-def label_column(task: str, label: str, by: AnsweredBy) -> str:
-    return f"{answered_column(task, by)} {label}"
-
-
-def answered_column(task: str, by: AnsweredBy) -> str:
-    return f"{task} answered by {by}"
-
-
-def counted_tasks(plan: Plan) -> dict[str, LabelledTask]:
-    """The final system's tasks that have labels."""
-    tasks = plan.codebook.tasks.items()
-    return {name: task for name, task in tasks if name in plan.study.final and isinstance(task, LabelledTask)}
-
-
-def has_labels(answers: pd.Series, task: LabelledTask) -> pd.DataFrame:
-    """[posts that have an answer, labels], as truth values."""
-    given = answers.dropna()
-    lists = [[answer] if isinstance(task, ChoiceTask) else list(answer) for answer in given]
-    return pd.DataFrame(presence(lists, list(task.labels)), given.index, list(task.labels))
 
 
 def counts_path(corpus: CorpusPlan, shard: Shard) -> Path:
@@ -67,11 +41,11 @@ def run_answer(plan: Plan, shard_name: str) -> None:
     placeholders = texts.map(is_placeholder)
     learnt = texts.map(text_key).isin(_training_texts(final)) & ~placeholders
     counted = ~placeholders & ~learnt
-    tables, post_counts = zip(*_answers(corpus, final, shard, batches), strict=True)
+    tables, of_batches = zip(*_answers(corpus, final, shard, batches), strict=True)
     table = pa.concat_tables(tables)
     with storage.atomic(part) as scratch:
         pq.write_table(table, scratch, compression="zstd")
-    counts = pd.concat(post_counts)[counted].groupby(GROUPS, as_index=False).sum()
+    counts = pd.concat(of_batches)[counted].groupby(GROUPS, as_index=False).sum()
     storage.write_table(counts_path(corpus, shard), counts, job.digest)
     noted = {"placeholders": int(placeholders.sum()), "learnt": int(learnt.sum())}
     if shard.number == 1:
@@ -105,6 +79,7 @@ def _answers(
     }:
         raise Refusal("Another candidate has been chosen since this run began. Ask for `corpus` again.")
     stored = {name: read_scores(corpus, name, shard, texts) for name in corpus.tasks_of}
+    covariates = TextCovariates(corpus.plan.posts("heldout")["post"])
     for posts in batches:
         tables, cut = {}, {}
         for system in final.systems:
@@ -120,20 +95,5 @@ def _answers(
             .append_column("source file", pa.array([shard.file.path] * len(posts), pa.string()))
             .append_column("month posted", pa.array(posts["month"], pa.string(), from_pandas=True))
         )
-        yield located, _post_counts(final, posts, scores, answers)
-
-
-def _post_counts(final: FinalSystem, posts: pd.DataFrame, scores: Scores, answers: pa.Table) -> pd.DataFrame:
-    """What each post adds to the counts."""
-    columns = {POSTS: pd.Series(1.0, posts.index)}
-    for name, task in counted_tasks(final.plan).items():
-        together = pd.Series(answers[task.submission_column or name].to_pylist(), posts.index, dtype=object)
-        singly = [final.rules[name].apply_alone(rows) for _, rows in scores.tables[name].groupby("fold")]
-        answerers: dict[AnsweredBy, list[pd.Series]] = {"all folds": [together], "one fold": singly}
-        for by, given in answerers.items():
-            has = pd.concat([has_labels(one, task) for one in given])
-            columns[answered_column(name, by)] = has.groupby(level=0).size() / len(given)
-            for label, shares in (has.groupby(level=0).sum() / len(given)).items():
-                columns[label_column(name, label, by)] = shares
-    counts = pd.DataFrame(columns, posts.index).fillna(0)
-    return posts[GROUPS].fillna({"month": UNDATED}).join(counts)
+        of_texts = covariates.of(posts["text"].map(stored_text))
+        yield located, post_counts(final, posts, scores, answers, of_texts)
