@@ -30,7 +30,11 @@ def normalised(weights):
 
 
 def accused(gold, probabilities):
-    return is_at_base_rate(BOOK.tasks["risk"], gold, normalised(probabilities), choices(999, 0, 1200)[0])
+    answers, training = (
+        pd.Series(np.array(list(LEVELS))[probabilities.argmax(axis=1)]),
+        choices(999, 0, 1200)[0],
+    )
+    return is_at_base_rate(BOOK.tasks["risk"], gold, answers, normalised(probabilities), training)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -55,8 +59,8 @@ def test_a_checklist_is_judged_by_its_ranking_as_its_thresholds_are_fitted():
     rng = np.random.default_rng(0)
     present = rng.random((300, 3)) < [0.4, 0.1, 0]
     gold = pd.Series([list(np.array(list(FACTORS))[row]) for row in present])
-    assert not is_at_base_rate(BOOK.tasks["factors"], gold, 0.4 + 0.001 * present, gold)
-    assert is_at_base_rate(BOOK.tasks["factors"], gold, rng.random((300, 3)), gold)
+    assert not is_at_base_rate(BOOK.tasks["factors"], gold, gold, 0.4 + 0.001 * present, gold)
+    assert is_at_base_rate(BOOK.tasks["factors"], gold, gold, rng.random((300, 3)), gold)
 
 
 def test_spans_are_judged_fold_by_fold_against_quoting_nothing():

@@ -1,6 +1,7 @@
 """Two finished studies, compared post by post."""
 
 import json
+import re
 import shutil
 
 import in_process
@@ -45,6 +46,15 @@ def first(tmp_path_factory):
 @pytest.fixture(scope="module")
 def second(tmp_path_factory):
     return finish(tmp_path_factory.mktemp("second"), "second")
+
+
+@pytest.fixture(scope="module")
+def limited(tmp_path_factory):
+    """One model under two limits on misses."""
+    keys = {"systems": {"words": {"kind": "tfidf", "mix": "risk"}}, "mixes": {"risk": ["risk"]}}
+    keys["final"] = {"risk": "words"}
+    rules = [{"tasks": {"risk": {"rule": "max_missed", "share": share}}} for share in (0.2, 0.3)]
+    return [finish(tmp_path_factory.mktemp("limited"), "first", decisions=rule, **keys) for rule in rules]
 
 
 def test_it_gives_what_one_study_with_both_systems_gives(first, second, tmp_path):
@@ -107,6 +117,24 @@ def test_other_gold_labels_are_refused(first, tmp_path, task):
 
     with pytest.raises(Refusal, match=f"{task}: .* 1 of their 120 shared posts different gold"):
         report_of(first, finish(tmp_path, "second", relabelled))
+
+
+@pytest.mark.parametrize("options", [[], ["--test", "test"]])
+def test_it_says_where_the_rules_differ(limited, options):
+    one, other = limited
+    (warning,) = [text for text in report_of(one, other, *options)["warnings"] if "rules differ" in text]
+    assert re.match(r"risk: .* max_missed \(share: 0.2, .* max_missed \(share: 0.3, ", warning)
+    assert "differ" not in str(report_of(one, one, *options)["warnings"])
+
+
+def test_on_a_test_set_it_says_where_the_training_posts_and_labels_differ(first, tmp_path):
+    def edited(posts):
+        posts.loc[:2, "risk"] = posts["risk"].map({"Low": "High", "Middle": "High", "High": "Low"})
+        return posts[:90]
+
+    warnings = str(report_of(first, finish(tmp_path, "second", edited), "--test", "test")["warnings"])
+    assert "training posts differ: the first has 120 and the second 90" in warnings
+    assert "risk: the studies give 3 of their shared training posts different labels" in warnings
 
 
 def test_other_posts_under_the_same_ids_are_refused(first, tmp_path):

@@ -312,6 +312,17 @@ def test_a_post_that_holds_markup_stays_text_under_its_highlights(page, publishe
     assert published.folder.errors_page.stat().st_mode & 0o077 == 0
 
 
+def test_a_further_columns_value_stays_out_of_the_address(published, open_page, tmp_path):
+    def change(posts):
+        return posts.assign(**{further_role("town"): ["Ashby", *["Zennor"] * 119]})
+
+    page = open_page(page_of(published, tmp_path / "towns.html", change, 1, lambda row_id, _: row_id))
+    page.get_by_label("town").select_option(label="Ashby")
+    page.reload()
+    assert listed(page) == ["P00000"]
+    assert "ashby" not in page.url.lower()
+
+
 def test_further_columns_filter_and_ids_are_saved_as_text(published, open_page, tmp_path):
     odd = {"P00000": '=HYPERLINK("x","y")', "P00002": "a,b;ü <b>", "P00003": "7", "P00004": "-5"}
 

@@ -156,10 +156,14 @@ def test_on_a_checklist_each_label_is_doubted_by_itself():
     gold = pd.Series({"a": ["x"], "b": ["y"], "c": None, "d": []})
     first = pd.DataFrame([[0.2, 0.1], [1, 0.9], [1, 1], [0.9, 0]], list("abcd"), ["x", "y"])
     second = pd.DataFrame([[0.0, 0.6], [0.5, 0.7], [1, 1], [np.nan] * 2], list("abcd"), ["x", "y"])
-    assert doubtful_labels(task, gold, [first, second]).round(6).to_numpy().tolist() == [
-        ["a", "x", "present", "absent", 0.8, 2, 2],
-        ["b", "x", "absent", "present", 0.5, 1, 2],
-        ["d", "x", "absent", "present", 0.4, 1, 1],
+    answers = [
+        pd.Series({"a": [], "b": ["x", "y"], "c": ["x"], "d": ["x"]}),
+        pd.Series({"a": ["y"], "b": ["x", "y"], "c": ["x"], "d": np.nan}),
+    ]
+    assert doubtful_labels(task, gold, answers, [first, second]).round(6).to_numpy().tolist() == [
+        ["a", "x", "present", "absent", 1, 0.1, 2, 2],
+        ["b", "x", "absent", "present", 1, 0.25, 2, 2],
+        ["d", "x", "absent", "present", 0.5, 0.1, 1, 1],
     ]
 
 

@@ -33,7 +33,8 @@ def folds_at_base_rate(heldout: HeldOut, name: str, task: str) -> list[int]:
     if system is None or system.traits.is_floor or not system.traits.per_fold:
         return []
     asked, gold, fold_of = heldout.codebook.tasks[task], heldout.posts[task], heldout.posts["fold"]
-    said = heldout.answers(name, task) if isinstance(asked, SpansTask) else heldout.probabilities(name, task)
+    said = heldout.answers(name, task)
+    stated = None if isinstance(asked, SpansTask) else heldout.probabilities(name, task)
     folds = []
     for fold in sorted(set(fold_of)):
         posts, training = scorable(gold[fold_of == fold], said), gold[fold_of != fold].dropna()
@@ -42,14 +43,19 @@ def folds_at_base_rate(heldout: HeldOut, name: str, task: str) -> list[int]:
         if isinstance(asked, SpansTask):
             failed = _is_at_floor(asked, gold[posts], said[posts])
         else:
-            failed = is_at_base_rate(asked, gold[posts], said.loc[posts].to_numpy(), training)
+            assert stated is not None
+            failed = is_at_base_rate(asked, gold[posts], said[posts], stated.loc[posts].to_numpy(), training)
         if failed:
             folds.append(int(fold))
     return folds
 
 
 def is_at_base_rate(
-    task: LabelledTask, gold: pd.Series, probabilities: np.ndarray, training_gold: pd.Series
+    task: LabelledTask,
+    gold: pd.Series,
+    answers: pd.Series,
+    probabilities: np.ndarray,
+    training_gold: pd.Series,
 ) -> bool:
     """Whether these probabilities, as [posts, labels], say no more than the training labels' rates.
 
@@ -64,7 +70,7 @@ def is_at_base_rate(
     brier, base_rate_brier = (((stated - present) ** 2).mean() for stated in (probabilities, rates))
     if brier < (1 - LEAST_BRIER_GAIN) * base_rate_brier:
         return False
-    if isinstance(task, ChoiceTask) and len(set(probabilities.argmax(axis=1))) == 1:
+    if isinstance(task, ChoiceTask) and answers.nunique() == 1:
         return True
     each_once, varying = np.ones((1, len(gold))), np.flatnonzero(pairs)
     aurocs = [

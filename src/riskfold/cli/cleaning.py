@@ -9,6 +9,7 @@ from rich.filesize import decimal
 
 from riskfold.cli.options import ConfigfileOption, ConfigOption, JsonOption, MoreConfig, read_study
 from riskfold.cli.terminal import text_table
+from riskfold.core.access import inherit_access
 from riskfold.core.errors import Refusal
 
 
@@ -27,6 +28,10 @@ def clean(
         raise Refusal("Without the study's data, nothing can be known to be unused. Give labelled=FILE.")
     items = unused(prepared.plan)
     if delete:
+        if items and prepared.first_labels:
+            # The earlier copies of the posts may be all that still shows them.
+            inherit_access(prepared.plan.folder.plans)
+            prepared.first_labels.store()
         remove(prepared.plan, items)
     total = sum(item.bytes for item in items)
     if as_json:

@@ -47,6 +47,10 @@ class ResultsFolder:
         return self.store / result.key
 
     @property
+    def first_labels(self) -> Path:
+        return self.store / "first_labels.parquet"
+
+    @property
     def notes(self) -> Path:
         return self.store / "notes"
 

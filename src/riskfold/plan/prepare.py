@@ -30,6 +30,7 @@ from riskfold.data.folds import (
 from riskfold.data.ratings import read_ratings
 from riskfold.data.read import Rows, read_posts
 from riskfold.plan.answer_files import read_answers_of
+from riskfold.plan.first_labels import FirstLabels, first_labels
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.local_models import identify, remember
 from riskfold.plan.plan import PLAN_KEY, Plan
@@ -57,12 +58,15 @@ class Prepared:
     report: dict[str, Any] = field(default_factory=dict)
     # Why the folds are not those of the last run, if they are drawn anew.
     new_folds: str | None = None
+    first_labels: FirstLabels | None = None
 
     def store(self) -> None:
         """Freezes the data and settings, so that editing them cannot reach a job that waits."""
         if self.labelled is None:
             return
         plan = self.plan
+        if self.first_labels:
+            self.first_labels.store()
         remember(plan.folder, plan.study.backbones, plan.data.models)
         for path, frame, made_from in self.tables:
             record = storage.read_record(path)
@@ -115,7 +119,8 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         tests[split_of_test(name)] = TestDigests(
             posts=frozen.add(frame), texts=_texts(frame), remarks=test.remarks, leaks=test.leaks
         )
-    remarks = [*posts.remarks, *left_out]
+    first = first_labels(folder, codebook, posts)
+    remarks = [*posts.remarks, *left_out, *first.remarks]
     if lineup.students:
         transfer, notes = read_transfer(study, codebook, lineup, [labelled, heldout, *new_posts.values()])
         digests |= {"transfer": frozen.add(transfer), "transfer_texts": _texts(transfer)}
@@ -152,7 +157,7 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         findings=report["findings"],
     )
     return Prepared(
-        Plan(study=study, codebook=codebook, data=data), labelled, frozen.tables, report, new_folds
+        Plan(study=study, codebook=codebook, data=data), labelled, frozen.tables, report, new_folds, first
     )
 
 

@@ -1,5 +1,6 @@
 """The report of `riskfold compare`: one study's answers against another's, post by post."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,10 @@ class Side:
     # Per task: the system or ensemble that stands for the study, and its answers.
     systems: dict[str, str]
     answers: dict[str, pd.Series]
+    # Per task: the rule that made these answers, with the settings that bear on them.
+    rules: dict[str, str]
+    # The labelled posts that models and rules were fitted to, beside `posts`, by the name of their part.
+    fitted_to: dict[str, pd.DataFrame]
     # What the study's own tables say of these posts and systems.
     notes: list[str]
 
@@ -47,6 +52,8 @@ def compare_studies(first: Side, second: Side) -> dict[str, Any]:
         task: _shared_gold(task, first.codebook.tasks[task], ours[task], theirs[task], warnings)
         for task in tasks
     }
+    warnings += _rule_differences(first, second, tasks)
+    warnings += _training_differences(first, second, tasks)
     if bool(first.study.validation) != bool(second.study.validation):
         warnings.append("One study has a validation part and one has folds, so their training differs.")
     elif "fold" in ours and not first.study.validation and not _same_groups(ours["fold"], theirs["fold"]):
@@ -63,7 +70,11 @@ def compare_studies(first: Side, second: Side) -> dict[str, Any]:
     tests = paired_tests(bootstrap, first.codebook, pd.DataFrame(gold), answers, rival, SIDES)
     sides = {}
     for name, side in zip(SIDES, (first, second), strict=True):
-        sides[name] = {"study": side.study.study, "systems": {task: side.systems[task] for task in tasks}}
+        sides[name] = {
+            "study": side.study.study,
+            "systems": {task: side.systems[task] for task in tasks},
+            "rules": {task: side.rules[task] for task in tasks},
+        }
         warnings += [f"The {name} study: {note}" for note in side.notes]
     return sides | {"posts": len(ids), "users": users.nunique(), "comparison": tests, "warnings": warnings}
 
@@ -90,6 +101,40 @@ def _question(task: Task) -> tuple[str, set[str], bool]:
     return task.kind, set(task.labels) if isinstance(task, LabelledTask) else set(), by_characters(task)
 
 
+def _rule_differences(first: Side, second: Side, tasks: list[str]) -> Iterator[str]:
+    for task in tasks:
+        if first.rules[task] != second.rules[task]:
+            yield (
+                f"{task}: the decision rules differ, so the difference is not that of the models alone. "
+                f"The first has {first.rules[task]}, and the second {second.rules[task]}."
+            )
+        ours, theirs = (side.codebook.tasks[task].metric for side in (first, second))
+        if ours != theirs:
+            yield f"{task}: both are scored by {ours}, but the second study tunes and ranks by {theirs}."
+
+
+def _training_differences(first: Side, second: Side, tasks: list[str]) -> Iterator[str]:
+    for part in filter(second.fitted_to.__contains__, first.fitted_to):
+        ours, theirs = first.fitted_to[part], second.fitted_to[part]
+        ids = _paired_ids(ours["post"], theirs["post"])
+        if not len(ids) == len(ours) == len(theirs):
+            yield (
+                f"The studies' {part} posts differ: the first has {len(ours)} and the second {len(theirs)}, "
+                f"of which {len(ids)} could be paired."
+            )
+        for task in tasks:
+            labels = ours.loc[ids.index, task], theirs.loc[ids, task].set_axis(ids.index)
+            if differing := _count_differing(first.codebook.tasks[task], *labels):
+                yield f"{task}: the studies give {differing} of their shared {part} posts different labels."
+
+
+def _count_differing(task: Task, ours: pd.Series, theirs: pd.Series) -> int:
+    def key(answer: Any) -> str:
+        return repr(sorted(answer) if isinstance(task, ChecklistTask) and answer else answer)
+
+    return int((ours.map(key) != theirs.map(key)).sum())
+
+
 def _paired_ids(ours: pd.Series, theirs: pd.Series) -> pd.Series:
     """By each shared post's id in the first study, its id in the second. The arguments are the texts.
 
@@ -104,12 +149,8 @@ def _paired_ids(ours: pd.Series, theirs: pd.Series) -> pd.Series:
 
 def _shared_gold(name: str, task: Task, ours: pd.Series, theirs: pd.Series, warnings: list[str]) -> pd.Series:
     """The gold labels of the posts that both studies have annotated. Adds to `warnings`."""
-
-    def key(answer: Any) -> str:
-        return repr(sorted(answer) if isinstance(task, ChecklistTask) else answer)
-
     both = ours.notna() & theirs.notna()
-    if differing := int((ours[both].map(key) != theirs[both].map(key)).sum()):
+    if differing := _count_differing(task, ours[both], theirs[both]):
         raise Refusal(
             f"{name}: the two studies give {differing} of their {both.sum()} shared posts different "
             "gold labels. Run both on the same labels."

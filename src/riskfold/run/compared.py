@@ -3,6 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from riskfold.analysis.heldout import HeldOut
+from riskfold.combine.rules.base import Rule
+from riskfold.combine.rules.cutoffs import RateMatched
+from riskfold.combine.rules.votes import Votes
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.predictions import split_of_test
 from riskfold.plan.finished import finished_plan
@@ -17,6 +21,7 @@ def read_side(results: Path, system: str | None, test: str | None) -> Side:
     """The answers of `system`, or of each task's leading one, to this test set or to the held-out posts."""
     plan = finished_plan(results)
     scoreboard = read_scoreboard(plan)
+    fitted_to = {"training": plan.stored(plan.data.training)} if plan.data.training else {}
     if test is None:
         heldout = scoreboard.heldout
         systems = _systems(scoreboard, list(heldout.tables), system, str(results))
@@ -27,14 +32,36 @@ def read_side(results: Path, system: str | None, test: str | None) -> Side:
             for mark in Mark
             if mark in scoreboard.marks(name, task)
         ]
-        return Side(plan.study, plan.codebook, heldout.posts, systems, answers, [*plan.notes, *marks])
+        rules = {task: _heldout_rule(heldout, name, task) for task, name in systems.items()}
+        notes = [*plan.notes, *marks]
+        return Side(plan.study, plan.codebook, heldout.posts, systems, answers, rules, fitted_to, notes)
     if test not in plan.study.test_sets:
         raise Refusal(f"--test: {results} has no test set {test!r}; {suggest(test, plan.study.test_sets)}")
     split = split_of_test(test)
     systems = _systems(scoreboard, plan.lineup.tested(test), system, f"The test set {test} of {results}")
-    answers = {task: decide(plan, name, split, task).over_the_file for task, name in systems.items()}
+    decided = {task: decide(plan, name, split, task) for task, name in systems.items()}
+    answers = {task: decided[task].over_the_file for task in systems}
+    rules = {task: _spell_out(decided[task].rule, on_new_posts=True) for task in systems}
+    fitted_to["validation" if plan.data.training else "training"] = plan.stored(plan.data.labelled)
     notes = [*plan.notes, *plan.data.tests[split].leaks, *plan.data.tests[split].remarks]
-    return Side(plan.study, plan.codebook, plan.posts(split), systems, answers, notes)
+    return Side(plan.study, plan.codebook, plan.posts(split), systems, answers, rules, fitted_to, notes)
+
+
+def _heldout_rule(heldout: HeldOut, name: str, task: str) -> str:
+    # A selection's folds can differ: a candidate with hard answers keeps them.
+    rules = heldout.answered(name, task).per_fold or [heldout.lineup.rule(name, task)]
+    return " or ".join(sorted(set(map(_spell_out, rules))))
+
+
+def _spell_out(rule: Rule, on_new_posts: bool = False) -> str:
+    """Its name, with its options and those of the shared keys that it reads."""
+    settings = rule.options.model_dump(mode="json", exclude={"rule"}, exclude_none=True)
+    if isinstance(rule, RateMatched):
+        settings["ties"] = rule.shared.ties
+    if isinstance(rule, Votes) and on_new_posts:
+        settings["min_votes"] = rule.shared.min_votes
+    listed = ", ".join(f"{key}: {value}" for key, value in settings.items())
+    return f"{rule.name} ({listed})" if listed else rule.name
 
 
 def _systems(

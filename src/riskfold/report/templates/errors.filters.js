@@ -9,7 +9,7 @@ for (const task of tasks) {
   task.answers = new Map(task.answers);
   // The most doubtful come first, in the map as in the list.
   task.doubtsOf = new Map(task.doubts.map(({ post }) => [post, []]));
-  for (const doubt of task.doubts) task.doubtsOf.get(doubt.post).push(doubt);
+  for (const [rank, doubt] of task.doubts.entries()) task.doubtsOf.get(doubt.post).push({ ...doubt, rank });
 }
 const systems = data.systems.map(([name, byTask]) => ({ name, answerer: new Map(byTask) }));
 const answersOf = (system, task) => task.answers.get(system?.answerer.get(task.name));
@@ -122,7 +122,8 @@ function orderOptions(task) {
 
 function columnMenu({ name, values }) {
   const sorted = [...new Set(values)].sort(new Intl.Collator("en", { numeric: true }).compare);
-  const options = sorted.map((value) => ({ value: `is:${value}`, text: value, keeps: (_, post) => values[post] === value }));
+  // A value can tell of a post or its writer, and histories are synced. So the address holds only its place.
+  const options = sorted.map((value, place) => ({ value: `${place + 1}`, text: value, keeps: (_, post) => values[post] === value }));
   return { key: `column:${name}`, title: name, options: [nothing("any"), ...options] };
 }
 
@@ -169,7 +170,7 @@ function listPosts(view) {
     || patterns.every((term) => searched.some((cells) => cells[post].search(term) >= 0)));
   const filters = menus.map(({ key }) => view[key].keeps).filter(Boolean);
   const posts = found.filter((post) => filters.every((keeps) => keeps(view, post)));
-  const byDoubt = (_, post) => -doubtsOf(view, view.doubt.task, post)[0].margin;
+  const byDoubt = (_, post) => doubtsOf(view, view.doubt.task, post)[0].rank;
   const rank = view.order?.rank ?? (view.doubt?.task ? byDoubt : () => 0);
   const ranks = new Map(posts.map((post) => [post, rank(view, post) ?? Number.MAX_VALUE]));
   posts.sort((a, b) => named.has(b) - named.has(a) || ranks.get(a) - ranks.get(b));

@@ -65,9 +65,9 @@ function answerCell(system, task, post) {
   return [listed(items), ...kinds.flatMap((kind) => [element("span", "error", kind), " "]), ...whole];
 }
 
-function doubtLine(task, { label, labelled, suggested, margin, agreeing, systems: voices }) {
+function doubtLine(task, { label, labelled, suggested, probability, agreeing, systems: voices }) {
   return element("p", "doubt", `Look again at ${task.name}${label ? `, ${label}` : ""}: labelled ${labelled}, but the systems `
-    + `suggest ${suggested} (${agreeing} of ${voices} agree; margin ${margin.toFixed(3)}).`);
+    + `suggest ${suggested} (${agreeing} of ${voices} agree; mean probability of ${labelled}: ${probability.toFixed(3)}).`);
 }
 
 function article(view, post) {
