@@ -10,7 +10,7 @@ CHANCES = np.random.default_rng(0).beta(0.5, 2, (2, 100))
 
 
 def users(random, count, share, posts_each):
-    """Each user writes one post again and again: [users, gold labels], [users, answers] and [users, covariates]."""
+    """Each user repeats one post: [users, gold labels], [users, answers] and [users, covariates]."""
     gold = (random.random(count) < share).astype(int)
     covariates = random.random((count, CHANCES.shape[1])) < CHANCES[gold]
     answers = np.where(random.random(count) < 0.2, 1 - gold, gold)

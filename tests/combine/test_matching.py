@@ -99,12 +99,7 @@ def test_a_calibrator_and_a_stack_undo_a_refitted_models_scale(task):
             average_folds(one.apply(prepared(table)), LABELS)
             for one, table in ((fitted, single), (fitted, surer), (matched, surer))
         )
-        assert (
-            (ours - expected).abs().mean(axis=None)
-            < 0.01
-            < 0.05
-            < (unmatched - expected).abs().mean(axis=None)
-        )
+        assert (ours - expected).abs().mean(axis=None) < (unmatched - expected).abs().mean(axis=None) / 4
 
 
 def test_scored_quotes_as_much_from_all_folds_as_from_one():

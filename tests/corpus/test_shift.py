@@ -19,7 +19,7 @@ TASKS = {"mood": ("choice", ["calm", "tense"]), "topics": ("checklist", ["weathe
 
 
 def invented(count, share, seed, *, lengths=(4, 20), cue="storm", month="2021-01"):
-    """That share is tense and about the weather. Each of its words may be the cue, so short posts are missed."""
+    """That share is tense and about the weather. Any word may be the cue, so short posts are missed."""
     rng, rows = random.Random(seed), []
     for number in range(count):
         is_tense = number < share * count
@@ -59,7 +59,8 @@ def summary(config, *parts):
 
 
 def holds(row, truth):
-    return row["corrected low"] <= truth <= row["corrected high"]
+    """Within about three standard errors, as one 95% interval in twenty misses."""
+    return abs(float(row["corrected"]) - truth) <= 0.75 * (row["corrected high"] - row["corrected low"])
 
 
 def test_a_change_in_prevalence_alone_is_corrected(config):

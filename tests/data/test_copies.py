@@ -50,6 +50,18 @@ def planned(root, posts, **changes):
     return prepare(study(root, posts, **changes), may_download=False)
 
 
+@pytest.mark.parametrize("column", ["Author", "username", "user_id"])
+def test_a_usual_user_column_keeps_writers_whole_with_no_mapping(tmp_path, monkeypatch, column):
+    monkeypatch.chdir(tmp_path)
+    posts = reworded_copies(60, copies=1).assign(**{column: [f"w{row // 6}" for row in range(60)]})
+    prepared = planned(tmp_path, posts)
+    folds = prepared.labelled.frame["fold"].loc[posts["row_id"]]
+    assert folds.groupby(posts[column].to_numpy()).nunique().max() == 1
+    assert f"'{column}' was read as the user" in str(prepared.report["warnings"])
+    unmapped = planned(tmp_path, posts, labelled={"file": "labelled.csv", "columns": {"user": None}})
+    assert unmapped.report["users"] == 60
+
+
 def test_reworded_copies_share_a_fold_and_so_raise_no_score(tmp_path):
     plan = run(
         tmp_path, study(tmp_path, reworded_copies(60), folds={"count": 3}, results=str(tmp_path / "out"))
@@ -111,11 +123,11 @@ def test_a_test_set_is_scored_without_real_copies_and_also_whole(cssrs, tmp_path
     pd.concat([posts[400:600], copies.assign(author=copies["row_id"])]).to_csv(
         tmp_path / "test.csv", index=False
     )
-    plan = run_on(posts[:400], test="test.csv")
+    plan = run_on(posts[:400], tests={"forum": "test.csv"})
     gold = pd.read_csv(tmp_path / "test.csv", dtype=str).set_index("row_id")["severity"]
-    answers = load_results(plan.folder.root, test="test").posts["tfidf severity"][gold.index]
+    answers = load_results(plan.folder.root, test="forum").posts["tfidf severity"][gold.index]
     unseen, whole = (
-        score(plan, "accuracy", "test_metrics", f"final ({name})") for name in ("test", "test whole")
+        score(plan, "accuracy", "test_metrics", f"tfidf ({name})") for name in ("forum", "forum whole")
     )
     assert whole["value"] == pytest.approx(accuracy_score(gold, answers))
     assert 200 <= unseen["n"] <= 210
@@ -166,14 +178,14 @@ def test_copies_that_ones_own_folds_part_are_not_scored(tmp_path, monkeypatch):
         == 40
     )
     posts[["row_id"]].assign(fold=[0, 1] * 30).to_csv("folds.csv", index=False)
-    with pytest.raises(Refusal, match="Too few posts can be scored. 60 of the 60"):
+    with pytest.raises(Refusal, match=r"Too few posts can be scored. 60 of the 60"):
         planned(tmp_path, posts, folds={"table": "folds.csv"})
 
 
 def test_very_uneven_folds_are_refused(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     posts = reworded_copies(100, copies=1).assign(anon_user_id=[max(number, 69) for number in range(100)])
-    with pytest.raises(Refusal, match="very uneven, with 70, .* One user has 70 of the 100 posts"):
+    with pytest.raises(Refusal, match=r"very uneven, with 70, .* One user has 70 of the 100 posts"):
         planned(tmp_path, posts)
 
 
@@ -189,7 +201,7 @@ def test_the_spellings_of_a_name_are_one_user(tmp_path, monkeypatch):
 
 def test_posts_of_a_file_without_users_are_counted_beside_the_scores(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    posts = reworded_copies(10)
+    posts = reworded_copies(40, copies=1)
     config = study(tmp_path, posts[:30].assign(anon_user_id=posts["row_id"]))
     assert prepare(config, may_download=False).plan.notes == []
     posts[30:].to_csv("more.csv")

@@ -104,8 +104,8 @@ def test_a_mapping_reads_any_table_and_the_audit_says_what_it_lacks(read, cup):
     assert rows.frame.index.tolist() == ["1", "2", "3", "4"]
     assert rows.frame["user"].nunique() == 4
     assert "each post is its own group" in str(audit(rows, cup)["warnings"])
-    renamed = read(DIRTY.rename(columns={"anon_user_id": "Author"}))
-    assert "If 'Author' names the writer" in str(audit(renamed, cup)["warnings"])
+    renamed = read(DIRTY.rename(columns={"anon_user_id": "Subject"}))
+    assert "If 'Subject' names the writer" in str(audit(renamed, cup)["warnings"])
     with pytest.raises(Refusal, match="no column 'writer' for user"):
         read(DIRTY, columns={"user": "writer"})
 

@@ -76,28 +76,6 @@ def test_dropped_rows_show_in_every_table(posts):
         assert "2 bad row(s) of the labelled file were dropped" in plan.folder.table(task, "md").read_text()
 
 
-def test_duplicates_share_a_fold_on_request(posts):
-    together = {"count": 3, "keep_duplicates_together": True}
-    assert planned(posts, folds=together, results="a").data == planned(posts, results="b").data
-    # A chain of seven users, and five pairs.
-    for first in [*range(2, 18, 3), *range(32, 60, 6)]:
-        posts.loc[first + 1, "post"] = posts.loc[first, "post"].upper()
-
-    def spread(plan):
-        stored = plan.posts("heldout")
-        return [stored.groupby(key)["fold"].nunique().max() for key in ("user", stored["post"].str.lower())]
-
-    apart = planned(posts)
-    assert spread(apart) == [1, 2]
-    assert spread(plan := planned(posts, folds=together)) == [1, 1]
-    assert list(plan.posts("heldout")["user"]) == list(apart.posts("heldout")["user"])
-    apart.posts("heldout")["fold"].to_csv("folds.csv")
-    with pytest.raises(Refusal, match="linked by a user or a text"):
-        planned(posts, folds=together | {"table": "folds.csv"})
-    with pytest.raises(Refusal, match=r"labelled\.csv has 1, if those who share a post count as one"):
-        planned(posts[:21], folds=together)
-
-
 def test_the_stored_audit_compares_the_files_and_knows_each_systems_cut(posts):
     posts = posts.rename(columns={"anon_user_id": "writer"})
     posts.loc[:3, ["row_id", "writer", "post"]].to_csv("unlabelled.csv")

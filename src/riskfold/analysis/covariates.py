@@ -19,7 +19,7 @@ TOKEN = regex.compile(rf"[\w--[{UNSPACED}]]+|\S", regex.V1)
 
 
 class TextCovariates:
-    """Whether a post is longer than each decile of the labelled posts, and has each of their commonest words."""
+    """Whether a post is longer than each decile of the labelled posts, and has each of their top words."""
 
     def __init__(self, labelled: pd.Series) -> None:
         self._lengths = np.quantile(labelled.str.len(), LENGTH_QUANTILES)

@@ -1,8 +1,8 @@
 """Whether new posts differ from the labelled ones in more than how common the labels are.
 
-Under such a label shift alone, the new posts are a mixture of the labelled posts of each label, in the corrected
-shares. That predicts the share of new posts with any covariate. Each prediction gets a z-test, with users as
-clusters: a test of overidentifying restrictions.
+Under such a label shift alone, the new posts are a mixture of the labelled posts of each label, in the
+corrected shares. That predicts the share of new posts with any covariate. Each prediction gets a z-test, with
+users as clusters: a test of overidentifying restrictions.
 """
 
 from dataclasses import dataclass
@@ -60,7 +60,8 @@ class ShiftTest:
         of_labelled = np.einsum("ugc,g->uc", self._residuals, label_weights)
         variances = (of_new**2).sum(axis=0) + (of_labelled**2).sum(axis=0)
         # A covariate that few posts have can show no variance by chance. So it has at least that of two
-        # binomial shares, with half a post added.
+        # binomial shares with half a post added, times the design effect of a typical covariate.
         pooled = (covariates.sum(axis=0) + self._shares * self._posts + 0.5) / (posts + self._posts + 1)
-        least = pooled * (1 - pooled) * (1 / posts + 1 / self._posts)
+        binomial = pooled * (1 - pooled) * (1 / posts + 1 / self._posts)
+        least = binomial * max(1, np.median(variances / binomial))
         return Gaps(gaps, np.sqrt(np.maximum(variances, least)))

@@ -100,7 +100,7 @@ class CellReader:
         self._multi_hot = isinstance(task, LabelledTask) and self._is_multi_hot(name, codebook, cells)
 
     def _is_multi_hot(self, name: str, codebook: Codebook, cells: Sequence[Cell]) -> bool:
-        """Whether each list has a 0 or 1 for every label. Sets the `problem` if their meaning is left open."""
+        """Whether each list has a 0 or 1 for every label. Sets the `problem` if their meaning is open."""
         gaps = ("", NOT_ANNOTATED, *GAP_WORDS)
         answers = (cell for cell in cells if header_key(self._short_key(cell)) not in gaps)
         if codebook.multi_hot_order(name):

@@ -11,7 +11,7 @@ from riskfold.core.errors import refuse_if_any, suggest
 from riskfold.data.cells import MAX_QUOTED_CHARS
 from riskfold.data.grid import Spellings, header_key
 
-# A forum's files need not name their writers as the labelled file does.
+# A file need not name its writers as the codebook does.
 USUAL_USER_COLUMNS = ("author", "author_id", "user", "user_id", "user_name", "username")
 
 
@@ -84,6 +84,12 @@ def find_columns(
         elif not matches and not _find_ticks(places, header, role, names, codebook) and role in required:
             places.problems.append(f"no column {names[0]!r} for {role}; {_advice(header, role, names)}")
     return places
+
+
+def usual_user_column(header: Sequence[str], taken: Collection[int]) -> int | None:
+    """The first free column with a usual name for the writer."""
+    found = (index for name in USUAL_USER_COLUMNS for index in columns_named(header, [name]))
+    return next((index for index in found if index not in taken), None)
 
 
 def _advice(header: Sequence[str], role: str, names: Sequence[str]) -> str:

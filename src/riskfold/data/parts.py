@@ -55,6 +55,7 @@ class Part:
             posts=posts or {},
             posts_by_position=self.settings.join == "position",
             settles_repeats=self.settings.repeated == "first",
+            finds_users=True,
         )
         self.file = read_records(
             read_sheet(self.path, spellings, self.mapping.codebook, needs_post="post" in required),

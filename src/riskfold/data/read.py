@@ -41,7 +41,7 @@ def read_posts(
     # Unlabelled posts are never grouped, so their users serve the audit only.
     helpful = [] if tasks else ["user"]
     required = {"post", *tasks, *columns}.difference(helpful)
-    leniency = Leniency(drop_bad_rows=drop_bad_rows, helpful=helpful)
+    leniency = Leniency(drop_bad_rows=drop_bad_rows, helpful=helpful, finds_users=True)
     rows = read_rows(sheet, spellings, required, codebook, leniency)
     return number_users(without_unplaced_gold(rows))
 

@@ -9,7 +9,7 @@ from riskfold.core.codebook import NOT_ANNOTATED, Codebook, LabelledTask, SpansT
 from riskfold.core.errors import refuse_if_any
 from riskfold.core.formulas import unguard
 from riskfold.data.cells import TICKS, Blank, CellReader, ValueMap, multi_hot_names
-from riskfold.data.columns import ColumnPlaces, find_columns, quotable
+from riskfold.data.columns import ColumnPlaces, columns_named, find_columns, quotable, usual_user_column
 from riskfold.data.evidence import needs_post
 from riskfold.data.faults import BadCell, Fault, Finding, NoAnswer, describe, name_rows
 from riskfold.data.grid import Cell, Sheet, Spellings, is_blank
@@ -38,6 +38,8 @@ class Leniency:
     posts_by_position: bool = False
     # Whether the caller settles repeated ids itself, so that no annotator need be chosen.
     settles_repeats: bool = False
+    # Whether a column such as `author` stands in for a missing user column.
+    finds_users: bool = False
 
 
 @dataclass(frozen=True)
@@ -213,6 +215,16 @@ def _text(role: str, cell: Cell) -> str:
     return stored_text(cell)
 
 
+def _with_usual_users(sheet: Sheet, places: ColumnPlaces, codebook: Codebook) -> Sheet:
+    """Left unread, such a column would let one writer's posts fall on both sides of a fold."""
+    taken = {*places.used, *columns_named(sheet.header, [codebook.reading.annotator_column])}
+    if (index := usual_user_column(sheet.header, taken)) is None:
+        return sheet
+    places.columns["user"] = index
+    advice = "If it names no writer, set user to null under the file's columns."
+    return sheet.noting(Finding(f"The column {sheet.header[index]!r} was read as the user", advice=advice))
+
+
 def read_records(
     sheet: Sheet,
     spellings: Spellings,
@@ -230,6 +242,8 @@ def read_records(
             "if it has no header, name its columns under reading.header",
         ]
         refuse_if_any(f"{sheet.path} does not have the expected columns", problems)
+    if leniency.finds_users and "user" in spellings and "user" not in {*places.columns, *required}:
+        sheet = _with_usual_users(sheet, places, codebook)
     annotator = codebook.reading.annotator
     if leniency.settles_repeats and annotator is None and "row_id" in places.columns:
         sheet = replace(sheet, annotations=())

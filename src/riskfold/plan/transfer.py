@@ -7,7 +7,6 @@ import pandas as pd
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
-from riskfold.data.columns import USUAL_USER_COLUMNS, columns_named
 from riskfold.data.leaks import shared_rows
 from riskfold.data.read import Rows, read_posts
 from riskfold.data.tools.reddit import is_placeholder
@@ -25,9 +24,6 @@ def read_transfer(
     """
     path, drops = Path(str(study.transfer)).expanduser(), study.data.bad_rows == "drop"
     rows = read_posts(path, codebook, [], study.data.columns, drop_bad_rows=drops)
-    if not rows.has_users and (usual := columns_named(rows.unused, USUAL_USER_COLUMNS)):
-        columns = {**study.data.columns, "user": rows.unused[usual[0]]}
-        rows = read_posts(path, codebook, [], columns, drop_bad_rows=drops)
     removed = set(rows.frame.index[rows.frame["post"].map(is_placeholder)])
     shared = {row_id for other in others for row_id in shared_rows(rows, other)} - removed
     posts = rows.frame[["post", "user"]].drop(index=list(shared | removed)).sort_index()

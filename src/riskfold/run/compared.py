@@ -10,6 +10,7 @@ from riskfold.combine.rules.votes import Votes
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.predictions import split_of_test
 from riskfold.plan.finished import finished_plan
+from riskfold.plan.upgrade import release_notes
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import MARK_MEANINGS, Mark
 from riskfold.report.two_studies import Side
@@ -33,7 +34,7 @@ def read_side(results: Path, system: str | None, test: str | None) -> Side:
             if mark in scoreboard.marks(name, task)
         ]
         rules = {task: _heldout_rule(heldout, name, task) for task, name in systems.items()}
-        notes = [*plan.notes, *marks]
+        notes = [*release_notes(plan), *plan.notes, *marks]
         return Side(plan.study, plan.codebook, heldout.posts, systems, answers, rules, fitted_to, notes)
     if test not in plan.study.test_sets:
         raise Refusal(f"--test: {results} has no test set {test!r}; {suggest(test, plan.study.test_sets)}")
@@ -43,7 +44,8 @@ def read_side(results: Path, system: str | None, test: str | None) -> Side:
     answers = {task: decided[task].over_the_file for task in systems}
     rules = {task: _spell_out(decided[task].rule, on_new_posts=True) for task in systems}
     fitted_to["validation" if plan.data.training else "training"] = plan.stored(plan.data.labelled)
-    notes = [*plan.notes, *plan.data.tests[split].leaks, *plan.data.tests[split].remarks]
+    tested = plan.data.tests[split]
+    notes = [*release_notes(plan), *plan.notes, *tested.leaks, *tested.remarks]
     return Side(plan.study, plan.codebook, plan.posts(split), systems, answers, rules, fitted_to, notes)
 
 

@@ -2,6 +2,7 @@
 
 from riskfold.combine.combiners import Combiner
 from riskfold.combine.rules.base import Rule
+from riskfold.combine.rules.cutoffs import OwnThresholds
 from riskfold.combine.rules.max_missed import MaxMissedOptions
 from riskfold.combine.rules.registry import AS_GIVEN
 from riskfold.combine.selection import Best, Candidate
@@ -74,9 +75,12 @@ class Answerers:
     def rule(self, name: str, task: str) -> Rule:
         """The rule that makes a system's or an ensemble's answers to a task, not yet fitted."""
         asked = self._codebook.tasks[task]
-        if self.keeps_answers(name, task):
-            return self._study.decisions.plain_rule(AS_GIVEN[asked.kind], asked)
-        return self.study_rule(task)
+        if not self.keeps_answers(name, task):
+            return self.study_rule(task)
+        rule = self._study.decisions.plain_rule(AS_GIVEN[asked.kind], asked)
+        if name in self.all_systems and self.is_decided(name, task) and not self.has_hard_answers(name):
+            return OwnThresholds(asked, rule.options, rule.shared)
+        return rule
 
     def keeps_answers(self, name: str, task: str) -> bool:
         """Whether the study's rule leaves its answers as it gave them."""

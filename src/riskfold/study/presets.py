@@ -1,7 +1,4 @@
-"""Named defaults for a study. Any key that the study sets wins over them.
-
-A released preset never changes, since that would rerun its users' jobs: better defaults get a new name.
-"""
+"""Named defaults for a study. Any key that the study sets wins over them."""
 
 from dataclasses import dataclass, field
 from typing import Any

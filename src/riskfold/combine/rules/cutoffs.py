@@ -92,6 +92,12 @@ class Half(CutoffRule):
         return "a label is given above 0.5"
 
 
+class OwnThresholds(Half):
+    """For a system that tunes each fold's thresholds itself, and stores them as 0.5."""
+
+    reads_one_fold = True
+
+
 class Threshold(CutoffRule):
     """Each label's best threshold."""
 
