@@ -22,6 +22,7 @@ HERE = Path(__file__).resolve().parent
 ROOT = Path("/tmp/study-0.1")
 # Several, to keep each under 400 KB. A path goes into the first that names it; all unpack into one folder.
 ARCHIVES = {
+    "shards": ["results/unfinished/checkpoints/train/sharded"],
     "unfinished": ["results/unfinished"],
     "weights": ["results/tiny/systems/*/*/model", "expected/unbroken"],
     "finished": ["results", "expected", ".snakemake/metadata"],
@@ -148,22 +149,32 @@ def write_inputs(study):
     }
     study.write("codebook.yaml", CODEBOOK | {"tasks": CODEBOOK["tasks"] | tasks})
     labelled = posts(90, 0, "P")
-    labelled.to_csv(ROOT / "labelled.csv", index=False)
-    posts(24, 1, "T").to_csv(ROOT / "test.csv", index=False)
+    labelled.to_csv(study.root / "labelled.csv", index=False)
+    posts(24, 1, "T").to_csv(study.root / "test.csv", index=False)
     for name, seed in {"unlabelled": 2, "new": 4}.items():
-        posts(24, seed, name[0].upper())[["row_id", "post"]].to_csv(ROOT / f"{name}.csv", index=False)
+        posts(24, seed, name[0].upper())[["row_id", "post"]].to_csv(study.root / f"{name}.csv", index=False)
     answers = labelled[["risk", "factors", "times"]]
     answers = answers.mask(labelled.index.to_series() % 4 == 0, answers.shift(-1), axis=0)
     labelled[["row_id", "risk"]].join(answers.add_prefix("said "))[2:].to_csv(
-        ROOT / "theirs.csv", index=False
+        study.root / "theirs.csv", index=False
     )
 
 
-def write_models():
+def write_model(root, name, shape):
     import torch
     from tiny import save_model
     from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM
 
+    folder = root / "models" / name
+    save_model(folder, name)
+    torch.manual_seed(0)
+    kind = AutoModelForMaskedLM if name == "roberta" else AutoModelForCausalLM
+    model = kind.from_config(AutoConfig.from_pretrained(folder, **shape))
+    # Rounded, the weights compress to half.
+    model.bfloat16().float().save_pretrained(folder)
+
+
+def write_models():
     narrow = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     shapes = {
         # It is quantised, and 0.1 unpacked narrower NF4 weights wrongly on some CPUs.
@@ -172,13 +183,7 @@ def write_models():
         "roberta": narrow | {"max_position_embeddings": 50},
     }
     for name, shape in shapes.items():
-        folder = ROOT / "models" / name
-        save_model(folder, name)
-        torch.manual_seed(0)
-        kind = AutoModelForMaskedLM if name == "roberta" else AutoModelForCausalLM
-        model = kind.from_config(AutoConfig.from_pretrained(folder, **shape))
-        # Rounded, the weights compress to half.
-        model.bfloat16().float().save_pretrained(folder)
+        write_model(ROOT, name, shape)
 
 
 def reply(question):
@@ -228,9 +233,9 @@ def with_code(environment):
     return environment | {"PYTHONPATH": environment["PYTHONPATH"] + os.pathsep + os.environ["PYTHONPATH"]}
 
 
-def pack():
+def pack(root, archives, into):
     def under(patterns):
-        return {path for pattern in patterns for top in ROOT.glob(pattern) for path in [top, *top.rglob("*")]}
+        return {path for pattern in patterns for top in root.glob(pattern) for path in [top, *top.rglob("*")]}
 
     # All times move back alike, since Snakemake refuses inputs from the future of a machine's clock.
     shift, packed = int(time.time()) - 1_700_000_000, under(LEFT_OUT)
@@ -238,21 +243,25 @@ def pack():
     def anonymous(member):
         return member.replace(mtime=member.mtime - shift, uid=0, gid=0, uname="", gname="", deep=False)
 
-    for name, patterns in ARCHIVES.items():
+    for name, patterns in archives.items():
         paths = under(patterns) - packed
         packed |= paths
         # Only this format keeps fractions of a second.
-        with tarfile.open(HERE / f"{name}.tar.xz", "w:xz", format=tarfile.PAX_FORMAT) as archive:
+        with tarfile.open(into / f"{name}.tar.xz", "w:xz", format=tarfile.PAX_FORMAT) as archive:
             for path in sorted(paths):
-                archive.add(path, path.relative_to(ROOT), recursive=False, filter=anonymous)
+                archive.add(path, path.relative_to(root), recursive=False, filter=anonymous)
 
 
-def main(scratch):
-    code = subprocess.run(["git", "archive", RELEASED], cwd=HERE.parents[1], capture_output=True, check=True)
+def use_code_of(commit, scratch):
+    code = subprocess.run(["git", "archive", commit], cwd=HERE.parents[1], capture_output=True, check=True)
     with tarfile.open(fileobj=io.BytesIO(code.stdout)) as archive:
         archive.extractall(scratch / "code", filter="data")
     sys.path[:0] = [str(scratch / "code/src"), str(scratch / "code/tests")]
     os.environ.update(PYTHONPATH=sys.path[0], OMP_NUM_THREADS="1")
+
+
+def main(scratch):
+    use_code_of(RELEASED, scratch)
     from preloaded import serving
     from studies import StudyFolder, finish
 
@@ -267,7 +276,7 @@ def main(scratch):
         write_models()
         finish_study(study, with_code(environment))
         stop_jobs(study, with_code(environment), scratch)
-    pack()
+    pack(ROOT, ARCHIVES, HERE)
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ def riskfold(*arguments):
 
 
 def upgrade(study, new):
-    """The step of docs/reruns.md."""
+    """The step of CHANGELOG.md."""
     riskfold("init", new)
     shutil.copy(new / "Snakefile", study.root)
     for name in ("workflow/rules", "envs"):

@@ -1,0 +1,121 @@
+"""Studies and a bundle as riskfold 0.2.0 left them (see make_archives_of_0_2.py), opened by today's code."""
+
+import tarfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+from studies import StudyFolder
+
+from riskfold import Predictor, load_results
+from riskfold.predict.new_posts import Options, predict_file
+
+pytestmark = [pytest.mark.xdist_group("released_0_2"), pytest.mark.filterwarnings("ignore:on ")]
+
+
+def unpack(root):
+    for path in Path(__file__).parent.glob("0.2/*.tar.xz"):
+        with tarfile.open(path) as archive:
+            archive.extractall(root, filter="data")
+    return StudyFolder(root)
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """Never run."""
+    return unpack(tmp_path_factory.mktemp("released"))
+
+
+@pytest.fixture(scope="module")
+def upgraded(tmp_path_factory):
+    study = unpack(tmp_path_factory.mktemp("upgraded"))
+    study.snakemake("all", "corpus")
+    return study
+
+
+def models(study):
+    return {"qwen2": study.root / "models/qwen2"}
+
+
+def bytes_and_times(folder):
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    assert files
+    return {path.relative_to(folder): (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+
+def folds(study, name="tiny"):
+    return pd.read_parquet(study.root / "results" / name / "folds.parquet").set_index("row_id")["fold"]
+
+
+@pytest.mark.parametrize("source", ["bundle", "results/tiny"])
+def test_it_predicts_before_any_run(released, source, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    out, options = tmp_path / "out.parquet", Options(moved_models=models(released))
+    predict_file(released.root / source, released.root / "new.csv", out, options)
+    ours, expected = pd.read_parquet(out), pd.read_parquet(released.root / "expected/new.parquet")
+    assert list(ours.columns) == list(expected.columns)
+    assert ours.notna().all(axis=None)
+    # What else was fitted now reads one fold, where that release read the mean.
+    kept = expected.filter(regex=r"^row_id$|^times$| rule$|^\w+ p\(").columns
+    assert len(kept) > 12
+    assert_frame_equal(ours[kept], expected[kept], rtol=0, atol=1e-5)
+
+
+def test_the_bundle_answers_as_its_study(released):
+    posts = pd.read_csv(released.root / "new.csv")["post"]
+    of_bundle, of_study = (
+        Predictor.load(folder, models(released)).predict(posts)
+        for folder in (released.root / "bundle", released.results)
+    )
+    assert_frame_equal(of_bundle, of_study)
+    assert of_bundle["risk"].nunique() > 1
+
+
+def test_its_answers_load_before_any_run(released):
+    results, expected = (
+        load_results(released.results),
+        pd.read_parquet(released.root / "expected/posts.parquet"),
+    )
+    assert list(results.posts.columns) == list(expected.columns)
+    for column in ("post", "fold", "risk", "tfidf risk", "stack risk"):
+        assert results.posts[column].tolist() == expected[column].tolist(), column
+    assert any("riskfold 0.2.0 made these results" in note for note in results.notes)
+
+
+@pytest.mark.parametrize("folder", ["systems", "scored_corpus/scores"])
+def test_no_model_job_reruns(released, upgraded, folder):
+    before, after = (bytes_and_times(study.results / folder) for study in (released, upgraded))
+    assert [name for name in sorted(before | after) if before.get(name) != after.get(name)] == []
+    assert folds(upgraded).equals(folds(released))
+
+
+def test_only_the_limit_on_misses_changes_a_score_and_becomes_a_bound(released, upgraded):
+    before, after = (
+        pd.read_parquet(study.results / "metrics.parquet")
+        .set_index(["task", "system", "metric"])
+        .sort_index()
+        for study in (released, upgraded)
+    )
+    assert before.index.equals(after.index)
+    others = ["evidence", "factors", "times"]
+    assert_frame_equal(after.loc[others], before.loc[others], rtol=0, atol=1e-9)
+    missed = ("risk", "tfidf", "missed_share")
+    assert after.loc[missed, "value"] < before.loc[missed, "value"]
+    assert "95% confidence" in (upgraded.results / "tables/risk.md").read_text()
+    assert not [note for note in load_results(upgraded.results).notes if "made these results" in note]
+
+
+def test_collapsed_folds_are_drawn_anew(released, tmp_path):
+    study = unpack(tmp_path)
+    study.snakemake("results/collapsed/folds.parquet", "--configfile", "collapsed.yaml")
+    assert folds(released, "collapsed").value_counts().max() > 70
+    assert folds(study, "collapsed").value_counts().tolist() == [30, 30, 30]
+
+
+def test_a_spelling_joins_its_user_and_no_other_post_moves(released, tmp_path):
+    study = unpack(tmp_path)
+    study.snakemake("results/spelled/folds.parquet", "--configfile", "spelled.yaml")
+    before, after = folds(released, "spelled"), folds(study, "spelled")
+    assert before["P00000"] != before["P00001"]
+    assert after.to_dict() == before.to_dict() | {"P00000": before["P00001"]}
