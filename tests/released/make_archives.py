@@ -260,17 +260,23 @@ def use_code_of(commit, scratch):
     os.environ.update(PYTHONPATH=sys.path[0], OMP_NUM_THREADS="1")
 
 
+def init(study, version):
+    from studies import finish
+
+    finish(study.start("riskfold", "init", "."))
+    # As an install from an index writes it, in place of this checkout's path.
+    conda = study.root / "envs/riskfold.yaml"
+    conda.write_text(re.sub(r"riskfold @ [^\"]*", f"riskfold=={version}", conda.read_text()))
+
+
 def main(scratch):
     use_code_of(RELEASED, scratch)
     from preloaded import serving
-    from studies import StudyFolder, finish
+    from studies import StudyFolder
 
     ROOT.mkdir()
     study = StudyFolder(ROOT)
-    finish(study.start("riskfold", "init", "."))
-    # As an install from an index writes it, in place of this checkout's path.
-    conda = ROOT / "envs/riskfold.yaml"
-    conda.write_text(re.sub(r"riskfold @ [^\"]*", "riskfold==0.1.0", conda.read_text()))
+    init(study, "0.1.0")
     with serving(scratch) as environment:
         write_inputs(study)
         write_models()

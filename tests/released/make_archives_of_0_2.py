@@ -6,13 +6,13 @@ Do not make them anew to pass a test: users' folders do not change.
 import tempfile
 from pathlib import Path
 
-from make_archives import HERE, ON_CPU, TASKS, pack, use_code_of, write_inputs, write_model
+from make_archives import HERE, ON_CPU, TASKS, init, pack, use_code_of, write_inputs, write_model
 
 RELEASED = "6fe2a53"
 ROOT = Path("/tmp/study-0.2")
 ARCHIVES = {
     "results": ["results", ".snakemake/metadata"],
-    "bundle": ["bundle", "expected", "Snakefile", "workflow/rules", "models", "*.yaml", "*.csv"],
+    "bundle": ["bundle", "expected", "Snakefile", "workflow/rules", "envs", "models", "*.yaml", "*.csv"],
 }
 COMMON = {"codebook": "codebook.yaml", "intervals": {"resamples": 100}}
 # As `riskfold init` wrote it.
@@ -43,7 +43,7 @@ FINISHED = COMMON | {
 def faulty_files(posts):
     """By name: labelled files whose folds that release drew in another way."""
     users, texts = posts["anon_user_id"].copy(), posts["post"].copy()
-    users[0] = users[0].swapcase()
+    users[:15:3] = users[:15:3].str.swapcase()
     # The last post of most users is the first of the next.
     for row in range(2, 72, 3):
         texts[[row, row + 1]] = f"yes {row}"
@@ -59,7 +59,7 @@ def main(scratch):
 
     ROOT.mkdir()
     study = StudyFolder(ROOT)
-    finish(study.start("riskfold", "init", "."))
+    init(study, "0.2.0")
     write_inputs(study)
     write_model(ROOT, "qwen2", {"hidden_size": 16, "intermediate_size": 32, "head_dim": 8})
     study.write("config.yaml", FINISHED)

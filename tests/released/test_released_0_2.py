@@ -108,14 +108,15 @@ def test_only_the_limit_on_misses_changes_a_score_and_becomes_a_bound(released, 
 
 def test_collapsed_folds_are_drawn_anew(released, tmp_path):
     study = unpack(tmp_path)
-    study.snakemake("results/collapsed/folds.parquet", "--configfile", "collapsed.yaml")
+    study.snakemake("results/collapsed/metrics.parquet", "--configfile", "collapsed.yaml")
     assert folds(released, "collapsed").value_counts().max() > 70
     assert folds(study, "collapsed").value_counts().tolist() == [30, 30, 30]
 
 
 def test_a_spelling_joins_its_user_and_no_other_post_moves(released, tmp_path):
     study = unpack(tmp_path)
-    study.snakemake("results/spelled/folds.parquet", "--configfile", "spelled.yaml")
+    study.snakemake("results/spelled/metrics.parquet", "--configfile", "spelled.yaml")
     before, after = folds(released, "spelled"), folds(study, "spelled")
-    assert before["P00000"] != before["P00001"]
-    assert after.to_dict() == before.to_dict() | {"P00000": before["P00001"]}
+    # The first of each user's three posts has the other spelling.
+    with_user = before.to_dict() | {f"P{row:05}": before[f"P{row + 1:05}"] for row in range(0, 15, 3)}
+    assert after.to_dict() == with_user != before.to_dict()

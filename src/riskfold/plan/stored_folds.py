@@ -4,6 +4,7 @@ import pandas as pd
 
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
+from riskfold.data.folds import is_very_uneven
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
 
@@ -42,8 +43,11 @@ def why_drawn_anew(folder: ResultsFolder, folds: pd.Series, made_from: str) -> s
     last = storage.read_record(folder.fold_table).get("digest")
     if last in (None, made_from) or folder.drawn_folds(made_from).exists():
         return None
-    before = storage.read_table(folder.fold_table, str(last))["row_id"]
+    earlier = storage.read_table(folder.fold_table, str(last))
+    before = earlier["row_id"]
     added, removed = len(set(folds.index) - set(before)), len(set(before) - set(folds.index))
     if added or removed:
         return f"{added} labelled post(s) were added and {removed} removed"
+    if is_very_uneven(earlier["fold"]):
+        return "the earlier folds were very uneven"
     return "`folds` has changed, or which posts share a user"
