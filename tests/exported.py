@@ -34,7 +34,7 @@ def exportable_study(root, **changes):
             "noisy": {"members": ["first", "majority"], "method": "stack", "tasks": ["risk"]},
         },
         "final": {"risk": ["noisy", "stack"], "evidence": "majority", "factors": "tfidf"},
-        "decisions": {"tasks": {"risk": {"rule": "max_missed", "share": 0.1}}},
+        "decisions": {"tasks": {"risk": {"rule": "max_missed", "share": 0.1, "confidence": None}}},
         "predict": {"calibrate": True, "defer": 0.2, "min_posts": 10},
         "comparisons": [],
         "intervals": {"resamples": 100},

@@ -23,7 +23,9 @@ def posts(count, seed, prefix):
     frame = planted_posts(count, seed, prefix)
     frame["post"] += " quokka" + frame["row_id"].str.lower()
     frame["factors"] = frame["factors"].str.replace("travel", AWKWARD)
-    frame.loc[0, ["post", "evidence"]] = [f"{MARKUP} {prefix}", "red kite"]
+    # Or it would be a copy of the labelled file's.
+    own_words = [] if prefix == "P" else [f"{prefix}{number}" for number in range(16)]
+    frame.loc[0, ["post", "evidence"]] = [" ".join([MARKUP, prefix, *own_words]), "red kite"]
     return frame
 
 

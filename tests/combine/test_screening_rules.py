@@ -89,7 +89,7 @@ def test_the_bound_would_fail_if_posts_counted_as_independent():
 
 def test_max_missed_flags_no_more_than_it_must_and_keeps_the_likeliest_label_of_each_side():
     table, gold, _ = simulated(SCALE)
-    answers = rule(SCALE, gold, rule="max_missed", share=0.1).fit(table, gold).apply(table)
+    answers = rule(SCALE, gold, rule="max_missed", share=0.1, confidence=None).fit(table, gold).apply(table)
     stated, is_high, is_flagged = average_folds(table, LABELS), gold >= "c", answers >= "c"
     missed = (is_high & ~is_flagged).sum()
     assert missed + 1 == int(0.1 * (is_high.sum() + 1))
@@ -98,6 +98,13 @@ def test_max_missed_flags_no_more_than_it_must_and_keeps_the_likeliest_label_of_
     assert risk[is_flagged].min() > risk[~is_flagged].max()
     assert (answers[is_flagged] == stated[["c", "d"]].idxmax(axis=1)[is_flagged]).all()
     assert (answers[~is_flagged] == stated[["a", "b"]].idxmax(axis=1)[~is_flagged]).all()
+
+
+def test_by_default_the_limit_on_misses_is_a_bound():
+    table, gold, _ = simulated(SCALE)
+    answers = rule(SCALE, gold, rule="max_missed", share=0.1).fit(table, gold).apply(table)
+    missed, high_risk = (answers[gold >= "c"] < "c").sum(), (gold >= "c").sum()
+    assert binom.cdf(missed, high_risk, 0.1) <= 0.05 < binom.cdf(missed + 1, high_risk, 0.1)
 
 
 def test_equal_scores_at_the_cutoff_are_all_flagged():
@@ -115,7 +122,7 @@ def test_on_a_checklist_only_the_named_labels_are_limited():
         rule(CHECKLIST, gold, **options).fit(table, gold).apply(table)
         for options in ({"rule": "max_missed", "share": 0.05, "labels": ["b"]}, {"rule": "threshold"})
     )
-    assert 0.035 < 1 - sk.recall_score(has(gold, "b"), has(limited, "b")) <= 0.05
+    assert 0.01 < 1 - sk.recall_score(has(gold, "b"), has(limited, "b")) <= 0.05
     assert has(limited, "a").equals(has(usual, "a"))
 
 

@@ -101,11 +101,11 @@ def test_the_summary_counts_the_dataset_and_hides_small_months(config):
     assert rows.loc["food", "raw"] == pytest.approx(
         march["factors"].map(lambda has: "food" in has).mean(), abs=1e-4
     )
-    truth = (planted_posts(len(MONTHS), 3, "C")["risk"][120:165] == "High").mean()
-    assert rows.loc["High", "corrected low"] < truth < rows.loc["High", "corrected high"]
+    # Each labelled post ends in a further word, so they are longer.
+    assert rows.loc["High", "corrected"] == "posts differ"
     text = Path("results/tables/prevalence.md").read_text()
     assert "2021-04" not in text
-    assert all(words in text for words in ("corrected only where", "1 post(s) that only say", "Invented"))
+    assert all(words in text for words in ("Posts differ", "1 post(s) that only say", "Invented"))
 
 
 def test_the_correction_starts_from_each_folds_own_answers(config):

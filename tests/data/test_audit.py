@@ -33,12 +33,11 @@ def test_the_audit_finds_what_biases_a_result(files):
     assert report["findings"] == [
         "1 post(s) hold a spreadsheet's formula error in place of their text.",
         "1 user name(s) have several spellings, such as in another letter case, "
-        "and each spelling counts as a user.",
-        "2 text(s) occur more than once, 1 of them under different users and 1 in different folds.",
+        "and each name counts as one user.",
+        "2 post(s) have a copy or a near-copy, 2 of them under another user and 2 in another fold.",
         "risk: 1 repeated text(s) have different labels.",
         "factors: 1 repeated text(s) have different labels.",
         "1 user(s) are in both the labelled and the unlabelled file.",
-        "1 text(s) are in both the labelled and the unlabelled file.",
         "About 1 post(s) are cut by a model that reads 1024 tokens.",
         "risk: 1 post(s) are not annotated; they are neither taught nor scored.",
         "risk: no post has the label(s) Middle.",
@@ -68,5 +67,5 @@ def test_a_post_that_is_not_annotated_never_counts_as_none(files):
 
 def test_without_folds_the_audit_says_what_any_folds_would_lack(files):
     findings = audit(files[0], BOOK)["findings"]
-    assert "4 user(s) are too few for 5 folds." in findings
+    assert "3 user(s) are too few for 5 folds." in findings
     assert "risk: with fewer than 5 users each, one of 5 folds must lack High, Low." in findings

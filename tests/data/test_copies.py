@@ -127,7 +127,7 @@ def test_a_test_set_is_scored_without_real_copies_and_also_whole(cssrs, tmp_path
     gold = pd.read_csv(tmp_path / "test.csv", dtype=str).set_index("row_id")["severity"]
     answers = load_results(plan.folder.root, test="forum").posts["tfidf severity"][gold.index]
     unseen, whole = (
-        score(plan, "accuracy", "test_metrics", f"tfidf ({name})") for name in ("forum", "forum whole")
+        score(plan, "accuracy", "test_metrics", f"final ({name})") for name in ("forum", "forum whole")
     )
     assert whole["value"] == pytest.approx(accuracy_score(gold, answers))
     assert 200 <= unseen["n"] <= 210
@@ -179,7 +179,7 @@ def test_copies_that_ones_own_folds_part_are_not_scored(tmp_path, monkeypatch):
     )
     posts[["row_id"]].assign(fold=[0, 1] * 30).to_csv("folds.csv", index=False)
     with pytest.raises(Refusal, match=r"Too few posts can be scored. 60 of the 60"):
-        planned(tmp_path, posts, folds={"table": "folds.csv"})
+        planned(tmp_path, posts, folds={"table": "folds.csv"}).store()
 
 
 def test_very_uneven_folds_are_refused(tmp_path, monkeypatch):

@@ -136,9 +136,10 @@ def test_an_id_in_two_stacked_files_is_a_repeat_only_with_the_same_text():
     assert [(file["repeated"], file["repeated_differing"]) for file in report["files"]] == [(0, 0), (1, 1)]
 
 
-def test_a_user_who_is_spelled_otherwise_in_another_file_is_warned_of():
+def test_a_user_who_is_spelled_otherwise_in_another_file_is_one_user():
     _, _, report = read("user,post,risk\nann,a,Low\n", "user,post,risk\nAnn,b,Low\n")
-    assert "each spelling counts as a user (row 2 of a.csv; row 2 of b.csv)" in str(report["warnings"])
+    assert report["users"] == 1
+    assert "each name counts as one user (row 2 of a.csv; row 2 of b.csv)" in str(report["warnings"])
 
 
 def test_files_are_never_joined_unasked():

@@ -157,12 +157,12 @@ def test_selection_needs_decided_members_and_misses_what_any_misses(posts):
         planned(systems | {"b": {"kind": "tfidf", "mix": "factors"}}, ensembles=best)
 
 
-def test_the_table_says_where_the_ties_of_a_vote_go(posts):
+def test_a_tied_vote_goes_to_the_higher_level(posts):
     systems = {"a": imported(posts), "b": imported(posts.assign(risk="Low"), file="b.csv")}
     plan = planned(systems, ensembles={"both": {"members": ["a", "b"]}})
-    assert set(answers(plan, "both", "risk")) == {"Low"}
+    assert answers(plan, "both", "risk").tolist() == posts["risk"].tolist()
     run_partial(plan)
-    assert "(both), a tie goes to the earliest of: Low," in plan.folder.table("risk", "md").read_text()
+    assert "(both), a tie goes to the highest of: Low," in plan.folder.table("risk", "md").read_text()
 
 
 def test_an_imported_final_system_needs_answers_to_the_unlabelled_posts(posts):

@@ -90,7 +90,7 @@ def test_the_stored_audit_compares_the_files_and_knows_each_systems_cut(posts):
     )
     assert json.loads(plan.folder.audit.read_text())["findings"] == [
         "2 user(s) are in both the labelled and the unlabelled file.",
-        "4 text(s) are in both the labelled and the unlabelled file.",
+        "4 labelled post(s) have a copy in the unlabelled file.",
         "About 1 post(s) are cut by a model that reads 512 tokens.",
     ]
 

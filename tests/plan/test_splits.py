@@ -256,12 +256,15 @@ def test_a_split_that_cannot_be_meant_is_refused(tmp_path, monkeypatch, change, 
 def test_what_the_parts_share_is_said(tmp_path, monkeypatch):
     config = split_study(tmp_path)
     dev = pd.read_csv(tmp_path / "dev.csv", keep_default_na=False)
-    dev.loc[0, "anon_user_id"] = "P0"
+    dev.loc[1, "anon_user_id"] = "P0"
     dev.loc[5, "post"] = pd.read_csv(tmp_path / "test.csv")["post"][5]
     dev.to_csv(tmp_path / "dev.csv", index=False)
     plan = planned(tmp_path, monkeypatch, config).plan
     assert "1 user(s) are in both the labelled and the validation file." in plan.notes
-    assert plan.data.tests["test"].leaks == ["1 text(s) are in both the validation and the test file."]
+    assert plan.data.tests["test"].leaks == []
+    assert "1 of the 60 test posts are copies of labelled or validation" in str(
+        plan.data.tests["test"].remarks
+    )
 
 
 def test_with_folds_any_system_answers_a_named_test_set(tmp_path):
@@ -289,8 +292,10 @@ def test_a_mapping_of_the_training_file_is_not_silently_left_off_the_others(tmp_
     config["labelled"] = {"file": "labelled.csv", key: mapping}
     with pytest.raises(Refusal, match=f"validation: The `{key}` of a labelled file were not applied"):
         planned(tmp_path, monkeypatch, config)
-    plan = planned(tmp_path, monkeypatch, config | {"validation": {"file": "dev.csv", key: {}}}).plan
-    assert "not applied to the test file" in str(plan.data.tests["test"].remarks)
+    config["validation"] = {"file": "dev.csv", key: {}}
+    with pytest.raises(Refusal, match=f"test: The `{key}` of a labelled file were not applied"):
+        planned(tmp_path, monkeypatch, config)
+    assert planned(tmp_path, monkeypatch, config | {"test": {"file": "test.csv", key: {}}}).plan.data.tests
 
 
 def test_answers_to_the_training_part_are_not_taken_for_those_with_the_same_ids(tmp_path, monkeypatch):

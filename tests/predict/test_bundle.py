@@ -106,7 +106,7 @@ def test_any_damaged_missing_or_added_file_is_refused(bundle):
 
 
 def test_a_later_format_is_refused(bundle):
-    storage.write_record(bundle / MANIFEST, "", bundle_version=2, riskfold="9.0")
+    storage.write_record(bundle / MANIFEST, "", bundle_version=3, riskfold="9.0")
     with pytest.raises(Refusal, match=r"riskfold 9\.0\. Upgrade"):
         riskfold.Predictor.load(bundle)
 

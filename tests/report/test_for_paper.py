@@ -75,7 +75,7 @@ def test_the_methods_say_what_the_config_says(paper):
     text = paper.folder.for_paper("methods.md").read_text()
     for words in (
         "200 posts by 30 users",
-        "5 random folds, with each user's posts kept in one fold and the labels of risk spread evenly",
+        "posts, with each user's posts kept in one fold and the labels of risk balanced as far as possible",
         "epochs 2, batch size 8, learning rate 0.0001",
         "mental-roberta_factors had epochs 12, learning rate 3e-05",
         "qwen2.5-72b is Qwen/Qwen2.5-72B-Instruct",

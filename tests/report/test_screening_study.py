@@ -12,12 +12,14 @@ from planted import LEVELS
 from sklearn.metrics import f1_score
 
 from riskfold.analysis.doubtful_labels import doubtful_labels
+from riskfold.combine.matching import one_fold
 from riskfold.core.codebook import ChecklistTask
 from riskfold.core.errors import Refusal
 from riskfold.core.storage import read_record
 from riskfold.plan.prepare import prepare
 from riskfold.predict.final_system import FinalSystem
 from riskfold.predict.new_posts import Options, predict_file
+from riskfold.run.pooling import read_pooled
 from riskfold.run.table_jobs import read_heldout
 
 pytestmark = pytest.mark.xdist_group("screening")
@@ -38,7 +40,7 @@ def screening_study(root, **changes):
             "final": {"risk": ["noisy", "stack"], "factors": "stack"},
             "decisions": {
                 "tasks": {
-                    "risk": MAX_MISSED,
+                    "risk": MAX_MISSED | {"confidence": None},
                     "factors": MAX_MISSED | {"confidence": 0.99, "labels": ["food"]},
                 }
             },
@@ -90,7 +92,7 @@ def test_the_missed_share_is_stored_shown_and_compared(screening):
 
 def test_the_tables_say_what_is_promised_and_for_whom(screening):
     said = notes(screening, "risk")
-    assert "expected to miss at most 10% of the high-risk posts (Middle, High)" in said
+    assert "about 10% of the high-risk posts (Middle, High) on average; this is no bound" in said
     assert "max_missed needs probabilities, so these keep their own answers: majority, first, second." in said
     assert "a slight leak remains" in said
     assert "with 99% confidence it misses at most 10% of each label's posts (food)" in notes(
@@ -133,7 +135,9 @@ def test_predict_applies_what_answered_the_submission(screening, tmp_path):
     assert any("too few posts" in message for message in messages)
     stated = predicted[[f"risk p({level})" for level in LEVELS]]
     out_of_fold = read_heldout(screening).probabilities("stack", "risk").max(axis=1).sort_values()
-    assert predicted["risk deferred"].equals(stated.max(axis=1) < out_of_fold.iloc[23:25].mean())
+    table = one_fold(read_pooled(screening, "stack", "unlabelled", "risk"), screening.texts("unlabelled"))
+    sureness = table.groupby("row_id")["probability"].max()
+    assert predicted["risk deferred"].tolist() == (sureness < out_of_fold.iloc[23:25].mean()).tolist()
     calibrated = predicted[[f"risk calibrated p({level})" for level in LEVELS]]
     assert calibrated.sum(axis=1).to_numpy() == pytest.approx(1)
     assert not np.allclose(calibrated, stated, atol=1e-3)

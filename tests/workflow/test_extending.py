@@ -10,6 +10,8 @@ import pytest
 from sklearn.metrics import f1_score
 from studies import REPOSITORY, StudyFolder, finish, write_inputs
 
+from riskfold.combine.matching import one_fold
+
 pytestmark = pytest.mark.xdist_group("extended")
 
 REGISTRATIONS = [
@@ -86,7 +88,9 @@ def test_the_new_rule_is_cross_fitted_and_named_in_the_table(extended):
 
 def test_both_answer_the_submission_and_predict(extended):
     counts = pd.read_csv(extended.root / "labelled.csv")["risk"].value_counts() + 1
-    expected = (probabilities(extended, "unlabelled") / counts).idxmax(axis=1).to_dict()
+    texts = pd.read_csv(extended.root / "unlabelled.csv", index_col="row_id")["post"].to_dict()
+    table = one_fold(pd.read_parquet(extended.results / "predictions/words/unlabelled/risk.parquet"), texts)
+    expected = (table.pivot_table("probability", "row_id", "label") / counts).idxmax(axis=1).to_dict()
     command = ["riskfold", "predict", extended.results, "unlabelled.csv", "--out", "out.csv"]
     finish(extended.start(*command, environment=extended.environment))
     for path in (extended.results / "submission.csv", extended.root / "out.csv"):

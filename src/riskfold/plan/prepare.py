@@ -19,7 +19,7 @@ from riskfold.core.phrases import was_found_elsewhere
 from riskfold.core.predictions import NO_FOLD, split_of_test
 from riskfold.core.storage import digest
 from riskfold.data.audit import audit
-from riskfold.data.copies import copies_across_folds, mark_seen, without_seen_labels
+from riskfold.data.copies import copies_across_folds, is_seen, mark_seen, without_seen_labels
 from riskfold.data.folds import (
     make_folds,
     read_folds,
@@ -58,12 +58,20 @@ class Prepared:
     report: dict[str, Any] = field(default_factory=dict)
     # Why the folds are not those of the last run, if they are drawn anew.
     new_folds: str | None = None
+    # Why no run can give a score, if copies leave too few posts.
+    unscorable: str | None = None
     first_labels: FirstLabels | None = None
+
+    def require_scorable(self) -> None:
+        """Only a real run is refused, so that a study can be sized on a few posts that are repeated."""
+        if self.unscorable:
+            raise Refusal(self.unscorable)
 
     def store(self) -> None:
         """Freezes the data and settings, so that editing them cannot reach a job that waits."""
         if self.labelled is None:
             return
+        self.require_scorable()
         plan = self.plan
         if self.first_labels:
             self.first_labels.store()
@@ -156,9 +164,10 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         models=identify(folder, study.backbones),
         findings=report["findings"],
     )
-    return Prepared(
-        Plan(study=study, codebook=codebook, data=data), labelled, frozen.tables, report, new_folds, first
-    )
+    if unscorable := _why_unscorable(heldout.frame, lineup.tasks):
+        report["warnings"].append(f"A run will be refused. {unscorable}")
+    plan = Plan(study=study, codebook=codebook, data=data)
+    return Prepared(plan, labelled, frozen.tables, report, new_folds, unscorable, first)
 
 
 class _FrozenTables:
@@ -204,7 +213,6 @@ def _by_folds(
             f"{len(seen)} of the {len(frame)} labelled posts have a copy in another fold, "
             "and are left out of the scores."
         )
-        _require_unseen(labelled.frame, lineup.tasks, remarks[0])
     for path in (folder.drawn_folds(made_from), folder.fold_table):
         frozen.tables.append((path, folds.rename("fold").to_frame(), made_from))
     of_fold, count = partial(_fold_digests, labelled.frame, tasks=tasks, codebook=codebook), folds.nunique()
@@ -212,13 +220,17 @@ def _by_folds(
     return _Division(labelled, labelled, digests, why_drawn_anew(folder, folds, made_from), remarks)
 
 
-def _require_unseen(heldout: pd.DataFrame, tasks: Sequence[str], cause: str) -> None:
+def _why_unscorable(heldout: pd.DataFrame, tasks: Sequence[str]) -> str | None:
+    if not (seen := is_seen(heldout).sum()):
+        return None
     try:
         require_annotated(without_seen_labels(heldout, tasks), tasks)
     except Refusal:
-        raise Refusal(
-            f"Too few posts can be scored. {cause} Remove the copies, or any long template that posts share."
-        ) from None
+        return (
+            f"Too few posts can be scored. {seen} of the {len(heldout)} held-out posts have a copy in "
+            "training. Remove the copies, or any long template that posts share."
+        )
+    return None
 
 
 def _by_validation_part(
@@ -235,7 +247,6 @@ def _by_validation_part(
     folds = validation_folds(posts.validation.frame, study.folds)
     validation = posts.validation.frame.assign(fold=folds)
     require_annotated_parts(training, validation, lineup.tasks)
-    _require_unseen(validation, lineup.tasks, "The validation posts are copies of training posts.")
     frozen.tables.append((frozen.folder.fold_table, folds.to_frame(), _content(folds.to_frame())))
     fold = FoldDigests(
         rows=_content(folds.sort_index().to_frame()),

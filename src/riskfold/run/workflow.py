@@ -279,6 +279,7 @@ class StudyWorkflow:
         on_cluster = [job for job in of_systems if self._system(job.wildcards).on_cluster]
         systems = dict.fromkeys(self._system(job.wildcards) for job in of_systems)
         with refusals():
+            self._prepared.require_scorable()
             if on_cluster and scheduler.submits_jobs and " " in sys.executable:
                 raise Refusal(
                     f"Snakemake cannot start cluster jobs from a path with a space: {sys.executable}"
