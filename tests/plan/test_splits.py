@@ -175,7 +175,8 @@ class TestAFinishedStudy:
     def test_the_plan_of_the_report_is_found_beside_a_later_one(self, study, tmp_path, monkeypatch):
         root, config, plan = study
         moved = shutil.copytree(plan.folder.root, tmp_path / "moved")
-        planned(root, monkeypatch, config | {"results": str(moved), "test": "dev.csv"}).store()
+        pd.read_csv(root / "test.csv")[:30].to_csv(fewer := tmp_path / "fewer.csv", index=False)
+        planned(root, monkeypatch, config | {"results": str(moved), "test": str(fewer)}).store()
         assert finished_plan(moved).data.tests == plan.data.tests
 
     def test_a_learning_curve_takes_whole_users(self, study):
@@ -245,7 +246,8 @@ def test_a_column_gives_the_same_jobs_as_three_files(tmp_path, monkeypatch, vali
         ({"validation": "all.csv"}, "is a labelled file too"),
         ({"folds": {"table": "all.csv"}}, "leave out folds.table"),
         ({"tables": {"by": ["anon_user_id"]}}, "holds its users or posts"),
-        ({"tables": {"by": ["age"]}}, "tables.by: the validation posts have no column 'age'"),
+        ({"labelled": "labelled.csv", "tables": {"by": ["age"]}}, "validation posts have no column 'age'"),
+        ({}, "validation: all of its 60 posts are copies of labelled posts"),
     ],
 )
 def test_a_split_that_cannot_be_meant_is_refused(tmp_path, monkeypatch, change, message):

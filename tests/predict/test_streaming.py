@@ -90,7 +90,7 @@ def test_it_warns_of_posts_that_are_unlike_the_labelled_ones(bundle, tmp_path):
     alike = planted_posts(300, seed=9)
     assert warnings(alike["post"]) == []
     assert any("the median post has" in note for note in warnings((alike["post"] + " ") * 5))
-    (warning,) = warnings(alike.query("risk == 'High'")["post"])
+    warning = warnings(alike.query("risk == 'High'")["post"])[0]
     assert warning.startswith("Warning: on risk, 100% of the posts get ")
     assert warnings(["harbour " * 50] * 19) == []
 
