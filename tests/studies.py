@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from collections import Counter
@@ -85,6 +86,13 @@ class StudyFolder:
         for name in WORKFLOW_FILES:
             (shutil.copytree if (REPOSITORY / name).is_dir() else shutil.copy)(REPOSITORY / name, root / name)
         (root / "slurm").symlink_to((REPOSITORY / "slurm").readlink())
+        return cls(root)
+
+    @classmethod
+    def unpacked(cls, root, archives):
+        for path in archives.glob("*.tar.xz"):
+            with tarfile.open(path) as archive:
+                archive.extractall(root, filter="data")
         return cls(root)
 
     @classmethod

@@ -1,6 +1,5 @@
 """Studies and a bundle as riskfold 0.2.0 left them (see make_archives_of_0_2.py), opened by today's code."""
 
-import tarfile
 from pathlib import Path
 
 import pandas as pd
@@ -15,10 +14,7 @@ pytestmark = [pytest.mark.xdist_group("released_0_2"), pytest.mark.filterwarning
 
 
 def unpack(root):
-    for path in Path(__file__).parent.glob("0.2/*.tar.xz"):
-        with tarfile.open(path) as archive:
-            archive.extractall(root, filter="data")
-    return StudyFolder(root)
+    return StudyFolder.unpacked(root, Path(__file__).parent / "0.2")
 
 
 @pytest.fixture(scope="module")

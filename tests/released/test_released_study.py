@@ -10,7 +10,6 @@ import re
 import runpy
 import shutil
 import sys
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -50,10 +49,7 @@ UNFINISHED = Path("results/unfinished")
 
 
 def unpack(root):
-    for path in Path(__file__).parent.glob("*.tar.xz"):
-        with tarfile.open(path) as archive:
-            archive.extractall(root, filter="data")
-    return StudyFolder(root)
+    return StudyFolder.unpacked(root, Path(__file__).parent)
 
 
 def riskfold(*arguments):
