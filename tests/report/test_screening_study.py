@@ -11,6 +11,7 @@ from in_process import TASKS, notes, run, table, write_study
 from planted import LEVELS
 from sklearn.metrics import f1_score
 
+from riskfold import load_results
 from riskfold.analysis.doubtful_labels import doubtful_labels
 from riskfold.combine.matching import one_fold
 from riskfold.core.codebook import ChecklistTask
@@ -100,6 +101,16 @@ def test_the_tables_say_what_is_promised_and_for_whom(screening):
     )
     assert "in 3 fold(s) of stack on factors, max_missed has too few posts" in notes(screening, "factors")
     assert table(screening, "misses/factors")["food"]["flagged"] == "1.0000"
+
+
+def test_the_test_sets_misses_and_false_alarms_are_those_of_its_answers(screening):
+    posts = load_results(screening.folder.root, test="test").posts
+    is_high, is_flagged = (posts[column] != "Low" for column in ("risk", "best_of_risk risk"))
+    row = table(screening, "test_misses/risk")["test: best_of_risk"]
+    assert [float(row[column]) for column in ("missed share", "flagged", "false alarms")] == pytest.approx(
+        [1 - is_flagged[is_high].mean(), is_flagged.mean(), is_flagged[~is_high].mean()], abs=1e-4
+    )
+    assert table(screening, "test_misses/factors")["test: stack, food"]["flagged"] == "1.0000"
 
 
 def test_the_best_of_the_candidates_has_a_held_out_score(screening):

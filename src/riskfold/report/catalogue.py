@@ -111,6 +111,13 @@ TASK_TABLES = [
         needs_further=True,
         title="Every test score",
     ),
+    TaskTable(
+        "test_misses",
+        when.has_tested_misses,
+        tested_tables.misses,
+        needs_further=True,
+        title="High-risk test posts missed",
+    ),
     TaskTable("details", when.always, score_tables.details, title="Every score"),
     TaskTable("selection", when.has_selection, screening_tables.selection, title="Choice among candidates"),
     TaskTable("subgroups", when.has_subgroups, subgroup_tables.subgroups, title="Subgroups"),

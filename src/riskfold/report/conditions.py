@@ -6,7 +6,7 @@ from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, SpansTas
 from riskfold.report.learning_curves import curves
 from riskfold.report.pair_tables import untrained_controls
 from riskfold.study.config import Study
-from riskfold.study.high_risk import high_risk_labels
+from riskfold.study.high_risk import high_risk_labels, scored_high_risk
 from riskfold.study.lineup import Lineup
 from riskfold.study.publishing_checks import compared_tasks
 
@@ -106,6 +106,12 @@ def has_tested_systems(outline: Outline, task: str) -> bool:
     """Whether there is more to show than `study/test` does."""
     tested = _tested(outline, task)
     return bool(tested) and (bool(outline.study.tests) or tested != [outline.study.final.get(task)])
+
+
+def has_tested_misses(outline: Outline, task: str) -> bool:
+    return bool(
+        _tested(outline, task) and scored_high_risk(outline.study, task, outline.codebook.tasks[task])
+    )
 
 
 def has_tested_comparisons(outline: Outline) -> bool:

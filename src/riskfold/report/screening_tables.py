@@ -18,6 +18,7 @@ from riskfold.study.high_risk import high_risk_labels
 
 # The limits that the table of misses tries, and the shares of posts that the table of deferral sets aside.
 SHARES = (0.05, 0.1, 0.2)
+SCREENING_HEADER = ["high risk", "missed share", "flagged", "false alarms"]
 
 
 def labelled_task(scoreboard: Scoreboard, task: str) -> ChoiceTask | ChecklistTask:
@@ -71,6 +72,14 @@ def _under_limits(scoreboard: Scoreboard, task: str, screen: Screen) -> Iterator
         yield f"miss {share:.0%}{' (too few posts)' if too_few else ''}", crossed.output
 
 
+def screening_notes(task: ChoiceTask | ChecklistTask, labels: list[str]) -> list[str]:
+    high = f"one of {', '.join(labels)}" if isinstance(task, ChoiceTask) else "the label"
+    return [
+        f"A post is high risk if it has {high}, and flagged if its answer does.",
+        "Missed share: of the high-risk posts, those not flagged. False alarms: of the rest, those flagged.",
+    ]
+
+
 def misses(scoreboard: Scoreboard, task: str) -> Table:
     shown, rows = screens(scoreboard, task), list[list[Cell]]()
     for screen in shown:
@@ -79,28 +88,17 @@ def misses(scoreboard: Scoreboard, task: str) -> Table:
             rows.append([screen.name, rule, shares.missed.n])
             rows[-1] += [scoreboard.marked(share, task, screen.system) for share in shares]
     is_choice = isinstance(scoreboard.codebook.tasks[task], ChoiceTask)
-    high = f"one of {', '.join(shown[0].labels)}" if is_choice else "the label"
-    notes = [
-        f"A post is high risk if it has {high}, and flagged if its answer does.",
-        "Missed share: of the high-risk posts, those not flagged. False alarms: of the rest, those flagged.",
-    ]
+    notes = screening_notes(labelled_task(scoreboard, task), shown[0].labels)
     if len(rows) > len(shown):
         notes.append(
-            "A row named miss uses the rule max_missed, nested, with that share as its expected rate. "
-            "With too few posts for that, it flags every post."
+            "A row named miss uses the rule max_missed, nested, with that share as its limit at 95% "
+            "confidence. With too few posts for that, it flags every post."
         )
     notes += scoreboard.task_notes(task, list(dict.fromkeys(screen.system for screen in shown)))
     caption = (
         f"{task}: {scoreboard.held_out} misses{'' if is_choice else f' of {shown[0].system}'}, against flags."
     )
-    header = [
-        "system" if is_choice else "label",
-        "rule",
-        "high risk",
-        "missed share",
-        "flagged",
-        "false alarms",
-    ]
+    header = ["system" if is_choice else "label", "rule", *SCREENING_HEADER]
     return scoreboard.table(caption, header, rows, notes)
 
 

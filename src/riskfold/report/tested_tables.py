@@ -3,17 +3,21 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import product
 
 from riskfold.analysis.comparisons import holm
+from riskfold.analysis.misses import screening
 from riskfold.analysis.scores import OVERALL
 from riskfold.analysis.tested import Tested
-from riskfold.core.codebook import ChecklistTask
+from riskfold.core.codebook import ChecklistTask, ChoiceTask
 from riskfold.core.predictions import TEST
 from riskfold.report.pair_tables import planned_tests
 from riskfold.report.score_tables import RECALL_NOTE
 from riskfold.report.scoreboard import ABSENT_LABEL, Scoreboard, title
+from riskfold.report.screening_tables import SCREENING_HEADER, labelled_task, screening_notes
 from riskfold.report.table import Cell, Mark, MarkedScore, PValue, Table, mark_if
 from riskfold.report.wording import unit_of
+from riskfold.study.high_risk import scored_high_risk
 from riskfold.study.lineup import FINAL
 
 ALONE = "each post alone"
@@ -213,6 +217,22 @@ def details(scoreboard: Scoreboard, task: str) -> Table:
     if "weighted_recall" in metrics:
         notes.append(RECALL_NOTE)
     return scoreboard.table(f"{task}: every test score.", header, rows, notes, _resampled(scoreboard))
+
+
+def misses(scoreboard: Scoreboard, task: str) -> Table:
+    """Each system on a choice's high-risk labels together, or on each such label of a checklist."""
+    asked, rows = labelled_task(scoreboard, task), list[list[Cell]]()
+    high = scored_high_risk(scoreboard.study, task, asked)
+    screens = {"": high} if isinstance(asked, ChoiceTask) else {f", {label}": [label] for label in high}
+    for (test, name), (suffix, labels) in product(_answers(scoreboard, task), screens.items()):
+        decided, leaked = test.answers[name, task], mark_if(bool(test.leaks), Mark.NOT_HELD_OUT)
+        shares = screening(test.bootstrap, asked, labels, test.posts[task], decided.over_the_file)
+        rows.append([f"{test.name}: {name}{suffix}", decided.rule.name, shares.missed.n])
+        rows[-1] += [MarkedScore.of(share.estimate(), leaked) for share in shares]
+    header = ["test set: system", "rule", *SCREENING_HEADER]
+    notes = [*screening_notes(asked, high), *_notes(scoreboard, task)]
+    caption = f"{task}: test misses, against flags."
+    return scoreboard.table(caption, header, rows, notes, _resampled(scoreboard))
 
 
 def comparisons(scoreboard: Scoreboard) -> Table:
