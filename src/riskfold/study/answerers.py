@@ -79,7 +79,7 @@ class Answerers:
             return self.study_rule(task)
         rule = self._study.decisions.plain_rule(AS_GIVEN[asked.kind], asked)
         if name in self.all_systems and self.is_decided(name, task) and not self.has_hard_answers(name):
-            return OwnThresholds(asked, rule.options, rule.shared)
+            return OwnThresholds(asked, rule.shared, rule.options)
         return rule
 
     def keeps_answers(self, name: str, task: str) -> bool:
