@@ -99,4 +99,4 @@ if __name__ == "__main__":
                 )
                 rows += outcomes(results, unseen, scored, split)
         by_shift = pd.DataFrame(rows).groupby("shift", sort=False)
-        print(load.__name__, by_shift.sum().assign(shares=by_shift.size()), sep="\n")
+        print(load.__name__, by_shift.sum().assign(shares=by_shift.size()).to_string(), sep="\n")

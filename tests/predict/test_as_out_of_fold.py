@@ -73,6 +73,30 @@ def test_held_back_posts_are_flagged_and_deferred_as_often(replies, tiny_model, 
     assert 0.05 < 1 - flagged[replies[1]["reaction"] != "none"].mean() < 0.25
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_refitted_model_that_knows_its_posts_by_heart_flags_and_defers_as_many(replies, seed, tmp_path):
+    root, held_back = replies
+    config = {
+        "study": "words",
+        "codebook": str(REPOSITORY / "workflow/codebooks/epitome.yaml"),
+        "labelled": "labelled.csv",
+        "results": str(tmp_path),
+        "folds": {"count": 3, "seed": seed},
+        "mixes": {"one": ["reaction"]},
+        "systems": {"tfidf": {"kind": "tfidf", "mix": "one"}},
+        "final": {"reaction": "tfidf"},
+        "refit": True,
+        "decisions": {"tasks": {"reaction": {"rule": "max_missed", "share": 0.4}}},
+        "predict": {"defer": DEFERRED},
+        "intervals": {"resamples": 100},
+    }
+    run(root, config, pages=False)
+    out_of_fold, new = load_results(tmp_path).posts, Predictor.load(tmp_path).predict(held_back["post"])
+    flagged = (new["reaction"] != "none").mean(), (out_of_fold["tfidf reaction"] != "none").mean()
+    assert_within_sampling_error(*flagged, HIGH_RISK)
+    assert_within_sampling_error(new["reaction deferred"].mean(), DEFERRED)
+
+
 def test_an_encoders_own_thresholds_give_each_label_as_often(replies, tiny_model, tmp_path):
     out_of_fold, new = held_out_and_held_back(replies, tiny_model, "encoder", "empathy", tmp_path / "b")
     for label in EMPATHY:

@@ -315,12 +315,11 @@ class SystemPlan(Settings):
         """With `refit`: the tables on which this system's or ensemble's fitted values are matched, if any."""
         if not (self.data.reference and (name, task) in self.lineup.matched):
             return []
-        # A system that learns nothing has answered the labelled posts already.
+        members = self.lineup.members(name)
+        refitted = [member for member in members if self.lineup.systems[member].traits.per_fold]
         return [
-            self.pool_job(
-                member, REFERENCE if self.lineup.systems[member].traits.per_fold else "heldout", task
-            )
-            for member in self.lineup.members(name)
+            *(self.pool_job(member, "heldout", task) for member in members),
+            *(self.pool_job(member, REFERENCE, task) for member in refitted),
         ]
 
 

@@ -48,6 +48,12 @@ class Options:
 def predict_file(results: Path, path: Path, out: Path, options: Options) -> list[str]:
     """From a results folder or a bundle. Returns what the user must know of the answers."""
     check_output(out, path, results, overwrite=options.overwrite)
+    # At once, or a quicker run could begin and end while this one loads.
+    with hold_output(out):
+        return _predict(results, path, out, options)
+
+
+def _predict(results: Path, path: Path, out: Path, options: Options) -> list[str]:
     parts, final = Parts(out), load_final_system(results, options.moved_models)
     check_systems(final, allow_sending_posts=options.allow_sending_posts)
     batches = _batch_reader(final, path, options)
@@ -55,25 +61,24 @@ def predict_file(results: Path, path: Path, out: Path, options: Options) -> list
     survey, typical = _Survey(batches()), final.typical()
     replies = out.with_name(f"{out.name}.replies")
     scorer = FinalScorer(final, options.device, replies)
-    with hold_output(out):
-        parts.create()
-        columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
-        with Progress(*columns, console=Console(stderr=True)) as progress:
-            bar = progress.add_task("Predicting", total=survey.posts)
-            run = _Run(
-                final,
-                scorer,
-                options.device,
-                typical,
-                parts,
-                survey,
-                lambda done: progress.update(bar, completed=done),
-            )
-            answer = run.answer_together if options.rate_match else run.answer_alone
-            tables, summary = answer(batches())
-        with replacing_output(out, overwrite=options.overwrite) as scratch:
-            WRITERS[out.suffix.lower()](scratch, tables, final.plan.codebook, storage.digest(run.made_from))
-        parts.remove()
+    parts.create()
+    columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
+    with Progress(*columns, console=Console(stderr=True)) as progress:
+        bar = progress.add_task("Predicting", total=survey.posts)
+        run = _Run(
+            final,
+            scorer,
+            options.device,
+            typical,
+            parts,
+            survey,
+            lambda done: progress.update(bar, completed=done),
+        )
+        answer = run.answer_together if options.rate_match else run.answer_alone
+        tables, summary = answer(batches())
+    with replacing_output(out, overwrite=options.overwrite) as scratch:
+        WRITERS[out.suffix.lower()](scratch, tables, final.plan.codebook, storage.digest(run.made_from))
+    parts.remove()
     notes = [*final.plan.notes, *survey.findings(), *summary.sentences(), *_uncalibrated(final)]
     if typical:
         notes += typical.length_warnings(survey.lengths)

@@ -11,6 +11,7 @@ from riskfold.analysis.evaluate import paired_tests
 from riskfold.core.codebook import ChecklistTask, Codebook, LabelledTask, Task
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.metrics import by_characters
+from riskfold.data.copies import is_seen
 from riskfold.study.config import Study
 
 SIDES = ("first", "second")
@@ -47,6 +48,12 @@ def compare_studies(first: Side, second: Side) -> dict[str, Any]:
             f"The studies' posts differ: the first has {len(first.posts)} and the second "
             f"{len(second.posts)}. Only the {len(ids)} that could be paired are compared."
         )
+    is_copy = is_seen(first.posts)[ids.index].to_numpy() | is_seen(second.posts)[ids].to_numpy()
+    if is_copy.all():
+        raise Refusal("Each post that the two studies share has a copy in one's training.")
+    if is_copy.any():
+        warnings.append(f"{is_copy.sum()} post(s) have a copy in either study's training, and are left out.")
+    ids = ids[~is_copy]
     ours, theirs = first.posts.loc[ids.index], second.posts.loc[ids].set_axis(ids.index)
     gold = {
         task: _shared_gold(task, first.codebook.tasks[task], ours[task], theirs[task], warnings)

@@ -1,4 +1,4 @@
-"""The predictions on which fitted values are matched to what answers new posts."""
+"""The predictions on which fitted values are matched to a refitted model."""
 
 from collections.abc import Callable, Sequence
 
@@ -14,21 +14,23 @@ Reader = Callable[[Plan, str, Split, str], pd.DataFrame]
 
 
 def refit_reference(plan: Plan, members: Sequence[str], task: str, read: Reader) -> Reference:
-    """These systems' tables of some labelled posts, with a column `member`.
+    """These systems' held-out tables, as they are and as if refitted, with a column `member`."""
+    heldout = {member: read(plan, member, "heldout", task) for member in members}
+    refitted = {
+        member: _as_if_refitted(plan, task, table, read(plan, member, REFERENCE, task))
+        if plan.lineup.systems[member].traits.per_fold
+        else table
+        for member, table in heldout.items()
+    }
+    return Reference(stack_members(heldout), stack_members(refitted))
 
-    The refitted model has learnt every such post. To compare like with like, it is held against the folds
-    that have learnt the post too.
-    """
-    posts = plan.posts(REFERENCE).index
 
-    def in_all_folds(member: str) -> pd.DataFrame:
-        if plan.lineup.systems[member].traits.per_fold:
-            return read(plan, member, REFERENCE, task)
-        table = read(plan, member, "heldout", task)
-        table = table[table["row_id"].isin(posts)]
-        return pd.concat([table.assign(fold=fold, split=REFERENCE) for fold in plan.all_folds])
+def _as_if_refitted(plan: Plan, task: str, heldout: pd.DataFrame, reference: pd.DataFrame) -> pd.DataFrame:
+    from riskfold.combine.refitting import as_if_refitted  # slow to import
 
-    table = stack_members({member: in_all_folds(member) for member in members})
-    is_refitted = table["fold"] == plan.all_folds[-1]
-    has_learnt = table["fold"] != table["row_id"].map(plan.posts("heldout")["fold"])
-    return Reference.of(table[has_learnt & ~is_refitted], table[is_refitted])
+    held_out_by, tables = reference["row_id"].map(plan.posts("heldout")["fold"]), []
+    for fold, rows in heldout.groupby("fold"):
+        learnt = reference[held_out_by != fold]
+        by_fold, by_refit = (learnt[learnt["fold"] == model] for model in (fold, plan.all_folds[-1]))
+        tables.append(as_if_refitted(plan.codebook.tasks[task], rows, by_fold, by_refit))
+    return pd.concat(tables)
