@@ -12,6 +12,7 @@ from riskfold.combine.calibration import Calibrator
 from riskfold.combine.combiners import stack_members
 from riskfold.combine.cross_fit import cross_fit
 from riskfold.combine.matching import Reference, matched_cutoff, one_fold
+from riskfold.combine.refitting import as_if_refitted
 from riskfold.combine.settings import Decisions
 from riskfold.combine.stacking import Stack
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask
@@ -157,3 +158,11 @@ def test_a_matched_cutoff_has_the_same_share_above_it(seed, single_count, answer
     above = (answering > matched_cutoff(cutoff, single, answering)).sum()
     assert abs(above - (single > cutoff).mean() * answering_count) <= 0.5 + 1e-9
     assert matched_cutoff(cutoff, np.tile(single, 3), single) == pytest.approx(cutoff)
+
+
+@pytest.mark.parametrize("task", [SCALE, CHECKLIST], ids=lambda task: task.kind)
+def test_held_out_probabilities_get_the_scale_and_shift_of_a_refitted_model(task):
+    heldout, learnt = (simulated(task, seed, folds=1)[1] for seed in (0, 1))
+    expected, by_refit = (simulated(task, seed, folds=1, scale=1.5, shift=-1)[1] for seed in (0, 1))
+    moved = as_if_refitted(task, heldout, learnt, by_refit)
+    pd.testing.assert_frame_equal(average_folds(moved, LABELS), average_folds(expected, LABELS), atol=1e-5)

@@ -35,3 +35,14 @@ def test_a_refitted_student_waits_for_its_teacher_and_reruns_with_it(tmp_path, t
     shutil.rmtree(study.results / "systems/words/fold2")
     assert study.status()["small", 2]["cause"] == "its teacher answers again"
     assert study.planned_gpu_jobs("results/tiny/predictor.json") == {("train", "small", "2")}
+
+
+def test_a_refitted_strong_study_matches_the_rules_of_all_three_tasks(tmp_path, tiny_model):
+    study = StudyFolder.small(tmp_path, tiny_model(), preset="strong", refit=True)
+    assert ("score", "tiny_all", "2", "reference") in study.planned()
+    study.snakemake("results/tiny/predictor.json")
+    rules = json.loads((study.results / "predictor.json").read_text())["rules"]
+    assert [task for task in ("risk", "evidence", "factors") if not rules[task]["is_matched"]] == []
+    predict_file(study.results, tmp_path / "unlabelled.csv", tmp_path / "out.csv", Options())
+    assert pd.read_csv(tmp_path / "out.csv")["evidence"].nunique() > 1
+    assert study.planned("results/tiny/predictor.json") == []
