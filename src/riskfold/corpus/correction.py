@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from riskfold.analysis.bootstrap import Estimate
 from riskfold.analysis.covariates import TextCovariates
 from riskfold.analysis.prevalence import Correction, NoCorrection, Prevalence
 from riskfold.analysis.shift import Gaps, ShiftTest
@@ -79,25 +80,35 @@ class TaskCorrection:
         covariates = counts[covariate_columns(self._name, labels, counts.columns)].to_numpy(dtype=float)
         return test.gaps(self._answers(counts, labels, "one fold"), covariates)
 
+    def _corrected(
+        self,
+        correction: Correction,
+        test: ShiftTest,
+        labels: list[str],
+        period: pd.DataFrame,
+        corpus: pd.DataFrame,
+    ) -> list[Estimate | NoCorrection]:
+        # The folds together err otherwise than the single models whose errors were measured.
+        single = correction.prevalence(self._answers(period, labels, "one fold"))
+        corrected, gaps = [share.corrected for share in single], self._gaps(test, period, labels)
+        if (
+            gaps.is_shifted
+            or gaps.may_share(self._gaps(test, corpus, labels))
+            or NoCorrection.OUT_OF_RANGE in corrected
+        ):
+            return [share if isinstance(share, NoCorrection) else NoCorrection.SHIFTED for share in corrected]
+        return corrected
+
     def prevalence(self, period: pd.DataFrame, corpus: pd.DataFrame) -> dict[str, Prevalence]:
         """By label, for a period of a corpus. Both have a row of counts for each group of users."""
         shares = {}
         for labels, (correction, test) in zip(self._label_sets, self._methods, strict=True):
             raw = correction.prevalence(self._answers(period, labels, "all folds"))
-            # The folds together err otherwise than the single models whose errors were measured.
-            single = correction.prevalence(self._answers(period, labels, "one fold"))
-            corrected = [share.corrected for share in single]
-            gaps = self._gaps(test, period, labels)
-            if self._is_refitted:
-                corrected = [NoCorrection.REFITTED] * len(corrected)
-            elif (
-                gaps.is_shifted
-                or gaps.may_share(self._gaps(test, corpus, labels))
-                or NoCorrection.OUT_OF_RANGE in corrected
-            ):
-                corrected = [
-                    one if isinstance(one, NoCorrection) else NoCorrection.SHIFTED for one in corrected
-                ]
+            corrected = (
+                [NoCorrection.REFITTED] * len(raw)
+                if self._is_refitted
+                else self._corrected(correction, test, labels, period, corpus)
+            )
             # A checklist's label has a second class, its absence.
             for label, share, estimate in zip(labels, raw, corrected, strict=False):
                 shares[label] = replace(share, corrected=estimate)
