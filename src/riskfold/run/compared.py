@@ -5,8 +5,6 @@ from pathlib import Path
 
 from riskfold.analysis.heldout import HeldOut
 from riskfold.combine.rules.base import Rule
-from riskfold.combine.rules.cutoffs import RateMatched
-from riskfold.combine.rules.votes import Votes
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.predictions import split_of_test
 from riskfold.plan.finished import finished_plan
@@ -58,10 +56,7 @@ def _heldout_rule(heldout: HeldOut, name: str, task: str) -> str:
 def _spell_out(rule: Rule, on_new_posts: bool = False) -> str:
     """Its name, with its options and those of the shared keys that it reads."""
     settings = rule.options.model_dump(mode="json", exclude={"rule"}, exclude_none=True)
-    if isinstance(rule, RateMatched):
-        settings["ties"] = rule.shared.ties
-    if isinstance(rule, Votes) and on_new_posts:
-        settings["min_votes"] = rule.shared.min_votes
+    settings |= rule.shared_settings(on_new_posts)
     listed = ", ".join(f"{key}: {value}" for key, value in settings.items())
     return f"{rule.name} ({listed})" if listed else rule.name
 

@@ -122,6 +122,10 @@ class Rule(ABC):
         changed.fitted = dict(fitted)
         return changed
 
+    def shared_settings(self, on_new_posts: bool) -> dict[str, Any]:
+        """Those of the study's shared keys that bear on its answers, with their values."""
+        return {}
+
     def with_users(self, users: pd.Series, *, crosses_models: bool = False) -> Self:
         """The rule, lent what it needs to count users rather than posts when it is fitted."""
         changed = copy.copy(self)

@@ -144,6 +144,9 @@ class RateMatched(CutoffRule):
     def cutoff(self, label: str, probabilities: np.ndarray) -> float:
         return cutoff_at_rate(probabilities, self.rate(label), self.shared.ties)
 
+    def shared_settings(self, on_new_posts: bool) -> dict[str, Any]:
+        return {"ties": self.shared.ties}
+
     def describe(self) -> str:
         return "Nested: each fold's positive rates are those with the best F1 on the other folds."
 

@@ -1,6 +1,7 @@
 """The rules of a spans task."""
 
 from abc import abstractmethod
+from typing import Any
 
 import pandas as pd
 
@@ -37,3 +38,6 @@ class Votes(SpansRule):
 
     def describe_on_new_posts(self) -> str:
         return f"the phrases that at least {self.shared.min_votes} folds produced"
+
+    def shared_settings(self, on_new_posts: bool) -> dict[str, Any]:
+        return {"min_votes": self.shared.min_votes} if on_new_posts else {}
