@@ -68,6 +68,18 @@ def finish(process, status=0):
     return text
 
 
+def rewritten_files(before, after):
+    """The files in which two copies of a folder differ, by their bytes or their times."""
+
+    def bytes_and_times(folder):
+        files = [path for path in folder.rglob("*") if path.is_file()]
+        assert files, f"{folder} has no files"
+        return {path.relative_to(folder): (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+    old, new = map(bytes_and_times, (before, after))
+    return [name for name in sorted(old | new) if old.get(name) != new.get(name)]
+
+
 def wait_until(condition, seconds=400):
     deadline = time.monotonic() + seconds
     while not (result := condition()):

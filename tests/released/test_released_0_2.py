@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
-from studies import StudyFolder
+from studies import StudyFolder, rewritten_files
 
 from riskfold import Predictor, load_results
 from riskfold.predict.new_posts import Options, predict_file
@@ -32,12 +32,6 @@ def upgraded(tmp_path_factory):
 
 def models(study):
     return {"qwen2": study.root / "models/qwen2"}
-
-
-def bytes_and_times(folder):
-    files = [path for path in folder.rglob("*") if path.is_file()]
-    assert files
-    return {path.relative_to(folder): (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
 
 
 def folds(study, name="tiny"):
@@ -81,8 +75,7 @@ def test_its_answers_load_before_any_run(released):
 
 @pytest.mark.parametrize("folder", ["systems", "scored_corpus/scores"])
 def test_no_model_job_reruns(released, upgraded, folder):
-    before, after = (bytes_and_times(study.results / folder) for study in (released, upgraded))
-    assert [name for name in sorted(before | after) if before.get(name) != after.get(name)] == []
+    assert rewritten_files(released.results / folder, upgraded.results / folder) == []
     assert folds(upgraded).equals(folds(released))
 
 

@@ -19,7 +19,7 @@ import pytest
 from damage import change_bytes, damaged
 from pandas.testing import assert_frame_equal
 from safetensors.numpy import load_file
-from studies import StudyFolder
+from studies import StudyFolder, rewritten_files
 
 from riskfold import Predictor, Refusal
 from riskfold.plan.results import Result
@@ -83,11 +83,6 @@ def mended(text):
     for old, new in MENDED.items():
         text = text.replace(old, new)
     return text
-
-
-def bytes_and_times(folder):
-    paths = {name: folder / name for name in files(folder, "**/*")}
-    return {name: (path.read_bytes(), path.stat().st_mtime_ns) for name, path in paths.items()}
 
 
 def assert_released_answers(study, rule, out):
@@ -168,8 +163,7 @@ def test_the_released_rules_stop_with_the_step_to_take(tmp_path):
 
 def test_no_job_of_a_system_reruns(released, rebuilt):
     assert {folder.name for folder in (rebuilt.results / "systems").iterdir()} == SYSTEMS
-    before, after = (bytes_and_times(study.results / "systems") for study in (released, rebuilt))
-    assert [name for name in sorted(before | after) if before.get(name) != after.get(name)] == []
+    assert rewritten_files(released.results / "systems", rebuilt.results / "systems") == []
 
 
 @pytest.mark.parametrize(
