@@ -60,6 +60,14 @@ def test_a_compressed_file_is_read_whole_and_within_the_limit(tmp_path, monkeypa
         read(save(tmp_path, name, bomb))
 
 
+def test_compression_is_known_by_content(tmp_path):
+    TABLE.to_parquet(tmp_path / "a.parquet.gz", compression="gzip")
+    assert_all_posts(read(tmp_path / "a.parquet.gz"))
+    assert_all_posts(read(save(tmp_path, "packed.csv", gzip.compress(CSV))))
+    skipped_frame = b"\x50\x2a\x4d\x18\x04\0\0\0\0\0\0\0"
+    assert_all_posts(read(save(tmp_path, "a.csv.zst", skipped_frame + zstandard.compress(CSV))))
+
+
 def test_a_dump_needs_no_suffix_of_its_format(tmp_path):
     assert_all_posts(read(save(tmp_path, "RS_2020-01.zst", long_window(json_lines(POSTS).encode()))))
 
@@ -117,9 +125,9 @@ def test_write_table_of_r(tmp_path, separator, row_names):
     assert_all_posts(read(save(tmp_path, "a.txt", joined(quoted, separator))))
 
 
-def test_a_stray_byte_is_named_with_its_row(tmp_path):
+def test_a_stray_byte_is_named_with_its_line(tmp_path):
     content = 'post\n"I can’t\nrest"\nfine\n'.encode() + b"it\x92s late\n"
-    with pytest.raises(Refusal, match=r"row 4 \(line 5\) holds the byte 0x92"):
+    with pytest.raises(Refusal, match=r"line 5 holds the byte 0x92"):
         read(save(tmp_path, "a.csv", content), TASKS)
 
 

@@ -31,8 +31,8 @@ def read(tmp_path):
 @pytest.mark.parametrize(
     ("content", "tasks", "message"),
     [
-        ("post\ncan’t\n".encode() + "café\n".encode("cp1252"), [], "mixes two encodings: line 2"),
-        ("post\ncafé\n".encode("cp1252") + "so 🙂\n".encode(), [], "mixes two encodings: line 3"),
+        ("post\ncan’t\n".encode() + "café\n".encode("cp1252"), [], "mixes two encodings: line 3"),
+        ("post\ncafé\n".encode("cp1252") + "so 🙂\n".encode(), [], "mixes two encodings: line 2"),
         ("post,evidence\na,a\nb", ["evidence"], "row 3: fewer cells"),
         ("post,risk,factors\na,Low,food\nb,Low", ["risk", "factors"], "row 3: fewer cells"),
         ("row_id,number,post,site\na,1,text,web\nb,text,web", [], "row 3: fewer cells"),
@@ -58,7 +58,9 @@ def test_a_file_that_could_be_misread_is_refused(read, content, tasks, message):
 def test_harmless_gaps_and_lookalikes_are_read(read):
     assert list(read("post,risk,notes\na,Low\nb,High,,", "risk").frame["risk"]) == ["Low", "High"]
     assert list(read("row_id,post\nTotal,a post\nb,Total").frame["post"]) == ["a post", "Total"]
-    assert list(read("post\n“CAFÉ” é…”".encode("cp1252")).frame["post"]) == ["“CAFÉ” é…”"]
+    # In Windows-1252, É” is also a valid character of UTF-8.
+    post = "The sign said “CAFÉ” and so I went in there…"
+    assert list(read(f"post\n{post}".encode("cp1252")).frame["post"]) == [post]
     assert list(read("user,post\n,a\nann,b").frame["post"]) == ["a", "b"]
 
 

@@ -15,6 +15,7 @@ from riskfold.data.leaks import repeated_posts, shared_with, user_spellings
 from riskfold.data.placing import count_unlocated
 from riskfold.data.rows import Rows
 from riskfold.data.settings import Folds
+from riskfold.data.text_files import is_garbled
 from riskfold.data.tools.reddit import is_placeholder
 
 # A rule of thumb, since no tokenizer is at hand before a model is fetched.
@@ -105,6 +106,9 @@ def _file_findings(rows: Rows) -> Iterator[Finding]:
         yield Finding(f"{len(rows.dropped)} bad row(s) were dropped")
     if lost := list(rows.frame.index[rows.frame["post"].isin(FORMULA_ERRORS)]):
         yield Finding(f"{len(lost)} post(s) hold a spreadsheet's formula error in place of their text", lost)
+    if garbled := list(rows.frame.index[rows.frame["post"].map(is_garbled)]):
+        advice = "The file was once opened in the wrong encoding. Use an earlier copy, or mend it with ftfy."
+        yield Finding(f"{len(garbled)} post(s) hold garbled characters, such as â€™ for ’", garbled, advice)
     yield from _reddit_findings(rows)
     if "fold" not in rows.frame and (users := rows.frame["user"].nunique()) < DEFAULT_FOLDS:
         yield Finding(f"{users} user(s) are too few for {DEFAULT_FOLDS} folds")

@@ -3,6 +3,7 @@
 import codecs
 import io
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, islice, pairwise
 from pathlib import Path, PurePosixPath
@@ -121,24 +122,10 @@ def _is_large_utf8(path: Path) -> bool:
     return size > LARGE_BYTES
 
 
-class _Unpacked(io.RawIOBase):
-    """A file's unpacked content, as a stream."""
-
-    def __init__(self, path: Path) -> None:
-        self._chunks, self._rest = filter(None, packed.unpacked_chunks(path)), memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        rest = self._rest or memoryview(next(self._chunks, b""))
-        count = min(len(buffer), len(rest))
-        buffer[:count], self._rest = rest[:count], rest[count:]
-        return count
-
-
-def _open_text(path: Path) -> io.TextIOWrapper:
-    return io.TextIOWrapper(io.BufferedReader(_Unpacked(path)), encoding="utf-8-sig", newline="")
+@contextmanager
+def _open_text(path: Path) -> Iterator[io.TextIOWrapper]:
+    with packed.open_unpacked(path) as file:
+        yield io.TextIOWrapper(file, encoding="utf-8-sig", newline="")
 
 
 def _lines(path: Path) -> Iterator[str]:

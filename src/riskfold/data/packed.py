@@ -1,32 +1,20 @@
 """The files inside a compressed file or a zip archive."""
 
-import bz2
-import gzip
-import lzma
 import re
 import zlib
-from collections.abc import Callable, Iterator
-from io import BufferedIOBase, BytesIO
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import BinaryIO
 from zipfile import BadZipFile, ZipFile
 
-import zstandard
+from xopen import xopen
 
 from riskfold.core.errors import Refusal, suggest
 
 SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
-ERRORS = (EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError, BadZipFile)
-# By how a file starts.
-OPENERS: dict[bytes, Callable[..., Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9]1AY&SY": bz2.open,
-    rb"\xfd7zXZ\0": lzma.open,
-}
-# Reddit's dumps need this window, which zstd refuses unless it is told.
-ZSTD_WINDOW = 2**31
-# A kibibyte of zstd unpacks to 32 MiB at most, which is how far a file can get past the limit.
-ZSTD_STEP = 1024
+ERRORS = (EOFError, zlib.error, BadZipFile)
 STEP = 1024**2
 # Notes that are often packed beside the data.
 NOT_DATA = re.compile(r"__MACOSX/.*|(.*/)?(\.|readme|licen[cs]e)[^/]*|.*\.(md|pdf|docx?)", re.IGNORECASE)
@@ -46,22 +34,26 @@ def inner_name(path: Path) -> str:
     return path.stem if path.suffix.lower() in SUFFIXES else path.name
 
 
+@contextmanager
+def open_unpacked(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that may be compressed."""
+    # Unnamed, so that xopen goes by content: pandas calls a file with compressed columns `.parquet.gz`.
+    with path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as file:
+        # pzstd starts a file with a frame that xopen does not know.
+        is_pzstd = file.peek().startswith(b"\x50\x2a\x4d\x18")
+        with xopen(file, "rb", threads=0, format="zst" if is_pzstd else None) as unpacked:
+            yield unpacked
+
+
 def unpacked_chunks(path: Path) -> Iterator[bytes]:
     """The content of a file that may be compressed, piece by piece."""
-    with path.open("rb") as file:
-        start = file.peek()
-        # By content, since pandas calls a Parquet file with compressed columns `.parquet.gzip`.
-        if opener := next((open_it for magic, open_it in OPENERS.items() if re.match(magic, start)), None):
-            yield from _chunks(opener(file))
-        elif start.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")):
-            yield from _zstd_chunks(file)
-        else:
-            yield from _chunks(file)
-
-
-def _chunks(stream: BufferedIOBase) -> Iterator[bytes]:
-    while chunk := stream.read(STEP):
-        yield chunk
+    with open_unpacked(path) as file:
+        try:
+            while chunk := file.read(STEP):
+                yield chunk
+        # Each compressor has an error class of its own, and which are used depends on the platform.
+        except Exception as error:
+            raise OSError(str(error)) from error
 
 
 def _up_to(limit: int, chunks: Iterator[bytes]) -> bytes:
@@ -71,19 +63,6 @@ def _up_to(limit: int, chunks: Iterator[bytes]) -> bytes:
         if content.tell() > limit:
             break
     return content.getvalue()
-
-
-def _zstd_chunks(file: BufferedIOBase) -> Iterator[bytes]:
-    """Frame by frame: the library's stream reader takes a file that was cut off for a whole one."""
-    decompressor = zstandard.ZstdDecompressor(max_window_size=ZSTD_WINDOW)
-    step = file.read(ZSTD_STEP)
-    while step:
-        frame = decompressor.decompressobj()
-        while not frame.eof:
-            if not step:
-                raise EOFError("the compressed file was cut off")
-            yield frame.decompress(step)
-            step = frame.unused_data or file.read(ZSTD_STEP)
 
 
 def _unzip(path: Path, content: bytes, limit: int, part: str | None) -> dict[str, bytes]:

@@ -2,27 +2,22 @@
 
 import csv
 import io
-import math
 import re
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+import chardet
+import ftfy
 
 from riskfold.core.errors import Refusal
 from riskfold.core.reading import Quotes
 
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-# UTF-8 for an accent, a curly quote, an emoji or two letters of another script. Windows-1252 reads any bytes.
-UTF8_BYTES = re.compile(
-    rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\xbf]{2}|\xef\xbb\xbf|\xf0\x9f[\x80-\xbf]{2}"
-    rb"|(?:[\xc4-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}){2}"
-)
-# No Western language has whole words without an ASCII letter, but the older encodings of other scripts do.
-NOT_ASCII = re.compile(rb"[\x80-\xff]{5,}")
-MAX_SHARE_NOT_ASCII = 0.05
+UTF8 = ("ascii", "utf-8", "utf-8-sig")
+ENCODINGS = (*UTF8, "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+# Windows-1252 would make nonsense of these. They are too alike to be read by a guess.
+OTHER_SCRIPTS = ("gb18030", "big5hkscs", "cp932", "cp949", "cp874", "cp1251", "cp1253", "cp1255", "cp1256")
 SEPARATORS = [",", ";", "\t", ", ", "; "]
 # How R's write.table starts a file unless it is given a separator.
 SPACED_HEADER = re.compile(r'"[^"\n]*"( "[^"\n]*")+\r?\n')
@@ -30,47 +25,32 @@ SPACED_HEADER = re.compile(r'"[^"\n]*"( "[^"\n]*")+\r?\n')
 QUOTED_CELL = re.compile(r'"[^"]*(""[^"]*)+"')
 
 
-def decode(path: Path, content: bytes, encoding: str | None) -> str:
-    """The text. `encoding` holds only for a file that is not UTF-8."""
-    # The library's sense of noise is not used: it rejects a wall of emoji, and can garble a lone "€".
-    matches = charset_normalizer.from_bytes(
-        content, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    match = min(matches, key=lambda one: ENCODINGS.index(one.encoding), default=None)
-    if encoding and (match is None or match.encoding != "utf_8"):
-        return content.decode(encoding)
-    if b"\0" not in content and (match is None or match.encoding != "utf_8"):
-        _refuse_other_encodings(path, content)
-    if match is None or "\0" in str(match):
+def decode(path: Path, content: bytes, stated: str | None) -> str:
+    """Return the file's text. The `stated` encoding holds only for a file that is not UTF-8."""
+    found = chardet.detect(
+        content, include_encodings=ENCODINGS + OTHER_SCRIPTS, max_bytes=len(content) + 1, compat_names=False
+    )["encoding"]
+    encoding = stated if stated and found not in UTF8 else found if found in ENCODINGS else "utf-8"
+    advice = "Save it as CSV UTF-8 or xlsx, or set reading.encoding, such as to cp1252, cp1251 or gb18030."
+    try:
+        text = content.decode(encoding)
+        # One stray byte must not garble all the rest of a UTF-8 file.
+        if encoding == "cp1252" and not stated and any(map(is_garbled, lines_of(text))):
+            text = content.decode("utf-8")
+    except UnicodeDecodeError as error:
+        line, byte = content.count(b"\n", 0, error.start) + 1, content[error.start]
         raise Refusal(
-            f"{path} is not text in one of UTF-8, UTF-16 and Windows-1252, or holds a NUL character. "
-            "Save it as CSV UTF-8 or xlsx, or set reading.encoding."
-        )
-    return str(match)
+            f"{path} is not in {error.encoding}, or mixes two encodings: line {line} holds the byte "
+            f"0x{byte:02X}. {advice}"
+        ) from None
+    if "\0" in text:
+        raise Refusal(f"{path} is not text, or holds a NUL character. {advice}")
+    return text
 
 
-def _refuse_other_encodings(path: Path, content: bytes) -> None:
-    """Refuses bytes that Windows-1252 would turn into nonsense."""
-    strays = re.finditer("[\udc80-\udcff]", text := content.decode(errors="surrogateescape"))
-    if (stray := next(strays, None)) is None:
-        return
-    foreign = sum(len(run) for run in NOT_ASCII.findall(content) if len(set(run)) > 4)
-    # Where most of those bytes are UTF-8, the script is no sign of another encoding.
-    if foreign > MAX_SHARE_NOT_ASCII * len(content) and sum(1 for _ in strays) > foreign / 4:
-        raise Refusal(
-            f"{path} is not UTF-8, and its text is not Western European. Save it as CSV UTF-8, "
-            "or set reading.encoding, such as to gb18030, shift_jis or cp1251."
-        )
-    if other := UTF8_BYTES.search(content):
-        before, utf8_line = text[: stray.start()], content.count(b"\n", 0, other.start()) + 1
-        line = row = before.count("\n") + 1
-        if not before.lstrip().startswith(("{", "[")):
-            row -= sum(quoted.count("\n") for quoted in before.split('"')[1::2])
-        raise Refusal(
-            f"{path} mixes two encodings: line {utf8_line} holds UTF-8, but row {row} (line {line}) holds "
-            f"the byte 0x{ord(stray[0]) & 0xFF:02X}, which is not UTF-8. Type that character again, or save "
-            "each part of the file as CSV UTF-8."
-        )
+def is_garbled(text: str) -> bool:
+    """Return whether the text is UTF-8 that was once opened in another encoding (mojibake)."""
+    return not text.isascii() and ftfy.fix_encoding(text) != text
 
 
 def lines_of(text: str) -> Iterator[str]:
