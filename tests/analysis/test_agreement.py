@@ -182,6 +182,16 @@ def test_files_without_ids_are_paired_by_text(agree):
     assert "1 text(s) stand twice" in str(report["warnings"])
 
 
+def test_short_texts_that_many_threads_repeat_are_never_paired_across_threads(agree):
+    first, rng = planted_posts(60)[["post", "risk"]], random.Random(0)
+    first.loc[::3, "post"] = "Yes."
+    frames = [first, first.assign(risk=[rng.choice([level, *LEVELS]) for level in first["risk"]])]
+    expected = cohen_kappa_score(*(frame["risk"] for frame in frames))
+    assert agree(*frames)["tasks"]["risk"]["kappa"] == pytest.approx(expected)
+    with pytest.raises(Refusal, match=r"row_id=thread\+turn"):
+        agree(frames[0], frames[1][::-1])
+
+
 @pytest.mark.parametrize("ids", [True, False])
 def test_one_table_with_the_annotators_names_reads_as_their_files(agree, ids):
     frames = [

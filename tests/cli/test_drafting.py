@@ -1,6 +1,7 @@
-"""`riskfold init --from`: what it guesses, and that the draft runs."""
+"""`riskfold init --from`: what it takes, what it asks, and that the draft runs."""
 
 import json
+import shlex
 
 import in_process
 import pandas as pd
@@ -8,18 +9,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
+from drafts import draft_study, init
 from hypothesis import given
 from hypothesis import strategies as st
 from planted import FACTORS, LEVELS, planted_posts
-from typer.testing import CliRunner
 
-from riskfold.cli.drafting import _as_yaml, draft_study
-from riskfold.cli.main import app
-from riskfold.core.codebook import load_codebook
+from riskfold.cli.init.drafting import _as_yaml
 from riskfold.core.errors import Refusal
-from riskfold.data.guess.file import guess_file
-from riskfold.data.read import read_posts
 from riskfold.plan.prepare import prepare
+
+TASKS = ["--task", "Risk level", "--task", "evidence", "--task", "factors"]
 
 
 def corpus(count=90):
@@ -36,30 +35,12 @@ def corpus(count=90):
 
 
 @pytest.fixture
-def guess(tmp_path):
-    def of(frame, name="posts.csv", **options):
-        frame.to_csv(tmp_path / name, index=False, **options)
-        return guess_file(tmp_path / name)
-
-    return of
-
-
-@pytest.fixture
 def drafted(tmp_path):
-    def read(frame, name="posts.csv", **options):
-        """The draft, and the posts as its codebook reads them."""
-        frame.to_csv(tmp_path / name, index=False, **options)
-        draft = draft_study(tmp_path / name, tmp_path / "study")
-        assert draft.problem is None
-        (tmp_path / "book.yaml").write_text(draft.files["codebook.yaml"])
-        book = load_codebook(str(tmp_path / "book.yaml"))
-        return draft, read_posts(tmp_path / name, book, book.tasks, drop_bad_rows=True).frame
+    def draft(frame, *options, **saving):
+        frame.to_csv(tmp_path / "posts.csv", index=False, **saving)
+        return draft_study(tmp_path / "posts.csv", tmp_path, *options)
 
-    return read
-
-
-def init(*arguments):
-    return CliRunner().invoke(app, ["init", *map(str, arguments)], catch_exceptions=False).stdout
+    return draft
 
 
 @pytest.mark.parametrize("is_named", [False, True])
@@ -71,12 +52,10 @@ def test_multi_hot_labels_get_the_files_names_or_else_their_places(tmp_path, is_
         info = {"info": {"features": {"factors": {"feature": {"names": order}}}}}
         table = table.replace_schema_metadata({"huggingface": json.dumps(info)})
     pq.write_table(table, path := tmp_path / "posts.parquet")
-    draft = draft_study(path, tmp_path / "study")
-    assert draft.problem is None
-    (tmp_path / "book.yaml").write_text(draft.files["codebook.yaml"])
-    book = load_codebook(str(tmp_path / "book.yaml"))
+    draft = draft_study(path, tmp_path, *TASKS)
+    assert ("--kind factors=checklist" in draft.answers) != is_named
     names = order if is_named else ["label 1", "label 2", "label 3"]
-    found = read_posts(path, book, ["factors"]).frame["factors"]
+    found = draft.posts["factors"]
     assert [[int(name in labels) for name in names] for labels in found] == flags
 
 
@@ -85,7 +64,7 @@ def test_the_draft_runs_and_learns(tmp_path, monkeypatch):
     posts.loc[3, "words written"], posts.loc[4, "Risk level"], posts.loc[5, "Risk level"] = "", "", "N/A"
     posts.to_csv(tmp_path / "posts.csv", index=False)
     monkeypatch.chdir(tmp_path)
-    assert "row 5, column 'words written'" in init("Study 2", "--from", "posts.csv")
+    assert "row 5, column 'words written'" in init("Study 2", "--from", "posts.csv", *TASKS)
 
     folder = tmp_path / "Study 2"
     config = yaml.safe_load((folder / "config.yaml").read_text())
@@ -99,13 +78,10 @@ def test_the_draft_runs_and_learns(tmp_path, monkeypatch):
     assert (scores["posts"], float(scores["accuracy"]) > 0.9) == ("87", True)
     assert "1 bad row(s)" in in_process.notes(plan, "details/risk_level")
     written = (folder / "codebook.yaml").read_text()
-    assert all(
-        "# guessed" in line for line in written.splitlines() if line.strip().startswith(("kind", "post:"))
-    )
     assert "mark1" not in written + (folder / "config.yaml").read_text()
 
     with pytest.raises(Refusal, match=r"already holds(.|\n)*codebook\.yaml"):
-        init(folder, "--from", "posts.csv")
+        init(folder, "--from", "posts.csv", *TASKS)
 
 
 def offsets(posts):
@@ -119,8 +95,8 @@ def offsets(posts):
 
 @pytest.mark.parametrize("form", ["separated", "0/1", "0/1 with a prefix", "no header", "annotators"])
 def test_every_form_reads_as_the_plain_one(drafted, form):
-    posts, options = corpus(), {}
-    _, plain = drafted(posts)
+    posts, options, tasks = corpus(), {}, TASKS
+    plain = drafted(posts, *TASKS).posts
     lists = posts["factors"].map(lambda cell: [label for label in FACTORS if label in cell])
     if form == "separated":
         posts["factors"] = lists.map(", ".join)
@@ -132,6 +108,7 @@ def test_every_form_reads_as_the_plain_one(drafted, form):
     elif form == "no header":
         options = {"header": False, "sep": "\t"}
         posts = posts.drop(columns="Author")
+        tasks = [f"--task=column{list(posts).index(name) + 1}" for name in TASKS[1::2]]
         posts["evidence"] = [
             str([index for span in spans for index in range(*span)]) for spans in offsets(posts)
         ]
@@ -139,7 +116,8 @@ def test_every_form_reads_as_the_plain_one(drafted, form):
         prefix = "topic_" if "prefix" in form else ""
         ticks = {prefix + label: [int(label in given) for given in lists] for label in FACTORS}
         posts = posts.drop(columns="factors").assign(**ticks)
-    _, read = drafted(posts, **options)
+        tasks = [*TASKS[:4], *(f"--task={name}" for name in ticks)]
+    read = drafted(posts, *tasks, **options).posts
 
     def answers(frame):
         tasks = frame.drop(columns=["post", "user"])
@@ -159,8 +137,8 @@ def test_a_tools_export_is_read_as_such(tmp_path):
         tasks.append({"id": number, "data": {"text": post}, "annotations": annotations})
     (tmp_path / "export.json").write_text(json.dumps(tasks))
     draft = draft_study(tmp_path / "export.json", tmp_path)
-    book = yaml.safe_load(draft.files["codebook.yaml"])
-    assert (draft.problem, book["columns"]) == (None, {"post": "text", "row_id": "id"})
+    book = draft.codebook
+    assert (draft.answers, book["columns"]) == ("--column user=none", {"post": "text", "row_id": "id"})
     assert {name: task["kind"] for name, task in book["tasks"].items()} == {"how": "choice", "why": "spans"}
     assert set(book["tasks"]["how"]["labels"]) == set(LEVELS)
 
@@ -168,7 +146,9 @@ def test_a_tools_export_is_read_as_such(tmp_path):
 def test_lists_of_0_and_1_and_a_reddit_title(drafted):
     posts = corpus()
     ticks = [[int(label in cell) for label in FACTORS] for cell in posts["factors"]]
-    _, read = drafted(pd.DataFrame({"title": "A title", "selftext": posts["words written"], "topics": ticks}))
+    read = drafted(
+        pd.DataFrame({"title": "A title", "selftext": posts["words written"], "topics": ticks})
+    ).posts
     assert read["post"].str.startswith("A title").all()
     assert [[int(f"label {number}" in given) for number in (1, 2, 3)] for given in read["topics"]] == ticks
 
@@ -183,32 +163,118 @@ def test_lists_of_0_and_1_and_a_reddit_title(drafted):
 )
 def test_a_split_column_becomes_the_studys_split(drafted, tmp_path, parts, heldout, test):
     posts = corpus().assign(part=[parts[number // 30] for number in range(90)])
-    draft, read = drafted(posts)
-    assert "part" not in read
-    config = yaml.safe_load(draft.files["config.yaml"]) | {"codebook": str(tmp_path / "book.yaml")}
-    prepared = prepare(config | {"results": str(tmp_path / "results")}, may_download=False)
+    draft = drafted(posts)
+    assert "part" not in draft.posts
+    prepared = prepare(draft.config | {"results": str(tmp_path / "results")}, may_download=False)
     prepared.store()
     assert len(prepared.plan.posts("heldout")) == heldout
     assert sum(len(prepared.plan.posts(split)) for split in prepared.plan.new_splits) == test
 
 
-def test_what_is_no_task_is_left_out(guess):
-    posts = corpus()
-    found = guess(
-        posts.assign(
-            model=posts["Risk level"].where(posts.index % 4 > 0, "Low"),
-            cleaned=posts["words written"].str.upper(),
-            annotator=["ann", "bo"] * 45,
-            score=range(90),
-            constant="x",
-        )
-    )
-    assert list(found.unused) == ["model", "cleaned", "annotator", "score", "constant"]
-    assert {role: name for role, (name, _) in found.roles.items()} == {
-        "post": "words written",
-        "user": "Author",
-        "row_id": "postId",
+def test_several_columns_of_labels_are_a_question_and_nothing_is_written(tmp_path):
+    posts = corpus().drop(columns="factors")
+    model = posts["Risk level"].where(posts.index % 4 > 0, "Low")
+    more = {
+        "model_label": model,
+        "cleaned": posts["words written"].str.upper(),
+        "word_count": posts.index % 9,
     }
+    posts.assign(**more, annotator=["ann", "bo"] * 45).to_csv(path := tmp_path / "my posts.csv", index=False)
+    with pytest.raises(Refusal) as refusal:
+        init(tmp_path / "study", "--from", path)
+    *lines, command = str(refusal.value).splitlines()
+    offered = [shlex.split(line)[1] for line in lines if line.startswith("  --task")]
+    assert offered == ["Risk level", "evidence", "model_label", "word_count"]
+    answers = ["--column", "post=words written", *TASKS[:4]]
+    assert shlex.split(command)[2:] == [str(tmp_path / "study"), "--from", str(path), *answers]
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_plain_file_needs_no_answer(drafted):
+    draft = drafted(corpus().drop(columns="factors"))
+    assert (draft.answers, list(draft.codebook["tasks"])) == ("", ["risk_level", "evidence"])
+    assert draft.codebook["columns"] == {"post": "words written", "user": "Author", "row_id": "postId"}
+
+
+@pytest.mark.parametrize(
+    ("columns", "likeliest"),
+    [
+        ({}, "none"),
+        ({"turn_id": [*range(15)] * 6, "thread_id": sorted([*range(6)] * 15)}, "thread_id"),
+        ({"turn_id": [*range(15)] * 6}, "none"),
+        ({"subject": [f"s{number % 30}" for number in range(90)]}, "subject"),
+        ({"user": ["ann", "bo"] * 45}, "user"),
+        ({"author": [*range(10)] * 9, "user_id": [*range(9)] * 10}, "user_id"),
+    ],
+)
+def test_a_user_that_is_not_plain_is_a_question(drafted, columns, likeliest):
+    draft = drafted(corpus()[["words written", "Risk level"]].assign(**columns))
+    assert draft.answers == f"--column user={likeliest}"
+    assert draft.posts["user"].nunique() == (len(set(columns[likeliest])) if likeliest in columns else 90)
+
+
+def test_what_the_user_says_wins_over_columns_with_the_usual_names(drafted):
+    posts = corpus().assign(post="Another text " + corpus()["postId"], row_id=range(90), turn=range(90))
+    said = {"post": "words written", "user": "none", "row_id": "postId+turn"}
+    draft = drafted(posts, *(f"--column={role}={name}" for role, name in said.items()), "--task", "factors")
+    assert (draft.answers, list(draft.codebook["tasks"])) == ("", ["factors"])
+    assert list(draft.posts["post"]) == list(posts["words written"])
+    assert list(draft.posts.index) == list(posts["postId"] + "+" + posts["turn"].astype(str))
+    assert draft.posts["user"].nunique() == 90
+
+
+def test_a_user_column_that_tells_repeated_posts_apart_may_name_annotators(drafted):
+    posts = corpus(30)[["words written", "Risk level"]]
+    draft = drafted(pd.concat(posts.assign(user=name) for name in "abcde"))
+    assert draft.answers == "--reading annotator_column=user --column user=none"
+    assert list(draft.posts["risk_level"]) == list(posts["Risk level"])
+
+
+def test_votes_on_turns_are_kept_apart_by_an_id_of_two_columns(drafted):
+    turns = corpus(30)[["words written", "Risk level"]].assign(
+        thread_id=sorted([*range(6)] * 5), turn_id=[*range(5)] * 6
+    )
+    turns.loc[::5, "words written"] = "Yes, I see."
+    draft = drafted(pd.concat(turns.assign(rater=name) for name in "abc"))
+    assert draft.codebook["columns"]["row_id"] == "thread_id+turn_id"
+    assert list(draft.posts["risk_level"]) == list(turns["Risk level"])
+
+
+def test_a_partly_known_scale_is_a_question(drafted):
+    names = dict(zip(LEVELS, ["mild", "marked", "severe"], strict=True))
+    posts = corpus()[["Author", "words written"]].assign(label=corpus()["Risk level"].map(names))
+    draft = drafted(posts)
+    assert (draft.answers, draft.codebook["tasks"]["label"]["ordered"]) == ("--kind label=choice", False)
+    task = drafted(posts, "--order", "label=mild, marked, severe").codebook["tasks"]["label"]
+    assert (list(task["labels"]), task["ordered"]) == (list(names.values()), True)
+
+
+def test_none_is_no_label_of_a_checklist(drafted):
+    posts = corpus()[["Author", "words written"]].assign(labels=["none", "work; rent", "rent"] * 30)
+    assert list(drafted(posts).posts["labels"]) == [[], ["rent", "work"], ["rent"]] * 30
+
+
+def test_stated_codes_name_the_labels(drafted):
+    posts = corpus()
+    coded = posts[["Author", "words written"]].assign(label=posts["Risk level"].map(list(LEVELS).index))
+    draft = drafted(coded, "--reading", f"codes.label=[{', '.join(LEVELS)}]")
+    assert list(draft.posts["label"]) == list(posts["Risk level"])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--task", "Risk levl"], "did you mean 'Risk level'"),
+        (["--column", "writer=Author"], "not post, user or row_id"),
+        (["--task", "postId"], "neither two or more short labels"),
+        (["--task", "factors", "--kind", "factors=list"], "checklist"),
+        (["--task", "factors", "--order", "Risk level=a,b"], "Add: --task"),
+        (["--task", "Risk level", "--order", "Risk level=Low"], "give every label"),
+    ],
+)
+def test_an_option_that_does_not_fit_the_file_is_refused(drafted, options, message):
+    with pytest.raises(Refusal, match=message):
+        drafted(corpus(), *options)
 
 
 @pytest.mark.parametrize(
@@ -224,8 +290,7 @@ def test_what_is_no_task_is_left_out(guess):
 def test_a_choice_keeps_its_labels(drafted, column, cells, labels, ordered):
     posts = corpus()
     values = posts["Risk level"].map(dict(zip(LEVELS, cells, strict=True)))
-    draft, _ = drafted(posts[["words written"]].assign(**{column: values}))
-    task = yaml.safe_load(draft.files["codebook.yaml"])["tasks"][column]
+    task = drafted(posts[["words written"]].assign(**{column: values})).codebook["tasks"][column]
     assert (task["kind"], list(task["labels"]), task["ordered"]) == ("choice", labels, ordered)
 
 
@@ -249,27 +314,28 @@ def test_a_draft_that_cannot_run_says_so_and_drops_no_large_part(tmp_path):
     posts.loc[:20, "words written"] = ""
     posts.to_csv(tmp_path / "posts.csv", index=False)
     with pytest.raises(Refusal, match=r"needs an edit(.|\n)*the post is empty"):
-        init(tmp_path / "study", "--from", tmp_path / "posts.csv")
+        init(tmp_path / "study", "--from", tmp_path / "posts.csv", *TASKS)
     assert "bad_rows" not in (tmp_path / "study/config.yaml").read_text()
 
 
 @pytest.mark.parametrize(
-    ("file", "post", "tasks"),
+    ("file", "post", "user", "tasks"),
     [
-        ("cams/IntentSDCNL_Training.csv", "selftext", {"annotations": 6, "interpretations": 0}),
-        ("epitome/emotional-reactions-reddit.csv", "response_post", {"level": 3, "rationales": 0}),
-        ("gaur/500_Reddit_users_posts_labels.csv", "Post", {"label": 5}),
-        ("patil/human_n_llm_labeled_rSuicidewatch_posts.csv", "content", {"severity": 7}),
-        ("toxic-spans/tsd_trial.csv", "text", {"spans": 0}),
-        ("goemotions/dev.tsv", "column1", {"labels": 28}),
+        ("annomi/AnnoMI-simple.csv", "utterance_text", "transcript_id", [2, 4, 3]),
+        ("cams/IntentSDCNL_Testing.csv", "selftext", None, [6, 0]),
+        ("epitome/emotional-reactions-reddit.csv", "response_post", "sp_id", [3, 0]),
+        ("gaur/500_Reddit_users_posts_labels.csv", "Post", "User", [5]),
+        ("patil/human_n_llm_labeled_rSuicidewatch_posts.csv", "content", "author", [7]),
+        ("toxic-spans/tsd_trial.csv", "text", None, [0]),
+        ("goemotions/dev.tsv", "column1", None, [28]),
     ],
 )
-def test_the_public_corpora(real_data, file, post, tasks):
-    found = guess_file(real_data / file)
-    assert found.roles["post"][0] == post
-    assert {name: len(task.labels) for name, task in found.tasks.items()} == tasks
+def test_the_public_corpora(real_data, tmp_path, file, post, user, tasks):
+    book = draft_study(real_data / file, tmp_path).codebook
+    assert (book["columns"]["post"], book["columns"].get("user")) == (post, user)
+    assert [len(task.get("labels", [])) for task in book["tasks"].values()] == tasks
 
 
-def test_a_split_with_an_eval_part_is_no_task(guess):
-    found = guess(corpus().assign(part=["train", "eval", "test"] * 30))
-    assert (found.split_column, found.parts["validation"]) == ("part", "eval")
+def test_a_split_with_an_eval_part_is_no_task(drafted):
+    config = drafted(corpus().assign(part=["train", "eval", "test"] * 30)).config
+    assert (config["validation"]["column"], config["validation"]["value"]) == ("part", "eval")

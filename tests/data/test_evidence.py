@@ -9,7 +9,7 @@ from riskfold.core.errors import Refusal
 from riskfold.core.phrase_f1 import phrase_f1
 from riskfold.core.predictions import span_table
 from riskfold.data.answer_files import read_answer_file
-from riskfold.data.evidence import read_evidence
+from riskfold.data.evidence import EvidenceReader
 from riskfold.data.faults import BadCell
 from riskfold.data.read import read_answers, read_posts
 from riskfold.report.submission import submission_csv
@@ -18,6 +18,10 @@ from riskfold.systems.imported import ImportedEntry
 CUP = load_codebook("cup2026")
 TASK = CUP.tasks["evidence"]
 POST = "I have no hope. So tired of\nit all, for 10-15 days"
+
+
+def read_evidence(cell, task, post):
+    return EvidenceReader(task, [(cell, post)]).read(cell, post)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from in_process import run, write_study
 
-from riskfold.cli.scaffold import init_study
+from riskfold.cli.init.scaffold import init_study
 from riskfold.core.errors import Refusal
 from riskfold.core.sources import Download
 from riskfold.data.download import download, download_path

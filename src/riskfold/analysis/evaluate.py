@@ -14,12 +14,12 @@ from riskfold.core.codebook import ChecklistTask, Codebook, spelling_key
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.metrics import by_characters, scorable
 from riskfold.data.cells import MAX_QUOTED_CHARS
+from riskfold.data.evidence import same_but_for_spaces
 from riskfold.data.offsets import stored_text
 from riskfold.data.placing import (
     count_unlocated,
     placed_answers,
     require_posts,
-    same_but_for_spaces,
     without_unplaced_gold,
 )
 from riskfold.data.read import Rows, read_answers, read_columns

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import shlex
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -13,6 +12,7 @@ import typer
 
 from riskfold import __version__
 from riskfold.cli import agreement, cleaning, comparison, forecast, jobs, preview
+from riskfold.cli.init.command import init
 from riskfold.cli.options import (
     CodebookOption,
     ConfigfileOption,
@@ -177,32 +177,6 @@ def export(
 
 
 @app.command()
-def init(
-    folder: Annotated[Path, typer.Argument(help="A new or existing folder; nothing is overwritten.")],
-    labelled: Annotated[
-        Path | None,
-        typer.Option("--from", metavar="FILE", help="Draft a codebook and a study for these labelled posts."),
-    ] = None,
-) -> None:
-    """Make a working study folder: the workflow, the demo or a draft, the shipped studies and profiles."""
-    from riskfold.cli.scaffold import init_study
-
-    command = f"cd {shlex.quote(str(folder))} && snakemake --cores 2"
-    if labelled is None:
-        init_study(folder)
-        print(f"Run the demo with: {command}")
-        return
-    from riskfold.cli.drafting import draft_study
-
-    draft = draft_study(labelled, folder)
-    init_study(folder, draft.files)
-    print(draft.summary, end="\n\n")
-    if draft.problem:
-        raise Refusal(f"The draft is in {folder}, but needs an edit before it runs. {draft.problem}")
-    print(f'Check the lines that say "guessed" in {" and ".join(draft.files)}. Then run: {command}')
-
-
-@app.command()
 def status(
     configfile: ConfigfileOption = Path("config.yaml"),
     config: ConfigOption = None,
@@ -221,6 +195,7 @@ def status(
     print(json.dumps(report) if as_json else status_summary(folds, damaged))
 
 
+app.command()(init)
 app.command()(agreement.agree)
 app.command()(comparison.compare)
 app.command()(forecast.plan)

@@ -8,6 +8,8 @@ from riskfold.core.schema import Settings
 
 MAJORITY = "majority"
 MULTI_HOT = "multi-hot"
+# In place of a column's name.
+NO_COLUMN = "none"
 
 
 def _numbered(codes: Any) -> Any:
@@ -34,6 +36,7 @@ OneOrMore = Annotated[
     BeforeValidator(lambda names: names if isinstance(names, list) else [names]),
     Field(min_length=1),
 ]
+OffsetUnit = Literal["characters", "utf-16", "utf-8"]
 Quotes = Literal["doubled", "backslash", "none"]
 
 
@@ -49,6 +52,10 @@ class Reading(Settings):
     # Whose answers count where a post has several: a name, or `MAJORITY`.
     annotator: str | None = None
     annotator_column: str = "annotator"
+    # The column that marks rejected work, or `NO_COLUMN`. Unless it is given, it is found by its name.
+    status_column: str | None = None
+    # What offsets count. Unless it is given, it is what fits the column best.
+    offsets: OffsetUnit | None = None
     # How a text file writes a quotation mark inside a cell.
     quotes: Quotes | None = None
     encoding: str | None = None

@@ -10,6 +10,7 @@ import pandas as pd
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.data.columns import column_spellings
+from riskfold.data.fields import with_fields
 from riskfold.data.further_columns import further_role
 from riskfold.data.grid import Sheet
 from riskfold.data.large_files import read_sheets
@@ -40,6 +41,7 @@ def read_batches(
     leniency = Leniency(drop_bad_rows=drop_bad_rows, helpful=["user"])
     ids, count = _Ids(), 0
     for sheet in read_sheets(path, spellings, codebook):
+        sheet = with_fields(sheet, keep)
         rows = read_rows(replace(sheet, posts_before=count), spellings, required, codebook, leniency)
         count += len(rows.frame) + len(rows.dropped)
         if rows.has_ids:

@@ -18,12 +18,11 @@ from riskfold.core.codebook import (
 )
 from riskfold.core.errors import suggest
 from riskfold.core.formulas import unguard
-from riskfold.core.reading import MULTI_HOT
-from riskfold.data.evidence import read_evidence
+from riskfold.core.reading import MAJORITY, MULTI_HOT
+from riskfold.data.evidence import EvidenceReader
 from riskfold.data.faults import BadCell, NoAnswer
 from riskfold.data.grid import Cell, header_key, is_blank
 from riskfold.data.lists import is_printed_list, label_names, listed_items, parse_list
-from riskfold.data.offsets import lists_indices
 
 # A longer "label" is probably a post in the wrong column, and posts stay out of messages.
 MAX_QUOTED_CHARS = 50
@@ -34,6 +33,7 @@ TICKS = {
 # Between the names in a cell, after the task's own separator. doccano writes #.
 SEPARATORS = "\n|,#"
 MAX_PARTS_OF_LABEL = 8
+VOTES_ADVICE = f"if these are several annotators' votes, set reading.annotator to {MAJORITY}"
 FLAGS = {"0": False, "1": True, "false": False, "true": True}
 
 # What a blank checklist or spans cell means in another system's answers.
@@ -51,7 +51,7 @@ class ValueMap(NamedTuple):
     labels: Mapping[str, str | None]
 
     def read(self, cell: Cell) -> str | None:
-        names = label_names(cell) if isinstance(cell, list) else [cell]
+        names = label_names(cell, self.labels) if isinstance(cell, list) else [cell]
         text = str(names[0] if len(names) == 1 else cell).strip()
         if (key := spelling_key(text)) in self.labels:
             return self.labels[key]
@@ -72,10 +72,14 @@ class CellReader:
         cells: Sequence[Cell],
         blank: Blank | None = None,
         file_order: Sequence[str] = (),
+        evidence: EvidenceReader | None = None,
     ) -> None:
-        """`file_order` is the file's own name for each place in its lists of zeros and ones."""
+        """`file_order` is the file's own name for each place in its lists of zeros and ones.
+
+        A spans task needs the `evidence` reader of its column.
+        """
         task = codebook.tasks[name]
-        self._task, self._blank = task, blank
+        self._task, self._blank, self._evidence = task, blank, evidence
         self._codes_key = f"reading.codes.{name}"
         # What is wrong with the whole column.
         self.problem: str | None = None
@@ -89,7 +93,6 @@ class CellReader:
         # Most cells of a column repeat.
         self._key = cache(spelling_key)
         self._suggest = cache(lambda text: suggest(text, self._labels.values()))
-        self._written_as_indices = isinstance(task, SpansTask) and lists_indices(cells)
         texts = set(map(str, cells)) if isinstance(task, ChecklistTask) else set()
         self._written_as_lists = any(text.lstrip().startswith("[") for text in texts)
         self._written_with_zeros = any(TICKS.get(self._short_key(text)) is False for text in texts)
@@ -156,13 +159,12 @@ class CellReader:
                 return self._choice(cell, key)
             case _ if self._blank and key in self._gaps:
                 nothing = self._gap(key)
-                return (
-                    read_evidence(nothing, self._task, post) if isinstance(self._task, SpansTask) else nothing
-                )
+                return self._evidence.read(nothing, post) if self._evidence else nothing
             case ChecklistTask():
                 return self._checklist(cell, key, self._task)
             case SpansTask():
-                return read_evidence(cell, self._task, post, as_indices=self._written_as_indices)
+                assert self._evidence
+                return self._evidence.read(cell, post)
 
     def read_ticks(self, cells: Mapping[str, Cell]) -> Answer:
         """The labels whose cell is ticked. Where the columns hold no 0 at all, a blank is one."""
@@ -174,7 +176,7 @@ class CellReader:
             if self._short_key(cell) == self._key(label) and keys[label] not in TICKS
         }
         filled = set(keys.values()) - {""}
-        if filled == {NOT_ANNOTATED}:
+        if {self._codes.get(key, key) for key in filled} == {NOT_ANNOTATED}:
             return None
         if not filled and self._blank:
             return self._gap("")
@@ -207,6 +209,8 @@ class CellReader:
         advice = self._suggest(text)
         if self._key(text).isdecimal() and not all(map(str.isdecimal, self._labels)):
             advice += f"; if numbers stand for labels, say how under {self._codes_key}"
+        if self._key(re.split("[,;|]", text)[0]) in self._labels:
+            advice += f"; {VOTES_ADVICE}"
         raise BadCell(f"unknown label {text!r}; {advice}")
 
     def _choice(self, cell: Cell, key: str) -> str:
@@ -218,7 +222,7 @@ class CellReader:
         if not labels:
             raise NoAnswer(f"the label is missing; fill it in, or write {NOT_ANNOTATED!r}")
         if len(labels) > 1:
-            raise BadCell(f"{len(labels)} labels, where a choice has one")
+            raise BadCell(f"{len(labels)} labels, where a choice has one; {VOTES_ADVICE}")
         return labels[0]
 
     def _checklist(self, cell: Cell, key: str, task: ChecklistTask) -> list[str]:
@@ -245,7 +249,7 @@ class CellReader:
             if not self._has_flag_per_label(cell):
                 raise BadCell(f"expected a 0 or 1 for each of the {len(self._order)} labels")
             items = list(compress(self._order, self._flags(cell)))
-        names = [str(name) for name in label_names(items) if str(name).strip()]
+        names = [str(name) for name in label_names(items, self._labels) if str(name).strip()]
         if len(set(names)) < len(names) and self._flags(cell):
             raise BadCell(
                 f"this names a label twice; as a 0 or 1 for each label, each row needs {len(labels)} of them"

@@ -1,5 +1,6 @@
 """Which column of a file holds each role."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from riskfold.data.grid import Spellings, header_key
 
 # A file need not name its writers as the codebook does.
 USUAL_USER_COLUMNS = ("author", "author_id", "user", "user_id", "user_name", "username")
+ANNOTATOR_WORDS = {"annotator", "annotatorid", "rater", "coder", "worker", "workerid", "labeler", "judge"}
 
 
 @dataclass
@@ -38,7 +40,7 @@ def column_spellings(
 ) -> dict[str, list[str]]:
     known = {role: [name, role] for role, name in codebook.columns}
     for role, task in codebook.tasks.items():
-        known[role] = [name for name in (task.column, task.submission_column, role) if name]
+        known[role] = [name for name in (task.column or role, task.submission_column, role) if name]
     refuse_if_any(
         "The column mapping is not valid",
         [f"{role!r} is no role; {suggest(role, known)}" for role in columns if role not in known],
@@ -53,14 +55,24 @@ def quotable(header: Iterable[str]) -> list[str]:
 
 def columns_named(header: Sequence[str], names: Iterable[str]) -> list[int]:
     keys = set(map(header_key, names))
-    return [index for index, name in enumerate(header) if header_key(name) in keys]
+    found = {index: key for index, name in enumerate(header) if (key := header_key(name)) in keys}
+    # Where `user.id` is asked for, the object `user` is no rival.
+    return [
+        index for index, key in found.items() if not any(one.startswith(f"{key}.") for one in found.values())
+    ]
+
+
+def name_words(name: str) -> set[str]:
+    """Return the words of a column's name: `HITId`, `hitId` and `hit_id` all have "hit" and "id"."""
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", name)
+    return set(re.findall(r"[^\W\d_]+", header_key(spaced)))
 
 
 def annotator_advice(header: Sequence[str], codebook: Codebook) -> str:
     """The end of a message on repeated ids, if the file may have a row for each annotator."""
     if columns_named(header, [codebook.reading.annotator_column]):
         return ", or set reading.annotator to a name or to majority"
-    if any(word in _words(name) for name in header for word in ("annotator", "rater", "coder", "worker")):
+    if any(name_words(name) & ANNOTATOR_WORDS for name in header):
         return ", or set reading.annotator_column and reading.annotator"
     return ""
 

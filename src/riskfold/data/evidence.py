@@ -1,21 +1,25 @@
-"""The phrases in one cell of a spans task."""
+"""The phrases in the cells of a spans task."""
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import pairwise
+from typing import Any
 
 from riskfold.core.codebook import GAP_WORDS, NOT_ANNOTATED, SpansTask, spelling_key
 from riskfold.core.evidence import Evidence
 from riskfold.core.metrics import by_characters
 from riskfold.core.phrases import Span, locate_each, text_key
+from riskfold.core.reading import OffsetUnit
+from riskfold.data.counting import Offsets, Quote
 from riskfold.data.faults import BadCell
 from riskfold.data.grid import Cell
 from riskfold.data.lists import OTHER_LIST, parse_list
 from riskfold.data.offsets import (
-    Quote,
-    listed_phrases,
-    quote_indices,
-    quote_spans,
+    Mark,
+    listed_marks,
+    lists_indices,
+    runs,
     stored_text,
     typed_offsets,
     unix_lines,
@@ -51,21 +55,64 @@ class FileEvidence(Evidence):
         self.post, self.unlocated = post, located.unlocated
 
 
-def read_evidence(cell: Cell, task: SpansTask, post: str | None, *, as_indices: bool = False) -> list[str]:
-    """The cell's phrases: as `FileEvidence`, if the task is scored by characters and the post is known.
+def same_but_for_spaces(one: str, other: str) -> bool:
+    return "".join(one.split()) == "".join(other.split())
 
-    `post` is the post as the file has it. `as_indices`: a list of numbers names every marked character.
+
+def placed_in(post: str, answer: Any) -> Any:
+    """The answer, with any evidence moved from its own file's copy of the post to this one.
+
+    Places carry over if the two differ only in white space. Otherwise the phrases are looked up.
     """
-    if as_indices and (indices := whole_numbers(cell)):
-        quotes = quote_indices(indices, post)
-    else:
-        quotes = listed_phrases(cell, post) if isinstance(cell, list) else _from_text(cell, task, post)
-    phrases = _phrases(quotes, task)
-    if post is None or not by_characters(task):
-        return phrases
-    exact = [quote.span for quote in quotes if quote.span and quote.span[0] < quote.span[1]]
-    loose = _phrases([quote for quote in quotes if not quote.span], task)
-    return FileEvidence(stored_text(post), phrases, exact, loose)
+    if not isinstance(answer, FileEvidence) or answer.post == post:
+        return answer
+    if not same_but_for_spaces(answer.post, post):
+        return FileEvidence(post, answer, [], list(answer))
+    moved = dict(zip(_not_spaces(answer.post), _not_spaces(post), strict=True))
+    marked = ([moved[index] for index in range(*span) if index in moved] for span in answer.spans)
+    evidence = FileEvidence(post, answer, [(run[0], run[-1] + 1) for run in marked if run], [])
+    evidence.unlocated = answer.unlocated
+    return evidence
+
+
+def _not_spaces(text: str) -> list[int]:
+    return [index for index, char in enumerate(text) if not char.isspace()]
+
+
+class EvidenceReader:
+    """A reader for one column of evidence, all of whose offsets count in one way."""
+
+    def __init__(
+        self, task: SpansTask, rows: Sequence[tuple[Cell, str | None]], unit: OffsetUnit | None = None
+    ) -> None:
+        """`rows` are the cells, each with its post as the file has it."""
+        self._task = task
+        self.lists_indices = lists_indices(cell for cell, _ in rows)
+        marked = []
+        for cell, post in rows:
+            # Most cells hold only words. A bad one is refused when it is read.
+            if post is not None and (isinstance(cell, list) or re.search("[0-9]", cell)):
+                with suppress(BadCell):
+                    marked += [(post, mark) for mark in self._marks(cell, post) if mark.span]
+        self.offsets = Offsets(marked, unit, may_cut_words=self.lists_indices)
+        # How many of the spans that were read had cut a word.
+        self.widened = 0
+
+    def read(self, cell: Cell, post: str | None) -> list[str]:
+        """Return the cell's phrases: as `FileEvidence`, if they are scored by characters and have a post."""
+        quotes = [self.offsets.quote(mark, post) for mark in self._marks(cell, post)]
+        self.widened += sum(quote.is_widened for quote in quotes)
+        phrases = _phrases(quotes, self._task)
+        if post is None or not by_characters(self._task):
+            return phrases
+        exact = [quote.span for quote in quotes if quote.span and quote.span[0] < quote.span[1]]
+        loose = _phrases([quote for quote in quotes if not quote.span], self._task)
+        return FileEvidence(stored_text(post), phrases, exact, loose)
+
+    def _marks(self, cell: Cell, post: str | None) -> list[Mark]:
+        if self.lists_indices and (indices := whole_numbers(cell)):
+            return [Mark(span=span) for span in runs(indices)]
+        return listed_marks(cell) if isinstance(cell, list) else _from_text(cell, self._task, post)
 
 
 def _phrases(quotes: list[Quote], task: SpansTask) -> list[str]:
@@ -81,18 +128,18 @@ def needs_post(cell: Cell) -> bool:
     return "\n" in unix_lines(cell) or bool(typed_offsets(cell))
 
 
-def _from_text(cell: str, task: SpansTask, post: str | None) -> list[Quote]:
+def _from_text(cell: str, task: SpansTask, post: str | None) -> list[Mark]:
     text = cell.strip()
     # "10-15" can be words of the post.
     spans = typed_offsets(text)
     if not spans and len(numbers := whole_numbers(text)) == 2:
-        return listed_phrases(numbers, post)
+        return listed_marks(numbers)
     if spans and post is not None and not all(part.strip() in post for part in text.split(task.separator)):
-        return quote_spans(spans, post)
+        return [Mark(span=span) for span in spans]
     if LIST.match(text) or OTHER_LIST.fullmatch(text) or CUT_ARRAY.fullmatch(text):
-        return listed_phrases(parse_list(text), post)
+        return listed_marks(parse_list(text))
     if ONE_OBJECT.fullmatch(text):
-        return listed_phrases(parse_list(f"[{text}]"), post)
+        return listed_marks(parse_list(f"[{text}]"))
     if post is not None and DATE.fullmatch(text) and text not in post:
         raise BadCell("this is a date, which a spreadsheet may have made of offsets; write them as [[4, 12]]")
     if (key := spelling_key(text)) in {*GAP_WORDS, "-"} and key != spelling_key(task.none_word):
@@ -104,7 +151,7 @@ def _from_text(cell: str, task: SpansTask, post: str | None) -> list[Quote]:
     parts = unix_lines(text).split(task.separator)
     if post is not None:
         parts = [phrase for part in parts for phrase in _split_lines(part, post)]
-    return [Quote(part) for part in parts]
+    return [Mark(part) for part in parts]
 
 
 def _split_lines(part: str, post: str) -> list[str]:

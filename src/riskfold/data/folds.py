@@ -13,6 +13,7 @@ from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.limits import MAX_FOLDS, over_limit
 from riskfold.core.storage import digest
 from riskfold.data.copies import copy_groups
+from riskfold.data.fields import with_fields
 from riskfold.data.rows import read_rows
 from riskfold.data.settings import Folds
 from riskfold.data.sheets import read_sheet
@@ -86,9 +87,10 @@ def read_folds(
 ) -> pd.Series:
     """A user's own table of `row_id` and `fold`. It may list more posts than the study uses."""
     spellings = {"row_id": ["row_id", id_column], "fold": ["fold"]}
-    given = (
-        read_rows(read_sheet(path, spellings), spellings, spellings, codebook).frame["fold"].map(spelling_key)
-    )
+    sheet = read_sheet(path, spellings)
+    if not sheet.named(["row_id"]):
+        sheet = with_fields(sheet, [id_column])
+    given = read_rows(sheet, spellings, spellings, codebook).frame["fold"].map(spelling_key)
     heading = f"folds.table: {path} does not fit the labelled posts"
     problems = [f"the post {row_id!r} has no fold" for row_id in posts.index.difference(given.index)]
     problems += [

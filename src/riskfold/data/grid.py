@@ -10,7 +10,9 @@ from riskfold.core.codebook import spelling_key
 from riskfold.data.faults import Finding, name_rows
 
 Cell = str | list[Any]
-# Per role: the names that its column may have.
+# Beyond this, a float has lost a whole number's last digits.
+MAX_EXACT_FLOAT = 2**53
+# Per role: the names that its column may have. A role has only one where the user has mapped it.
 Spellings = Mapping[str, Sequence[str]]
 
 
@@ -38,6 +40,11 @@ class Sheet:
     # One for each row, if the file names annotators.
     annotations: Sequence[Annotation] = ()
     findings: Sequence[Finding] = ()
+    # The columns that hold annotators' own answers, if the file is known to be a tool's export.
+    answer_columns: Sequence[str] = ()
+    # The column of the text that the tool showed, which may differ from the post.
+    annotated_text: str | None = None
+    is_batch: bool = False
     # Of one batch of a file: how many posts came before it, and whether the file ends with it.
     posts_before: int = 0
     is_last: bool = True
@@ -84,17 +91,19 @@ class Sheet:
         annotations = [one for one, keep in zip(self.annotations, kept, strict=False) if keep]
         return replace(self, rows=rows, annotations=annotations)
 
-    def leaving_out(self, unwanted: Sequence[bool], what: str) -> "Sheet":
+    def leaving_out(self, unwanted: Sequence[bool], what: str, advice: str = "") -> "Sheet":
         """The sheet without these rows, and with their count. `what` names them, in the plural."""
-        counted = self.counting(unwanted, f"{what} were left out", for_tables=True)
+        counted = self.counting(unwanted, f"{what} were left out", advice, for_tables=True)
         return counted.keeping([not flag for flag in unwanted])
 
-    def counting(self, rows: Sequence[bool], what: str, *, for_tables: bool = False) -> "Sheet":
+    def counting(
+        self, rows: Sequence[bool], what: str, advice: str = "", *, for_tables: bool = False
+    ) -> "Sheet":
         """The sheet with a finding that is the count of these rows and then `what`, if there are any."""
         numbers = [number for (number, _), flag in zip(self.rows, rows, strict=True) if flag]
         if not numbers:
             return self
-        return self.noting(Finding(f"{len(numbers)} {what}", place=name_rows(numbers), for_tables=for_tables))
+        return self.noting(Finding(f"{len(numbers)} {what}", (), advice, name_rows(numbers), for_tables))
 
     def noting(self, finding: Finding) -> "Sheet":
         return replace(self, findings=[*self.findings, finding])
@@ -116,8 +125,10 @@ def as_cell(value: Any) -> Cell:
         return [value]
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    if isinstance(value, float) and value.is_integer():
+    if isinstance(value, float) and value.is_integer() and abs(value) <= MAX_EXACT_FLOAT:
         return str(int(value))
+    if isinstance(value, float) and value.is_integer():
+        return f"{value:.16e}"
     return value.decode() if isinstance(value, bytes) else str(value)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal, refuse_if_any
+from riskfold.data.evidence import placed_in
 from riskfold.data.mapping import label_roles, lacking_roles
 from riskfold.data.parts import KEY_NAMES, Part, same_value
-from riskfold.data.placing import placed_in
 from riskfold.data.records import Record
 from riskfold.data.settings import Join
 

@@ -36,7 +36,9 @@ def read_sheets(path: Path, wanted: Spellings, codebook: Codebook) -> Iterator[S
             return
         for sheet, following in pairwise(chain([first], pieces, [None])):
             assert sheet
-            yield as_plain_table(replace(sheet, is_last=following is None), wanted, codebook, needs_post=True)
+            yield as_plain_table(
+                replace(sheet, is_batch=True, is_last=following is None), wanted, codebook, needs_post=True
+            )
 
 
 def _must_be_whole(first: Sheet, wanted: Spellings, codebook: Codebook) -> bool:

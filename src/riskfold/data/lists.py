@@ -4,9 +4,11 @@ import ast
 import json
 import re
 import warnings
+from collections.abc import Container
 from contextlib import suppress
 from typing import Any
 
+from riskfold.core.codebook import spelling_key
 from riskfold.data.faults import BadCell
 from riskfold.data.grid import Cell
 
@@ -80,15 +82,20 @@ def listed_items(cell: Cell) -> list[Any]:
     return []
 
 
-def label_names(items: list[Any]) -> list[Any]:
-    """The labels in a list, each of which may stand in an annotation tool's object."""
+def label_names(items: list[Any], known: Container[str] | None = None) -> list[Any]:
+    """The labels in a list, each of which may stand in an annotation tool's object.
+
+    A path in a taxonomy is `work > hours`, or only `hours` if the `known` spelling keys lack the whole.
+    """
     names = []
     for item in items:
         match item:
             case {"choices": list(choices)}:
                 names += choices
             case {"taxonomy": list(paths)}:
-                names += [path[-1] if isinstance(path, list) and path else path for path in paths]
+                names += [
+                    _path_name(path, known) if isinstance(path, list) and path else path for path in paths
+                ]
             case {"rating": name} | {"number": name}:
                 names.append(name)
             case dict() if item and all(flag in (0, 1) for flag in item.values()):
@@ -96,3 +103,8 @@ def label_names(items: list[Any]) -> list[Any]:
             case _:
                 names.append(item)
     return names
+
+
+def _path_name(path: list[Any], known: Container[str] | None) -> Any:
+    whole = " > ".join(map(str, path))
+    return whole if known is None or spelling_key(whole) in known else path[-1]

@@ -1,26 +1,23 @@
-"""Evidence that is given as character offsets into its post."""
+"""The phrases and offsets in a cell, as it writes them."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from riskfold.core.phrases import PhraseFinder, Span
+from riskfold.core.phrases import Span
 from riskfold.data.faults import BadCell
 from riskfold.data.grid import Cell
 
 PAIR = r"[\[(]?\s*([0-9]{1,9})\s*[-–:,]\s*([0-9]{1,9})\s*[\])]?"
 PAIRS = re.compile(rf"\[?\s*+(?:{PAIR}[\s;,|]*+)++\]?")
 NUMBERS = re.compile(r"\[\s*-?[0-9]{1,9}(?:(?:\s*,\s*|\s+)-?[0-9]{1,9})*+\s*\]")
-NEEDS_POST = "offsets need their post; add a post column, or give the phrases as text"
 KEYS = (("start", "end"), ("start_offset", "end_offset"), ("begin", "end"))
-# Beyond this, JavaScript and Java count a character twice.
-LAST_SHORT_CHARACTER = "\uffff"
 
 
-class Quote(NamedTuple):
-    """A phrase of a cell, and its place in the stored post if the cell gives one."""
+class Mark(NamedTuple):
+    """One item of evidence in a cell. It has a text, offsets, or both."""
 
-    text: str
+    text: str | None = None
     span: Span | None = None
 
 
@@ -68,31 +65,11 @@ def runs(indices: Iterable[int]) -> list[Span]:
     return list(zip(starts, ends, strict=True))
 
 
-def quote_indices(indices: Iterable[int], post: str | None) -> list[Quote]:
-    """Each run of marked characters. It may cut a word, so that cannot show how an emoji was counted."""
-    if post is None:
-        raise BadCell(NEEDS_POST)
-    spans = runs(indices)
-    first, last = spans[0][0], spans[-1][1]
-    if first < 0 or last > len(post):
-        raise BadCell(f"an index lies outside the post's {len(post)} characters; count from 0")
-
-    def misfits(text: str) -> int:
-        return sum(
-            not _is_clean(text, span) or text[slice(*span)] != text[slice(*span)].strip() for span in spans
-        )
-
-    return _quotes(min((text for text in _line_ends(post) if last <= len(text)), key=misfits), spans)
-
-
-def listed_phrases(items: list[Any], post: str | None) -> list[Quote]:
+def listed_marks(items: list[Any]) -> list[Mark]:
     """A list's items. Each is a phrase, a pair of offsets, or an annotation tool's object."""
     if items and all(isinstance(item, int | float) for item in items):
         items = [items]
-    items = [phrase for item in items for phrase in _typed_lines(item)]
-    read = list(map(_phrase_or_span, items))
-    quoted = iter(quote_spans([span for text, span in read if text is None and span], post))
-    return [next(quoted) if text is None else _checked(text, span, post) for text, span in read]
+    return [_mark(phrase) for item in items for phrase in _typed_lines(item)]
 
 
 def _typed_lines(item: Any) -> list[Any]:
@@ -103,17 +80,16 @@ def _typed_lines(item: Any) -> list[Any]:
     return [item]
 
 
-def _phrase_or_span(item: Any) -> tuple[str | None, Span | None]:
-    """An item's text and its offsets. It has at least one of them."""
+def _mark(item: Any) -> Mark:
     match item:
         case str(text):
-            return text, None
+            return Mark(text)
         case {"text": str(text)} if text or not _span(item):
-            return text, _span(item)
+            return Mark(text, _span(item))
         case {"value": dict(inner)}:
-            return _phrase_or_span(inner)
+            return _mark(inner)
     if span := _span(item):
-        return None, span
+        return Mark(span=span)
     raise BadCell("give each phrase as text, or as offsets: [start, end]")
 
 
@@ -125,67 +101,3 @@ def _span(item: Any) -> Span | None:
         case [int() | float(), int() | float()] | [int(), int(), str()] if item[0] % 1 == item[1] % 1 == 0:
             return int(item[0]), int(item[1])
     return None
-
-
-def _checked(phrase: str, span: Span | None, post: str | None) -> Quote:
-    """An object's own text, with its offsets if the post has that text there."""
-    if span and post is not None and 0 <= span[0] < span[1]:
-        for text, counted in _countings(post, [span]):
-            [quote] = _quotes(text, counted)
-            if stored_text(quote.text) == stored_text(phrase):
-                return Quote(phrase, quote.span)
-    return Quote(phrase)
-
-
-def quote_spans(spans: Sequence[Span], post: str | None) -> list[Quote]:
-    """The spans' text, by the first way of counting that gives whole words and no outer spaces."""
-    if not spans:
-        return []
-    if post is None:
-        raise BadCell(NEEDS_POST)
-    readings = [
-        _quotes(text, counted)
-        for text, counted in _countings(post, spans)
-        if all(_is_clean(text, span) for span in counted)
-    ]
-    if not readings:
-        raise BadCell(
-            f"the offsets cut a word, or lie outside the post's {len(post)} characters; "
-            "count from 0, and end after the phrase's last character"
-        )
-    return min(readings, key=lambda quotes: sum(quote.text != quote.text.strip() for quote in quotes))
-
-
-def _is_clean(text: str, span: Span) -> bool:
-    """Whether the span lies in the text, is not blank, and cuts no word."""
-    start, end = span
-    return (
-        0 <= start < end <= len(text)
-        and bool(text[start:end].strip())
-        and PhraseFinder(text).whole_words(start, end) == span
-    )
-
-
-def _quotes(text: str, spans: Sequence[Span]) -> list[Quote]:
-    """The spans of a post as it is written, each with its place in the post as it is stored."""
-    length = len(stored_text(text))
-
-    def stored(offset: int) -> int:
-        return min(len(unix_lines(text[:offset].lstrip())), length)
-
-    return [Quote(text[start:end], (stored(start), stored(end))) for start, end in spans]
-
-
-def _line_ends(post: str) -> list[str]:
-    """The post as it is written, and as it was if saving has lengthened its line ends."""
-    return list(dict.fromkeys([post, post.replace("\r\n", "\n")]))
-
-
-def _countings(post: str, spans: Sequence[Span]) -> Iterator[tuple[str, Sequence[Span]]]:
-    """Each way to count: saving can lengthen line ends, and tools in a browser count an emoji as two."""
-    for text in _line_ends(post):
-        yield text, spans
-        if max(text, default="") > LAST_SHORT_CHARACTER:
-            units = [i for i, char in enumerate(text + " ") for _ in range(1 + (char > LAST_SHORT_CHARACTER))]
-            if all(0 <= start < end < len(units) for start, end in spans):
-                yield text, [(units[start], units[end]) for start, end in spans]

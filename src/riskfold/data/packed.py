@@ -17,7 +17,10 @@ SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
 ERRORS = (EOFError, zlib.error, BadZipFile)
 STEP = 1024**2
 # Notes that are often packed beside the data.
-NOT_DATA = re.compile(r"__MACOSX/.*|(.*/)?(\.|readme|licen[cs]e)[^/]*|.*\.(md|pdf|docx?)", re.IGNORECASE)
+NOT_DATA = re.compile(
+    r"__MACOSX/.*|(.*/)?(\.|readme|licen[cs]e)[^/]*|.*\.(md|pdf|docx?|html?|png|jpe?g|py|r|ipynb|ya?ml|cff|bib)",
+    re.IGNORECASE,
+)
 
 
 def unpack(path: Path, limit: int, part: str | None) -> dict[str, bytes]:

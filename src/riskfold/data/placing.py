@@ -10,33 +10,9 @@ import pandas as pd
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.metrics import by_characters
-from riskfold.data.evidence import FileEvidence
+from riskfold.data.evidence import FileEvidence, placed_in
 from riskfold.data.faults import Finding, name_rows
 from riskfold.data.rows import Rows
-
-
-def same_but_for_spaces(one: str, other: str) -> bool:
-    return "".join(one.split()) == "".join(other.split())
-
-
-def placed_in(post: str, answer: Any) -> Any:
-    """The answer, with any evidence moved from its own file's copy of the post to this one.
-
-    Places carry over if the two differ only in white space. Otherwise the phrases are looked up.
-    """
-    if not isinstance(answer, FileEvidence) or answer.post == post:
-        return answer
-    if not same_but_for_spaces(answer.post, post):
-        return FileEvidence(post, answer, [], list(answer))
-    moved = dict(zip(_not_spaces(answer.post), _not_spaces(post), strict=True))
-    marked = ([moved[index] for index in range(*span) if index in moved] for span in answer.spans)
-    evidence = FileEvidence(post, answer, [(run[0], run[-1] + 1) for run in marked if run], [])
-    evidence.unlocated = answer.unlocated
-    return evidence
-
-
-def _not_spaces(text: str) -> list[int]:
-    return [index for index, char in enumerate(text) if not char.isspace()]
 
 
 def placed_answers(answers: pd.DataFrame, posts: Mapping[str, str]) -> pd.DataFrame:

@@ -15,8 +15,8 @@ from riskfold.core.sources import check_home
 from riskfold.data.annotators import read_each_annotator
 from riskfold.data.cells import MAX_QUOTED_CHARS
 from riskfold.data.columns import column_spellings, columns_named, find_columns
-from riskfold.data.evidence import FileEvidence
-from riskfold.data.placing import count_unlocated, placed_in
+from riskfold.data.evidence import FileEvidence, placed_in
+from riskfold.data.placing import count_unlocated
 from riskfold.data.records import Leniency, pairing_key
 from riskfold.data.rows import Rows, read_rows
 from riskfold.data.sheets import Sheet, Spellings, header_key, is_blank
@@ -26,6 +26,8 @@ from riskfold.data.votes import placing_spans
 ANNOTATOR = "annotator number"
 # While files are paired: what pairs a row with others, and the post as its file has it.
 KEY, TEXT = "post key", "post text"
+# Repeated texts are mostly short and easy. To count each once, or not at all, would bias the agreement.
+MAX_REPEATED_TEXTS, FEW_REPEATS = 0.02, 5
 
 
 class AnnotatorFile(Settings):
@@ -198,7 +200,18 @@ def _paired(annotators: Sequence[_Annotator], rows: Sequence[Rows], remarks: lis
     if without_text := int(texts.isna().sum()):
         remarks.append(f"{without_text} row(s) have no post to be paired by, and are left out.")
     frame = frame.assign(**{KEY: texts}).dropna(subset=KEY)
-    # Which copy of a text answers which copy in another file cannot be known, unless they are alike.
+    orders = {tuple(of_annotator) for _, of_annotator in frame.groupby(ANNOTATOR)[KEY]}
+    # In files with the same texts in the same order, equal texts pair in turn, unless sorting mixed them.
+    if len(orders) == 1 and (order := [text.casefold() for text in orders.pop()]) != sorted(order):
+        turns = frame.groupby([KEY, ANNOTATOR]).cumcount()
+        return frame.assign(**{KEY: frame[KEY].where(turns == 0, frame[KEY] + "\n" + turns.astype(str))})
+    # Which copy of a text answers which copy in another file cannot be known.
+    repeats = frame.duplicated([KEY, ANNOTATOR])
+    if repeats.sum() > max(MAX_REPEATED_TEXTS * len(frame), FEW_REPEATS):
+        raise Refusal(
+            f"{repeats.sum()} row(s) repeat the text of another, so posts cannot be paired by their text. "
+            "Name the column of their ids, or several, as in --column row_id=thread+turn."
+        )
     frame = frame[~frame.drop(columns=[TEXT, "user"], errors="ignore").map(repr).duplicated()]
     unclear = frame[KEY][frame.duplicated([KEY, ANNOTATOR])].unique()
     if len(unclear):

@@ -9,6 +9,8 @@ import pandas as pd
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal, suggest
 from riskfold.data.columns import column_spellings, columns_named, quotable
+from riskfold.data.fields import with_fields
+from riskfold.data.identifiers import rounded_ids_problem
 from riskfold.data.leaks import user_key
 from riskfold.data.mapping import label_roles
 from riskfold.data.offsets import stored_text
@@ -55,6 +57,7 @@ def part_labels(columns: Mapping[str, str], codebook: Codebook) -> tuple[dict[st
 
 def _with_label_columns(sheet: Sheet, of_labels: Mapping[str, str]) -> Sheet:
     """The sheet with these columns under their roles' names, by which a checklist's 0/1 columns are found."""
+    sheet = with_fields(sheet, of_labels.values())
     for role, name in of_labels.items():
         if len(found := sheet.named([name])) != 1:
             advice = suggest(name, quotable(sheet.header))
@@ -126,7 +129,7 @@ def read_columns(
 ) -> pd.DataFrame:
     """Any columns as text, under the ids of `read_answers`. A name is a header, or the role `user`."""
     columns = columns or {}
-    sheet = _answer_sheet(path, codebook, columns)
+    sheet = with_fields(_answer_sheet(path, codebook, columns), names)
     answers = _answers(sheet, codebook, columns, True, {})
     ids, rows = answers.frame.index, dict(reversed(sheet.rows))
     of_roles, _ = part_labels(columns, codebook)
@@ -139,6 +142,8 @@ def read_columns(
             cells = (rows[answers.numbers[row_id]][index : index + 1] or [""] for row_id in ids)
             values = (stored_text(names_of_codes.get(str(cell), str(cell))) for [cell] in cells)
             texts[name] = ["" if name == "user" and is_placeholder(value) else value for value in values]
+            if name == "user" and (problem := rounded_ids_problem(sheet.header[index], texts[name])):
+                raise Refusal(f"{path}: {problem}.")
         elif matches or name != "user" or name in columns:
             problems.append(f"{'more than one' if matches else 'no'} column {spellings[0]!r}")
     if problems:

@@ -1,6 +1,6 @@
 """Each row of a sheet as values by role, with its faults."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,13 @@ from riskfold.core.errors import refuse_if_any
 from riskfold.core.formulas import unguard
 from riskfold.data.cells import TICKS, Blank, CellReader, ValueMap, multi_hot_names
 from riskfold.data.columns import ColumnPlaces, columns_named, find_columns, quotable, usual_user_column
-from riskfold.data.evidence import needs_post
 from riskfold.data.faults import BadCell, Fault, Finding, NoAnswer, describe, name_rows
 from riskfold.data.grid import Cell, Sheet, Spellings, is_blank
+from riskfold.data.identifiers import addresses_problem, rounded_ids_problem
 from riskfold.data.offsets import stored_text
 from riskfold.data.record import Record, pairing_key
 from riskfold.data.shapes import TOO_LONG, RowShapes
-from riskfold.data.span_labels import SpanChoice
+from riskfold.data.span_column import SpanColumn
 from riskfold.data.tools.reddit import is_placeholder
 from riskfold.data.votes import chosen_rows, placing_spans, post_positions, vote
 
@@ -82,6 +82,7 @@ class _RowReader:
     def __init__(
         self,
         sheet: Sheet,
+        positions: Sequence[int],
         places: ColumnPlaces,
         codebook: Codebook,
         leniency: Leniency,
@@ -102,7 +103,7 @@ class _RowReader:
             )
         }
         self._readers: dict[str, CellReader] = {}
-        self._span_choices: dict[str, SpanChoice] = {}
+        self.span_columns: dict[str, SpanColumn] = {}
         for role in filter(codebook.tasks.__contains__, indices):
             file_order = self._take_multi_hot_names(sheet, indices[role][0])
             column = [
@@ -111,20 +112,33 @@ class _RowReader:
                 for index in indices[role]
                 if index < len(cells)
             ]
-            self._readers[role] = CellReader(role, codebook, column, leniency.blank, file_order)
+            evidence = None
             if isinstance(codebook.tasks[role], SpansTask):
-                self._span_choices[role] = SpanChoice(role, codebook, column)
-        of_columns: list[CellReader | SpanChoice] = [
+                posts = self._posts(sheet, positions)
+                self.span_columns[role] = SpanColumn(role, codebook, sheet, indices[role][0], posts)
+                evidence = self.span_columns[role].evidence
+            self._readers[role] = CellReader(role, codebook, column, leniency.blank, file_order, evidence)
+        of_columns: list[CellReader | SpanColumn] = [
             *(reader for role, reader in self._readers.items() if role not in value_maps),
-            *self._span_choices.values(),
+            *self.span_columns.values(),
         ]
         self.problems = [one.problem for one in of_columns if one.problem]
-        self.findings = [one.finding for one in self._span_choices.values() if one.finding]
         # The id and the post come first, since evidence is read against its post.
         self.roles = sorted(
             indices, key=lambda role: list(codebook.tasks).index(role) if role in self._readers else -1
         )
-        self.unsure: list[int] = []
+
+    def _posts(self, sheet: Sheet, positions: Sequence[int]) -> list[str | None]:
+        """Each row's post as it is written: in this file, or else in the one that it is read against."""
+        columns = {role: sheet.column(sheet.header[index]) for role, index in self._places.columns.items()}
+        keys = list(map(str, positions))
+        if "row_id" in columns and not self._leniency.posts_by_position:
+            keys = [unguard(stored_text(str(cell))) for cell in columns["row_id"]]
+        own = columns.get("post", [""] * len(keys))
+        return [
+            post if isinstance(post, str) and post.strip() else self._leniency.posts.get(key)
+            for post, key in zip(own, keys, strict=True)
+        ]
 
     def _names_of_codes(self, role: str, names: Mapping[str, str], codebook: Codebook) -> Mapping[str, str]:
         """The file's own names for a column's codes, unless the codes themselves say more."""
@@ -198,18 +212,16 @@ class _RowReader:
             return unguard(text) if role == "row_id" else text
         if role in self._value_maps:
             return self._value_maps[role].read(cell)
-        key = record.key("position" if self._leniency.posts_by_position else "row_id")
-        post = record.text or self._leniency.posts.get(key or "")
-        if role in self._span_choices:
-            if post is None and needs_post(cell):
-                self.unsure.append(number)
-            cell = self._span_choices[role].own_spans(cell)
-        return self._readers[role].read(cell, post)
+        if role in self.span_columns:
+            key = record.key("position" if self._leniency.posts_by_position else "row_id")
+            post = record.text or self._leniency.posts.get(key or "")
+            return self.span_columns[role].read(self._readers[role], number, cells, post)
+        return self._readers[role].read(cell)
 
 
 def _text(role: str, cell: Cell) -> str:
     if isinstance(cell, list):
-        raise BadCell("expected text, found a list or an object")
+        raise BadCell("expected text, found a list or an object; a field of one is named as in user.id")
     if is_blank(cell):
         raise BadCell(f"the {role} is empty; fill it in, or remove the row")
     return stored_text(cell)
@@ -223,6 +235,18 @@ def _with_usual_users(sheet: Sheet, places: ColumnPlaces, codebook: Codebook) ->
     places.columns["user"] = index
     advice = "If it names no writer, set user to null under the file's columns."
     return sheet.noting(Finding(f"The column {sheet.header[index]!r} was read as the user", advice=advice))
+
+
+def _content_problems(sheet: Sheet, places: ColumnPlaces, *, wants_labels: bool) -> list[str]:
+    """Columns whose cells have lost what they should hold. No row of them is a bad row by itself."""
+    checks: dict[str, Callable[[str, Sequence[str]], str | None]] = {"row_id": rounded_ids_problem}
+    # Unlabelled posts are never grouped, and a file's last batch can be a few links.
+    if wants_labels:
+        checks["user"] = rounded_ids_problem
+    if not sheet.posts_before:
+        checks["post"] = addresses_problem
+    names = {role: sheet.header[index] for role, index in places.columns.items() if role in checks}
+    return [problem for role, name in names.items() if (problem := checks[role](name, sheet.texts(name)))]
 
 
 def read_records(
@@ -247,17 +271,19 @@ def read_records(
     annotator = codebook.reading.annotator
     if leniency.settles_repeats and annotator is None and "row_id" in places.columns:
         sheet = replace(sheet, annotations=())
-    sheet = chosen_rows(sheet, annotator, wants_labels=any(role in codebook.tasks for role in spellings))
+    wants_labels = any(role in codebook.tasks for role in spellings)
+    sheet = chosen_rows(sheet, annotator, wants_labels=wants_labels)
     positions = post_positions(sheet)
     is_vote = len(set(positions)) < len(positions)
     reader = _RowReader(
-        sheet, places, placing_spans(codebook) if is_vote else codebook, leniency, value_maps or {}
+        sheet, positions, places, placing_spans(codebook) if is_vote else codebook, leniency, value_maps or {}
     )
     records = [
         reader.read(number, cells, position)
         for position, (number, cells) in zip(positions, sheet.rows, strict=True)
     ]
-    findings = [*sheet.findings, *reader.findings]
+    span_columns = reader.span_columns.values()
+    findings = [*sheet.findings, *(finding for column in span_columns for finding in column.findings())]
     if is_vote:
         records, of_vote = vote(records, [one.annotator for one in sheet.annotations], codebook)
         findings += of_vote
@@ -270,9 +296,9 @@ def read_records(
             faults += record.faults
     unused = quotable(name for index, name in enumerate(sheet.header) if index not in places.used)
     notes = []
-    if reader.unsure:
+    if unsure := sorted({number for column in span_columns for number in column.unsure}):
         notes.append(
-            f"{sheet.path}, {name_rows(reader.unsure)}: with no post to compare, evidence with a line break "
+            f"{sheet.path}, {name_rows(unsure)}: with no post to compare, evidence with a line break "
             "or two numbers was read as one phrase. If it is not, add a post column, or write it as a list."
         )
     roles = {role: reader.column_name(role) for role in reader.roles}
@@ -280,7 +306,7 @@ def read_records(
         sheet.path,
         roles,
         records,
-        [*places.problems, *reader.problems],
+        [*places.problems, *reader.problems, *_content_problems(sheet, places, wants_labels=wants_labels)],
         faults,
         dropped,
         dropped_places,

@@ -1,6 +1,5 @@
 """A sheet's rows as a frame with a column per role, or a refusal that names every fault."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +9,7 @@ import pandas as pd
 
 from riskfold.core.codebook import Codebook
 from riskfold.data.cells import MAX_QUOTED_CHARS
-from riskfold.data.columns import annotator_advice
+from riskfold.data.columns import annotator_advice, name_words
 from riskfold.data.faults import Fault, Finding
 from riskfold.data.grid import Sheet, Spellings
 from riskfold.data.records import Leniency, read_records
@@ -42,10 +41,7 @@ class Rows:
 
     def unused_like(self, *words: str) -> str | None:
         """The first unused header that holds one of these words."""
-        for name in self.unused:
-            if set(words) & {word.casefold() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)}:
-                return name
-        return None
+        return next((name for name in self.unused if name_words(name).intersection(words)), None)
 
 
 def read_rows(

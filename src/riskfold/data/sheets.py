@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,6 +17,8 @@ from riskfold.core.codebook import Codebook, spelling_key
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.reading import Reading
 from riskfold.data import packed, typed_files
+from riskfold.data.faults import Finding
+from riskfold.data.fields import source_columns
 from riskfold.data.grid import Cell, Sheet, Spellings, as_cell, header_key, is_blank
 from riskfold.data.json_files import json_lines, json_records
 from riskfold.data.text_files import DelimitedText, decode, lines_of
@@ -31,6 +34,8 @@ MAX_COLUMNS = 20_000
 MAX_CELLS = 100_000_000
 MAX_CELL_CHARS = 1_000_000
 HEADER_SEARCH_ROWS = 50
+# A longer text in an archive may be posts, one on each line.
+MAX_NOTE_LINES = 200
 SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 TYPED_FILES = {
@@ -93,7 +98,10 @@ class SheetReader:
 
     def __init__(self, path: Path, wanted: Spellings, reading: Reading) -> None:
         self._path, self._reading = path, reading
-        self._spellings = [set(map(header_key, names)) for names in wanted.values()]
+        self._spellings = [
+            {header_key(header) for name in names for header in source_columns(name)}
+            for names in wanted.values()
+        ]
 
     def check_limits(self, rows: int = 0, columns: int = 0, size: int = 0) -> None:
         if size > MAX_FILE_BYTES:
@@ -125,11 +133,25 @@ class SheetReader:
         """Several files are one table only as doccano writes them: the same posts for each annotator."""
         if not files:
             raise Refusal(f"{self._path} is empty.")
+        if len(tables := [name for name in files if not self._is_note(name, files[name])]) == 1:
+            note = Finding("The archive's other files hold no table, and were not read", place=tables[0])
+            return self.read(tables[0], files[tables[0]]).noting(note)
         if len({PurePosixPath(name).suffix for name in files}) == 1:
             sheets = {PurePosixPath(name).stem: self.read(name, content) for name, content in files.items()}
             if len(sheets) == len(files) and doccano.share_posts(sheets.values()):
                 return doccano.stack_annotators(sheets)
         raise Refusal(f"{self._path} holds {len(files)} files. Set reading.part; {suggest('', files)}")
+
+    def _is_note(self, name: str, content: bytes) -> bool:
+        """Whether this is a text about the data: no separator splits most of its lines alike."""
+        if PurePosixPath(name).suffix.lower() not in (".txt", "") or content.lstrip().startswith(
+            (b"{", b"[")
+        ):
+            return False
+        lines = [line for line in content.splitlines() if line.strip()]
+        counts = (Counter(line.count(separator) for line in lines) for separator in (b",", b";", b"\t"))
+        most_alike = max((count[width] for count in counts for width in count if width), default=0)
+        return len(lines) <= MAX_NOTE_LINES and most_alike <= max(2, len(lines) / 2)
 
     def _is_wanted(self, name: str) -> bool:
         return name == "text" or any(header_key(name) in names for names in self._spellings)

@@ -38,6 +38,17 @@ def _labels(span: Any) -> list[str]:
     return []
 
 
+def count_span_labels(column: Iterable[Cell]) -> Counter[str]:
+    """Return how many spans of a column have each label."""
+    labelled = _labelled_spans(column)
+    return Counter(label for span in labelled for label in _labels(span))
+
+
+def _labelled_spans(column: Iterable[Cell]) -> list[Any]:
+    labelled = [span for cell in column for span in _spans(cell) if _labels(span)]
+    return [] if len(labelled) > 1 and all(map(_quotes_itself, labelled)) else labelled
+
+
 def _quotes_itself(span: Any) -> bool:
     """Whether it reads as `[start, end, text]` rather than `[start, end, label]`."""
     return isinstance(span, list | tuple) and len(span[2]) == span[1] - span[0]
@@ -47,9 +58,7 @@ class SpanChoice:
     """The labels of one column whose spans answer a task, or the `problem` that they are not known."""
 
     def __init__(self, name: str, codebook: Codebook, column: Iterable[Cell]) -> None:
-        labelled = [span for cell in column for span in _spans(cell) if _labels(span)]
-        if len(labelled) > 1 and all(map(_quotes_itself, labelled)):
-            labelled = []
+        labelled = _labelled_spans(column)
         counts = Counter(label for span in labelled for label in _labels(span))
         found = set(map(header_key, counts))
         self._others = found - _own_labels(name, codebook, found)

@@ -16,6 +16,11 @@ from riskfold.data.grid import Sheet
 from riskfold.data.offsets import runs
 from riskfold.data.record import Record
 
+REPEATED_ANSWER = (
+    "its annotator has another answer to this post; keep one, or if the posts are two, map row_id to the "
+    "column or columns that tell them apart, as in thread+turn"
+)
+
 
 def chosen_rows(sheet: Sheet, annotator: str | None, *, wants_labels: bool) -> Sheet:
     """The rows that `reading.annotator` lets count. Only for the majority can a post still have several."""
@@ -79,9 +84,7 @@ def vote(
         if any(other.values.get("post") != record.values.get("post") for other in ballots.values()):
             record.faults.append(Fault(record.number, None, "an earlier row has this id with another text"))
         elif repr(ballots.setdefault(annotator, record).values) != repr(record.values):
-            record.faults.append(
-                Fault(record.number, None, "its annotator has another answer to this post; keep one")
-            )
+            record.faults.append(Fault(record.number, None, REPEATED_ANSWER))
     settled, ties = [], defaultdict(list)
     for first, *others in (ballots.values() for ballots in by_post.values()):
         values = dict(first.values)

@@ -22,6 +22,13 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
     if sheet.annotations and roles.wants_labels:
         sheet = _without_idle_members(sheet, columns)
     spans = [name for name in columns if _holds_spans(sheet, name)]
+    # Any table may have the columns `text` and `label`.
+    is_export = sheet.annotations or any(isinstance(cell, list) for cell in sheet.column("Comments"))
+    if not is_export and sheet.has("id", "Comments") and roles.wants_labels:
+        roles.refuse_rivals(sheet, columns)
+    # An imported `label` can stand beside doccano's own `cats` and `entities`.
+    own = [name for name in columns if name in ("cats", "entities")] or columns
+    sheet = replace(sheet, answer_columns=own if is_export else (), annotated_text=_text_column(sheet))
     sheet = roles.route(sheet, labels=[name for name in columns if name not in spans], spans=spans)
     if sheet.annotations:
         return roles.unanswered(sheet)

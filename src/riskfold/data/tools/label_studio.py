@@ -1,13 +1,18 @@
 """Label Studio's exports: JSON, with annotations inside each task; JSON-MIN and CSV, with a row for each."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from riskfold.core.codebook import ChecklistTask
 from riskfold.data.grid import Sheet, is_blank, objects
 from riskfold.data.tools.roles import Roles, from_records
+from riskfold.data.tools.statuses import LEFT_OUT, is_unusable_work
 
 LABEL_VALUES = {"choices", "taxonomy", "rating", "number"}
+# What Label Studio adds to each row of JSON-MIN and CSV.
+OWN_COLUMNS = {"id", "annotator", "annotation_id", "lead_time", "agreement"}
 
 
 def read(sheet: Sheet, roles: Roles) -> Sheet:
@@ -18,6 +23,10 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
         sheet, labels, spans = _flatten(sheet, key, roles)
     elif not sheet.has("annotator", "annotation_id"):
         return sheet
+    elif roles.wants_labels:
+        # These formats do not tell a control from an imported column, unless both have one name.
+        columns = [name for name in sheet.header if name not in OWN_COLUMNS and not name.startswith("_data_")]
+        roles.refuse_rivals(sheet, columns)
     if roles.wants_labels:
         sheet = sheet.leaving_out(
             list(map(is_blank, sheet.column("annotation_id"))), "task(s) with no annotation"
@@ -31,7 +40,7 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
             sheet = sheet.with_column(
                 header, [[] if is_blank(cell) else cell for cell in sheet.column(header)]
             )
-    return roles.annotated_by(sheet, sheet.texts("annotator"), tool_ids="id")
+    return roles.annotated_by(replace(sheet, annotated_text="text"), sheet.texts("annotator"), tool_ids="id")
 
 
 def _flatten(sheet: Sheet, key: str, roles: Roles) -> tuple[Sheet, list[str], list[str]]:
@@ -39,22 +48,34 @@ def _flatten(sheet: Sheet, key: str, roles: Roles) -> tuple[Sheet, list[str], li
     rows = []
     labels: dict[str, None] = {}
     spans: dict[str, None] = {}
-    cancelled = []
-    tasks = zip(sheet.rows, sheet.column("id"), sheet.column("data"), sheet.column(key), strict=True)
-    for (number, _), task_id, data, cell in tasks:
-        done = [one for one in objects(cell) if not one.get("was_cancelled") and not one.get("skipped")]
-        cancelled.append(len(done) < len(objects(cell)))
+    # By control: the tasks in which it describes a span.
+    of_spans: dict[str, set[int]] = defaultdict(set)
+    unusable = []
+    for number, cells in sheet.rows:
+        task = dict(zip(sheet.header, cells, strict=False))
+        done = [one for one in objects(task[key]) if not is_unusable_work(one)]
+        unusable.append(len(done) < len(objects(task[key])))
+        nested = {name: cell for name, cell in task.items() if name.startswith(("data.", "meta."))}
+        data = {"id": task.get("id") or number, **nested, **objects(task["data"])[0]}
         for annotation in done or [{}]:
-            results = _results(annotation)
-            for control, values in results.items():
-                (labels if LABEL_VALUES & values[0].keys() else spans)[control] = None
+            results = defaultdict(list)
+            for control, value in _results(annotation):
+                if _describes_span(value):
+                    of_spans[control].add(number)
+                else:
+                    results[control].append(value)
+                    (labels if LABEL_VALUES & value.keys() else spans)[control] = None
             about = {"annotator": _annotator(annotation), "annotation_id": "given" if done else ""}
-            rows.append((number, {"id": task_id or number, **objects(data)[0]}, results | about))
+            rows.append((number, data, results | about))
     if roles.wants_labels:
-        sheet = sheet.counting(cancelled, "task(s) have a cancelled annotation, which was not read")
+        what = f"task(s) have a cancelled, {LEFT_OUT} annotation, which was not read"
+        sheet = sheet.counting(unusable, what, for_tables=True)
+        for control, numbers in of_spans.items():
+            what = f"task(s) answer {control!r} for a span, which was not read as the post's answer"
+            advice = "A post's label needs a control without perRegion."
+            sheet = sheet.counting([number in numbers for number, _ in sheet.rows], what, advice)
     # Labels that were imported with a task are not its annotator's answers.
-    posts = roles.spellings["post"]
-    hidden = (labels.keys() | spans.keys()) - {"text", *posts}
+    hidden = {*labels, *spans, *of_spans} - {"text", *roles.spellings["post"]}
     records = [
         (
             number,
@@ -62,17 +83,22 @@ def _flatten(sheet: Sheet, key: str, roles: Roles) -> tuple[Sheet, list[str], li
         )
         for number, data, results in rows
     ]
-    return from_records(sheet, records), list(labels), [name for name in spans if name in hidden]
+    span_controls = [name for name in spans if name in hidden]
+    flat = replace(from_records(sheet, records), answer_columns=[*labels, *span_controls])
+    return flat, list(labels), span_controls
 
 
-def _results(annotation: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
-    """The values of an annotation, by the name of their control. A relation has none."""
-    results = defaultdict(list)
+def _results(annotation: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The values of an annotation, each with the name of its control. A relation has none."""
     for result in objects(annotation.get("result")):
         match result:
             case {"from_name": str(control), "value": dict(value)}:
-                results[control].append(value)
-    return results
+                yield control, value
+
+
+def _describes_span(value: dict[str, Any]) -> bool:
+    """Whether this is a choice or a comment on one span, by a control with `perRegion`."""
+    return "start" in value and bool(LABEL_VALUES & value.keys() or isinstance(value.get("text"), list))
 
 
 def _annotator(annotation: dict[str, Any]) -> Any:

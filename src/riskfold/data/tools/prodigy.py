@@ -1,6 +1,7 @@
 """Prodigy's `db-out`: a line for each question that an annotator accepted, rejected or ignored."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from riskfold.core.codebook import NOT_ANNOTATED, ChoiceTask, LabelledTask, spelling_key
 from riskfold.core.errors import Refusal
@@ -14,10 +15,11 @@ LABEL_VIEWS = {"choice", "classification"}
 
 def read(sheet: Sheet, roles: Roles) -> Sheet:
     answers = set(sheet.texts("answer")) - {""}
-    is_task = any(roles.header(sheet, task) == "answer" for task in roles.codebook.tasks)
-    if not answers or not answers <= ANSWERS or is_task:
+    headers = {roles.header(sheet, task) for task in roles.codebook.tasks} - {None}
+    if not answers or not answers <= ANSWERS or ("answer" in headers and not sheet.has("_task_hash")):
         return sheet
     columns = sheet.header
+    sheet = replace(sheet, answer_columns=_answer_columns(sheet), annotated_text="text")
     metas = [next(iter(objects(cell)), {}) for cell in sheet.column("meta")]
     for key in dict.fromkeys(key for meta in metas for key in meta):
         sheet = sheet.with_column(f"meta.{key}", [str(meta.get(key, "")) for meta in metas])
@@ -31,6 +33,11 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
     sheet = sheet.leaving_out(skipped, "ignored example(s)")
     if sheet.annotations and (tasks := _asked_label_by_label(sheet, roles)):
         sheet = _gather_labels(sheet, tasks, roles)
+    elif "answer" in headers or (not headers and sheet.answer_columns == ["answer"]):
+        # The question had two answers, and "reject" is one of them.
+        return sheet
+    elif not headers and sheet.annotations and sheet.answer_columns == ["label"]:
+        return _with_accepted_labels(sheet)
     sheet = sheet.leaving_out([answer == "reject" for answer in sheet.texts("answer")], "rejected example(s)")
     if sheet.has("accept"):
         chosen = zip(sheet.column("accept"), sheet.column("options"), strict=True)
@@ -41,6 +48,26 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
     return roles.unanswered(_without_unasked(sheet, columns, roles))
 
 
+def _answer_columns(sheet: Sheet) -> list[str]:
+    """The options and spans that were chosen; or else the label that was asked about, if it is not one."""
+    views = set(sheet.texts("_view_id"))
+    chosen = [name for name in ("accept", "spans") if any(sheet.column(name))]
+    if chosen := [name for name in chosen if name == "accept" or not views <= LABEL_VIEWS]:
+        return chosen
+    return ["label"] if len(set(sheet.texts("label"))) > 1 else ["answer"]
+
+
+def _with_accepted_labels(sheet: Sheet) -> Sheet:
+    """For a file that is read without a task: each line with all labels that its post was given."""
+    accepted = defaultdict(list)
+    for key, label, answer in zip(
+        sheet.annotations, sheet.texts("label"), sheet.texts("answer"), strict=True
+    ):
+        if answer == "accept":
+            accepted[key].append(label)
+    return sheet.with_column("label", [accepted[key] for key in sheet.annotations])
+
+
 def _without_unasked(sheet: Sheet, columns: list[str], roles: Roles) -> Sheet:
     """The sheet with a task as not annotated where a line did not ask it, as in merged datasets.
 
@@ -49,7 +76,7 @@ def _without_unasked(sheet: Sheet, columns: list[str], roles: Roles) -> Sheet:
     views = sheet.texts("_view_id")
     for name, task in roles.codebook.tasks.items():
         header = roles.header(sheet, name)
-        if not header or (header in columns and header not in ("accept", "spans")):
+        if not header or (header in columns and header not in ("accept", "spans") and roles.is_named(name)):
             continue
         if isinstance(task, LabelledTask):
             unasked = [view.endswith("_manual") for view in views]
@@ -79,12 +106,17 @@ def _option_names(ids: Cell, options: Cell, roles: Roles) -> Cell:
 def _asked_label_by_label(sheet: Sheet, roles: Roles) -> dict[str, LabelledTask]:
     """The tasks for which each line asks whether one `label` applies."""
     asked = set(map(spelling_key, sheet.texts("label")))
+
+    def is_imported(task: str) -> bool:
+        is_own = roles.header(sheet, task) in (None, *sheet.answer_columns)
+        return not is_own and not roles.is_named(task) and "accept" not in sheet.answer_columns
+
     return {
         name: task
         for name, task in roles.codebook.tasks.items()
         if isinstance(task, LabelledTask)
         and asked & set(map(spelling_key, task.labels))
-        and (roles.header(sheet, name) == "label" or roles.is_open(sheet, name))
+        and (roles.header(sheet, name) == "label" or roles.is_open(sheet, name) or is_imported(name))
     }
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from riskfold.core.codebook import NOT_ANNOTATED, ChoiceTask, Codebook, LabelledTask, spelling_key
-from riskfold.data.columns import find_columns
+from riskfold.core.errors import Refusal
+from riskfold.data.columns import columns_named, find_columns
 from riskfold.data.faults import Finding
-from riskfold.data.grid import Annotation, Cell, Sheet, Spellings, as_cell, is_blank
+from riskfold.data.grid import Annotation, Cell, Sheet, Spellings, as_cell, header_key, is_blank
 from riskfold.data.lists import label_names, listed_items
 
 
@@ -22,7 +24,16 @@ class Roles:
 
     def header(self, sheet: Sheet, role: str) -> str | None:
         """The name of the role's column, if the sheet has it."""
-        return next(iter(sheet.named(self.spellings[role])), None)
+        return next(
+            (sheet.header[index] for index in columns_named(sheet.header, self.spellings[role])), None
+        )
+
+    def is_spelling(self, name: str, role: str) -> bool:
+        return header_key(name) in map(header_key, self.spellings[role])
+
+    def is_named(self, role: str) -> bool:
+        """Whether the user has mapped the role to a column of this file."""
+        return len(self.spellings[role]) == 1
 
     def is_open(self, sheet: Sheet, role: str) -> bool:
         """Whether the role has no column, and the user has named none."""
@@ -44,23 +55,51 @@ class Roles:
         return sheet
 
     def route(self, sheet: Sheet, *, labels: Sequence[str], spans: Sequence[str]) -> Sheet:
-        """The sheet with a column for each open task that just one of the tool's columns answers."""
+        """The sheet with a column for each task that just one of the tool's columns answers.
+
+        If the sheet has `answer_columns`, these win over a column that was imported with the posts.
+        """
         tasks = self.codebook.tasks
         taken = {self.header(sheet, name) for name in tasks}
         for name, task in tasks.items():
-            if not self.is_open(sheet, name):
+            header = self.header(sheet, name)
+            is_imported = header and sheet.answer_columns and header not in sheet.answer_columns
+            if not self.is_open(sheet, name) and (not is_imported or self.is_named(name)):
                 continue
             if isinstance(task, LabelledTask):
                 found = {column: self._answers(sheet, column, name) for column in labels if sheet.has(column)}
             else:
                 found = {column: sheet.column(column) for column in spans if sheet.has(column)}
             found = {column: cells for column, cells in found.items() if cells and column not in taken}
+            if is_imported and len(found) > 1:
+                raise self._unclear(sheet, name, list(found))
             if len(found) == 1:
                 column, cells = found.popitem()
-                sentence = f"{name}: no column has this name, so the tool's own was read"
-                sheet = sheet.with_copy(column, name).with_column(name, cells)
+                cause = "the column of this name was imported" if header else "no column has this name"
+                sheet = sheet.with_copy(column, header or name).with_column(header or name, cells)
+                sentence = f"{name}: {cause}, so the tool's own was read"
                 sheet = sheet.noting(Finding(sentence, place=f"the column {column!r}"))
         return sheet
+
+    def refuse_rivals(self, sheet: Sheet, columns: Sequence[str]) -> None:
+        """Refuse a task that its own column and one of these answer differently: either may be imported."""
+        taken = {self.header(sheet, name) for name in self.codebook.tasks}
+        for name, task in self.codebook.tasks.items():
+            header = self.header(sheet, name)
+            if header and isinstance(task, LabelledTask) and not task.column and not self.is_named(name):
+                known = self.label_keys(name)
+                own = [_label_keys(cell, known) for cell in sheet.column(header)]
+                for column in (column for column in columns if column not in taken):
+                    rival = [_label_keys(cell, known) for cell in sheet.column(column)]
+                    if rival != own and any(rival) and all(keys <= known for keys in rival):
+                        raise self._unclear(sheet, name, [column])
+
+    def _unclear(self, sheet: Sheet, task: str, rivals: Sequence[str]) -> Refusal:
+        columns = " and ".join(map(repr, [self.header(sheet, task), *rivals]))
+        return Refusal(
+            f"{sheet.path}: the columns {columns} could each be the annotators' answer to {task}. "
+            f"Name the right one with --column {task}=NAME, or under data.columns."
+        )
 
     def label_keys(self, name: str) -> set[str]:
         """The spelling keys of all that stands for a label of this task."""
@@ -75,7 +114,7 @@ class Roles:
         if any(of_task & self.label_keys(task) for task in rivals):
             return []
         others = {key for task in self.codebook.tasks for key in self.label_keys(task)} - of_task
-        cells = [label_names(listed_items(cell)) or _parts(cell, of_task) for cell in sheet.column(column)]
+        cells = [_labels(cell, of_task | others) for cell in sheet.column(column)]
         named = sheet.value_labels.get(column, {})
         keys = {spelling_key(str(as_cell(label))) for cell in cells for label in cell}
         if not of_task & {*keys, *map(spelling_key, named.values())}:
@@ -108,11 +147,17 @@ class Roles:
         return replace(sheet, annotations=list(map(Annotation, posts, annotators)))
 
 
-def _parts(cell: Cell, known: set[str]) -> list[str]:
-    """The labels in a cell of text, which doccano's CSV joins with #."""
+def _labels(cell: Cell, known: set[str]) -> list[Any]:
+    """The labels in a cell. doccano's CSV joins them with #."""
+    if names := label_names(listed_items(cell), known):
+        return names
     if not isinstance(cell, str) or cell.strip() in ("", "[]"):
         return []
     return [cell] if spelling_key(cell) in known else cell.split("#")
+
+
+def _label_keys(cell: Cell, known: set[str]) -> set[str]:
+    return {spelling_key(str(as_cell(label))) for label in _labels(cell, known)}
 
 
 def from_records(sheet: Sheet, records: Sequence[tuple[int, Mapping[str, object]]]) -> Sheet:

@@ -1,33 +1,39 @@
-# A draft by `riskfold init --from`. Check each line that says "guessed"; docs/config.md lists every key.
+# A draft by `riskfold init --from`. docs/config.md lists every key.
 study: {{ name | yaml }}
 # What measured best. `paper` gives the paper's recipe.
 preset: strong
 codebook: codebook.yaml
+{% if settled.mapped %}
+labelled:
+  file: {{ file | string | yaml }}
+  columns: {{ settled.mapped | yaml }}  # other columns have the usual names of these
+{% else %}
 labelled: {{ file | string | yaml }}
+{% endif %}
 {% if bad_rows %}
 
 data:
-  bad_rows: drop  # guessed: {{ bad_rows }} row(s) cannot be read, and every table says so
+  bad_rows: drop  # {{ bad_rows }} row(s) cannot be read, and every table says so
 {% endif %}
 
-{% if "validation" in guess.parts %}
+{% if "validation" in roles.parts %}
 # In place of folds.
-validation:  # guessed: this column holds a split
-  column: {{ guess.split_column | yaml }}
-  value: {{ guess.parts.validation | yaml }}
-  training: {{ guess.parts.training | yaml }}
+validation:
+  column: {{ roles.split_column | yaml }}
+  value: {{ roles.parts.validation | yaml }}
+  training: {{ roles.parts.training | yaml }}
 {% else %}
 folds:
   count: {{ folds }}
 {% endif %}
-{% if "test" in guess.parts %}
-test:  # guessed: this column holds a split
-  column: {{ guess.split_column | yaml }}
-  value: {{ guess.parts.test | yaml }}
+{% if "test" in roles.parts %}
+test:
+  column: {{ roles.split_column | yaml }}
+  value: {{ roles.parts.test | yaml }}
 {% endif %}
 
 mixes:
-  all: {{ guess.tasks | list | yaml }}
+  all: {{ settled.tasks | list | yaml }}
 {% if labelled_tasks %}
   labels: {{ labelled_tasks | yaml }}
 {% endif %}
@@ -59,7 +65,7 @@ grid:
 
 # What answers new posts.
 final:
-{% for task in labelled_tasks or guess.tasks %}
+{% for task in labelled_tasks or settled.tasks %}
   {{ task | yaml }}: {{ "tfidf" if labelled_tasks else "majority" }}
 {% endfor %}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from riskfold import __version__
 from riskfold.core.errors import Refusal, refuse_if_any
 
-PACKAGE = Path(__file__).parents[1]
+PACKAGE = Path(__file__).parents[2]
 # A wheel carries these (see pyproject.toml); in a checkout they lie at its root.
 TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
 CONTENTS = ("Snakefile", "config.yaml", "workflow", "profiles", "envs")

@@ -11,13 +11,13 @@ from typing import Any
 import jinja2
 import yaml
 
+from riskfold.cli.init.roles import SettledRoles
+from riskfold.cli.init.tasks import SettledTasks
 from riskfold.cli.terminal import headed_list, text_table
 from riskfold.core.codebook import load_codebook
 from riskfold.core.errors import Refusal
-from riskfold.data.columns import quotable
-from riskfold.data.guess.file import FileGuess, guess_file
-from riskfold.data.read import read_posts
-from riskfold.data.settings import Folds
+from riskfold.data.corpus import read_corpus
+from riskfold.data.settings import Data, Folds, LabelledFile
 from riskfold.plan.prepare import prepare
 from riskfold.systems.word_models import FEWEST_USERS_TO_EXPORT
 
@@ -33,7 +33,12 @@ def _as_yaml(value: Any) -> str:
 
     def dump(style: str | None) -> str:
         line = yaml.safe_dump(
-            [value], default_style=style, default_flow_style=True, allow_unicode=True, width=math.inf
+            [value],
+            default_style=style,
+            default_flow_style=True,
+            allow_unicode=True,
+            sort_keys=False,
+            width=math.inf,
         )
         return line.strip()[1:-1]
 
@@ -42,7 +47,7 @@ def _as_yaml(value: Any) -> str:
 
 
 TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("riskfold.cli"), undefined=jinja2.StrictUndefined, trim_blocks=True
+    loader=jinja2.PackageLoader("riskfold.cli.init"), undefined=jinja2.StrictUndefined, trim_blocks=True
 )
 TEMPLATES.filters["yaml"] = _as_yaml
 
@@ -58,33 +63,33 @@ class Draft:
     problem: str | None
 
 
-def draft_study(file: Path, folder: Path) -> Draft:
-    guess = guess_file(file)
+def draft_study(roles: SettledRoles, settled: SettledTasks, folder: Path) -> Draft:
+    file, tasks = roles.sheet.path, settled.tasks
     name = "-".join(re.findall("[a-z0-9]+", folder.resolve().name.lower()))[:40] or "study"
     spelt_out = str.maketrans(dict(zip(digits, DIGIT_NAMES.split(), strict=True)) | {"-": ""})
     facts = {
-        "guess": guess,
+        "roles": roles,
+        "settled": settled,
         "file": file.absolute(),
         "name": name,
         "prefix": name.translate(spelt_out),
-        "labelled_tasks": [task for task, found in guess.tasks.items() if found.kind != "spans"],
-        "gaps": [task for task, found in guess.tasks.items() if found.gaps],
-        "multi_hot": [task for task, found in guess.tasks.items() if found.is_multi_hot],
-        "unused": {column: guess.unused[column] for column in quotable(guess.unused)},
+        "labelled_tasks": [task for task, found in tasks.items() if found.kind != "spans"],
         "bad_rows": 0,
         "folds": Folds().count,
     }
-    codebook, problem, dropped = _render(CODEBOOK, facts), None, []
+    codebook, problem, dropped, read = _render(CODEBOOK, facts), None, [], []
     with TemporaryDirectory() as scratch:
         path = Path(scratch, CODEBOOK)
         path.write_text(codebook, encoding="utf-8")
         try:
             book = load_codebook(str(path))
-            rows = read_posts(file, book, book.tasks, drop_bad_rows=True)
+            source = LabelledFile(file=str(file), columns=settled.mapped)
+            rows, remarks = read_corpus([source], Data(bad_rows="drop"), book, list(book.tasks))
             if len(rows.dropped) <= max(1, MOST_DROPPED * len(rows.frame)):
                 dropped = rows.dropped
+            read = [f"{len(rows.frame)} posts.", *remarks]
             # A fold needs users, and a post of the commonest label.
-            choices = [task for task, found in guess.tasks.items() if found.kind == "choice"]
+            choices = [task for task, found in tasks.items() if found.kind == "choice"]
             room = [
                 rows.frame["user"].nunique(),
                 *(rows.frame[task].value_counts().max() for task in choices[:1]),
@@ -97,23 +102,25 @@ def draft_study(file: Path, folder: Path) -> Draft:
             prepare(yaml.safe_load(_render(CONFIG, facts)) | elsewhere, may_download=False)
         except Refusal as refusal:
             problem = str(refusal).replace(str(path), CODEBOOK)
-    return Draft({CODEBOOK: codebook, CONFIG: _render(CONFIG, facts)}, _summary(guess, dropped), problem)
+    return Draft(
+        {CODEBOOK: codebook, CONFIG: _render(CONFIG, facts)}, _summary(roles, settled, read, dropped), problem
+    )
 
 
 def _render(name: str, facts: dict[str, Any]) -> str:
     return TEMPLATES.get_template(name).render(facts).rstrip() + "\n"
 
 
-def _summary(guess: FileGuess, dropped: list[str]) -> str:
-    rows = [[column, role, reason] for role, (column, reason) in guess.roles.items()]
-    for name, task in guess.tasks.items():
+def _summary(roles: SettledRoles, settled: SettledTasks, read: list[str], dropped: list[str]) -> str:
+    rows = [[column, role, reason] for role, (column, reason) in roles.columns.items()]
+    for name, task in settled.tasks.items():
         rows.append(
             [task.column or "", f"{'ordered ' if task.ordered else ''}{task.kind} {name}", task.reason]
         )
-    if guess.split_column:
-        rows.append([guess.split_column, "split", ", ".join(guess.parts.values())])
-    rows += [[column, "left out", guess.unused[column]] for column in quotable(guess.unused)]
-    blocks = [text_table(rows, heading="Guessed from the columns")]
-    if dropped:
-        blocks.append(headed_list("Rows that the study drops", dropped))
-    return "\n\n".join(blocks)
+    if roles.split_column:
+        rows.append([roles.split_column, "split", ", ".join(roles.parts.values())])
+    blocks = [text_table(rows, heading="The draft")]
+    if settled.unused:
+        blocks.append(f"Left out: {', '.join(settled.unused)}")
+    lists = {"What was read": read, "Rows that the study drops": dropped}
+    return "\n\n".join([*blocks, *(headed_list(heading, lines) for heading, lines in lists.items() if lines)])

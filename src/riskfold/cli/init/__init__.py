@@ -1,0 +1,1 @@
+"""`riskfold init`: a new study folder, and its draft from a file of labelled posts."""

@@ -1,0 +1,215 @@
+"""The post, id, annotator and user of a new study: as the user says, as is plain, or else as a question."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from riskfold.cli.init.questions import Candidate, Question, Statements
+from riskfold.core.codebook import Columns
+from riskfold.core.errors import Refusal, suggest
+from riskfold.core.reading import MAJORITY, NO_COLUMN
+from riskfold.data.columns import ANNOTATOR_WORDS, USUAL_USER_COLUMNS, quotable
+from riskfold.data.guess import roles
+from riskfold.data.guess.column import Column
+from riskfold.data.guess.file import columns_of, lacks_header, read_unknown
+from riskfold.data.guess.tasks import guess_tasks
+from riskfold.data.identifiers import addresses_problem
+from riskfold.data.sheets import header_key
+
+STATED = "you said so"
+MAX_CANDIDATES = 8
+REDDIT_BODIES = ("selftext", "body")
+
+
+class SettledRoles:
+    """A file's roles. An open question gets its likeliest answer, so that all can be asked at once."""
+
+    def __init__(self, path: Path, said: Statements) -> None:
+        for role in said.columns.keys() - Columns.model_fields.keys():
+            raise Refusal(
+                f"--column: {role!r} is not post, user or row_id. Name a task's column with --task."
+            )
+        self._said = said
+        self.questions: list[Question] = []
+        # For each role that has a column: its name, and the reason.
+        self.columns: dict[str, tuple[str, str]] = {}
+        # The keys of the codebook's `reading`.
+        self.reading = said.reading.model_dump(exclude_unset=True)
+        named = [*said.columns.values(), *said.tasks, self.reading.get("annotator_column", NO_COLUMN)]
+        named = [name for name in named if not _is_none(name)]
+        self.sheet = read_unknown(path, self.reading, named)
+        if not self.sheet.rows:
+            raise Refusal(f"{path} has no usable row under its header.")
+        if "header" not in self.reading and lacks_header(self.sheet):
+            self.reading["header"] = [f"column{number}" for number in range(1, len(self.sheet.header) + 1)]
+            self.sheet = read_unknown(path, self.reading, named)
+        self._all = columns_of(self.sheet)
+        # Those that have no role so far, and that the user has given none.
+        given = {self.column(name) for name in named}
+        self.free = [column for column in self._all if column not in given]
+
+        self._stated_tasks = list(map(self.column, said.tasks))
+        self.post = self._settle_post()
+        self._settle_id(self._settle_annotator())
+        self.split_column, self.parts = self._settle_split()
+        self._settle_user()
+
+    def column(self, name: str) -> Column:
+        for column in self._all:
+            if header_key(column.name) == header_key(name):
+                return column
+        advice = suggest(name, quotable(column.name for column in self._all))
+        raise Refusal(f"{self.sheet.path} has no column {name!r}, or has it twice; {advice}")
+
+    @property
+    def listed_columns(self) -> str:
+        return f"The columns are {', '.join(map(repr, quotable(self.sheet.header)))}."
+
+    @property
+    def mapped(self) -> dict[str, str | None]:
+        """The roles that the study must map, since the readers would also find another column by its name."""
+        mapped: dict[str, str | None] = {}
+        for role in Columns.model_fields:
+            name = self.columns[role][0] if role in self.columns else None
+            usual = USUAL_USER_COLUMNS if role == "user" and not name else [role]
+            if any(header_key(header) != header_key(name or "") for header in self.sheet.named(usual)):
+                mapped[role] = name
+        return mapped
+
+    def _take(self, role: str, name: str, reason: str) -> None:
+        self.columns[role] = name, reason
+        # A part of an id can also be the user, as a thread is.
+        self._use(name, *(name.split("+") if role == "post" else []))
+
+    def _use(self, *names: str) -> None:
+        self.free = [column for column in self.free if header_key(column.name) not in map(header_key, names)]
+
+    def _take_stated(self, role: str) -> bool:
+        if (name := self._said.columns.get(role)) is not None and not _is_none(name):
+            self._take(role, name if "+" in name else self.column(name).name, STATED)
+        return name is not None
+
+    def _ask(
+        self, text: str, option: Sequence[str], answers: Sequence[tuple[str, str]], likeliest: str
+    ) -> None:
+        """`option` is the option and its key, and `answers` are its values with their evidence."""
+        candidates = [
+            Candidate([option[0], f"{option[1]}={name}"], evidence, name == likeliest)
+            for name, evidence in answers
+        ]
+        self.questions.append(Question(text, candidates))
+
+    def _settle_post(self) -> Column:
+        if self._take_stated("post") and "post" in self.columns:
+            return self._joined(self.columns["post"][0])
+        if not (texts := roles.likely_posts(self.free, self._stated_tasks)[:MAX_CANDIDATES]):
+            for column in self.free:
+                if column.words & roles.POST_WORDS and (
+                    problem := addresses_problem(column.name, column.keys)
+                ):
+                    raise Refusal(f"{self.sheet.path}: {problem}.")
+            raise Refusal(
+                f"{self.sheet.path}: no column seems to hold posts. Name it with --column post=NAME. "
+                f"{self.listed_columns}"
+            )
+        # Reddit's title is the start of the post.
+        has_title = self.sheet.has("title")
+        names = [
+            f"title+{text.name}" if has_title and text.name in REDDIT_BODIES else text.name for text in texts
+        ]
+        if len(texts) > 1:
+            evidence = (
+                f"{len(text.filled)} texts of about {text.mean_length:.0f} characters" for text in texts
+            )
+            answers = list(zip(names, evidence, strict=True))
+            self._ask("Which column holds the posts?", ("--column", "post"), answers, names[0])
+        self._take("post", names[0], "it holds the texts")
+        return self._joined(names[0])
+
+    def _joined(self, name: str) -> Column:
+        """Return the post as the readers give it, where it is made of several columns."""
+        parts = name.split("+")
+        if len(parts) == 1 or not all(self.sheet.named([part]) for part in parts):
+            return self.column(name)
+        rows = zip(*(map(str, self.column(part).cells) for part in parts), strict=True)
+        return Column(name, ["\n\n".join(filter(str.strip, row)) for row in rows])
+
+    def _settle_annotator(self) -> list[str] | None:
+        """Return each row's annotator, if a post can have several."""
+        if annotations := self.sheet.annotations:
+            self._use("annotator")
+            if len(set(annotations)) == len({annotation.post for annotation in annotations}):
+                return None
+            self.reading.setdefault("annotator", MAJORITY)
+            return [annotation.annotator for annotation in annotations]
+        if (name := self.reading.pop("annotator_column", None)) is None:
+            found = roles.likely_annotators(self.free, self.post)[:MAX_CANDIDATES]
+            named = [column for column in found if roles.is_named(column, ANNOTATOR_WORDS)]
+            people = named or [column for column in found if roles.is_named(column, roles.USER_WORDS)]
+            name = people[0].name if people else NO_COLUMN
+            if found and len(named) != 1:
+                answers = [(column.name, f"{len(column.values)} values") for column in found]
+                answers.append((NO_COLUMN, "each row is a post of its own"))
+                text = (
+                    "Posts repeat. Does a column name the annotator of each row? Their majority would count."
+                )
+                self._ask(text, ("--reading", "annotator_column"), answers, name)
+        if _is_none(name):
+            return None
+        self._use(name)
+        self.reading |= {"annotator_column": name, "annotator": self.reading.get("annotator", MAJORITY)}
+        return self.column(name).keys
+
+    def _settle_id(self, annotators: list[str] | None) -> None:
+        if self._take_stated("row_id"):
+            return
+        free = [column for column in self.free if column.name != "annotation_id"]
+        # A thread that was named as the user can still be a part of the id.
+        groups = [column for column in self._all if column.name == self._said.columns.get("user")]
+        if not (parts := roles.find_id([*groups, *free] if annotators else free, self.post, annotators)):
+            return
+        name = "+".join(part.name for part in parts)
+        if len(parts) > 1 or parts[0] in groups:
+            answers = [
+                (name, "its rows have one text; ids are stored in the results"),
+                (NO_COLUMN, "its text"),
+            ]
+            self._ask(
+                "What do the annotators' rows of one post share?", ("--column", "row_id"), answers, name
+            )
+        self._take("row_id", name, "each post has its own")
+
+    def _settle_split(self) -> tuple[str | None, dict[str, str]]:
+        for column in self.free:
+            if parts := roles.split_parts(column):
+                self._use(column.name)
+                return column.name, parts
+        return None, {}
+
+    def _settle_user(self) -> None:
+        if self._take_stated("user"):
+            return
+        others = [
+            column for column in self.free if not column.words & (roles.NOT_LABELS | roles.PERSON_WORDS)
+        ]
+        tasks = guess_tasks(others, self.post, are_answers=False)
+        labels = [*self._stated_tasks, *(column for task in tasks for column in task.columns)]
+        free = [one for one in self.free if one not in labels and one.name not in self.sheet.answer_columns]
+        found = list(roles.likely_users(free, labels))
+        named = [column for column, _, _ in found if roles.is_named(column, roles.USER_WORDS)]
+        likely = [column for column, _, is_likely in found if is_likely]
+        likeliest = next((column for column in [*named, *likely] if column in likely), None)
+        is_plain = likeliest in named and all(column.recodes(named[0]) for column in named)
+        if likeliest and is_plain and len(likeliest.values) >= roles.MIN_USERS:
+            self._take("user", likeliest.name, f"by its name; {len(likeliest.values)} users")
+            return
+        found.sort(key=lambda candidate: (candidate[0] is not likeliest, not candidate[2]))
+        answers = [(column.name, evidence) for column, evidence, _ in found[:MAX_CANDIDATES]]
+        answers.append((NO_COLUMN, "no column does; one writer's posts can then raise each other's scores"))
+        text = "Which column names the writer, or else the thread? Posts that share it stay in one fold."
+        self._ask(text, ("--column", "user"), answers, likeliest.name if likeliest else NO_COLUMN)
+        if likeliest:
+            self._take("user", likeliest.name, "")
+
+
+def _is_none(name: str) -> bool:
+    return name.strip().casefold() in (NO_COLUMN, "null", "")

@@ -1,0 +1,61 @@
+# A draft from the columns of {{ file.name | yaml }}.
+# TF-IDF reads no prompt. Before you train a language model, write the prompts and define the labels.
+columns:
+{% for role, (column, reason) in roles.columns.items() %}
+  {{ role }}: {{ column | yaml }}  # {{ reason }}
+{% endfor %}
+{% if "user" not in roles.columns %}
+  # You said that no column names the writer, so one writer's posts can be in several folds.
+{% endif %}
+
+tasks:
+{% for name, task in settled.tasks.items() %}
+  {{ name | yaml }}:
+    kind: {{ task.kind }}  # {{ task.reason }}
+{% if task.column %}
+    column: {{ task.column | yaml }}
+{% endif %}
+{% if task.separator %}
+    separator: {{ task.separator | yaml }}
+{% endif %}
+{% if task.metric %}
+    metric: {{ task.metric }}
+{% endif %}
+{% if task.kind == "choice" %}
+    ordered: {{ task.ordered | lower }}  # true means that the labels are a scale, lowest first
+{% endif %}
+{% if task.is_multi_hot %}
+    # The file does not name these labels. Rename each where it stands: their order is that of the 0s and 1s.
+{% endif %}
+{% if task.labels %}
+    labels:  # each with its definition
+{% for label in task.labels %}
+      {{ label | yaml }}: ""
+{% endfor %}
+{% endif %}
+    prompt: |
+{% if task.kind == "spans" %}
+      Copy the shortest spans of the post that are evidence, one per line. If there is none, write none.
+{% elif task.kind == "choice" %}
+      Choose the label that fits the post.
+      {definitions}
+{% else %}
+      Say for each label whether it applies to the post.
+      {definitions}
+{% endif %}
+
+      Post:
+      {post}
+
+{% endfor %}
+{% if settled.reading %}
+# docs/formats.md explains these keys.
+reading:
+{% for key, value in settled.reading.items() %}
+  {{ key }}: {{ value | yaml }}
+{% endfor %}
+
+{% endif %}
+{% if settled.unused %}
+# Columns that are left out: {{ settled.unused | yaml }}
+{% endif %}
