@@ -40,6 +40,11 @@ OffsetUnit = Literal["characters", "utf-16", "utf-8"]
 Quotes = Literal["doubled", "backslash", "none"]
 
 
+def _is_unset(value: Any) -> bool:
+    """A key that came after a release stays out of dumps until it is given, so that stored digests hold."""
+    return value is None
+
+
 class Reading(Settings):
     """What a file leaves unsaid. A codebook, a study's `data` and one labelled file can each say it."""
 
@@ -53,9 +58,9 @@ class Reading(Settings):
     annotator: str | None = None
     annotator_column: str = "annotator"
     # The column that marks rejected work, or `NO_COLUMN`. Unless it is given, it is found by its name.
-    status_column: str | None = None
+    status_column: str | None = Field(None, exclude_if=_is_unset)
     # What offsets count. Unless it is given, it is what fits the column best.
-    offsets: OffsetUnit | None = None
+    offsets: OffsetUnit | None = Field(None, exclude_if=_is_unset)
     # How a text file writes a quotation mark inside a cell.
     quotes: Quotes | None = None
     encoding: str | None = None

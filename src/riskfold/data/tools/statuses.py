@@ -58,7 +58,8 @@ def without_unusable_rows(sheet: Sheet, roles: Roles) -> Sheet:
 
 def _status_columns(sheet: Sheet, roles: Roles) -> list[str]:
     if named := roles.codebook.reading.status_column:
-        if not (found := sheet.named([named])) and not sheet.answer_columns:
+        # One codebook serves a labelled file and the answers to it, which have no such column.
+        if not (found := sheet.named([named])) and roles.needs_post:
             advice = suggest(named, quotable(sheet.header))
             raise Refusal(f"reading.status_column: {sheet.path} has no column {named!r}; {advice}")
         return found
