@@ -42,6 +42,7 @@ from riskfold.plan.transfer import read_transfer
 from riskfold.plan.upgrade import folds_of_earlier_release
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
+from riskfold.systems.word_tokens import needs_script_tokens
 
 # Enough to match a share to about a percentage point. Each fold's model scores them.
 REFERENCE_POSTS = 1000
@@ -158,6 +159,7 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     data = DataDigests(
         **digests,
         users=_users(labelled.frame["user"]),
+        script_tokens=needs_script_tokens(labelled.frame["post"]),
         tests=tests,
         remarks=remarks,
         answers=stored_answers,

@@ -207,4 +207,6 @@ def _shared_plan(final: FinalSystem) -> dict[str, Any]:
     data: dict[str, Any] = {"labelled": "", "folds": [fold] * len(plan.folds), "remarks": plan.data.remarks}
     if plan.study.refit:
         data["refit"] = fold
+    if plan.data.script_tokens:
+        data["script_tokens"] = True
     return {"study": study, "codebook": codebook, "data": data}

@@ -35,3 +35,5 @@ class Further:
     rating_remarks: Sequence[str] = ()
     # The backbones that are folders on this machine.
     local_backbones: Sequence[str] = ()
+    # As in the plan's `DataDigests`.
+    script_tokens: bool = False

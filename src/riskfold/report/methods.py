@@ -124,7 +124,8 @@ def systems(scoreboard: Scoreboard) -> Iterator[str]:
     """Each kind of system, with the settings that most of them have, and then what the others change."""
     by_kind: dict[str, dict[str, dict[str, str]]] = {}
     for name, system in scoreboard.lineup.systems.items():
-        by_kind.setdefault(summary(system), {})[name] = _settings(scoreboard, system)
+        what = summary(system, scoreboard.further.script_tokens)
+        by_kind.setdefault(what, {})[name] = _settings(scoreboard, system)
     for what, of_kind in by_kind.items():
         shared = [key for key in next(iter(of_kind.values())) if all(key in one for one in of_kind.values())]
         usual = {key: Counter(one[key] for one in of_kind.values()).most_common(1)[0][0] for key in shared}

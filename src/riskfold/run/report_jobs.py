@@ -77,6 +77,7 @@ def _read_further(plan: Plan) -> Further:
         training_size=cache(partial(_training_size, plan)),
         ratings=plan.stored(plan.data.ratings) if plan.data.ratings else None,
         rating_remarks=plan.data.rating_remarks,
+        script_tokens=plan.data.script_tokens,
         local_backbones=list(plan.data.models),
         job_records={name: _records(plan, name) for name in plan.lineup.systems},
         posts_cut={

@@ -36,6 +36,7 @@ def workspace(plan: Plan, system: System, fold: int, split: Split, base: LocalMo
         training_posts=cache(training_posts),
         given_answers=cache(lambda: plan.stored(plan.data.answers[system.name][split])),
         validation_posts=partial(plan.stored_posts, "heldout") if plan.study.validation else None,
+        script_tokens=plan.data.script_tokens,
         base_model=base.folder if base else None,
         base_commit=base.commit if base else None,
     )

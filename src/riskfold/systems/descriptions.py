@@ -28,11 +28,17 @@ SUMMARIES: dict[type[System], str] = {
     Hosted: "a hosted language model, asked once for each post and task",
     Imported: "answers that were made elsewhere and imported",
 }
+# What follows the summary in a study whose posts need `script_tokens`.
+IN_UNSPACED_SCRIPTS: dict[type[System], str] = {
+    Tfidf: ", where each character of a script without spaces counts as a word",
+    TfidfSvm: ", and of character 1-2-grams in scripts without spaces",
+}
 
 
-def summary(system: System) -> str:
+def summary(system: System, script_tokens: bool) -> str:
     """What its kind is, in a few words."""
-    return SUMMARIES.get(type(system), f"a system of the kind {system.entry.kind}")
+    what = SUMMARIES.get(type(system), f"a system of the kind {system.entry.kind}")
+    return what + IN_UNSPACED_SCRIPTS.get(type(system), "") if script_tokens else what
 
 
 def settings_of(system: System) -> dict[str, str]:

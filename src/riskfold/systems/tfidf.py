@@ -11,6 +11,7 @@ from riskfold.core.codebook import ChoiceTask, Codebook
 from riskfold.core.predictions import Output
 from riskfold.systems.base import Traits
 from riskfold.systems.word_models import Classifier, TaskModel, WordModel, WordModelEntry, transform
+from riskfold.systems.word_tokens import words_and_symbols
 from riskfold.systems.workspace import Posts, Scorer, Workspace
 
 
@@ -27,13 +28,13 @@ class Tfidf(WordModel):
     entry: TfidfEntry
     traits = Traits(task_kinds=("choice", "checklist"))
 
-    def vectorisers(self) -> list[Any]:
+    def vectorisers(self, script_tokens: bool) -> list[Any]:
         from sklearn.feature_extraction.text import TfidfVectorizer
 
-        return [
-            TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|[^\w\s]", sublinear_tf=True),
-            TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True),
-        ]
+        words = TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|[^\w\s]", sublinear_tf=True)
+        if script_tokens:
+            words.set_params(tokenizer=words_and_symbols, token_pattern=None)
+        return [words, TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)]
 
     def classifier(self) -> Any:
         from sklearn.linear_model import LogisticRegression

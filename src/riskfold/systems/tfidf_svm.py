@@ -12,6 +12,7 @@ from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask
 from riskfold.core.predictions import Output, hard_output
 from riskfold.systems.base import Traits
 from riskfold.systems.word_models import Classifier, TaskModel, WordModel, WordModelEntry, transform
+from riskfold.systems.word_tokens import words_and_character_pairs
 from riskfold.systems.workspace import Posts, Scorer, Workspace
 
 # A word that more of the training posts hold is left out.
@@ -31,10 +32,13 @@ class TfidfSvm(WordModel):
     entry: TfidfSvmEntry
     traits = Traits(task_kinds=("choice", "checklist"), hard_answers=True, decided=True)
 
-    def vectorisers(self) -> list[Any]:
+    def vectorisers(self, script_tokens: bool) -> list[Any]:
         from sklearn.feature_extraction.text import TfidfVectorizer
 
-        return [TfidfVectorizer(stop_words="english", max_df=COMMONEST_SHARE)]
+        words = TfidfVectorizer(stop_words="english", max_df=COMMONEST_SHARE)
+        if script_tokens:
+            words.set_params(tokenizer=words_and_character_pairs, token_pattern=None)
+        return [words]
 
     def classifier(self) -> Any:
         from sklearn.svm import SVC

@@ -67,7 +67,7 @@ class WordModel(System):
     libraries = ("scikit-learn",)
 
     @abstractmethod
-    def vectorisers(self) -> list[Any]:
+    def vectorisers(self, script_tokens: bool) -> list[Any]:
         """Not yet fitted. Their features stand side by side."""
 
     @abstractmethod
@@ -86,6 +86,8 @@ class WordModel(System):
 
     def _training_data(self, data: DataDigests, fold: int) -> dict[str, str]:
         posts = super()._training_data(data, fold)
+        if data.script_tokens:
+            posts["tokens"] = "by script"
         if self.entry.min_users > 1:
             posts["users"] = str(data.users)
             if self.entry.teacher:
@@ -102,7 +104,7 @@ class WordModel(System):
         def fit(task: str) -> TaskModel:
             posts = self.vocabulary_posts(work.training_posts(), task)
             if (key := tuple(posts.index)) not in fitted:
-                fitted[key] = self._fit_vectorisers(posts, task)
+                fitted[key] = self._fit_vectorisers(posts, task, work.script_tokens)
             (vectorisers, features), asked = fitted[key], self.codebook.tasks[task]
             assert isinstance(asked, LabelledTask)
             annotated, labels = posts[task].notna().to_numpy(), list(asked.labels)
@@ -120,8 +122,10 @@ class WordModel(System):
 
         return cache(timed_fit)
 
-    def _fit_vectorisers(self, posts: pd.DataFrame, task: str) -> tuple[tuple[Any, ...], Any]:
-        vectorisers, features, texts = self.vectorisers(), [], list(posts["post"])
+    def _fit_vectorisers(
+        self, posts: pd.DataFrame, task: str, script_tokens: bool
+    ) -> tuple[tuple[Any, ...], Any]:
+        vectorisers, features, texts = self.vectorisers(script_tokens), [], list(posts["post"])
         for vectoriser in vectorisers:
             try:
                 known = vectoriser.fit_transform(texts)
@@ -129,11 +133,14 @@ class WordModel(System):
                 raise Refusal(self.no_vocabulary(task)) from None
             if (fewest := self.entry.min_users) > 1:
                 common = vectoriser.get_feature_names_out()[_user_counts(known, posts) >= fewest]
+                if not len(common) and features:
+                    # Without spaces, users can share single characters and yet no longer piece.
+                    break
                 if not len(common):
                     raise Refusal(f"systems.{self.name}.min_users: no word has {fewest} training users.")
                 known = vectoriser.set_params(vocabulary=list(common)).fit_transform(texts)
             features.append(known)
-        return tuple(vectorisers), side_by_side(features)
+        return tuple(vectorisers[: len(features)]), side_by_side(features)
 
     def export(self, work: Workspace, tasks: Sequence[str], folder: Path) -> None:
         fit = self._fitter(work)
@@ -166,8 +173,9 @@ class WordModel(System):
         def read(task: str) -> TaskModel:
             terms_file, numbers_file = _files(work.folder, task)
             terms, arrays = terms_file.read_bytes(), load(numbers_file.read_bytes())
-            vectorisers = self.vectorisers()
-            for index, vocabulary in enumerate(json.loads(terms)):
+            vocabularies = json.loads(terms)
+            vectorisers = self.vectorisers(work.script_tokens)[: len(vocabularies)]
+            for index, vocabulary in enumerate(vocabularies):
                 vectorisers[index].set_params(vocabulary=vocabulary).idf_ = arrays[f"idf.{index}"]
             key = terms + b"".join(one.idf_.tobytes() for one in vectorisers)
             classifiers = [

@@ -1,0 +1,44 @@
+"""TF-IDF's tokens for scripts that scikit-learn's patterns misread.
+
+Those take a whole clause of Chinese for one word, and cut a Hindi word at each vowel sign. A stored
+vocabulary holds these tokens, so changing them changes what a bundle answers.
+"""
+
+from collections.abc import Collection
+from itertools import pairwise
+
+import regex
+
+from riskfold.core.phrases import MARK, UNSPACED, UNSPACED_WORD
+
+# Fewer such posts are strays, such as a quoted name, and must not change an English study's results.
+FEWEST_POSTS, SMALLEST_SHARE = 5, 0.01
+
+# One character alone can be part of an emoticon.
+MISREAD = regex.compile(rf"[{UNSPACED}]{{2}}|\p{{L}}{MARK}", regex.V1)
+SPACED_LETTER = rf"[[\p{{L}}\p{{N}}_]--[{UNSPACED}]]"
+# Indic scripts also put zero-width joiners inside words.
+WORD_PART = rf"(?:\p{{Join_Control}}*{SPACED_LETTER}|\p{{Join_Control}}*{MARK})"
+TOKEN = regex.compile(rf"{SPACED_LETTER}{WORD_PART}*|[{UNSPACED}]{MARK}*|\S", regex.V1)
+LONG_WORD = regex.compile(rf"{SPACED_LETTER}{WORD_PART}+", regex.V1)
+UNSPACED_RUN = regex.compile(rf"(?:[{UNSPACED}]{MARK}*)+", regex.V1)
+
+
+def needs_script_tokens(posts: Collection[str]) -> bool:
+    """Whether enough of these posts have text without spaces, or letters with combining marks."""
+    misread = sum(not post.isascii() and bool(MISREAD.search(post)) for post in posts)
+    return misread >= max(FEWEST_POSTS, SMALLEST_SHARE * len(posts))
+
+
+def words_and_symbols(text: str) -> list[str]:
+    """In the text's order. In a script without spaces, each character with its marks is a word."""
+    return TOKEN.findall(text)
+
+
+def words_and_character_pairs(text: str) -> list[str]:
+    """Words of two characters or more, and the character 1-2-grams of scripts without spaces."""
+    tokens = LONG_WORD.findall(text)
+    for run in UNSPACED_RUN.findall(text):
+        characters = UNSPACED_WORD.findall(run)
+        tokens += [*characters, *map("".join, pairwise(characters))]
+    return tokens
