@@ -125,7 +125,8 @@ class WordModel(System):
     def _fit_vectorisers(
         self, posts: pd.DataFrame, task: str, script_tokens: bool
     ) -> tuple[tuple[Any, ...], Any]:
-        vectorisers, features, texts = self.vectorisers(script_tokens), [], list(posts["post"])
+        vectorisers, texts = self.vectorisers(script_tokens), list(posts["post"])
+        features: list[Any] = []
         for vectoriser in vectorisers:
             try:
                 known = vectoriser.fit_transform(texts)
