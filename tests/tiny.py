@@ -11,10 +11,12 @@ from transformers import (
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
     AutoModelForMaskedLM,
+    AutoModelForSeq2SeqLM,
     PreTrainedTokenizerFast,
 )
 
 from riskfold.core.codebook import SHIPPED
+from riskfold.llm.families import RUN_AS_ENCODER, RUN_WHOLE
 
 # With the habits of real templates: a start token, Llama 3's date and Qwen3's thinking.
 TEMPLATE = (
@@ -129,6 +131,29 @@ def save_encoder(folder):
     AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
 
 
+def save_encoder_decoder(folder, model_type, auto_class=AutoModelForSeq2SeqLM):
+    """Those that run whole frame a text as BART does. The others only end it, as T5 does."""
+    backend = Tokenizer.from_str(tokenizer().backend_tokenizer.to_str())
+    special = {"pad_token": "<|im_start|>", "eos_token": "<|im_end|>"}
+    template = "$A <|im_end|>"
+    if model_type in RUN_WHOLE:
+        special, template = special | {"cls_token": "<s>", "sep_token": "<|im_end|>"}, f"<s> {template}"
+    ends = [("<s>", 0), ("<|im_end|>", 2)]
+    backend.post_processor = processors.TemplateProcessing(single=template, special_tokens=ends)
+    PreTrainedTokenizerFast(tokenizer_object=backend, model_max_length=512, **special).save_pretrained(folder)
+    keys = {"d_model": 64, "vocab_size": len(tokenizer()), "pad_token_id": 1, "eos_token_id": 2}
+    if model_type.endswith("t5"):
+        keys |= {"d_ff": 64, "d_kv": 16, "num_layers": 2, "num_decoder_layers": 2, "num_heads": 4}
+    else:
+        sizes = {"layers": 2, "attention_heads": 4, "ffn_dim": 64}
+        keys |= {f"{half}_{key}": size for half in ("encoder", "decoder") for key, size in sizes.items()}
+    if model_type == "led":
+        keys["attention_window"] = 8
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(model_type, decoder_start_token_id=2, **keys)
+    auto_class.from_config(config).save_pretrained(folder)
+
+
 def model_config(architecture):
     if architecture in WRAPPED:
         text, keys = WRAPPED[architecture]
@@ -156,6 +181,9 @@ def model_config(architecture):
 def save_model(folder, architecture):
     if architecture == "roberta":
         save_encoder(folder)
+        return
+    if architecture in (*RUN_WHOLE, *RUN_AS_ENCODER):
+        save_encoder_decoder(folder, architecture)
         return
     config = model_config(architecture)
     torch.manual_seed(0)

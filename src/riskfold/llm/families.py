@@ -56,6 +56,12 @@ WRAPPERS = {
     "gemma4_unified": "gemma4_unified_text",
     "mistral3": "mistral",
 }
+# Encoder-decoders whose decoder reads the text too, as in BART's own classifiers. They run whole.
+RUN_WHOLE = ("bart", "bigbird_pegasus", "led", "mbart", "mvp", "plbart")
+# Encoder-decoders whose decoder needs a target text. Only their encoder is loaded.
+# With each: the key of its config that counts the decoder's layers.
+RUN_AS_ENCODER = dict.fromkeys(("longt5", "mt5", "t5", "umt5"), "num_decoder_layers")
+RUN_AS_ENCODER |= dict.fromkeys(("m2m_100", "pegasus"), "decoder_layers")
 
 
 def text_keys(config: Mapping[str, Any]) -> dict[str, Any]:

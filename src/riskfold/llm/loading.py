@@ -3,7 +3,8 @@
 import copy
 import re
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,13 @@ from typing import Any
 import torch
 from safetensors import safe_open
 from torch.nn.functional import linear
-from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, BitsAndBytesConfig
 from transformers.utils import logging as transformers_logging
 
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings
 from riskfold.llm.attention import takes_prefix_tree
-from riskfold.llm.families import WRAPPERS
+from riskfold.llm.families import RUN_AS_ENCODER, WRAPPERS
 from riskfold.llm.gpus import pick_devices, refuse_bfloat16_before_ampere
 from riskfold.llm.sizes import Shape, layers_per_gpu
 
@@ -32,6 +33,9 @@ UNWRAPPED_NAMES = {
 def load_config(folder: Path) -> Any:
     """The config of the model that reads the text."""
     config = AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+    if decoder_depth := RUN_AS_ENCODER.get(config.model_type):
+        # So that no layer of its decoder is built or read.
+        setattr(config, decoder_depth, 0)
     if config.model_type not in WRAPPERS:
         return config
     text = config.text_config
@@ -78,21 +82,50 @@ def load_model(
         )
     if is_wrapped(config):
         options["key_mapping"] = UNWRAPPED_NAMES
-    verbosity = transformers_logging.get_verbosity()
-    if is_wrapped(config) or auto_class is not AutoModelForCausalLM:
-        # It would list every weight of the parts that are left out.
-        transformers_logging.set_verbosity_error()
-    try:
+    is_partial = is_wrapped(config) or auto_class is not AutoModelForCausalLM
+    with _listing_no_weights() if is_partial else nullcontext():
         model, report = auto_class.from_pretrained(
             folder, config=config, local_files_only=True, output_loading_info=True, **options
         )
-    finally:
-        transformers_logging.set_verbosity(verbosity)
-    # An encoder's pooler is never used.
-    refuse_missing_weights(folder, (key for key in report["missing_keys"] if not key.startswith("pooler.")))
+    refuse_missing_weights(folder, _used(report["missing_keys"], config))
     keep_4bit_trainable(model)
     _unpack_split_blocks_in_one_row(model)
     return model
+
+
+def load_trainable_encoder(folder: Path) -> Any:
+    """A model that gives a state for each token, in fp32 on the CPU, for training all its weights."""
+    config = load_config(folder)
+    with _listing_no_weights():
+        model, report = AutoModel.from_pretrained(
+            folder, config=config, dtype=torch.float32, local_files_only=True, output_loading_info=True
+        )
+    refuse_missing_weights(folder, _used(report["missing_keys"], config))
+    return for_token_states(model)
+
+
+def for_token_states(model: Any) -> Any:
+    """The part of a base model that turns a post's tokens into states."""
+    if hasattr(model, "pooler"):
+        model.pooler = None
+    return model.get_encoder() if model.config.model_type in RUN_AS_ENCODER else model
+
+
+def _used(weights: Iterable[str], config: Any) -> list[str]:
+    """Without those that `for_token_states` drops."""
+    dropped = ("pooler.", "decoder.") if config.model_type in RUN_AS_ENCODER else ("pooler.",)
+    return [name for name in weights if not name.startswith(dropped)]
+
+
+@contextmanager
+def _listing_no_weights() -> Iterator[None]:
+    """transformers would list every weight of the parts that are left out."""
+    verbosity = transformers_logging.get_verbosity()
+    transformers_logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers_logging.set_verbosity(verbosity)
 
 
 def _unpack_split_blocks_in_one_row(model: Any) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from riskfold.core.errors import Refusal
+from riskfold.llm.families import RUN_AS_ENCODER
 
 VOCABULARY_FILES = ("tokenizer.json", "tekken.json", "vocab.*", "*.model")
 # Without its files, transformers makes up a tokenizer of a few tokens and reads every word as unknown.
@@ -56,6 +57,18 @@ def longest_input(folder: Path, tokenizer: Any) -> int:
     if config.model_type in SHIFTED_POSITIONS:
         positions -= config.pad_token_id + 1
     return min(tokenizer.model_max_length, positions)
+
+
+def runs_as_encoder(folder: Path) -> bool:
+    """Whether it is an encoder-decoder of which only the encoder is loaded."""
+    return json.loads((folder / "config.json").read_bytes()).get("model_type") in RUN_AS_ENCODER
+
+
+def framing_tokens(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """The tokens that a tokenizer puts before a text, and those after it."""
+    encoded = tokenizer("a", return_special_tokens_mask=True)
+    tokens, is_added = encoded["input_ids"], encoded["special_tokens_mask"]
+    return tokens[: is_added.index(0)], tokens[len(tokens) - is_added[::-1].index(0) :]
 
 
 def plain_tokenizer(tokenizer: Any) -> Tokenizer:

@@ -10,7 +10,7 @@ from riskfold.core.codebook import SpansTask
 from riskfold.core.digests import DataDigests
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import Resources
-from riskfold.llm.tokenizer import load_tokenizer, longest_input, require_offsets
+from riskfold.llm.tokenizer import load_tokenizer, longest_input, require_offsets, runs_as_encoder
 from riskfold.systems.base import Step, Traits
 from riskfold.systems.encoder_recipe import EncoderTraining
 from riskfold.systems.pretrained import SMOKE_STEPS, LabelledPosts, Pretrained, PretrainedEntry
@@ -87,9 +87,13 @@ class EncoderSystem(Pretrained):
             yield f"systems.{self.name}: an encoder needs {FEWEST_FOLDS} folds: {why}"
 
     def check_base_model(self, folder: Path) -> None:
+        from riskfold.llm.loading import load_config
+        from riskfold.systems.model_checks import require_token_states
+
         super().check_base_model(folder)
+        require_token_states(load_config(folder))
         tokenizer = load_tokenizer(folder)
-        if tokenizer.cls_token is None or tokenizer.pad_token is None:
+        if tokenizer.pad_token is None or (tokenizer.cls_token is None and not runs_as_encoder(folder)):
             raise Refusal(
                 f"{self.name} needs a BERT-like encoder, with a classification and a padding token."
             )

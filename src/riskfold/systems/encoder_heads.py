@@ -38,12 +38,21 @@ class Encoded:
 class Head(torch.nn.Module, ABC):
     """The layer on top of an encoder, for one kind of task."""
 
+    # For an encoder that has no classification token.
+    pools_by_mean = False
+
     def __init__(self, task: Task, width: int, outputs: int, settings: EncoderTraining) -> None:
         super().__init__()
         self.task, self.settings = task, settings
         self.project = torch.nn.Sequential(
             torch.nn.Dropout(settings.head_dropout), torch.nn.Linear(width, outputs)
         )
+
+    def _post_logits(self, states: Tensor, mask: Tensor) -> Tensor:
+        """[posts, outputs], from the first token's state or the mean of all."""
+        if not self.pools_by_mean:
+            return self.project(states[:, 0])
+        return self.project((states * mask[..., None]).sum(dim=1) / mask.sum(dim=1, keepdim=True))
 
     @abstractmethod
     def target(self, encoded: Encoded, gold: Any) -> Any:
@@ -85,10 +94,10 @@ class ChoiceHead(Head):
 
     def losses(self, states: Tensor, mask: Tensor, targets: Sequence[int]) -> Tensor:
         classes = torch.tensor(targets, device=states.device)
-        return cross_entropy(self.project(states[:, 0]), classes, reduction="none")
+        return cross_entropy(self._post_logits(states, mask), classes, reduction="none")
 
     def read(self, states: Tensor, mask: Tensor, posts: Sequence[Encoded]) -> list[list[float]]:
-        return self.project(states[:, 0]).double().softmax(dim=-1).tolist()
+        return self._post_logits(states, mask).double().softmax(dim=-1).tolist()
 
     def answers(self, outputs: list[Any], posts: Sequence[Encoded], gold: list[str]) -> list[str]:
         return [self._labels[index] for index in np.argmax(outputs, axis=1)]
@@ -119,10 +128,10 @@ class ChecklistHead(Head):
 
     def losses(self, states: Tensor, mask: Tensor, targets: Sequence[list[bool]]) -> Tensor:
         present = torch.tensor(targets, device=states.device)
-        return asymmetric_loss(self.project(states[:, 0]), present, self.settings).sum(dim=-1)
+        return asymmetric_loss(self._post_logits(states, mask), present, self.settings).sum(dim=-1)
 
     def read(self, states: Tensor, mask: Tensor, posts: Sequence[Encoded]) -> list[list[float]]:
-        return (self.project(states[:, 0]).double() - self.thresholds).sigmoid().tolist()
+        return (self._post_logits(states, mask).double() - self.thresholds).sigmoid().tolist()
 
     def answers(self, outputs: list[Any], posts: Sequence[Encoded], gold: list[list[str]]) -> list[list[str]]:
         shifted = torch.tensor(outputs, dtype=torch.float64).logit(eps=1e-15)

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_model, save_model
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModel, get_linear_schedule_with_warmup
+from transformers import get_linear_schedule_with_warmup
 
 from riskfold.core import recipes
 from riskfold.core.codebook import Codebook, Task
@@ -21,9 +21,9 @@ from riskfold.core.predictions import Output
 from riskfold.core.storage import atomic
 from riskfold.llm.backbone import autocast
 from riskfold.llm.gpus import pick_device
-from riskfold.llm.loading import refuse_missing_weights
+from riskfold.llm.loading import load_trainable_encoder
 from riskfold.llm.memory import within_memory
-from riskfold.llm.tokenizer import encode_by_word, load_tokenizer
+from riskfold.llm.tokenizer import encode_by_word, framing_tokens, load_tokenizer, runs_as_encoder
 from riskfold.llm.training import Run, StepRecord, plan_steps
 from riskfold.systems.devices import on_device
 from riskfold.systems.encoder_heads import Encoded, build_head
@@ -54,6 +54,8 @@ class PostReader:
     def __init__(self, folder: Path, max_tokens: int) -> None:
         # A post that holds <mask> or </s> stays text.
         self.tokenizer, self._max_tokens = load_tokenizer(folder, split_special_tokens=True), max_tokens
+        # The offsets of the encoder's own tokens.
+        self._before, self._after = ([(0, 0)] * len(tokens) for tokens in framing_tokens(self.tokenizer))
 
     def encode(self, post: str) -> Encoded:
         has_offsets = self.tokenizer.is_fast
@@ -62,9 +64,9 @@ class PostReader:
         )
         if has_offsets:
             return Encoded(post, cut["input_ids"], cut["offset_mapping"])
-        # Between the encoder's own first and last tokens.
-        offsets = encode_by_word(self.tokenizer, post)[1][: len(cut["input_ids"]) - 2]
-        return Encoded(post, cut["input_ids"], [(0, 0), *offsets, (0, 0)])
+        count = len(cut["input_ids"]) - len(self._before) - len(self._after)
+        offsets = encode_by_word(self.tokenizer, post)[1][:count]
+        return Encoded(post, cut["input_ids"], [*self._before, *offsets, *self._after])
 
     def cuts(self, post: str) -> bool:
         """Whether the post is longer than what is read."""
@@ -83,16 +85,10 @@ class Encoder(torch.nn.Module):
         self.device = pick_device(settings)
         self._reader = PostReader(folder, self.recipe.max_tokens)
         self.encode, self.cuts = self._reader.encode, self._reader.cuts
-        self.body, report = AutoModel.from_pretrained(
-            folder, dtype=torch.float32, local_files_only=True, output_loading_info=True
-        )
-        # The head reads the first token's state itself.
-        refuse_missing_weights(
-            folder, (key for key in report["missing_keys"] if not key.startswith("pooler."))
-        )
-        self.body.pooler = None
+        self.body = load_trainable_encoder(folder)
         torch.manual_seed(training.seed)
         self.head = build_head(task, self.body.config.hidden_size, self.recipe)
+        self.head.pools_by_mean = runs_as_encoder(folder)
         if settings.gradient_checkpointing and self.body.supports_gradient_checkpointing:
             self.body.activation_checkpointing_enable({"use_reentrant": False})
         self.to(self.device)

@@ -8,16 +8,32 @@ import torch
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING, AutoModelForCausalLM
 
 from riskfold.core.errors import Refusal
+from riskfold.llm.families import RUN_AS_ENCODER, RUN_WHOLE
 from riskfold.llm.loading import load_config, stored_weights
 
 
 def require_causal(config: Any) -> None:
     """Refuses a model that does not predict the next token. An encoder would load, and see the answer."""
+    # The files of T5's encoder alone deny that it is an encoder-decoder.
+    if config.is_encoder_decoder or config.model_type in RUN_AS_ENCODER:
+        raise Refusal(
+            f"a {config.model_type} model is an encoder-decoder, and a system that prompts needs a causal "
+            "language model. Name such a model, or give the system `kind: heads` or `kind: encoder`."
+        )
     is_encoder = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
-    if is_encoder or config.is_encoder_decoder or type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+    if is_encoder or type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
         raise Refusal(
             f"a {config.model_type} model is no causal language model, which a system that prompts needs. "
             "For an encoder, give the system `kind: heads` or `kind: encoder`."
+        )
+
+
+def require_token_states(config: Any) -> None:
+    """Refuses an encoder-decoder that is not known to turn a post alone into a state for each token."""
+    if config.is_encoder_decoder and config.model_type not in (known := [*RUN_WHOLE, *RUN_AS_ENCODER]):
+        raise Refusal(
+            f"a {config.model_type} model is an encoder-decoder that riskfold cannot put heads on. "
+            f"It can on these: {', '.join(sorted(known))}."
         )
 
 

@@ -19,7 +19,7 @@ from riskfold.llm.attention import IMPLEMENTATION, takes_prefix_tree
 from riskfold.llm.backbone import absent_modules, autocast
 from riskfold.llm.chat import Example
 from riskfold.llm.families import family_of, is_default
-from riskfold.llm.loading import load_config, load_model
+from riskfold.llm.loading import for_token_states, load_config, load_model
 from riskfold.llm.lora import fuse_adapters
 from riskfold.llm.packing import Tree
 from riskfold.systems.heads.windows import Windows
@@ -39,10 +39,7 @@ def _lower_layers(folder: Path, settings: BackboneSettings, share: float) -> Any
     config.num_hidden_layers = kept
     if getattr(config, "layer_types", None):
         config.layer_types = config.layer_types[:kept]
-    model = load_model(folder, config, settings, AutoModel)
-    if hasattr(model, "pooler"):
-        model.pooler = None
-    return model
+    return for_token_states(load_model(folder, config, settings, AutoModel))
 
 
 def _adapted_modules(model: Any, recipe: Training) -> list[str] | str:

@@ -78,12 +78,14 @@ class Heads(Pretrained):
         from transformers import AutoModel
 
         from riskfold.llm.loading import load_config
-        from riskfold.systems.model_checks import require_projections
+        from riskfold.systems.model_checks import require_projections, require_token_states
 
         super().check_base_model(folder)
+        config = load_config(folder)
+        require_token_states(config)
         self._windows(folder)
         if not is_default(self.training.lora_modules):
-            require_projections(load_config(folder), AutoModel, self.training.lora_modules)
+            require_projections(config, AutoModel, self.training.lora_modules)
 
     def preview(self, folder: Path, task: str, posts: LabelledPosts) -> Preview | None:
         from riskfold.systems.heads.layers import build_head

@@ -8,10 +8,12 @@ from riskfold.core.errors import Refusal
 from riskfold.core.phrases import Span
 from riskfold.llm.tokenizer import (
     encode_by_word,
+    framing_tokens,
     load_tokenizer,
     longest_input,
     plain_tokenizer,
     require_offsets,
+    runs_as_encoder,
 )
 
 
@@ -34,19 +36,22 @@ class Windows:
         self.tokenizer = tokenizer = load_tokenizer(folder)
         require_offsets(tokenizer)
         self._window_tokens, self._max_windows = window_tokens, max_windows
-        self.is_encoder = tokenizer.cls_token_id is not None and tokenizer.sep_token_id is not None
-        if self.is_encoder:
+        self.is_encoder = True
+        if runs_as_encoder(folder):
+            self.before, self.after = framing_tokens(tokenizer)
+        elif tokenizer.cls_token_id is not None and tokenizer.sep_token_id is not None:
             self.before, self.after = [tokenizer.cls_token_id], [tokenizer.sep_token_id]
         else:
             # A language model's first state is a sink for attention, and says nothing of its token.
             start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
-            if start is None:
-                raise Refusal("its tokenizer has no token for the start or the end of a text")
-            self.before, self.after = [start], []
-        self.padding: int = self.before[0] if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+            self.before, self.after, self.is_encoder = [] if start is None else [start], [], False
+        if not (framing := [*self.before, *self.after]):
+            raise Refusal("its tokenizer has no token for the start or the end of a text")
+        self._filler = framing[0]
+        self.padding: int = self._filler if tokenizer.pad_token_id is None else tokenizer.pad_token_id
         self._plain = plain_tokenizer(tokenizer) if tokenizer.is_fast else None
 
-        room = longest_input(folder, tokenizer) - len(self.before) - len(self.after)
+        room = longest_input(folder, tokenizer) - len(framing)
         if room < window_tokens:
             raise Refusal(f"it reads {room} tokens of a post at once. Lower training.max_post_tokens.")
 
@@ -59,7 +64,7 @@ class Windows:
     def tokenise(self, post: str) -> Tokenised:
         (all_tokens, all_offsets), most = self._encode(post), self._window_tokens * self._max_windows
         # Some tokenizers drop every character of a post, such as one of control characters alone.
-        tokens, offsets = all_tokens[:most] or self.before, all_offsets[:most] or [(0, 0)]
+        tokens, offsets = all_tokens[:most] or [self._filler], all_offsets[:most] or [(0, 0)]
         # Of equal length, so that the last window is no scrap without context.
         count = -(-len(tokens) // self._window_tokens)
         ends = [len(tokens) * index // count for index in range(count + 1)]
