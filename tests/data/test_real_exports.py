@@ -234,7 +234,7 @@ def test_paths_are_no_posts(tmp_path, address):
     [
         ("a.csv", "{:.4E}".format, True),
         ("a.csv", lambda number: f"{number:.4E}".replace(".", ","), True),
-        ("a.csv", lambda number: str(number)[:15] + "0000", True),
+        ("a.csv", lambda number: str(number)[:15] + "0000", "user"),
         ("a.xlsx", float, True),
         ("a.parquet", float, True),
         ("a.csv", str, False),
@@ -247,7 +247,7 @@ def test_rounded_ids_are_refused(tmp_path, role, name, write, is_rounded):
     ids = [write(1_201_600_000_000_000_123 + number * 10**15) for number in range(12)]
     frame = pd.DataFrame({"post": TEXTS, "level": LEVELS, role: ids})
     {"a.csv": frame.to_csv, "a.xlsx": frame.to_excel, "a.parquet": frame.to_parquet}[name](tmp_path / name)
-    if is_rounded:
+    if is_rounded in (True, role):
         with pytest.raises(Refusal, match=f"rounded the ids in '{role}'"):
             read_posts(tmp_path / name, codebook(LEVEL), LEVEL, drop_bad_rows=True)
     else:
@@ -355,6 +355,70 @@ def test_a_slip_is_widened_and_shifted_offsets_are_refused(tmp_path):
             evidence(tmp_path, shifted)
 
 
+def test_a_few_spans_that_miss_much_of_a_word_show_a_shifted_batch(tmp_path):
+    rows = [("I feel restless and lonely today", [[7, 26]])] * 36
+    shifted = [("I feel restless and lonely today", [[2, 21]])] * 4
+    with pytest.raises(Refusal, match="the offsets cut a word"):
+        evidence(tmp_path, rows + shifted)
+
+
+def test_other_columns_called_approve_and_reject_drop_nothing(tmp_path):
+    path = table(tmp_path, level=LEVELS, Approve=1, Reject=0)
+    assert len(read(path, LEVEL, {"post": "text"}).frame) == 12
+
+
+def test_a_file_of_rejected_work_says_so(tmp_path):
+    with pytest.raises(Refusal, match=r"(?s)no usable row.*12 rejected"):
+        read(table(tmp_path, level=LEVELS, status="rejected"), LEVEL, {"post": "text"})
+
+
+def test_a_few_cells_of_votes_count_once_a_vote_is_asked_for(tmp_path):
+    path = table(tmp_path, level=["high,low,high", *LEVELS[1:]])
+    assert list(read(path, LEVEL, {"post": "text"}, annotator="majority").frame["level"]) == LEVELS
+
+
+def test_a_draft_takes_each_tweets_whole_text(tweets, tmp_path):
+    assert list(draft_study(tweets, tmp_path, "--task", "gold.level").posts["post"]) == TEXTS
+
+
+def test_an_object_is_never_a_label_and_its_author_is_found(tmp_path):
+    records = [
+        {"text": text, "label": LEVELS[number], "meta": {"author": f"writer{number % 6}"}}
+        | {"entities": [[text.index("rota"), text.index(","), "cue"]]}
+        for number, text in enumerate(TEXTS)
+    ]
+    draft = draft_study(lines(tmp_path, records), tmp_path)
+    assert (draft.answers, draft.codebook["columns"]["user"]) == ("", "meta.author")
+    assert [task["kind"] for task in draft.codebook["tasks"].values()] == ["choice", "spans"]
+
+
+FLAGS = {"is_reply": [0, 1] * 6, "over_18": [0, 0, 1] * 4, "stickied": [1, 0, 0, 0] * 3}
+GENDERS = ["f", "m", "f"] * 4
+
+
+@pytest.mark.parametrize(
+    ("columns", "answers"),
+    [
+        (FLAGS, "--task is_reply --task over_18 --task stickied"),
+        (FLAGS | {"label": [1, 1, 0] * 4}, "--task label"),
+        (
+            {"gender": GENDERS, "rater1": LEVELS, "rater2": ["low", *LEVELS[1:]]},
+            "--task rater1 --task rater2",
+        ),
+        ({"gender": GENDERS, "user_risk": LEVELS}, "--task user_risk"),
+        ({"gender": GENDERS, "coded_by_forum": LEVELS}, "--task gender"),
+        ({"label": ["1,2,3"] * 10 + ["1,2,2", "3,3,1"]}, "--kind label=choice"),
+        (
+            {"label": LEVELS, "status": ["published"] * 9 + ["draft"] * 3},
+            "--reading status_column=status",
+        ),
+        ({"label": LEVELS, "subject_id": [*range(7), *range(5)]}, "--column user=author"),
+    ],
+)
+def test_what_only_looks_plain_is_a_question(tmp_path, columns, answers):
+    assert draft_study(table(tmp_path, author=[*"abcdef"] * 2, **columns), tmp_path).answers == answers
+
+
 @pytest.mark.parametrize("counts_in", ["text", "post"])
 def test_offsets_count_in_the_text_that_the_tool_showed(tmp_path, counts_in):
     records = [{"text": f"A title: {text}", "post": text} for text in TEXTS]
@@ -425,6 +489,14 @@ def test_a_long_table_is_drafted_by_its_majority(tmp_path):
     pd.concat(frames).to_csv(tmp_path / "a.csv", index=False)
     draft = draft_study(tmp_path / "a.csv", tmp_path)
     assert (draft.answers, list(draft.posts["level"])) == ("--column user=none", LEVELS)
+
+
+def test_what_differs_between_a_posts_annotators_is_not_its_writer(tmp_path):
+    frames = (
+        pd.DataFrame({"text": TEXTS, "rater": n, "user": f"login{n}", "level": LEVELS}) for n in range(5)
+    )
+    pd.concat(frames).to_csv(tmp_path / "a.csv", index=False)
+    assert draft_study(tmp_path / "a.csv", tmp_path).answers == "--column user=none"
 
 
 def test_a_code_of_the_labels_is_no_user_and_a_joined_text_no_evidence(tmp_path):

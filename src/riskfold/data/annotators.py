@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from riskfold.core.codebook import Codebook
-from riskfold.core.reading import MAJORITY, Reading
+from riskfold.core.reading import Reading
 from riskfold.data.sheets import Sheet, Spellings, read_sheet
 
 
@@ -14,7 +14,8 @@ def read_each_annotator(path: Path, wanted: Spellings, codebook: Codebook) -> di
 
     A file that names no annotator gives one sheet, under the name "".
     """
-    sheet = read_sheet(path, wanted, codebook.read_as(Reading(annotator=MAJORITY), "reading"))
+    named = Reading(annotator=None, annotator_column=codebook.reading.annotator_column)
+    sheet = read_sheet(path, wanted, codebook.read_as(named, "reading"))
     if not sheet.annotations:
         return {"": sheet}
     rows = defaultdict(list)

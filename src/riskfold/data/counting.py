@@ -16,6 +16,8 @@ from riskfold.data.offsets import Mark, stored_text, unix_lines
 CAUSES_OF_DRIFT = [re.compile(cause) for cause in (r"[^\x00-\x7f]", r"&#?\w+;|</?\w+", r"^\s|\s\s", r"\n")]
 # Fewer cut words may be an annotator's slips, even if they have such a cause in common.
 MIN_DRIFTED_SPANS = 3
+# A slip of the mouse misses a letter or two. Beyond this share of all spans, larger misses are a shift.
+MAX_SLIP_LETTERS, MAX_LARGE_MISSES = 2, 0.03
 
 
 class Quote(NamedTuple):
@@ -61,6 +63,15 @@ class Counting(NamedTuple):
             return Fit.CUT
         return Fit.EXACT if phrase == phrase.strip() else Fit.WITH_SPACES
 
+    def is_large_miss(self, post: str, mark: Mark) -> bool:
+        """Return whether offsets that cut a word miss much of it, or are off at both ends."""
+        if mark.text is not None or not mark.span or not (located := self.locate(post, mark.span)):
+            return False
+        text, (start, end) = located
+        first, last = PhraseFinder(text).whole_words(start, end)
+        are_both_off = (first < start or text[start].isspace()) and (last > end or text[end - 1].isspace())
+        return are_both_off or start - first + last - end > MAX_SLIP_LETTERS
+
 
 # The first of equals is taken.
 COUNTINGS = [Counting(unit, short) for unit in get_args(OffsetUnit) for short in (False, True)]
@@ -105,7 +116,8 @@ class Offsets:
         )
         fits = [(post, mark, best.fit(post, mark)) for post, mark in marked]
         self.score = sum(fit for *_, fit in fits)
-        self._has_only_slips = _has_only_slips(
+        large_misses = sum(best.is_large_miss(post, mark) for post, mark, fit in fits if fit == Fit.CUT)
+        self._has_only_slips = large_misses <= max(1, MAX_LARGE_MISSES * len(fits)) and _has_only_slips(
             [(post[: mark.span[1]], fit) for post, mark, fit in fits if mark.text is None and mark.span]
         )
 

@@ -49,6 +49,8 @@ class Finding(NamedTuple):
 
 
 def name_rows(numbers: Sequence[int]) -> str:
+    # The answers of several annotators can stand in one row.
+    numbers = list(dict.fromkeys(numbers))
     more = f" and {len(numbers) - SHOWN_ROWS} more" if len(numbers) > SHOWN_ROWS else ""
     return f"row{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers[:SHOWN_ROWS]))}{more}"
 

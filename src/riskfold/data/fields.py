@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
-from riskfold.data.grid import Cell, Sheet, as_cell, header_key, is_blank
+from riskfold.data.grid import Sheet, as_cell, header_key, is_blank
 from riskfold.data.lists import listed_items
 
 # Between the values of a key of several columns. A spreadsheet would take 3:12 or 3-12 for a time or a date.
@@ -93,10 +94,10 @@ def nested_names(sheet: Sheet, name: str) -> list[str]:
         for key, inner in value.items():
             yield from paths(inner, f"{prefix}.{key}", depth + 1)
 
-    cells = [cell for cell in sheet.column(name) if cell][:SEARCHED_ROWS]
+    cells = list(map(listed_items, islice(filter(None, sheet.column(name)), SEARCHED_ROWS)))
     counts = Counter(path for cell in cells if _is_object(cell) for path in paths(cell[0], name, 0))
     return [path for path, count in counts.items() if count >= len(cells) / 10]
 
 
-def _is_object(cell: Cell) -> bool:
-    return isinstance(cell, list) and len(cell) == 1 and isinstance(cell[0], dict)
+def _is_object(cell: list[Any]) -> bool:
+    return len(cell) == 1 and isinstance(cell[0], dict)

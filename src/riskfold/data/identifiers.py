@@ -16,11 +16,17 @@ ADDRESS = re.compile(
 
 def rounded_ids_problem(column: str, ids: Sequence[str]) -> str | None:
     """Return the problem, if these ids were rounded: two can then be one, and one can be two."""
-    distinct = set(ids)
-    last_digits = "".join(name[KEPT_DIGITS:] for name in distinct if name.isdecimal())
+    return _rounded(column) if any(map(SCIENTIFIC.search, set(ids))) else None
+
+
+def rounded_users_problem(column: str, users: Sequence[str]) -> str | None:
+    """Also where long numbers all end in zeros. A post's id may, as a time in nanoseconds does."""
+    last_digits = "".join(user[KEPT_DIGITS:] for user in set(users) if user.isdecimal())
     ends_in_zeros = len(last_digits) >= MIN_LOST_DIGITS and not last_digits.strip("0")
-    if not ends_in_zeros and not any(map(SCIENTIFIC.search, distinct)):
-        return None
+    return _rounded(column) if ends_in_zeros else rounded_ids_problem(column, users)
+
+
+def _rounded(column: str) -> str:
     return (
         f"a spreadsheet or another program has rounded the ids in {column!r}, as in 1.23E+18; "
         "export the file again with this column as text, or name another column"

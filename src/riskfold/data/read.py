@@ -10,7 +10,7 @@ from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal, suggest
 from riskfold.data.columns import column_spellings, columns_named, quotable
 from riskfold.data.fields import with_fields
-from riskfold.data.identifiers import rounded_ids_problem
+from riskfold.data.identifiers import rounded_users_problem
 from riskfold.data.leaks import user_key
 from riskfold.data.mapping import label_roles
 from riskfold.data.offsets import stored_text
@@ -142,7 +142,7 @@ def read_columns(
             cells = (rows[answers.numbers[row_id]][index : index + 1] or [""] for row_id in ids)
             values = (stored_text(names_of_codes.get(str(cell), str(cell))) for [cell] in cells)
             texts[name] = ["" if name == "user" and is_placeholder(value) else value for value in values]
-            if name == "user" and (problem := rounded_ids_problem(sheet.header[index], texts[name])):
+            if name == "user" and (problem := rounded_users_problem(sheet.header[index], texts[name])):
                 raise Refusal(f"{path}: {problem}.")
         elif matches or name != "user" or name in columns:
             problems.append(f"{'more than one' if matches else 'no'} column {spellings[0]!r}")

@@ -12,7 +12,7 @@ from riskfold.data.cells import TICKS, Blank, CellReader, ValueMap, multi_hot_na
 from riskfold.data.columns import ColumnPlaces, columns_named, find_columns, quotable, usual_user_column
 from riskfold.data.faults import BadCell, Fault, Finding, NoAnswer, describe, name_rows
 from riskfold.data.grid import Cell, Sheet, Spellings, is_blank
-from riskfold.data.identifiers import addresses_problem, rounded_ids_problem
+from riskfold.data.identifiers import addresses_problem, rounded_ids_problem, rounded_users_problem
 from riskfold.data.offsets import stored_text
 from riskfold.data.record import Record, pairing_key
 from riskfold.data.shapes import TOO_LONG, RowShapes
@@ -73,9 +73,9 @@ class Records:
             hints = [f"{finding.sentence}. {finding.advice}" for finding in self.findings if finding.advice]
             refuse_if_any(f"{self.path} has {count} problem(s)", [*problems, *describe(faults), *hints])
         if not self.usable:
-            refuse_if_any(
-                f"{self.path} has no usable row", self.dropped or ["there is nothing under the header"]
-            )
+            left_out = [f"{one.sentence}. {one.advice}".strip() for one in self.findings if one.for_tables]
+            causes = [*self.dropped, *left_out] or ["there is nothing under the header"]
+            refuse_if_any(f"{self.path} has no usable row", causes)
 
 
 class _RowReader:
@@ -242,7 +242,7 @@ def _content_problems(sheet: Sheet, places: ColumnPlaces, *, wants_labels: bool)
     checks: dict[str, Callable[[str, Sequence[str]], str | None]] = {"row_id": rounded_ids_problem}
     # Unlabelled posts are never grouped, and a file's last batch can be a few links.
     if wants_labels:
-        checks["user"] = rounded_ids_problem
+        checks["user"] = rounded_users_problem
     if not sheet.posts_before:
         checks["post"] = addresses_problem
     names = {role: sheet.header[index] for role, index in places.columns.items() if role in checks}

@@ -63,4 +63,5 @@ class SpanColumn:
             sentence = (
                 f"{self._name}: {self.evidence.widened} span(s) cut a word, and were widened to whole words"
             )
-            yield Finding(sentence, place=name_rows(self._widened), for_tables=True)
+            advice = "If a text was edited after it was annotated, other spans may be shifted too."
+            yield Finding(sentence, advice=advice, place=name_rows(self._widened), for_tables=True)

@@ -35,7 +35,8 @@ def decode(path: Path, content: bytes, stated: str | None) -> str:
     try:
         text = content.decode(encoding)
         # One stray byte must not garble all the rest of a UTF-8 file.
-        if encoding == "cp1252" and not stated and any(map(is_garbled, lines_of(text))):
+        has_utf8 = encoding == "cp1252" and not content.decode("utf-8", "ignore").isascii()
+        if has_utf8 and not stated and any(map(is_garbled, lines_of(text))):
             text = content.decode("utf-8")
     except UnicodeDecodeError as error:
         line, byte = content.count(b"\n", 0, error.start) + 1, content[error.start]

@@ -53,7 +53,7 @@ def _is_first(keys: Sequence[Any]) -> list[bool]:
 
 def _later_rows(sheet: Sheet, keys: Sequence[Any]) -> str:
     numbers = (number for (number, _), first in zip(sheet.rows, _is_first(keys), strict=True) if not first)
-    return name_rows(list(dict.fromkeys(numbers)))
+    return name_rows(list(numbers))
 
 
 def post_positions(sheet: Sheet) -> list[int]:

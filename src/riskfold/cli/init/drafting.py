@@ -115,7 +115,11 @@ def _summary(roles: SettledRoles, settled: SettledTasks, read: list[str], droppe
     rows = [[column, role, reason] for role, (column, reason) in roles.columns.items()]
     for name, task in settled.tasks.items():
         rows.append(
-            [task.column or "", f"{'ordered ' if task.ordered else ''}{task.kind} {name}", task.reason]
+            [
+                task.column or ", ".join(task.labels),
+                f"{'ordered ' if task.ordered else ''}{task.kind} {name}",
+                task.reason,
+            ]
         )
     if roles.split_column:
         rows.append([roles.split_column, "split", ", ".join(roles.parts.values())])

@@ -21,7 +21,8 @@ def settle_kind(task: TaskGuess, kind: str | None) -> Question | None:
     lists = [labels_in(cell, task.separator) for cell in column.filled]
     several = [labels for labels in lists if len(labels) > 1]
     has_flags = bool(several) and task.labels == ["0", "1"] and len(set(map(len, lists))) == 1
-    if not kind and sum(len(set(labels)) < len(labels) for labels in several) > len(several) / 4:
+    repeating = sum(len(set(labels)) < len(labels) for labels in several)
+    if not kind and repeating > (len(several) / 4 if len(set(map(len, lists))) > 1 else 0):
         kind = "checklist" if has_flags or not all(lists) else "choice"
         meanings = {
             "choice": "each is one annotator's vote, and their majority counts",

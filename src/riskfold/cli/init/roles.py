@@ -1,5 +1,6 @@
 """The post, id, annotator and user of a new study: as the user says, as is plain, or else as a question."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,15 +9,18 @@ from riskfold.core.codebook import Columns
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.reading import MAJORITY, NO_COLUMN
 from riskfold.data.columns import ANNOTATOR_WORDS, USUAL_USER_COLUMNS, quotable
+from riskfold.data.fields import with_fields
 from riskfold.data.guess import roles
 from riskfold.data.guess.column import Column
 from riskfold.data.guess.file import columns_of, lacks_header, read_unknown
 from riskfold.data.guess.tasks import guess_tasks
 from riskfold.data.identifiers import addresses_problem
 from riskfold.data.sheets import header_key
+from riskfold.data.tools.responses import question_of
 
 STATED = "you said so"
 MAX_CANDIDATES = 8
+PEOPLE = roles.USER_WORDS | roles.PERSON_WORDS
 REDDIT_BODIES = ("selftext", "body")
 
 
@@ -24,10 +28,10 @@ class SettledRoles:
     """A file's roles. An open question gets its likeliest answer, so that all can be asked at once."""
 
     def __init__(self, path: Path, said: Statements) -> None:
-        for role in said.columns.keys() - Columns.model_fields.keys():
-            raise Refusal(
-                f"--column: {role!r} is not post, user or row_id. Name a task's column with --task."
-            )
+        if unknown := [role for role in said.columns if role not in Columns.model_fields]:
+            raise Refusal(f"--column: {unknown[0]!r} is not post, user or row_id. Name a task with --task.")
+        if _is_none(said.columns.get("post", "post")):
+            raise Refusal("--column post: every study needs its posts. Name their column.")
         self._said = said
         self.questions: list[Question] = []
         # For each role that has a column: its name, and the reason.
@@ -42,6 +46,7 @@ class SettledRoles:
         if "header" not in self.reading and lacks_header(self.sheet):
             self.reading["header"] = [f"column{number}" for number in range(1, len(self.sheet.header) + 1)]
             self.sheet = read_unknown(path, self.reading, named)
+        self._ask_about_status(named)
         self._all = columns_of(self.sheet)
         # Those that have no role so far, and that the user has given none.
         given = {self.column(name) for name in named}
@@ -49,14 +54,17 @@ class SettledRoles:
 
         self._stated_tasks = list(map(self.column, said.tasks))
         self.post = self._settle_post()
-        self._settle_id(self._settle_annotator())
+        annotators = self._settle_annotator()
+        self._settle_id(annotators)
         self.split_column, self.parts = self._settle_split()
-        self._settle_user()
+        self._settle_user(annotators)
 
     def column(self, name: str) -> Column:
-        for column in self._all:
-            if header_key(column.name) == header_key(name):
-                return column
+        """Return the column of this name, or else the responses to a question of this name."""
+        for names in ([one.name for one in self._all], [question_of(one.name) for one in self._all]):
+            for column, its_name in zip(self._all, names, strict=True):
+                if header_key(its_name) == header_key(name):
+                    return column
         advice = suggest(name, quotable(column.name for column in self._all))
         raise Refusal(f"{self.sheet.path} has no column {name!r}, or has it twice; {advice}")
 
@@ -78,7 +86,7 @@ class SettledRoles:
     def _take(self, role: str, name: str, reason: str) -> None:
         self.columns[role] = name, reason
         # A part of an id can also be the user, as a thread is.
-        self._use(name, *(name.split("+") if role == "post" else []))
+        self._use(name, *(re.split("[+|]", name) if role == "post" else []))
 
     def _use(self, *names: str) -> None:
         self.free = [column for column in self.free if header_key(column.name) not in map(header_key, names)]
@@ -98,8 +106,26 @@ class SettledRoles:
         ]
         self.questions.append(Question(text, candidates))
 
+    def _ask_about_status(self, named: Sequence[str]) -> None:
+        """A column that is only called `status` can be about the post, and still say "draft"."""
+        if (
+            "status_column" in self.reading
+            or not self.sheet.findings
+            or not (names := self.sheet.named(["status"]))
+        ):
+            return
+        whole = read_unknown(self.sheet.path, self.reading | {"status_column": NO_COLUMN}, named)
+        if (count := len(whole.rows) - len(self.sheet.rows)) > 0:
+            answers = [
+                (names[0], f"yes; {count} rows of rejected or unfinished work are left out"),
+                (NO_COLUMN, "no, it is about the post"),
+            ]
+            self._ask(
+                f"Is {names[0]!r} about the annotation?", ("--reading", "status_column"), answers, names[0]
+            )
+
     def _settle_post(self) -> Column:
-        if self._take_stated("post") and "post" in self.columns:
+        if self._take_stated("post"):
             return self._joined(self.columns["post"][0])
         if not (texts := roles.likely_posts(self.free, self._stated_tasks)[:MAX_CANDIDATES]):
             for column in self.free:
@@ -117,6 +143,9 @@ class SettledRoles:
             f"title+{text.name}" if has_title and text.name in REDDIT_BODIES else text.name for text in texts
         ]
         if len(texts) > 1:
+            # A long tweet has its whole text in a field that a short one lacks.
+            if len(texts[0].filled) < len(texts[1].filled):
+                names[0] = f"{texts[0].name}|{texts[1].name}"
             evidence = (
                 f"{len(text.filled)} texts of about {text.mean_length:.0f} characters" for text in texts
             )
@@ -128,6 +157,8 @@ class SettledRoles:
     def _joined(self, name: str) -> Column:
         """Return the post as the readers give it, where it is made of several columns."""
         parts = name.split("+")
+        if "|" in name and (sheet := with_fields(self.sheet, [name])).has(name):
+            return Column(name, sheet.column(name))
         if len(parts) == 1 or not all(self.sheet.named([part]) for part in parts):
             return self.column(name)
         rows = zip(*(map(str, self.column(part).cells) for part in parts), strict=True)
@@ -144,7 +175,7 @@ class SettledRoles:
         if (name := self.reading.pop("annotator_column", None)) is None:
             found = roles.likely_annotators(self.free, self.post)[:MAX_CANDIDATES]
             named = [column for column in found if roles.is_named(column, ANNOTATOR_WORDS)]
-            people = named or [column for column in found if roles.is_named(column, roles.USER_WORDS)]
+            people = named or [column for column in found if roles.is_named(column, PEOPLE)]
             name = people[0].name if people else NO_COLUMN
             if found and len(named) != 1:
                 answers = [(column.name, f"{len(column.values)} values") for column in found]
@@ -185,7 +216,7 @@ class SettledRoles:
                 return column.name, parts
         return None, {}
 
-    def _settle_user(self) -> None:
+    def _settle_user(self, annotators: list[str] | None) -> None:
         if self._take_stated("user"):
             return
         others = [
@@ -194,11 +225,14 @@ class SettledRoles:
         tasks = guess_tasks(others, self.post, are_answers=False)
         labels = [*self._stated_tasks, *(column for task in tasks for column in task.columns)]
         free = [one for one in self.free if one not in labels and one.name not in self.sheet.answer_columns]
-        found = list(roles.likely_users(free, labels))
+        if annotators:
+            free = [column for column in free if roles.is_shared_by_votes(column, self.post, annotators)]
+        found = list(roles.likely_users(free, labels, self.post))
         named = [column for column, _, _ in found if roles.is_named(column, roles.USER_WORDS)]
         likely = [column for column, _, is_likely in found if is_likely]
         likeliest = next((column for column in [*named, *likely] if column in likely), None)
-        is_plain = likeliest in named and all(column.recodes(named[0]) for column in named)
+        rivals = [*named, *(column for column in likely if roles.is_named(column, PEOPLE))]
+        is_plain = likeliest in named and all(column.recodes(named[0]) for column in rivals)
         if likeliest and is_plain and len(likeliest.values) >= roles.MIN_USERS:
             self._take("user", likeliest.name, f"by its name; {len(likeliest.values)} users")
             return

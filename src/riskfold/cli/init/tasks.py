@@ -1,6 +1,7 @@
 """The tasks of a new study: as the user says, as is plain, or else as a question."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,8 +12,8 @@ from riskfold.core.codebook import RESERVED_TASK_NAMES, spelling_key
 from riskfold.core.errors import Refusal
 from riskfold.core.reading import MAJORITY
 from riskfold.data.cells import MAX_QUOTED_CHARS
-from riskfold.data.columns import name_words, quotable
-from riskfold.data.guess.column import Column
+from riskfold.data.columns import ANNOTATOR_WORDS, quotable
+from riskfold.data.guess.column import GAPS, Column
 from riskfold.data.guess.roles import NOT_LABELS
 from riskfold.data.guess.scales import SCALE_WORDS
 from riskfold.data.guess.tasks import NUMBER, TaskGuess, guess_tasks
@@ -21,9 +22,18 @@ from riskfold.data.span_labels import count_span_labels
 from riskfold.data.tools.responses import question_of
 
 # In the name of a column of labels.
-LABEL_WORDS = SCALE_WORDS | {"label", "labels", "class", "target", "category", "gold", "annotations"}
-# Mechanical Turk begins the names of its answers so.
-ANSWER_PREFIX = "Answer."
+LABEL_WORDS = (SCALE_WORDS - {"score"}) | {
+    "label",
+    "labels",
+    "class",
+    "target",
+    "category",
+    "gold",
+    "annotation",
+    "annotations",
+}
+# Mechanical Turk and Toloka begin the names of their answers so.
+ANSWER_PREFIX = re.compile(r"^(Answer\.|OUTPUT:)")
 SHOWN_LABELS = 4
 
 
@@ -42,34 +52,41 @@ class SettledTasks:
         )
         chosen = self._stated() if said.tasks else self._found()
         used = {column.name for task in chosen for column in task.columns}
-        for name in {*self._kinds, *self._orders} - used:
-            raise Refusal(f"--kind and --order describe a task, and {name!r} is none. Add: --task {name}")
+        if strays := [name for name in [*self._kinds, *self._orders] if name not in used]:
+            raise Refusal(f"--kind and --order describe a task. Add: {shlex.join(['--task', strays[0]])}")
         for task in chosen:
             for name, part in self._by_span_label(task, chosen):
                 self._add(name, part)
         self.unused = quotable(column.name for column in roles.free if column.name not in used)
 
+    def _guess(self, columns: list[Column], *, are_answers: bool) -> list[TaskGuess]:
+        # A 0/1 column that is called `label` is no part of a checklist of flags.
+        apart = [
+            column for column in columns if self._kinds.get(column.name) == "choice" or _is_label(column)
+        ]
+        return guess_tasks(columns, self._roles.post, are_answers=are_answers, apart=apart)
+
     def _stated(self) -> list[TaskGuess]:
         columns = list(dict.fromkeys(map(self._roles.column, self._said.tasks)))
-        tasks = guess_tasks(columns, self._roles.post, are_answers=True)
-        for column in set(columns) - {column for task in tasks for column in task.columns}:
+        tasks = self._guess(columns, are_answers=True)
+        if unfit := [column.name for column in columns if not any(column in task.columns for task in tasks)]:
             raise Refusal(
-                f"--task: {column.name!r} holds neither two or more short labels, nor phrases of the posts."
+                f"--task: {unfit[0]!r} holds neither two or more short labels, nor phrases of the posts."
             )
         return tasks
 
     def _found(self) -> list[TaskGuess]:
-        free, post = self._roles.free, self._roles.post
-        if tasks := guess_tasks(list(filter(self._is_tools_answer, free)), post, are_answers=True):
+        free, answer_columns = self._roles.free, self._roles.sheet.answer_columns
+        if tasks := self._guess([one for one in free if one.name in answer_columns], are_answers=True):
             return tasks
+        free = [column for column in free if ANSWER_PREFIX.match(column.name)] or free
         metadata = [column for column in free if column.words & NOT_LABELS or column.name.startswith("_")]
-        others = [column for column in free if column not in metadata]
-        tasks = guess_tasks(others, post, are_answers=False)
+        tasks = self._guess([column for column in free if column not in metadata], are_answers=False)
         used = {column for task in tasks for column in task.columns}
-        # `label_id` is a candidate too, unless it only numbers the labels of another column.
-        doubtful = [column for column in metadata if column.words & LABEL_WORDS or not tasks]
-        doubtful = [column for column in doubtful if not any(map(column.recodes, used))]
-        further = guess_tasks(doubtful, post, are_answers=False)
+        # `label_id` may only number the labels of another column.
+        rest = [column for column in free if column not in used and not any(map(column.recodes, used))]
+        doubtful = [column for column in rest if column in metadata and (_is_rating(column) or not tasks)]
+        further = self._guess(doubtful, are_answers=False)
         if not tasks and not further:
             raise Refusal(
                 f"{self._roles.sheet.path}: no column seems to hold labels or evidence. "
@@ -77,20 +94,17 @@ class SettledTasks:
             )
         labels = [task for task in tasks if task.kind != "spans"]
         spans = [task for task in tasks if task.kind == "spans"]
-        named = [task for task in labels if name_words(task.column or "") & LABEL_WORDS]
-        has_rival = further or len(labels) > 1 or len(spans) > 1
-        if not has_rival and (named or not any(_could_be_gold(one) for one in others if one not in used)):
+        is_alone = not further and len(labels) <= 1 and len(spans) <= 1
+        if is_alone and all(_is_plain(task, rest) for task in labels or spans):
             return tasks
-        # `severity` is likelier than `gpt_label`.
-        best = [task for task in named if name_words(task.column or "") <= LABEL_WORDS] or named or labels
-        likeliest = [task for task in tasks if task in best or task in spans] or further
+        # `severity` is likelier than `gpt_label`, and that than `gender`.
+        named = [task for task in [*labels, *further] if any(map(_is_rating, task.columns))]
+        best = [task for task in named if _is_label(task.columns[0])] or named or labels or further
+        likeliest = [task for task in [*tasks, *further] if task in best or task in spans]
         candidates = [_candidate(task, task in likeliest) for task in [*tasks, *further]]
         text = "Which columns hold the answers that a model should learn? Name each one."
         self.questions.append(Question(text, candidates))
         return likeliest
-
-    def _is_tools_answer(self, column: Column) -> bool:
-        return column.name in self._roles.sheet.answer_columns or column.name.startswith(ANSWER_PREFIX)
 
     def _by_span_label(self, task: TaskGuess, chosen: list[TaskGuess]) -> Iterator[tuple[str, TaskGuess]]:
         """Yield the task with its name; or one for each label of its spans, unless those are a choice's."""
@@ -108,7 +122,7 @@ class SettledTasks:
 
     def _name(self, task: TaskGuess, source: str) -> str:
         """Return a name after `source`, or else after the kind. The readers look for a column of it too."""
-        source = question_of(source).removeprefix(ANSWER_PREFIX)
+        source = ANSWER_PREFIX.sub("", question_of(source))
         name = "_".join(re.findall("[a-z0-9]+", source.lower()))[:40]
         if not name or NUMBER.fullmatch(name) or re.fullmatch(r"column\d+", name):
             name = {"choice": "label", "checklist": "labels", "spans": "evidence"}[task.kind]
@@ -138,6 +152,25 @@ class SettledTasks:
             self.reading.setdefault("annotator", MAJORITY)
         if codes := needed_codes(task, codes):
             self.reading["codes"] = self.reading.get("codes", {}) | {name: codes}
+
+
+def _is_label(column: Column) -> bool:
+    return bool(column.words) and column.words <= LABEL_WORDS and not column.name[-1].isdigit()
+
+
+def _is_rating(column: Column) -> bool:
+    """Return whether its name tells of labels, as `user_risk` and `rater2` do."""
+    return bool(column.words & LABEL_WORDS or (column.words & ANNOTATOR_WORDS and column.name[-1].isdigit()))
+
+
+def _is_plain(task: TaskGuess, others: list[Column]) -> bool:
+    """Return whether a file's only candidate is surely its task."""
+    if len(task.columns) == 1:
+        return _is_rating(task.columns[0]) or not any(map(_could_be_gold, others))
+    # Any three flags look like a checklist. A question's boxes share its name, or are left open together.
+    has_name = task.column not in (None, "is", "has") and not all(map(str.isdecimal, task.labels))
+    gaps = {tuple(key in GAPS for key in column.keys) for column in task.columns}
+    return has_name or (len(gaps) == 1 and any(gaps.pop()))
 
 
 def _could_be_gold(column: Column) -> bool:

@@ -12,15 +12,16 @@ from riskfold.data.lists import listed_items
 
 # Words in the names of columns.
 POST_WORDS = {"post", "text", "selftext", "content", "body", "comment", "tweet", "message", "sentence"}
-USER_WORDS = {"user", "username", "userid", "author", "writer"}
+USER_WORDS = {"user", "username", "userid", "author", "writer", "screen", "screenname", "handle"}
 PERSON_WORDS = {"subject", "participant", "patient", "client", "speaker", "account"}
 ID_WORDS = {"id", "rowid", "postid"}
 # With any other word, as in `author_flair` or `user_age`, a column only describes a person.
-NAME_WORDS = ID_WORDS | {"name", "anon", "screen", "hash", "str", "input", "meta", "metadata"}
+NAME_WORDS = ID_WORDS | {"name", "anon", "hash", "str", "input", "assignment", "meta", "metadata"}
 # These describe a post or its annotation.
 NOT_LABELS = {
     *(*ID_WORDS, *USER_WORDS, *ANNOTATOR_WORDS, "speaker", "interlocutor", "subreddit", "forum", "url"),
     *("date", "created", "updated", "time", "timestamp", "fold", "language"),
+    *("link", "turn", "order", "position", "index", "comments", "feedback", "notes"),
 }
 PARTS = {
     "training": {"train", "training"},
@@ -84,6 +85,12 @@ def likely_annotators(columns: Sequence[Column], post: Column) -> list[Column]:
     return found
 
 
+def is_shared_by_votes(column: Column, post: Column, annotators: Sequence[str]) -> bool:
+    """Return whether the annotators of a post have the same value, as they do for its writer."""
+    pairs = list(zip(post.keys, column.keys, strict=True))
+    return len(set(pairs)) < len(set(zip(pairs, annotators, strict=True)))
+
+
 def find_id(columns: Sequence[Column], post: Column, annotators: Sequence[str] | None) -> Sequence[Column]:
     """Return the id-like columns with one row for each value; or with votes, one for each annotator."""
     # No user's name may end up in an id.
@@ -105,12 +112,16 @@ def _is_unnamed_id(column: Column) -> bool:
     return bool(re.fullmatch(r"column\d+", column.name)) and not any(" " in key for key in column.values)
 
 
-def likely_users(columns: Sequence[Column], labels: Sequence[Column]) -> Iterator[tuple[Column, str, bool]]:
+def likely_users(
+    columns: Sequence[Column], labels: Sequence[Column], post: Column
+) -> Iterator[tuple[Column, str, bool]]:
     """Yield each column that could group the posts, with its evidence, and whether that speaks for it."""
     for column in sorted(filter(_holds_names, columns), key=lambda column: len(column.values)):
         count, rows = len(column.values), len(column.filled)
         is_person, is_id = is_named(column, USER_WORDS | PERSON_WORDS), bool(column.words & ID_WORDS)
-        if not is_person and (count == rows or count <= (1 if is_id else MAX_CHOICES)):
+        if not is_person and (
+            count == rows or column.recodes(post) or count <= (1 if is_id else MAX_CHOICES)
+        ):
             continue
         numbers = [int(key) for key in column.keys if key.isdecimal() and len(key) < 10]
         doubt = ""

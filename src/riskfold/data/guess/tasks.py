@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -45,10 +45,15 @@ class TaskGuess:
     has_votes: bool = False
 
 
-def guess_tasks(columns: Sequence[Column], post: Column, *, are_answers: bool) -> list[TaskGuess]:
-    """Return the tasks of those columns that could hold one. Known answers may have many, rare labels."""
+def guess_tasks(
+    columns: Sequence[Column], post: Column, *, are_answers: bool, apart: Collection[Column] = ()
+) -> list[TaskGuess]:
+    """Return the tasks of those columns that could hold one. Known answers may have many, rare labels.
+
+    The 0/1 columns make one checklist, but for those that stand `apart`.
+    """
     ticks = [column for column in columns if column.values and column.values.keys() <= TICKS.keys()]
-    if len(ticks) < MIN_TICKS:
+    if len(ticks := [column for column in ticks if column not in apart]) < MIN_TICKS:
         ticks = []
     others = (column for column in columns if column not in ticks)
     found = [guess_spans(column, post) or guess_labels(column, are_answers=are_answers) for column in others]
@@ -57,6 +62,8 @@ def guess_tasks(columns: Sequence[Column], post: Column, *, are_answers: bool) -
 
 def guess_spans(column: Column, post: Column) -> TaskGuess | None:
     """Return evidence, if the cells are offsets into the post, or phrases that mostly stand in it."""
+    if all(map(NUMBER.fullmatch, column.values)):
+        return None
     pairs = zip(column.cells, post.cells, column.keys, strict=True)
     # One row for each post, since its annotators repeat each other.
     by_post = {str(text): cell for cell, text, key in pairs if key not in GAPS}
@@ -74,6 +81,7 @@ def guess_spans(column: Column, post: Column) -> TaskGuess | None:
     quoted, count = found[separator]
     # Labels that happen to be words of their posts repeat. A cleaned copy of the post is as long as it.
     is_varied = len(set(quoted)) > 0.3 * len(quoted) and not all(map(NUMBER.fullmatch, quoted))
+    is_varied |= bool(quoted) and any(_is_nested(cell) for cell, _ in rows)
     is_part = sum(map(len, quoted)) < 0.9 * sum(len(text) for _, text in rows)
     if not (len(quoted) >= VERBATIM_SHARE * count and is_varied and is_part):
         return None
@@ -94,6 +102,11 @@ def _quoted(rows: Sequence[tuple[Cell, str]], separator: str) -> tuple[list[str]
     return quoted, count
 
 
+def _is_nested(cell: Cell) -> bool:
+    """Return whether the cell holds offsets or objects, which are no labels."""
+    return any(isinstance(item, dict | list | tuple) for item in label_names(listed_items(cell)))
+
+
 def labels_in(cell: Cell, separator: str | None) -> list[str]:
     items = label_names(listed_items(cell))
     if not items and isinstance(cell, str) and cell.strip() != "[]":
@@ -104,7 +117,7 @@ def labels_in(cell: Cell, separator: str | None) -> list[str]:
 def guess_labels(column: Column, *, are_answers: bool = False) -> TaskGuess | None:
     """Return a checklist or a choice, if the cells hold a few short values that repeat."""
     cells = list({str(cell): cell for cell in column.filled}.values())
-    for separator in (*";|,#", None):
+    for separator in (*";|,#", None) if not any(map(_is_nested, cells)) else ():
         lists = [labels_in(cell, separator) for cell in cells]
         items = [item for labels in lists for item in labels]
         labels, is_checklist = distinct_labels(items), any(len(labels) > 1 for labels in lists)

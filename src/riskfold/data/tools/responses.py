@@ -7,6 +7,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from riskfold.core.codebook import GAP_WORDS, NOT_ANNOTATED, ChoiceTask, spelling_key
+from riskfold.data.faults import Finding
 from riskfold.data.fields import nested_names, with_fields
 from riskfold.data.grid import Annotation, Cell, Sheet, as_cell, is_blank, objects
 from riskfold.data.lists import listed_items
@@ -49,6 +50,9 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
     if headers and headers.isdisjoint(responses):
         return sheet
     asked = {name: found for name, found in responses.items() if name in headers or not headers}
+    if not any(response.status for rows in asked.values() for row in rows for response in row):
+        sentence = "The responses have no status, so drafts and discarded ones count too"
+        whole = whole.noting(Finding(sentence, advice="Argilla's to_datasets() keeps it.", for_tables=True))
     return replace(
         _row_for_each(roles.borrow(whole, post="text", row_id="id"), asked), answer_columns=[*asked]
     )
@@ -100,7 +104,9 @@ def with_votes_apart(sheet: Sheet, roles: Roles) -> Sheet:
             listing = [cell for cell in cells if spelling_key(str(cell)) not in known]
             several = [items for items in map(listed_votes, listing) if len(items) > 1]
             is_one_hot = all(sorted(items) == ["0"] * (len(task.labels) - 1) + ["1"] for items in several)
-            if len(several) > len(cells) / 4 and not is_one_hot:
+            # Unless the user has asked for a vote, a few such cells are more likely mistakes.
+            fewest = 0 if roles.codebook.reading.annotator else len(cells) / 4
+            if len(several) > fewest and not is_one_hot:
                 votes[header] = [list(map(_vote, listed_votes(cell))) for cell in cells]
     return _row_for_each(sheet, votes) if votes else sheet
 

@@ -12,10 +12,20 @@ from riskfold.data.tools.roles import Roles
 
 UNUSABLE = {
     *("rejected", "discarded", "draft", "skipped", "cancelled", "canceled"),
-    *("expired", "returned", "timed out"),
+    *("expired", "returned", "timed out", "screened out", "not approved", "reject"),
 }
 # Beside `status` in a column's name. A `claim_status` is about the post, not about its annotation.
-WORK_WORDS = {"assignment", "annotation", "approval", "label", "response", "review", "submission", "task"}
+WORK_WORDS = {
+    "assignment",
+    "annotation",
+    "approval",
+    "label",
+    "response",
+    "review",
+    "submission",
+    "task",
+    "worker",
+}
 # Mechanical Turk's last columns, which a requester fills in. Its rows end before them.
 VERDICT_COLUMNS = ["Approve", "Reject"]
 LEFT_OUT = "rejected, discarded or unfinished"
@@ -41,7 +51,7 @@ def is_unusable_work(work: Mapping[str, Any]) -> bool:
 
 def without_unusable_rows(sheet: Sheet, roles: Roles) -> Sheet:
     """Return the sheet without the rows that a column of statuses rules out, and with their count."""
-    if has_verdicts := sheet.header[-2:] == VERDICT_COLUMNS:
+    if has_verdicts := sheet.header[-2:] == VERDICT_COLUMNS and sheet.has("AssignmentId"):
         short = len(sheet.header) - len(VERDICT_COLUMNS)
         rows = [(number, [*row, "", ""] if len(row) == short else row) for number, row in sheet.rows]
         sheet = replace(sheet, rows=rows)
