@@ -88,6 +88,7 @@ def test_a_batch_of_mechanical_turk_is_drafted_as_its_hits(batch_of_mechanical_t
     [
         ("ASSIGNMENT:status", {}, 6),
         ("Status", {}, 6),
+        ("ASSIGNMENTSTATUS", {}, 6),
         ("claim_status", {}, 12),
         ("verdict", {"status_column": "verdict"}, 6),
     ],

@@ -22,18 +22,11 @@ from riskfold.data.span_labels import count_span_labels
 from riskfold.data.tools.responses import question_of
 
 # In the name of a column of labels.
-LABEL_WORDS = (SCALE_WORDS - {"score"}) | {
-    "label",
-    "labels",
-    "class",
-    "target",
-    "category",
-    "gold",
-    "annotation",
-    "annotations",
-}
+LABEL_WORDS = {"label", "labels", "class", "target", "category", "gold", "annotation", "annotations"}
+# A `score` is as often a post's votes.
+LABEL_WORDS |= SCALE_WORDS - {"score"}
 # Mechanical Turk and Toloka begin the names of their answers so.
-ANSWER_PREFIX = re.compile(r"^(Answer\.|OUTPUT:)")
+ANSWER_PREFIX = re.compile(r"^(Answer\.|OUTPUT:)", re.IGNORECASE)
 SHOWN_LABELS = 4
 
 

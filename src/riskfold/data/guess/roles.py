@@ -14,7 +14,7 @@ from riskfold.data.lists import listed_items
 POST_WORDS = {"post", "text", "selftext", "content", "body", "comment", "tweet", "message", "sentence"}
 USER_WORDS = {"user", "username", "userid", "author", "writer", "screen", "screenname", "handle"}
 PERSON_WORDS = {"subject", "participant", "patient", "client", "speaker", "account"}
-ID_WORDS = {"id", "rowid", "postid"}
+ID_WORDS = {"id", "rowid", "postid", "hitid"}
 # With any other word, as in `author_flair` or `user_age`, a column only describes a person.
 NAME_WORDS = ID_WORDS | {"name", "anon", "hash", "str", "input", "assignment", "meta", "metadata"}
 # These describe a post or its annotation.

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from riskfold.core.codebook import GAP_WORDS, NOT_ANNOTATED, ChoiceTask, spelling_key
 from riskfold.data.faults import Finding
 from riskfold.data.fields import nested_names, with_fields
-from riskfold.data.grid import Annotation, Cell, Sheet, as_cell, is_blank, objects
+from riskfold.data.grid import Annotation, Cell, Sheet, as_cell, header_key, is_blank, objects
 from riskfold.data.lists import listed_items
 from riskfold.data.tools.roles import Roles
 from riskfold.data.tools.statuses import LEFT_OUT, is_unusable
 
 # The names that Argilla gives the responses to a question, in a flat export and in a nested one.
-RESPONSES = re.compile(r"(?P<flat>.+)\.responses|responses\.(?P<nested>[^.]+)")
+RESPONSES = re.compile(r"(?P<flat>.+)\.responses|responses\.(?P<nested>[^.]+)", re.IGNORECASE)
 
 
 class Response(NamedTuple):
@@ -36,7 +36,8 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
     if not roles.wants_labels:
         return sheet
     whole = with_fields(sheet, nested_names(sheet, "responses"))
-    responses = {name: found for name in whole.header if (found := _responses(whole, name))}
+    by_key = {header_key(name): name for name in whole.header}
+    responses = {name: found for name in whole.header if (found := _responses(whole, name, by_key))}
     if not responses:
         return sheet
     for name in roles.codebook.tasks:
@@ -58,10 +59,11 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
     )
 
 
-def _responses(sheet: Sheet, name: str) -> list[list[Response]]:
-    """Return each row's responses, if the column holds such."""
-    if sheet.has(f"{name}.users") or sheet.has(f"{name}.status"):
-        columns = (sheet.column(column) for column in (name, f"{name}.users", f"{name}.status"))
+def _responses(sheet: Sheet, name: str, headers: dict[str, str]) -> list[list[Response]]:
+    """Return each row's responses, if the column holds such. `headers` go by their keys."""
+    siblings = [headers.get(header_key(f"{name}.{part}"), f"{name}.{part}") for part in ("users", "status")]
+    if any(map(sheet.has, siblings)):
+        columns = map(sheet.column, [name, *siblings])
         return [list(_side_by_side(*cells)) for cells in zip(*columns, strict=True)]
     first = next((cell for cell in sheet.column(name) if cell and cell != "[]"), "")
     if not any({"value", "user_id"} <= response.keys() for response in objects(listed_items(first))):

@@ -1,12 +1,13 @@
 """Work that a tool marks as rejected, discarded or unfinished, and that is therefore no answer."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.reading import NO_COLUMN
-from riskfold.data.columns import name_words, quotable
+from riskfold.data.columns import quotable
 from riskfold.data.grid import Sheet, header_key, objects
 from riskfold.data.tools.roles import Roles
 
@@ -14,20 +15,12 @@ UNUSABLE = {
     *("rejected", "discarded", "draft", "skipped", "cancelled", "canceled"),
     *("expired", "returned", "timed out", "screened out", "not approved", "reject"),
 }
-# Beside `status` in a column's name. A `claim_status` is about the post, not about its annotation.
-WORK_WORDS = {
-    "assignment",
-    "annotation",
-    "approval",
-    "label",
-    "response",
-    "review",
-    "submission",
-    "task",
-    "worker",
-}
+# A column's name, without case or punctuation. A `claim_status` is about the post, not about its annotation.
+STATUS_COLUMN = re.compile(
+    "(assignment|annotation|approval|label|response|review|submission|task|worker)*status"
+)
 # Mechanical Turk's last columns, which a requester fills in. Its rows end before them.
-VERDICT_COLUMNS = ["Approve", "Reject"]
+VERDICT_COLUMNS = ["approve", "reject"]
 LEFT_OUT = "rejected, discarded or unfinished"
 
 
@@ -51,19 +44,26 @@ def is_unusable_work(work: Mapping[str, Any]) -> bool:
 
 def without_unusable_rows(sheet: Sheet, roles: Roles) -> Sheet:
     """Return the sheet without the rows that a column of statuses rules out, and with their count."""
-    if has_verdicts := sheet.header[-2:] == VERDICT_COLUMNS and sheet.has("AssignmentId"):
+    keys = list(map(_letters, sheet.header))
+    if has_verdicts := keys[-2:] == VERDICT_COLUMNS and "assignmentid" in keys:
         short = len(sheet.header) - len(VERDICT_COLUMNS)
         rows = [(number, [*row, "", ""] if len(row) == short else row) for number, row in sheet.rows]
         sheet = replace(sheet, rows=rows)
     if not roles.wants_labels or roles.codebook.reading.status_column == NO_COLUMN:
         return sheet
     if has_verdicts:
-        sheet = sheet.leaving_out(list(map(bool, sheet.texts("Reject"))), "row(s) marked for rejection")
+        sheet = sheet.leaving_out(
+            list(map(bool, sheet.texts(sheet.header[-1]))), "row(s) marked for rejection"
+        )
     for name in _status_columns(sheet, roles):
         unusable = list(map(is_unusable, sheet.texts(name)))
         advice = f"If {name!r} is not about the annotation, set reading.status_column to {NO_COLUMN}."
         sheet = sheet.leaving_out(unusable, f"{LEFT_OUT} row(s)", advice)
     return sheet
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalpha, name.casefold()))
 
 
 def _status_columns(sheet: Sheet, roles: Roles) -> list[str]:
@@ -77,6 +77,4 @@ def _status_columns(sheet: Sheet, roles: Roles) -> list[str]:
     if sheet.answer_columns:
         return []
     tasks = {roles.header(sheet, task) for task in roles.codebook.tasks}
-    return [
-        name for name in sheet.header if name_words(name) - WORK_WORDS == {"status"} and name not in tasks
-    ]
+    return [name for name in sheet.header if STATUS_COLUMN.fullmatch(_letters(name)) and name not in tasks]
