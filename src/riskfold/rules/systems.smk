@@ -26,8 +26,9 @@ rule train:
         folder.fold("{fold}"),
         system_job.force_if_stale,
     output:
-        folder.adapter_files("{system}", "{fold}"),
+        # First: Snakemake touches outputs in turn, and an equal system's record is both linked and an input.
         folder.training_record("{system}", "{fold}"),
+        folder.adapter_files("{system}", "{fold}"),
     log:
         messages=folder.log("train/{system}/fold{fold}"),
         losses=folder.loss_log("{system}", "{fold}"),
@@ -46,8 +47,8 @@ rule train:
 
 use rule train as train_model with:
     output:
-        directory(folder.model("{system}", "{fold}")),
         folder.training_record("{system}", "{fold}"),
+        directory(folder.model("{system}", "{fold}")),
     wildcard_constraints:
         system=study.systems(stores="model"),
 
