@@ -18,7 +18,7 @@ from riskfold.core.errors import Refusal
 from riskfold.core.evidence import Evidence, gold_spans
 from riskfold.core.metrics import score_task
 from riskfold.core.predictions import span_table
-from riskfold.data.evidence import read_evidence
+from riskfold.data.evidence import EvidenceReader
 from riskfold.data.read import read_answers, read_posts
 from riskfold.plan.prepare import prepare
 from riskfold.predict.new_posts import Options, predict_file
@@ -37,7 +37,10 @@ def answered_post(draw):
 @given(st.lists(answered_post(), min_size=1, max_size=4))
 def test_any_marks_and_any_predicted_spans_score_as_the_reference(rows):
     posts, marked, spans = ({str(key): row[part] for key, row in enumerate(rows)} for part in range(3))
-    gold = {key: read_evidence(str(marked[key]), TASK, posts[key], as_indices=True) for key in posts}
+    cells = {key: (str(marked[key]), posts[key]) for key in posts}
+    # One long run shows that the column lists characters, whatever the drawn cells look like.
+    reader = EvidenceReader(TASK, [(str([*range(200)]), "a" * 200), *cells.values()])
+    gold = {key: reader.read(*row) for key, row in cells.items()}
     scores = score_task(TASK, pd.Series(gold), quote(span_table(spans, posts, 0, "heldout"), TASK, 1))
     assert scores["char_f1"].value == pytest.approx(
         reference_f1(marked.values(), map(indices, spans.values()))

@@ -54,6 +54,8 @@ def unpacked_chunks(path: Path) -> Iterator[bytes]:
         try:
             while chunk := file.read(STEP):
                 yield chunk
+        except EOFError:
+            raise
         # Each compressor has an error class of its own, and which are used depends on the platform.
         except Exception as error:
             raise OSError(str(error)) from error

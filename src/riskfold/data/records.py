@@ -134,10 +134,10 @@ class _RowReader:
         keys = list(map(str, positions))
         if "row_id" in columns and not self._leniency.posts_by_position:
             keys = [unguard(stored_text(str(cell))) for cell in columns["row_id"]]
-        own = columns.get("post", [""] * len(keys))
+        of_file = columns.get("post", [""] * len(keys))
         return [
             post if isinstance(post, str) and post.strip() else self._leniency.posts.get(key)
-            for post, key in zip(own, keys, strict=True)
+            for post, key in zip(of_file, keys, strict=True)
         ]
 
     def _names_of_codes(self, role: str, names: Mapping[str, str], codebook: Codebook) -> Mapping[str, str]:

@@ -27,8 +27,8 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
     if not is_export and sheet.has("id", "Comments") and roles.wants_labels:
         roles.refuse_rivals(sheet, columns)
     # An imported `label` can stand beside doccano's own `cats` and `entities`.
-    own = [name for name in columns if name in ("cats", "entities")] or columns
-    sheet = replace(sheet, answer_columns=own if is_export else (), annotated_text=_text_column(sheet))
+    answers = [name for name in columns if name in ("cats", "entities")] or columns
+    sheet = replace(sheet, answer_columns=answers if is_export else (), annotated_text=_text_column(sheet))
     sheet = roles.route(sheet, labels=[name for name in columns if name not in spans], spans=spans)
     if sheet.annotations:
         return roles.unanswered(sheet)

@@ -88,10 +88,10 @@ class Roles:
             header = self.header(sheet, name)
             if header and isinstance(task, LabelledTask) and not task.column and not self.is_named(name):
                 known = self.label_keys(name)
-                own = [_label_keys(cell, known) for cell in sheet.column(header)]
+                answers = [_label_keys(cell, known) for cell in sheet.column(header)]
                 for column in (column for column in columns if column not in taken):
                     rival = [_label_keys(cell, known) for cell in sheet.column(column)]
-                    if rival != own and any(rival) and all(keys <= known for keys in rival):
+                    if rival != answers and any(rival) and all(keys <= known for keys in rival):
                         raise self._unclear(sheet, name, [column])
 
     def _unclear(self, sheet: Sheet, task: str, rivals: Sequence[str]) -> Refusal:
