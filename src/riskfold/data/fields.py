@@ -15,9 +15,14 @@ KEY_SEPARATOR = "+"
 SEARCHED_ROWS, SEARCHED_DEPTH = 200, 3
 
 
+def name_parts(name: str) -> list[str]:
+    """Return the names that `a+b` or `a|b` is made of."""
+    return re.split(r"[+|]", name)
+
+
 def source_columns(name: str) -> list[str]:
     """Return the headers that a name may stand for, or be made of."""
-    parts = re.split(r"[+|]", name)
+    parts = name_parts(name)
     return [name, *parts, *(part.partition(".")[0] for part in parts)]
 
 
@@ -35,7 +40,7 @@ def with_nested_fields(sheet: Sheet, name: str) -> Sheet:
     """Return the sheet with the fields that a name has, but without joining them."""
     if sheet.named([name]):
         return sheet
-    for path in re.split(r"[+|]", name):
+    for path in name_parts(name):
         sheet = _with_path(sheet, path)
     if columns := _part_columns(sheet, name, "|"):
         rows = zip(*map(sheet.column, columns), strict=True)

@@ -125,10 +125,8 @@ def as_cell(value: Any) -> Cell:
         return [value]
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    if isinstance(value, float) and value.is_integer() and abs(value) <= MAX_EXACT_FLOAT:
-        return str(int(value))
     if isinstance(value, float) and value.is_integer():
-        return f"{value:.16e}"
+        return str(int(value)) if abs(value) <= MAX_EXACT_FLOAT else f"{value:.16e}"
     return value.decode() if isinstance(value, bytes) else str(value)
 
 

@@ -40,8 +40,11 @@ def _labels(span: Any) -> list[str]:
 
 def count_span_labels(column: Iterable[Cell]) -> Counter[str]:
     """Return how many spans of a column have each label."""
-    labelled = _labelled_spans(column)
-    return Counter(label for span in labelled for label in _labels(span))
+    return _count_labels(_labelled_spans(column))
+
+
+def _count_labels(spans: Iterable[Any]) -> Counter[str]:
+    return Counter(label for span in spans for label in _labels(span))
 
 
 def _labelled_spans(column: Iterable[Cell]) -> list[Any]:
@@ -59,7 +62,7 @@ class SpanChoice:
 
     def __init__(self, name: str, codebook: Codebook, column: Iterable[Cell]) -> None:
         labelled = _labelled_spans(column)
-        counts = Counter(label for span in labelled for label in _labels(span))
+        counts = _count_labels(labelled)
         found = set(map(header_key, counts))
         self._others = found - _own_labels(name, codebook, found)
         self.problem, self.finding = None, None

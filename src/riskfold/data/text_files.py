@@ -8,9 +8,6 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import chardet
-import ftfy
-
 from riskfold.core.errors import Refusal
 from riskfold.core.reading import Quotes
 
@@ -27,6 +24,8 @@ QUOTED_CELL = re.compile(r'"[^"]*(""[^"]*)+"')
 
 def decode(path: Path, content: bytes, stated: str | None) -> str:
     """Return the file's text. The `stated` encoding holds only for a file that is not UTF-8."""
+    import chardet
+
     found = chardet.detect(
         content, include_encodings=ENCODINGS + OTHER_SCRIPTS, max_bytes=len(content) + 1, compat_names=False
     )["encoding"]
@@ -51,6 +50,8 @@ def decode(path: Path, content: bytes, stated: str | None) -> str:
 
 def is_garbled(text: str) -> bool:
     """Return whether the text is UTF-8 that was once opened in another encoding (mojibake)."""
+    import ftfy
+
     return not text.isascii() and ftfy.fix_encoding(text) != text
 
 

@@ -20,9 +20,10 @@ def settle_kind(task: TaskGuess, kind: str | None) -> Question | None:
         raise Refusal(f"--kind {column.name}: {suggest(str(kind), KINDS)}")
     lists = [labels_in(cell, task.separator) for cell in column.filled]
     several = [labels for labels in lists if len(labels) > 1]
-    has_flags = bool(several) and task.labels == ["0", "1"] and len(set(map(len, lists))) == 1
+    have_one_length = len(set(map(len, lists))) == 1
+    has_flags = bool(several) and task.labels == ["0", "1"] and have_one_length
     repeating = sum(len(set(labels)) < len(labels) for labels in several)
-    if not kind and repeating > (len(several) / 4 if len(set(map(len, lists))) > 1 else 0):
+    if not kind and repeating > (0 if have_one_length else len(several) / 4):
         kind = "checklist" if has_flags or not all(lists) else "choice"
         meanings = {
             "choice": "each is one annotator's vote, and their majority counts",

@@ -1,6 +1,5 @@
 """The post, id, annotator and user of a new study: as the user says, as is plain, or else as a question."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from riskfold.core.codebook import Columns
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.reading import MAJORITY, NO_COLUMN
 from riskfold.data.columns import ANNOTATOR_WORDS, USUAL_USER_COLUMNS, quotable
-from riskfold.data.fields import with_fields
+from riskfold.data.fields import name_parts, with_fields
 from riskfold.data.guess import roles
 from riskfold.data.guess.column import Column
 from riskfold.data.guess.file import columns_of, lacks_header, read_unknown
@@ -86,7 +85,7 @@ class SettledRoles:
     def _take(self, role: str, name: str, reason: str) -> None:
         self.columns[role] = name, reason
         # A part of an id can also be the user, as a thread is.
-        self._use(name, *(re.split("[+|]", name) if role == "post" else []))
+        self._use(name, *(name_parts(name) if role == "post" else []))
 
     def _use(self, *names: str) -> None:
         self.free = [column for column in self.free if header_key(column.name) not in map(header_key, names)]
