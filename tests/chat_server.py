@@ -6,6 +6,11 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
+from studies import StudyFolder, write_inputs
+
+from riskfold.systems.hosted_client import HostedModel
+from riskfold.systems.hosts import Host
+
 
 def completion(content, finish_reason="stop", logprobs=None, **message):
     if isinstance(content, dict):
@@ -39,7 +44,8 @@ class Chat(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
-            self.send_header("Retry-After-Ms", "1")
+            if self.server.names_wait:
+                self.send_header("Retry-After-Ms", "1")
             self.send_header("Location", f"{self.server.url}/elsewhere")
             self.end_headers()
             self.wfile.write(json.dumps(body).encode())
@@ -49,13 +55,32 @@ class Chat(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(script):
+def serving(script, names_wait=True):
     """`script` takes a question, and gives a status and a body."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Chat) as server:
         server.script, server.questions, server.requests = script, [], []
+        server.names_wait = names_wait
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             yield server
         finally:
             server.shutdown()
+
+
+def ask(server, cache, questions=("a",), **settings):
+    host = Host(model="m", url=server.url, **settings)
+    return dict(HostedModel("lab", host, cache, host.options).ask_all(questions))
+
+
+def hosted_study(root, url, **host):
+    study = StudyFolder.of_workflow(root)
+    write_inputs(root, 20)
+    config = {"study": "tiny", "codebook": "codebook.yaml", "labelled": "labelled.csv", "folds": {"count": 2}}
+    config["hosts"] = {"lab": {"model": "m", "url": url, "key_variable": "LAB_KEY", "concurrency": 1} | host}
+    config |= {
+        "mixes": {"risk": ["risk"]},
+        "systems": {"api": {"kind": "hosted", "host": "lab", "mix": "risk"}},
+    }
+    study.write("config.yaml", config)
+    return study

@@ -9,24 +9,19 @@ import pandas as pd
 import preloaded
 import pytest
 import yaml
-from chat_server import completion, serving
+from chat_server import ask, completion, hosted_study, serving
 from planted import CODEBOOK, LEVELS
-from studies import StudyFolder, finish, write_inputs
+from studies import finish
 
 from riskfold.core.codebook import Codebook, load_codebook
 from riskfold.core.errors import Refusal
 from riskfold.predict.new_posts import Options, predict_file
-from riskfold.systems.hosted_client import TOO_LONG, HostedModel, Reply
+from riskfold.systems.hosted_client import Reply
+from riskfold.systems.hosted_refusals import TOO_LONG
 from riskfold.systems.hosted_replies import hosted_prompt, read_reply
-from riskfold.systems.hosts import Host
 
 TASKS = Codebook(**CODEBOOK).tasks
 KEY = "invented-key-123"
-
-
-def ask(server, cache, questions=("a",), **settings):
-    host = Host(model="m", url=server.url, **settings)
-    return dict(HostedModel("lab", host, cache, host.options).ask_all(questions))
 
 
 @pytest.mark.parametrize("fault", [429, 500, "time-out"])
@@ -132,19 +127,6 @@ def test_the_shipped_prompt_families(cup):
     assert hosted_prompt("severity", severity, "six_questions")[1].endswith("one of: 0, 1, 2, 3, 4, 5, 6.")
     replies = [json.dumps({"questions": [], "severity": value}) for value in (0, "3", 3.0, 7, 2.5, False)]
     assert [read_reply(text, "severity", severity) for text in replies] == ["0", "3", "3", None, None, None]
-
-
-def hosted_study(root, url, **host):
-    study = StudyFolder.of_workflow(root)
-    write_inputs(root, 20)
-    config = {"study": "tiny", "codebook": "codebook.yaml", "labelled": "labelled.csv", "folds": {"count": 2}}
-    config["hosts"] = {"lab": {"model": "m", "url": url, "key_variable": "LAB_KEY", "concurrency": 1} | host}
-    config |= {
-        "mixes": {"risk": ["risk"]},
-        "systems": {"api": {"kind": "hosted", "host": "lab", "mix": "risk"}},
-    }
-    study.write("config.yaml", config)
-    return study
 
 
 def test_a_run_that_is_killed_halfway_pays_nothing_twice_and_refusals_are_missing(tmp_path):

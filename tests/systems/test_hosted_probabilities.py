@@ -202,7 +202,7 @@ def test_replies_that_were_stored_before_these_options_are_still_used(tmp_path):
         config = study(tmp_path, server.url, options={"temperature": 0}, json_schema=False, logprobs=False)
         plan = answered(tmp_path, config)
     assert {key for request in server.requests for key in request} == {
-        *("model", "messages", "temperature", "path", "key")
+        *("model", "messages", "temperature", "store", "path", "key")
     }
     assert {path.stem for path in plan.folder.replies.iterdir()} == {
         storage.digest([server.url, "m", {"temperature": 0}, question]) for question in server.questions

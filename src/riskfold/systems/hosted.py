@@ -14,16 +14,9 @@ from riskfold.core.errors import Refusal, unknown
 from riskfold.core.predictions import Output, hard_output
 from riskfold.core.storage import digest
 from riskfold.systems.base import Entry, StudySettings, System, Traits, model_name
-from riskfold.systems.hosted_client import (
-    CUT_OFF,
-    TOO_LONG,
-    HostedModel,
-    Reply,
-    api_key,
-    reply_path,
-    request_fields,
-)
+from riskfold.systems.hosted_client import HostedModel, Reply, api_key, reply_path, request_fields
 from riskfold.systems.hosted_probabilities import label_probabilities
+from riskfold.systems.hosted_refusals import CUT_OFF, TOO_LONG
 from riskfold.systems.hosted_replies import hosted_prompt, read_reply, reply_schema
 from riskfold.systems.hosts import Host
 from riskfold.systems.workspace import Posts, Scorer, Workspace

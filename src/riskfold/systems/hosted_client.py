@@ -15,17 +15,23 @@ from typing import Any
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.llm.progress import Progress
+from riskfold.systems.hosted_refusals import (
+    CONTENT_STATUSES,
+    NOT_FINAL,
+    REJECTED,
+    cause_of_ending,
+    cause_of_error,
+)
 from riskfold.systems.hosts import Host
 
 log = logging.getLogger(__name__)
 
-# Errors that are about one post, and that asking again cannot mend.
-REJECTIONS = ("content_filter", "content_policy_violation", "invalid_prompt")
-# How OpenAI and vLLM, and llama.cpp, say that a question is too long.
-TOO_LONG_SIGNS = ("context_length_exceeded", "maximum context length", "exceed_context_size_error")
-TOO_LONG = "too long for the model"
-CUT_OFF = "cut off at the token limit"
-BAD_ENDINGS = {"content_filter": "content_filter", "length": CUT_OFF}
+# Holds no post. A server that answers it, but rejects a question, objects to that question's post.
+HARMLESS_QUESTION = "Reply with an empty JSON object."
+# After a status 429 that names no time, waits double from the first of these to the second.
+FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 2, 60
+# `store` in quotes, or as the name of a parameter.
+UNKNOWN_STORE = re.compile(r"""["'`]store\\*["'`]|(argument|parameter|field)s?\b[\w ]*: store\b""")
 # The most that OpenAI allows.
 TOP_LOGPROBS = 20
 # What OpenAI gives for a token that is all but impossible.
@@ -97,6 +103,15 @@ def _hiding_openai_variables() -> Iterator[None]:
         os.environ.update(hidden)
 
 
+def _outwait_quota(response: Any) -> None:
+    """Without a Retry-After, the client's eight retries take 40 seconds: less than a per-minute quota."""
+    if response.status_code == 429 and not {"retry-after", "retry-after-ms"} & response.headers.keys():
+        retries_taken = int(response.request.headers.get("x-stainless-retry-count", 0))
+        response.headers["retry-after"] = str(
+            min(LONGEST_WAIT_SECONDS, FIRST_WAIT_SECONDS * 2**retries_taken)
+        )
+
+
 class HostedModel:
     """A client for one host and one kind of request, with the folder of its stored replies."""
 
@@ -106,6 +121,8 @@ class HostedModel:
         assert host.url and (host.is_local or host.allow_sending_posts)
         self._name, self._host, self._cache, self._fields = name, host, cache, fields
         self._failed = Event()
+        # OpenAI may log a request that omits this. It changes no answer, so no digest holds it.
+        self._privacy = {"store": False}
         key = api_key(name, host)
         with _hiding_openai_variables():
             self._client = openai.OpenAI(
@@ -114,7 +131,11 @@ class HostedModel:
                 timeout=host.timeout_seconds,
                 max_retries=host.retries,
                 # A redirect, or a proxy in front of a local server, would take the posts elsewhere.
-                http_client=openai.DefaultHttpxClient(follow_redirects=False, trust_env=not host.is_local),
+                http_client=openai.DefaultHttpxClient(
+                    follow_redirects=False,
+                    trust_env=not host.is_local,
+                    event_hooks={"response": [_outwait_quota]},
+                ),
             )
 
     def ask_all(self, questions: Iterable[str]) -> Iterator[tuple[str, Reply]]:
@@ -159,26 +180,52 @@ class HostedModel:
         except Exception:
             self._failed.set()
             raise
-        # That cost nothing, and a server with a longer context may yet answer.
-        if reply.refused != TOO_LONG:
+        if reply.refused not in NOT_FINAL:
             _store(self._path(question), reply)
         return reply
+
+    def _send(self, question: str) -> bytes:
+        import openai
+
+        privacy = self._privacy
+        try:
+            return self._client.chat.completions.with_raw_response.create(
+                model=self._host.model,
+                messages=[{"role": "user", "content": question}],
+                extra_body=privacy | dict(self._fields),
+            ).content
+        except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+            # Servers such as Gemini's refuse a key that they do not know.
+            if not (privacy and UNKNOWN_STORE.search(str(error.body))):
+                raise
+            if question != HARMLESS_QUESTION:
+                # The message may only quote the post, so a question without one decides.
+                self._answers_others()
+                if self._privacy:
+                    raise
+        self._privacy = {}
+        return self._send(question)
+
+    def _answers_others(self) -> bool:
+        import openai
+
+        try:
+            self._send(HARMLESS_QUESTION)
+        except openai.APIError:
+            return False
+        return True
 
     def _ask(self, question: str) -> Reply:
         import openai
 
         where = f"hosts.{self._name}: {self._host.url}"
         try:
-            response = self._client.chat.completions.with_raw_response.create(
-                model=self._host.model,
-                messages=[{"role": "user", "content": question}],
-                extra_body=self._fields,
-            )
+            content = self._send(question)
         except openai.APIStatusError as error:
-            if error.status_code == 400 and error.code in REJECTIONS:
-                return Reply("", error.code)
-            if any(sign in str(error.body) for sign in TOO_LONG_SIGNS):
-                return Reply("", TOO_LONG)
+            if cause := cause_of_error(error.body):
+                return Reply("", cause)
+            if error.status_code in CONTENT_STATUSES and self._answers_others():
+                return Reply("", REJECTED)
             # Not the server's message, which can quote the key or the post.
             words = [
                 word for word in (error.code, error.param) if re.fullmatch(r"[a-z_.]{1,40}", str(word or ""))
@@ -192,11 +239,17 @@ class HostedModel:
             cause = "timed out" if isinstance(error, openai.APITimeoutError) else "cannot be reached"
             raise Refusal(f"{where} {cause}, after {self._host.retries} retries. {GO_ON}") from None
         try:
-            choice = json.loads(response.content)["choices"][0]
+            body = json.loads(content)
+            # Once a model has begun, OpenRouter reports errors under the status 200.
+            if cause := cause_of_error(body.get("error")):
+                return Reply("", cause)
+            choice = body["choices"][0]
             message = choice.get("message") or {}
             if (ending := choice.get("finish_reason")) in ("error", "abort"):
+                if cause := cause_of_error(choice.get("error")):
+                    return Reply("", cause)
                 raise Refusal(f"{where} broke off a reply. {GO_ON}")
-            refused = BAD_ENDINGS.get(ending, "refusal" if message.get("refusal") else None)
+            refused = cause_of_ending(ending) or ("refusal" if message.get("refusal") else None)
             text = str(message.get("content") or "")
             if refused or not (text and _keeps_logprobs(self._host, self._fields)):
                 return Reply(text, refused)
