@@ -18,7 +18,7 @@ from safetensors.torch import save_file
 from benchmarks import llama_server
 from benchmarks.rig import Rig
 from riskfold.core.recipes import Scoring
-from riskfold.llm.lora import adapter_matrices
+from riskfold.llm.adapters import adapter_matrices
 from riskfold.systems.language.encoding import TaskEncoder
 
 # By the other sides' dtype: float32 is for processors without bfloat16, which still have float16.

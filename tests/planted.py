@@ -1,6 +1,7 @@
 """Nonsense posts in the cup's columns, whose labels follow from planted words."""
 
 import random
+import re
 
 import pandas as pd
 
@@ -44,3 +45,10 @@ def planted_posts(count, seed=0, prefix="P"):
             }
         )
     return pd.DataFrame(rows)
+
+
+def labelled_table(count=24):
+    """As a system's `fit` gets its posts."""
+    posts = planted_posts(count).set_index("row_id")
+    posts["evidence"] = [[] if cell == "none" else [cell] for cell in posts["evidence"]]
+    return posts.assign(factors=posts["factors"].map(lambda cell: re.findall(r"\w+", cell)))

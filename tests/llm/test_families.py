@@ -19,7 +19,7 @@ from riskfold.llm.families import FAMILIES, WRAPPERS, adapted_projections, longe
 from riskfold.llm.loading import load_config
 from riskfold.llm.sizes import Shape
 from riskfold.llm.training import accumulate_gradients, train
-from riskfold.systems.heads.body import Body
+from riskfold.systems.heads.body import Body, load_lower_layers
 from riskfold.systems.heads.windows import Windows
 from riskfold.systems.language.engine import load_backbone
 from riskfold.systems.language.scoring import score_posts
@@ -128,7 +128,12 @@ def test_a_stored_adapter_answers_as_the_trained_one(tiny_model, tmp_path, codeb
 def test_the_heads_body_gives_the_stock_models_lower_layers(tiny_model, architecture):
     folder, windows = tiny_model(architecture), [list(range(10, 110)), [7, 8, 9]]
     reader = Windows(folder, 100, 1)
-    body = Body(folder, reference.settings(), reader, 0.5, Training(max_post_tokens=100))
+    body = Body(
+        load_lower_layers(folder, reference.settings(), 0.5, False),
+        reference.settings(),
+        reader,
+        Training(max_post_tokens=100),
+    )
     stock = reference.stock_model(folder).get_decoder()
     del stock.layers[len(stock.layers) // 2 :]
     assert body.is_packed

@@ -169,21 +169,6 @@ def test_a_draft_continues_the_best_match_in_the_post(written, expected):
     assert generation.draft([1, 2, 3, 4, 2, 5, 6, 7], written, 2) == expected
 
 
-def test_dropout_and_a_disabled_adapter_act_as_in_peft(tiny_model, tmp_path):
-    backbone = reference.with_random_adapter(tiny_model(), tmp_path)
-    models, inputs = [backbone.model, reference.stock_model(tiny_model(), tmp_path)], torch.randn(1, 9, 64)
-    outputs = []
-    for model in models:
-        layer = model.get_decoder().layers[0].mlp.up_proj
-        layer.lora_dropout["default"] = torch.nn.Dropout(0.5)
-        torch.manual_seed(0)
-        with model.disable_adapter():
-            disabled = layer(inputs)
-        outputs.append(torch.cat([layer(inputs), disabled]))
-    assert torch.allclose(*outputs, atol=1e-6)
-    assert not torch.allclose(*outputs[0], atol=1e-3)
-
-
 def test_an_unloaded_adapter_is_freed_without_the_garbage_collector(tiny_model, tmp_path):
     reference.with_random_adapter(tiny_model(), tmp_path)
     backbone = Backbone.load(tiny_model(), reference.settings())

@@ -1,6 +1,7 @@
 import errno
 import multiprocessing
 import pickle
+import weakref
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,8 @@ import reference
 import torch
 import torch.distributed as dist
 from checkpoint_faults import DAMAGES, change_bytes, disk_error, full_disk
-from torch.distributed.checkpoint import FileSystemReader
+from fast_path_faults import FaultyFullTraining
+from torch.distributed.checkpoint import FileSystemReader, filesystem
 from torch.multiprocessing import ProcessRaisedException, start_processes
 from transformers import get_cosine_schedule_with_warmup
 
@@ -44,11 +46,9 @@ def weights(model):
     return torch.cat([weight.detach().flatten() for weight in text_model.parameters()])
 
 
-def fine_tune(folder, examples, output, checkpoint=None, processes=2, **changes):
+def fine_tune(folder, examples, output, checkpoint=None, processes=2, run=FullTraining, **changes):
     settings = reference.settings(token_budget=900, **changes)
-    job = FullTraining(
-        folder, settings, RECIPE, examples, processes, output, output.with_suffix(".csv"), checkpoint
-    )
+    job = run(folder, settings, RECIPE, examples, processes, output, output.with_suffix(".csv"), checkpoint)
     return job.run(), weights(reference.stock_model(output)), pd.read_csv(job.loss_log)
 
 
@@ -85,13 +85,14 @@ def test_a_sharded_run_resumes_to_the_same_weights(tiny_model, tmp_path, cup):
     examples = reference.examples(folder, cup)
     unbroken = fine_tune(folder, examples, tmp_path / "unbroken")[1]
 
-    # A token that the model lacks ends the run in its third step, which is that example's first.
+    # An answer beyond its example ends the run in its third step, which is that example's first.
     third = examples.index(plan_steps(examples, 2, 7, RECIPE.seed)[2][0])
-    broken = [*examples[:third], replace(examples[third], trunk=(10**6,)), *examples[third + 1 :]]
+    broken = [*examples[:third], replace(examples[third], answers=[10**6]), *examples[third + 1 :]]
     with pytest.raises(ProcessRaisedException):
         fine_tune(folder, broken, tmp_path / "broken", (checkpoint, "digest", 0))
     index, shards = sorted(checkpoint.parent.iterdir())
-    assert (index, len(list(shards.glob("*.distcp")))) == (checkpoint, 2)
+    assert index == checkpoint
+    assert {path.name[:4] for path in shards.glob("*.distcp")} == {"__0_", "__1_"}
 
     # The second process's next shard is on a full disk.
     stamp = {"format_version": FORMAT_VERSION, "digest": digest(["digest", 2])}
@@ -113,6 +114,23 @@ def test_a_sharded_run_resumes_to_the_same_weights(tiny_model, tmp_path, cup):
     reports, anew, _ = fine_tune(folder, examples, tmp_path / "anew", (checkpoint, "digest", 3600))
     assert reports[0]["earlier_seconds"] == 0
     assert torch.equal(anew, unbroken)
+
+
+@pytest.mark.parametrize("fault", ["scale", "exception"])
+def test_after_a_fault_in_a_fast_path_all_processes_take_the_stock_one(tiny_model, tmp_path, cup, fault):
+    examples = reference.examples(tiny_model(), cup)[:4]
+    reports, ours, _ = fine_tune(
+        tiny_model(), examples, tmp_path / "model", run=partial(FaultyFullTraining, fault=fault)
+    )
+    assert all(report["fast_paths"]["problem"] for report in reports)
+    assert torch.equal(ours, fine_tune(tiny_model(), examples, tmp_path / "stock", fast_paths=False)[1])
+
+
+def test_a_trial_checkpoint_is_read_back_and_changes_nothing(tiny_model, tmp_path, cup):
+    examples, trial = reference.examples(tiny_model(), cup)[:4], (tmp_path / "fold0.pt", "digest", 0, True)
+    tried = fine_tune(tiny_model(), examples, tmp_path / "tried", trial)[1]
+    assert list(tmp_path.glob("fold0.pt.*/*.distcp"))
+    assert torch.equal(tried, fine_tune(tiny_model(), examples, tmp_path / "plain")[1])
 
 
 @pytest.mark.gpu
@@ -150,6 +168,22 @@ def saved(tmp_path, monkeypatch):
         dist.destroy_process_group()
 
 
+def test_a_checkpoint_holds_few_host_copies_at_a_time(saved, monkeypatch):
+    """torch copies only a GPU's tensors, so here its loader is made to copy these."""
+    alive, counts, load = weakref.WeakSet(), [], filesystem._SerialCpuLoader.values
+
+    def copying(loader):
+        for tensor, item in load(loader):
+            alive.add(copy := tensor.clone())
+            counts.append(len(alive))
+            yield copy, item
+
+    monkeypatch.setattr(filesystem._SerialCpuLoader, "values", copying)
+    saved[1](weights={f"weight{number}": torch.ones(9) for number in range(50)})
+    assert len(counts) == 50
+    assert max(counts) <= 2
+
+
 def test_shards_that_cannot_be_read_for_now_are_not_given_up(saved, monkeypatch):
     def forbidden(*_):
         raise PermissionError
@@ -160,7 +194,7 @@ def test_shards_that_cannot_be_read_for_now_are_not_given_up(saved, monkeypatch)
 
 
 @pytest.mark.parametrize("damage", [*DAMAGES, Path.unlink])
-@pytest.mark.parametrize("pattern", ["*/*.distcp", "*/.metadata"])
+@pytest.mark.parametrize("pattern", ["*/__0_0.distcp", "*/.metadata"])
 def test_a_damaged_shard_is_named_and_nothing_is_unpickled(
     saved, tmp_path, monkeypatch, caplog, pattern, damage
 ):

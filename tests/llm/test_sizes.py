@@ -6,15 +6,22 @@ from itertools import product
 import pytest
 import reference
 import torch
+from planted import CODEBOOK, labelled_table
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from riskfold.core.codebook import Codebook
 from riskfold.core.recipes import BackboneSettings as Settings
 from riskfold.core.recipes import Scoring, Training
 from riskfold.llm import attention, backbone, sizes
 from riskfold.llm.memory import within_memory
 from riskfold.llm.sizes import PAPER_SHAPES, Footprint, Shape
 from riskfold.llm.training import accumulate_gradients
+from riskfold.systems.heads.model import HeadsModel
+from riskfold.systems.heads.recipe import heads_memory
+from riskfold.systems.heads.scoring import read_posts
+from riskfold.systems.heads.system import HeadsEntry
+from riskfold.systems.heads.training import labelled_posts, set_gradients
 from riskfold.systems.language.scoring import score_posts
 
 GB = 2**30
@@ -92,6 +99,22 @@ def test_scoring_takes_no_more_than_is_estimated(tiny_model, cup, card):
         posts = {str(number): "word " * 30 for number in range(8)}
         score_posts(model, reference.encoders(tiny_model(), cup)["factors"], posts, Scoring())
     assert 0.3 < held.peak / footprint(tiny_model()).scoring(*budgets.values()) < 1
+
+
+def test_heads_take_what_is_estimated(tiny_model, card, monkeypatch):
+    monkeypatch.setattr(sizes, "READOUTS", 0)
+    settings, recipe = reference.settings(dtype="bfloat16"), Training(lora_rank=4, max_post_tokens=500)
+    entry, tasks = HeadsEntry(backbone="tiny", mix="all", layer_share=1), Codebook(**CODEBOOK).tasks
+    model = HeadsModel.from_folder(tiny_model(), settings, tasks, entry, recipe)
+    posts = labelled_table(4).assign(post=lambda posts: posts["post"] * 30)
+    step, estimate = labelled_posts(model, posts), footprint(tiny_model(), dtype="bfloat16")
+    with PeakBytes() as training:
+        set_gradients(model, step)
+    tokens = model.useful_tokens
+    with PeakBytes() as scoring:
+        read_posts(model, posts["post"].to_dict())
+    assert 0.3 < training.peak / heads_memory(estimate, tokens, tokens) < 1
+    assert 0.1 < scoring.peak / heads_memory(estimate, tokens) < 1
 
 
 @pytest.mark.parametrize(("model", "size"), [("72B", 79 * GB), ("32B", 39 * GB)])

@@ -212,3 +212,28 @@ def test_a_refitted_student_and_its_teacher_are_counted_with_the_transfer_posts(
     }
     # As many transfer posts as labelled ones.
     assert tokens["train/small/fold2"] == pytest.approx(2 * tokens["train/tiny_all/fold2"], rel=0.1)
+
+
+def test_heads_get_tokens_and_memory_at_once_and_hours_after_smoke(study):
+    changes = {"preset": "strong", "training": {"epochs": 2}}
+    prepared, first = study(**changes), "train/tiny_all/fold0"
+    plan, before = prepared.plan, by_name(prepared)
+    prepared.store()
+    system_jobs.run_system_smoke(plan, "tiny_all")
+    assert (before[first].hours, by_name(prepared)[first].source) == (None, "smoke")
+
+    table_jobs.run_fold(plan, 0)
+    system_jobs.run_train(plan, "tiny_all", 0)
+    system_jobs.run_score(plan, "tiny_all", 0, "unlabelled")
+    for name, path in {
+        first: plan.train_job("tiny_all", 0).output,
+        "score/tiny_all/fold0.unlabelled": plan.score_job("tiny_all", 0, "unlabelled").table("risk"),
+    }.items():
+        (work,) = storage.read_record(path)["speed"]["work"].values()
+        assert before[name].tokens == pytest.approx(work["tokens"], rel=0.05)
+
+    large = {"model": "Qwen/Qwen2.5-72B-Instruct", "device": "cuda", "dtype": "bfloat16"}
+    with_heads, prompted = (by_name(study(large, preset=name))[first] for name in ("strong", "paper"))
+    assert with_heads.source == "assumed"
+    # Half of its layers in NF4 take 17 GiB.
+    assert 17 < with_heads.least_memory_gb < with_heads.memory_gb < prompted.memory_gb

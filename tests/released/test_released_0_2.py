@@ -4,10 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 from pandas.testing import assert_frame_equal
 from studies import StudyFolder, rewritten_files
 
 from riskfold import Predictor, load_results
+from riskfold.plan.prepare import prepare
 from riskfold.predict.new_posts import Options, predict_file
 
 pytestmark = [pytest.mark.xdist_group("released_0_2"), pytest.mark.filterwarnings("ignore:on ")]
@@ -77,6 +79,14 @@ def test_its_answers_load_before_any_run(released):
 def test_no_model_job_reruns(released, upgraded, folder):
     assert rewritten_files(released.results / folder, upgraded.results / folder) == []
     assert folds(upgraded).equals(folds(released))
+
+
+def test_its_heads_keep_their_rate_and_a_new_study_gets_the_scaled_one(upgraded, monkeypatch):
+    monkeypatch.chdir(upgraded.root)
+    config = yaml.safe_load(Path("config.yaml").read_text())
+    old, new = (prepare(config | {"study": name}, may_download=False).plan for name in ("tiny", "another"))
+    assert [plan.lineup.systems["qwen2_all"].scales_rate for plan in (old, new)] == [False, True]
+    assert old.train_job("adapter", 0).digest == new.train_job("adapter", 0).digest
 
 
 def test_only_the_limit_on_misses_changes_a_score_and_becomes_a_bound(released, upgraded):

@@ -4,12 +4,13 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from peft import PeftModel
-from planted import CODEBOOK, planted_posts
+from planted import CODEBOOK, labelled_table
 from safetensors.torch import load_file, save_file
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
@@ -23,7 +24,7 @@ from riskfold.core.errors import Refusal
 from riskfold.llm.checkpoints import Checkpoint
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
-from riskfold.systems.heads import training
+from riskfold.systems.heads import recipe, training
 from riskfold.systems.heads.layers import ATTENTION_GAIN, Probe
 from riskfold.systems.heads.tags import possible_phrases
 from riskfold.systems.heads.windows import Tokenised, Windows
@@ -39,17 +40,12 @@ NEW = {
 }
 
 
-def labelled(count=24):
-    posts = planted_posts(count).set_index("row_id")
-    posts["evidence"] = [[] if cell == "none" else [cell] for cell in posts["evidence"]]
-    return posts.assign(factors=posts["factors"].map(lambda cell: re.findall(r"\w+", cell)))
-
-
-def build(model, folder, backbone=(), entry=(), **recipe):
+def build(model, folder, backbone=(), entry=(), **changes):
     config = tiny_config(model, preset="strong", grid=[], ensembles={}, final={}, unlabelled=None)
     config["backbones"]["tiny"] |= {"quantisation": "none", **dict(backbone)}
     config["systems"] = {"heads": {"backbone": "tiny", "mix": "all", **dict(entry)}}
-    config["training"] = {"epochs": 1, "learning_rate": 1e-2, "max_post_tokens": 24} | recipe
+    keys = {"epochs": 1, "learning_rate": 1e-2, "max_post_tokens": 24} | changes
+    config["training"] = {key: value for key, value in keys.items() if value is not None}
     system = Lineup(Study(**config), Codebook(**CODEBOOK)).systems["heads"]
     folder.mkdir(exist_ok=True)
     return system, Workspace(0, 2, folder, folder / "loss.csv", folder, None, None, base_model=model)
@@ -86,7 +82,7 @@ PARTS = ("mean", "scale", "weight", "bias")
 def test_every_read_out_equals_a_plain_reading_of_one_post(tiny_model, tmp_path, architecture):
     base = tiny_model(architecture)
     system, work = build(base, tmp_path)
-    system.fit(labelled(), work)
+    system.fit(labelled_table(), work)
     scorer, weights = system.open(work), load_file(tmp_path / WEIGHTS)
     assert all(tensor.abs().max() > 0 for name, tensor in weights.items() if re.search("lora_B|query$", name))
     for row_id, post in NEW.items():
@@ -144,7 +140,7 @@ def test_the_token_budget_and_checkpointing_change_no_weight(tiny_model, tmp_pat
         "split": {"token_budget": 12, "gradient_checkpointing": True},
     }.items():
         system, work = build(tiny_model(), tmp_path / name, backbone, learning_rate=1e-3)
-        system.fit(labelled(), work)
+        system.fit(labelled_table(), work)
         trained.append(system.open(work).outputs("risk", NEW))
     assert np.array(list(trained[0].values())) == pytest.approx(np.array(list(trained[1].values())), abs=2e-3)
 
@@ -154,7 +150,7 @@ def test_a_killed_run_resumes_to_the_same_weights_without_fitting_again(
     tiny_model, tmp_path, monkeypatch, architecture
 ):
     system, work = build(tiny_model(architecture), tmp_path / "unbroken", {"quantisation": "nf4"}, epochs=2)
-    system.fit(labelled(), work)
+    system.fit(labelled_table(), work)
     checkpoint = Checkpoint(tmp_path / "checkpoint.pt", "digest", 0)
     resumed = replace(work, folder=tmp_path / "resumed", checkpoint=checkpoint)
     set_gradients, steps = training.set_gradients, iter(range(4))
@@ -166,14 +162,14 @@ def test_a_killed_run_resumes_to_the_same_weights_without_fitting_again(
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(training, "set_gradients", dying)
-        system.fit(labelled(), resumed)
+        system.fit(labelled_table(), resumed)
     monkeypatch.delattr(training, "start_heads")
-    system.fit(labelled(), resumed)
+    system.fit(labelled_table(), resumed)
     assert (resumed.folder / WEIGHTS).read_bytes() == (work.folder / WEIGHTS).read_bytes()
 
 
 def test_evidence_beyond_the_first_window_is_learnt_and_a_cut_is_counted(tiny_model, tmp_path):
-    posts = labelled(60)
+    posts = labelled_table(60)
     posts["post"] = "today again " * 8 + posts["post"]
     system, work = build(tiny_model(), tmp_path, entry={"max_windows": 4}, max_post_tokens=16)
     system.fit(posts, work)
@@ -185,7 +181,7 @@ def test_evidence_beyond_the_first_window_is_learnt_and_a_cut_is_counted(tiny_mo
 
 def test_a_task_that_a_post_lacks_is_left_out_and_one_that_all_lack_is_refused(tiny_model, tmp_path):
     system, work = build(tiny_model(), tmp_path)
-    posts = labelled().astype(object)
+    posts = labelled_table().astype(object)
     posts.iloc[:5, posts.columns.get_loc("risk")] = None
     posts.at[posts.index[0], "evidence"] = ["words that it lacks"]
     system.fit(posts, work)
@@ -196,7 +192,7 @@ def test_a_task_that_a_post_lacks_is_left_out_and_one_that_all_lack_is_refused(t
 
 def test_an_adapter_that_lacks_a_weight_is_refused(tiny_model, tmp_path):
     system, work = build(tiny_model(), tmp_path)
-    system.fit(labelled(), work)
+    system.fit(labelled_table(), work)
     weights = load_file(tmp_path / WEIGHTS)
     del weights[next(name for name in weights if "lora_B" in name)]
     save_file(weights, tmp_path / WEIGHTS)
@@ -255,7 +251,36 @@ def test_possible_phrases_are_whole_words_that_do_not_overlap(text, seed):
 def test_on_a_gpu_it_learns_and_scores_as_on_a_cpu(tiny_model, tmp_path, architecture, quantisation):
     backbone = {"device": "cuda", "dtype": "bfloat16", "quantisation": quantisation}
     system, work = build(tiny_model(architecture), tmp_path, backbone | {"gradient_checkpointing": True})
-    system.fit(labelled(96), work)
+    system.fit(labelled_table(96), work)
     on_gpu, on_cpu = (system.open(replace(work, device=device)) for device in ("cuda", "cpu"))
     for row_id, probabilities in on_gpu.outputs("risk", NEW).items():
         assert probabilities == pytest.approx(on_cpu.outputs("risk", NEW)[row_id], abs=0.05)
+
+
+@pytest.mark.parametrize("architecture", ["qwen2", "roberta"])
+def test_a_fold_that_collapses_fails_and_stores_no_model(tiny_model, tmp_path, architecture):
+    system, work = build(tiny_model(architecture), tmp_path, learning_rate=1, epochs=4)
+    with pytest.raises(Refusal, match=r"Training collapsed.*from 1 to about 0.3"):
+        system.fit(labelled_table(48), work)
+    assert not (tmp_path / WEIGHTS).exists()
+
+
+@pytest.mark.parametrize("start_from_fit", [True, False])
+def test_labels_that_cannot_be_learnt_are_no_collapse(tiny_model, tmp_path, start_from_fit):
+    posts = labelled_table(200)
+    shuffled = posts.assign(risk=posts["risk"].sample(frac=1, random_state=0).to_numpy())
+    entry = {"mix": "risk", "start_from_fit": start_from_fit}
+    system, work = build(tiny_model(), tmp_path, entry=entry, learning_rate=1e-3)
+    system.fit(shuffled, work)
+    assert (tmp_path / WEIGHTS).exists()
+
+
+@pytest.mark.parametrize(
+    ("backbone", "given", "rate"),
+    [({}, {}, 2.5e-4), ({"scale_rate": False}, {}, 1e-3), ({}, {"learning_rate": 1e-3}, 1e-3)],
+)
+def test_only_the_default_rate_falls_with_the_width(tiny_model, tmp_path, monkeypatch, backbone, given, rate):
+    monkeypatch.setattr(recipe, "FULL_RATE_WIDTH", 16)
+    system, work = build(tiny_model(), tmp_path, backbone, **{"learning_rate": None} | given)
+    system.fit(labelled_table(), work)
+    assert pd.read_csv(work.loss_log)["learning_rate"].max() == work.record["learning_rate"] == rate

@@ -35,16 +35,19 @@ class BackboneSettings(Settings):
         "model", "revision", "quantisation", "dtype", "device", "gradient_checkpointing", "token_budget",
         "cache_budget", "resources",
     )  # fmt: skip
-
     neutral_keys = (
         "device", "gradient_checkpointing", "token_budget", "cache_budget", "store_quantised", "resources",
+        "fast_paths", "scale_rate",
     )  # fmt: skip
 
     model: Annotated[str, AfterValidator(check_home)] = Field(min_length=1)
     revision: str = "main"
     quantisation: Literal["nf4", "none"] = "nf4"
     dtype: Literal["bfloat16", "float32"] = "bfloat16"
+    # Whether the default learning rate of `heads` falls with this model's width. Their own digests hold it.
+    scale_rate: bool = True
     # The keys below change speed and memory; results move by rounding at most.
+    fast_paths: bool = True
     device: Literal["auto", "cuda", "cpu"] = "auto"
     gradient_checkpointing: bool = True
     token_budget: int = Field(8192, ge=1)
@@ -54,7 +57,8 @@ class BackboneSettings(Settings):
 
     def speed_identity(self) -> dict[str, Any]:
         """The settings under which a measured speed holds."""
-        return self.identity() | {"gradient_checkpointing": self.gradient_checkpointing}
+        stock = {} if self.fast_paths else {"fast_paths": False}
+        return self.identity() | {"gradient_checkpointing": self.gradient_checkpointing} | stock
 
 
 class KnownBackbone(BackboneSettings):

@@ -18,10 +18,11 @@ from torch.nn.functional import linear
 from riskfold.core import recipes
 from riskfold.core.errors import Refusal
 from riskfold.core.storage import ADAPTER_FILES, atomic
-from riskfold.llm.attention import IMPLEMENTATION, AttentionLayout, takes_prefix_tree
+from riskfold.llm.adapters import adapter_matrices, disable_input_casting
+from riskfold.llm.attention import AttentionLayout
 from riskfold.llm.families import adapted_projections
+from riskfold.llm.fast_paths import FastPaths
 from riskfold.llm.loading import UNWRAPPED_NAMES, is_wrapped, keep_4bit_trainable, load_config, load_model
-from riskfold.llm.lora import adapter_matrices, fuse_adapters
 from riskfold.llm.memory import gpu_memory_bytes
 from riskfold.llm.sizes import Footprint, Shape
 
@@ -65,9 +66,11 @@ class Backbone:
         # Without padding and rejected drafts, which `riskfold plan` cannot foresee.
         self.useful_tokens = 0
         self._room: tuple[Footprint, float] | None = None
-        self._stock_attention = model.config._attn_implementation
-        self.uses_prefix_tree = True
-        self._choose_attention(1)
+        # `riskfold gpu-check` turns this off, to hold a pass's peak against its estimate.
+        self.uses_spare_memory = True
+        self.fast_paths = FastPaths(model, settings)
+        if settings.fast_paths and not self.uses_prefix_tree:
+            log.warning("This %s model cannot take a prefix tree: running unpacked.", model.config.model_type)
         keep_4bit_trainable(model)
 
     @classmethod
@@ -76,13 +79,9 @@ class Backbone:
         backbone.fit_to_gpu(recipes.Training())
         return backbone
 
-    def _choose_attention(self, tokens: int) -> None:
-        config = self.model.config
-        takes_tree = takes_prefix_tree(config, tokens)
-        if self.uses_prefix_tree and not takes_tree:
-            log.warning("This %s model cannot take a prefix tree here: running unpacked.", config.model_type)
-        self.uses_prefix_tree = takes_tree
-        self.model.set_attn_implementation(IMPLEMENTATION if takes_tree else self._stock_attention)
+    @property
+    def uses_prefix_tree(self) -> bool:
+        return self.fast_paths.are_on
 
     def fit_to_gpu(self, training: recipes.Training) -> None:
         """On a GPU, derives the budgets that the settings leave open."""
@@ -93,11 +92,14 @@ class Backbone:
 
     def checkpoint_as_needed(self, tokens: int, keys: int) -> None:
         """Before a training pass: each GPU's last layers keep their activations, as far as it has room."""
-        if not (self._room and self.uses_prefix_tree and self.settings.gradient_checkpointing):
+        if not (self._room and self.settings.gradient_checkpointing):
             return
         footprint, gpu_bytes = self._room
-        # Once running out of memory has changed the budgets, the estimate is not to be trusted.
-        kept = footprint.layers_to_keep(gpu_bytes, tokens, keys) if footprint.settings == self.settings else 0
+        # The estimate is for a prefix tree, and is not to be trusted once memory has run out.
+        is_trusted = self.uses_prefix_tree and footprint.settings == self.settings
+        kept = (
+            footprint.layers_to_keep(gpu_bytes, tokens, keys) if is_trusted and self.uses_spare_memory else 0
+        )
         layers = iter(self.model.get_decoder().layers)
         for count in footprint.layers_per_gpu:
             for index in range(count):
@@ -147,7 +149,7 @@ class Backbone:
 
     def _adopt(self, model: Any) -> None:
         self.model = model
-        fuse_adapters(model)
+        disable_input_casting(model)
 
     def save_adapter(self, folder: Path, revision: str | None) -> None:
         config = self.model.peft_config["default"]
@@ -216,4 +218,4 @@ class Backbone:
                 f"A prompt with its answer takes {tokens} tokens, and {self.settings.model} reads {limit}. "
                 "Lower training.max_post_tokens."
             )
-        self._choose_attention(tokens + drafted)
+        self.fast_paths.choose(tokens + drafted)

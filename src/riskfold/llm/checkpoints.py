@@ -17,8 +17,10 @@ log = logging.getLogger(__name__)
 class Checkpoint:
     """One file, for a job that holds its lock. `made_from` is the digest of all that decides its content."""
 
-    def __init__(self, path: Path, made_from: str, seconds_between: float) -> None:
+    def __init__(self, path: Path, made_from: str, seconds_between: float, is_trial: bool = False) -> None:
         self.path, self.made_from, self._seconds_between = path, made_from, seconds_between
+        # For `smoke`: training saves it once, and goes on from what it reads back.
+        self.is_trial = is_trial
         self._stamp = {"format_version": FORMAT_VERSION, "digest": made_from}
         self._started = self._saved = time.monotonic()
         # The work of earlier jobs that this one goes on from.

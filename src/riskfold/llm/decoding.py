@@ -50,7 +50,8 @@ class Trunk:
         self.uses_flash = backbone.uses_prefix_tree
         if backbone.uses_prefix_tree:
             backbone.logits(tokens, range(len(tokens)), [0], self)
-        self.model = JoinedModel(backbone) if self.uses_flash and can_join(backbone.model) else backbone
+        is_joined = self.uses_flash and backbone.fast_paths.joins_layers and can_join(backbone.model)
+        self.model = JoinedModel(backbone) if is_joined else backbone
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
         self.uses_flash &= suits_flash(value, rule)

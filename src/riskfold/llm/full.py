@@ -5,8 +5,9 @@ import logging
 import os
 import resource
 from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,12 +23,16 @@ from riskfold.core.errors import Refusal
 from riskfold.core.storage import write_text
 from riskfold.llm.attention import takes_prefix_tree
 from riskfold.llm.chat import Example
+from riskfold.llm.fast_paths import NOT_THEIR_FAULT, FastPaths, describe_error
 from riskfold.llm.gpus import pick_device, refuse_bfloat16_before_ampere
 from riskfold.llm.loading import load_config
 from riskfold.llm.progress import start_logging
 from riskfold.llm.sharded_checkpoints import ShardedCheckpoint, disk_error_behind
 from riskfold.llm.shards import across_processes, load_shard, save_whole
 from riskfold.llm.training import LanguageRun, loss_share, passes, write_losses
+from riskfold.llm.trials import training_trial
+
+log = logging.getLogger(__name__)
 
 # The others wait this long for one that reads or writes hundreds of gigabytes.
 PATIENCE = timedelta(hours=2)
@@ -35,6 +40,23 @@ OUT_OF_MEMORY = (
     "Full fine-tuning does not fit in GPU memory: it needs about 16 bytes a weight, over all processes. "
     "Raise the system's processes, or lower the backbone's token_budget."
 )
+
+
+class _FastPathFault(Exception):
+    """Ends all processes. They wait for each other in every pass, so none can change its path alone."""
+
+
+@contextmanager
+def _blaming(fast_paths: FastPaths) -> Iterator[None]:
+    were_on = fast_paths.are_on
+    try:
+        yield
+    except Exception as error:
+        if were_on and not isinstance(error, NOT_THEIR_FAULT):
+            raise _FastPathFault(describe_error(error)) from error
+        raise
+    if fast_paths.problem:
+        raise _FastPathFault(fast_paths.problem)
 
 
 @dataclass(frozen=True)
@@ -49,12 +71,12 @@ class FullTraining:
     output: Path
     loss_log: Path
     # The arguments of a Checkpoint.
-    checkpoint: tuple[Path, str, float] | None = None
+    checkpoint: tuple[Path, str, float, bool] | None = None
 
     def run(self) -> list[dict[str, Any]]:
         """Returns what each process reports."""
         device = pick_device(self.settings)
-        if takes_prefix_tree(load_config(self.model)):
+        if self.settings.fast_paths and takes_prefix_tree(load_config(self.model)):
             refuse_bfloat16_before_ampere(self.settings)
         if device.type == "cuda" and (gpus := torch.cuda.device_count()) < self.processes:
             raise Refusal(
@@ -70,8 +92,18 @@ class FullTraining:
                     raise Refusal(refusal.read_text()) from None
                 if (disk_error := meeting / "disk_error").exists():
                     raise error from OSError(*json.loads(disk_error.read_text()))
+                fault = meeting / f"fast_path_fault{error.error_index}"
+                if isinstance(error, ProcessRaisedException) and fault.exists():
+                    return self._run_stock(fault.read_text())
                 raise
             return [json.loads((meeting / f"report{rank}").read_text()) for rank in range(self.processes)]
+
+    def _run_stock(self, problem: str) -> list[dict[str, Any]]:
+        log.warning("The fast paths %s. Starting again with stock transformers, which is slower.", problem)
+        reports = replace(self, settings=self.settings.model_copy(update={"fast_paths": False})).run()
+        for report in reports:
+            report["fast_paths"]["problem"] = problem
+        return reports
 
     def _in_process(self, rank: int, device_type: str, threads: int, meeting: Path) -> None:
         start_logging()
@@ -97,6 +129,9 @@ class FullTraining:
         except (Refusal, torch.OutOfMemoryError) as error:
             write_text(meeting / "refusal", str(error) if isinstance(error, Refusal) else OUT_OF_MEMORY)
             raise
+        except _FastPathFault as fault:
+            write_text(meeting / f"fast_path_fault{rank}", str(fault))
+            raise
         except Exception as error:
             # Only its text would reach the first process.
             if cause := disk_error_behind(error):
@@ -109,6 +144,9 @@ class FullTraining:
         backbone = load_shard(self.model, self.settings, device)
         torch.manual_seed(self.training.seed + dist.get_rank())
         backbone.start_training()
+        if backbone.uses_prefix_tree and (trial := training_trial(backbone, self.examples)):
+            with _blaming(backbone.fast_paths):
+                backbone.fast_paths.compare("training", *trial)
         checkpoint = ShardedCheckpoint(backbone.model, *self.checkpoint) if self.checkpoint else None
         steps = _ShardedRun(backbone, self.examples, self.training).train(checkpoint)
         if dist.get_rank() == 0:
@@ -118,6 +156,7 @@ class FullTraining:
         save_whole(backbone, self.model, self.output)
         return {
             "weights_held": sum(weight.to_local().numel() for weight in backbone.model.parameters()),
+            "fast_paths": backbone.fast_paths.record(),
             "earlier_seconds": checkpoint.earlier_seconds if checkpoint else 0.0,
             "peak_memory_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
             "peak_gpu_memory_bytes": torch.cuda.max_memory_allocated() if device.type == "cuda" else None,
@@ -136,9 +175,10 @@ class _ShardedRun(LanguageRun):
         # Each pass gathers weights from all processes, so one that has no examples left makes an idle pass.
         for index in range(max(map(len, shares))):
             group, weight = (groups[index], 1) if index < len(groups) else (step[:1], 0)
-            loss = weight * loss_share(self._backbone, group, step, self._settings.loss_mean)
-            # FSDP averages gradients, and these shares must add up.
-            (loss * count).backward()
+            with _blaming(self._backbone.fast_paths):
+                loss = weight * loss_share(self._backbone, group, step, self._settings.loss_mean)
+                # FSDP averages gradients, and these shares must add up.
+                (loss * count).backward()
             total += loss.item()
         return across_processes(total, dist.ReduceOp.SUM)
 

@@ -15,9 +15,9 @@ from peft.tuners.lora import LoraLayer
 from torch import Tensor
 from torch.nn.functional import linear, rms_norm
 
+from riskfold.llm.adapters import adapter_matrices, plain_adapter
 from riskfold.llm.attention import AttentionRule
 from riskfold.llm.backbone import Backbone
-from riskfold.llm.lora import adapter_matrices, plain_adapter
 
 # Their layers differ only in biases, and in Qwen3's norms of queries and keys.
 JOINED_MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")

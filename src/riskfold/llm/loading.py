@@ -69,7 +69,7 @@ def load_model(
     folder: Path, config: Any, settings: BackboneSettings, auto_class: Any = AutoModelForCausalLM
 ) -> Any:
     """The part of the stored model that `config` and `auto_class` describe."""
-    if takes_prefix_tree(config):
+    if settings.fast_paths and takes_prefix_tree(config):
         refuse_bfloat16_before_ampere(settings)
     dtype = getattr(torch, settings.dtype)
     options = {"dtype": dtype, "device_map": device_map(config, settings, auto_class)}

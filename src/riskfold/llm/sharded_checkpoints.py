@@ -30,8 +30,15 @@ class ShardedCheckpoint(Checkpoint):
     Every process calls every method.
     """
 
-    def __init__(self, model: torch.nn.Module, path: Path, made_from: str, seconds_between: float) -> None:
-        super().__init__(path, digest([made_from, dist.get_world_size()]), seconds_between)
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        path: Path,
+        made_from: str,
+        seconds_between: float,
+        is_trial: bool = False,
+    ) -> None:
+        super().__init__(path, digest([made_from, dist.get_world_size()]), seconds_between, is_trial)
         self._weights: dict[str, Any] = dict(model.named_parameters())
         self._generation = 0
 
@@ -66,7 +73,8 @@ class ShardedCheckpoint(Checkpoint):
 
     def _write_folder(self, tensors: dict[str, Any]) -> None:
         try:
-            dcp.save(tensors, storage_writer=_ShardWriter(self._folder))
+            # The writer keeps a host copy of each tensor until its file closes: 393 GB at 32B weights.
+            dcp.save(tensors, storage_writer=_ShardWriter(self._folder, single_file_per_rank=False))
         except dcp.CheckpointException as error:
             if dist.get_rank() == 0:
                 shutil.rmtree(self._folder, ignore_errors=True)

@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from transformers import get_cosine_schedule_with_warmup
 
-from riskfold.core.errors import Refusal
+from riskfold.core.errors import NodeFault, Refusal
 from riskfold.core.recipes import Training
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.chat import Example
@@ -51,6 +51,18 @@ def passes(backbone: Backbone, examples: Sequence[Example]) -> list[list[Example
     return list(split_by_budget(examples, backbone.settings.token_budget if backbone.uses_prefix_tree else 0))
 
 
+def answer_logits(backbone: Backbone, group: Sequence[Example]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Run one pass, and return the logits at each answer with the token that is right there."""
+    tree = Tree(group)
+    backbone.checkpoint_as_needed(len(tree.tokens), len(tree.tokens) + sum(len(one.trunk) for one in group))
+    logits = backbone.logits(
+        tree.tokens, tree.positions, tree.readouts, tree if backbone.uses_prefix_tree else None
+    )
+    return logits, backbone.tensor(
+        [example.branch[answer] for example in group for answer in example.answers]
+    )
+
+
 def loss_share(
     backbone: Backbone, group: Sequence[Example], step: Sequence[Example], loss_mean: str
 ) -> torch.Tensor:
@@ -61,12 +73,7 @@ def loss_share(
         # Weights refer to the whole step, so splitting it cannot rescale the loss.
         return 1 / (len(step) * len(example.answers) if loss_mean == "examples" else answer_count)
 
-    tree = Tree(group)
-    backbone.checkpoint_as_needed(len(tree.tokens), len(tree.tokens) + sum(len(one.trunk) for one in group))
-    logits = backbone.logits(
-        tree.tokens, tree.positions, tree.readouts, tree if backbone.uses_prefix_tree else None
-    )
-    targets = backbone.tensor([example.branch[answer] for example in group for answer in example.answers])
+    logits, targets = answer_logits(backbone, group)
     weights = logits.new_tensor([weight(example) for example in group for _ in example.answers])
     return (torch.nn.functional.cross_entropy(logits, targets, reduction="none") * weights).sum()
 
@@ -129,10 +136,22 @@ class Run(ABC, Generic[Item]):
         progress = Progress("step", len(self._steps), len(self.records))
         for step in self._steps[len(self.records) :]:
             record = self._take(step)
-            if checkpoint:
+            if checkpoint and not checkpoint.is_trial:
                 checkpoint.save_if_due(self.state)
+            elif checkpoint and record.step == 1:
+                self._save_and_resume(checkpoint)
             progress.update(record.step, f", loss {record.loss:.4f}")
             yield record
+
+    def _save_and_resume(self, checkpoint: Checkpoint) -> None:
+        checkpoint.save_if_due(self.state)
+        # A job that resumes holds no moments yet, and a GPU may have no room for them twice.
+        self._optimiser.state.clear()
+        if not (state := checkpoint.load()):
+            raise NodeFault(f"The checkpoint {checkpoint.path} cannot be read back. Check its disk.")
+        self.restore(state)
+        checkpoint.earlier_seconds = 0.0
+        log.info("A checkpoint was written and read back.")
 
     def state(self) -> dict[str, Any]:
         return {
@@ -185,7 +204,7 @@ class LanguageRun(Run[Example]):
             self._optimiser.zero_grad()
             return accumulate_gradients(self._backbone, step, self._settings.loss_mean)
 
-        return within_memory(self._backbone, attempt)
+        return self._backbone.fast_paths.with_fallback(lambda: within_memory(self._backbone, attempt))
 
 
 def train(

@@ -1,6 +1,5 @@
 """What the GPU jobs and hosted models of a study will need, before any job starts."""
 
-import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,20 +10,19 @@ import pandas as pd
 
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
-from riskfold.core.predictions import TRANSFER, Split
+from riskfold.core.predictions import Split
 from riskfold.core.recipes import Resources
-from riskfold.llm.sizes import USABLE_SHARE, Footprint
+from riskfold.llm.sizes import USABLE_SHARE
 from riskfold.plan.job import Job
 from riskfold.plan.model_facts import ModelFacts
 from riskfold.plan.prepare import Prepared
 from riskfold.plan.request_counts import RequestForecast, request_forecasts
 from riskfold.plan.status import fold_warnings
 from riskfold.plan.store import Store
-from riskfold.plan.system_plan import training_rows
 from riskfold.plan.throughput import Throughput, on_gpu
-from riskfold.plan.token_counts import TRAINING, StudyTokens, TaskTokens, training_tokens
-from riskfold.systems.language.system import TRAINING_WORK, LanguageModel, scoring_work
-from riskfold.systems.pretrained import Pretrained
+from riskfold.plan.token_counts import StudyTokens
+from riskfold.plan.workloads import Workload, workload_of
+from riskfold.systems.pretrained import TRAINING_WORK, Pretrained
 
 # Until something is measured: the paper's 80 GB A100, at half its rated bfloat16 operations a second.
 ASSUMED_GPU_GB, ASSUMED_RATE = 80, 156e12
@@ -83,7 +81,7 @@ class SystemForecast:
     ) -> None:
         plan = inputs.plan
         self._inputs, self._system, self._settings = inputs, system, system.backbone_settings
-        self._store = store
+        self._store, self._workload = store, workload_of(inputs, system)
         self._speed = Throughput.of(plan, system)
         self._steps: dict[Split | None, list[Job]] = {None: plan.train_jobs(system.name)}
         self._steps |= {split: plan.prediction_jobs(system.name, split) for split in plan.splits(system.name)}
@@ -114,19 +112,11 @@ class SystemForecast:
         finished = [record["seconds"] / 3600 for record in _finished(jobs) if on_gpu(record) == bool(gpus)]
         for fold, job in enumerate(jobs):
             tokens, hours, memory = None, None, NO_MEMORY
-            if isinstance(system, LanguageModel):
-                tasks = self._tasks(split, fold)
-                if split:
-                    work = {scoring_work(task): counts.scoring for task, counts in tasks.items()}
-                else:
-                    work = {
-                        TRAINING_WORK: training_tokens(
-                            list(tasks.values()), system.training, system.processes
-                        )
-                    }
-                tokens, hours = sum(work.values()), self._hours(work, gpus)
+            if self._workload:
+                work = self._workload.of_job(split, fold)
+                tokens, hours = sum(work.tokens.values()), self._hours(self._workload, work.tokens, gpus)
                 if gpus:
-                    memory = self._memory(system, split, max(counts.longest for counts in tasks.values()))
+                    memory = self._memory(self._workload, split, work.longest)
             # Other folds of the very same work say more than anything but a real job's rate.
             if finished and not (hours and hours[1] == "jobs"):
                 hours = fmean(finished), "jobs"
@@ -145,43 +135,22 @@ class SystemForecast:
             None,
             None,
         )
-        if isinstance(system, LanguageModel):
-            work = {}
-            for task in tasks:
-                counts = self._inputs.of_texts(system.backbone, task, sample, system.max_post_tokens)
-                work[scoring_work(task)] = round(counts.trunk + answers * counts.branches.mean())
-            tokens, hours = sum(work.values()), self._hours(work, gpus)
-        elif len(finished := _finished(heldout)) == len(heldout):
+        if self._workload:
+            work = self._workload.of_new_posts(tasks, sample, answers)
+            tokens, hours = sum(work.values()), self._hours(self._workload, work, gpus)
+        if not hours and len(finished := _finished(heldout)) == len(heldout):
             seconds = sum(record["seconds"] for record in finished)
             hours = answers * seconds / len(self._inputs.posts("heldout")) / 3600, "jobs"
         duration, source = hours or (None, None)
         return JobForecast("", system.name, False, gpus, tokens, duration, source)
 
-    def _tasks(self, split: Split | None, fold: int) -> dict[str, TaskTokens]:
-        system, posts = self._system, self._inputs.posts(split or TRAINING)
-        if split is None:
-            posts = training_rows(posts, fold, system.entry.user_share)
-        elif split == "heldout" and system.traits.per_fold:
-            posts = self._inputs.plan.held_out_by(fold, posts)
-        limit = system.max_post_tokens
-        tasks = {
-            task: self._inputs.tokens(system.backbone, task, split or TRAINING, limit).of_rows(posts.index)
-            for task in system.tasks
-        }
-        if split is None and system.entry.teacher:
-            for task in self._inputs.plan.lineup.taught_tasks(system.name):
-                tasks[task] = tasks[task].with_taught(
-                    self._inputs.tokens(system.backbone, task, TRANSFER, limit)
-                )
-        return tasks
-
-    def _hours(self, work: dict[str, int], gpus: int) -> tuple[float, str] | None:
+    def _hours(self, workload: Workload, work: dict[str, int], gpus: int) -> tuple[float, str] | None:
         seconds, sources = self._speed.load_seconds, []
         for name, tokens in work.items():
             whole = name == TRAINING_WORK and self._system.traits.stores == "model"
             rate = None if whole else self._speed.tokens_per_second(name)
             if not rate:
-                if not (gpus and (shape := self._inputs.facts(self._system.backbone).shape)):
+                if not (gpus and (shape := workload.shape)):
                     return None
                 # Forward, backward, forward again under checkpointing, and the weights' own gradients.
                 passes = 2 + self._settings.gradient_checkpointing + whole if name == TRAINING_WORK else 1
@@ -192,23 +161,11 @@ class SystemForecast:
             sources.append(rate[1])
         return seconds / 3600, max(sources, key=SOURCES.index)
 
-    def _memory(self, system: LanguageModel, split: Split | None, longest: int) -> Memory:
-        if not (shape := self._inputs.facts(system.backbone).shape):
+    def _memory(self, workload: Workload, split: Split | None, longest: int) -> Memory:
+        if not (shape := workload.shape):
             return NO_MEMORY
-        footprint = Footprint(shape, self._settings, system.training, self._settings.resources.gpus or 1)
         gpu_bytes = self._gpu_bytes(split)
-        budgets, step_size = footprint.fitted(gpu_bytes), system.training.examples_per_step
-        if split:
-            least = footprint.scoring(longest, longest)
-            usual = footprint.scoring(budgets.token_budget, budgets.cache_budget)
-        elif system.traits.stores == "model":
-            # It cannot lower its budget as it runs.
-            share = math.ceil(step_size / system.processes) * longest
-            tokens = max(longest, min(share, self._settings.token_budget))
-            least = usual = footprint.full_training(tokens, system.processes)
-        else:
-            least = footprint.training(longest)
-            usual = footprint.training(min(budgets.token_budget, step_size * longest))
+        least, usual = workload.memory(shape, split, longest, gpu_bytes)
         return max(least, usual) / GB, least / GB, gpu_bytes / GB
 
 
@@ -225,7 +182,7 @@ def forecast(prepared: Prepared, gpu_gb: float | None = None, site_gpu: str | No
         jobs = list(SystemForecast(inputs, store, system, gpu_gb, site_gpu).jobs())
         result.jobs += jobs
         result.warnings += _memory_warnings(name, [job for job in jobs if not job.done])
-        if system.traits.prompted:
+        if workload_of(inputs, system):
             result.warnings += _unknowns(system.backbone, inputs.facts(system.backbone))
     result.hosted = list(request_forecasts(inputs, store))
     result.warnings = list(dict.fromkeys(result.warnings))

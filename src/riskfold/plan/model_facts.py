@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings
-from riskfold.llm.families import longest_in_tree
+from riskfold.llm.families import family_of, longest_in_tree
 from riskfold.llm.sizes import PAPER_SHAPES, Shape
 from riskfold.plan.models import find_model
 from riskfold.plan.plan import Plan
@@ -27,6 +27,8 @@ class ModelFacts:
     tokenizer: Tokenizer | None
     # Whether the engine can compute a task's instruction once for many posts.
     uses_prefix_tree: bool
+    # Whether it is of a family of language models that the engine knows.
+    is_known_decoder: bool
 
     @classmethod
     def of(cls, plan: Plan, backbone: BackboneSettings) -> "ModelFacts":
@@ -42,7 +44,8 @@ class ModelFacts:
         if tokenizer:
             tokenizer.no_truncation()
             tokenizer.no_padding()
-        return cls(shape, tokenizer, not config or longest_in_tree(keys) > 0)
+        uses_tree = backbone.fast_paths and (not config or longest_in_tree(keys) > 0)
+        return cls(shape, tokenizer, uses_tree, bool(known or family_of(keys)))
 
     def count(self, text: str) -> int:
         if self.tokenizer:

@@ -39,7 +39,7 @@ from riskfold.plan.stored_folds import require_same_draw, stored_folds, why_draw
 from riskfold.plan.study_posts import VALIDATION, StudyPosts, read_study_posts
 from riskfold.plan.system_plan import results_folder
 from riskfold.plan.transfer import read_transfer
-from riskfold.plan.upgrade import folds_of_earlier_release
+from riskfold.plan.upgrade import folds_of_earlier_release, keep_unscaled_rates
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 from riskfold.systems.word_tokens import needs_script_tokens
@@ -168,7 +168,7 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     )
     if unscorable := _why_unscorable(heldout.frame, lineup.tasks):
         report["warnings"].append(f"A run will be refused. {unscorable}")
-    plan = Plan(study=study, codebook=codebook, data=data)
+    plan = keep_unscaled_rates(Plan(study=study, codebook=codebook, data=data))
     return Prepared(plan, labelled, frozen.tables, report, new_folds, unscorable, first)
 
 

@@ -30,6 +30,9 @@ from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 from riskfold.systems.language.system import LanguageModel
 
+# A backbone's keys whose change calls for no new smoke test.
+NOT_IN_SMOKE = ("store_quantised", "scale_rate")
+
 
 class SystemPlan(Settings):
     """A study's config, codebook and data, from which each system's jobs follow."""
@@ -260,7 +263,7 @@ class SystemPlan(Settings):
     def smoke_job(self, backbone: str) -> Job:
         systems = self.frozen_backbone_systems(backbone)
         settings = {
-            "backbone": self.study.backbones[backbone].digested(without=["store_quantised"]),
+            "backbone": self.study.backbones[backbone].digested(without=NOT_IN_SMOKE),
             "systems": [self.prediction_jobs(system.name, "heldout")[0].digest for system in systems],
         }
         return Job(settings, self.folder.smoke(backbone), name=f"smoke/{backbone}")
@@ -268,7 +271,7 @@ class SystemPlan(Settings):
     def system_smoke_job(self, name: str) -> Job:
         system, on_backbone = self.lineup.systems[name], self.lineup.pretrained.get(name)
         settings = {
-            "backbone": on_backbone.backbone_settings.digested(["store_quantised"]) if on_backbone else None,
+            "backbone": on_backbone.backbone_settings.digested(NOT_IN_SMOKE) if on_backbone else None,
             "system": [system.entry.digested(), self.prediction_jobs(name, "heldout")[0].digest],
         }
         return Job(settings, self.folder.system_smoke(name), name=f"smoke/systems/{name}")

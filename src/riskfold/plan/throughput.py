@@ -25,7 +25,8 @@ class Throughput:
 
     @classmethod
     def of(cls, plan: Plan, system: Pretrained) -> "Throughput":
-        settings, smoke = system.backbone_settings, plan.folder.smoke(system.backbone)
+        settings, folder = system.backbone_settings, plan.folder
+        smoke = folder.smoke(system.backbone) if system.traits.prompted else folder.system_smoke(system.name)
         paths = [path for path in [*_record_paths(plan, system), smoke] if path.exists()]
         records = {
             path: storage.read_record(path) for path in sorted(paths, key=lambda one: one.stat().st_mtime)
@@ -54,7 +55,9 @@ class Throughput:
 
 
 def _record_paths(plan: Plan, system: Pretrained) -> Iterator[Path]:
-    for name in [other.name for other in plan.lineup.systems_on(system.backbone) if other.traits.prompted]:
+    # Systems that prompt one backbone all work alike.
+    prompted = [other.name for other in plan.lineup.systems_on(system.backbone) if other.traits.prompted]
+    for name in prompted if system.traits.prompted else [system.name]:
         yield from (job.output for job in plan.train_jobs(name))
         for split in plan.splits(name):
             yield from (job.stamped[0] for job in plan.prediction_jobs(name, split))

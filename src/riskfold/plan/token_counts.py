@@ -55,7 +55,7 @@ class StudyTokens:
     def __init__(self, prepared: Prepared) -> None:
         self.plan = prepared.plan
         self._frames = {made_from: frame for _, frame, made_from in prepared.tables}
-        self.facts, self.tokens = cache(self._facts), cache(self._tokens)
+        self.facts, self.tokens, self.lengths = cache(self._facts), cache(self._tokens), cache(self._lengths)
 
     def posts(self, split: Split) -> pd.DataFrame:
         """`TRAINING` gives all the posts that some fold learns from."""
@@ -66,6 +66,9 @@ class StudyTokens:
 
     def _facts(self, backbone: str) -> ModelFacts:
         return ModelFacts.of(self.plan, self.plan.study.backbones[backbone])
+
+    def _lengths(self, backbone: str, split: Split) -> pd.Series:
+        return self.posts(split)["post"].map(self.facts(backbone).count)
 
     def _tokens(self, backbone: str, task: str, split: Split, max_post_tokens: int) -> TaskTokens:
         return self.of_texts(backbone, task, self.posts(split)["post"], max_post_tokens)

@@ -1,7 +1,7 @@
 """The plans and folds that any release stored, as today's code reads them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +15,7 @@ from riskfold.data.settings import Folds
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.plan import PLAN_KEY, Plan
 from riskfold.plan.stored_folds import fold_job
+from riskfold.systems.heads.system import Heads
 
 EARLIER_RELEASES = ("0.1.0", "0.2.0")
 
@@ -25,6 +26,8 @@ def plan_of_release(keys: dict[str, Any], release: str, source: str) -> Plan:
         for options in keys["study"].get("decisions", {}).get("tasks", {}).values():
             if options["rule"] == "max_missed":
                 options.setdefault("confidence", None)
+        for backbone in keys["study"].get("backbones", {}).values():
+            backbone.setdefault("scale_rate", False)
     return Plan.parse(keys | {"release": release}, source)
 
 
@@ -44,6 +47,41 @@ def stored_plans(folder: ResultsFolder) -> Iterator[Plan]:
             stored = json.loads(path.read_bytes())
             stored[PLAN_KEY]["study"]["results"] = str(folder.root.absolute())
             yield plan_of_release(stored[PLAN_KEY], stored.get("riskfold", EARLIER_RELEASES[0]), str(path))
+
+
+def keep_unscaled_rates(plan: Plan) -> Plan:
+    """Return the plan, with `scale_rate: false` for each backbone on which 0.1 or 0.2 has trained heads.
+
+    Their results stay current that way, and a fold that is run again gets the rate of the others.
+    """
+    scaled = [
+        system
+        for system in plan.lineup.systems.values()
+        if isinstance(system, Heads)
+        and system.scales_rate
+        and "scale_rate" not in system.backbone_settings.model_fields_set
+    ]
+    if not scaled:
+        return plan
+    earlier = _with_unscaled_rates(plan, {system.backbone for system in scaled})
+    trained = {
+        system.backbone
+        for system in scaled
+        for job in earlier.train_jobs(system.name)
+        if plan.folder.kept(job.result).exists() or job.result.record.get("digest") == job.digest
+    }
+    if trained and any(stored.release in EARLIER_RELEASES for stored in stored_plans(plan.folder)):
+        return _with_unscaled_rates(plan, trained)
+    return plan
+
+
+def _with_unscaled_rates(plan: Plan, names: Collection[str]) -> Plan:
+    backbones = {
+        name: settings.model_copy(update={"scale_rate": False}) if name in names else settings
+        for name, settings in plan.study.backbones.items()
+    }
+    study = plan.study.model_copy(update={"backbones": backbones})
+    return Plan(study=study, codebook=plan.codebook, data=plan.data)
 
 
 def folds_of_earlier_release(

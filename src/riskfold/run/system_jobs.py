@@ -141,7 +141,7 @@ def _smoke(plan: Plan, job: Job, system: System) -> None:
         if system.traits.stores:
             system.fit(
                 plan.stored(plan.data.training or plan.data.labelled),
-                replace(work, checkpoint=Checkpoint(run.checkpoint.path, job.digest, 0)),
+                replace(work, checkpoint=Checkpoint(run.checkpoint.path, job.digest, 0, is_trial=True)),
             )
         longest = posts["post"][posts["post"].str.len().nlargest(SMOKE_POSTS).index]
         system.open(replace(work, checkpoint=None)).score(system.tasks, longest.to_dict(), "heldout")

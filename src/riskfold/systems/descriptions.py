@@ -5,6 +5,7 @@ from riskfold.systems.base import System, model_name
 from riskfold.systems.encoder import EncoderSystem
 from riskfold.systems.encoder_recipe import EncoderTraining
 from riskfold.systems.full import Full
+from riskfold.systems.heads.recipe import FULL_RATE_WIDTH
 from riskfold.systems.heads.system import Heads
 from riskfold.systems.hosted import Hosted
 from riskfold.systems.imported import Imported
@@ -56,6 +57,8 @@ def settings_of(system: System) -> dict[str, str]:
             "LoRA dropout": training.lora_dropout,
         }
     if isinstance(system, Heads):
+        if system.scales_rate:
+            settings["factor on the adapter's learning rate"] = f"min(1, {FULL_RATE_WIDTH} / hidden size)"
         settings["share of layers kept"] = (
             system.entry.layer_share or "half of a decoder or all of an encoder"
         )

@@ -1,19 +1,72 @@
-"""What a job's record says of the device that a model ran on."""
+"""What a job's record says of how a model ran: its device, its speed and its fast paths."""
 
 import logging
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
 
 import torch
 
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings
+from riskfold.llm.fast_paths import FastPaths
 from riskfold.llm.gpus import pick_devices
-from riskfold.llm.memory import ADVICE
-from riskfold.systems.workspace import Workspace
+from riskfold.llm.memory import ADVICE, gpu_memory_bytes
+from riskfold.systems.workspace import FAST_PATHS, Workspace
 
 log = logging.getLogger(__name__)
+
+
+class LoadedModel(Protocol):
+    """What a job's record reads of a model."""
+
+    settings: BackboneSettings
+    devices: list[torch.device]
+    fast_paths: FastPaths
+    useful_tokens: int
+
+
+Model = TypeVar("Model", bound=LoadedModel)
+
+
+def loading(load: Callable[[], Model], settings: BackboneSettings, work: Workspace) -> Model:
+    """Call `load`, and record how long it took."""
+    started = time.monotonic()
+    with on_device(settings, work):
+        model = load()
+    speed = {
+        "backbone": settings.speed_identity(),
+        "card_bytes": gpu_memory_bytes(*model.devices),
+        "load_seconds": time.monotonic() - started,
+        "work": {},
+    }
+    work.record.setdefault("speed", speed)
+    return model
+
+
+@contextmanager
+def timed(name: str, model: LoadedModel, work: Workspace) -> Iterator[None]:
+    """Records a speed for `riskfold plan`. It covers this attempt only, so it holds for a resumed job too."""
+    started, before = time.monotonic(), model.useful_tokens
+    with on_device(model.settings, work):
+        yield
+    work.record["token_budget"] = model.settings.token_budget
+    record_fast_paths(model.fast_paths.record(), work)
+    # A job that fell back says nothing of the speed that its settings ask for.
+    if (tokens := model.useful_tokens - before) and not model.fast_paths.problem:
+        work.record["speed"]["work"][name] = {"tokens": tokens, "seconds": time.monotonic() - started}
+
+
+def record_fast_paths(outcome: dict[str, Any], work: Workspace) -> None:
+    """Adds to what is recorded already: `smoke` trains and scores in one job, with two models."""
+    earlier = work.record.get(FAST_PATHS, outcome)
+    work.record[FAST_PATHS] = {
+        "used": earlier["used"] and outcome["used"],
+        "problem": earlier["problem"] or outcome["problem"],
+        "checks": earlier["checks"] | outcome["checks"],
+    }
 
 
 @contextmanager

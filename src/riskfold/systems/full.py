@@ -73,15 +73,15 @@ class Full(LanguageModel):
 
     def fit(self, posts: pd.DataFrame, work: Workspace) -> None:
         from riskfold.llm.full import FullTraining
-        from riskfold.systems.devices import on_device
+        from riskfold.systems.devices import on_device, record_fast_paths
         from riskfold.systems.language.engine import training_plan
 
         assert work.base_model
         examples, recipe = training_plan(self, posts, work)
-        settings, checkpoint = self.settings_in(work), None if work.is_smoke else work.checkpoint
-        saving = (
-            (checkpoint.path, checkpoint.made_from, self.entry.checkpoint_seconds) if checkpoint else None
-        )
+        settings, checkpoint, saving = self.settings_in(work), work.checkpoint, None
+        if checkpoint:
+            seconds = 0 if checkpoint.is_trial else self.entry.checkpoint_seconds
+            saving = checkpoint.path, checkpoint.made_from, seconds, checkpoint.is_trial
         with on_device(settings, work):
             reports = FullTraining(
                 work.base_model,
@@ -95,6 +95,7 @@ class Full(LanguageModel):
             ).run()
         if checkpoint:
             checkpoint.earlier_seconds = reports[0]["earlier_seconds"]
+        record_fast_paths(reports[0]["fast_paths"], work)
         work.record.update(processes=reports, token_budget=settings.token_budget)
 
     def open(self, work: Workspace) -> Scorer:

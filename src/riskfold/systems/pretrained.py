@@ -14,6 +14,8 @@ from riskfold.systems.preview import Preview
 from riskfold.systems.workspace import Workspace
 
 SMOKE_STEPS = 2
+# The name of training among a job's timed work.
+TRAINING_WORK = "train"
 # Each post with its gold answer to one task.
 LabelledPosts = Iterable[tuple[str, Any]]
 

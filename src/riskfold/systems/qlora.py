@@ -10,8 +10,8 @@ import pandas as pd
 from riskfold.core.recipes import Training
 from riskfold.llm.families import adapted_projections
 from riskfold.systems.base import Traits
-from riskfold.systems.language.system import TRAINING_WORK, LanguageModel
-from riskfold.systems.pretrained import SMOKE_STEPS, PretrainedEntry
+from riskfold.systems.language.system import LanguageModel
+from riskfold.systems.pretrained import SMOKE_STEPS, TRAINING_WORK, PretrainedEntry
 from riskfold.systems.workspace import Scorer, Workspace
 
 log = logging.getLogger(__name__)
@@ -64,13 +64,15 @@ class Qlora(LanguageModel):
 
     def fit(self, posts: pd.DataFrame, work: Workspace) -> None:
         from riskfold.llm.training import train, write_losses
-        from riskfold.systems.devices import on_device
-        from riskfold.systems.language.engine import load_backbone, timed, training_plan
+        from riskfold.llm.trials import check_training
+        from riskfold.systems.devices import on_device, timed
+        from riskfold.systems.language.engine import load_backbone, training_plan
 
         examples, recipe = training_plan(self, posts, work)
         backbone = load_backbone(self, work)
         with on_device(backbone.settings, work):
             backbone.add_adapter(recipe)
+            check_training(backbone, examples)
         started = time.monotonic()
         with timed(TRAINING_WORK, backbone, work):
             steps = write_losses(work.loss_log, train(backbone, examples, recipe, work.checkpoint))

@@ -25,6 +25,8 @@ POSTS_CUT = "posts_cut"
 ANSWERING = "answering"
 # There too: the seconds for which a scorer learnt while it was asked for answers.
 LEARNING_SECONDS = "learning_seconds"
+# There too: whether the fast paths were used, and how they compared with stock transformers.
+FAST_PATHS = "fast_paths"
 # A column of a student's training posts, true for a transfer post. Each file numbers its own users.
 FROM_TEACHER = "from teacher"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from heapq import nlargest
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +16,23 @@ from transformers import AutoModel
 
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings, Training
-from riskfold.llm.attention import IMPLEMENTATION, takes_prefix_tree
+from riskfold.llm.adapters import disable_input_casting
 from riskfold.llm.backbone import absent_modules, autocast
 from riskfold.llm.chat import Example
 from riskfold.llm.families import family_of, is_default
+from riskfold.llm.fast_paths import TRIAL_POST_TOKENS, FastPaths
 from riskfold.llm.loading import for_token_states, load_config, load_model
-from riskfold.llm.lora import fuse_adapters
 from riskfold.llm.packing import Tree
+from riskfold.systems.heads.recipe import kept_layers
 from riskfold.systems.heads.windows import Windows
 
-# A language model's upper layers serve the next token. Its middle ones say more about the text.
-LANGUAGE_LAYER_SHARE = 0.5
+# Of the random head on which the fast paths are tried: a new head is zero, and would pass on no gradient.
+TRIAL_CLASSES = 16
 
 
-def _lower_layers(folder: Path, settings: BackboneSettings, share: float) -> Any:
+def load_lower_layers(folder: Path, settings: BackboneSettings, share: float | None, is_encoder: bool) -> Any:
     config = load_config(folder)
-    kept, family = max(1, round(share * config.num_hidden_layers)), family_of(config.to_dict())
+    kept, family = kept_layers(config.num_hidden_layers, share, is_encoder), family_of(config.to_dict())
     if family and not family.is_uniform:
         # The sizes of its weights depend on its depth, so it is cut only once it is loaded.
         model = load_model(folder, config, settings, AutoModel)
@@ -54,21 +56,13 @@ def _adapted_modules(model: Any, recipe: Training) -> list[str] | str:
 class Body(torch.nn.Module):
     """What the heads sit on."""
 
-    def __init__(
-        self,
-        folder: Path,
-        settings: BackboneSettings,
-        windows: Windows,
-        share: float | None,
-        recipe: Training,
-    ) -> None:
+    def __init__(self, model: Any, settings: BackboneSettings, windows: Windows, recipe: Training) -> None:
         super().__init__()
-        model = _lower_layers(folder, settings, share or (1 if windows.is_encoder else LANGUAGE_LAYER_SHARE))
         self._windows, self._settings, self.device = windows, settings, model.device
         self.width: int = model.config.hidden_size
-        self.is_packed = takes_prefix_tree(model.config, len(windows.before) + recipe.max_post_tokens)
-        if self.is_packed:
-            model.set_attn_implementation(IMPLEMENTATION)
+        self._longest = len(windows.before) + recipe.max_post_tokens
+        self.fast_paths = FastPaths(model, settings)
+        self.fast_paths.choose(self._longest)
         if settings.gradient_checkpointing and model.supports_gradient_checkpointing:
             model.activation_checkpointing_enable({"use_reentrant": False})
         adapter = LoraConfig(
@@ -78,7 +72,29 @@ class Body(torch.nn.Module):
             target_modules=_adapted_modules(model, recipe),
         )
         self.model = get_peft_model(model, adapter)
-        fuse_adapters(self.model)
+        disable_input_casting(self.model)
+
+    @property
+    def is_packed(self) -> bool:
+        return self.fast_paths.are_on
+
+    def check_fast_paths(self, windows: Sequence[list[int]], *, training: bool) -> None:
+        """Hold them against stock transformers, on the longest of the windows that a job will read."""
+        if not (self.is_packed and windows):
+            return
+        longest, start = nlargest(len(TRIAL_POST_TOKENS), windows, key=len), len(self._windows.before)
+        rows = self.fast_paths.trial_rows(start, longest, self._longest)
+        head = torch.randn(self.width, TRIAL_CLASSES, generator=torch.Generator().manual_seed(0))
+        targets = torch.tensor([token % TRIAL_CLASSES for row in rows for token in row], device=self.device)
+
+        def trial() -> Iterator[tuple[Tensor, Tensor | None]]:
+            with self.training_attention() if training else nullcontext():
+                logits = torch.cat(self(rows)) @ head.to(self.device) / self.width**0.5
+                yield logits, targets if training else None
+
+        self.train(training)
+        with torch.set_grad_enabled(training):
+            self.fast_paths.check("training" if training else "scoring", start + len(rows[0]), trial)
 
     def forward(self, windows: Sequence[list[int]]) -> list[Tensor]:
         """For each window: [its tokens, width] in fp32. No window sees another."""

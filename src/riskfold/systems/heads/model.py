@@ -1,9 +1,10 @@
 """A body with its heads, and the files that hold what was trained."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, Self, TypeVar
 
 import torch
 from peft import get_peft_model_state_dict, set_peft_model_state_dict
@@ -14,11 +15,13 @@ from riskfold.core.codebook import Task
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings, Training
 from riskfold.core.storage import ADAPTER_FILES, atomic
-from riskfold.systems.heads.body import Body
+from riskfold.llm.memory import within_memory
+from riskfold.systems.heads.body import Body, load_lower_layers
 from riskfold.systems.heads.layers import Head, build_head
 from riskfold.systems.heads.system import HeadsEntry
 from riskfold.systems.heads.windows import Tokenised, Windows
 
+Result = TypeVar("Result")
 # Before the heads' tensors in the adapter's file, where peft passes them over.
 HEADS_PREFIX = "heads."
 
@@ -28,22 +31,41 @@ class HeadsModel(torch.nn.Module):
 
     def __init__(
         self,
-        folder: Path,
+        lower_layers: Any,
+        windows: Windows,
         settings: BackboneSettings,
         tasks: Mapping[str, Task],
         entry: HeadsEntry,
         recipe: Training,
     ) -> None:
         super().__init__()
-        self.settings, self.entry, self.recipe = settings, entry, recipe
-        self.windows = Windows(folder, recipe.max_post_tokens, entry.max_windows)
-        torch.manual_seed(recipe.seed)
-        self.body = Body(folder, settings, self.windows, entry.layer_share, recipe)
+        self.windows, self.settings, self.entry, self.recipe = windows, settings, entry, recipe
+        self.body = Body(lower_layers, settings, windows, recipe)
+        self.fast_paths, self.useful_tokens = self.body.fast_paths, 0
+        self.devices = list(dict.fromkeys(weight.device for weight in lower_layers.parameters()))
         self.heads: dict[str, Head] = {
             name: build_head(task, self.body.width) for name, task in tasks.items()
         }
         # By position, since a task's name may hold a dot.
         self.layers = torch.nn.ModuleList(self.heads.values()).to(self.body.device)
+
+    @classmethod
+    def from_folder(
+        cls,
+        folder: Path,
+        settings: BackboneSettings,
+        tasks: Mapping[str, Task],
+        entry: HeadsEntry,
+        recipe: Training,
+    ) -> Self:
+        windows = Windows(folder, recipe.max_post_tokens, entry.max_windows)
+        torch.manual_seed(recipe.seed)
+        lower_layers = load_lower_layers(folder, settings, entry.layer_share, windows.is_encoder)
+        return cls(lower_layers, windows, settings, tasks, entry, recipe)
+
+    def run(self, work: Callable[[], Result]) -> Result:
+        """With smaller budgets if memory runs out, and on stock transformers if a fast path raises."""
+        return self.fast_paths.with_fallback(lambda: within_memory(self, work))
 
     def passes(self, posts: Sequence[Tokenised]) -> Iterator[list[int]]:
         """The posts' indices, longest first, in groups that fit the token budget. A longer one goes alone."""
@@ -60,6 +82,7 @@ class HeadsModel(torch.nn.Module):
 
     def states(self, posts: Sequence[Tokenised]) -> list[Tensor]:
         """For each post: [the tokens of all its windows, width]."""
+        self.useful_tokens += sum(len(post.offsets) for post in posts)
         of_windows = iter(self.body([window for post in posts for window in post.windows]))
         return [torch.cat([next(of_windows) for _ in post.windows]) for post in posts]
 

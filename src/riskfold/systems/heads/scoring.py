@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from heapq import nlargest
 
 import torch
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.predictions import Output
 from riskfold.llm.decoding import finite
-from riskfold.llm.memory import within_memory
-from riskfold.systems.devices import on_device
+from riskfold.llm.fast_paths import TRIAL_POST_TOKENS
+from riskfold.systems.devices import on_device, timed
 from riskfold.systems.heads.model import HeadsModel
+from riskfold.systems.heads.recipe import SCORING_WORK
 from riskfold.systems.workspace import POSTS_CUT, Posts, Scorer, Workspace
 
 
@@ -44,9 +46,13 @@ class HeadsScorer(Scorer):
 
     def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
         if posts != self._posts:
-            with on_device(self._model.settings, self.work):
-                read = partial(read_posts, self._model, posts, self.work.advance)
-                self._outputs, self.work.record[POSTS_CUT] = within_memory(self._model, read)
-            self.work.record["token_budget"] = self._model.settings.token_budget
+            model = self._model
+            longest = nlargest(len(TRIAL_POST_TOKENS), posts.values(), key=len)
+            with on_device(model.settings, self.work):
+                windows = [model.windows.tokenise(post).windows[0] for post in longest]
+                model.body.check_fast_paths(windows, training=False)
+            with timed(SCORING_WORK, model, self.work):
+                read = partial(read_posts, model, posts, self.work.advance)
+                self._outputs, self.work.record[POSTS_CUT] = model.run(read)
             self._posts = dict(posts)
         return self._outputs[task]

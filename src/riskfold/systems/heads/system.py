@@ -1,6 +1,6 @@
 """A LoRA adapter on the lower layers of a backbone, with a linear head for each task."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -12,6 +12,7 @@ from riskfold.core.digests import DataDigests
 from riskfold.core.recipes import Training
 from riskfold.llm.families import is_default
 from riskfold.systems.base import Traits
+from riskfold.systems.heads.recipe import RECIPE, rate_factor
 from riskfold.systems.heads.windows import Windows
 from riskfold.systems.pretrained import LabelledPosts, Pretrained, PretrainedEntry
 from riskfold.systems.preview import Preview, spelt, taught_labels, taught_phrases
@@ -19,11 +20,6 @@ from riskfold.systems.workspace import Scorer, Workspace
 
 if TYPE_CHECKING:
     from riskfold.systems.heads.model import HeadsModel
-
-# What this kind has in place of the paper's defaults, where the study's `training` is silent.
-RECIPE = Training(
-    examples_per_step=4, learning_rate=1e-3, warmup_share=0.1, max_grad_norm=1.0, max_post_tokens=500
-)
 
 
 class HeadsEntry(PretrainedEntry):
@@ -48,24 +44,36 @@ class Heads(Pretrained):
     traits = Traits(stores="adapter")
     libraries = (*Pretrained.libraries, "scikit-learn")
 
+    @property
+    def _overrides(self) -> list[Training]:
+        return [self.study.training, self.study.mixes[self.entry.mix].training, self.entry.training]
+
     @cached_property
     def training(self) -> Training:
-        of_mix = self.study.mixes[self.entry.mix].training
-        return RECIPE.overridden(self.study.training, of_mix, self.entry.training)
+        return RECIPE.overridden(*self._overrides)
+
+    @property
+    def scales_rate(self) -> bool:
+        """Whether its adapter's learning rate falls with the backbone's width. Only the default does."""
+        is_given = any("learning_rate" in keys.model_fields_set for keys in self._overrides)
+        return self.backbone_settings.scale_rate and not is_given
 
     @property
     def max_post_tokens(self) -> int:
         return self.training.max_post_tokens * self.entry.max_windows
 
     def result_settings(self) -> dict[str, Any]:
-        return super().result_settings() | {"training": self.training.digested(without=["loss_mean"])}
+        recipe = self.training.digested(without=["loss_mean"])
+        return super().result_settings() | {
+            "training": recipe | ({"scale_rate": True} if self.scales_rate else {})
+        }
 
     def training_identity(self, data: DataDigests, fold: int) -> dict[str, Any]:
         return super().training_identity(data, fold) | {"places": data.all_folds[fold].gold_spans(self.tasks)}
 
     def seed_and_recipe(self) -> tuple[int, str]:
         recipe = [self.entry.model_dump(exclude={"training"}), self.training.model_dump(exclude={"seed"})]
-        return self.training.seed, repr(recipe)
+        return self.training.seed, repr([*recipe, self.scales_rate])
 
     @property
     def row(self) -> str:
@@ -109,23 +117,25 @@ class Heads(Pretrained):
 
         assert work.base_model
         tasks = {task: self.codebook.tasks[task] for task in sorted(self.tasks)}
-        return HeadsModel(work.base_model, self.settings_in(work), tasks, self.entry, self.training)
+        return HeadsModel.from_folder(
+            work.base_model, self.settings_in(work), tasks, self.entry, self.training
+        )
 
     def fit(self, posts: pd.DataFrame, work: Workspace) -> None:
-        from riskfold.systems.devices import on_device
+        from riskfold.systems.devices import loading, on_device
         from riskfold.systems.heads.training import train_heads
 
-        with on_device(self.settings_in(work), work):
-            model = self._load(work)
-            train_heads(model, posts, work)
+        model = loading(lambda: self._load(work), self.settings_in(work), work)
+        with on_device(model.settings, work):
+            train_heads(model, posts, work, rate_factor(model.body.width) if self.scales_rate else 1)
         model.save(work.folder, work.base_commit)
 
     def open(self, work: Workspace) -> Scorer:
-        from riskfold.systems.devices import on_device
+        from riskfold.systems.devices import loading
         from riskfold.systems.heads.scoring import HeadsScorer
 
-        with on_device(self.settings_in(work), work):
-            # A fold's weights replace all that is trained, so the folds share one model.
-            model = work.last_model.get(self.name, lambda: self._load(work))
-            model.load(work.folder)
+        # A fold's weights replace all that is trained, so the folds share one model.
+        shared = partial(work.last_model.get, self.name, lambda: self._load(work))
+        model = loading(shared, self.settings_in(work), work)
+        model.load(work.folder)
         return HeadsScorer(self.codebook, work, model)

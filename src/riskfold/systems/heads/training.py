@@ -8,7 +8,7 @@ import logging
 import math
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,22 +19,26 @@ from torch import Tensor
 from transformers import get_linear_schedule_with_warmup
 
 from riskfold.core.errors import Refusal
-from riskfold.llm.memory import within_memory
 from riskfold.llm.training import Run, plan_steps, write_losses
+from riskfold.systems.devices import timed
+from riskfold.systems.heads.layers import Head
 from riskfold.systems.heads.model import HeadsModel
+from riskfold.systems.heads.recipe import FITTED_POSTS
 from riskfold.systems.heads.windows import Tokenised
-from riskfold.systems.pretrained import SMOKE_STEPS
+from riskfold.systems.pretrained import SMOKE_STEPS, TRAINING_WORK
 from riskfold.systems.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-# The most that the first stage holds in memory.
-FITTED_POSTS, FITTED_TOKENS = 4000, 12000
+# The most tokens that the first stage holds in memory.
+FITTED_TOKENS = 12000
 # The first stage's C, times the number of features. A close fit leaves the adapter no error to learn from,
 # so it suits only a run that is too short for the adapter to learn much.
 CLOSE_FIT, LOOSE_FIT, SHORT_RUN_STEPS = 3.0, 0.3, 300
-# Adam moves all of a head's weights at once, so its rate is the adapter's times this, over the width.
+# Adam moves all of a head's weights at once, so its rate is the recipe's times this, over the width.
 HEAD_RATE_WIDTH = 12
+# The training posts on which a collapse is looked for, and the fewest that can show one.
+JUDGED_POSTS, FEWEST_JUDGED_POSTS = 100, 20
 
 
 @dataclass(frozen=True)
@@ -64,11 +68,13 @@ def labelled_posts(model: HeadsModel, posts: pd.DataFrame) -> list[Labelled]:
 
 
 @torch.no_grad()
-def start_heads(model: HeadsModel, examples: Sequence[Labelled], inverse_penalty: float) -> None:
-    """The first stage."""
+def _samples(
+    model: HeadsModel, examples: Sequence[Labelled], posts: int
+) -> Iterator[tuple[Head, list[Tensor]]]:
+    """Yield each head with its features and targets, of up to so many random posts."""
     model.eval()
     order = random.Random(model.recipe.seed).sample(examples, len(examples))
-    drawn = {task: [one for one in order if task in one.targets][:FITTED_POSTS] for task in model.heads}
+    drawn = {task: [one for one in order if task in one.targets][:posts] for task in model.heads}
     shares = {task: FITTED_TOKENS / sum(len(one.post.offsets) for one in drawn[task]) for task in drawn}
     chosen = {task: set(map(id, drawn[task])) for task in drawn}
     needed = [one for one in order if any(id(one) in ids for ids in chosen.values())]
@@ -82,8 +88,21 @@ def start_heads(model: HeadsModel, examples: Sequence[Labelled], inverse_penalty
                     sample = model.heads[task].sample(states, example.post, target, shares[task])
                     samples[task].append([tensor.cpu() for tensor in sample])
     for task, head in model.heads.items():
-        stacked = [torch.cat(parts) for parts in zip(*samples.pop(task), strict=True)]
-        head.start(stacked, inverse_penalty if model.entry.start_from_fit else None)
+        yield head, [torch.cat(parts) for parts in zip(*samples.pop(task), strict=True)]
+
+
+@torch.no_grad()
+def start_heads(model: HeadsModel, examples: Sequence[Labelled], inverse_penalty: float) -> None:
+    """The first stage."""
+    for head, samples in _samples(model, examples, FITTED_POSTS):
+        head.start(samples, inverse_penalty if model.entry.start_from_fit else None)
+
+
+@torch.no_grad()
+def has_collapsed(model: HeadsModel, examples: Sequence[Labelled]) -> bool:
+    return len(examples) >= FEWEST_JUDGED_POSTS and all(
+        head.has_collapsed(samples) for head, samples in _samples(model, examples, JUDGED_POSTS)
+    )
 
 
 def set_gradients(model: HeadsModel, step: Sequence[Labelled]) -> float:
@@ -107,7 +126,14 @@ def set_gradients(model: HeadsModel, step: Sequence[Labelled]) -> float:
 class HeadsRun(Run[Labelled]):
     """Both stages. A checkpoint is always of the second."""
 
-    def __init__(self, model: HeadsModel, examples: Sequence[Labelled], steps: list[list[Labelled]]) -> None:
+    def __init__(
+        self,
+        model: HeadsModel,
+        examples: Sequence[Labelled],
+        steps: list[list[Labelled]],
+        rate_factor: float = 1,
+    ) -> None:
+        """`rate_factor` scales the adapter's learning rate."""
         recipe = model.recipe
         super().__init__(model, steps, recipe.max_grad_norm)
         self._model, self._examples = model, examples
@@ -117,7 +143,7 @@ class HeadsRun(Run[Labelled]):
             {"params": list(model.layers.parameters()), "lr": head_rate},
         ]
         self._optimiser = torch.optim.AdamW(
-            groups, lr=recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
+            groups, lr=recipe.learning_rate * rate_factor, weight_decay=recipe.weight_decay, fused=True
         )
         warmup = math.ceil(recipe.warmup_share * len(steps))
         self._schedule = get_linear_schedule_with_warmup(self._optimiser, warmup, len(steps))
@@ -125,11 +151,14 @@ class HeadsRun(Run[Labelled]):
     def _begin(self) -> None:
         log.info("Fitting the heads to the frozen backbone's states of %d posts", len(self._examples))
         fit = CLOSE_FIT if len(self._steps) < SHORT_RUN_STEPS else LOOSE_FIT
-        within_memory(self._model, partial(start_heads, self._model, self._examples, fit))
+        self._model.run(partial(start_heads, self._model, self._examples, fit))
 
     def _gradients(self, step: Sequence[Labelled]) -> float:
-        with self._model.body.training_attention():
-            return within_memory(self._model, partial(set_gradients, self._model, step))
+        def attempt() -> float:
+            with self._model.body.training_attention():
+                return set_gradients(self._model, step)
+
+        return self._model.run(attempt)
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"heads": self._model.layers.state_dict()}
@@ -139,7 +168,7 @@ class HeadsRun(Run[Labelled]):
         self._model.layers.load_state_dict(state["heads"])
 
 
-def train_heads(model: HeadsModel, posts: pd.DataFrame, work: Workspace) -> None:
+def train_heads(model: HeadsModel, posts: pd.DataFrame, work: Workspace, rate_factor: float) -> None:
     recipe, examples = model.recipe, labelled_posts(model, posts)
     steps = plan_steps(examples, recipe.epochs, recipe.examples_per_step, recipe.seed)
     if work.is_smoke:
@@ -147,9 +176,18 @@ def train_heads(model: HeadsModel, posts: pd.DataFrame, work: Workspace) -> None
         of_each_task = [next(one for one in examples if task in one.targets) for task in model.heads]
         steps = [examples[: recipe.examples_per_step]] * SMOKE_STEPS
         examples = [*steps[0], *of_each_task]
-    write_losses(work.loss_log, HeadsRun(model, examples, steps).train(work.checkpoint))
+    model.body.check_fast_paths([example.post.windows[0] for example in examples], training=True)
+    with timed(TRAINING_WORK, model, work):
+        write_losses(work.loss_log, HeadsRun(model, examples, steps, rate_factor).train(work.checkpoint))
+    rate = recipe.learning_rate * rate_factor
+    if not work.is_smoke and model.run(partial(has_collapsed, model, examples)):
+        raise Refusal(
+            "Training collapsed: all posts now look alike to the model, and it predicts its training posts "
+            f"no better than the labels' base rates do. Lower training.learning_rate from {rate:.2g} to "
+            f"about {rate / 3:.1g}."
+        )
     work.record.update(
         examples={task: sum(task in example.targets for example in examples) for task in model.heads},
         posts_cut=sum(example.post.is_cut for example in examples),
-        token_budget=model.settings.token_budget,
+        learning_rate=rate,
     )

@@ -1,9 +1,7 @@
 """A language-model system at work: its loaded backbone, its training examples and its scorer."""
 
 import logging
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +14,10 @@ from riskfold.core.recipes import Training
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.chat import Example
 from riskfold.llm.loading import quantised_share
-from riskfold.llm.memory import gpu_memory_bytes
 from riskfold.llm.quantised import load_quantised
-from riskfold.systems.devices import on_device
+from riskfold.systems.devices import loading, on_device, timed
 from riskfold.systems.language.encoding import TaskEncoder, task_encoders
-from riskfold.systems.language.scoring import extract_spans, score_remaining
+from riskfold.systems.language.scoring import check_fast_paths, extract_spans, score_remaining
 from riskfold.systems.language.system import LanguageModel, scoring_work
 from riskfold.systems.pretrained import SMOKE_STEPS
 from riskfold.systems.workspace import POSTS_CUT, Posts, Scorer, Workspace
@@ -36,10 +33,8 @@ def load_backbone(system: LanguageModel, work: Workspace, folder: Path | None = 
         log.info("Loading the quantised copy in %s", folder)
     folder, settings = folder or work.base_model, system.settings_in(work)
     assert folder
-    started = time.monotonic()
-    with on_device(settings, work):
-        key = folder, settings.model_dump_json()
-        backbone = work.last_model.get(key, lambda: load(folder, settings))
+    key = folder, settings.model_dump_json()
+    backbone = loading(lambda: work.last_model.get(key, lambda: load(folder, settings)), settings, work)
     backbone.remove_adapter()
     work.record["devices"] = len(backbone.devices)
     share = work.record["quantised_share"] = round(quantised_share(backbone.model), 3)
@@ -47,25 +42,7 @@ def load_backbone(system: LanguageModel, work: Workspace, folder: Path | None = 
         log.warning(
             "Only %.0f%% of its weights are quantised: embeddings and experts cannot be.", 100 * share
         )
-    speed = {
-        "backbone": settings.speed_identity(),
-        "card_bytes": gpu_memory_bytes(*backbone.devices),
-        "load_seconds": time.monotonic() - started,
-        "work": {},
-    }
-    work.record.setdefault("speed", speed)
     return backbone
-
-
-@contextmanager
-def timed(name: str, backbone: Backbone, work: Workspace) -> Iterator[None]:
-    """Records a speed for `riskfold plan`. It covers this attempt only, so it holds for a resumed job too."""
-    started, before = time.monotonic(), backbone.useful_tokens
-    with on_device(backbone.settings, work):
-        yield
-    work.record["token_budget"] = backbone.settings.token_budget
-    if tokens := backbone.useful_tokens - before:
-        work.record["speed"]["work"][name] = {"tokens": tokens, "seconds": time.monotonic() - started}
 
 
 def _encoders(system: LanguageModel, work: Workspace) -> dict[str, TaskEncoder]:
@@ -118,11 +95,17 @@ class LanguageScorer(Scorer):
         self.work.record[POSTS_CUT] = sum(encoder.visible(post) != post for post in posts.values())
         if answers:
             log.info("Resuming %s after %d of %d posts", task, len(answers), len(posts))
-        with timed(scoring_work(task), self._backbone, self.work):
+
+        def score() -> None:
             for count in score_remaining(self._backbone, encoder, posts, self._settings, answers):
                 self.work.advance(count)
                 if checkpoint:
                     checkpoint.save_if_due(lambda: self._saved)
+
+        with on_device(self._backbone.settings, self.work):
+            check_fast_paths(self._backbone, encoder, posts, self._settings)
+        with timed(scoring_work(task), self._backbone, self.work):
+            self._backbone.fast_paths.with_fallback(score)
         if isinstance(encoder.task, SpansTask):
             return {row_id: extract_spans(encoder, post, answers[row_id]) for row_id, post in posts.items()}
         return answers

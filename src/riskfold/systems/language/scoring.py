@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping
+from heapq import nlargest
 from typing import Any
 
 import torch
@@ -13,10 +14,12 @@ from riskfold.core.prompts import read_phrases
 from riskfold.core.recipes import Scoring
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.decoding import Batch, Trunk, finite
+from riskfold.llm.fast_paths import TRIAL_POST_TOKENS
 from riskfold.llm.generation import LONGEST_DRAFT, generate
 from riskfold.llm.memory import within_memory
 from riskfold.llm.progress import Progress
 from riskfold.llm.sizes import TRUNK_COPIES
+from riskfold.llm.trials import check_scoring
 from riskfold.systems.language.encoding import TaskEncoder
 
 
@@ -73,6 +76,13 @@ def score_remaining(
             answers[waiting.popleft()] = answer
         progress.update(len(answers))
         yield len(batch)
+
+
+def check_fast_paths(
+    backbone: Backbone, encoder: TaskEncoder, posts: Mapping[str, str], settings: Scoring
+) -> None:
+    if longest := nlargest(len(TRIAL_POST_TOKENS), posts.values(), key=len):
+        check_scoring(backbone, encoder.trunk, list(map(encoder.question, longest)), _room(encoder, settings))
 
 
 def extract_spans(encoder: TaskEncoder, post: str, generated: str) -> list[Span] | NoPhrase:

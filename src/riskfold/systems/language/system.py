@@ -19,8 +19,6 @@ from riskfold.systems.preview import Preview, spelt
 
 # The keys of `scoring` that matter to one kind of task alone.
 READ_OUT_KEYS = {"max_new_tokens": "spans", "yes_above": "checklist"}
-# The name of training among a job's timed work.
-TRAINING_WORK = "train"
 
 
 def scoring_work(task: str) -> str:

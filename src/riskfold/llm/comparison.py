@@ -1,0 +1,25 @@
+"""How far the fast paths were from stock transformers on one trial. Reading one needs no torch."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The relative differences between the two paths, and the most that rounding explains."""
+
+    differences: dict[str, float]
+    tolerances: dict[str, float]
+    seconds: float
+
+    @property
+    def passed(self) -> bool:
+        return all(difference <= self.tolerances[name] for name, difference in self.differences.items())
+
+    def agreement(self, work: str) -> str:
+        return f"In {work}, the fast paths agree with stock transformers: {self}."
+
+    def __str__(self) -> str:
+        return ", ".join(
+            f"{name} {difference:.2g} (allowed {self.tolerances[name]:.2g})"
+            for name, difference in self.differences.items()
+        )

@@ -1,0 +1,39 @@
+"""The defaults of a system with heads, and how they follow its backbone's size. It needs no torch."""
+
+from riskfold.core.recipes import Training
+from riskfold.llm.sizes import Footprint
+
+# What this kind has in place of the paper's defaults, where the study's `training` is silent.
+RECIPE = Training(
+    examples_per_step=4, learning_rate=1e-3, warmup_share=0.1, max_grad_norm=1.0, max_post_tokens=500
+)
+# The widest backbone that takes the whole default rate: that of the models on which it was chosen.
+FULL_RATE_WIDTH = 768
+# A language model's upper layers serve the next token. Its middle ones say more about the text.
+LANGUAGE_LAYER_SHARE = 0.5
+# The most posts that the first stage of training reads for a task.
+FITTED_POSTS = 4000
+# For each number of a token's state: its features in fp32, their standardised copies, and their gradients.
+FEATURE_BYTES = 80
+# The name of scoring among a job's timed work.
+SCORING_WORK = "score"
+
+
+def rate_factor(width: int) -> float:
+    """Return the share of the default learning rate that an adapter on a backbone of this width takes.
+
+    One step of Adam moves a layer's output in proportion to its width. The rule gives about the rates of
+    QLoRA's authors: 2e-4 at 7B weights, and 1e-4 at 33B and 65B.
+    """
+    return min(1, FULL_RATE_WIDTH / width)
+
+
+def heads_memory(footprint: Footprint, read: int, trained: int = 0) -> float:
+    """Return the peak bytes of a job whose passes read so many tokens, and train on so many."""
+    per_token = FEATURE_BYTES * footprint.shape.hidden
+    reading = footprint.scoring(read, cached=0) + read * per_token
+    return max(reading, footprint.training(trained) + trained * per_token if trained else 0)
+
+
+def kept_layers(layers: int, share: float | None, is_encoder: bool) -> int:
+    return max(1, round((share or (1 if is_encoder else LANGUAGE_LAYER_SHARE)) * layers))
