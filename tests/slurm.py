@@ -15,14 +15,38 @@ from studies import wait_until
 SEARCH_PATH = os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])
 PROGRAMS = {name: shutil.which(name, path=SEARCH_PATH) for name in ("munged", "slurmctld", "slurmd", "srun")}
 GPUS = 4
+# SLURM's own limit needs a database. This one rejects a job with the same code and words.
+SUBMIT_LIMIT = """
+function slurm_job_submit()
+    local file, queued = io.open("%s"), 0
+    if not file then return slurm.SUCCESS end
+    local limit = file:read("*n")
+    file:close()
+    for _, job in pairs(slurm.jobs) do
+        -- Pending, or running.
+        if job.job_state <= 1 then queued = queued + 1 end
+    end
+    if queued < limit then return slurm.SUCCESS end
+    slurm.log_user("AssocMaxSubmitJobLimit")
+    return slurm.ESLURM_ACCOUNTING_POLICY
+end
+
+function slurm_job_modify() return slurm.SUCCESS end
+"""
 
 
 class Slurm:
     def __init__(self, root):
-        self.environment = {
-            "SLURM_CONF": str(root / "slurm.conf"),
-            "PATH": os.pathsep.join([str(root / "bin"), *os.get_exec_path()]),
-        }
+        self.environment = {"SLURM_CONF": str(root / "slurm.conf")}
+        self._limit = root / "limit"
+
+    @contextmanager
+    def submit_limit(self, jobs):
+        self._limit.write_text(str(jobs))
+        try:
+            yield
+        finally:
+            self._limit.unlink()
 
     def __call__(self, *command):
         return subprocess.run(
@@ -71,6 +95,7 @@ def _configure(root, gpu_model):
         "MailProg": "/bin/true",
         # The node claims more than the machine has.
         "SlurmdParameters": "config_overrides",
+        "JobSubmitPlugins": "lua",
         "GresTypes": "gpu",
         "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=32 RealMemory=256000 Features=large,fast "
         f"Gres=gpu:{gpu_model}:{GPUS}",
@@ -87,13 +112,9 @@ def _configure(root, gpu_model):
     (root / "gres.conf").write_text(f"Name=gpu Type={gpu_model} File={root}/card[1-{GPUS}]\n")
     for number in range(1, GPUS + 1):
         (root / f"card{number}").symlink_to(os.devnull)
-    for name in ("bin", "StateSaveLocation", "SlurmdSpoolDir"):
+    for name in ("StateSaveLocation", "SlurmdSpoolDir"):
         (root / name).mkdir()
-    # Inside a job, Snakemake clears SLURM_* variables before it calls srun.
-    (root / "bin/srun").write_text(
-        f'#!/bin/sh\nexport SLURM_CONF={root}/slurm.conf\nexec {PROGRAMS["srun"]} "$@"\n'
-    )
-    (root / "bin/srun").chmod(0o755)
+    (root / "job_submit.lua").write_text(SUBMIT_LIMIT % (root / "limit"))
     (root / "key").write_bytes(os.urandom(128))
     (root / "key").chmod(0o600)
 

@@ -188,6 +188,32 @@ def test_killing_the_controller_loses_no_finished_job(slurm, unbroken, tmp_path)
     assert study.planned() == []
 
 
+def test_from_inside_a_job_and_under_a_submit_limit_no_retry_is_spent(slurm, study):
+    def short_jobs(config):
+        config["backbones"]["tiny"]["resources"] = {"gpus": 1, "train_minutes": 7}
+
+    study.edit("config.yaml", short_jobs)
+    environment = set_up(study, slurm) | {"SLURM_JOB_ID": "1"}
+    for marker in study.root.glob("hold/*"):
+        marker.unlink()
+    adapters = [f"results/tiny/systems/tiny_all/fold{fold}/adapter_model.safetensors" for fold in "01"]
+    with slurm.submit_limit(1):
+        output = finish(study.start(*ON_SLURM, *adapters, environment=environment))
+    assert output.count("riskfold waits and asks again. It says: AssocMaxSubmitJobLimit") == 1
+    assert [(job["JobState"], job["TimeLimit"]) for job in slurm.jobs(study)] == [
+        ("COMPLETED", "00:07:00")
+    ] * 2
+
+
+def test_a_job_that_no_node_can_run_is_submitted_once_and_status_says_why(slurm, study):
+    study.edit("config.yaml", lambda config: config["backbones"]["tiny"].update(resources={"gpus": GPUS + 1}))
+    output = finish(study.start(*ON_SLURM, "--keep-going", environment=set_up(study, slurm)), status=1)
+    assert output.count("is not tried again in this run: SLURM rejected it") == 2
+    for fold in study.status().values():
+        assert fold["state"] == "failed"
+        assert "configuration is not available" in str(fold)
+
+
 def test_full_fine_tuning_asks_for_its_gpus_on_one_node(slurm, study):
     def two_processes(config):
         config["backbones"]["tiny"] |= {"device": "cuda", "resources": {"threads": 2}}

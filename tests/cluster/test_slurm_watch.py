@@ -2,26 +2,31 @@
 
 import asyncio
 import os
+import tomllib
 from types import SimpleNamespace
 
 import pytest
+from studies import REPOSITORY
 
 from riskfold.core import storage
+from riskfold.core.errors import Refusal
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
-from riskfold.run import slurm_watch
+from riskfold.run import slurm_plugin, slurm_watch
 
 
 class Executor:
     """Like the plugin's, to which every job looks active."""
 
     __module__ = slurm_watch.PLUGIN
-    run_uuid = "run"
     outcome = "active"
 
     async def check_active_jobs(self, submissions):
         for submission in submissions:
             yield submission
+
+    def run_job(self, job):
+        self.outcome = "submitted again"
 
     def report_job_error(self, submission, msg=None):
         self.outcome = "failed"
@@ -30,9 +35,17 @@ class Executor:
         self.outcome = "succeeded"
 
 
-def watch(executor, root, jobs):
-    workflow = SimpleNamespace(scheduler=SimpleNamespace(_executor=executor))
-    slurm_watch.watch_slurm_jobs(workflow, ResultsFolder(root), jobs)
+def still_active(executor, *submissions):
+    async def look():
+        return [one async for one in executor.check_active_jobs(list(submissions))]
+
+    return asyncio.run(look())
+
+
+class Planned:
+    """As Snakemake's job."""
+
+    name, resources, restart_times, _attempt = "train", {}, 20, 1
 
 
 @pytest.mark.parametrize(
@@ -57,18 +70,55 @@ def test_a_job_ends_only_when_squeue_says_so_twice(tmp_path, monkeypatch, squeue
     executor, job = Executor(), Job({}, tmp_path / "out.json", name="train/s/fold0")
     if is_done:
         storage.write_record(job.output, job.digest, run=os.environ.get("RISKFOLD_RUN"))
-    watch(executor, tmp_path, {"planned": job})
-
-    async def still_active():
-        submission = SimpleNamespace(external_jobid="7", job="planned")
-        return [one async for one in executor.check_active_jobs([submission])]
-
-    assert bool(asyncio.run(still_active())) == (outcome == "active")
+    slurm_watch.watch_slurm_jobs(executor, ResultsFolder(tmp_path), {(planned := Planned()): job})
+    assert bool(still_active(executor, SimpleNamespace(external_jobid="7", job=planned))) == (
+        outcome == "active"
+    )
     assert executor.outcome == outcome
 
 
-def test_an_unknown_plugin_is_left_alone(tmp_path, monkeypatch, capsys):
-    monkeypatch.delattr(Executor, "run_uuid")
-    watch(executor := Executor(), tmp_path, {})
-    assert not vars(executor)
-    assert "is unknown" in capsys.readouterr().err
+POLICY = (
+    "Batch job submission failed: Job violates accounting/QOS policy (job submit limit, user's size and/or "
+    "time limits)"
+)
+
+
+@pytest.mark.parametrize(
+    ("error", "waits"),
+    [
+        (f"AssocMaxSubmitJobLimit\nsbatch: error: {POLICY}", 50),
+        (f"QOSMaxSubmitJobPerUserLimit\nsbatch: error: {POLICY}", 50),
+        ("Batch job submission failed: Unable to contact slurm controller (connect failure)", 50),
+        ("Batch job submission failed: Socket timed out on send/recv operation", 50),
+        (f"QOSMaxWallDurationPerJobLimit\nsbatch: error: {POLICY}", 0),
+        ("Batch job submission failed: Invalid account or account/partition combination specified", 0),
+        ("Batch job submission failed: Requested node configuration is not available", 0),
+        ("Our site says no.", slurm_watch.MAX_UNKNOWN_REJECTIONS - 1),
+    ],
+)
+def test_a_rejected_job_waits_only_if_that_can_help_and_spends_no_retry(tmp_path, capsys, error, waits):
+    executor, planned, job = Executor(), Planned(), Job({}, tmp_path / "out.json", name="train/s/fold0")
+    slurm_watch.watch_slurm_jobs(executor, ResultsFolder(tmp_path), {planned: job})
+    message = (
+        f"SLURM sbatch failed. The error message was 'sbatch: error: {error}'.\n    sbatch call: --invalid"
+    )
+    outcomes = []
+    while len(outcomes) < 50 and "failed" not in outcomes:
+        assert planned._attempt == 1
+        executor.report_job_error(SimpleNamespace(external_jobid=None, job=planned), message)
+        still_active(executor)
+        outcomes.append(executor.outcome)
+    assert outcomes.count("submitted again") == waits
+    assert (planned._attempt > planned.restart_times) == (waits < 50)
+    assert capsys.readouterr().err.count(error.split()[0]) == 1 + (0 < waits < 50)
+
+
+def test_the_tried_versions_are_the_pinned_ones_and_others_are_refused(monkeypatch):
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    assert {f"{name}=={tried}" for name, tried in slurm_plugin.TRIED_VERSIONS.items()} <= {
+        *project["dependencies"]
+    }
+    slurm_plugin.require_tried_versions()
+    monkeypatch.setattr(slurm_plugin, "version", lambda name: "9.0")
+    with pytest.raises(Refusal, match=r"slurm 9.0.*pip install snakemake-executor-plugin-slurm==2"):
+        slurm_plugin.require_tried_versions()

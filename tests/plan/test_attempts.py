@@ -1,10 +1,13 @@
 import os
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
+from checkpoint_faults import full_disk
 from planted import CODEBOOK
 from studies import tiny_config
 
+from riskfold.core import storage
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import NodeFault, Refusal
 from riskfold.plan.folder import ResultsFolder
@@ -151,3 +154,11 @@ def test_full_fine_tuning_asks_for_the_backbones_cores_for_each_gpu():
         return Lineup(study, Codebook(**CODEBOOK)).systems["whole"].resources(step).threads
 
     assert (threads("train"), threads("score"), threads("train", resources={"threads": 12})) == (32, 4, 12)
+
+
+def test_a_job_that_a_full_disk_stops_says_so_though_it_can_write_nothing(slot):
+    with pytest.raises(OSError, match="File too large"), ExitStack() as disk, attempt(*slot):
+        disk.enter_context(full_disk(room=0))
+        storage.write_record(slot[1].output, "digest")
+    assert "the disk is full" in last_failure(*slot)
+    assert not list(slot[0].root.rglob(".*"))

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from riskfold.core import storage
+from riskfold.core.locks import is_locked
 from riskfold.core.predictions import NO_FOLD
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
@@ -112,16 +111,6 @@ def damaged_files(prepared: Prepared) -> list[Path]:
     paths = [path for path, _, _ in prepared.tables if storage.is_damaged(path)]
     paths += [path for state, path in (job.inspect() for job in jobs) if state == "damaged"]
     return list(dict.fromkeys(paths))
-
-
-def is_locked(path: Path) -> bool:
-    if not path.exists():
-        return False
-    try:
-        with FileLock(path, blocking=False):
-            return False
-    except Timeout:
-        return True
 
 
 def is_running(folder: ResultsFolder, job: Job) -> bool:

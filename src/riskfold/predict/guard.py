@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from riskfold.core import storage
+from riskfold.core import locks, storage
 from riskfold.core.checksums import file_checksum
 from riskfold.core.errors import Refusal
 from riskfold.plan.folder import ResultsFolder
@@ -52,15 +50,15 @@ def check_output(out: Path, posts: Path, results: Path, *, overwrite: bool) -> N
 def hold_output(out: Path) -> Iterator[None]:
     """Two runs with one output would share its saved batches, and mix their rows."""
     out.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        # The file stays. If it were removed, two runs could each lock a file of that name.
-        held = FileLock(out.with_name(f".{out.name}.lock")).acquire(blocking=False)
-    except Timeout:
+    # The file stays. If it were removed, two runs could each lock a file of that name.
+    if not (lock := locks.acquire(out.with_name(f".{out.name}.lock"))):
         raise Refusal(
             f"--out: another `riskfold predict` is writing {out}. Wait for it, or give another name."
-        ) from None
-    with held:
+        )
+    try:
         yield
+    finally:
+        lock.release()
 
 
 @contextmanager

@@ -8,9 +8,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from riskfold.core import storage
+from riskfold.core import locks, storage
 from riskfold.core.errors import NodeFault, Refusal
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
@@ -27,6 +25,7 @@ MAX_STALLS = 3
 LOCK_WAIT_SECONDS = 3
 STOPPED = "stopped from outside: time limit, scancel, preemption or host memory"
 PREEMPTED = "stopped from outside: preempted"
+DISK_FULL = "the disk is full, or your quota is used up; `riskfold clean` lists what can go"
 STALLED = (
     f"stopped from outside {MAX_STALLS} times in a row with no progress saved; SLURM's log says why. "
     "For the time limit, raise train_minutes or score_minutes under resources and the profile's "
@@ -102,35 +101,60 @@ def progress_path(plan: Plan, job: Job, system: System) -> Path | None:
 @contextmanager
 def attempt(folder: ResultsFolder, job: Job, progress: Path | None = None) -> Iterator[None]:
     """Holds the job's lock, and leaves a record unless the block succeeds."""
-    path = folder.attempt(job.name)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    folder.attempt(job.name).parent.mkdir(parents=True, exist_ok=True)
+    if not (lock := locks.acquire(folder.lock(job.name), LOCK_WAIT_SECONDS)):
+        raise Refusal(f"Another process is running {job.name}. Wait for it, or cancel it.")
     try:
-        held = FileLock(folder.lock(job.name)).acquire(timeout=LOCK_WAIT_SECONDS)
-    except Timeout:
-        raise Refusal(f"Another process is running {job.name}. Wait for it, or cancel it.") from None
-    with held:
-        record = _Record(os.environ.get(RUN_VARIABLE), slurm_job=os.environ.get("SLURM_JOB_ID"))
-        if last := _read(folder, job):
-            last = last.settled(preempted=last.slurm_job is not None and last.slurm_job == record.slurm_job)
-            if last.is_final:
-                _write(folder, job, last)
-                # Snakemake has deleted the log that told of it.
-                raise Refusal(f"Not tried again in this run, as it failed with: {last.details or last.cause}")
-            record = replace(record, crashes=last.crashes, stalls=last.stalls)
-        watched = str(progress) if progress else None
-        record = replace(record, progress_path=watched, progress_time=_time_of_change(watched))
-        _write(folder, job, record)
-        try:
+        with _recording_failure(folder, job, _begin(folder, job, progress)):
             yield
-        except Refusal as refusal:
-            crashes = record.crashes + 1 if isinstance(refusal, NodeFault) else MAX_CRASHES
-            _write(folder, job, replace(record, crashes=crashes, cause=str(refusal)))
-            raise
-        except Exception as error:
-            cause, details = f"{type(error).__name__}: {error}", traceback.format_exc()
-            _write(folder, job, replace(record, crashes=record.crashes + 1, cause=cause, details=details))
-            raise
+    finally:
+        lock.release()
+
+
+def _begin(folder: ResultsFolder, job: Job, progress: Path | None) -> _Record:
+    record = _Record(os.environ.get(RUN_VARIABLE), slurm_job=os.environ.get("SLURM_JOB_ID"))
+    if last := _read(folder, job):
+        last = last.settled(preempted=last.slurm_job is not None and last.slurm_job == record.slurm_job)
+        if last.is_final:
+            _write(folder, job, last)
+            # Snakemake has deleted the log that told of it.
+            raise Refusal(f"Not tried again in this run, as it failed with: {last.details or last.cause}")
+        record = replace(record, crashes=last.crashes, stalls=last.stalls)
+    watched = str(progress) if progress else None
+    return replace(record, progress_path=watched, progress_time=_time_of_change(watched))
+
+
+@contextmanager
+def _recording_failure(folder: ResultsFolder, job: Job, record: _Record) -> Iterator[None]:
+    path, crashed = folder.attempt(job.name), replace(record, crashes=record.crashes + 1)
+    # Written now, since a full disk still allows a rename.
+    spare = path.with_name(f".{path.name}.disk-full")
+    storage.write_record(spare, job.digest, **asdict(replace(crashed, cause=DISK_FULL)))
+    try:
+        _write(folder, job, record)
+        yield
+    except Exception as error:
+        if isinstance(error, Refusal):
+            crashes = crashed.crashes if isinstance(error, NodeFault) else MAX_CRASHES
+            failure = replace(record, crashes=crashes, cause=str(error))
+        else:
+            failure = replace(
+                crashed, cause=f"{type(error).__name__}: {error}", details=traceback.format_exc()
+            )
+        try:
+            _write(folder, job, failure)
+        except OSError:
+            spare.replace(path)
+        raise
+    else:
         path.unlink()
+    finally:
+        spare.unlink(missing_ok=True)
+
+
+def record_rejection(folder: ResultsFolder, job: Job, cause: str) -> None:
+    """For a job that SLURM would not take, so that `riskfold status` names the cause."""
+    _write(folder, job, _Record(os.environ.get(RUN_VARIABLE), cause, crashes=MAX_CRASHES))
 
 
 def reason_to_give_up(folder: ResultsFolder, job: Job, preempted: bool) -> str | None:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from riskfold.core import storage
 from riskfold.core.errors import refuse_if_any
+from riskfold.core.locks import is_locked
 from riskfold.plan.faithfulness import faithfulness_inputs, faithfulness_problems
 from riskfold.plan.plan import Plan
 from riskfold.plan.quantised import copies_folder, quantise_job_of
 from riskfold.plan.results import Result
-from riskfold.plan.status import is_locked
 from riskfold.plan.store import Store
 from riskfold.run.edits import keep_edits
 from riskfold.run.parking import checkpoints, parts_of

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from riskfold.core import storage
+from riskfold.core.locks import is_locked
 from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
-from riskfold.plan.status import is_locked
 from riskfold.run.keeping import link_or_copy
 
 PARKED = "parked"

@@ -1,4 +1,4 @@
-"""Snakemake's attributes that are not public, but for its SLURM plugin's. They bound its version."""
+"""Snakemake's attributes that are not public. They bound its version."""
 
 import argparse
 import os
@@ -6,6 +6,11 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
+
+
+def forbid_retries(job: Any) -> None:
+    # Not `attempt`: setting that would change the resources that Snakemake is about to give back.
+    job._attempt = job.restart_times + 1
 
 
 class Scheduler:
@@ -56,6 +61,16 @@ class Scheduler:
     @property
     def submits_jobs(self) -> bool:
         return bool(self._workflow.non_local_exec)
+
+    @property
+    def executor_module(self) -> str | None:
+        """The name of the module that will run the jobs. It is known once the graph is built."""
+        plugin = self._workflow.executor_plugin
+        return plugin and plugin.executor.__module__
+
+    @property
+    def executor(self) -> Any:
+        return self._workflow.scheduler._executor
 
     @property
     def default_resources(self) -> dict[str, str]:

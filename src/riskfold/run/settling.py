@@ -4,9 +4,9 @@ import sys
 import uuid
 from collections.abc import Iterable, Sequence
 
-from filelock import BaseFileLock, FileLock
+from filelock import BaseFileLock
 
-from riskfold.core import storage
+from riskfold.core import locks, storage
 from riskfold.core.access import inherit_access, set_access
 from riskfold.core.errors import refuse_if_any
 from riskfold.plan.folder import ResultsFolder
@@ -14,7 +14,7 @@ from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
 from riskfold.plan.prepare import Prepared
 from riskfold.plan.reserved import our_paths
-from riskfold.plan.status import is_locked, is_running
+from riskfold.plan.status import is_running
 from riskfold.plan.store import Store
 from riskfold.run import keeping
 from riskfold.run.attempts import claim
@@ -22,14 +22,14 @@ from riskfold.run.parking import arrange_checkpoints
 from riskfold.run.stale import retire_results_of
 
 
-def hold_folder(folder: ResultsFolder) -> BaseFileLock:
+def hold_folder(folder: ResultsFolder) -> BaseFileLock | None:
     """A lock by which `riskfold clean` knows that a run is under way, for as long as this process lives."""
     path = folder.lock(f"runs/{uuid.uuid4().hex}")
     path.parent.mkdir(parents=True, exist_ok=True)
     for ended in path.parent.glob("*.lock"):
-        if not is_locked(ended):
+        if not locks.is_locked(ended):
             ended.unlink(missing_ok=True)
-    return FileLock(path).acquire().lock
+    return locks.acquire(path)
 
 
 def settle(prepared: Prepared, store: Store, needed: Sequence[Job], planned: Sequence[Job]) -> None:

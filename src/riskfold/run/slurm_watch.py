@@ -1,49 +1,58 @@
-"""Every reach into Snakemake's SLURM plugin.
+"""What riskfold adds to the executor of Snakemake's SLURM plugin.
 
-Left alone, it waits for ever for a job that preemption cancelled or that SLURM has forgotten, and it queues
-the retries of a job that riskfold has given up.
+Left alone, it waits for ever for a job that preemption cancelled or that SLURM has forgotten, it queues the
+retries of a job that riskfold has given up, and it spends a retry on each rejection by `sbatch`.
 """
 
 import asyncio
 import os
 import subprocess
 import sys
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
-from riskfold.run.attempts import RUN_VARIABLE, reason_to_give_up
+from riskfold.run.attempts import RUN_VARIABLE, reason_to_give_up, record_rejection
+from riskfold.run.rejections import Rejection, classify, sbatch_error
+from riskfold.run.scheduler import forbid_retries
+from riskfold.run.slurm_plugin import PLUGIN
 
-PLUGIN = "snakemake_executor_plugin_slurm"
-NEEDED = ("check_active_jobs", "report_job_error", "report_job_success", "run_uuid")
 PREEMPTED, FORGOTTEN = "PREEMPTED", "no longer listed"
 # A job counts as ended only if it still looks so this much later: SLURM may be about to requeue it.
 SECOND_LOOK_SECONDS = 5
 SQUEUE_SECONDS = 60
+# The resources by which a job names another cluster.
+CLUSTER_KEYS = ("cluster", "clusters", "slurm_cluster")
+# A job is given up after so many rejections of an unknown kind, while none of the run's jobs is queued.
+MAX_UNKNOWN_REJECTIONS = 8
+REJECTION_ADVICE = (
+    "Check the backbone's resources, and the profile's partition, account, max_minutes and max_memory_gb."
+)
 
 # The plugin's: `external_jobid` is SLURM's id, and `job` is Snakemake's job.
 Submission = Any
 
 
-def watch_slurm_jobs(workflow: Any, folder: ResultsFolder, jobs: Mapping[Any, Job]) -> None:
+def watch_slurm_jobs(executor: Any, folder: ResultsFolder, jobs: Mapping[Any, Job]) -> None:
     """`jobs` gives riskfold's job for each of Snakemake's. With another executor, nothing changes."""
-    executor = getattr(workflow.scheduler, "_executor", None)
-    if type(executor).__module__ != PLUGIN:
-        return
-    if all(hasattr(executor, name) for name in NEEDED):
+    if type(executor).__module__ == PLUGIN:
         _Watch(executor, folder, jobs).install()
-    else:
-        _say(f"This version of {PLUGIN} is unknown. If SLURM cancels a preempted job, restart Snakemake.")
 
 
 class _Watch:
-    """Stands in for two methods of the plugin's executor, and calls them."""
+    """Stands in for two methods that every Snakemake executor has, and calls them."""
 
     def __init__(self, executor: Any, folder: ResultsFolder, jobs: Mapping[Any, Job]) -> None:
         self._executor, self._folder, self._jobs = executor, folder, jobs
         self._plugin_check, self._plugin_report = executor.check_active_jobs, executor.report_job_error
+        # Snakemake's jobs that wait to be submitted again. The plugin's threads add to it.
+        self._rejected: deque[Any] = deque()
+        self._unknown_rejections: Counter[Any] = Counter()
+        self._announced: set[str] = set()
 
     def install(self) -> None:
         self._executor.check_active_jobs = self._check_active_jobs
@@ -63,14 +72,20 @@ class _Watch:
             else:
                 message = f"SLURM-job '{submission.external_jobid}' did not finish, and is {state}. "
                 self._report_job_error(submission, message, preempted=state == PREEMPTED)
+        if submissions:
+            # The run's own jobs may be what fills a limit.
+            self._unknown_rejections.clear()
+        # Once for each look at the queue, and as the same attempt, which asks for no more than before.
+        for _ in range(len(self._rejected)):
+            self._executor.run_job(self._rejected.popleft())
 
     def _ended(self, submissions: list[Submission]) -> dict[str, str]:
         """By squeue, whatever the plugin polls: sacct can say PREEMPTED of a job that is requeued."""
         if not submissions:
             return {}
         command = ["squeue", "--all", "--array", "--states=all", "--noheader", "--format=%i|%T"]
-        command.append(f"--name={self._executor.run_uuid}")
-        if getattr(self._executor, "_submitted_job_clusters", None):
+        command.append(f"--user={os.getuid()}")
+        if any(submission.job.resources.get(key) for submission in submissions for key in CLUSTER_KEYS):
             command.append("--clusters=all")
         # A user's defaults, such as SQUEUE_PARTITION, would hide jobs.
         variables = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
@@ -93,12 +108,33 @@ class _Watch:
     def _report_job_error(
         self, submission: Submission, msg: str | None = None, preempted: bool = False, **details: Any
     ) -> None:
-        planned = submission.job
-        if (job := self._jobs.get(planned)) and (reason := self._reason_to_give_up(job, preempted)):
-            _say(f"{job.name} is not tried again in this run: {reason}")
-            # Not `attempt`: setting that would change the resources that Snakemake is about to give back.
-            planned._attempt = planned.restart_times + 1
+        planned, job = submission.job, self._jobs.get(submission.job)
+        reason = None
+        if submission.external_jobid is None:
+            if self._waits_after(planned, error := sbatch_error(msg or "")):
+                return
+            reason = f"SLURM rejected it: {error}. {REJECTION_ADVICE}"
+            if job:
+                with suppress(OSError):
+                    record_rejection(self._folder, job, reason)
+        elif job:
+            reason = self._reason_to_give_up(job, preempted)
+        if reason:
+            _say(f"{job.name if job else planned.name} is not tried again in this run: {reason}")
+            forbid_retries(planned)
         self._plugin_report(submission, msg, **details)
+
+    def _waits_after(self, planned: Any, error: str) -> bool:
+        """Keep a rejected job for another submission, unless that is hopeless."""
+        kind = classify(error)
+        self._unknown_rejections[planned] += kind is Rejection.UNKNOWN
+        if kind is Rejection.LASTING or self._unknown_rejections[planned] >= MAX_UNKNOWN_REJECTIONS:
+            return False
+        if error not in self._announced:
+            self._announced.add(error)
+            _say(f"SLURM takes no further job for now, so riskfold waits and asks again. It says: {error}")
+        self._rejected.append(planned)
+        return True
 
     def _reason_to_give_up(self, job: Job, preempted: bool) -> str | None:
         try:

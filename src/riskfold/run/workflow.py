@@ -28,8 +28,15 @@ from riskfold.plan.store import Store
 from riskfold.plan.targets import final_targets
 from riskfold.run.attempts import require_claim
 from riskfold.run.edits import keep_edits
+from riskfold.run.fast_path_notes import fast_path_notes
 from riskfold.run.scheduler import Scheduler
 from riskfold.run.settling import confirm, hold_folder, settle
+from riskfold.run.slurm_plugin import (
+    PLUGIN,
+    keep_config_for_job_step,
+    leave_own_allocation,
+    require_tried_versions,
+)
 from riskfold.run.slurm_watch import watch_slurm_jobs
 from riskfold.run.stale import retire_stale_results
 from riskfold.systems.base import Step, System
@@ -74,7 +81,6 @@ class StudyWorkflow:
     """A study within one run of Snakemake."""
 
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
-        self._workflow = workflow
         self._scheduler = scheduler = Scheduler(workflow)
         with refusals():
             # Snakemake keeps the last of two equal keys without a word, and reads 0123 as 83.
@@ -87,6 +93,8 @@ class StudyWorkflow:
         self._store = Store(self.plan.folder)
         # The training and scoring that this run's targets need, due or not.
         self._needed: dict[str, Job] = {}
+        # The jobs of systems that this run was to make.
+        self._attempted: list[Job] = []
         self._is_watching = False
         if scheduler.is_dry_run:
             self._prepared.audit()
@@ -94,6 +102,8 @@ class StudyWorkflow:
             with refusals():
                 for warning in fold_warnings(self._prepared, self._store):
                     print(f"riskfold: {warning}", file=sys.stderr)
+        else:
+            keep_config_for_job_step()
         # Without SLURM, every job would take this machine's first GPU.
         scheduler.limit_unless_given("local_gpu", 1)
         # Rules find `riskfold` even if its environment was not activated.
@@ -158,6 +168,11 @@ class StudyWorkflow:
     def _when_decided(self) -> None:
         """Snakemake calls no handler in a dry run. Nor with no job to run, when files may need mending."""
         scheduler = self._scheduler
+        if scheduler.executor_module == PLUGIN:
+            # Snakemake is about to make the executor.
+            with refusals():
+                require_tried_versions()
+            leave_own_allocation()
         if scheduler.is_dry_run:
             with refusals():
                 check_models_at_hand(self.plan, self._backbones_of(scheduler.planned_jobs()))
@@ -287,7 +302,7 @@ class StudyWorkflow:
             attempted = {job: self.system_job(job.wildcards) for job in of_systems} | self._other_jobs(
                 planned
             )
-            jobs = list(attempted.values())
+            jobs = self._attempted = list(attempted.values())
             for system in systems:
                 system.check_ready()
             # Before anything is written in private: the models' cache may be shared.
@@ -296,7 +311,7 @@ class StudyWorkflow:
             self._run_lock = hold_folder(plan.folder)
             retire_stale_results(plan, jobs)
         scheduler.before_deleting_outputs(partial(keep_edits, plan.folder))
-        watch_slurm_jobs(self._workflow, plan.folder, attempted)
+        watch_slurm_jobs(scheduler.executor, plan.folder, attempted)
         # The stored plan, not files that may be edited while a job waits.
         scheduler.hand_config_to_jobs(plan.path.absolute())
 
@@ -314,7 +329,8 @@ class StudyWorkflow:
     def announce_results(self) -> None:
         with refusals():
             confirm(self.plan.folder, self._needed.values())
-        print(f"Results are in {self.plan.folder.root}", *self.plan.notes, sep="\n", file=sys.stderr)
+        notes = [*self.plan.notes, *fast_path_notes(self._attempted)]
+        print(f"Results are in {self.plan.folder.root}", *notes, sep="\n", file=sys.stderr)
 
     def salvage_results(self) -> None:
         """After a failure: the tables of the systems that are complete."""
