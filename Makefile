@@ -30,10 +30,9 @@ bench: install
 	$(BENCH) $(ARGS)
 
 gpu-check: install
-	$(ONE_GPU) $(BIN)/python -m benchmarks.gpu_check $(ARGS)
+	$(BIN)/riskfold gpu-check $(ARGS)
 
 bench-gpu: install
-	$(BENCH) --model qwen2.5-32b --card-gb 40 --work longest_posts --out results/benchmark-32b-on-40gb.json
 	$(BENCH) --model qwen2.5-32b --out results/benchmark-32b.json
 	$(BENCH) --model qwen2.5-72b --out results/benchmark-72b.json
 

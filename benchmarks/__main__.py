@@ -6,35 +6,32 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from benchmarks.capacity import longest_posts, usual_posts
-from benchmarks.meter import library_versions
 from benchmarks.rig import Rig
 from benchmarks.scaling import scaling
 from benchmarks.scoring import compare_scoring
-from benchmarks.shapes import SHAPES
 from benchmarks.strong import strong_scoring, strong_training
 from riskfold.core import recipes
 from riskfold.core.storage import write_json
+from riskfold.gpu_check.random_models import SHAPES
 from riskfold.llm.memory import gpu_memory_bytes
 
+LIBRARIES = ("torch", "transformers", "peft", "bitsandbytes", "accelerate", "trl", "liger_kernel")
 # The same prompts and numbers on both sides.
 TARGETS = {"train_factors": 3, "train_joint": 2.5, "score_factors": 3, "score_evidence": 3}
 # Another recipe than the peers'. It needs a model's files.
 STRONG_TARGETS = {"train_strong": 6, "score_strong": 8}
 TARGETS |= STRONG_TARGETS
 # Steps, or posts in a round.
-CPU_SIZES = {"train_factors": 3, "train_joint": 3, "score_factors": 24, "score_evidence": 48}
-CPU_SIZES |= {"scaling": 10, "longest_posts": 8, "usual_posts": 8}
-GPU_SIZES = {"train_factors": 8, "train_joint": 8, "score_factors": 96, "score_evidence": 96}
-GPU_SIZES |= {"scaling": 96, "longest_posts": 32, "usual_posts": 96}
-QUICK_SIZES = {"train_factors": 3, "train_joint": 3, "score_factors": 48, "score_evidence": 48}
-QUICK_SIZES |= {"scaling": 24, "longest_posts": 8, "usual_posts": 32}
+CPU_SIZES = {"train_factors": 3, "train_joint": 3, "score_factors": 24, "score_evidence": 48, "scaling": 10}
+GPU_SIZES = {"train_factors": 8, "train_joint": 8, "score_factors": 96, "score_evidence": 96, "scaling": 96}
+QUICK_SIZES = {"train_factors": 3, "train_joint": 3, "score_factors": 48, "score_evidence": 48, "scaling": 24}
 for _sizes in (CPU_SIZES, GPU_SIZES, QUICK_SIZES):
     # So that the peers' figures for that work serve again.
     _sizes |= {"train_strong": _sizes["train_joint"], "score_strong": _sizes["score_factors"]}
@@ -65,7 +62,6 @@ def _options(arguments: Sequence[str] | None, on_gpu: bool) -> argparse.Namespac
         help="of both sides; float32 is faster on a CPU without bfloat16 instructions",
     )
     parser.add_argument("--token-budget", type=positive)
-    parser.add_argument("--card-gb", type=positive, help="use only this much of the GPU")
     parser.add_argument("--out", type=Path, default=Path("results/benchmark.json"))
     options = parser.parse_args(arguments)
     impossible = STRONG_TARGETS.keys() if options.model in SHAPES else set()
@@ -78,8 +74,6 @@ def _options(arguments: Sequence[str] | None, on_gpu: bool) -> argparse.Namespac
         parser.error("training is compared with TRL: run `make bench`, or `pip install '.[bench]'`")
     if options.model in SHAPES and options.dtype != "bfloat16":
         parser.error("random weights in a shape compute in bfloat16")
-    if options.card_gb and not on_gpu:
-        parser.error("--card-gb needs a GPU")
     return options
 
 
@@ -92,7 +86,7 @@ def _machine(rig: Rig) -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "preloaded": os.environ.get("LD_PRELOAD") or None,
         "matrix_operations_per_second": rig.matrix_rate,
-        "versions": library_versions(),
+        "versions": {name: version(name) for name in LIBRARIES if find_spec(name)},
     }
 
 
@@ -119,10 +113,6 @@ def _describe(name: str, result: dict[str, Any]) -> str:
 def main(arguments: Sequence[str] | None = None) -> None:
     on_gpu = torch.cuda.is_available()
     options = _options(arguments, on_gpu)
-    if options.card_gb:
-        torch.cuda.set_per_process_memory_fraction(
-            min(1.0, options.card_gb * 2**30 / torch.cuda.mem_get_info()[1])
-        )
     budget = {"token_budget": options.token_budget} if options.token_budget else {}
     # On a CPU, memory is ample for both sides.
     settings = recipes.BackboneSettings(
@@ -142,8 +132,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     tasks = tuple(rig.encoders)
     work: dict[str, Callable[[int], dict[str, Any]]] = {
-        "longest_posts": lambda size: longest_posts(rig, size),
-        "usual_posts": lambda size: usual_posts(rig, size),
         "scaling": lambda size: scaling(rig, size),
         "score_factors": lambda size: scored("factors", size),
         "score_evidence": lambda size: scored("evidence", size),

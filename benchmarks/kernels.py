@@ -6,8 +6,8 @@ from collections import Counter
 import torch
 
 from benchmarks.fake_cuda import Kernels, fake_backbone, fake_cuda
-from benchmarks.shapes import SHAPES, qwen_config
 from riskfold.core.recipes import BackboneSettings, Training
+from riskfold.gpu_check.random_models import SHAPES, qwen_config
 from riskfold.llm.decoding import Trunk
 from riskfold.llm.sizes import Shape
 

@@ -19,8 +19,9 @@ from typing import Any
 
 import yaml
 
-from benchmarks.workload import cup_lengths, invent_posts
+from benchmarks.workload import sample_posts
 from riskfold.core.codebook import load_codebook
+from riskfold.gpu_check.posts import cup_lengths
 from riskfold.predict.final_system import BATCH_POSTS
 
 REPOSITORY = Path(__file__).parents[1]
@@ -55,7 +56,7 @@ def write_posts(path: Path, count: int) -> Path:
         rows = csv.writer(file)
         rows.writerow(["row_id", "post"])
         for start in range(0, count, len(lengths)):
-            posts = invent_posts(lengths[: count - start], codebook, seed=start)
+            posts = sample_posts(lengths[: count - start], codebook, seed=start)
             rows.writerows((f"P{number}", post.text) for number, post in enumerate(posts, start))
     return path
 

@@ -10,10 +10,11 @@ from huggingface_hub import snapshot_download
 from peft import LoraConfig, get_peft_model
 from transformers import AutoTokenizer
 
-from benchmarks.meter import Meter
-from benchmarks.shapes import SHAPES, random_model, word_tokenizer
+from benchmarks.workload import SAMPLE_POSTS
 from riskfold.core import recipes
 from riskfold.core.codebook import load_codebook
+from riskfold.gpu_check.meter import Meter
+from riskfold.gpu_check.random_models import SHAPES, random_model, randomise_adapter, word_tokenizer
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.chat import ChatFormat
 from riskfold.llm.gpus import pick_device
@@ -40,7 +41,8 @@ class Rig:
         # Random weights have no files.
         self.folder: Path | None = None
         if shape := SHAPES.get(settings.model):
-            self._base, self.tokenizer = random_model(shape, self.device), word_tokenizer(shape.vocabulary)
+            self._base = random_model(shape, self.device)
+            self.tokenizer = word_tokenizer(shape.vocabulary, SAMPLE_POSTS.read_text())
         else:
             self.folder = Path(_folder(settings.model))
             self._base = load_model(self.folder, load_config(self.folder), settings)
@@ -76,7 +78,7 @@ class Rig:
     def ours(self) -> Backbone:
         backbone = Backbone(self._twin(), self.settings)
         backbone.add_adapter(RECIPE)
-        _randomise_adapter(backbone.model)
+        randomise_adapter(backbone.model)
         return backbone
 
     def stock(self, attention: str = "sdpa", *, repacked: bool = False) -> Any:
@@ -85,17 +87,9 @@ class Rig:
         model.set_attn_implementation(attention)
         lora = {"r": RECIPE.lora_rank, "lora_alpha": RECIPE.lora_alpha, "target_modules": RECIPE.lora_modules}
         model = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", **lora))
-        _randomise_adapter(model)
+        randomise_adapter(model)
         return model
 
     def share_of_matrix_rate(self, tokens_per_second: float, passes: int) -> float:
         """Counts only products with the layers' frozen weights: no attention, adapter or recomputation."""
         return 2 * passes * self._layer_weights * tokens_per_second / self.matrix_rate
-
-
-def _randomise_adapter(model: Any) -> None:
-    """A new adapter is zero, which would hide a difference between the sides."""
-    torch.manual_seed(0)
-    for name, weight in model.named_parameters():
-        if weight.requires_grad:
-            weight.data.normal_(std=0.002 if "lora_B" in name else weight.shape[1] ** -0.5)

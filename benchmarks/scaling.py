@@ -4,13 +4,14 @@ from functools import partial
 from typing import Any
 
 from benchmarks.rig import Rig
-from benchmarks.workload import cup_lengths, invent_posts
+from benchmarks.workload import sample_posts
 from riskfold.core.recipes import Scoring
+from riskfold.gpu_check.posts import cup_lengths
 from riskfold.systems.language.scoring import score_posts
 
 
 def _texts(rig: Rig, lengths: list[int]) -> dict[str, str]:
-    return {str(number): post.text for number, post in enumerate(invent_posts(lengths, rig.codebook))}
+    return {str(number): post.text for number, post in enumerate(sample_posts(lengths, rig.codebook))}
 
 
 def scaling(rig: Rig, post_count: int) -> dict[str, Any]:

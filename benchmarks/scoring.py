@@ -11,13 +11,15 @@ import numpy as np
 import torch
 
 from benchmarks import llama_peer
-from benchmarks.meter import Reading, compare, peak_resident_bytes, skipped_if_too_large, summarise
 from benchmarks.rig import Rig
 from benchmarks.scoring_peers import batches, fill_grid, generate
 from benchmarks.scripted import Scripts, riskfold_following
-from benchmarks.workload import Post, cup_lengths, invent_posts
+from benchmarks.summaries import compare, skipped_if_too_large, summarise
+from benchmarks.workload import sample_posts
 from riskfold.core.prompts import write_phrases
 from riskfold.core.recipes import Scoring
+from riskfold.gpu_check.meter import Reading, peak_resident_bytes
+from riskfold.gpu_check.posts import Post, by_row_id, cup_lengths
 from riskfold.systems.language.scoring import score_posts
 
 # To compare evidence, both sides also write a few tokens with no script.
@@ -61,10 +63,7 @@ class Sides:
         }
 
     def riskfold(self, posts: Sequence[Post], free: bool = False) -> list[Any]:
-        texts, scripts = (
-            {str(number): post.text for number, post in enumerate(posts)},
-            self._scripts(posts, free),
-        )
+        texts, scripts = by_row_id(posts), self._scripts(posts, free)
         with riskfold_following(scripts, self.drafts) if scripts else nullcontext():
             return list(score_posts(self.backbone, self.encoder, texts, _settings(free)).values())
 
@@ -117,7 +116,7 @@ def _difference(ours: list[Any], theirs: list[Any]) -> dict[str, float]:
 
 def scoring_rounds(rig: Rig, post_count: int, round_count: int) -> list[list[Post]]:
     """Other posts for each round, of the same lengths."""
-    return [invent_posts(cup_lengths(post_count), rig.codebook, seed) for seed in range(round_count)]
+    return [sample_posts(cup_lengths(post_count), rig.codebook, seed) for seed in range(round_count)]
 
 
 def _try_out(rig: Rig, side: Side, posts: Sequence[Post]) -> Reading:
@@ -156,7 +155,7 @@ def _tune_llama_cpp(rig: Rig, sides: Sides, posts: Sequence[Post], servers: Exit
     for name, peer in llama_peer.candidates(rig, servers):
         side = partial(sides.llama_cpp, peer)
         # As in the timed rounds, each slot holds the instruction already.
-        side(invent_posts([WARM_UP_WORDS] * peer.slot_count, rig.codebook))
+        side(sample_posts([WARM_UP_WORDS] * peer.slot_count, rig.codebook))
         reading = rig.meter.measure(partial(side, posts))[1]
         trials[name] = side, replace(reading, peak_bytes=peak_resident_bytes(peer.server.pid))
     return _fastest(trials)

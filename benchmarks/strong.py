@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import pandas as pd
-
-from benchmarks.meter import compare, summarise
 from benchmarks.rig import RECIPE, Rig
 from benchmarks.scoring import scoring_rounds
-from benchmarks.workload import Post, training_posts
+from benchmarks.summaries import compare, summarise
+from benchmarks.workload import training_posts
+from riskfold.gpu_check.posts import Post, as_table, by_row_id
 from riskfold.llm.training import plan_steps
-from riskfold.systems.heads import system
+from riskfold.systems.heads import recipe, system
 from riskfold.systems.heads.model import HeadsModel
 from riskfold.systems.heads.scoring import read_posts
 from riskfold.systems.heads.training import HeadsRun, labelled_posts
@@ -24,14 +23,14 @@ Result = dict[str, Any]
 
 def _model(rig: Rig) -> HeadsModel:
     entry = system.HeadsEntry(backbone="benchmark", mix="all")
-    model = HeadsModel(rig.folder, rig.settings, rig.codebook.tasks, entry, system.RECIPE)
+    model = HeadsModel.from_folder(rig.folder, rig.settings, rig.codebook.tasks, entry, recipe.RECIPE)
     rig.meter.count_tokens_of(model.body.model)
     return model
 
 
 def _train(model: HeadsModel, posts: Sequence[Post]) -> None:
     """One epoch, and the whole first stage, which a real run spreads over its epochs."""
-    examples = labelled_posts(model, pd.DataFrame([{"post": post.text, **post.gold} for post in posts]))
+    examples = labelled_posts(model, as_table(posts))
     steps = plan_steps(examples, 1, model.recipe.examples_per_step, model.recipe.seed)
     list(HeadsRun(model, examples, steps).train())
 
@@ -68,8 +67,7 @@ def strong_scoring(rig: Rig, post_count: int, by_task: Sequence[Result]) -> Resu
     readings = []
     rig.meter.release_memory()
     for posts in scoring_rounds(rig, post_count, round_count):
-        texts = {str(number): post.text for number, post in enumerate(posts)}
-        readings.append(rig.meter.measure(partial(read_posts, model, texts))[1])
+        readings.append(rig.meter.measure(partial(read_posts, model, by_row_id(posts)))[1])
     parts = {name: [result["peers"][name] for result in by_task] for name in by_task[0]["peers"]}
     parts["fastest of each task"] = [result["peers"][result["faster_peer"]] for result in by_task]
     peers = {name: _per_post(of_peer, post_count, round_count) for name, of_peer in parts.items()}

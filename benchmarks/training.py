@@ -13,9 +13,10 @@ from torch.nn.functional import cross_entropy
 from transformers import PrinterCallback, TrainerCallback, get_cosine_schedule_with_warmup
 from trl import SFTConfig, SFTTrainer
 
-from benchmarks.meter import Meter, Reading, compare, skipped_if_too_large, summarise
 from benchmarks.rig import RECIPE, Rig
+from benchmarks.summaries import compare, skipped_if_too_large, summarise
 from benchmarks.workload import training_posts
+from riskfold.gpu_check.meter import Meter, Reading
 from riskfold.llm.backbone import autocast
 from riskfold.llm.chat import Example
 from riskfold.llm.training import plan_steps, train

@@ -1,70 +1,21 @@
-"""Invented posts and answers, with the lengths and rates of the cup's."""
+"""The benchmarks' invented posts."""
 
 import math
-import random
-from dataclasses import dataclass
 from pathlib import Path
-from statistics import NormalDist
-from typing import Any
 
 import pandas as pd
 
 from riskfold.core.codebook import Codebook
+from riskfold.gpu_check.posts import Post, cup_lengths, invent_posts
 
 # The recorded figures depend on this text.
 SAMPLE_POSTS = Path(__file__).parents[1] / "tests/samples/labelled.csv"
-MEDIAN_WORDS, MEAN_WORDS, MOST_WORDS = 38, 69, 2066
-# The cup's 1,635 posts have 4,772 factors. 588 have no evidence, and the others share 1,833 phrases.
-WITHOUT_EVIDENCE, PHRASES_IF_ANY, FACTOR_RATE = 588 / 1635, 1833 / 1047, 4772 / 1635 / 24
-# Assumed: no source gives the length of a phrase.
-PHRASE_WORDS = range(2, 11)
-# The share of the cup's phrases that are no exact copy of their post.
-INEXACT = 0.11
 
 
-@dataclass(frozen=True)
-class Post:
-    text: str
-    gold: dict[str, Any]
-
-
-def cup_lengths(count: int) -> list[int]:
-    """Evenly spaced quantiles of a log-normal, so that a small sample too has its share of the tail."""
-    spread = math.sqrt(2 * math.log(MEAN_WORDS / MEDIAN_WORDS))
-    logarithm = NormalDist(math.log(MEDIAN_WORDS), spread)
-    lengths = [math.ceil(math.exp(logarithm.inv_cdf((rank + 0.5) / count))) for rank in range(count)]
-    return random.Random(0).sample([min(MOST_WORDS, length) for length in lengths], count)
-
-
-def invent_posts(lengths: list[int], codebook: Codebook, seed: int = 0) -> list[Post]:
-    rng, sentences = random.Random(seed), list(pd.read_csv(SAMPLE_POSTS)["post"])
-    posts = []
-    for length in lengths:
-        words: list[str] = []
-        while len(words) < length:
-            words += rng.choice(sentences).split()
-        words = words[:length]
-        gold = {
-            "risk": rng.choice(list(codebook.tasks["risk"].labels)),
-            "evidence": _phrases(words, rng),
-            "factors": [label for label in codebook.tasks["factors"].labels if rng.random() < FACTOR_RATE],
-        }
-        posts.append(Post(" ".join(words), gold))
-    return posts
+def sample_posts(lengths: list[int], codebook: Codebook, seed: int = 0) -> list[Post]:
+    return invent_posts(lengths, codebook, seed, list(pd.read_csv(SAMPLE_POSTS)["post"]))
 
 
 def training_posts(codebook: Codebook, example_count: int, task_count: int) -> list[Post]:
     """As many as give so many examples, with one for each task."""
-    return invent_posts(cup_lengths(math.ceil(example_count / task_count)), codebook)
-
-
-def _phrases(words: list[str], rng: random.Random) -> list[str]:
-    phrases: list[str] = []
-    while rng.random() >= (1 / PHRASES_IF_ANY if phrases else WITHOUT_EVIDENCE):
-        # Early enough to survive the cut of a long post.
-        size = min(len(words), rng.choice(PHRASE_WORDS))
-        start = rng.randrange(min(len(words), 500) - size + 1)
-        phrase = " ".join(words[start : start + size])
-        # With other capitals, next to none of its tokens can be drafted.
-        phrases.append(phrase.title() if rng.random() < INEXACT else phrase)
-    return phrases
+    return sample_posts(cup_lengths(math.ceil(example_count / task_count)), codebook)

@@ -11,8 +11,8 @@ from flash_on_cpu import choosing_flash
 
 from benchmarks.fake_cuda import Kernels, fake_backbone, fake_cuda
 from benchmarks.kernels import count_kernels
-from benchmarks.shapes import SHAPES
 from riskfold.core.recipes import BackboneSettings, Scoring, Training
+from riskfold.gpu_check.random_models import SHAPES
 from riskfold.llm.loading import load_config
 from riskfold.llm.training import loss_share, train
 from riskfold.systems.language.scoring import score_posts

@@ -8,9 +8,9 @@ import reference
 import torch
 from planted import CODEBOOK, planted_posts
 
-from benchmarks.shapes import random_model
 from riskfold.core.codebook import Codebook
 from riskfold.core.recipes import Scoring, Training
+from riskfold.gpu_check.random_models import random_model
 from riskfold.llm.attention import AttentionRule, attend_causally
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.checkpoints import Checkpoint

@@ -1,9 +1,11 @@
+import json
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
 import venv
+from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
@@ -22,6 +24,18 @@ riskfold.Predictor.load("bundle").predict(pandas.read_csv("test.csv")["post"]).t
 """
 
 
+def assert_tiny_part_is_whole(report):
+    figures = report["parts"]["tiny"]["figures"]
+    assert report["machine"]["versions"]["torch"] == version("torch")
+    for kind in ("qlora", "heads", "full"):
+        (job,) = (job for name, job in figures.items() if name.startswith(f"tests: {kind}"))
+        assert list(job["checks"]) == ["training", "scoring"]
+    for kind in ("qlora", "heads"):
+        reading = figures[f"{kind}: train, longest posts"]
+        assert min(reading["tokens"], reading["estimated_bytes"]) > 2000
+    assert figures["ratios: score factors, against stock"]["gain"] > 0
+
+
 def test_an_installed_wheel_makes_a_working_study_folder_and_reads_a_bundle(tmp_path):
     def run(*command, cwd=tmp_path, status=0):
         arguments, outside = list(map(os.fspath, command)), os.environ | {"PYTHONPATH": ""}
@@ -38,6 +52,9 @@ def test_an_installed_wheel_makes_a_working_study_folder_and_reads_a_bundle(tmp_
     (site,) = tmp_path.glob("env/lib/*/site-packages")
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     assert str(site) in run(python, "-c", "import riskfold; print(riskfold.__file__)")
+
+    assert "tiny" in run(riskfold, "gpu-check", "--parts", "tiny", "--out", "check.json")
+    assert_tiny_part_is_whole(json.loads((tmp_path / "check.json").read_text()))
 
     study = tmp_path / "my study"
     run(riskfold, "init", study)

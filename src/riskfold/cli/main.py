@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import typer
 
 from riskfold import __version__
-from riskfold.cli import agreement, cleaning, comparison, forecast, jobs, preview
+from riskfold.cli import agreement, cleaning, comparison, forecast, gpu_check, jobs, preview
 from riskfold.cli.init.command import init
 from riskfold.cli.options import (
     CodebookOption,
@@ -201,6 +201,7 @@ app.command()(comparison.compare)
 app.command()(forecast.plan)
 app.command()(cleaning.clean)
 app.command()(preview.preview)
+app.command()(gpu_check.gpu_check)
 
 
 def main() -> None:

@@ -1,15 +1,15 @@
-"""Random NF4 weights in the shape of the paper's backbones, so that nothing is downloaded."""
+"""Random weights, small or in the shape of the paper's backbones, so that nothing is downloaded."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import bitsandbytes as bnb
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen2Config
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from benchmarks.workload import SAMPLE_POSTS
-from riskfold.core.codebook import SHIPPED
+from riskfold.gpu_check.posts import codebook_text
 from riskfold.llm.sizes import PAPER_SHAPES, Shape
 
 SHAPES = {
@@ -18,17 +18,27 @@ SHAPES = {
     "qwen2.5-32b": PAPER_SHAPES["Qwen/Qwen2.5-32B-Instruct"],
     "qwen2.5-72b": PAPER_SHAPES["Qwen/Qwen2.5-72B-Instruct"],
 }
+# With heads as wide as a real model's, since a GPU picks its kernels by that.
+SMALL = Shape(128, 256, 2, 2, 1, 128, 2048)
+# The families that have joined layers, and one whose layers see only a window.
+SMALL_FAMILIES: dict[str, dict[str, Any]] = {
+    "qwen2": {},
+    "qwen3": {},
+    "llama": {},
+    "mistral": {"sliding_window": None},
+    "gemma3_text": {"sliding_window": 70, "layer_types": ["sliding_attention", "full_attention"]},
+}
 TEMPLATE = (
     "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 
 
-def word_tokenizer(size: int) -> PreTrainedTokenizerFast:
-    """Learnt from the benchmark's own text, so that nearly every word is one token, as in Qwen's."""
+def word_tokenizer(size: int, posts: str = "") -> PreTrainedTokenizerFast:
+    """Learnt from these posts and the codebook, so that nearly every word is one token, as in Qwen's."""
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
-    text = SAMPLE_POSTS.read_text() + (SHIPPED / "cup2026.yaml").read_text() + "user assistant"
+    text = posts + codebook_text() + "user assistant"
     trainer = trainers.BpeTrainer(
         vocab_size=size,
         special_tokens=["<|im_start|>", "<|im_end|>"],
@@ -42,12 +52,14 @@ def word_tokenizer(size: int) -> PreTrainedTokenizerFast:
     return PreTrainedTokenizerFast(
         tokenizer_object=Tokenizer.from_str(json.dumps(stored)),
         eos_token="<|im_end|>",
+        pad_token="<|im_end|>",
         chat_template=TEMPLATE,
     )
 
 
-def qwen_config(shape: Shape) -> Qwen2Config:
-    return Qwen2Config(
+def _config(shape: Shape, model_type: str, **keys: Any) -> Any:
+    return AutoConfig.for_model(
+        model_type,
         vocab_size=shape.vocabulary,
         eos_token_id=1,
         hidden_size=shape.hidden,
@@ -55,11 +67,35 @@ def qwen_config(shape: Shape) -> Qwen2Config:
         num_hidden_layers=shape.layers,
         num_attention_heads=shape.heads,
         num_key_value_heads=shape.num_key_value_heads,
+        **keys,
     )
 
 
+def qwen_config(shape: Shape) -> Any:
+    return _config(shape, "qwen2")
+
+
+def save_small_model(folder: Path, family: str) -> None:
+    # Weights this large make the output depend on the input.
+    config = _config(
+        SMALL, family, head_dim=SMALL.head_width, initializer_range=0.06, **SMALL_FAMILIES[family]
+    )
+    config.max_position_embeddings = 4096
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    word_tokenizer(SMALL.vocabulary).save_pretrained(folder)
+
+
+def randomise_adapter(model: Any) -> None:
+    """A new adapter is zero, which would hide a difference between two ways to apply it."""
+    torch.manual_seed(0)
+    for name, weight in model.named_parameters():
+        if weight.requires_grad:
+            weight.data.normal_(std=0.002 if "lora_B" in name else weight.shape[1] ** -0.5)
+
+
 def random_model(shape: Shape, device: torch.device) -> Any:
-    """Quantised one matrix at a time: 72B would take 145 GB before quantisation."""
+    """In NF4, quantised one matrix at a time: 72B would take 145 GB before quantisation."""
     config = qwen_config(shape)
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
@@ -72,7 +108,7 @@ def random_model(shape: Shape, device: torch.device) -> Any:
             module.weight.data.normal_(std=0.02) if weights[0].ndim == 2 else module.weight.data.fill_(1)
     model.model.rotary_emb = type(model.model.rotary_emb)(config).to(device)
     # peft picks its 4-bit layers by this mark.
-    model.is_loaded_in_4bit = True
+    model.is_loaded_in_4bit = model.model.is_loaded_in_4bit = True
     return model
 
 

@@ -1,26 +1,16 @@
-"""Time, memory and arithmetic, measured in the same way for every side."""
+"""Time, memory and arithmetic, measured in the same way on a GPU and on a CPU."""
 
 import ctypes
 import gc
 import os
 import re
-import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
-
-LIBRARIES = ("torch", "transformers", "peft", "bitsandbytes", "accelerate", "trl", "liger_kernel")
-
-
-def library_versions() -> dict[str, str]:
-    return {name: version(name) for name in LIBRARIES if find_spec(name)}
 
 
 def peak_resident_bytes(pid: int) -> int:
@@ -30,6 +20,8 @@ def peak_resident_bytes(pid: int) -> int:
 
 @dataclass
 class Reading:
+    """What one piece of work took."""
+
     seconds: float = 0.0
     # Padding included.
     tokens: int = 0
@@ -37,6 +29,8 @@ class Reading:
 
 
 class Meter:
+    """Times work on one device, and finds its peak memory."""
+
     def __init__(self, device: torch.device) -> None:
         self.device, self._on_gpu = device, device.type == "cuda"
         self._tokens, self._started = 0, 0.0
@@ -51,7 +45,7 @@ class Meter:
         self._tokens += count
 
     def release_memory(self) -> None:
-        """Or a side's peak would include what the allocator kept from the side before it."""
+        """Or a peak would include what the allocator kept from earlier work."""
         gc.collect()
         torch.cuda.empty_cache()
         libraries = ctypes.CDLL(None)
@@ -87,40 +81,3 @@ class Meter:
         size = 8192 if self._on_gpu else 2048
         left, right = torch.randn(2, size, size, device=self.device).to(dtype)
         return 2 * size**3 / min(self.measure(lambda: left @ right.T)[1].seconds for _ in range(10))
-
-
-@contextmanager
-def skipped_if_too_large(what: str) -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        print(f"  {what}: out of memory", flush=True)
-
-
-def summarise(readings: Sequence[Reading], examples_each: int, peak_bytes: int) -> dict[str, Any]:
-    seconds, examples = sum(reading.seconds for reading in readings), examples_each * len(readings)
-    return {
-        "examples_per_second": examples / seconds,
-        "tokens_per_example": sum(reading.tokens for reading in readings) / examples,
-        "tokens_per_second": sum(reading.tokens for reading in readings) / seconds,
-        "examples": examples,
-        "seconds": [reading.seconds for reading in readings],
-        "peak_memory_bytes": peak_bytes,
-    }
-
-
-def compare(ours: dict[str, Any], peers: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """Against the faster peer. The spread is that of the rounds, in each of which both did the same work."""
-    name = max(peers, key=lambda name: peers[name]["examples_per_second"])
-    rounds = [theirs / mine for mine, theirs in zip(ours["seconds"], peers[name]["seconds"], strict=False)]
-    return {
-        "ratio": ours["examples_per_second"] / peers[name]["examples_per_second"],
-        "spread": {"lowest": min(rounds), "median": statistics.median(rounds), "highest": max(rounds)},
-        "token_ratio": peers[name]["tokens_per_example"] / ours["tokens_per_example"],
-        "faster_peer": name,
-        "ratio_to": {
-            name: ours["examples_per_second"] / peer["examples_per_second"] for name, peer in peers.items()
-        },
-        "riskfold": ours,
-        "peers": peers,
-    }

@@ -1,0 +1,1 @@
+"""`riskfold gpu-check`: riskfold on this machine's GPU, with random weights and invented posts."""

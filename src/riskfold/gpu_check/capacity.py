@@ -1,0 +1,95 @@
+"""Whether a backbone of the paper's size fits a GPU as `riskfold plan` estimates, and how fast it is."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from riskfold.core.codebook import load_codebook
+from riskfold.core.recipes import BackboneSettings
+from riskfold.gpu_check.findings import Finding, Findings, agreement
+from riskfold.gpu_check.large_model import RECIPE, LargeModel, measure
+from riskfold.gpu_check.posts import CODEBOOK, MOST_WORDS, as_table, by_row_id, cup_lengths, invent_posts
+from riskfold.gpu_check.random_models import SHAPES, qwen_config, random_model, word_tokenizer
+from riskfold.llm.gpus import pick_device
+from riskfold.llm.packing import Tree
+from riskfold.llm.sizes import Footprint
+from riskfold.llm.training import passes, plan_steps
+from riskfold.systems.heads import recipe as heads_recipe
+from riskfold.systems.heads.model import HeadsModel
+from riskfold.systems.heads.scoring import read_posts
+from riskfold.systems.heads.system import HeadsEntry
+from riskfold.systems.heads.training import HeadsRun, labelled_posts
+from riskfold.systems.heads.windows import Windows
+
+
+@dataclass(frozen=True)
+class Load:
+    """How many posts of the greatest length are read, and how many with the cup's lengths."""
+
+    longest: int
+    usual: int
+
+
+def within_estimate(name: str, reading: dict[str, Any], estimated_bytes: float | None = None) -> Finding:
+    problems = ["it ran out of memory, and lowered its budgets"] if reading["had_to_lower_budgets"] else []
+    # A CPU's peak is that of the whole process, which the estimates do not cover.
+    if torch.cuda.is_available() and estimated_bytes and reading["peak_bytes"] > estimated_bytes:
+        problems.append(f"it took {reading['peak_bytes'] / estimated_bytes:.2f} times the estimated memory")
+    return Finding(name, reading | {"estimated_bytes": estimated_bytes}, problems)
+
+
+def qlora_capacity(shape_name: str, load: Load) -> Findings:
+    model = LargeModel(shape_name)
+    backbone, budgets = model.backbone, model.backbone.settings
+    footprint = Footprint(model.shape, budgets, RECIPE)
+    longest = invent_posts([MOST_WORDS] * load.longest, model.codebook)
+    usual = invent_posts(cup_lengths(load.usual), model.codebook)
+    yield Finding("budgets", budgets.model_dump(include={"token_budget", "cache_budget"}))
+
+    yield within_estimate("comparison's cost", model.compare_with_stock(longest))
+    yield agreement("comparison", backbone.fast_paths.record())
+
+    step = longest[: RECIPE.examples_per_step]
+    largest_pass = max(len(Tree(group).tokens) for group in passes(backbone, model.examples(step)))
+    # The estimate is for a pass in which every layer is checkpointed, once Adam holds its moments.
+    backbone.uses_spare_memory = False
+    yield within_estimate("train, longest posts", model.train(step * 2), footprint.training(largest_pass))
+    backbone.uses_spare_memory = True
+    yield within_estimate("train, usual posts", model.train(usual))
+
+    scoring_bytes = footprint.scoring(budgets.token_budget, budgets.cache_budget)
+    yield within_estimate("score factors, longest posts", model.score("factors", longest), scoring_bytes)
+    for task in ("factors", "evidence"):
+        yield within_estimate(f"score {task}, usual posts", model.score(task, usual), scoring_bytes)
+
+
+def heads_capacity(shape_name: str, load: Load, scratch: Path) -> Findings:
+    settings, recipe, codebook = (
+        BackboneSettings(model=shape_name),
+        heads_recipe.RECIPE,
+        load_codebook(CODEBOOK),
+    )
+    # Fitting the heads first is scikit-learn's work, on the CPU.
+    entry, shape = HeadsEntry(backbone=shape_name, mix="all", start_from_fit=False), SHAPES[shape_name]
+    shape = replace(shape, layers=heads_recipe.kept_layers(shape.layers, None, is_encoder=False), tied=True)
+    qwen_config(shape).save_pretrained(scratch)
+    word_tokenizer(shape.vocabulary).save_pretrained(scratch)
+    windows = Windows(scratch, recipe.max_post_tokens, entry.max_windows)
+    lower_layers = random_model(shape, pick_device(settings)).model
+    model = HeadsModel(lower_layers, windows, settings, codebook.tasks, entry, recipe)
+    budget = settings.token_budget
+    estimate = partial(heads_recipe.heads_memory, Footprint(shape, settings, recipe), budget)
+
+    for name, words in {"longest": [MOST_WORDS] * load.longest, "usual": cup_lengths(load.usual)}.items():
+        posts = invent_posts(words, codebook)
+        examples = labelled_posts(model, as_table(posts))
+        model.body.check_fast_paths([example.post.windows[0] for example in examples], training=True)
+        steps = HeadsRun(model, examples, plan_steps(examples, 1, recipe.examples_per_step, 0)).train()
+        yield within_estimate(f"train, {name} posts", measure(model, partial(list, steps)), estimate(budget))
+        model.zero_grad()
+        reading = measure(model, partial(read_posts, model, by_row_id(posts)))
+        yield within_estimate(f"score, {name} posts", reading, estimate())
+    yield agreement("comparison", model.fast_paths.record())
