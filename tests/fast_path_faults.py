@@ -20,9 +20,10 @@ FAULTS = {
 }
 
 
-def crash_after(calls):
+def after(calls, fault):
+    """The same fault, in a path that is sound for its first calls."""
     made = count()
-    return lambda rule: rule if next(made) < calls else crash(rule)
+    return lambda rule: rule if next(made) < calls else fault(rule)
 
 
 def _in_last_argument(owner, name):

@@ -24,6 +24,8 @@ def test_code_outside_systems_asks_for_traits_not_for_kinds():
         or (isinstance(node, ast.ImportFrom) and node.module in modules)
     }
     assert "src/riskfold/systems/registry.py" in naming
+    # The GPU check runs a job of each kind.
+    naming = {path for path in naming if "/gpu_check/" not in path}
     # Released names: a key of stored plans, and the table that compares adapters with their backbone.
     outside = {path.removeprefix("src/riskfold/") for path in naming if "/systems/" not in path}
     # The same words with other meanings: the annotators' majority, and a key of `riskfold plan --json`.

@@ -1,6 +1,7 @@
 """States that the real SLURM of the tests cannot show: it has no accounting, and forgets no job."""
 
 import asyncio
+import errno
 import os
 import tomllib
 from types import SimpleNamespace
@@ -93,10 +94,13 @@ POLICY = (
         (f"QOSMaxWallDurationPerJobLimit\nsbatch: error: {POLICY}", 0),
         ("Batch job submission failed: Invalid account or account/partition combination specified", 0),
         ("Batch job submission failed: Requested node configuration is not available", 0),
+        (f"AssocMaxSubmitJobLimit\nsbatch: error: {POLICY}", slurm_watch.MAX_UNKNOWN_REJECTIONS - 1),
         ("Our site says no.", slurm_watch.MAX_UNKNOWN_REJECTIONS - 1),
     ],
 )
-def test_a_rejected_job_waits_only_if_that_can_help_and_spends_no_retry(tmp_path, capsys, error, waits):
+def test_a_rejected_job_waits_only_if_that_can_help(tmp_path, monkeypatch, capsys, error, waits):
+    # The user has other jobs in the queue, unless the site has barred the account.
+    monkeypatch.setattr(slurm_watch, "_users_jobs", lambda *_: {"7": "RUNNING"} if waits == 50 else {})
     executor, planned, job = Executor(), Planned(), Job({}, tmp_path / "out.json", name="train/s/fold0")
     slurm_watch.watch_slurm_jobs(executor, ResultsFolder(tmp_path), {planned: job})
     message = (
@@ -111,6 +115,20 @@ def test_a_rejected_job_waits_only_if_that_can_help_and_spends_no_retry(tmp_path
     assert outcomes.count("submitted again") == waits
     assert (planned._attempt > planned.restart_times) == (waits < 50)
     assert capsys.readouterr().err.count(error.split()[0]) == 1 + (0 < waits < 50)
+
+
+def test_a_job_that_fails_on_a_disk_that_stays_full_is_given_up(tmp_path, monkeypatch, capsys):
+    def no_room(_):
+        raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
+
+    executor, planned, job = Executor(), Planned(), Job({}, tmp_path / "out.json", name="train/s/fold0")
+    slurm_watch.watch_slurm_jobs(executor, ResultsFolder(tmp_path), {planned: job})
+    executor.report_job_error(SimpleNamespace(external_jobid="7", job=planned))
+    assert planned._attempt == 1
+    monkeypatch.setattr(storage, "flush", no_room)
+    executor.report_job_error(SimpleNamespace(external_jobid="8", job=planned))
+    assert planned._attempt > planned.restart_times
+    assert "not tried again in this run: the disk is full" in capsys.readouterr().err
 
 
 def test_the_tried_versions_are_the_pinned_ones_and_others_are_refused(monkeypatch):

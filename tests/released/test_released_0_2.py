@@ -7,8 +7,10 @@ import pytest
 import yaml
 from pandas.testing import assert_frame_equal
 from studies import StudyFolder, rewritten_files
+from typer.testing import CliRunner
 
 from riskfold import Predictor, load_results
+from riskfold.cli.main import app
 from riskfold.plan.prepare import prepare
 from riskfold.predict.new_posts import Options, predict_file
 
@@ -81,12 +83,15 @@ def test_no_model_job_reruns(released, upgraded, folder):
     assert folds(upgraded).equals(folds(released))
 
 
-def test_its_heads_keep_their_rate_and_a_new_study_gets_the_scaled_one(upgraded, monkeypatch):
-    monkeypatch.chdir(upgraded.root)
+def test_its_heads_keep_their_rate_after_a_clean_up_and_a_new_study_scales_it(
+    upgraded, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(upgraded.copy(tmp_path / "copy").root)
+    assert CliRunner().invoke(app, ["clean", "--delete"]).exit_code == 0
     config = yaml.safe_load(Path("config.yaml").read_text())
     old, new = (prepare(config | {"study": name}, may_download=False).plan for name in ("tiny", "another"))
     assert [plan.lineup.systems["qwen2_all"].scales_rate for plan in (old, new)] == [False, True]
-    assert old.train_job("adapter", 0).digest == new.train_job("adapter", 0).digest
+    assert all(job.is_done() for job in old.train_jobs("qwen2_all"))
 
 
 def test_only_the_limit_on_misses_changes_a_score_and_becomes_a_bound(released, upgraded):

@@ -257,10 +257,11 @@ def test_on_a_gpu_it_learns_and_scores_as_on_a_cpu(tiny_model, tmp_path, archite
         assert probabilities == pytest.approx(on_cpu.outputs("risk", NEW)[row_id], abs=0.05)
 
 
+@pytest.mark.parametrize("rate", [0.1, 0.3, 1, 3])
 @pytest.mark.parametrize("architecture", ["qwen2", "roberta"])
-def test_a_fold_that_collapses_fails_and_stores_no_model(tiny_model, tmp_path, architecture):
-    system, work = build(tiny_model(architecture), tmp_path, learning_rate=1, epochs=4)
-    with pytest.raises(Refusal, match=r"Training collapsed.*from 1 to about 0.3"):
+def test_a_fold_that_collapses_fails_and_stores_no_model(tiny_model, tmp_path, architecture, rate):
+    system, work = build(tiny_model(architecture), tmp_path, learning_rate=rate, epochs=2)
+    with pytest.raises(Refusal, match=rf"Training collapsed.*rate was {rate}\. Give this system a lower one"):
         system.fit(labelled_table(48), work)
     assert not (tmp_path / WEIGHTS).exists()
 

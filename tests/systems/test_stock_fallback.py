@@ -1,5 +1,6 @@
 """A job with a fault in a fast path gives exactly what it gives with `fast_paths: false`."""
 
+import math
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
@@ -7,7 +8,7 @@ from functools import cache
 import pandas as pd
 import pytest
 import torch
-from fast_path_faults import FAULTS, PLANT, crash_after
+from fast_path_faults import FAULTS, PLANT, after
 from flash_on_cpu import flash_on_cpu
 from planted import CODEBOOK, labelled_table
 from safetensors.torch import load_file
@@ -15,7 +16,7 @@ from studies import StudyFolder, tiny_config
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.storage import read_record
-from riskfold.llm import fast_paths
+from riskfold.llm import fast_paths, joined
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 from riskfold.systems.workspace import FAST_PATHS, Workspace
@@ -130,13 +131,13 @@ def test_sound_paths_are_kept_and_their_comparison_is_recorded(job, kind, path):
 
 def test_a_path_that_raises_only_after_its_trial_is_left_then(job, stock, monkeypatch):
     (system, work), (_, folder, expected) = job("qlora", "float32"), stock("qlora", "float32")
-    PLANT["padded batch"](monkeypatch.setattr, crash_after(calls=6))
+    PLANT["padded batch"](monkeypatch.setattr, after(6, FAULTS["exception"]))
     pd.testing.assert_frame_equal(score(system, replace(work, folder=folder)), expected, atol=1e-5)
     assert work.record[FAST_PATHS]["checks"]
     assert "planted" in work.record[FAST_PATHS]["problem"]
 
     system, work = job("qlora", "float32")
-    PLANT["tree"](monkeypatch.setattr, crash_after(calls=20))
+    PLANT["tree"](monkeypatch.setattr, after(20, FAULTS["exception"]))
     assert train(system, work).isfinite().all()
     assert work.record[FAST_PATHS]["checks"]
     assert "planted" in work.record[FAST_PATHS]["problem"]
@@ -191,3 +192,21 @@ def test_a_trial_that_runs_out_of_memory_is_tried_again(job, monkeypatch):
     train(system, work)
     assert work.record[FAST_PATHS]["used"]
     assert (list(work.record[FAST_PATHS]["checks"]), work.record["token_budget"]) == (["training"], 4096)
+
+
+def test_a_trial_without_an_adapter_does_not_vouch_for_one_with_it(job, stock, monkeypatch):
+    (system, work), (_, folder, expected) = job("qlora", "bfloat16"), stock("qlora", "bfloat16")
+    right = joined.adapter_matrices
+    monkeypatch.setattr(joined, "adapter_matrices", lambda layer: [5 * one for one in right(layer)])
+    with flash_on_cpu():
+        score(job("zero_shot", "bfloat16")[0], work)
+        assert work.record[FAST_PATHS]["used"]
+        pd.testing.assert_frame_equal(score(system, replace(work, folder=folder)), expected, check_exact=True)
+
+
+@pytest.mark.parametrize(("kind", "calls"), [("qlora", 20), ("heads", 15)])
+def test_a_number_that_is_not_finite_is_first_blamed_on_the_fast_paths(job, monkeypatch, kind, calls):
+    system, work = job(kind, "float32")
+    PLANT["tree"](monkeypatch.setattr, after(calls, lambda rule: replace(rule, scale=math.nan)))
+    assert train(system, work).isfinite().all()
+    assert work.record[FAST_PATHS]["problem"] == "gave a number that is not finite"

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 SHOWN_PROBLEMS = 25
+FULL_DISK_CODES = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Refusal(Exception):
@@ -15,6 +16,10 @@ class Refusal(Exception):
 
 class NodeFault(Refusal):
     """A refusal that may not recur on another machine."""
+
+
+class NotFinite(Refusal):
+    """A model gave a number that is not finite, which a fault in a fast path can cause too."""
 
 
 @contextmanager
@@ -27,7 +32,7 @@ def refusing_full_disk() -> Iterator[None]:
     except Exception as error:
         cause: BaseException | None = error
         while cause:
-            if any(os.strerror(code) in str(cause) for code in (errno.ENOSPC, errno.EDQUOT)):
+            if any(os.strerror(code) in str(cause) for code in FULL_DISK_CODES):
                 path = getattr(cause, "filename", None) or "a file"
                 raise NodeFault(
                     f"The disk is full, or your quota is used up: {path} could not be written. Nothing "

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -24,7 +25,7 @@ from riskfold.plan.quantised import sound_copy
 from riskfold.plan.store import Store
 from riskfold.run.attempts import attempt
 from riskfold.run.workspaces import fetched_base_model, require_trained_on, splits_nf4_blocks_here, workspace
-from riskfold.systems.workspace import LastModel
+from riskfold.systems.workspace import FAST_PATHS, LastModel
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +52,8 @@ class _ShardScoring:
         if splits_nf4_blocks_here(self._system, self._base.folder if self._base else None):
             self._made_from = storage.digest([self._made_from, RIGHT_NF4])
         self._home = self._job.output.parent
+        # What the system records of this attempt, over all folds.
+        self._record: dict[str, Any] = {}
 
     def _saved(self, fold: int, batch: int, task: str) -> Path:
         return self._home / UNFINISHED / f"fold{fold}.batch{batch}.{task}.parquet"
@@ -60,9 +63,9 @@ class _ShardScoring:
         for fold in self._folds:
             self._score_fold(fold, last_model)
         files = [*map(self._join, self._tasks), self._list_cut_posts()]
-        self._job.write_record(
-            files, **self._details, **RIGHT_NF4, seconds_of_last_attempt=round(time.monotonic() - started, 1)
-        )
+        seconds = round(time.monotonic() - started, 1)
+        checks = {FAST_PATHS: self._record[FAST_PATHS]} if FAST_PATHS in self._record else {}
+        self._job.write_record(files, **self._details, **RIGHT_NF4, **checks, seconds_of_last_attempt=seconds)
         shutil.rmtree(self._home / UNFINISHED)
 
     def _score_fold(self, fold: int, last_model: LastModel) -> None:
@@ -79,7 +82,8 @@ class _ShardScoring:
             return
         work = workspace(self._plan, self._system, fold, "unlabelled", self._base)
         quantised = sound_copy(self._plan, self._system, work.base_commit)
-        scorer = self._system.open(replace(work, last_model=last_model, quantised_model=quantised))
+        work = replace(work, last_model=last_model, quantised_model=quantised, record=self._record)
+        scorer = self._system.open(work)
         for number in due:
             posts = self._batches[number]["text"].map(stored_text).to_dict()
             # Every fold cuts the same posts.

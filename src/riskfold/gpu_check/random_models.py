@@ -18,15 +18,16 @@ SHAPES = {
     "qwen2.5-32b": PAPER_SHAPES["Qwen/Qwen2.5-32B-Instruct"],
     "qwen2.5-72b": PAPER_SHAPES["Qwen/Qwen2.5-72B-Instruct"],
 }
-# With heads as wide as a real model's, since a GPU picks its kernels by that.
-SMALL = Shape(128, 256, 2, 2, 1, 128, 2048)
+# With heads as wide as a real model's, since a GPU picks its kernels by that. Half of its layers can still
+# lie on two GPUs.
+SMALL = Shape(128, 256, 4, 2, 1, 128, 2048)
 # The families that have joined layers, and one whose layers see only a window.
 SMALL_FAMILIES: dict[str, dict[str, Any]] = {
     "qwen2": {},
     "qwen3": {},
     "llama": {},
     "mistral": {"sliding_window": None},
-    "gemma3_text": {"sliding_window": 70, "layer_types": ["sliding_attention", "full_attention"]},
+    "gemma3_text": {"sliding_window": 70, "layer_types": ["sliding_attention", "full_attention"] * 2},
 }
 TEMPLATE = (
     "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"

@@ -74,6 +74,8 @@ class SmallJob:
         )
         new_posts = by_row_id(invent_posts(SCORING_WORDS, system.codebook, seed=1))
         system.open(work).score(system.tasks, new_posts, "heldout")
+        if (used := work.record["devices"]) != self.gpus:
+            return Finding(str(self), {}, [f"it used {used} of {self.gpus} GPUs"])
         return agreement(str(self), work.record[FAST_PATHS])
 
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from riskfold.core.errors import Refusal
+from riskfold.core.errors import NotFinite
 from riskfold.llm.attention import AttentionRule, attend_causally
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.flash import FlashPass, Numbers, Segment, suits_flash, token_states
@@ -35,7 +35,7 @@ class Batch(Protocol):
 
 def finite(logits: Tensor) -> Tensor:
     if not logits.amax(dim=-1).isfinite().all():
-        raise Refusal("The model's output is not finite. Its weights or adapter may be damaged.")
+        raise NotFinite("The model's output is not finite. Its weights or adapter may be damaged.")
     return logits
 
 

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from riskfold.core.errors import Refusal
+from riskfold.core.errors import NotFinite, Refusal
 from riskfold.core.recipes import BackboneSettings
 from riskfold.llm.attention import IMPLEMENTATION, takes_prefix_tree
 from riskfold.llm.comparison import Comparison
@@ -42,8 +42,6 @@ GRADIENT_SAMPLE = 1_000_000
 FLOAT32_TOLERANCE = 1e-3
 # In bfloat16 it is this multiple of the stock path's own rounding noise, up to a limit.
 NOISE_MULTIPLE, MAX_TOLERANCE = 3, 0.5
-# Errors that stock transformers would meet too.
-NOT_THEIR_FAULT = (Refusal, OSError, MemoryError, torch.OutOfMemoryError)
 
 
 class FastPaths:
@@ -56,9 +54,10 @@ class FastPaths:
             # transformers' default attention leaves out Gemma 2's cap on scores.
             self._stock_attention = "eager"
         self._is_allowed = settings.fast_paths
-        # By the name of the work: its last comparison, and the tokens of that trial's longest row.
+        # The last comparison of each kind of work.
         self._comparisons: dict[str, Comparison] = {}
-        self._compared_tokens: Counter[str] = Counter()
+        # The longest row that has been tried, by `_trial_key`.
+        self._compared_tokens: Counter[tuple[str, int]] = Counter()
         # Why they were given up.
         self.problem: str | None = None
         # `riskfold gpu-check` turns this off, to measure what joined layers gain.
@@ -92,9 +91,9 @@ class FastPaths:
             return work()
         try:
             return work()
-        except NOT_THEIR_FAULT:
-            raise
         except Exception as error:
+            if not may_be_their_fault(error):
+                raise
             log.warning("An error on the fast paths:", exc_info=True)
             self.give_up(describe_error(error))
         try:
@@ -125,8 +124,12 @@ class FastPaths:
     def check(self, name: str, tokens: int, trial: Trial) -> None:
         """Give the fast paths up unless they agree with stock on a trial of up to so many tokens a row."""
         self.choose(tokens)
-        if self.are_on and tokens > self._compared_tokens[name]:
+        if self.are_on and tokens > self._compared_tokens[self._trial_key(name)]:
             self.with_fallback(lambda: self.compare(name, tokens, trial) if self.are_on else None)
+
+    def _trial_key(self, name: str) -> tuple[str, int]:
+        """An adapter of another shape takes other code. The folds of one system need only one trial."""
+        return name, sum(weight.numel() for weight in self._model.parameters())
 
     def compare(self, name: str, tokens: int, trial: Trial) -> None:
         """As `check`, but an error on the fast paths is left to the caller."""
@@ -140,7 +143,7 @@ class FastPaths:
             finally:
                 self._switch(True)
         comparison = Comparison(_differences(fast, stock), tolerances, time.monotonic() - started)
-        self._comparisons[name], self._compared_tokens[name] = comparison, tokens
+        self._comparisons[name], self._compared_tokens[self._trial_key(name)] = comparison, tokens
         if comparison.passed:
             log.info("%s", comparison.agreement(name))
         else:
@@ -163,7 +166,14 @@ class FastPaths:
         return {"used": self.are_on, "problem": self.problem, "checks": checks}
 
 
+def may_be_their_fault(error: Exception) -> bool:
+    is_met_by_stock_too = isinstance(error, (Refusal, OSError, MemoryError, torch.OutOfMemoryError))
+    return isinstance(error, NotFinite) or not is_met_by_stock_too
+
+
 def describe_error(error: Exception) -> str:
+    if isinstance(error, NotFinite):
+        return "gave a number that is not finite"
     first_line = str(error).strip().partition("\n")[0]
     return f"raised {type(error).__name__}: {first_line[:200]}"
 

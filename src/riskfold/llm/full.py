@@ -5,7 +5,7 @@ import logging
 import os
 import resource
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -23,13 +23,13 @@ from riskfold.core.errors import Refusal
 from riskfold.core.storage import write_text
 from riskfold.llm.attention import takes_prefix_tree
 from riskfold.llm.chat import Example
-from riskfold.llm.fast_paths import NOT_THEIR_FAULT, FastPaths, describe_error
+from riskfold.llm.fast_paths import FastPaths, describe_error, may_be_their_fault
 from riskfold.llm.gpus import pick_device, refuse_bfloat16_before_ampere
 from riskfold.llm.loading import load_config
 from riskfold.llm.progress import start_logging
 from riskfold.llm.sharded_checkpoints import ShardedCheckpoint, disk_error_behind
 from riskfold.llm.shards import across_processes, load_shard, save_whole
-from riskfold.llm.training import LanguageRun, loss_share, passes, write_losses
+from riskfold.llm.training import LanguageRun, Outcome, loss_share, passes, write_losses
 from riskfold.llm.trials import training_trial
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def _blaming(fast_paths: FastPaths) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if were_on and not isinstance(error, NOT_THEIR_FAULT):
+        if were_on and may_be_their_fault(error):
             raise _FastPathFault(describe_error(error)) from error
         raise
     if fast_paths.problem:
@@ -175,12 +175,15 @@ class _ShardedRun(LanguageRun):
         # Each pass gathers weights from all processes, so one that has no examples left makes an idle pass.
         for index in range(max(map(len, shares))):
             group, weight = (groups[index], 1) if index < len(groups) else (step[:1], 0)
-            with _blaming(self._backbone.fast_paths):
-                loss = weight * loss_share(self._backbone, group, step, self._settings.loss_mean)
-                # FSDP averages gradients, and these shares must add up.
-                (loss * count).backward()
+            loss = weight * loss_share(self._backbone, group, step, self._settings.loss_mean)
+            # FSDP averages gradients, and these shares must add up.
+            (loss * count).backward()
             total += loss.item()
         return across_processes(total, dist.ReduceOp.SUM)
+
+    def _guarded(self, step: Callable[[], Outcome]) -> Outcome:
+        with _blaming(self._backbone.fast_paths):
+            return step()
 
     def _clip(self) -> torch.Tensor:
         norm = super()._clip()

@@ -5,15 +5,16 @@ import logging
 import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import torch
 from transformers import get_cosine_schedule_with_warmup
 
-from riskfold.core.errors import NodeFault, Refusal
+from riskfold.core.errors import NodeFault, NotFinite
 from riskfold.core.recipes import Training
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.chat import Example
@@ -25,6 +26,8 @@ from riskfold.llm.progress import Progress
 log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
+# A step's loss, and the norm of its gradient.
+Outcome = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -110,13 +113,21 @@ class Run(ABC, Generic[Item]):
     def _clip(self) -> torch.Tensor:
         return torch.nn.utils.clip_grad_norm_(self._weights.values(), self._max_grad_norm)
 
-    def _take(self, step: Sequence[Item]) -> StepRecord:
-        number, loss, norm = len(self.records) + 1, self._gradients(step), self._clip().item()
+    def _guarded(self, step: Callable[[], Outcome]) -> Outcome:
+        """Runs a step's passes. A model with fast paths deals with their faults here."""
+        return step()
+
+    def _loss_and_norm(self, step: Sequence[Item]) -> Outcome:
+        loss, norm = self._gradients(step), self._clip().item()
         if not math.isfinite(loss + norm):
-            raise Refusal(
-                f"The loss or its gradient is not finite at step {number}. "
+            raise NotFinite(
+                f"The loss or its gradient is not finite at step {len(self.records) + 1}. "
                 "Lower training.learning_rate, or set training.max_grad_norm."
             )
+        return loss, norm
+
+    def _take(self, step: Sequence[Item]) -> StepRecord:
+        number, (loss, norm) = len(self.records) + 1, self._guarded(partial(self._loss_and_norm, step))
         self.records.append(StepRecord(number, loss, float(self._schedule.get_last_lr()[0]), norm))
         self._optimiser.step()
         self._schedule.step()
@@ -204,7 +215,10 @@ class LanguageRun(Run[Example]):
             self._optimiser.zero_grad()
             return accumulate_gradients(self._backbone, step, self._settings.loss_mean)
 
-        return self._backbone.fast_paths.with_fallback(lambda: within_memory(self._backbone, attempt))
+        return within_memory(self._backbone, attempt)
+
+    def _guarded(self, step: Callable[[], Outcome]) -> Outcome:
+        return self._backbone.fast_paths.with_fallback(step)
 
 
 def train(

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -15,7 +16,6 @@ from riskfold.data.settings import Folds
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.plan import PLAN_KEY, Plan
 from riskfold.plan.stored_folds import fold_job
-from riskfold.systems.heads.system import Heads
 
 EARLIER_RELEASES = ("0.1.0", "0.2.0")
 
@@ -42,11 +42,21 @@ def release_notes(plan: Plan) -> list[str]:
 
 def stored_plans(folder: ResultsFolder) -> Iterator[Plan]:
     """Those that can be read, the latest first. The folder may have been moved."""
+    return (plan for _, plan in _plan_files(folder))
+
+
+def plans_of_earlier_releases(folder: ResultsFolder) -> set[Path]:
+    """These must stay: they alone show that a result has the defaults of its own release."""
+    return {path for path, plan in _plan_files(folder) if plan.release in EARLIER_RELEASES}
+
+
+def _plan_files(folder: ResultsFolder) -> Iterator[tuple[Path, Plan]]:
     for path in sorted(folder.plans.glob("*.json"), key=lambda path: path.stat().st_mtime, reverse=True):
         with suppress(ValueError, KeyError, Refusal):
             stored = json.loads(path.read_bytes())
             stored[PLAN_KEY]["study"]["results"] = str(folder.root.absolute())
-            yield plan_of_release(stored[PLAN_KEY], stored.get("riskfold", EARLIER_RELEASES[0]), str(path))
+            release = stored.get("riskfold", EARLIER_RELEASES[0])
+            yield path, plan_of_release(stored[PLAN_KEY], release, str(path))
 
 
 def keep_unscaled_rates(plan: Plan) -> Plan:
@@ -56,10 +66,8 @@ def keep_unscaled_rates(plan: Plan) -> Plan:
     """
     scaled = [
         system
-        for system in plan.lineup.systems.values()
-        if isinstance(system, Heads)
-        and system.scales_rate
-        and "scale_rate" not in system.backbone_settings.model_fields_set
+        for system in plan.lineup.pretrained.values()
+        if system.scales_rate and "scale_rate" not in system.backbone_settings.model_fields_set
     ]
     if not scaled:
         return plan
@@ -70,7 +78,7 @@ def keep_unscaled_rates(plan: Plan) -> Plan:
         for job in earlier.train_jobs(system.name)
         if plan.folder.kept(job.result).exists() or job.result.record.get("digest") == job.digest
     }
-    if trained and any(stored.release in EARLIER_RELEASES for stored in stored_plans(plan.folder)):
+    if trained and plans_of_earlier_releases(plan.folder):
         return _with_unscaled_rates(plan, trained)
     return plan
 

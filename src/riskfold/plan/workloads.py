@@ -10,8 +10,7 @@ from riskfold.core.predictions import TRANSFER, Split
 from riskfold.llm.sizes import Footprint, Shape
 from riskfold.plan.system_plan import training_rows
 from riskfold.plan.token_counts import TRAINING, StudyTokens, TaskTokens, training_tokens
-from riskfold.systems.heads.recipe import FITTED_POSTS, SCORING_WORK, heads_memory, kept_layers
-from riskfold.systems.heads.system import Heads
+from riskfold.systems.heads.recipe import FITTED_POSTS, SCORING_WORK, SinglePass, heads_memory, kept_layers
 from riskfold.systems.language.system import LanguageModel, scoring_work
 from riskfold.systems.pretrained import TRAINING_WORK, Pretrained
 
@@ -114,14 +113,16 @@ class PromptedWorkload(Workload):
 class HeadsWorkload(Workload):
     """A system with heads reads each post once for all its tasks, through the backbone's lower layers."""
 
-    _system: Heads
+    def __init__(self, inputs: StudyTokens, system: Pretrained, single_pass: SinglePass) -> None:
+        super().__init__(inputs, system)
+        self._recipe, self._layer_share = single_pass.training, single_pass.layer_share
 
     @property
     def shape(self) -> Shape | None:
         facts = self._inputs.facts(self._system.backbone)
         if not facts.shape:
             return None
-        layers = kept_layers(facts.shape.layers, self._system.entry.layer_share, not facts.is_known_decoder)
+        layers = kept_layers(facts.shape.layers, self._layer_share, not facts.is_known_decoder)
         # It has no output layer, and so holds one table of embeddings.
         return replace(facts.shape, layers=layers, tied=True)
 
@@ -137,7 +138,7 @@ class HeadsWorkload(Workload):
         if system.entry.teacher:
             lengths = pd.concat([lengths, self._lengths(TRANSFER)])
         # The first stage reads posts too.
-        readings = system.training.epochs + min(1, FITTED_POSTS / len(lengths))
+        readings = self._recipe.epochs + min(1, FITTED_POSTS / len(lengths))
         return Work({TRAINING_WORK: round(readings * lengths.sum())}, int(lengths.max()))
 
     def of_new_posts(self, tasks: list[str], sample: pd.Series, posts: float) -> dict[str, int]:
@@ -147,11 +148,9 @@ class HeadsWorkload(Workload):
     def memory(
         self, shape: Shape, split: Split | None, longest: int, gpu_bytes: float
     ) -> tuple[float, float]:
-        settings, recipe = self._system.backbone_settings, self._system.training
-        footprint, budget = (
-            Footprint(shape, settings, recipe, settings.resources.gpus or 1),
-            settings.token_budget,
-        )
+        settings, recipe = self._system.backbone_settings, self._recipe
+        footprint = Footprint(shape, settings, recipe, settings.resources.gpus or 1)
+        budget = settings.token_budget
         if split:
             return heads_memory(footprint, longest), heads_memory(footprint, budget)
         trained = min(budget, recipe.examples_per_step * longest)
@@ -161,4 +160,4 @@ class HeadsWorkload(Workload):
 def workload_of(inputs: StudyTokens, system: Pretrained) -> Workload | None:
     if isinstance(system, LanguageModel):
         return PromptedWorkload(inputs, system)
-    return HeadsWorkload(inputs, system) if isinstance(system, Heads) else None
+    return HeadsWorkload(inputs, system, system.single_pass) if system.single_pass else None

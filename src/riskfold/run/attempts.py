@@ -128,7 +128,7 @@ def _begin(folder: ResultsFolder, job: Job, progress: Path | None) -> _Record:
 def _recording_failure(folder: ResultsFolder, job: Job, record: _Record) -> Iterator[None]:
     path, crashed = folder.attempt(job.name), replace(record, crashes=record.crashes + 1)
     # Written now, since a full disk still allows a rename.
-    spare = path.with_name(f".{path.name}.disk-full")
+    spare = _spare_record(folder, job)
     storage.write_record(spare, job.digest, **asdict(replace(crashed, cause=DISK_FULL)))
     try:
         _write(folder, job, record)
@@ -152,6 +152,11 @@ def _recording_failure(folder: ResultsFolder, job: Job, record: _Record) -> Iter
         spare.unlink(missing_ok=True)
 
 
+def _spare_record(folder: ResultsFolder, job: Job) -> Path:
+    path = folder.attempt(job.name)
+    return path.with_name(f".{path.name}.disk-full")
+
+
 def record_rejection(folder: ResultsFolder, job: Job, cause: str) -> None:
     """For a job that SLURM would not take, so that `riskfold status` names the cause."""
     _write(folder, job, _Record(os.environ.get(RUN_VARIABLE), cause, crashes=MAX_CRASHES))
@@ -159,6 +164,9 @@ def record_rejection(folder: ResultsFolder, job: Job, cause: str) -> None:
 
 def reason_to_give_up(folder: ResultsFolder, job: Job, preempted: bool) -> str | None:
     """For the main process, as a job has failed: why another attempt would end at once, if it would."""
+    # This raises on a full disk, where an attempt cannot even record its start.
+    storage.write_text(probe := _spare_record(folder, job).with_suffix(".probe"), "room")
+    probe.unlink()
     if is_running(folder, job) or not (last := _read(folder, job)):
         return None
     last = last.settled(preempted)

@@ -14,6 +14,7 @@ from riskfold.plan.plan import Plan
 from riskfold.plan.quantised import copies_folder, quantise_job_of
 from riskfold.plan.results import Result
 from riskfold.plan.store import Store
+from riskfold.plan.upgrade import plans_of_earlier_releases
 from riskfold.run.edits import keep_edits
 from riskfold.run.parking import checkpoints, parts_of
 
@@ -85,7 +86,9 @@ def _unused_paths(plan: Plan) -> Iterator[tuple[Path, str]]:
     for path in sorted(folder.posts("*").parent.glob("*.parquet")):
         if DIGEST.fullmatch(path.stem) and path.stem not in posts:
             yield path, "an earlier copy of the posts"
-    for path in sorted(set(plan.path.parent.glob("*.json")) - {plan.path}):
+    for path in sorted(
+        set(plan.path.parent.glob("*.json")) - {plan.path, *plans_of_earlier_releases(folder)}
+    ):
         yield path, "an earlier run's settings"
     if folder.stale.exists():
         yield folder.stale, "tables and reports that no longer fit"

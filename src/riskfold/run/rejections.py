@@ -12,6 +12,8 @@ class Rejection(Enum):
 
     LASTING = auto()
     PASSING = auto()
+    # It passes as the user's jobs end. With none, it is how sites bar an account.
+    USERS_LIMIT = auto()
     UNKNOWN = auto()
 
 
@@ -22,6 +24,7 @@ SIGNS = {
         r"|can ?not be satisfied|Max\w*Per(Job|Node)|QOSMin",
         re.IGNORECASE,
     ),
+    Rejection.USERS_LIMIT: re.compile(r"AssocMaxSubmitJob|MaxSubmitJobPerUser"),
     Rejection.PASSING: re.compile(
         r"SubmitJob|temporarily|unable to contact|timed out|connection (refused|reset)|zero bytes|standby"
         r"|(inactive|down) or drain",

@@ -14,9 +14,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from riskfold.core.errors import FULL_DISK_CODES
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
-from riskfold.run.attempts import RUN_VARIABLE, reason_to_give_up, record_rejection
+from riskfold.run.attempts import DISK_FULL, RUN_VARIABLE, reason_to_give_up, record_rejection
 from riskfold.run.rejections import Rejection, classify, sbatch_error
 from riskfold.run.scheduler import forbid_retries
 from riskfold.run.slurm_plugin import PLUGIN
@@ -83,19 +84,8 @@ class _Watch:
         """By squeue, whatever the plugin polls: sacct can say PREEMPTED of a job that is requeued."""
         if not submissions:
             return {}
-        command = ["squeue", "--all", "--array", "--states=all", "--noheader", "--format=%i|%T"]
-        command.append(f"--user={os.getuid()}")
-        if any(submission.job.resources.get(key) for submission in submissions for key in CLUSTER_KEYS):
-            command.append("--clusters=all")
-        # A user's defaults, such as SQUEUE_PARTITION, would hide jobs.
-        variables = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
-        try:
-            listing = subprocess.check_output(
-                command, env=variables, text=True, stderr=subprocess.DEVNULL, timeout=SQUEUE_SECONDS
-            )
-        except (OSError, subprocess.SubprocessError):
+        if (listed := _users_jobs([submission.job for submission in submissions], "all")) is None:
             return {}
-        listed = dict(line.strip().split("|", 1) for line in listing.splitlines() if "|" in line)
         states = {one.external_jobid: listed.get(one.external_jobid, FORGOTTEN) for one in submissions}
         return {job_id: state for job_id, state in states.items() if state in (PREEMPTED, FORGOTTEN)}
 
@@ -127,6 +117,8 @@ class _Watch:
     def _waits_after(self, planned: Any, error: str) -> bool:
         """Keep a rejected job for another submission, unless that is hopeless."""
         kind = classify(error)
+        if kind is Rejection.USERS_LIMIT and _users_jobs([planned], "pending,running,suspended") == {}:
+            kind = Rejection.UNKNOWN
         self._unknown_rejections[planned] += kind is Rejection.UNKNOWN
         if kind is Rejection.LASTING or self._unknown_rejections[planned] >= MAX_UNKNOWN_REJECTIONS:
             return False
@@ -139,9 +131,26 @@ class _Watch:
     def _reason_to_give_up(self, job: Job, preempted: bool) -> str | None:
         try:
             return reason_to_give_up(self._folder, job, preempted)
-        except OSError:
-            # An error here, as from a full disk, would end the whole run. The next attempt decides instead.
-            return None
+        except OSError as error:
+            # Raising would end the whole run. After any other error, the next attempt decides.
+            return DISK_FULL if error.errno in FULL_DISK_CODES else None
+
+
+def _users_jobs(planned: list[Any], states: str) -> dict[str, str] | None:
+    """Return the state of each job by its id, on the clusters of these jobs. None if squeue fails."""
+    command = ["squeue", "--all", "--array", f"--states={states}", "--noheader", "--format=%i|%T"]
+    command.append(f"--user={os.getuid()}")
+    if any(job.resources.get(key) for job in planned for key in CLUSTER_KEYS):
+        command.append("--clusters=all")
+    # A user's defaults, such as SQUEUE_PARTITION, would hide jobs.
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    try:
+        listing = subprocess.check_output(
+            command, env=variables, text=True, stderr=subprocess.DEVNULL, timeout=SQUEUE_SECONDS
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return dict(line.strip().split("|", 1) for line in listing.splitlines() if "|" in line)
 
 
 def _say(message: str) -> None:

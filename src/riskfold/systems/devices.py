@@ -43,6 +43,7 @@ def loading(load: Callable[[], Model], settings: BackboneSettings, work: Workspa
         "work": {},
     }
     work.record.setdefault("speed", speed)
+    work.record["devices"] = len(model.devices)
     return model
 
 

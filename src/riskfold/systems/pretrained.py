@@ -10,6 +10,7 @@ from riskfold.core.recipes import BackboneSettings, Resources
 from riskfold.llm.sizes import splits_nf4_blocks
 from riskfold.llm.tokenizer import has_vocabulary
 from riskfold.systems.base import Entry, Step, System, model_name
+from riskfold.systems.heads.recipe import SinglePass
 from riskfold.systems.preview import Preview
 from riskfold.systems.workspace import Workspace
 
@@ -67,6 +68,15 @@ class Pretrained(System):
     def max_post_tokens(self) -> int:
         """Where it cuts a post."""
         return self.study.training.max_post_tokens
+
+    @property
+    def single_pass(self) -> SinglePass | None:
+        return None
+
+    @property
+    def scales_rate(self) -> bool:
+        """Whether its adapter's learning rate falls with the backbone's width."""
+        return False
 
     def result_settings(self) -> dict[str, Any]:
         return super().result_settings() | {"backbone": self.backbone_settings.identity()}

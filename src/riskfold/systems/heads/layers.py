@@ -10,11 +10,11 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, dropout, pad
-from torch.special import entr
 
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
 from riskfold.core.evidence import gold_spans
 from riskfold.core.predictions import Output, ScoredEvidence
+from riskfold.systems.heads.collapse import Fit
 from riskfold.systems.heads.tags import possible_phrases
 from riskfold.systems.heads.windows import Tokenised
 from riskfold.systems.tagging import token_tags
@@ -26,11 +26,6 @@ TOKEN_INVERSE_PENALTY = 1.0
 ATTENTION_GAIN = 15
 # How many following tokens a token's tag depends on. A language model's state knows only what came before.
 LOOKAHEAD = 3
-# Training that works widens the features' spread over posts, to 1.2 to 2.5 times the frozen backbone's in our
-# runs, with shuffled labels too. Runs that collapsed ended below 0.4.
-COLLAPSED_SPREAD = 0.7
-# A loss above this share of the base rates' is no better than theirs.
-UNINFORMED_LOSS = 0.95
 SENTENCE_END = re.compile(r"[.!?\n。！？]+")
 
 
@@ -78,19 +73,8 @@ class Probe(torch.nn.Module):
         self.weight.copy_(torch.from_numpy(weight))
         self.bias.copy_(torch.from_numpy(bias))
 
-    def has_collapsed(self, features: Tensor, targets: Tensor) -> bool:
-        """Whether these rows have grown alike since `start`, and their targets are not predicted."""
-        logits, spread = self(features.to(self.mean)).cpu(), features.std(dim=0) / self.scale.cpu()
-        if targets.ndim == 1:
-            loss, of_base_rates = (
-                cross_entropy(logits, targets),
-                entr(targets.bincount() / len(targets)).sum(),
-            )
-        else:
-            rates = targets.mean(dim=0)
-            loss = binary_cross_entropy_with_logits(logits, targets)
-            of_base_rates = (entr(rates) + entr(1 - rates)).mean()
-        return bool(spread.mean() < COLLAPSED_SPREAD and loss > UNINFORMED_LOSS * of_base_rates)
+    def fit_to(self, features: Tensor, targets: Tensor) -> Fit:
+        return Fit.of(features / self.scale.cpu(), self(features.to(self.mean)).cpu(), targets)
 
 
 def _regression(
@@ -155,9 +139,9 @@ class Head(torch.nn.Module, ABC):
         features, targets, *_ = samples
         self.of_post.start(features, targets, inverse_penalty)
 
-    def has_collapsed(self, samples: Sequence[Tensor]) -> bool:
+    def fits(self, samples: Sequence[Tensor]) -> list[Fit]:
         features, targets, *_ = samples
-        return self.of_post.has_collapsed(features, targets)
+        return [self.of_post.fit_to(features, targets)]
 
 
 class ChoiceHead(Head):
@@ -221,9 +205,9 @@ class SpansHead(Head):
         *_, features, tags = samples
         self.of_token.start(features, tags, TOKEN_INVERSE_PENALTY if inverse_penalty else None)
 
-    def has_collapsed(self, samples: Sequence[Tensor]) -> bool:
+    def fits(self, samples: Sequence[Tensor]) -> list[Fit]:
         *_, features, tags = samples
-        return super().has_collapsed(samples) and self.of_token.has_collapsed(features, tags)
+        return [*super().fits(samples), self.of_token.fit_to(features, tags)]
 
     def loss(self, states: Tensor, post: Tokenised, target: Tensor) -> Tensor:
         has_any = self.of_post(self.post_features(states))

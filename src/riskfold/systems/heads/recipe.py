@@ -1,5 +1,7 @@
 """The defaults of a system with heads, and how they follow its backbone's size. It needs no torch."""
 
+from dataclasses import dataclass
+
 from riskfold.core.recipes import Training
 from riskfold.llm.sizes import Footprint
 
@@ -17,6 +19,14 @@ FITTED_POSTS = 4000
 FEATURE_BYTES = 80
 # The name of scoring among a job's timed work.
 SCORING_WORK = "score"
+
+
+@dataclass(frozen=True)
+class SinglePass:
+    """What the cost of a system follows from, if it reads each post once for all its tasks."""
+
+    training: Training
+    layer_share: float | None
 
 
 def rate_factor(width: int) -> float:

@@ -12,7 +12,7 @@ from riskfold.core.digests import DataDigests
 from riskfold.core.recipes import Training
 from riskfold.llm.families import is_default
 from riskfold.systems.base import Traits
-from riskfold.systems.heads.recipe import RECIPE, rate_factor
+from riskfold.systems.heads.recipe import RECIPE, SinglePass, rate_factor
 from riskfold.systems.heads.windows import Windows
 from riskfold.systems.pretrained import LabelledPosts, Pretrained, PretrainedEntry
 from riskfold.systems.preview import Preview, spelt, taught_labels, taught_phrases
@@ -53,8 +53,12 @@ class Heads(Pretrained):
         return RECIPE.overridden(*self._overrides)
 
     @property
+    def single_pass(self) -> SinglePass:
+        return SinglePass(self.training, self.entry.layer_share)
+
+    @property
     def scales_rate(self) -> bool:
-        """Whether its adapter's learning rate falls with the backbone's width. Only the default does."""
+        """Only the default rate does."""
         is_given = any("learning_rate" in keys.model_fields_set for keys in self._overrides)
         return self.backbone_settings.scale_rate and not is_given
 

@@ -8,7 +8,7 @@ import logging
 import math
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,8 +19,10 @@ from torch import Tensor
 from transformers import get_linear_schedule_with_warmup
 
 from riskfold.core.errors import Refusal
-from riskfold.llm.training import Run, plan_steps, write_losses
+from riskfold.llm.memory import within_memory
+from riskfold.llm.training import Outcome, Run, plan_steps, write_losses
 from riskfold.systems.devices import timed
+from riskfold.systems.heads.collapse import sign_of_collapse
 from riskfold.systems.heads.layers import Head
 from riskfold.systems.heads.model import HeadsModel
 from riskfold.systems.heads.recipe import FITTED_POSTS
@@ -99,10 +101,15 @@ def start_heads(model: HeadsModel, examples: Sequence[Labelled], inverse_penalty
 
 
 @torch.no_grad()
-def has_collapsed(model: HeadsModel, examples: Sequence[Labelled]) -> bool:
-    return len(examples) >= FEWEST_JUDGED_POSTS and all(
-        head.has_collapsed(samples) for head, samples in _samples(model, examples, JUDGED_POSTS)
-    )
+def refuse_collapse(model: HeadsModel, examples: Sequence[Labelled], rate: float) -> None:
+    if len(examples) < FEWEST_JUDGED_POSTS:
+        return
+    samples = model.run(lambda: list(_samples(model, examples, JUDGED_POSTS)))
+    if sign := sign_of_collapse([fit for head, sample in samples for fit in head.fits(sample)]):
+        raise Refusal(
+            f"Training collapsed: {sign}. Its learning rate was {rate:.2g}. Give this system a lower one, "
+            f"as with training: {{learning_rate: {rate / 3:.1e}}}."
+        )
 
 
 def set_gradients(model: HeadsModel, step: Sequence[Labelled]) -> float:
@@ -158,7 +165,10 @@ class HeadsRun(Run[Labelled]):
             with self._model.body.training_attention():
                 return set_gradients(self._model, step)
 
-        return self._model.run(attempt)
+        return within_memory(self._model, attempt)
+
+    def _guarded(self, step: Callable[[], Outcome]) -> Outcome:
+        return self._model.fast_paths.with_fallback(step)
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"heads": self._model.layers.state_dict()}
@@ -180,12 +190,8 @@ def train_heads(model: HeadsModel, posts: pd.DataFrame, work: Workspace, rate_fa
     with timed(TRAINING_WORK, model, work):
         write_losses(work.loss_log, HeadsRun(model, examples, steps, rate_factor).train(work.checkpoint))
     rate = recipe.learning_rate * rate_factor
-    if not work.is_smoke and model.run(partial(has_collapsed, model, examples)):
-        raise Refusal(
-            "Training collapsed: all posts now look alike to the model, and it predicts its training posts "
-            f"no better than the labels' base rates do. Lower training.learning_rate from {rate:.2g} to "
-            f"about {rate / 3:.1g}."
-        )
+    if not work.is_smoke:
+        refuse_collapse(model, examples, rate)
     work.record.update(
         examples={task: sum(task in example.targets for example in examples) for task in model.heads},
         posts_cut=sum(example.post.is_cut for example in examples),

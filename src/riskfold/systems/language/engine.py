@@ -36,7 +36,6 @@ def load_backbone(system: LanguageModel, work: Workspace, folder: Path | None = 
     key = folder, settings.model_dump_json()
     backbone = loading(lambda: work.last_model.get(key, lambda: load(folder, settings)), settings, work)
     backbone.remove_adapter()
-    work.record["devices"] = len(backbone.devices)
     share = work.record["quantised_share"] = round(quantised_share(backbone.model), 3)
     if settings.quantisation == "nf4" and share < 0.5:
         log.warning(
