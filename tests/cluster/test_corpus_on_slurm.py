@@ -79,6 +79,8 @@ def test_a_corpus_runs_in_shards_outlasts_scancel_and_equals_predict(slurm, unbr
     pd.testing.assert_frame_equal(pd.read_parquet(home / "dataset")[list(expected)], expected, atol=1e-5)
     assert set(pd.read_csv(study.results / "tables/prevalence.csv")["month"]) == {"all", "2021-01"}
     assert riskfold_plan()["jobs"] == 0
+    records = [json.loads(path.read_text()) for path in home.glob("scores/tiny_all/*/record.json")]
+    assert [list(record["fast_paths"]["checks"]) for record in records] == [["scoring"]] * 2
 
     # A lost shard and an added file are all that runs.
     lost, kept = sorted(home.glob("scores/tiny_all/*"))

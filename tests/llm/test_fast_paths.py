@@ -20,6 +20,11 @@ from riskfold.llm.training import accumulate_gradients
 from riskfold.systems.language.scoring import score_posts
 
 
+@pytest.fixture(autouse=True)
+def blockwise_on_any_cpu(monkeypatch):
+    monkeypatch.setattr(blockwise, "HAS_BFLOAT16", True)
+
+
 def plain_attention(query, key, value, scale):
     key, value = (one.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for one in (key, value))
     visible = torch.ones(query.shape[2], key.shape[2], dtype=torch.bool).tril(key.shape[2] - query.shape[2])

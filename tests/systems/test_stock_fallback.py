@@ -3,7 +3,8 @@
 import math
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
@@ -16,7 +17,7 @@ from studies import StudyFolder, tiny_config
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.storage import read_record
-from riskfold.llm import fast_paths, joined
+from riskfold.llm import blockwise, fast_paths, joined
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 from riskfold.systems.workspace import FAST_PATHS, Workspace
@@ -25,7 +26,7 @@ POSTS = {"a": "so pebble and the red kite", "b": "so harbour again, with some tr
 # The dtype in which a job takes each path, and what makes a CPU take it.
 SETTINGS = {
     "tree": ("float32", nullcontext),
-    "blockwise": ("bfloat16", nullcontext),
+    "blockwise": ("bfloat16", partial(patch.object, blockwise, "HAS_BFLOAT16", True)),
     "flash": ("bfloat16", flash_on_cpu),
     "padded batch": ("float32", nullcontext),
     "joined": ("bfloat16", flash_on_cpu),

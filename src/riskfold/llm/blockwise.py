@@ -1,4 +1,4 @@
-"""Causal attention from plain matrix products, for bfloat16 on a CPU.
+"""Causal attention from plain matrix products, for a CPU with bfloat16 instructions.
 
 torch's fused CPU kernel gains nothing from bfloat16 instructions, and repeats shared keys. As in that
 kernel, scores are fp32. Unlike it, this one stores the attention weights for the backward pass.
@@ -15,11 +15,14 @@ BLOCK_TOKENS = 64
 MOST_STORED_KEYS = 1024
 # Private, but over four times as fast as public operations. A torch without it gets its own attention kernel.
 SOFTMAX_BACKWARD: Any = getattr(torch, "_softmax_backward_data", None)
+# Without them, its products are several times slower than torch's kernel.
+HAS_BFLOAT16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
 
 
 def suits_blocks(value: Tensor) -> bool:
     small = value.shape[2] <= MOST_STORED_KEYS or not torch.is_grad_enabled()
-    return value.is_cpu and value.dtype == torch.bfloat16 and small and SOFTMAX_BACKWARD is not None
+    is_possible = value.is_cpu and value.dtype == torch.bfloat16 and SOFTMAX_BACKWARD is not None
+    return is_possible and small and HAS_BFLOAT16
 
 
 def attend_blockwise(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
