@@ -1,6 +1,6 @@
 """Whether a backbone of the paper's size fits a GPU as `riskfold plan` estimates, and how fast it is."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -67,14 +67,11 @@ def qlora_capacity(shape_name: str, load: Load) -> Findings:
 
 
 def heads_capacity(shape_name: str, load: Load, scratch: Path) -> Findings:
-    settings, recipe, codebook = (
-        BackboneSettings(model=shape_name),
-        heads_recipe.RECIPE,
-        load_codebook(CODEBOOK),
-    )
+    settings, recipe = BackboneSettings(model=shape_name), heads_recipe.RECIPE
+    codebook = load_codebook(CODEBOOK)
     # Fitting the heads first is scikit-learn's work, on the CPU.
-    entry, shape = HeadsEntry(backbone=shape_name, mix="all", start_from_fit=False), SHAPES[shape_name]
-    shape = replace(shape, layers=heads_recipe.kept_layers(shape.layers, None, is_encoder=False), tied=True)
+    entry = HeadsEntry(backbone=shape_name, mix="all", start_from_fit=False)
+    shape = heads_recipe.loaded_shape(SHAPES[shape_name], entry.layer_share, is_encoder=False)
     qwen_config(shape).save_pretrained(scratch)
     word_tokenizer(shape.vocabulary).save_pretrained(scratch)
     windows = Windows(scratch, recipe.max_post_tokens, entry.max_windows)

@@ -77,29 +77,30 @@ def check(names: Sequence[str], minutes: float, out: Path) -> Iterator[tuple[str
 def _run_part(name: str, seconds: float) -> dict[str, Any]:
     with TemporaryDirectory() as scratch:
         printed, written = Path(scratch, "output.txt"), Path(scratch, FINDINGS_FILE)
-        ending = _run_process(
-            [sys.executable, "-P", "-m", "riskfold.gpu_check", name, scratch], seconds, printed
-        )
+        command = [sys.executable, "-P", "-m", "riskfold.gpu_check", name, scratch]
+        status = _run_process(command, seconds, printed)
+        output = printed.read_text(errors="replace")
         findings = json.loads(written.read_text()) if written.exists() else []
-        problems = [f"{one['name']}: {problem}" for one in findings for problem in one["problems"]] + ending
-        outcome = {"problems": problems, "figures": {one["name"]: one["figures"] for one in findings}}
-        return outcome | (
-            {"output": printed.read_text(errors="replace")[-KEPT_CHARACTERS:]} if problems else {}
-        )
+    problems = [f"{one['name']}: {problem}" for one in findings for problem in one["problems"]]
+    if status is None:
+        problems.append(f"not finished after {seconds:.0f} s: raise --minutes")
+    elif status:
+        last_line = output.strip().rpartition("\n")[2]
+        problems.append(f"stopped with the exit status {status}: {last_line}")
+    outcome = {"problems": problems, "figures": {one["name"]: one["figures"] for one in findings}}
+    return outcome | ({"output": output[-KEPT_CHARACTERS:]} if problems else {})
 
 
-def _run_process(command: list[str], seconds: float, printed: Path) -> list[str]:
-    """Return what was wrong with its ending, if anything."""
+def _run_process(command: list[str], seconds: float, printed: Path) -> int | None:
+    """Return its exit status, or None if it ran out of time."""
     with printed.open("wb") as output:
         # In a group of its own, since full fine-tuning starts further processes.
         process = subprocess.Popen(command, stdout=output, stderr=output, process_group=0)
     try:
-        status = process.wait(seconds)
+        return process.wait(seconds)
     except subprocess.TimeoutExpired:
-        return [f"not finished after {seconds:.0f} s: raise --minutes"]
+        return None
     finally:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
-    last_line = printed.read_text(errors="replace").strip().rpartition("\n")[2]
-    return [f"stopped with the exit status {status}: {last_line}"] if status else []

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -10,7 +10,7 @@ from riskfold.core.predictions import TRANSFER, Split
 from riskfold.llm.sizes import Footprint, Shape
 from riskfold.plan.system_plan import training_rows
 from riskfold.plan.token_counts import TRAINING, StudyTokens, TaskTokens, training_tokens
-from riskfold.systems.heads.recipe import FITTED_POSTS, SCORING_WORK, SinglePass, heads_memory, kept_layers
+from riskfold.systems.heads.recipe import FITTED_POSTS, SCORING_WORK, SinglePass, heads_memory, loaded_shape
 from riskfold.systems.language.system import LanguageModel, scoring_work
 from riskfold.systems.pretrained import TRAINING_WORK, Pretrained
 
@@ -120,11 +120,7 @@ class HeadsWorkload(Workload):
     @property
     def shape(self) -> Shape | None:
         facts = self._inputs.facts(self._system.backbone)
-        if not facts.shape:
-            return None
-        layers = kept_layers(facts.shape.layers, self._layer_share, not facts.is_known_decoder)
-        # It has no output layer, and so holds one table of embeddings.
-        return replace(facts.shape, layers=layers, tied=True)
+        return facts.shape and loaded_shape(facts.shape, self._layer_share, not facts.is_known_decoder)
 
     def _lengths(self, split: Split) -> pd.Series:
         return self._inputs.lengths(self._system.backbone, split).clip(upper=self._system.max_post_tokens)

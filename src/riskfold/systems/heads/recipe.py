@@ -1,9 +1,9 @@
 """The defaults of a system with heads, and how they follow its backbone's size. It needs no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from riskfold.core.recipes import Training
-from riskfold.llm.sizes import Footprint
+from riskfold.llm.sizes import Footprint, Shape
 
 # What this kind has in place of the paper's defaults, where the study's `training` is silent.
 RECIPE = Training(
@@ -47,3 +47,8 @@ def heads_memory(footprint: Footprint, read: int, trained: int = 0) -> float:
 
 def kept_layers(layers: int, share: float | None, is_encoder: bool) -> int:
     return max(1, round((share or (1 if is_encoder else LANGUAGE_LAYER_SHARE)) * layers))
+
+
+def loaded_shape(shape: Shape, share: float | None, is_encoder: bool) -> Shape:
+    """Return the part of a backbone that is loaded. With no output layer, it has one table of embeddings."""
+    return replace(shape, layers=kept_layers(shape.layers, share, is_encoder), tied=True)

@@ -69,7 +69,6 @@ def labelled_posts(model: HeadsModel, posts: pd.DataFrame) -> list[Labelled]:
     return [example for example in examples if example.targets]
 
 
-@torch.no_grad()
 def _samples(
     model: HeadsModel, examples: Sequence[Labelled], posts: int
 ) -> Iterator[tuple[Head, list[Tensor]]]:
