@@ -8,8 +8,8 @@ from threading import Thread
 
 from studies import StudyFolder, write_inputs
 
-from riskfold.systems.hosted_client import HostedModel
-from riskfold.systems.hosts import Host
+from riskfold.systems.hosted.client import HostedModel
+from riskfold.systems.hosted.hosts import Host
 
 
 def completion(content, finish_reason="stop", logprobs=None, **message):

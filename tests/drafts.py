@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from riskfold.cli.main import app
 from riskfold.core.codebook import load_codebook
 from riskfold.core.errors import Refusal
-from riskfold.data.corpus import read_corpus
+from riskfold.data.corpus.labelled import read_corpus
 from riskfold.data.settings import Data, LabelledFile
 
 

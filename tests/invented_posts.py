@@ -5,7 +5,7 @@ import json
 import pandas as pd
 
 from riskfold.core.codebook import Codebook
-from riskfold.data.read import read_posts
+from riskfold.data.corpus.read import read_posts
 
 LEVELS, TOPICS = ["low", "medium", "high"], ["work", "sleep", "family"]
 TASKS = {

@@ -16,7 +16,7 @@ from riskfold.analysis.covariates import TextCovariates
 from riskfold.analysis.prevalence import NoCorrection
 from riskfold.corpus.correction import USER_GROUPS, TaskCorrection
 from riskfold.corpus.counts import GROUPS, counted_tasks, has_labels, post_counts
-from riskfold.data.offsets import stored_text
+from riskfold.data.cells.offsets import stored_text
 from riskfold.predict.answering import FinalScorer, decide
 from riskfold.predict.final_system import FinalSystem
 

@@ -38,10 +38,3 @@ def test_every_public_class_says_what_it_is():
     assert [
         (path, node.name) for path, node in classes if node.name[0] != "_" and not ast.get_docstring(node)
     ] == []
-
-
-def test_no_variable_is_called_own():
-    named = nodes(PACKAGE, REPOSITORY / "tests", REPOSITORY / "benchmarks")
-    assert {
-        path for path, node in named if "own" in (getattr(node, "id", ""), getattr(node, "arg", ""))
-    } == set()

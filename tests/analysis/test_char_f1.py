@@ -18,8 +18,8 @@ from riskfold.core.errors import Refusal
 from riskfold.core.evidence import Evidence, gold_spans
 from riskfold.core.metrics import score_task
 from riskfold.core.predictions import span_table
-from riskfold.data.evidence import EvidenceReader
-from riskfold.data.read import read_answers, read_posts
+from riskfold.data.cells.evidence import EvidenceReader
+from riskfold.data.corpus.read import read_answers, read_posts
 from riskfold.plan.prepare import prepare
 from riskfold.predict.new_posts import Options, predict_file
 from riskfold.systems.majority import _MajorityScorer

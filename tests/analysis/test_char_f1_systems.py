@@ -6,9 +6,9 @@ import pytest
 from marked import CHARACTERS, marked_posts, reference_f1, write_study
 
 from riskfold.core.evidence import Evidence
-from riskfold.systems.encoder_heads import OUTSIDE, Encoded, SpansHead, tagged_spans
-from riskfold.systems.encoder_recipe import EncoderTraining
-from riskfold.systems.tagging import BEGIN
+from riskfold.systems.heads.encoder_heads import OUTSIDE, Encoded, SpansHead, tagged_spans
+from riskfold.systems.heads.encoder_recipe import EncoderTraining
+from riskfold.systems.heads.tagging import BEGIN
 
 
 def test_imported_offsets_and_their_consensus_score_as_the_reference(tmp_path):

@@ -9,10 +9,10 @@ from riskfold.core import limits
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.schema import read_yaml
-from riskfold.data.folds import read_folds
-from riskfold.data.read import read_posts
+from riskfold.data.corpus.read import read_posts
+from riskfold.data.files.sheets import MAX_COLUMNS
 from riskfold.data.settings import Folds
-from riskfold.data.sheets import MAX_COLUMNS
+from riskfold.data.splits.folds import read_folds
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 

@@ -23,7 +23,7 @@ from riskfold.corpus.scores import run_score
 from riskfold.corpus.status import failed_corpus_jobs
 from riskfold.corpus.summary import periods
 from riskfold.corpus.workflow import retire_answers_of_another_system
-from riskfold.data import packed
+from riskfold.data.files import packed
 from riskfold.plan.prepare import prepare
 from riskfold.plan.store import Store
 from riskfold.predict.answering import Scores, decide

@@ -13,10 +13,10 @@ from planted import CODEBOOK
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
-from riskfold.data import large_files, sheets
-from riskfold.data.batches import read_batches
-from riskfold.data.further_columns import further_columns
-from riskfold.data.read import read_posts
+from riskfold.data.corpus.batches import read_batches
+from riskfold.data.corpus.further_columns import further_columns
+from riskfold.data.corpus.read import read_posts
+from riskfold.data.files import large_files, sheets
 
 BOOK = Codebook.parse(CODEBOOK, "The codebook")
 PIECES = ["rain", "total", 'a "quote"', "a, b", "two\nlines", "crlf\r\nend", "é😀", "\u2028x", " pad "]

@@ -19,7 +19,7 @@ import zstandard
 from invented_posts import LEVELS, POSTS, TABLE, TASKS, TOPICS, assert_all_posts, json_lines, read, save
 
 from riskfold.core.errors import Refusal
-from riskfold.data import sheets
+from riskfold.data.files import sheets
 
 CSV = TABLE.to_csv(index=False).encode()
 

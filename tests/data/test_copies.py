@@ -210,7 +210,7 @@ def test_posts_of_a_file_without_users_are_counted_beside_the_scores(tmp_path, m
 
 
 def copy_groups(texts):
-    from riskfold.data.copies import copy_groups
+    from riskfold.data.splits.copies import copy_groups
 
     return copy_groups(pd.Series(texts))
 

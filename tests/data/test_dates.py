@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from riskfold.core.errors import Refusal
-from riskfold.data.dates import read_dates
+from riskfold.data.cells.dates import read_dates
 
 
 def days(*cells):

@@ -7,8 +7,8 @@ import pytest
 
 from riskfold.core.errors import Refusal
 from riskfold.core.sources import Download
-from riskfold.data.corpus import locate_files
-from riskfold.data.download import download, download_path
+from riskfold.data.corpus.labelled import locate_files
+from riskfold.data.files.download import download, download_path
 from riskfold.data.settings import Data, LabelledFile
 
 CONTENT = b"post\ninvented\n"

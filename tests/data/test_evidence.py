@@ -8,11 +8,11 @@ from riskfold.core.codebook import PhraseMatching, load_codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.phrase_f1 import phrase_f1
 from riskfold.core.predictions import span_table
-from riskfold.data.answer_files import read_answer_file
-from riskfold.data.evidence import EvidenceReader
+from riskfold.data.cells.evidence import EvidenceReader
+from riskfold.data.corpus.answer_files import read_answer_file
+from riskfold.data.corpus.read import read_answers, read_posts
+from riskfold.data.corpus.submission import submission_csv
 from riskfold.data.faults import BadCell
-from riskfold.data.read import read_answers, read_posts
-from riskfold.report.submission import submission_csv
 from riskfold.systems.imported import ImportedEntry
 
 CUP = load_codebook("cup2026")

@@ -10,8 +10,8 @@ from studies import tiny_config
 
 from riskfold.core.codebook import Codebook, load_codebook
 from riskfold.core.errors import Refusal
-from riskfold.data.answer_files import read_answer_file, read_own_labels
-from riskfold.data.read import read_answers, read_posts
+from riskfold.data.corpus.answer_files import read_answer_file, read_own_labels
+from riskfold.data.corpus.read import read_answers, read_posts
 from riskfold.study.config import Study
 from riskfold.systems.imported import ImportedEntry
 

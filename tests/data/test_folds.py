@@ -3,8 +3,8 @@ import pytest
 from planted import planted_posts
 
 from riskfold.core.errors import Refusal
-from riskfold.data.folds import make_folds, read_folds
 from riskfold.data.settings import Folds
+from riskfold.data.splits.folds import make_folds, read_folds
 
 POSTS = planted_posts(300).set_index("row_id").rename(columns={"anon_user_id": "user"})
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from riskfold.core.codebook import load_codebook
 from riskfold.core.errors import Refusal
-from riskfold.data.answer_files import read_answer_file
-from riskfold.data.read import read_answers, read_columns, read_posts
+from riskfold.data.corpus.answer_files import read_answer_file
+from riskfold.data.corpus.read import read_answers, read_columns, read_posts
 from riskfold.systems.imported import ImportedEntry
 
 CUP = load_codebook("cup2026")

@@ -5,9 +5,9 @@ import pytest
 
 from riskfold.core.codebook import load_codebook
 from riskfold.core.errors import Refusal
-from riskfold.data import sheets
-from riskfold.data.audit import audit
-from riskfold.data.read import read_posts
+from riskfold.data.corpus.audit import audit
+from riskfold.data.corpus.read import read_posts
+from riskfold.data.files import sheets
 
 EVIDENCE = "evidence for suicide risk level"
 DIRTY = pd.DataFrame(

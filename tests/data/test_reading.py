@@ -5,8 +5,8 @@ import pytest
 from riskfold.cli.reading import parse_reading
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
-from riskfold.data.corpus import read_corpus
-from riskfold.data.read import read_answers, read_posts
+from riskfold.data.corpus.labelled import read_corpus
+from riskfold.data.corpus.read import read_answers, read_posts
 from riskfold.data.settings import Data, LabelledFile
 
 NO_HEADER = 'The shifts, they never end.\t0\ta1\n"I lie ""awake""."\t1,2\ta2\n'

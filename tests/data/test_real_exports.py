@@ -11,11 +11,11 @@ from drafts import draft_study
 from invented_posts import POSTS, TASKS, assert_all_posts, codebook, json_lines, read, save, sentences
 
 from riskfold.core.errors import Refusal
-from riskfold.data import large_files
-from riskfold.data.audit import audit
-from riskfold.data.batches import read_batches
-from riskfold.data.further_columns import further_columns
-from riskfold.data.read import read_columns, read_posts
+from riskfold.data.corpus.audit import audit
+from riskfold.data.corpus.batches import read_batches
+from riskfold.data.corpus.further_columns import further_columns
+from riskfold.data.corpus.read import read_columns, read_posts
+from riskfold.data.files import large_files
 
 LEVEL, EVIDENCE, CHECKLIST = ({name: task} for name, task in TASKS.items())
 TEXTS = [f"On day {number} the rota was long, and the tea was cold." for number in range(12)]

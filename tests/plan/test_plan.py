@@ -7,10 +7,11 @@ from studies import tiny_config, write_inputs
 
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings, Scoring, Training
+from riskfold.core.released_values import RELEASED_VALUES
 from riskfold.core.storage import digest
 from riskfold.plan.prepare import prepare
-from riskfold.systems.encoder_recipe import EncoderTraining
-from riskfold.systems.tfidf import TfidfEntry
+from riskfold.systems.heads.encoder_recipe import EncoderTraining
+from riskfold.systems.words.tfidf import TfidfEntry
 
 
 @pytest.fixture(autouse=True)
@@ -134,13 +135,26 @@ def test_every_kind_keeps_its_released_digests():
     ]
 
 
+# The keys that each class had when it was first released.
+FIRST_KEYS = {
+    Training: "epochs examples_per_step learning_rate warmup_share weight_decay max_grad_norm loss_mean "
+    "lora_rank lora_alpha lora_dropout lora_modules max_post_tokens seed",
+    EncoderTraining: "epochs learning_rate examples_per_step warmup_share weight_decay max_grad_norm "
+    "head_dropout max_tokens gamma_negative gamma_positive clip seed",
+    Scoring: "max_new_tokens yes_above",
+    BackboneSettings: "model revision quantisation dtype device gradient_checkpointing token_budget "
+    "cache_budget resources",
+}
+
+
 @pytest.mark.parametrize(
     "settings", [Training().overridden(), EncoderTraining(), Scoring(), BackboneSettings(model="m")]
 )
-def test_a_new_option_enters_a_digest_only_when_it_is_used(settings):
+def test_a_new_option_enters_a_digest_only_when_it_is_used(settings, monkeypatch):
+    monkeypatch.setitem(RELEASED_VALUES, "new_option", "as before")
     later = create_model("Later", __base__=type(settings), new_option=(str, "as before"))
     keys, before = settings.model_dump(), settings.digested()
-    assert set(before) == set(settings.first_keys)
+    assert set(before) == set(FIRST_KEYS[type(settings)].split())
     assert later(**keys).digested() == later(**keys, new_option="as before").digested() == before
     assert later(**keys, new_option="better").digested() == before | {"new_option": "better"}
 

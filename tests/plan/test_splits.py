@@ -17,10 +17,10 @@ from riskfold.core.recipes import Training
 from riskfold.plan.finished import finished_plan
 from riskfold.plan.prepare import prepare
 from riskfold.predict.new_posts import Options, predict_file
-from riskfold.report.learning_curves import curves
-from riskfold.report.subgroup_tables import subgroups, subgroups_on_tests
 from riskfold.report.table import Mark
-from riskfold.report.tested_tables import by_system
+from riskfold.report.tables.learning_curves import curves
+from riskfold.report.tables.subgroups import subgroups, subgroups_on_tests
+from riskfold.report.tables.test_sets import by_system
 from riskfold.run.final_jobs import final_answers
 from riskfold.run.report_jobs import _read_further
 from riskfold.run.table_jobs import read_heldout, read_scoreboard

@@ -21,8 +21,10 @@ from riskfold.corpus.summary import run_summary
 from riskfold.plan.prepare import prepare
 from riskfold.predict.export import export_bundle
 from riskfold.predict.new_posts import Options, predict_file
-from riskfold.report import catalogue, findings, methods, pages
-from riskfold.report.sentences import plain
+from riskfold.report import catalogue
+from riskfold.report.render import pages
+from riskfold.report.text import findings, methods
+from riskfold.report.text.sentences import plain
 from riskfold.run.report_jobs import _read_further
 from riskfold.run.system_jobs import run_score
 from riskfold.run.table_jobs import read_scoreboard

@@ -7,7 +7,7 @@ import pytest
 from planted import planted_posts
 
 from riskfold.core.errors import Refusal
-from riskfold.data import large_files, packed
+from riskfold.data.files import large_files, packed
 from riskfold.predict import final_system, new_posts
 from riskfold.predict.answering import FinalScorer
 from riskfold.predict.new_posts import Options, predict_file

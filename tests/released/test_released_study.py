@@ -25,8 +25,8 @@ from riskfold import Predictor, Refusal
 from riskfold.plan.results import Result
 from riskfold.predict.export import export_bundle
 from riskfold.predict.new_posts import Options, predict_file
-from riskfold.report.score_tables import RECALL_NOTE
-from riskfold.systems import word_models
+from riskfold.report.tables.scores import RECALL_NOTE
+from riskfold.systems.words import models as word_models
 
 pytestmark = pytest.mark.xdist_group("released")
 

@@ -5,7 +5,8 @@ from in_process import run, table, write_study
 
 from riskfold.report import catalogue
 from riskfold.run import report_jobs, system_jobs, table_jobs
-from riskfold.systems import tfidf, word_models
+from riskfold.systems.words import models as word_models
+from riskfold.systems.words import tfidf
 
 
 def test_hours_count_each_model_that_answers_and_not_the_learning(tmp_path, monkeypatch):

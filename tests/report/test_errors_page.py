@@ -13,8 +13,8 @@ from planted import LEVELS
 from playwright.sync_api import expect
 
 from riskfold.analysis.heldout import HeldOut
-from riskfold.data.further_columns import further_role
-from riskfold.report.inspection import errors_page
+from riskfold.data.corpus.further_columns import further_role
+from riskfold.report.render.inspection import errors_page
 from riskfold.run.report_jobs import run_errors
 from riskfold.run.table_jobs import read_heldout
 

@@ -10,13 +10,15 @@ from in_process import run, write_study
 from sklearn.metrics import f1_score
 
 from riskfold.core.metrics import METRICS
-from riskfold.report import findings, pages, score_tables
-from riskfold.report.checklist import checklist
-from riskfold.report.ranking import short_ranking
+from riskfold.report.render import pages
 from riskfold.report.scoreboard import Scoreboard
-from riskfold.report.sentences import ordinal, plain
-from riskfold.report.task_findings import TaskFindings
-from riskfold.report.terms import OF_METRICS, Terms
+from riskfold.report.tables import scores as score_tables
+from riskfold.report.text import findings
+from riskfold.report.text.checklist import checklist
+from riskfold.report.text.ranking import short_ranking
+from riskfold.report.text.sentences import ordinal, plain
+from riskfold.report.text.task_findings import TaskFindings
+from riskfold.report.text.terms import OF_METRICS, Terms
 from riskfold.run.report_jobs import _read_further
 from riskfold.run.table_jobs import read_scoreboard
 

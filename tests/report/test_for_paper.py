@@ -10,9 +10,10 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from riskfold.report import catalogue, methods
-from riskfold.report.checklist import checklist
+from riskfold.report import catalogue
 from riskfold.report.scoreboard import Scoreboard
+from riskfold.report.text import methods
+from riskfold.report.text.checklist import checklist
 from riskfold.run.report_jobs import _read_further
 from riskfold.run.table_jobs import read_scoreboard
 

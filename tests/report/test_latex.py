@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from riskfold.report.latex import latex
+from riskfold.report.render.latex import latex
 from riskfold.report.table import MarkedScore, Table
 from riskfold.study.publishing import Tables
 

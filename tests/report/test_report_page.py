@@ -10,7 +10,7 @@ from in_process import table
 from matplotlib.figure import Figure
 from playwright.sync_api import expect
 
-from riskfold.report import figures
+from riskfold.report.figures import plots as figures
 from riskfold.run.table_jobs import read_scoreboard
 
 pytestmark = pytest.mark.xdist_group("published")

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from in_process import notes, run, table, write_study
 
-from riskfold.report import tested_tables
+from riskfold.report.tables import test_sets as tested_tables
 from riskfold.run.report_jobs import _read_further
 from riskfold.run.table_jobs import read_scoreboard, run_partial
 

@@ -13,11 +13,11 @@ from riskfold.combine.quoting import quote
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import probability_table, span_table
-from riskfold.data.read import read_answers
+from riskfold.data.corpus.read import read_answers
+from riskfold.data.corpus.submission import submission_csv
 from riskfold.report.catalogue import build_tables, heldout_tables
-from riskfold.report.formats import comma_separated, latex, markdown
+from riskfold.report.render.formats import comma_separated, latex, markdown
 from riskfold.report.scoreboard import Scoreboard
-from riskfold.report.submission import submission_csv
 from riskfold.report.table import MarkedScore, Table, roles_of
 from riskfold.study.config import Study
 from riskfold.study.publishing import Tables

@@ -6,9 +6,9 @@ import in_process
 import pytest
 
 from riskfold.core.errors import Refusal
-from riskfold.report.formats import FORMATS
-from riskfold.report.macros import macros
-from riskfold.report.score_tables import details
+from riskfold.report.render.formats import FORMATS
+from riskfold.report.render.macros import macros
+from riskfold.report.tables.scores import details
 from riskfold.run import report_jobs, table_jobs
 from riskfold.study.publishing import Tables
 

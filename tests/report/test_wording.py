@@ -5,10 +5,11 @@ import re
 import pytest
 from in_process import posts, run, write_study
 
-from riskfold.report import catalogue, wording
-from riskfold.report.checklist import checklist
-from riskfold.report.formats import markdown
-from riskfold.report.methods import paragraph, rules
+from riskfold.report import catalogue
+from riskfold.report.render.formats import markdown
+from riskfold.report.text import wording
+from riskfold.report.text.checklist import checklist
+from riskfold.report.text.methods import paragraph, rules
 from riskfold.run.report_jobs import _read_further
 from riskfold.run.table_jobs import read_scoreboard
 

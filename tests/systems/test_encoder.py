@@ -11,7 +11,7 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from riskfold.core.codebook import Codebook
 from riskfold.llm.checkpoints import Checkpoint
-from riskfold.systems.encoder_heads import (
+from riskfold.systems.heads.encoder_heads import (
     INSIDE,
     OUTSIDE,
     Encoded,
@@ -19,9 +19,9 @@ from riskfold.systems.encoder_heads import (
     asymmetric_loss,
     tagged_spans,
 )
-from riskfold.systems.encoder_model import Encoder, EncoderRun
-from riskfold.systems.encoder_recipe import EncoderTraining
-from riskfold.systems.tagging import BEGIN
+from riskfold.systems.heads.encoder_model import Encoder, EncoderRun
+from riskfold.systems.heads.encoder_recipe import EncoderTraining
+from riskfold.systems.heads.tagging import BEGIN
 
 TASKS = Codebook(**CODEBOOK).tasks
 

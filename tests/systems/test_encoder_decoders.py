@@ -22,8 +22,8 @@ from riskfold.plan.prepare import prepare
 from riskfold.predict.export import export_bundle
 from riskfold.run.system_jobs import run_score, run_train
 from riskfold.run.workspaces import fetched_base_model, workspace
-from riskfold.systems.encoder_model import Encoder
-from riskfold.systems.encoder_recipe import EncoderTraining
+from riskfold.systems.heads.encoder_model import Encoder
+from riskfold.systems.heads.encoder_recipe import EncoderTraining
 
 POSTS = ["so pebble and the red kite. bread today!", "so harbour and the blue lamp today", "rain"]
 

@@ -26,9 +26,9 @@ from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 from riskfold.systems.heads import recipe, training
 from riskfold.systems.heads.layers import ATTENTION_GAIN, Probe
+from riskfold.systems.heads.tagging import token_tags
 from riskfold.systems.heads.tags import possible_phrases
 from riskfold.systems.heads.windows import Tokenised, Windows
-from riskfold.systems.tagging import token_tags
 from riskfold.systems.workspace import Workspace
 
 WEIGHTS = "adapter_model.safetensors"

@@ -16,9 +16,9 @@ from studies import finish
 from riskfold.core.codebook import Codebook, load_codebook
 from riskfold.core.errors import Refusal
 from riskfold.predict.new_posts import Options, predict_file
-from riskfold.systems.hosted_client import Reply
-from riskfold.systems.hosted_refusals import TOO_LONG
-from riskfold.systems.hosted_replies import hosted_prompt, read_reply
+from riskfold.systems.hosted.client import Reply
+from riskfold.systems.hosted.refusals import TOO_LONG
+from riskfold.systems.hosted.replies import hosted_prompt, read_reply
 
 TASKS = Codebook(**CODEBOOK).tasks
 KEY = "invented-key-123"

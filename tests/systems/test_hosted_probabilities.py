@@ -29,9 +29,9 @@ from riskfold.plan.prepare import prepare
 from riskfold.predict.new_posts import Options, predict_file
 from riskfold.run import system_jobs
 from riskfold.run.system_jobs import run_score
-from riskfold.systems.hosted_client import _listed, reply_path
-from riskfold.systems.hosted_probabilities import label_probabilities
-from riskfold.systems.hosted_replies import read_reply, reply_schema
+from riskfold.systems.hosted.client import _listed, reply_path
+from riskfold.systems.hosted.probabilities import label_probabilities
+from riskfold.systems.hosted.replies import read_reply, reply_schema
 
 TASKS = Codebook(**CODEBOOK).tasks
 

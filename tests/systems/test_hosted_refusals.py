@@ -10,8 +10,8 @@ from chat_server import ask, completion, hosted_study, serving
 from planted import LEVELS
 
 from riskfold.core.errors import Refusal
-from riskfold.systems.hosted_client import HARMLESS_QUESTION, Reply
-from riskfold.systems.hosted_refusals import MODERATED, REJECTED
+from riskfold.systems.hosted.client import HARMLESS_QUESTION, Reply
+from riskfold.systems.hosted.refusals import MODERATED, REJECTED
 
 FLAGGED = {
     "code": 403,

@@ -4,7 +4,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from riskfold.systems.word_models import transform
+from riskfold.systems.words.models import transform
 
 LETTERS = "abABΣσςİ.我 \t\n\x1c\u00a0\u2003"
 KNOWN = ["ab ba abab BΣ İa", "aΣ. 我我 ab", "σa bb.a"]

@@ -16,7 +16,7 @@ from studies import tiny_config
 from riskfold import Predictor, load_results
 from riskfold.plan import prepare as planning
 from riskfold.predict.export import export_bundle
-from riskfold.systems.word_tokens import needs_script_tokens, words_and_character_pairs, words_and_symbols
+from riskfold.systems.words.tokens import needs_script_tokens, words_and_character_pairs, words_and_symbols
 
 KINDS = ["tfidf", "tfidf_svm"]
 HAN = [chr(0x5000 + number) for number in range(400)]

@@ -12,7 +12,7 @@ from in_process import run, write_study
 from riskfold.cli.init.scaffold import init_study
 from riskfold.core.errors import Refusal
 from riskfold.core.sources import Download
-from riskfold.data.download import download, download_path
+from riskfold.data.files.download import download, download_path
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.prepare import prepare
 from riskfold.plan.reserved import is_reserved

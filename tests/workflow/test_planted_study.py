@@ -16,7 +16,7 @@ from riskfold.core.codebook import Codebook
 from riskfold.core.metrics import score_task
 from riskfold.core.predictions import probability_table, span_table
 from riskfold.core.recipes import Scoring
-from riskfold.data.read import read_posts
+from riskfold.data.corpus.read import read_posts
 from riskfold.llm.backbone import Backbone
 from riskfold.systems.language.scoring import extract_spans, score_posts
 

@@ -13,7 +13,7 @@ from riskfold.analysis.bootstrap import Bootstrap, Draws
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
 from riskfold.core.metrics import METRICS, SIGNED
 from riskfold.core.tally import Tally, one_hot, ratio
-from riskfold.data.ratings import ANNOTATOR, characters_column
+from riskfold.data.corpus.ratings import ANNOTATOR, characters_column
 
 # Kappa is computed for each pair. With a larger crowd, pairs are many and share too few posts.
 MAX_PAIRED = 20

@@ -9,7 +9,7 @@ from riskfold.analysis.agreement import MAX_PAIRED, Agreement, agreement, annota
 from riskfold.analysis.bootstrap import Bootstrap, Draws
 from riskfold.analysis.evaluate import json_interval, json_number
 from riskfold.core.codebook import Codebook
-from riskfold.data.ratings import ANNOTATOR, AnnotatorFile, read_ratings
+from riskfold.data.corpus.ratings import ANNOTATOR, AnnotatorFile, read_ratings
 from riskfold.study.publishing import Intervals
 
 

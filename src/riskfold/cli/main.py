@@ -78,8 +78,8 @@ def check(
 ) -> None:
     """Read and audit a file of labelled posts."""
     from riskfold.cli.summaries import audit_summary
-    from riskfold.data.audit import audit
-    from riskfold.data.read import read_posts
+    from riskfold.data.corpus.audit import audit
+    from riskfold.data.corpus.read import read_posts
 
     book = codebook_reading(codebook, reading)
     rows = read_posts(file, book, book.tasks, read_pairs(column), drop_bad_rows=drop_bad_rows)

@@ -20,8 +20,6 @@ RULE_KEYS = {"checklist": "rule", "choice": "choice_rule", "spans": "spans_rule"
 class Ensemble(Settings):
     """Several systems whose predictions are combined into one table."""
 
-    first_keys = ("members", "tasks", "min_votes", "select")
-
     members: list[str] = Field(min_length=2)
     tasks: Names | None = None
     # For choices and checklists. With `best`, for any task, the members are candidates and may be ensembles.

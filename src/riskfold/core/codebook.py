@@ -145,8 +145,6 @@ class ChecklistTask(LabelledTask):
 class PhraseMatching(Settings):
     """Phrase F1. The organisers fix the length ratio; the other values are assumed."""
 
-    first_keys = ("max_length_ratio", "containment", "fold_quotes", "assignment", "both_empty")
-
     max_length_ratio: float = Field(3.0, gt=0)
     containment: Literal["characters", "tokens"] = "characters"
     fold_quotes: bool = True

@@ -65,7 +65,7 @@ class DataDigests(Settings):
     refit: FoldDigests | None = None
     # Which of the posts that are learnt from share a user.
     users: str | None = None
-    # Whether TF-IDF uses `systems/word_tokens.py`. Plans without it keep the tokens that made their results.
+    # Whether TF-IDF uses `systems/words/tokens.py`. Plans without it keep the tokens that made their results.
     script_tokens: bool = Field(False, exclude_if=lambda is_set: not is_set)
     unlabelled: str | None = None
     transfer: str | None = None

@@ -14,8 +14,6 @@ GpuModel = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 class Resources(Settings):
     """What a backbone's jobs ask of the cluster."""
 
-    first_keys = ("threads", "gpus", "gpu_model", "partition", "memory_gb", "train_minutes", "score_minutes")
-
     threads: int = Field(4, ge=1)
     # The GPUs of one node that the model's layers are spread over. By default 1, or 0 with `device: cpu`.
     gpus: int | None = Field(None, ge=0, le=16)
@@ -31,10 +29,6 @@ class Resources(Settings):
 class BackboneSettings(Settings):
     """A pretrained model, and how it is loaded and run."""
 
-    first_keys = (
-        "model", "revision", "quantisation", "dtype", "device", "gradient_checkpointing", "token_budget",
-        "cache_budget", "resources",
-    )  # fmt: skip
     neutral_keys = (
         "device", "gradient_checkpointing", "token_budget", "cache_budget", "store_quantised", "resources",
         "fast_paths", "scale_rate",
@@ -73,11 +67,6 @@ class KnownBackbone(BackboneSettings):
 class Training(Settings):
     """The recipe of a language model's training."""
 
-    first_keys = (
-        "epochs", "examples_per_step", "learning_rate", "warmup_share", "weight_decay", "max_grad_norm",
-        "loss_mean", "lora_rank", "lora_alpha", "lora_dropout", "lora_modules", "max_post_tokens", "seed",
-    )  # fmt: skip
-
     epochs: int = Field(2, ge=1)
     examples_per_step: int = Field(8, ge=1)
     learning_rate: float = Field(1e-4, gt=0)
@@ -108,8 +97,6 @@ class Training(Settings):
 
 class Scoring(Settings):
     """How a language model's answers are read out."""
-
-    first_keys = ("max_new_tokens", "yes_above")
 
     max_new_tokens: int = Field(128, ge=1)
     yes_above: float = Field(0.5, ge=0, le=1)

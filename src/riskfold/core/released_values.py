@@ -1,7 +1,8 @@
 """The values that released digests leave out, by key. Add to this table; never change an entry.
 
-A key that came after its class's `first_keys` enters a digest only where it differs from the value here. So a
-digest says which values made a result, whatever the defaults are or become.
+Each key here was added to a settings class after its first release. It enters a digest only where it differs
+from the value here, which does what was done before the key existed. So a default can change, and only the
+jobs that the change affects get a new digest.
 """
 
 from typing import Any
@@ -19,6 +20,10 @@ RELEASED_VALUES: dict[str, Any] = {
     "method": "mean",
     "min_answers": None,
     "consensus": "exact",
+    # Backbones.
+    "fast_paths": True,
+    "scale_rate": True,
+    "store_quantised": False,
     # Resources.
     "constraint": None,
     "qos": None,

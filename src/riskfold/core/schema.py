@@ -34,8 +34,6 @@ class Settings(BaseModel):
     """A group of config keys: immutable, and refusing any key that it does not know."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
-    # The keys that this class had when it was first released, if jobs' digests hold it. See `digested`.
-    first_keys: ClassVar[tuple[str, ...] | None] = None
     # The keys that decide no result, such as those for speed alone.
     neutral_keys: ClassVar[tuple[str, ...]] = ()
 
@@ -44,19 +42,12 @@ class Settings(BaseModel):
         return self.digested(without=self.neutral_keys)
 
     def digested(self, without: Collection[str] = ()) -> dict[str, Any]:
-        """These settings as a job's digest holds them.
-
-        A key that came later than `first_keys` counts only where it differs from its released value. One that
-        is not released yet is held against its default.
-        """
-        plain, values = self.model_dump(), {}
-        for key, field in type(self).model_fields.items():
+        """Return the settings as a job's digest holds them: without those that have their released value."""
+        values = {}
+        for key, dumped in self.model_dump().items():
             value = getattr(self, key)
-            is_later = self.first_keys is not None and key not in self.first_keys
-            released = RELEASED_VALUES.get(key, field.get_default(call_default_factory=True))
-            if key in without or (is_later and value == released):
-                continue
-            values[key] = value.digested() if isinstance(value, Settings) else plain[key]
+            if key not in without and (key, value) not in RELEASED_VALUES.items():
+                values[key] = value.digested() if isinstance(value, Settings) else dumped
         return values
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> Self:

@@ -16,7 +16,7 @@ from riskfold.corpus.counts import GROUPS, post_counts
 from riskfold.corpus.plan import CorpusPlan, Shard
 from riskfold.corpus.posts import shard_batches, texts_digest
 from riskfold.corpus.scores import read_scores
-from riskfold.data.offsets import stored_text
+from riskfold.data.cells.offsets import stored_text
 from riskfold.data.tools.reddit import is_placeholder
 from riskfold.plan.plan import Plan
 from riskfold.predict.answering import Scores, combine, decide

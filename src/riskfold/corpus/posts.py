@@ -15,11 +15,11 @@ from riskfold.core import storage
 from riskfold.core.checksums import file_checksum
 from riskfold.core.errors import Refusal, refusing_full_disk
 from riskfold.corpus.plan import CorpusFile, CorpusPlan, Shard, reading_of
-from riskfold.data.batches import read_batches
+from riskfold.data.cells.dates import numeric_days, read_dates
 from riskfold.data.columns import USUAL_USER_COLUMNS, column_spellings
-from riskfold.data.dates import numeric_days, read_dates
-from riskfold.data.further_columns import further_role
-from riskfold.data.rows import Rows
+from riskfold.data.corpus.batches import read_batches
+from riskfold.data.corpus.further_columns import further_role
+from riskfold.data.corpus.rows import Rows
 from riskfold.data.tools.reddit import is_placeholder
 from riskfold.plan.plan import Plan
 from riskfold.run.attempts import attempt

@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from riskfold.core.codebook import Codebook
-from riskfold.data import packed
-from riskfold.data.batches import read_batches
-from riskfold.data.large_files import NOT_TEXT
+from riskfold.data.corpus.batches import read_batches
+from riskfold.data.files import packed
+from riskfold.data.files.large_files import NOT_TEXT
 
 # This much of the file on disk shows how tightly it is packed, and this much of its content is read as posts.
 HEAD_BYTES, SAMPLE_BYTES = 2**23, 2**20

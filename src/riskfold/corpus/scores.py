@@ -18,7 +18,7 @@ from riskfold.core.errors import Refusal, refusing_full_disk
 from riskfold.core.predictions import write_predictions
 from riskfold.corpus.plan import CorpusPlan, Shard
 from riskfold.corpus.posts import shard_batches, texts_digest
-from riskfold.data.offsets import stored_text
+from riskfold.data.cells.offsets import stored_text
 from riskfold.plan.corrections import RIGHT_NF4
 from riskfold.plan.plan import Plan
 from riskfold.plan.quantised import sound_copy

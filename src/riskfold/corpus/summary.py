@@ -14,7 +14,7 @@ from riskfold.corpus.counts import GROUPS, POSTS, UNDATED, answered_column, coun
 from riskfold.corpus.plan import PREVALENCE, CorpusPlan
 from riskfold.plan.plan import Plan
 from riskfold.predict.final_system import FinalSystem
-from riskfold.report.formats import FORMATS
+from riskfold.report.render.formats import FORMATS
 from riskfold.report.table import Cell, MarkedScore, Table
 from riskfold.run.table_jobs import write_tables
 

@@ -10,7 +10,7 @@ from riskfold.corpus.plan import PREVALENCE, CorpusPlan
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
 from riskfold.plan.quantised import quantise_job_of
-from riskfold.report.formats import FORMATS
+from riskfold.report.render.formats import FORMATS
 from riskfold.run.stale import retire
 from riskfold.run.workflow import StudyWorkflow, Wildcards, one_of, outputs_of, refusals
 from riskfold.systems.base import Step

@@ -8,10 +8,10 @@ from riskfold.core.digests import OWN_FILE
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import Split, split_of_test
 from riskfold.core.sources import AnswerFiles
-from riskfold.data.answer_files import pair_with_posts, read_answer_file, read_own_labels, refuse_gold
-from riskfold.data.download import fetch, file_name
-from riskfold.data.read import Rows
-from riskfold.data.record import pairing_key
+from riskfold.data.cells.record import pairing_key
+from riskfold.data.corpus.answer_files import pair_with_posts, read_answer_file, read_own_labels, refuse_gold
+from riskfold.data.corpus.read import Rows
+from riskfold.data.files.download import fetch, file_name
 from riskfold.study.config import Study
 from riskfold.systems.base import System
 

@@ -18,17 +18,17 @@ from riskfold.core.metrics import by_characters
 from riskfold.core.phrases import was_found_elsewhere
 from riskfold.core.predictions import NO_FOLD, split_of_test
 from riskfold.core.storage import digest
-from riskfold.data.audit import audit
-from riskfold.data.copies import copies_across_folds, is_seen, mark_seen, without_seen_labels
-from riskfold.data.folds import (
+from riskfold.data.corpus.audit import audit
+from riskfold.data.corpus.ratings import read_ratings
+from riskfold.data.corpus.read import Rows, read_posts
+from riskfold.data.splits.copies import copies_across_folds, is_seen, mark_seen, without_seen_labels
+from riskfold.data.splits.folds import (
     make_folds,
     read_folds,
     require_annotated,
     require_annotated_parts,
     validation_folds,
 )
-from riskfold.data.ratings import read_ratings
-from riskfold.data.read import Rows, read_posts
 from riskfold.plan.answer_files import read_answers_of
 from riskfold.plan.first_labels import FirstLabels, first_labels
 from riskfold.plan.folder import ResultsFolder
@@ -42,7 +42,7 @@ from riskfold.plan.transfer import read_transfer
 from riskfold.plan.upgrade import folds_of_earlier_release, keep_unscaled_rates
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
-from riskfold.systems.word_tokens import needs_script_tokens
+from riskfold.systems.words.tokens import needs_script_tokens
 
 # Enough to match a share to about a percentage point. Each fold's model scores them.
 REFERENCE_POSTS = 1000

@@ -4,7 +4,7 @@ import pandas as pd
 
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
-from riskfold.data.folds import is_very_uneven
+from riskfold.data.splits.folds import is_very_uneven
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job
 

@@ -20,8 +20,8 @@ from riskfold.core.predictions import NO_FOLD, REFERENCE, TRANSFER, Split, split
 from riskfold.core.recipes import KnownBackbone
 from riskfold.core.schema import Settings
 from riskfold.core.storage import ADAPTER_FILES, digest
-from riskfold.data.copies import without_seen_labels
-from riskfold.data.folds import share_of_users
+from riskfold.data.splits.copies import without_seen_labels
+from riskfold.data.splits.folds import share_of_users
 from riskfold.plan.corrections import had_wrong_tokens, splits_nf4_blocks
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.job import Job

@@ -9,9 +9,9 @@ from riskfold.core.errors import Refusal
 from riskfold.core.predictions import Split
 from riskfold.plan.plan import Plan
 from riskfold.report import catalogue
-from riskfold.report.figures import FIGURE_FORMATS
+from riskfold.report.figures.plots import FIGURE_FORMATS
 from riskfold.report.for_paper import PAPER_FILES
-from riskfold.report.formats import FORMATS
+from riskfold.report.render.formats import FORMATS
 
 
 def table_files(plan: Plan) -> list[Path]:

@@ -7,8 +7,8 @@ import pandas as pd
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
-from riskfold.data.leaks import shared_rows
-from riskfold.data.read import Rows, read_posts
+from riskfold.data.corpus.read import Rows, read_posts
+from riskfold.data.splits.leaks import shared_rows
 from riskfold.data.tools.reddit import is_placeholder
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup

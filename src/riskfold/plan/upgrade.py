@@ -11,8 +11,8 @@ import pandas as pd
 from riskfold import __version__
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
-from riskfold.data.folds import is_very_uneven
 from riskfold.data.settings import Folds
+from riskfold.data.splits.folds import is_very_uneven
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.plan import PLAN_KEY, Plan
 from riskfold.plan.stored_folds import fold_job

@@ -10,7 +10,7 @@ import pandas as pd
 from riskfold.combine.combiners import stack_members
 from riskfold.combine.matching import one_fold
 from riskfold.core.errors import Refusal
-from riskfold.data.offsets import stored_text
+from riskfold.data.cells.offsets import stored_text
 from riskfold.predict.final_system import FinalSystem
 from riskfold.predict.output import PredictedPosts
 from riskfold.run.pooling import join_folds

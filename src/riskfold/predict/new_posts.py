@@ -18,8 +18,8 @@ from riskfold.core import storage
 from riskfold.core.codebook import Columns, LabelledTask
 from riskfold.core.errors import Refusal
 from riskfold.core.reading import Reading
-from riskfold.data.batches import read_batches
-from riskfold.data.rows import Rows
+from riskfold.data.corpus.batches import read_batches
+from riskfold.data.corpus.rows import Rows
 from riskfold.predict.answering import FinalScorer, Scores, check_systems, decide
 from riskfold.predict.bundle import load_final_system
 from riskfold.predict.final_system import FinalSystem

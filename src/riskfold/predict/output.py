@@ -23,8 +23,8 @@ from riskfold.core import storage
 from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask, SpansTask, Task
 from riskfold.core.formulas import guard
 from riskfold.core.schema import Settings
+from riskfold.data.corpus.submission import answer_cell
 from riskfold.predict.typical import Typical, count_flagged
-from riskfold.report.submission import answer_cell
 
 FILE_ROW, CUT = "row in file", "cut to length"
 COUNT = "{count}"

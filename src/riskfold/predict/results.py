@@ -13,7 +13,7 @@ from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.predictions import Split, split_of_test
 from riskfold.core.tally import presence
-from riskfold.data.further_columns import further_columns, further_role
+from riskfold.data.corpus.further_columns import further_columns, further_role
 from riskfold.plan.finished import finished_plan
 from riskfold.plan.plan import Plan
 from riskfold.plan.upgrade import release_notes

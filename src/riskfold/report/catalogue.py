@@ -9,26 +9,23 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from riskfold.core.codebook import Codebook
-from riskfold.report import (
-    ablation,
-    agreement_table,
-    cost_table,
-    decision_tables,
-    error_tables,
-    evidence_tables,
-    figures,
-    learning_curves,
-    pair_tables,
-    score_tables,
-    screening_tables,
-    study_tables,
-    subgroup_tables,
-    tested_tables,
-)
 from riskfold.report import conditions as when
 from riskfold.report.conditions import Outline
+from riskfold.report.figures import plots as figures
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import Table
+from riskfold.report.tables import ablation, learning_curves
+from riskfold.report.tables import agreement as agreement_table
+from riskfold.report.tables import cost as cost_table
+from riskfold.report.tables import decisions as decision_tables
+from riskfold.report.tables import errors as error_tables
+from riskfold.report.tables import evidence as evidence_tables
+from riskfold.report.tables import pairs as pair_tables
+from riskfold.report.tables import scores as score_tables
+from riskfold.report.tables import screening as screening_tables
+from riskfold.report.tables import study as study_tables
+from riskfold.report.tables import subgroups as subgroup_tables
+from riskfold.report.tables import test_sets as tested_tables
 from riskfold.study.lineup import FINAL
 
 # The tables that have a fixed place in the report.

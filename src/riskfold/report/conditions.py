@@ -3,8 +3,8 @@
 from typing import Protocol
 
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, SpansTask
-from riskfold.report.learning_curves import curves
-from riskfold.report.pair_tables import untrained_controls
+from riskfold.report.tables.learning_curves import curves
+from riskfold.report.tables.pairs import untrained_controls
 from riskfold.study.config import Study
 from riskfold.study.high_risk import high_risk_labels, scored_high_risk
 from riskfold.study.lineup import Lineup

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from riskfold.report.catalogue import in_order
-from riskfold.report.checklist import checklist
-from riskfold.report.formats import FORMATS
-from riskfold.report.latex import appendix
-from riskfold.report.methods import methods_latex, methods_markdown
+from riskfold.report.render.formats import FORMATS
+from riskfold.report.render.latex import appendix
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import Table
+from riskfold.report.text.checklist import checklist
+from riskfold.report.text.methods import methods_latex, methods_markdown
 
 PAPER_FILES = ("methods.md", "methods.tex", "appendix.tex", *(f"checklist.{ending}" for ending in FORMATS))
 

@@ -14,9 +14,9 @@ from riskfold.analysis.heldout import HeldOut
 from riskfold.analysis.scores import OVERALL, seed_rows
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask
 from riskfold.core.metrics import METRICS, floor_metric
-from riskfold.report import wording
 from riskfold.report.further import Further
 from riskfold.report.table import Cell, Mark, MarkedScore, Role, SystemName, Table, legend, mark_if
+from riskfold.report.text import wording
 from riskfold.study.lineup import FINAL, NOT_RUN
 
 ABSENT_LABEL = "A label with no positive post in a resample keeps its score on the whole data."

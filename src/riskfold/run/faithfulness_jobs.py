@@ -23,8 +23,8 @@ from riskfold.plan.faithfulness import (
 from riskfold.plan.plan import Plan
 from riskfold.plan.targets import faithfulness_files
 from riskfold.report.catalogue import FAITHFULNESS
-from riskfold.report.faithfulness_table import Faithfulness, faithfulness_table
 from riskfold.report.scoreboard import Scoreboard
+from riskfold.report.tables.faithfulness import Faithfulness, faithfulness_table
 from riskfold.run.pooling import pool, read_folds
 from riskfold.run.system_jobs import score_posts
 from riskfold.run.table_jobs import write_tables

@@ -20,8 +20,8 @@ from riskfold.core import storage
 from riskfold.core.checksums import checksums
 from riskfold.core.codebook import LabelledTask
 from riskfold.core.predictions import Split
+from riskfold.data.corpus.submission import submission_csv
 from riskfold.plan.plan import PLAN_KEY, Plan
-from riskfold.report.submission import submission_csv
 from riskfold.run.pooling import fit_combiner, pooled_reference, read_pooled
 
 log = logging.getLogger(__name__)

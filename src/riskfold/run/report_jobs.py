@@ -16,13 +16,14 @@ from riskfold.core.predictions import Split, split_of_test
 from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.plan import Plan
 from riskfold.plan.targets import report_outputs
-from riskfold.report import catalogue, pages
-from riskfold.report.exhibits import FigureFiles
+from riskfold.report import catalogue
 from riskfold.report.for_paper import paper_texts
 from riskfold.report.further import Further
-from riskfold.report.inspection import errors_page
-from riskfold.report.label_list import label_list
-from riskfold.report.macros import macros
+from riskfold.report.render import pages
+from riskfold.report.render.exhibits import FigureFiles
+from riskfold.report.render.inspection import errors_page
+from riskfold.report.render.label_list import label_list
+from riskfold.report.render.macros import macros
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.run.edits import keep_edits
 from riskfold.run.final_jobs import decide, final_answers

@@ -17,9 +17,9 @@ from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
 from riskfold.plan.targets import faithfulness_files
 from riskfold.report import catalogue
-from riskfold.report.figures import FIGURE_FORMATS
+from riskfold.report.figures.plots import FIGURE_FORMATS
 from riskfold.report.for_paper import PAPER_FILES
-from riskfold.report.formats import FORMATS
+from riskfold.report.render.formats import FORMATS
 from riskfold.run.edits import edited, for_people, keep_edits
 
 

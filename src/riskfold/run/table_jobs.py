@@ -18,8 +18,8 @@ from riskfold.plan.answer_files import GOLD
 from riskfold.plan.plan import Plan
 from riskfold.plan.targets import table_files
 from riskfold.report.catalogue import any_heldout_tables, build_tables, heldout_tables
-from riskfold.report.formats import FORMATS
 from riskfold.report.further import Further
+from riskfold.report.render.formats import FORMATS
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import Table
 from riskfold.run.edits import keep_edits

@@ -11,14 +11,14 @@ from riskfold.core.predictions import TEST
 from riskfold.core.recipes import BackboneSettings, Mix, Scoring, Training
 from riskfold.core.schema import Name, Names, Settings
 from riskfold.core.sources import OptionalPath
-from riskfold.data.ratings import AnnotatorFiles
+from riskfold.data.corpus.ratings import AnnotatorFiles
 from riskfold.data.settings import Data, Folds, LabelledFiles
-from riskfold.data.splits import BlankIsNone, PostsApart, TestSet, TestSetOrPath, ValidationOrPath
+from riskfold.data.splits.kept_apart import BlankIsNone, PostsApart, TestSet, TestSetOrPath, ValidationOrPath
 from riskfold.study.corpus import CorpusOrFiles
 from riskfold.study.presets import PRESETS, Preset
 from riskfold.study.publishing import Comparisons, Intervals, Predict, Published, Tables
 from riskfold.systems.base import UserShare
-from riskfold.systems.hosts import Host
+from riskfold.systems.hosted.hosts import Host
 from riskfold.systems.registry import DEFAULT_KIND, AnyEntry, grid_kinds
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from riskfold.core.sources import AnswerFiles
-from riskfold.data.download import download_path, file_name
+from riskfold.data.files.download import download_path, file_name
 from riskfold.study.config import Study
 from riskfold.study.corpus import matching_files
 

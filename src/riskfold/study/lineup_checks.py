@@ -7,7 +7,7 @@ from riskfold.combine.rules.registry import RULES
 from riskfold.combine.settings import Decisions, selection_name
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, Columns, LabelledTask, spelling_key
 from riskfold.core.errors import unknown
-from riskfold.data.cells import TICKS
+from riskfold.data.cells.answers import TICKS
 from riskfold.study.answerers import Answerers
 from riskfold.study.config import Study
 from riskfold.study.expansion import Expanded

@@ -18,7 +18,7 @@ from riskfold.core.recipes import BackboneSettings, Mix, Resources, Scoring, Tra
 from riskfold.core.schema import Settings
 from riskfold.core.sources import AnswerFiles
 from riskfold.core.storage import digest
-from riskfold.systems.hosts import Host
+from riskfold.systems.hosted.hosts import Host
 from riskfold.systems.workspace import Scorer, Workspace
 
 # Raising one of these reruns every user's jobs of that step: only for a change in results.

@@ -2,20 +2,20 @@
 
 from riskfold.core.recipes import Training
 from riskfold.systems.base import System, model_name
-from riskfold.systems.encoder import EncoderSystem
-from riskfold.systems.encoder_recipe import EncoderTraining
-from riskfold.systems.full import Full
+from riskfold.systems.heads.encoder import EncoderSystem
+from riskfold.systems.heads.encoder_recipe import EncoderTraining
 from riskfold.systems.heads.recipe import FULL_RATE_WIDTH
 from riskfold.systems.heads.system import Heads
-from riskfold.systems.hosted import Hosted
+from riskfold.systems.hosted.system import Hosted
 from riskfold.systems.imported import Imported
+from riskfold.systems.language.full import Full
+from riskfold.systems.language.qlora import Qlora
+from riskfold.systems.language.zero_shot import ZeroShot
 from riskfold.systems.majority import Majority
 from riskfold.systems.pretrained import Pretrained
-from riskfold.systems.qlora import Qlora
-from riskfold.systems.tfidf import Tfidf
-from riskfold.systems.tfidf_svm import TfidfSvm
-from riskfold.systems.word_models import WordModel
-from riskfold.systems.zero_shot import ZeroShot
+from riskfold.systems.words.models import WordModel
+from riskfold.systems.words.tfidf import Tfidf
+from riskfold.systems.words.tfidf_svm import TfidfSvm
 
 SUMMARIES: dict[type[System], str] = {
     Qlora: "LoRA adapters on a prompted language model, with the loss on the answer's tokens only",

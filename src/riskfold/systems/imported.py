@@ -14,7 +14,6 @@ from riskfold.systems.workspace import Posts, Scorer, Workspace
 class ImportedEntry(Entry, AnswerFiles):
     """The keys of an imported system."""
 
-    first_keys = ("kind",)
     # The files count by the answers that were read from them, not by their names or columns.
     neutral_keys = ("mix", *AnswerFiles.model_fields)
 

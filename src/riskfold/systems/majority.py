@@ -17,8 +17,6 @@ ANSWERS_FILE = "answers.json"
 class MajorityEntry(Entry):
     """The keys of a majority system."""
 
-    first_keys = ("kind", "mix")
-
     kind: Literal["majority"] = "majority"
 
 

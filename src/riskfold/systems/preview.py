@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from riskfold.core.phrases import Span
-from riskfold.systems.tagging import BEGIN, OUTSIDE
+from riskfold.systems.heads.tagging import BEGIN, OUTSIDE
 
 
 @dataclass(frozen=True)

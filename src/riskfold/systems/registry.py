@@ -7,16 +7,16 @@ from pydantic import BeforeValidator, SerializeAsAny
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import suggest
 from riskfold.systems.base import Entry, StudySettings, System
-from riskfold.systems.encoder import EncoderSystem
-from riskfold.systems.full import Full
+from riskfold.systems.heads.encoder import EncoderSystem
 from riskfold.systems.heads.system import Heads
-from riskfold.systems.hosted import Hosted
+from riskfold.systems.hosted.system import Hosted
 from riskfold.systems.imported import Imported
+from riskfold.systems.language.full import Full
+from riskfold.systems.language.qlora import Qlora
+from riskfold.systems.language.zero_shot import ZeroShot
 from riskfold.systems.majority import Majority
-from riskfold.systems.qlora import Qlora
-from riskfold.systems.tfidf import Tfidf
-from riskfold.systems.tfidf_svm import TfidfSvm
-from riskfold.systems.zero_shot import ZeroShot
+from riskfold.systems.words.tfidf import Tfidf
+from riskfold.systems.words.tfidf_svm import TfidfSvm
 
 SYSTEM_TYPES: list[type[System]] = [
     Qlora,

@@ -66,7 +66,7 @@ class Workspace:
     given_answers: Callable[[], pd.DataFrame]
     # Only in a study with a validation part: its posts and labels, for choosing an epoch.
     validation_posts: Callable[[], pd.DataFrame] | None = None
-    # Whether the study's posts need the tokens of `word_tokens.py`.
+    # Whether the study's posts need the tokens of `words/tokens.py`.
     script_tokens: bool = False
     # The backbone's files, and their commit on the model hub.
     base_model: Path | None = None

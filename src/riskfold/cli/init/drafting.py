@@ -16,10 +16,10 @@ from riskfold.cli.init.tasks import SettledTasks
 from riskfold.cli.terminal import headed_list, text_table
 from riskfold.core.codebook import load_codebook
 from riskfold.core.errors import Refusal
-from riskfold.data.corpus import read_corpus
+from riskfold.data.corpus.labelled import read_corpus
 from riskfold.data.settings import Data, Folds, LabelledFile
 from riskfold.plan.prepare import prepare
-from riskfold.systems.word_models import FEWEST_USERS_TO_EXPORT
+from riskfold.systems.words.models import FEWEST_USERS_TO_EXPORT
 
 CODEBOOK, CONFIG = "codebook.yaml", "config.yaml"
 # Where more rows cannot be read, the guess is more likely wrong than the rows.

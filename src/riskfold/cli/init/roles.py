@@ -8,13 +8,13 @@ from riskfold.core.codebook import Columns
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.reading import MAJORITY, NO_COLUMN
 from riskfold.data.columns import ANNOTATOR_WORDS, USUAL_USER_COLUMNS, quotable
-from riskfold.data.fields import name_parts, with_fields
+from riskfold.data.corpus.identifiers import addresses_problem
+from riskfold.data.files.fields import name_parts, with_fields
+from riskfold.data.files.sheets import header_key
 from riskfold.data.guess import roles
 from riskfold.data.guess.column import Column
 from riskfold.data.guess.file import columns_of, lacks_header, read_unknown
 from riskfold.data.guess.tasks import guess_tasks
-from riskfold.data.identifiers import addresses_problem
-from riskfold.data.sheets import header_key
 from riskfold.data.tools.responses import question_of
 
 STATED = "you said so"

@@ -7,12 +7,12 @@ from typing import Any
 
 from riskfold.core.codebook import ChoiceTask, Codebook, spelling_key
 from riskfold.core.reading import Reading
-from riskfold.data.cells import MAX_QUOTED_CHARS
-from riskfold.data.fields import nested_names, with_fields
+from riskfold.data.cells.answers import MAX_QUOTED_CHARS
+from riskfold.data.files.fields import nested_names, with_fields
+from riskfold.data.files.sheets import Sheet, header_key, read_sheet
 from riskfold.data.guess.column import Column
 from riskfold.data.guess.roles import ID_WORDS, POST_WORDS, USER_WORDS
 from riskfold.data.guess.tasks import guess_labels
-from riskfold.data.sheets import Sheet, header_key, read_sheet
 
 # The readers know a tool's export only beside a codebook. No file has this task.
 STAND_IN = {

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from riskfold.data.grid import header_key
+from riskfold.data.files.grid import header_key
 
 # The steps of some scales, lowest first. Each is a pattern for the words that a label begins with.
 SCALES = [

@@ -10,13 +10,13 @@ from itertools import islice
 from riskfold.core.codebook import SpansTask, spelling_key
 from riskfold.core.limits import MAX_LABELS
 from riskfold.core.phrases import text_key
-from riskfold.data.cells import MAX_QUOTED_CHARS, TICKS
-from riskfold.data.evidence import EvidenceReader
+from riskfold.data.cells.answers import MAX_QUOTED_CHARS, TICKS
+from riskfold.data.cells.evidence import EvidenceReader
+from riskfold.data.cells.offsets import whole_numbers
 from riskfold.data.faults import BadCell
-from riskfold.data.grid import Cell, as_cell
+from riskfold.data.files.grid import Cell, as_cell
+from riskfold.data.files.lists import label_names, listed_items
 from riskfold.data.guess.column import GAPS, Column
-from riskfold.data.lists import label_names, listed_items
-from riskfold.data.offsets import whole_numbers
 
 MAX_CHOICES, MAX_CHECKLIST = 30, 100
 # Fewer 0/1 columns are no checklist.

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from riskfold.core.codebook import NOT_ANNOTATED, ChoiceTask
-from riskfold.data.grid import Annotation, Sheet
-from riskfold.data.lists import listed_items
+from riskfold.data.files.grid import Annotation, Sheet
+from riskfold.data.files.lists import listed_items
 from riskfold.data.tools.roles import Roles, from_records
 
 ANSWER_COLUMNS = ("label", "labels", "cats", "entities", "annotations")

@@ -2,8 +2,8 @@
 
 from riskfold.core.codebook import Codebook
 from riskfold.data.columns import column_spellings
-from riskfold.data.fields import nested_names, with_fields, with_nested_fields
-from riskfold.data.grid import Sheet, Spellings
+from riskfold.data.files.fields import nested_names, with_fields, with_nested_fields
+from riskfold.data.files.grid import Sheet, Spellings
 from riskfold.data.tools import doccano, label_studio, prodigy, qualtrics, redcap, reddit, responses
 from riskfold.data.tools.roles import Roles
 from riskfold.data.tools.statuses import without_unusable_rows

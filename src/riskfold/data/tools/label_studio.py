@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from riskfold.core.codebook import ChecklistTask
-from riskfold.data.grid import Sheet, is_blank, objects
+from riskfold.data.files.grid import Sheet, is_blank, objects
 from riskfold.data.tools.roles import Roles, from_records
 from riskfold.data.tools.statuses import LEFT_OUT, is_unusable_work
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from riskfold.core.codebook import NOT_ANNOTATED, ChoiceTask, LabelledTask, spelling_key
 from riskfold.core.errors import Refusal
-from riskfold.data.grid import Cell, Sheet, objects
+from riskfold.data.files.grid import Cell, Sheet, objects
 from riskfold.data.tools.roles import Roles
 
 ANSWERS = {"accept", "reject", "ignore"}

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from riskfold.core.codebook import NOT_ANNOTATED, ChecklistTask, spelling_key
-from riskfold.data.grid import Sheet, is_blank
+from riskfold.data.files.grid import Sheet, is_blank
 from riskfold.data.tools.roles import Roles
 
 IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']""")

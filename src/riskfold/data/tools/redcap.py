@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from riskfold.core.codebook import ChecklistTask, spelling_key
-from riskfold.data.grid import Sheet, header_key
+from riskfold.data.files.grid import Sheet, header_key
 from riskfold.data.tools.roles import Roles
 
 CHOICE = re.compile(r"(.*?)[(（]choice=('?)(.*)\2[)）]\s*", re.DOTALL | re.IGNORECASE)

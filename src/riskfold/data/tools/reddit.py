@@ -1,7 +1,7 @@
 """Reddit's dumps: a submission has a `title` and a `selftext`, and a comment has a `body`."""
 
 from riskfold.data.faults import Finding
-from riskfold.data.grid import Sheet
+from riskfold.data.files.grid import Sheet
 from riskfold.data.tools import doccano
 from riskfold.data.tools.roles import Roles
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from riskfold.core.codebook import GAP_WORDS, NOT_ANNOTATED, ChoiceTask, spelling_key
 from riskfold.data.faults import Finding
-from riskfold.data.fields import nested_names, with_fields
-from riskfold.data.grid import Annotation, Cell, Sheet, as_cell, header_key, is_blank, objects
-from riskfold.data.lists import listed_items
+from riskfold.data.files.fields import nested_names, with_fields
+from riskfold.data.files.grid import Annotation, Cell, Sheet, as_cell, header_key, is_blank, objects
+from riskfold.data.files.lists import listed_items
 from riskfold.data.tools.roles import Roles
 from riskfold.data.tools.statuses import LEFT_OUT, is_unusable
 

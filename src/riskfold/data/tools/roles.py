@@ -8,8 +8,8 @@ from riskfold.core.codebook import NOT_ANNOTATED, ChoiceTask, Codebook, Labelled
 from riskfold.core.errors import Refusal
 from riskfold.data.columns import columns_named, find_columns
 from riskfold.data.faults import Finding
-from riskfold.data.grid import Annotation, Cell, Sheet, Spellings, as_cell, header_key, is_blank
-from riskfold.data.lists import label_names, listed_items
+from riskfold.data.files.grid import Annotation, Cell, Sheet, Spellings, as_cell, header_key, is_blank
+from riskfold.data.files.lists import label_names, listed_items
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.reading import NO_COLUMN
 from riskfold.data.columns import quotable
-from riskfold.data.grid import Sheet, header_key, objects
+from riskfold.data.files.grid import Sheet, header_key, objects
 from riskfold.data.tools.roles import Roles
 
 UNUSABLE = {

@@ -15,9 +15,9 @@ from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
 from riskfold.core.evidence import gold_spans
 from riskfold.core.predictions import Output, ScoredEvidence
 from riskfold.systems.heads.collapse import Fit
+from riskfold.systems.heads.tagging import token_tags
 from riskfold.systems.heads.tags import possible_phrases
 from riskfold.systems.heads.windows import Tokenised
-from riskfold.systems.tagging import token_tags
 
 DROPOUT = 0.1
 # scikit-learn's C, times the number of features.

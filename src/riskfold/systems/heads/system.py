@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 class HeadsEntry(PretrainedEntry):
     """The keys of a system with heads."""
 
-    first_keys = ("kind", "mix", "backbone", "training", "layer_share", "start_from_fit", "max_windows")
-
     kind: Literal["heads"] = "heads"
     training: Training = Training()
     # How much of the backbone's depth is kept. By default, half of a language model and all of an encoder.

@@ -6,8 +6,8 @@ import numpy as np
 import regex
 
 from riskfold.core.phrases import Span
+from riskfold.systems.heads.tagging import BEGIN, INSIDE, OUTSIDE
 from riskfold.systems.heads.windows import Tokenised
-from riskfold.systems.tagging import BEGIN, INSIDE, OUTSIDE
 
 # A phrase goes on while its tokens are this likely, relative to its likeliest one.
 REACH = 0.6

@@ -1,0 +1,1 @@
+"""The third stage of reading: a table's cells become answers to tasks."""

@@ -1,0 +1,95 @@
+"""The posts of a file of any size, batch by batch."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from riskfold.core.codebook import Codebook
+from riskfold.core.errors import Refusal
+from riskfold.data.cells.records import Leniency
+from riskfold.data.columns import column_spellings
+from riskfold.data.corpus.further_columns import further_role
+from riskfold.data.corpus.read import part_labels
+from riskfold.data.corpus.rows import Rows, read_rows
+from riskfold.data.files.fields import with_fields
+from riskfold.data.files.grid import Sheet
+from riskfold.data.files.large_files import read_sheets
+
+
+def read_batches(
+    path: Path,
+    codebook: Codebook,
+    columns: Mapping[str, str],
+    size: int,
+    keep: Sequence[str] = (),
+    *,
+    drop_bad_rows: bool = False,
+) -> Iterator[Rows]:
+    """The posts that `read_posts` gives without labels, at most `size` at a time, in the file's order.
+
+    A batch's frame has `post`, and the `further_role` of each column in `keep`: as text, blank if the file
+    lacks it. A bad row is refused when it is reached, and an id that two batches share at the end.
+    """
+    columns, _ = part_labels(
+        {role: name for role, name in columns.items() if role not in codebook.tasks}, codebook
+    )
+    spellings = column_spellings(codebook, ["row_id", "user", "post"], columns)
+    required = {"post", *columns} - {"user"}
+    leniency = Leniency(drop_bad_rows=drop_bad_rows, helpful=["user"])
+    ids, count = _Ids(), 0
+    for sheet in read_sheets(path, spellings, codebook):
+        sheet = with_fields(sheet, keep)
+        rows = read_rows(replace(sheet, posts_before=count), spellings, required, codebook, leniency)
+        count += len(rows.frame) + len(rows.dropped)
+        if rows.has_ids:
+            ids.add(rows.numbers)
+        further = {further_role(name): _cells(sheet, name, rows) for name in keep}
+        yield from _split(replace(rows, frame=rows.frame[["post"]].assign(**further)), size)
+    ids.refuse_repeats(path)
+
+
+def _cells(sheet: Sheet, name: str, rows: Rows) -> list[str]:
+    header = next(iter(sheet.named([name])), name)
+    by_row = dict(zip((number for number, _ in sheet.rows), sheet.texts(header), strict=True))
+    return [by_row[rows.numbers[row_id]] for row_id in rows.frame.index]
+
+
+def _split(rows: Rows, size: int) -> Iterator[Rows]:
+    for start in range(0, len(rows.frame), size):
+        frame = rows.frame.iloc[start : start + size]
+        yield replace(
+            rows,
+            frame=frame,
+            numbers={row_id: rows.numbers[row_id] for row_id in frame.index},
+            texts={row_id: rows.texts[row_id] for row_id in frame.index},
+            dropped=[] if start else rows.dropped,
+            findings=[] if start else rows.findings,
+        )
+
+
+class _Ids:
+    """The ids that a file has shown so far, in 16 bytes each: a hash, and a row number."""
+
+    def __init__(self) -> None:
+        self._hashes: list[np.ndarray] = []
+        self._rows: list[np.ndarray] = []
+
+    def add(self, numbers: Mapping[str, int]) -> None:
+        self._hashes.append(pd.util.hash_array(np.array(list(numbers), dtype=object), categorize=False))
+        self._rows.append(np.array(list(numbers.values())))
+
+    def refuse_repeats(self, path: Path) -> None:
+        # Within one sheet, `read_rows` has refused them.
+        if len(self._hashes) < 2:
+            return
+        hashes = np.concatenate(self._hashes)
+        ordered = np.sort(hashes)
+        if len(repeats := ordered[1:][ordered[1:] == ordered[:-1]]):
+            first, second = np.concatenate(self._rows)[hashes == repeats[0]][:2]
+            raise Refusal(
+                f"{path}: {len(repeats)} row(s) have the id of an earlier one, as row {second} has that of "
+                f"row {first}. Give each row its own."
+            )

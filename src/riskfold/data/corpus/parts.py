@@ -1,0 +1,138 @@
+"""One file of a corpus: its rows, and the count of what was left out of it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from riskfold.core.errors import Refusal
+from riskfold.core.evidence import Evidence, characters
+from riskfold.data.cells.records import Leniency, Record, Records, pairing_key, read_records
+from riskfold.data.columns import annotator_advice
+from riskfold.data.corpus.further_columns import is_further
+from riskfold.data.corpus.mapping import FileMapping
+from riskfold.data.faults import Finding, name_rows
+from riskfold.data.files.sheets import read_sheet
+from riskfold.data.settings import Data
+
+KEY_NAMES = {"row_id": "id", "post": "text", "position": "position"}
+
+
+@dataclass
+class Part:
+    """A labelled file, on its way into a corpus."""
+
+    path: Path
+    # Where the config has it, such as `labelled.1`.
+    key: str
+    # What shared tables call it, since a file's name can be a user's.
+    name: str
+    mapping: FileMapping
+    settings: Data
+    file: Records = field(init=False)
+    # The rows that are still in use.
+    kept: list[Record] = field(init=False)
+    # For audit.json.
+    counts: dict[str, int] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+
+    def read(
+        self,
+        required: Collection[str],
+        unique: Sequence[str],
+        ignored: Collection[str] = (),
+        posts: Mapping[str, str] | None = None,
+        column_advice: str = "",
+    ) -> None:
+        """Reads the file, with one row for each value of the `unique` roles that it has.
+
+        `posts` are those of the file that this one is joined to, by id or position.
+        `column_advice` ends the message if a column is missing.
+        """
+        spellings = {role: names for role, names in self.mapping.spellings.items() if role not in ignored}
+        leniency = Leniency(
+            drop_bad_rows=self.settings.bad_rows == "drop",
+            helpful=[*filter(is_further, spellings), *([] if "post" in required else ["post"])],
+            posts=posts or {},
+            posts_by_position=self.settings.join == "position",
+            settles_repeats=self.settings.repeated == "first",
+            finds_users=True,
+        )
+        self.file = read_records(
+            read_sheet(self.path, spellings, self.mapping.codebook, needs_post="post" in required),
+            spellings,
+            {role for role in (*required, *self.mapping.named) if not is_further(role)},
+            self.mapping.codebook,
+            leniency,
+            self.mapping.values,
+        )
+        self.kept = self.file.usable
+        for finding in self.file.findings:
+            place = f"{finding.place} of {self.path}" if finding.place else str(self.path)
+            self.findings.append(finding._replace(sentence=f"{finding.sentence} ({self.name})", place=place))
+        self.counts = {"rows": len(self.file.records), "repeated": 0, "repeated_differing": 0}
+        problems = [
+            f"{self.key}.columns.{role}: this file must give it, so it cannot be null"
+            for role in ("row_id", "post")
+            if role in required and role not in self.mapping.spellings
+        ]
+        for role in unique:
+            if role in self.file.roles:
+                problems += self.drop_repeats(role, {})
+        advice = f"{self.key}: {column_advice}" if column_advice and self.file.column_problems else ""
+        try:
+            self.file.refuse_problems(problems)
+        except Refusal as refusal:
+            raise Refusal(f"{refusal}\n{advice}".strip()) from None
+
+    def drop_repeats(self, role: str, seen: dict[str, Record]) -> list[str]:
+        """Leaves out rows whose `role` is in an earlier row or in `seen`. Returns the problem, if any."""
+        refuses = self.settings.repeated == "refuse"
+        where = "an earlier file's row" if seen else "an earlier row"
+        repeats, differing = [], 0
+        # Which of two rows with one key is the bad one cannot be known, so bad rows count as repeats too.
+        for record in self.file.records if refuses and not seen else self.kept:
+            if (key := record.key(role)) and (first := seen.setdefault(key, record)) is not record:
+                repeats.append(record)
+                differing += _differ(first, record)
+        if not repeats:
+            return []
+        counted = (
+            f"{len(repeats)} row(s) of {self.name} repeat the {KEY_NAMES[role]} of {where}, "
+            f"{differing} of them with another label, user or text"
+        )
+        if refuses:
+            rows = name_rows([record.number for record in repeats])
+            advice = "or set data.repeated: first" + annotator_advice(self.file.unused, self.mapping.codebook)
+            return [f"{counted} ({rows}); keep one row for each {KEY_NAMES[role]}, {advice}"]
+        left_out = {record.number for record in repeats}
+        self.kept = [record for record in self.kept if record.number not in left_out]
+        self.counts["repeated"] += len(repeats)
+        self.counts["repeated_differing"] += differing
+        self.report(f"{counted}; the first was kept", repeats, for_tables=True)
+        return []
+
+    def report(
+        self, sentence: str, records: Sequence[Record] = (), advice: str = "", *, for_tables: bool = False
+    ) -> None:
+        """Adds a finding on these rows of the file."""
+        place = self.name_rows(records) if records else str(self.path)
+        self.findings.append(Finding(sentence, advice=advice, place=place, for_tables=for_tables))
+
+    def name_rows(self, records: Sequence[Record]) -> str:
+        return f"{name_rows([record.number for record in records])} of {self.path}"
+
+
+def same_value(role: str, one: object, other: object) -> bool:
+    """Whether two cells say the same. White space in a post and the order of phrases do not count."""
+    if isinstance(one, Evidence) and isinstance(other, Evidence) and (one.spans or other.spans):
+        return characters(one) == characters(other)
+    if isinstance(one, list) and isinstance(other, list):
+        return set(one) == set(other)
+    if role == "post" and isinstance(one, str) and isinstance(other, str):
+        return one == other or pairing_key(one) == pairing_key(other)
+    return one == other
+
+
+def _differ(one: Record, other: Record) -> bool:
+    roles = (one.values.keys() | other.values.keys()) - {"row_id"}
+    return not all(same_value(role, one.values.get(role), other.values.get(role)) for role in roles)

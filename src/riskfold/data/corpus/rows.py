@@ -1,0 +1,80 @@
+"""A sheet's rows as a frame with a column per role, or a refusal that names every fault."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from riskfold.core.codebook import Codebook
+from riskfold.data.cells.answers import MAX_QUOTED_CHARS
+from riskfold.data.cells.records import Leniency, read_records
+from riskfold.data.columns import annotator_advice, name_words
+from riskfold.data.faults import Fault, Finding
+from riskfold.data.files.grid import Sheet, Spellings
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What was read from one file, or from the files of one corpus."""
+
+    # Indexed by row_id, with a column per role: `user`, `post`, and each task (None if not annotated).
+    frame: pd.DataFrame
+    has_ids: bool
+    has_users: bool
+    dropped: list[str]
+    # The headers of the columns that were not read.
+    unused: list[str]
+    # What may have been read otherwise than it was meant.
+    notes: list[str] = field(default_factory=list)
+    # By row id: its row in the file, its post as written, and its user's name. None of these is stored.
+    numbers: dict[str, int] = field(default_factory=dict, repr=False)
+    texts: dict[str, str] = field(default_factory=dict, repr=False)
+    user_names: dict[str, str] = field(default_factory=dict, repr=False)
+    # Of a corpus: by row id, its file if there are several; what reading found; and counts for each file.
+    paths: dict[str, Path] = field(default_factory=dict, repr=False)
+    findings: list[Finding] = field(default_factory=list)
+    file_counts: list[dict[str, Any]] = field(default_factory=list)
+    # As `dropped`, without the reasons, which quote cells.
+    dropped_places: list[str] = field(default_factory=list)
+
+    def unused_like(self, *words: str) -> str | None:
+        """The first unused header that holds one of these words."""
+        return next((name for name in self.unused if name_words(name).intersection(words)), None)
+
+
+def read_rows(
+    sheet: Sheet,
+    spellings: Spellings,
+    required: Collection[str],
+    codebook: Codebook,
+    leniency: Leniency | None = None,
+) -> Rows:
+    """The rows of a file that must hold each id once."""
+    file = read_records(sheet, spellings, required, codebook, leniency or Leniency())
+    numbers: dict[str, int] = {}
+    repeats = []
+    for record in file.records:
+        row_id = record.values["row_id"]
+        # Which of two rows with one id is the bad one cannot be known, so neither is ever dropped.
+        if row_id and (first := numbers.setdefault(row_id, record.number)) != record.number:
+            repeat = f"the id {row_id[:MAX_QUOTED_CHARS]!r} is also in row {first}; give each row its own"
+            repeat += annotator_advice(sheet.header, codebook)
+            repeats.append(Fault(record.number, file.roles["row_id"], repeat))
+    file.refuse_problems(repeats=repeats)
+    frame = pd.DataFrame([record.values for record in file.usable], dtype=object).set_index("row_id")
+    texts = {record.values["row_id"]: record.text for record in file.records if record.text is not None}
+    has_ids, has_users = "row_id" in file.roles, "user" in file.roles
+    return Rows(
+        frame,
+        has_ids,
+        has_users,
+        file.dropped,
+        file.unused,
+        file.notes,
+        numbers,
+        texts,
+        findings=file.findings,
+        dropped_places=file.dropped_places,
+    )

@@ -1,0 +1,79 @@
+"""Copies of a post. A model that has learnt a post gets its copy right for nothing."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+
+import numpy as np
+import pandas as pd
+
+from riskfold.core.phrases import text_key
+
+# In a stored table of posts: true for a post that is not scored. No task's name holds a space.
+SEEN = "seen in training"
+# Stock phrases, such as "yes" or "how do you feel about that", are written anew by each writer. A text is one
+# if it is very short, or if it is short and either it or each of its words is common.
+VERY_SHORT_WORDS, SHORT_WORDS = 3, 7
+# A common text is that of this many posts. A common word is also in this share of all posts.
+COMMON_POSTS, COMMON_SHARE = 5, 0.01
+# In Thai, Japanese and Chinese, which are written without spaces, each character counts as a word.
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+WORD = re.compile(rf"[^\W{UNSPACED}]+|[{UNSPACED}]")
+
+
+def copy_groups(posts: pd.Series) -> pd.Series:
+    """For each post that has a copy, exact or lightly reworded: a number that its copies share."""
+    groups = pd.Series(_copy_groups(tuple(posts)), posts.index)
+    return groups[(groups >= 0) & groups.duplicated(keep=False)]
+
+
+# Planning asks several times: to draw the folds, to score them, and for the audit.
+@lru_cache(maxsize=2)
+def _copy_groups(posts: tuple[str, ...]) -> np.ndarray:
+    """A group's number for each post, or -1 for a stock phrase."""
+    from riskfold.data.splits.near_duplicates import near_duplicate_groups  # slow to import
+
+    texts = [tuple(WORD.findall(text_key(post))) for post in posts]
+    counts = Counter(word for text in texts for word in set(text))
+    common = {word for word, count in counts.items() if count >= max(COMMON_POSTS, COMMON_SHARE * len(texts))}
+    # Sorted, so that the order of rows does not matter.
+    distinct = sorted(
+        text
+        for text in set(texts)
+        if len(text) > SHORT_WORDS or (len(text) > VERY_SHORT_WORDS and not common.issuperset(text))
+    )
+    group_of = dict(zip(distinct, near_duplicate_groups(distinct), strict=True))
+    groups = pd.Series([group_of.get(text, -1) for text in texts], dtype=int)
+    is_short = np.array([len(text) <= SHORT_WORDS for text in texts], bool)
+    return groups.mask(is_short & (groups.groupby(groups).transform("size") >= COMMON_POSTS), -1).to_numpy()
+
+
+def copies_across_folds(posts: pd.DataFrame) -> pd.Index:
+    """The ids of the posts that have a copy in another fold."""
+    groups = copy_groups(posts["post"])
+    return groups.index[posts["fold"].loc[groups.index].groupby(groups).transform("nunique") > 1]
+
+
+def copies_of(known: Iterable[pd.DataFrame], posts: pd.DataFrame) -> pd.Index:
+    """The ids of those of `posts` that are copies of any `known` post."""
+    groups = copy_groups(pd.concat([frame["post"] for frame in (posts, *known)], ignore_index=True))
+    is_ours = groups.index < len(posts)
+    return posts.index[groups.index[is_ours & groups.isin(groups[~is_ours])]]
+
+
+def mark_seen(posts: pd.DataFrame, row_ids: pd.Index) -> pd.DataFrame:
+    """With no such post, the table and so its digest stay as they are."""
+    return posts.assign(**{SEEN: posts.index.isin(row_ids)}) if len(row_ids) else posts
+
+
+def without_seen_labels(posts: pd.DataFrame, tasks: Iterable[str]) -> pd.DataFrame:
+    """A seen post counts as not annotated, so that no score, rule or stack rests on it."""
+    if SEEN not in posts:
+        return posts
+    labelled = filter(posts.__contains__, tasks)
+    return posts.assign(**{task: posts[task].astype(object).where(~posts[SEEN], None) for task in labelled})
+
+
+def is_seen(posts: pd.DataFrame) -> pd.Series:
+    return posts[SEEN] if SEEN in posts else pd.Series(False, posts.index)

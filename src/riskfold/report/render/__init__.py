@@ -1,0 +1,1 @@
+"""These modules turn tables and text into HTML, LaTeX, Markdown and CSV."""

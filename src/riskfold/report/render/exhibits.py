@@ -1,0 +1,148 @@
+"""The report's sections: each table with its figures, its files and its notes."""
+
+from base64 import b64encode
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from riskfold.report import catalogue
+from riskfold.report.figures.plots import width_in_inches
+from riskfold.report.render.formats import FORMATS
+from riskfold.report.scoreboard import Scoreboard
+from riskfold.report.table import Table
+from riskfold.report.tables import scores as score_tables
+from riskfold.study.lineup import FINAL
+
+MEDIA_TYPES = {"png": "image/png", "pdf": "application/pdf", "csv": "text/csv;charset=utf-8"}
+# The study's tables that come first, in this order, and those that have a section of their own.
+FIRST = (FINAL, catalogue.TEST)
+OF_THE_DATA = (catalogue.DATA, "study/agreement", "study/posts_cut", catalogue.COMPUTE)
+# Per figure's name and extension.
+FigureFiles = Mapping[str, Mapping[str, bytes]]
+
+
+@dataclass(frozen=True)
+class Files:
+    """One thing in each of its formats, which the page holds so that it can be sent on alone."""
+
+    # Without an extension. A file of the results folder has its path there.
+    stem: str
+    contents: Mapping[str, bytes]
+
+    @property
+    def saved_as(self) -> str:
+        """A download cannot have folders, so they become part of its name."""
+        return self.stem.removeprefix("tables/").removeprefix("figures/").replace("/", "-")
+
+    def address(self, extension: str) -> str:
+        media_type = MEDIA_TYPES.get(extension, "text/plain;charset=utf-8")
+        return f"data:{media_type};base64,{b64encode(self.contents[extension]).decode()}"
+
+    @property
+    def inches(self) -> float:
+        return width_in_inches(self.contents["png"])
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A table, with what stands beside it. Its anchor is the stem of its files."""
+
+    table: Table
+    files: Files
+    figures: Sequence[Files] = ()
+    of_other_systems: Sequence["Exhibit"] = ()
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading of the report, with its exhibits."""
+
+    anchor: str
+    title: str
+    exhibits: list[Exhibit]
+
+
+def _table_files(table: Table, name: str, folder: str = "tables/") -> Files:
+    return Files(
+        folder + name, {extension: write(table, name).encode() for extension, write in FORMATS.items()}
+    )
+
+
+def by_stem(texts: Mapping[str, str]) -> dict[str, Files]:
+    """Text files by their paths, with the formats of one thing together."""
+    contents: dict[str, dict[str, bytes]] = {}
+    for path, text in texts.items():
+        stem, _, extension = path.rpartition(".")
+        contents.setdefault(stem, {})[extension] = text.encode()
+    return {stem: Files(stem, formats) for stem, formats in contents.items()}
+
+
+def sections(
+    scoreboard: Scoreboard, tables: Mapping[str, Table], figures: FigureFiles, checklist: Exhibit
+) -> list[Section]:
+    """Every table of the study, once. The last section is for what else goes into a paper."""
+    names = [kind.name for kind in catalogue.study_wide_tables(scoreboard)]
+
+    def exhibits(wanted: Iterable[str]) -> list[Exhibit]:
+        return [Exhibit(tables[name], _table_files(tables[name], name)) for name in wanted if name in names]
+
+    overall = exhibits([*FIRST, *(name for name in names if name not in (*FIRST, *OF_THE_DATA))])
+    if FINAL not in names:
+        best = score_tables.best(scoreboard)
+        overall.insert(0, Exhibit(best, _table_files(best, "best", folder="")))
+    return [
+        Section("overall", "Overall", overall),
+        *(
+            Section(f"task-{task}", task, list(_of_task(scoreboard, task, tables, figures)))
+            for task in scoreboard.lineup.tasks
+        ),
+        Section("data", "Data and compute", exhibits(OF_THE_DATA)),
+        Section("paper", "For your paper", [checklist]),
+    ]
+
+
+def _of_task(
+    scoreboard: Scoreboard, task: str, tables: Mapping[str, Table], figures: FigureFiles
+) -> Iterator[Exhibit]:
+    for kind in catalogue.task_tables(scoreboard, task):
+        name = kind.name_of(task)
+        others = kind.of_other_systems(scoreboard, task) if kind.of_other_systems else []
+        yield Exhibit(
+            tables[name],
+            _table_files(tables[name], name),
+            [Files(f"figures/{figure}", figures[figure]) for figure in kind.figures_of(task)],
+            [Exhibit(other, _table_files(other, f"{name}/{other.title}", folder="")) for other in others],
+        )
+
+
+def tables_in(shown: Iterable[Section]) -> list[Table]:
+    exhibits = [exhibit for section in shown for exhibit in section.exhibits]
+    return [one.table for exhibit in exhibits for one in (exhibit, *exhibit.of_other_systems)]
+
+
+class Notes:
+    """Where each note is said, so that none is said twice: under its table, or else in a numbered list."""
+
+    def __init__(
+        self, tables: Sequence[Table], of_every_table: Sequence[str], warnings: Sequence[str]
+    ) -> None:
+        uses = Counter(note for table in tables for note in set(table.notes))
+        in_order = dict.fromkeys(note for table in tables for note in table.notes)
+        self._of_every_table = of_every_table
+        said = {*of_every_table, *warnings}
+        self.shared = [note for note in in_order if uses[note] > 1 and note not in said]
+        self._numbers = {note: ("warning", number) for number, note in enumerate(warnings, 1)}
+        self._numbers |= {note: ("note", number) for number, note in enumerate(self.shared, 1)}
+
+    def under(self, table: Table) -> list[str]:
+        return [
+            note for note in table.notes if note not in self._numbers and note not in self._of_every_table
+        ]
+
+    def referred_to(self, table: Table) -> list[tuple[str, int]]:
+        """The list and the number of each note that this table shares."""
+        notes = (note for note in table.notes if note not in self._of_every_table)
+        return sorted(self._numbers[note] for note in notes if note in self._numbers)
+
+    def anchor(self, note: str) -> str:
+        return "{}-{}".format(*self._numbers[note])

@@ -1,0 +1,169 @@
+"""The page for the data's holder: each post with its gold and predicted answers.
+
+The page's script filters, sorts and draws what is judged here. Its data is in columns, with an entry for each
+post, and labels stand as their place in the codebook: that keeps the file of a large study small.
+"""
+
+import hashlib
+from base64 import b64encode
+from collections.abc import Iterator
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jinja2.utils import htmlsafe_json_dumps
+
+from riskfold.analysis.doubtful_labels import doubts_of
+from riskfold.analysis.error_kinds import error_kinds, errors_in
+from riskfold.analysis.heldout import HeldOut
+from riskfold.analysis.subgroups import by_value
+from riskfold.core.codebook import ChecklistTask, ChoiceTask, LabelledTask, SpansTask, Task
+from riskfold.core.evidence import Evidence
+from riskfold.core.formulas import guard
+from riskfold.core.phrases import Span, locate_all
+from riskfold.core.tally import presence
+from riskfold.data.corpus.further_columns import further_columns
+from riskfold.report.render.pages import TEMPLATES
+from riskfold.study.high_risk import high_risk_labels
+from riskfold.study.lineup import FINAL
+
+SCRIPTS = ("errors.filters.js", "errors.posts.js", "errors.js")
+# A further column with more values, such as a date, gets no menu. The search covers it.
+MAX_MENU_VALUES = 200
+# Of probabilities. Language models crowd near 1, and should still sort there.
+DECIMALS = 6
+
+
+def errors_page(heldout: HeldOut) -> str:
+    """`private/errors.html`."""
+    posts, lineup = heldout.posts, heldout.lineup
+    answerers = {FINAL: heldout.study.final} if heldout.study.final else {}
+    # The page opens on the first, and a floor's errors say nothing of the posts.
+    floors = {name for name, system in lineup.systems.items() if system.traits.is_floor}
+    for name in sorted(lineup.tasks_of, key=floors.__contains__):
+        answerers[name] = dict.fromkeys(lineup.tasks_of[name], name)
+    data = {
+        "ids": posts.index.tolist(),
+        "savedIds": list(map(guard, posts.index)),
+        "texts": posts["post"].tolist(),
+        "columns": [_column(name, cells) for name, cells in further_columns(posts).items()],
+        "tasks": [_task(heldout, task) for task in lineup.tasks],
+        "systems": [[name, list(by_task.items())] for name, by_task in answerers.items()],
+        "ensembles": list(_ensembles(heldout)),
+    }
+    folder = files("riskfold.report") / "templates"
+    script = "".join((folder / name).read_text(encoding="utf-8") for name in SCRIPTS)
+    return TEMPLATES.get_template("errors.html").render(
+        study=heldout.study.study,
+        has_spans=any(isinstance(heldout.codebook.tasks[task], SpansTask) for task in lineup.tasks),
+        high_risk={task: labels for task in lineup.tasks if (labels := _high_risk(heldout, task))},
+        data=htmlsafe_json_dumps(data, separators=(",", ":"), ensure_ascii=False, allow_nan=False),
+        script=script,
+        script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _high_risk(heldout: HeldOut, task: str) -> list[str]:
+    return high_risk_labels(heldout.study, task, heldout.codebook.tasks[task])
+
+
+def _per_post(heldout: HeldOut, values: pd.Series) -> list[Any]:
+    """The values in the order of the posts, with None where there is none."""
+    known = values.dropna().to_dict()
+    return [known.get(row_id) for row_id in heldout.posts.index.tolist()]
+
+
+def _column(name: str, cells: pd.Series) -> dict[str, Any]:
+    if cells.nunique() > MAX_MENU_VALUES:
+        return {"name": name, "hasMenu": False, "values": cells.fillna("").tolist()}
+    value_of = {row_id: value for value, posts in by_value(cells).items() for row_id in posts}
+    return {"name": name, "hasMenu": True, "values": [value_of[row_id] for row_id in cells.index]}
+
+
+def _ensembles(heldout: HeldOut) -> Iterator[tuple[str, str]]:
+    for name, ensemble in heldout.study.ensembles.items():
+        members = ", ".join(ensemble.members)
+        if heldout.lineup.is_selection(name):
+            yield name, f"in each fold, the best of {members}"
+        else:
+            yield name, f"the {ensemble.method} of {members}"
+
+
+def _task(heldout: HeldOut, task: str) -> dict[str, Any]:
+    asked, gold = heldout.codebook.tasks[task], _per_post(heldout, heldout.posts[task])
+    doubts = doubts_of(heldout, task)
+    described = {
+        "name": task,
+        "kind": asked.kind,
+        "labels": list(asked.labels) if isinstance(asked, LabelledTask) else [],
+        "highRisk": _high_risk(heldout, task),
+        "errorKinds": error_kinds(asked, _high_risk(heldout, task)),
+        "gold": _coded(asked, gold),
+        "doubts": doubts.assign(post=heldout.posts.index.get_indexer(doubts["row_id"]))
+        .drop(columns="row_id")
+        .round(DECIMALS)
+        .to_dict("records"),
+        "answers": [[name, _answers(heldout, name, task, gold)] for name in heldout.answering(task)],
+    }
+    if isinstance(asked, SpansTask):
+        described["places"] = list(map(_gold_places, heldout.posts["post"], gold))
+    return described
+
+
+def _coded(task: Task, answers: list[Any]) -> list[Any]:
+    """Each answer as a list: of its phrases, or of its labels' places in the codebook. None stays None."""
+    if isinstance(task, SpansTask):
+        return answers
+    place = {label: index for index, label in enumerate(task.labels)}
+    if isinstance(task, ChoiceTask):
+        return [None if label is None else [place[label]] for label in answers]
+    return [None if labels is None else sorted({place[label] for label in labels}) for labels in answers]
+
+
+def _gold_places(post: str, gold: list[str] | None) -> list[Span]:
+    if not gold:
+        return []
+    return gold.spans if isinstance(gold, Evidence) else locate_all(post, gold, fuzzy=True)
+
+
+def _answers(heldout: HeldOut, name: str, task: str, gold: list[Any]) -> dict[str, Any]:
+    """One system's columns. `errors` has a bit for each kind, and None for a post that is not scored."""
+    asked, high_risk = heldout.codebook.tasks[task], _high_risk(heldout, task)
+    said = _per_post(heldout, heldout.answers(name, task))
+
+    def bits(truth: Any, answer: Any) -> int | None:
+        if truth is None or answer is None:
+            return None
+        return sum(found << place for place, found in enumerate(errors_in(asked, high_risk, truth, answer)))
+
+    columns = {"said": _coded(asked, said), "errors": list(map(bits, gold, said))}
+    if isinstance(asked, SpansTask):
+        columns["places"] = [
+            [(start, start + len(text)) for start, text in phrases or []]
+            for phrases in _per_post(heldout, heldout.located_phrases(name, task))
+        ]
+    elif heldout.lineup.has_probabilities(name, task):
+        stated = heldout.probabilities(name, task).reindex(heldout.posts.index).to_numpy()
+        columns |= _confidence(asked, stated, gold, said)
+    return columns
+
+
+def _confidence(
+    task: LabelledTask, stated: np.ndarray, gold: list[Any], said: list[Any]
+) -> dict[str, list[Any]]:
+    """Each answer's probability, from `stated`: [posts, labels]. A checklist's is its least sure label's."""
+    labels = list(task.labels)
+    answered = [answer is not None for answer in said] & ~np.isnan(stated).any(axis=1)
+
+    def where_answered(values: list[Any]) -> list[Any]:
+        return [value if known else None for value, known in zip(values, answered, strict=True)]
+
+    if not isinstance(task, ChecklistTask):
+        of_answer = stated[np.arange(len(said)), pd.Index(labels).get_indexer(said)]
+        return {"confidence": where_answered(of_answer.astype(float).round(DECIMALS).tolist())}
+    given, wanted = (presence([listed or [] for listed in side], labels) for side in (said, gold))
+    sure = np.where(given, stated, 1 - stated).astype(float).round(DECIMALS)
+    # Only of the labels that the page shows for a post, in the codebook's order: all would be too many.
+    of_labels = [row[shown].tolist() for row, shown in zip(sure, given | wanted, strict=True)]
+    return {"confidence": where_answered(sure.min(axis=1).tolist()), "ofLabels": where_answered(of_labels)}

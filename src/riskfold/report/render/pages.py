@@ -1,0 +1,144 @@
+"""What a study shares: its report and its model card. Neither is given a post, a phrase or a user."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jinja2
+
+from riskfold import __version__
+from riskfold.core.codebook import ChoiceTask, LabelledTask, SpansTask, Task
+from riskfold.report import catalogue
+from riskfold.report.render import exhibits
+from riskfold.report.render.exhibits import Exhibit, FigureFiles, Notes
+from riskfold.report.render.formats import escape_markdown, markdown
+from riskfold.report.scoreboard import Scoreboard, title
+from riskfold.report.table import MARK_MEANINGS, ROLE_MEANINGS, Cell, MarkedScore, Table, roles_of
+from riskfold.report.tables import scores as score_tables
+from riskfold.report.text import findings, methods
+from riskfold.report.text.checklist import checklist
+from riskfold.report.text.ranking import short_ranking
+from riskfold.report.text.task_findings import TaskFindings
+from riskfold.report.text.terms import OF_METRICS, Terms
+from riskfold.study.high_risk import high_risk_labels
+from riskfold.study.lineup import FINAL
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("riskfold.report"),
+    autoescape=jinja2.select_autoescape(["html"]),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
+TEMPLATES.filters["text"] = escape_markdown
+# The study whose report guides a newcomer.
+DEMO = "demo"
+
+
+def _facts(scoreboard: Scoreboard, audit: Sequence[str]) -> dict[str, Any]:
+    return {"study": scoreboard.study.study, "audit": audit, "version": __version__}
+
+
+def report(
+    scoreboard: Scoreboard,
+    tables: Mapping[str, Table],
+    figures: FigureFiles,
+    texts: Mapping[str, str],
+    audit: Sequence[str],
+) -> str:
+    """`report.html`. `texts` are the study's other files, by their paths in the results folder."""
+    files = exhibits.by_stem(texts)
+    items = Exhibit(checklist(scoreboard), files.pop("for_paper/checklist"))
+    methods_files = files.pop("for_paper/methods")
+    sections = exhibits.sections(scoreboard, tables, figures, items)
+    shown = exhibits.tables_in(sections)
+    tasks = [TaskFindings(scoreboard, task) for task in scoreboard.lineup.tasks]
+    warnings = findings.warnings(scoreboard, tasks, shown)
+    return TEMPLATES.get_template("report.html").render(
+        _facts(scoreboard, audit),
+        notice=scoreboard.study.notice,
+        is_demo=scoreboard.study.study == DEMO,
+        what_was_run=findings.what_was_run(scoreboard),
+        systems=findings.what_each_system_is(scoreboard),
+        warnings=warnings,
+        warning_prefix=findings.WARNING,
+        composites=findings.composites(scoreboard),
+        tasks=tasks,
+        sections=sections,
+        tables=tables,
+        methods=methods.paragraph(scoreboard),
+        methods_files=methods_files,
+        other_files=list(files.values()),
+        notes=Notes(shown, scoreboard.notes, [*warnings.main, *warnings.of_other_systems]),
+        terms=Terms(_names(scoreboard)),
+        metric_meanings=OF_METRICS,
+        mark_meanings=MARK_MEANINGS,
+        role_meanings=ROLE_MEANINGS,
+        metric_title=title,
+        roles_of=roles_of,
+        short_ranking=short_ranking,
+        sort_value=_sort_value,
+    )
+
+
+def _names(scoreboard: Scoreboard) -> Iterator[str]:
+    yield from (*scoreboard.lineup.all_tasks_of, *scoreboard.study.mixes, *scoreboard.codebook.tasks)
+    for task in scoreboard.codebook.tasks.values():
+        if isinstance(task, LabelledTask):
+            yield from task.labels
+
+
+def _sort_value(cell: Cell) -> float | None:
+    value = cell.value if isinstance(cell, MarkedScore) else cell
+    return None if value is None or isinstance(value, str) or math.isnan(value) else float(value)
+
+
+def model_card(scoreboard: Scoreboard, tables: Mapping[str, Table], audit: Sequence[str]) -> str:
+    study = scoreboard.study
+    tasks = list(study.final) or scoreboard.lineup.tasks
+    asked = {task: scoreboard.codebook.tasks[task] for task in tasks}
+    lineup = scoreboard.lineup
+    members = {task: lineup.members(scoreboard.lead(task)) for task in tasks}
+    described = {name for names in members.values() for name in names}
+    shown = [tables.get(FINAL) or score_tables.best(scoreboard), tables.get(catalogue.TEST)]
+    shown += [tables.get(f"triage/{task}") for task in tasks]
+    shown += [tables.get(f"misses/{task}") for task in tasks if task in study.decisions.tasks]
+    return TEMPLATES.get_template("model_card.md").render(
+        _facts(scoreboard, audit),
+        notes=scoreboard.notes,
+        purposes={task: _purpose(asked[task]) for task in tasks},
+        scored=findings.what_was_scored(scoreboard),
+        folds=None if study.validation else scoreboard.heldout.posts["fold"].nunique(),
+        refit=any(map(lineup.is_refitted, described)),
+        has_final=bool(study.final),
+        has_levels=any(high_risk_labels(study, task, asked[task]) for task in tasks),
+        has_evidence=any(isinstance(task, SpansTask) for task in asked.values()),
+        has_subgroups=bool(study.tables.by),
+        is_trained=any(lineup.systems[name].traits.per_fold for name in described),
+        cuts_posts=not described.isdisjoint(lineup.pretrained),
+        members={task: [_describe(scoreboard, name) for name in names] for task, names in members.items()},
+        combined_by={
+            task: scoreboard.worded(combiner.describe())
+            for task in tasks
+            if (combiner := lineup.combiner(scoreboard.lead(task), task))
+        },
+        tables=[markdown(table) for table in shown if table],
+    )
+
+
+def _purpose(task: Task) -> tuple[str, Mapping[str, str]]:
+    """What the codebook asks of a post, and the labels with their definitions."""
+    if isinstance(task, SpansTask):
+        return (
+            f"quotes the phrases that {f'support its {task.explains}' if task.explains else 'are asked for'}",
+            {},
+        )
+    if not isinstance(task, ChoiceTask):
+        return "gives any number of these labels", task.labels
+    return f"gives one of these {'levels, from the lowest' if task.ordered else 'labels'}", task.labels
+
+
+def _describe(scoreboard: Scoreboard, name: str) -> str:
+    system = scoreboard.lineup.systems[name]
+    teacher = [f"taught by {system.entry.teacher}"] if system.entry.teacher else []
+    return f"{name} ({', '.join([*system.describe(), *teacher])}; tasks: {', '.join(system.tasks)})"

@@ -1,0 +1,1 @@
+"""One module builds each group of tables."""

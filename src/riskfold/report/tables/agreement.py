@@ -1,0 +1,79 @@
+"""The agreement between a study's annotators, beside its systems' scores."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from riskfold.analysis.agreement import Agreement, agreement, users_of
+from riskfold.analysis.bootstrap import Bootstrap
+from riskfold.core.codebook import ChoiceTask, SpansTask, Task
+from riskfold.data.corpus.ratings import ANNOTATOR
+from riskfold.report.scoreboard import Scoreboard, title
+from riskfold.report.table import Cell, MarkedScore, Table
+from riskfold.report.text.wording import unit_of
+
+NOTES = [
+    "Annotators are scored against each other, both ways round, on the posts that two or more of them have. "
+    "Systems are scored against the gold labels of the held-out posts.",
+    "So the rows are not paired, and the annotators' is no ceiling: a gold label that several agreed on is "
+    "easier to match than one annotator's.",
+    "Kappa is Cohen's, with quadratic weights on a scale, and averaged over pairs of annotators. Alpha is "
+    "Krippendorff's, ordinal on a scale. Those of a checklist are means over the labels that have them.",
+]
+
+
+def annotators(scoreboard: Scoreboard) -> Table:
+    """For each task that two annotators answered: their row, and then each system's."""
+    ratings = scoreboard.further.ratings
+    assert ratings is not None
+    bootstrap = Bootstrap(users_of(ratings), scoreboard.study.intervals)
+    rows: list[list[Cell]] = []
+    for name, task in scoreboard.codebook.tasks.items():
+        if not (found := agreement(bootstrap, name, task, ratings)):
+            continue
+        main = found.statistics.get(task.metric)
+        score = MarkedScore.of(main.estimate()) if main else None
+        count = ratings.dropna(subset=name)[ANNOTATOR].nunique()
+        row_name = f"{name}, {title(task.metric)}: {count} annotators"
+        rows.append([row_name, score.n if score else found.posts, score, *_beyond_chance(task, found)])
+        rows += _system_rows(scoreboard, name, task)
+    return scoreboard.table(
+        "Agreement between annotators, beside the systems' agreement with the gold labels.",
+        ["answers of", "posts", "score", "kappa", "alpha"],
+        rows,
+        [*NOTES, *scoreboard.further.rating_remarks],
+        f"the annotators' {bootstrap.users} {unit_of(users_of(ratings))}, "
+        f"or the study's {scoreboard.heldout.bootstrap.users} {scoreboard.unit}",
+    )
+
+
+def _system_rows(scoreboard: Scoreboard, name: str, task: Task) -> Iterator[list[Cell]]:
+    heldout = scoreboard.heldout
+    for system in heldout.answering(name):
+        found = None
+        if not isinstance(task, SpansTask):
+            sides = enumerate([heldout.posts[name], heldout.answers(system, name)])
+            as_annotators = pd.concat(
+                [
+                    pd.DataFrame({"post": side.index, name: side.to_numpy(), ANNOTATOR: number})
+                    for number, side in sides
+                ],
+                ignore_index=True,
+            )
+            found = agreement(heldout.bootstrap, name, task, as_annotators)
+        yield [
+            scoreboard.named(system, name, f"{name}, {title(task.metric)}: {system}"),
+            scoreboard.main(system, name).n,
+            scoreboard.cell(system, name, task.metric),
+            *_beyond_chance(task, found, scoreboard.marks(system, name)),
+        ]
+
+
+def _beyond_chance(task: Task, found: Agreement | None, marks: str = "") -> list[Cell]:
+    """The cells of kappa and alpha."""
+    is_scale = isinstance(task, ChoiceTask) and task.ordered
+    statistics = found.statistics if found else {}
+    return [
+        MarkedScore.of(statistics[key].estimate(), marks) if key in statistics else None
+        for key in (("qwk", "ordinal_alpha") if is_scale else ("kappa", "alpha"))
+    ]

@@ -1,0 +1,102 @@
+"""The tables of `tables.by`."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from riskfold.analysis.bootstrap import Bootstrap, Draws
+from riskfold.analysis.subgroups import score_subgroups
+from riskfold.core.metrics import scorable
+from riskfold.data.corpus.further_columns import further_columns
+from riskfold.report.scoreboard import Scoreboard, title
+from riskfold.report.table import Cell, Mark, MarkedScore, PValue, Table, mark_if
+from riskfold.report.text.wording import unit_of
+
+GAP_NOTE = (
+    "The largest gap is between the groups that score highest and lowest. Picked so, it is too wide on "
+    "average, and its interval ignores that; its p is corrected for all pairs of groups. "
+    "Groups with other label rates can differ for that reason alone."
+)
+
+
+def subgroups(scoreboard: Scoreboard, task: str) -> Table:
+    heldout, name = scoreboard.heldout, scoreboard.lead(task)
+    answers, marks = heldout.answers(name, task), scoreboard.marks(name, task)
+    rows = list(_rows(scoreboard, task, heldout.posts, answers, heldout.bootstrap, marks))
+    caption = f"{task}: {scoreboard.held_out} scores of {name}, by subgroup."
+    return _table(scoreboard, task, caption, [], rows, scoreboard.task_notes(task, [name]), scoreboard.unit)
+
+
+def subgroups_on_tests(scoreboard: Scoreboard, task: str) -> Table:
+    rows, notes = [], []
+    for test in scoreboard.further.tests.values():
+        if not (names := test.answering(task)):
+            continue
+        name = scoreboard.lead_among(task, names)
+        decided, marks = test.answers[name, task], mark_if(bool(test.leaks), Mark.NOT_HELD_OUT)
+        of_test = list(_rows(scoreboard, task, test.posts, decided.over_the_file, test.bootstrap, marks))
+        rows += [[test.name, name, *row] for row in of_test]
+        said = [*test.leaks, *test.remarks] if of_test else ["It has none of the columns of tables.by."]
+        if of_test and decided.depends_on_the_file:
+            said.append(f"The rule {decided.rule.name} was set over the whole file.")
+        notes += [f"{test.name}: {note}" for note in said]
+    unit = unit_of(*(test.posts["user"] for test in scoreboard.further.tests.values()))
+    caption = f"{task}: test scores by subgroup."
+    return _table(scoreboard, task, caption, ["test set", "system"], rows, notes, unit)
+
+
+def _metrics(scoreboard: Scoreboard, task: str) -> list[str]:
+    main = scoreboard.codebook.tasks[task].metric
+    return [main, "missed_share"] if scoreboard.heldout.high_risk(task) else [main]
+
+
+def _table(
+    scoreboard: Scoreboard,
+    task: str,
+    caption: str,
+    first: list[str],
+    rows: list[list[Cell]],
+    notes: Sequence[str],
+    unit: str,
+) -> Table:
+    header = [*first, "group", "posts", "users", *map(title, _metrics(scoreboard, task)), "p"]
+    if unit != "users":
+        users = header.index("users")
+        del header[users]
+        for row in rows:
+            del row[users]
+    fewest = scoreboard.study.tables.min_group_users
+    withheld = f"A value that fewer than {fewest} {unit} have is neither named nor scored."
+    return scoreboard.table(
+        caption, header, rows, [*notes, GAP_NOTE, withheld], f"the {unit} behind each row"
+    )
+
+
+def _rows(
+    scoreboard: Scoreboard,
+    task: str,
+    posts: pd.DataFrame,
+    answers: pd.Series,
+    bootstrap: Bootstrap,
+    marks: str,
+) -> Iterator[list[Cell]]:
+    asked, settings = scoreboard.codebook.tasks[task], scoreboard.study.tables
+    main, *others = metrics = _metrics(scoreboard, task)
+    columns = further_columns(posts.loc[scorable(posts[task], answers)])
+
+    def score(group: pd.Index) -> dict[str, Draws]:
+        return bootstrap.scores(
+            asked, posts.loc[group, task], answers, None, scoreboard.heldout.high_risk(task)
+        )
+
+    for column in filter(columns.__contains__, settings.by):
+        groups = score_subgroups(columns[column], posts["user"], score, settings.min_group_users)
+        for value, scores in groups.scores.items():
+            shown = [MarkedScore.of(scores[metric].estimate(), marks) for metric in metrics]
+            yield [f"{column}: {value}", scores[main].n, scores[main].users, *shown, None]
+        if groups.withheld:
+            yield [f"{column}: {groups.withheld} other value(s), withheld", *[None] * (3 + len(metrics))]
+        if gap := groups.largest_gap(main):
+            name = f"{column}, largest gap: {gap.highest} minus {gap.lowest}"
+            difference = MarkedScore.of(gap.difference.estimate(), marks)
+            yield [name, None, None, difference, *[None] * len(others), PValue(gap.corrected_p)]

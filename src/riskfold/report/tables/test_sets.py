@@ -1,0 +1,259 @@
+"""The tables of the test sets."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import product
+
+from riskfold.analysis.comparisons import holm
+from riskfold.analysis.misses import screening
+from riskfold.analysis.scores import OVERALL
+from riskfold.analysis.tested import Tested
+from riskfold.core.codebook import ChecklistTask, ChoiceTask
+from riskfold.core.predictions import TEST
+from riskfold.report.scoreboard import ABSENT_LABEL, Scoreboard, title
+from riskfold.report.table import Cell, Mark, MarkedScore, PValue, Table, mark_if
+from riskfold.report.tables.pairs import planned_tests
+from riskfold.report.tables.scores import RECALL_NOTE
+from riskfold.report.tables.screening import SCREENING_HEADER, labelled_task, screening_notes
+from riskfold.report.text.wording import unit_of
+from riskfold.study.high_risk import scored_high_risk
+from riskfold.study.lineup import FINAL
+
+ALONE = "each post alone"
+ALONE_NOTE = (
+    "A rule that is set over the whole file cannot answer one post. Under 'each post alone' is what "
+    "`riskfold predict` and a deployed model get; the other score needs `--rate-match`."
+)
+WHOLE = "whole set"
+WHOLE_NOTE = "Under 'whole set', the copies are scored too, as in other papers on this test set."
+UNREAD = "No model, rule or choice of the workflow has read {} labels."
+REFITTED = (
+    "Each trained system is one model of all labelled posts. Rules were fitted to the folds' models, "
+    "and then matched to that model's probabilities."
+)
+ONE_FOLD = "Under {}, each post is answered by one fold's model, as it is out of fold."
+
+
+def marked_scores(test: Tested, name: str, alone: bool = False) -> dict[tuple[str, str], MarkedScore]:
+    """The scores of a system or of `FINAL`, by task and metric."""
+    codebook, scores, marked = test.codebook, test.system_scores(name, alone), {}
+    short = {
+        task
+        for task in scores.keys() - {OVERALL}
+        if scores[task][codebook.tasks[task].metric].n < len(test.posts)
+    }
+    leaked = mark_if(bool(test.leaks), Mark.NOT_HELD_OUT)
+    for task, metrics in scores.items():
+        for metric, draws in metrics.items():
+            fewer = not short.isdisjoint(codebook.composites[metric] if task == OVERALL else [task])
+            marked[task, metric] = MarkedScore.of(draws.estimate(), leaked, mark_if(fewer, Mark.FEWER_POSTS))
+    return marked
+
+
+def _resampled(scoreboard: Scoreboard) -> str:
+    units = {test.name: unit_of(test.posts["user"]) for test in scoreboard.further.tests.values()}
+    if len(shared := set(units.values())) == 1:
+        return f"each test set's {shared.pop()}"
+    return ", ".join(f"the {unit} of {name}" for name, unit in units.items())
+
+
+def _warnings(test: Tested, name: str, task: str) -> list[str]:
+    return [f"Warning: for {name} on {task}, {text}" for text in test.answers[name, task].rule.warnings()]
+
+
+def _one_fold_notes(scoreboard: Scoreboard, answers: Iterable[tuple[Tested, str, str]]) -> list[str]:
+    """`answers` are test sets, each with a system and its task."""
+    used = (
+        test.answers[name, task].rule
+        for test, name, task in answers
+        if scoreboard.lineup.has_fold_models(name)
+    )
+    rules = dict.fromkeys(rule.name for rule in used if rule.reads_one_fold)
+    return [ONE_FOLD.format(" and ".join(rules))] if rules and not scoreboard.study.has_one_model else []
+
+
+def final_on_test(scoreboard: Scoreboard) -> Table:
+    """Every score of the final system on the test set of the key `test`."""
+    test, final = scoreboard.further.tests[TEST], scoreboard.study.final
+    header, scores = ["metric", "posts", "score"], marked_scores(test, FINAL)
+    rows: list[list[Cell]] = [
+        [metric if task == OVERALL else f"{task}, {title(metric)}", score.n, score]
+        for (task, metric), score in scores.items()
+    ]
+    systems = "; ".join(f"{task}: {name}" for task, name in final.items())
+    one_fold = _one_fold_notes(scoreboard, ((test, name, task) for task, name in final.items()))
+    together = "All folds answer together, as for the submission, consensus included"
+    notes = [
+        *test.leaks,
+        *test.remarks,
+        f"{'Answered by' if scoreboard.study.has_one_model or one_fold else together} ({systems}).",
+        *one_fold,
+    ]
+    if scoreboard.study.refit:
+        notes.append(REFITTED)
+    for task, name in final.items():
+        rule = scoreboard.lineup.rule(name, task)
+        if rule.learns and scoreboard.study.validation:
+            notes.append(f"{task}: {rule.name}, fitted to the validation part.")
+        elif task in scoreboard.study.decisions.tasks and scoreboard.study.validation:
+            notes.append(f"{task}: {rule.describe()}")
+        elif rule.learns or task in scoreboard.study.decisions.tasks:
+            notes.append(f"{task}: {rule.describe_on_new_posts()}.")
+        notes += _warnings(test, name, task)
+        if isinstance(scoreboard.codebook.tasks[task], ChecklistTask):
+            notes.append(ABSENT_LABEL)
+    if any(test.answers[name, task].depends_on_the_file for task, name in final.items()):
+        header += ["rule", ALONE, "rule alone"]
+        for row, ((task, _), alone) in zip(rows, marked_scores(test, FINAL, alone=True).items(), strict=True):
+            decided = test.answers.get((final.get(task, ""), task))
+            row += (
+                [decided.rule.name, alone, decided.rule_alone.name_alone()]
+                if decided
+                else [None, alone, None]
+            )
+        notes.append(ALONE_NOTE)
+    if test.whole:
+        header.append(WHOLE)
+        whole = marked_scores(test.whole, FINAL)
+        for row, key in zip(rows, scores, strict=True):
+            row.append(whole[key])
+        notes.append(WHOLE_NOTE)
+    notes.append(UNREAD.format("this file's"))
+    caption = f"The final system on {len(test.posts)} test posts."
+    users = test.posts["user"]
+    return scoreboard.table(caption, header, rows, notes, f"the {users.nunique()} test {unit_of(users)}")
+
+
+def _answers(scoreboard: Scoreboard, task: str) -> Iterator[tuple[Tested, str]]:
+    for test in scoreboard.further.tests.values():
+        yield from ((test, name) for name in test.answering(task))
+
+
+def _notes(scoreboard: Scoreboard, task: str) -> list[str]:
+    notes = []
+    for test in scoreboard.further.tests.values():
+        notes += [f"{test.name}: {note}" for note in (*test.leaks, *test.remarks)]
+        if any(task == one for _, one in test.answers) and not test.answering(task):
+            notes.append(f"{test.name}: no post is annotated for {task}.")
+    for test, name in _answers(scoreboard, task):
+        notes += _warnings(test, name, task)
+    if scoreboard.study.validation:
+        notes.append("Each model learnt from the training part. Rules were fitted to the validation part.")
+    elif scoreboard.study.refit:
+        notes.append(REFITTED)
+    else:
+        answers = ((test, name, task) for test, name in _answers(scoreboard, task))
+        notes += _one_fold_notes(scoreboard, answers) or ["A system's folds answer together."]
+        notes.append("Rules were fitted to the out-of-fold predictions.")
+    if isinstance(scoreboard.codebook.tasks[task], ChecklistTask):
+        notes.append(ABSENT_LABEL)
+    return [
+        *notes,
+        UNREAD.format("these posts'"),
+        "A system that you pick by these scores is no longer held out.",
+    ]
+
+
+def by_system(scoreboard: Scoreboard, task: str) -> Table:
+    """Each system's main score on each test set, and how far it is from the final or the best one's."""
+    metric, answers = scoreboard.codebook.tasks[task].metric, list(_answers(scoreboard, task))
+    shows_alone = any(test.answers[name, task].depends_on_the_file for test, name in answers)
+    shows_whole = any(test.whole for test, _ in answers)
+    scores = {(test.name, name): marked_scores(test, name)[task, metric] for test, name in answers}
+    rows, leads = [], {}
+    for test, name in answers:
+        decided, score = test.answers[name, task], scores[test.name, name]
+        rivals = [scores[test.name, rival].value for rival in test.answering(task) if rival != name]
+        if rivals and not (test.leaks or math.isnan(score.value)):
+            score = replace(score, is_highest=not any(value > score.value for value in rivals))
+        lead = leads[test.name] = scoreboard.lead_among(task, test.answering(task))
+        leaked = mark_if(bool(test.leaks), Mark.NOT_HELD_OUT)
+        gap = (
+            None
+            if name == lead
+            else MarkedScore.of(test.pair(name, lead, task, metric).difference.estimate(), leaked)
+        )
+        row: list[Cell] = [
+            scoreboard.named(name, task, f"{test.name}: {name}"),
+            score.n,
+            decided.rule.name,
+            score,
+            gap,
+        ]
+        if shows_alone:
+            row += [marked_scores(test, name, alone=True)[task, metric], decided.rule_alone.name_alone()]
+        if shows_whole:
+            row.append(marked_scores(test.whole or test, name)[task, metric])
+        rows.append(row)
+    header = ["test set: system", "posts", "rule", title(metric), "difference"]
+    notes = _notes(scoreboard, task)
+    if leading := " or ".join(dict.fromkeys(leads.values())):
+        notes.insert(0, f"Difference: paired, from {leading}, which was chosen without these posts.")
+    if shows_alone:
+        header += [ALONE, "rule alone"]
+        notes.append(ALONE_NOTE)
+    if shows_whole:
+        header.append(WHOLE)
+        notes.append(WHOLE_NOTE)
+    return scoreboard.table(
+        f"{task}: test {title(metric)} of each system.", header, rows, notes, _resampled(scoreboard)
+    )
+
+
+def details(scoreboard: Scoreboard, task: str) -> Table:
+    rows: list[list[Cell]] = []
+    metrics: list[str] = []
+    for test, name in _answers(scoreboard, task):
+        scores, metrics = marked_scores(test, name), list(test.scores(name, task))
+        rows.append(
+            [
+                scoreboard.named(name, task, f"{test.name}: {name}"),
+                *(scores[task, metric] for metric in metrics),
+            ]
+        )
+    header = ["test set: system", *map(title, metrics)]
+    notes = _notes(scoreboard, task)
+    if "weighted_recall" in metrics:
+        notes.append(RECALL_NOTE)
+    return scoreboard.table(f"{task}: every test score.", header, rows, notes, _resampled(scoreboard))
+
+
+def misses(scoreboard: Scoreboard, task: str) -> Table:
+    """Each system on a choice's high-risk labels together, or on each such label of a checklist."""
+    asked, rows = labelled_task(scoreboard, task), list[list[Cell]]()
+    high = scored_high_risk(scoreboard.study, task, asked)
+    screens = {"": high} if isinstance(asked, ChoiceTask) else {f", {label}": [label] for label in high}
+    for (test, name), (suffix, labels) in product(_answers(scoreboard, task), screens.items()):
+        decided, leaked = test.answers[name, task], mark_if(bool(test.leaks), Mark.NOT_HELD_OUT)
+        shares = screening(test.bootstrap, asked, labels, test.posts[task], decided.over_the_file)
+        rows.append([f"{test.name}: {name}{suffix}", decided.rule.name, shares.missed.n])
+        rows[-1] += [MarkedScore.of(share.estimate(), leaked) for share in shares]
+    header = ["test set: system", "rule", *SCREENING_HEADER]
+    notes = [*screening_notes(asked, high), *_notes(scoreboard, task)]
+    caption = f"{task}: test misses, against flags."
+    return scoreboard.table(caption, header, rows, notes, _resampled(scoreboard))
+
+
+def comparisons(scoreboard: Scoreboard) -> Table:
+    """The study's `comparisons`, on each test set that both systems answered."""
+    rows: list[list[Cell]] = []
+    for test in scoreboard.further.tests.values():
+        differences = {
+            f"{test.name}, {task}, {title(metric)}: {first} vs {second}": test.pair(
+                first, second, task, metric
+            ).difference
+            for first, second, task, metric in planned_tests(scoreboard)
+            if {first, second} <= set(test.answering(task))
+        }
+        adjusted = holm([difference.p_value() for difference in differences.values()])
+        leaked = mark_if(bool(test.leaks), Mark.NOT_HELD_OUT)
+        for (name, difference), holm_p in zip(differences.items(), adjusted, strict=True):
+            score = MarkedScore.of(difference.estimate(), leaked)
+            rows.append([name, score, PValue(difference.p_value()), PValue(holm_p), score.n])
+    notes = [
+        "The difference is the first minus the second, on the posts that both answered.",
+        "Holm p is corrected for the comparisons on one test set; the intervals and p are not.",
+    ]
+    header = ["comparison", "difference", "p", "Holm p", "posts"]
+    return scoreboard.table("Paired comparisons of test scores.", header, rows, notes, _resampled(scoreboard))

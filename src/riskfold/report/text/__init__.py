@@ -1,0 +1,1 @@
+"""These modules write the findings, the methods and the checklist."""

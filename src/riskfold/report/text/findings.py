@@ -1,0 +1,135 @@
+"""What the report opens with: what was run, what undermines the scores, and the findings of each task."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from riskfold.analysis.bootstrap import FEW_USERS
+from riskfold.analysis.scores import OVERALL
+from riskfold.report.scoreboard import Scoreboard, title
+from riskfold.report.table import MarkedScore, Table
+from riskfold.report.text.sentences import Sentence, counted, listed, named, say, with_interval
+from riskfold.report.text.task_findings import Finding, TaskFindings
+from riskfold.study.lineup import FINAL
+from riskfold.systems.base import System
+
+# How the note of a table begins if it undermines a score.
+WARNING = "Warning: "
+
+
+def what_was_scored(scoreboard: Scoreboard) -> str:
+    """The posts behind the scores, as the end of a sentence."""
+    posts = scoreboard.heldout.posts
+    whose = f" from {counted(posts['user'].nunique(), 'user')}" if scoreboard.has_users else ""
+    if (training := scoreboard.further.training_part) is not None:
+        learnt_from = counted(len(training), "training post")
+        return f"{counted(len(posts), 'validation post')}{whose}, beside {learnt_from}"
+    return f"{counted(len(posts), 'labelled post')}{whose}, in {posts['fold'].nunique()} folds"
+
+
+def what_was_run(scoreboard: Scoreboard) -> Sentence:
+    lineup = scoreboard.lineup
+    run = counted(len(lineup.systems), "system")
+    if ensembles := len(lineup.tasks_of) - len(lineup.systems):
+        run += f" and {counted(ensembles, 'ensemble')}"
+    sentence = say("This study scored {} on {}.", run, what_was_scored(scoreboard))
+    if not scoreboard.study.validation:
+        sentence += say(" The scores are out of fold.")
+    sentence += say(" Brackets hold a 95% interval.")
+    if not_run := [name for name in lineup.all_tasks_of if name not in lineup.tasks_of]:
+        sentence += say(" Not run, and in no ranking: {}.", named(*not_run))
+    if unanswered := [task for task in scoreboard.codebook.tasks if task not in lineup.tasks]:
+        sentence += say(" No system answers {}.", named(*unanswered, last="or"))
+    if not scoreboard.study.final:
+        sentence += say(" The study names no final system.")
+    return sentence
+
+
+def composites(scoreboard: Scoreboard) -> list[Finding]:
+    """The final system's weighted means over several tasks."""
+    codebook, style, found = scoreboard.codebook, scoreboard.study.tables, []
+    for name, score in scoreboard.scores.get((FINAL, OVERALL), {}).items():
+        tasks = {
+            task: codebook.tasks[task] for task in codebook.composites[name] if codebook.tasks[task].weight
+        }
+        if len(tasks) < 2:
+            continue
+        marks = MarkedScore.of(score, *(scoreboard.marks(FINAL, task) for task in tasks)).marks
+        total = sum(asked.weight for asked in tasks.values())
+        parts = listed(
+            say("{} ({})", named(task), f"{asked.weight / total:.0%}") for task, asked in tasks.items()
+        )
+        sentence = say(
+            "The final system scores {}: the weighted mean of {}.", with_interval(score, style, marks), parts
+        )
+        for test in scoreboard.further.tests.values():
+            if draws := test.system_scores(FINAL)[OVERALL].get(name):
+                tested = with_interval(draws.estimate(), style)
+                leaked = ", which is not held out" if test.leaks else ""
+                sentence += say(" On the test set {}, it scores {}{}.", named(test.name), tested, leaked)
+        found.append(Finding(name, sentence, FINAL))
+    return found
+
+
+@dataclass(frozen=True)
+class Warnings:
+    """What undermines the scores, in the words of the tables' notes where they say it too."""
+
+    # Of the data, and of a best or final system.
+    main: list[str]
+    of_other_systems: list[str]
+
+
+def warnings(scoreboard: Scoreboard, tasks: Iterable[TaskFindings], tables: Iterable[Table]) -> Warnings:
+    main = [note for note in scoreboard.notes if note != scoreboard.study.notice]
+    if (users := scoreboard.heldout.bootstrap.users) < FEW_USERS:
+        main.append(f"The intervals rest on only {users} {scoreboard.unit}, and are themselves unsure.")
+    for test in scoreboard.further.tests.values():
+        main += [f"{test.name}: {leak}" for leak in test.leaks]
+    for task in tasks:
+        notes = scoreboard.task_notes(task.task, [task.best, task.lead])
+        main += [*_doubts(task), *(note for note in notes if note.startswith(WARNING))]
+    others = [note for table in tables for note in table.notes if note.startswith(WARNING)]
+    return Warnings(list(dict.fromkeys(main)), [note for note in dict.fromkeys(others) if note not in main])
+
+
+def _doubts(task: TaskFindings) -> Iterator[str]:
+    lead, floor = task.lead, task.floor()
+    if not task.is_held_out(lead):
+        yield f"On {task.task}, {lead} is not held out: these posts guided it, so its score is optimistic."
+    if floor and not task.is_floor(lead) and task.scores[lead].value <= floor.value:
+        yield f"On {task.task}, the {title(task.asked.metric)} of {lead} is no higher than the floor."
+    if task.is_floor(lead):
+        yield f"On {task.task}, the findings are those of {lead}, which ignores the post."
+
+
+def what_each_system_is(scoreboard: Scoreboard) -> list[Sentence]:
+    lineup, sentences = scoreboard.lineup, []
+    for name, tasks in lineup.tasks_of.items():
+        if name in lineup.systems:
+            what = _what_it_is(lineup.systems[name])
+        elif lineup.is_selection(name):
+            what = say("stands for the best of {}", named(*lineup.candidates(name)))
+        else:
+            what = say("is an ensemble of {}", named(*lineup.members(name)))
+        sentences.append(say("{} {}. It answers {}.", named(name), what, named(*tasks)))
+    return sentences
+
+
+def _what_it_is(system: System) -> Sentence:
+    traits = system.traits
+    if traits.is_floor:
+        return say("ignores the post, and so sets the floor")
+    if system.answer_files:
+        return say("is a file of answers that were made elsewhere")
+    if system.host:
+        return say("asks the hosted model {}", named(system.host))
+    posts = say("the labelled posts" if system.entry.user_share == 1 else "a part of the labelled posts")
+    if teacher := system.entry.teacher:
+        posts += say(" and the answers of {} to unlabelled ones", named(teacher))
+    if not system.backbone:
+        how = say("learns from {}", posts) if traits.per_fold else "learns nothing from the labels"
+        return say("{}, with no pretrained model", how)
+    how = say("trained further on {}", posts) if traits.per_fold else "with no further training"
+    if traits.stores == "adapter":
+        how = say("with an adapter that was trained on {}", posts)
+    return say("is the pretrained model {}, {}", named(system.backbone), how)

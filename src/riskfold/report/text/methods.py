@@ -1,0 +1,258 @@
+"""A paragraph of methods, in sentences that are made from the study. Each topic also fills the checklist."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+import pandas as pd
+
+from riskfold import __version__
+from riskfold.combine.combiners import Mean
+from riskfold.core.codebook import ChecklistTask, ChoiceTask, Task
+from riskfold.data.splits.copies import is_seen
+from riskfold.report.render.formats import escape_markdown
+from riskfold.report.render.latex import escape
+from riskfold.report.scoreboard import Scoreboard, title
+from riskfold.report.tables.pairs import tested
+from riskfold.report.text.wording import has_users, unit_of
+from riskfold.systems.base import System, model_name
+from riskfold.systems.descriptions import settings_of, summary
+
+# A longer list of systems is given as their number.
+MOST_NAMES = 6
+COMMIT_LETTERS = 10
+
+
+def paragraph(scoreboard: Scoreboard) -> str:
+    """As plain text."""
+    topics = (data, tasks, split, systems, backbones, ensembles, rules, final, test_sets, intervals)
+    sentences = [sentence for topic in topics for sentence in topic(scoreboard)]
+    return " ".join([*sentences, *scoreboard.notes, f"The study was run with riskfold {__version__}."])
+
+
+def methods_markdown(scoreboard: Scoreboard) -> str:
+    """The text of `methods.md`."""
+    return escape_markdown(paragraph(scoreboard)) + "\n"
+
+
+def methods_latex(scoreboard: Scoreboard) -> str:
+    """The text of `methods.tex`. Names of systems and models may break, or they would overrun a column."""
+    text = escape(paragraph(scoreboard)).replace(r"\_", r"\_\allowbreak{}").replace("/", r"/\allowbreak{}")
+    return "\n".join([r"\begin{sloppypar}", text, r"\end{sloppypar}", ""])
+
+
+def listing(words: Iterable[str]) -> str:
+    *first, last = words
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def _counted(posts: pd.DataFrame) -> str:
+    users = f" by {posts['user'].nunique()} users" if has_users(posts["user"]) else ""
+    return f"{len(posts)} posts{users}"
+
+
+def data(scoreboard: Scoreboard) -> Iterator[str]:
+    posts, training = scoreboard.heldout.posts, scoreboard.further.training_part
+    if training is None:
+        yield f"The labelled data has {_counted(posts)}."
+    else:
+        yield f"The training part has {_counted(training)}, and the validation part {_counted(posts)}."
+
+
+def _asked(task: Task) -> str:
+    if isinstance(task, ChoiceTask):
+        return f"one of {len(task.labels)} {'ordered levels' if task.ordered else 'labels'}"
+    if isinstance(task, ChecklistTask):
+        return f"any of {len(task.labels)} labels"
+    return "phrases of the post"
+
+
+def tasks(scoreboard: Scoreboard) -> Iterator[str]:
+    posts, has_copies = len(scoreboard.heldout.posts), is_seen(scoreboard.heldout.posts).any()
+    usable = "are annotated for it" + (" and have no copy in training" if has_copies else "")
+    for name in scoreboard.lineup.tasks:
+        task, labelled = scoreboard.codebook.tasks[name], scoreboard.labelled(name)
+        only = f", on the {labelled} held-out posts that {usable}" if labelled < posts else ""
+        yield f"The task {name} asks for {_asked(task)}, and is scored by {title(task.metric)}{only}."
+
+
+def split(scoreboard: Scoreboard) -> Iterator[str]:
+    study, settings = scoreboard.study, scoreboard.study.folds
+    any_learns = any(system.traits.per_fold for system in scoreboard.lineup.systems.values())
+    if study.validation:
+        learnt = (
+            "Each trained system is one model, which learnt from the training part. " if any_learns else ""
+        )
+        yield f"{learnt}All systems were scored on the validation part."
+        return
+    how = []
+    if scoreboard.has_users:
+        how.append("each user's posts kept in one fold")
+    choices = (name for name, task in scoreboard.codebook.tasks.items() if isinstance(task, ChoiceTask))
+    if not settings.table and (stratified := settings.stratify or next(choices, None)):
+        how.append(f"the labels of {stratified} balanced as far as possible")
+    drawn = "given" if settings.table else "random"
+    sizes = scoreboard.heldout.posts["fold"].value_counts()
+    posts = f"{sizes.min()} to {sizes.max()}" if sizes.nunique() > 1 else sizes.max()
+    kept = f", with {listing(how)}" if how else ""
+    yield f"The posts were split into {len(sizes)} {drawn} folds of {posts} posts{kept}."
+    if any_learns:
+        yield "No post was scored by a model that had learnt a copy of it, short stock phrases aside."
+        yield (
+            "A trained system answered each fold with a model that had not learnt from it, and the answers "
+            "of all folds were scored together."
+        )
+
+
+def _named(names: Sequence[str]) -> str:
+    return listing(names) if len(names) <= MOST_NAMES else f"{len(names)} systems"
+
+
+def _spelt_out(settings: Iterable[tuple[str, str]]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in settings)
+
+
+def _settings(scoreboard: Scoreboard, system: System) -> dict[str, str]:
+    settings = settings_of(system)
+    if (share := system.entry.user_share) < 1:
+        training = scoreboard.further.training_part
+        unit = scoreboard.unit if training is None else unit_of(training["user"])
+        settings[f"share of the training {unit}"] = f"{share:g}"
+    return settings
+
+
+def systems(scoreboard: Scoreboard) -> Iterator[str]:
+    """Each kind of system, with the settings that most of them have, and then what the others change."""
+    by_kind: dict[str, dict[str, dict[str, str]]] = {}
+    for name, system in scoreboard.lineup.systems.items():
+        what = summary(system, scoreboard.further.script_tokens)
+        by_kind.setdefault(what, {})[name] = _settings(scoreboard, system)
+    for what, of_kind in by_kind.items():
+        shared = [key for key in next(iter(of_kind.values())) if all(key in one for one in of_kind.values())]
+        usual = {key: Counter(one[key] for one in of_kind.values()).most_common(1)[0][0] for key in shared}
+        used = dict.fromkeys(filter(None, (scoreboard.lineup.systems[name].backbone for name in of_kind)))
+        details = [f"on {listing(used)}"] if used else []
+        if usual:
+            details.append(_spelt_out(usual.items()))
+        in_brackets = f" ({'; '.join(details)})" if details else ""
+        yield f"For {_named(list(of_kind))} we used {what}{in_brackets}."
+        exceptions: dict[str, list[str]] = {}
+        for name, settings in of_kind.items():
+            if changed := [(key, value) for key, value in settings.items() if usual.get(key) != value]:
+                exceptions.setdefault(_spelt_out(changed), []).append(name)
+        if exceptions:
+            listed = "; ".join(f"{listing(names)} had {changed}" for changed, names in exceptions.items())
+            yield f"Of these, {listed}."
+    mixes = {system.entry.mix: system.tasks for system in scoreboard.lineup.systems.values()}
+    if len(mixes) > 1:
+        listed = listing(f"{mix} ({', '.join(of_mix)})" for mix, of_mix in mixes.items())
+        yield f"Each system answers one mix of tasks; the mixes are {listed}."
+
+
+def backbones(scoreboard: Scoreboard) -> Iterator[str]:
+    described = []
+    for name in scoreboard.lineup.backbones:
+        steps = (scoreboard.further.job_records[system.name] for system in scoreboard.lineup.systems_on(name))
+        records = (record for of_system in steps for of_step in of_system.values() for record in of_step)
+        commits = {
+            record["model_commit"][:COMMIT_LETTERS] for record in records if record.get("model_commit")
+        }
+        is_local = name in scoreboard.further.local_backbones
+        model = model_name(scoreboard.study.backbones[name].model, is_local)
+        if is_local:
+            model = f"the local model {model}"
+        described.append(f"{name} is {model}{f' at commit {listing(sorted(commits))}' if commits else ''}")
+    if described:
+        yield f"The backbone {'; '.join(described)}."
+
+
+def ensembles(scoreboard: Scoreboard) -> Iterator[str]:
+    lineup = scoreboard.lineup
+    for name in filter(lineup.tasks_of.__contains__, scoreboard.study.ensembles):
+        members = listing(scoreboard.study.ensembles[name].members)
+        if lineup.is_selection(name):
+            yield scoreboard.worded(
+                f"In each fold, {name} is the one of {members} that scored best on the other folds."
+            )
+            continue
+        ways: dict[str, list[str]] = {}
+        combiners = {task: lineup.combiner(name, task) for task in lineup.tasks_of[name]}
+        for task, combiner in combiners.items():
+            if combiner:
+                is_vote = lineup.is_vote(name) and isinstance(combiner, Mean)
+                ways.setdefault("their votes" if is_vote else combiner.describe(), []).append(task)
+        how = listing(
+            f"{way} for {listing(of_way)}" if len(ways) > 1 else way for way, of_way in ways.items()
+        )
+        if not scoreboard.study.ensembles[name].is_held_out:
+            how += ", as judged on the posts that it is scored on"
+        elif any(combiner and combiner.learns for combiner in combiners.values()):
+            how += ", fitted for each fold to the other folds"
+        yield scoreboard.worded(f"The ensemble {name} combines {members} by taking {how}.")
+
+
+def _is_unchanged(scoreboard: Scoreboard, name: str, task: str) -> bool:
+    """Whether it gives hard answers to a choice, and the rule left each as it was."""
+    if name not in scoreboard.lineup.systems or not scoreboard.lineup.has_hard_answers(name):
+        return False
+    given = scoreboard.heldout.probabilities(name, task).dropna().idxmax(axis=1)
+    return bool((scoreboard.heldout.answers(name, task).reindex(given.index) == given).all())
+
+
+def rules(scoreboard: Scoreboard) -> Iterator[str]:
+    lineup, any_learns = scoreboard.lineup, False
+    for task in lineup.tasks:
+        names, rule = scoreboard.heldout.answering(task), lineup.study_rule(task)
+        keeping = [name for name in names if lineup.keeps_answers(name, task)]
+        if keeping == names:
+            yield f"For {task}, every system was scored on its own answers, with no further rule."
+            continue
+        how = scoreboard.worded(rule.describe()).removeprefix("Nested: ")
+        yield f"For {task}, the rule was {rule.title}: {how[0].lower()}{how[1:]}"
+        if keeping:
+            yield f"It was not applied to the hard answers of {listing(keeping)}."
+        if rule.learns and isinstance(scoreboard.codebook.tasks[task], ChoiceTask):
+            same = [name for name in names if name not in keeping and _is_unchanged(scoreboard, name, task)]
+            if same:
+                yield f"It changed none of the hard answers of {listing(same)}."
+        any_learns = any_learns or rule.learns
+    combiners = (lineup.combiner(name, task) for name, task in scoreboard.heldout.tables)
+    is_nested = any(combiner and combiner.learns for combiner in combiners)
+    if scoreboard.study.validation and (any_learns or is_nested):
+        yield scoreboard.slices_note
+
+
+def final(scoreboard: Scoreboard) -> Iterator[str]:
+    if chosen := scoreboard.study.final:
+        yield f"The final system is {listing(f'{name} for {task}' for task, name in chosen.items())}."
+    if refitted := list(filter(scoreboard.lineup.is_refitted, scoreboard.lineup.systems)):
+        yield f"For new and test posts, we fitted {_named(refitted)} once more, to all labelled posts."
+    if any(scoreboard.lineup.systems[name].traits.chooses_epoch for name in refitted):
+        yield "A refitted encoder still kept one fold back, to choose its epoch."
+    if tuned := scoreboard.study.tables.tuned:
+        yield f"The settings of {listing(tuned)} were chosen by these scores, which flatters them."
+
+
+def test_sets(scoreboard: Scoreboard) -> Iterator[str]:
+    for test in scoreboard.further.tests.values():
+        named = f"test set {test.name}" if test.name in scoreboard.study.tests else "test set"
+        yield f"The {named} has {_counted(test.all_posts)}; no model or rule was fitted to its labels."
+        if test.whole:
+            yield f"Its scores are of the {len(test.posts)} posts that are no copies of training posts."
+        yield from test.leaks
+
+
+def intervals(scoreboard: Scoreboard) -> Iterator[str]:
+    lineup = scoreboard.lineup
+    answered = ((name, task) for task in lineup.tasks for name in scoreboard.heldout.answering(task))
+    if any(scoreboard.main(name, task).n < scoreboard.labelled(task) for name, task in answered):
+        yield "A system's scores leave out the posts that it did not answer."
+    yield (
+        f"Each 95% interval comes from {scoreboard.study.intervals.resamples} bootstrap resamples of the "
+        f"{scoreboard.unit}, with models and rules held fixed: Student's t on the resamples' standard "
+        "deviation, or Wilson's interval for a plain share."
+    )
+    if count := len(tested(scoreboard)):
+        corrected = (
+            f", and the p-values of the {count} comparisons have Holm's correction" if count > 1 else ""
+        )
+        yield f"Systems were compared on the posts that both answered, in the same resamples{corrected}."

@@ -1,0 +1,237 @@
+"""What a study found on one task, in sentences that are made from its numbers."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from riskfold.analysis.bootstrap import CONFIDENCE, Estimate
+from riskfold.analysis.labels import label_f1
+from riskfold.core.codebook import ChoiceTask, LabelledTask, SpansTask
+from riskfold.core.metrics import floor_metric, scorable
+from riskfold.core.tally import flags
+from riskfold.report.scoreboard import Scoreboard, title
+from riskfold.report.table import Mark, PValue
+from riskfold.report.text.sentences import (
+    Sentence,
+    counted,
+    listed,
+    named,
+    number,
+    ordinal,
+    say,
+    strong,
+    with_interval,
+)
+from riskfold.study.high_risk import high_risk_labels
+
+WEAKEST_LABELS = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An answer to one question of the report's reader."""
+
+    # A word or two for the question.
+    topic: str
+    sentence: Sentence
+    # The name of the table that has more.
+    table: str = ""
+
+
+class TaskFindings:
+    """One task's systems by their main score, and what follows from that."""
+
+    def __init__(self, scoreboard: Scoreboard, task: str) -> None:
+        self.scoreboard, self.task = scoreboard, task
+        self.heldout, self.style = scoreboard.heldout, scoreboard.study.tables
+        self.asked = scoreboard.codebook.tasks[task]
+        self.scores = {name: scoreboard.main(name, task) for name in self.heldout.answering(task)}
+        defined = [name for name, score in self.scores.items() if not math.isnan(score.value)]
+        # Without those whose score is undefined. Equals keep the config's order.
+        self.ranking = sorted(defined, key=lambda name: -self.scores[name].value)
+        self.best, self.lead = scoreboard.best(task), scoreboard.lead(task)
+        self.final = scoreboard.study.final.get(task)
+        # The best, and those that it is fair to compare with it.
+        self.rivals = [name for name in self.ranking if self.is_held_out(name) == self.is_held_out(self.best)]
+
+    def is_held_out(self, name: str) -> bool:
+        return Mark.NOT_HELD_OUT not in self.scoreboard.marks(name, self.task)
+
+    def rank(self, name: str) -> int:
+        """Equals share the higher place."""
+        return 1 + sum(score.value > self.scores[name].value for score in self.scores.values())
+
+    def floor(self) -> Estimate | None:
+        """The best score to be had without reading the posts, if the study has one."""
+        if isinstance(self.asked, SpansTask):
+            return self.scoreboard.scores[self.lead, self.task][floor_metric(self.asked)]
+        return next((self.scores[name] for name in self.ranking if self.is_floor(name)), None)
+
+    def is_floor(self, name: str) -> bool:
+        system = self.scoreboard.lineup.systems.get(name)
+        return bool(system and system.traits.is_floor)
+
+    def findings(self) -> list[Finding]:
+        task, is_choice = self.task, isinstance(self.asked, ChoiceTask)
+        found = [
+            Finding("Best", self._best(), task),
+            Finding("Margin", self._margin()),
+            Finding("Final", self._final(), f"details/{task}"),
+            *(Finding("Test", sentence, f"test/{task}") for sentence in self._tests()),
+            *(Finding("Missed", sentence, f"misses/{task}") for sentence in self._misses()),
+            Finding("Weakest", self._weakest(), f"confusion/{task}" if is_choice else f"labels/{task}"),
+        ]
+        return [finding for finding in found if finding.sentence]
+
+    def _scored(self, name: str) -> Sentence:
+        score, posts = self.scores[name], self.scoreboard.labelled(self.task)
+        sentence = with_interval(score, self.style, self.scoreboard.marks(name, self.task))
+        if score.n < posts:
+            sentence += say(" on the {} of {} posts that it answered", score.n, posts)
+        return sentence
+
+    def _equals(self) -> list[str]:
+        return [name for name in self.rivals if self.scores[name].value == self.scores[self.best].value]
+
+    def _best(self) -> Sentence:
+        metric, count, equals = title(self.asked.metric), len(self.scores), self._equals()
+        if not equals:
+            return say("No system that is held out has a defined {} on these posts.", metric)
+        if count == 1:
+            sentence = say(
+                "{} is the only system, with {} {}.", named(self.best), metric, self._scored(self.best)
+            )
+        elif len(equals) == 1:
+            template = "{} is the best of {} systems, with {} {}."
+            sentence = say(template, named(self.best), count, metric, self._scored(self.best))
+        else:
+            scores = listed(self._scored(name) for name in equals)
+            if len({self.scores[name] for name in equals}) == 1:
+                scores = self._scored(self.best)
+            sentence = say(
+                "{} tie for the best of {} systems, with {} {}.", named(*equals), count, metric, scores
+            )
+        if higher := self.ranking[: self.rank(self.best) - 1]:
+            sentence += say(" Higher, but not held out: {}.", named(*higher))
+        if floor := self.floor():
+            sentence += say(" The floor is {}.", number(floor.value, self.style))
+        return sentence
+
+    def _margin(self) -> Sentence:
+        if len(self.rivals) < 2:
+            return []
+        if len(self._equals()) > 1:
+            return say("With a tie, {}.", strong("no system is ahead"))
+        runner_up = self.rivals[1]
+        difference = self.heldout.pair(self.best, runner_up, self.task, self.asked.metric).difference
+        gap, p_value = difference.estimate(), difference.p_value()
+        if math.isnan(p_value):
+            return say("Its lead over the next, {}, cannot be tested on these posts.", named(runner_up))
+        verdict = "not clearly ahead of"
+        if p_value < 1 - CONFIDENCE:
+            # It can be behind on the posts that both answered, if the two answered different ones.
+            verdict = "clearly ahead of" if gap.value > 0 else "behind"
+        shared = ""
+        if gap.n < self.scoreboard.labelled(self.task):
+            shared = f", on the {counted(gap.n, 'post')} that both answered"
+        p_text = number(PValue(p_value), self.style)
+        return say(
+            "It is {} the next, {}{}: the difference is {}, p {}, in a paired test chosen after the fact.",
+            strong(verdict),
+            named(runner_up),
+            shared,
+            with_interval(gap, self.style),
+            p_text.replace("<", "< ") if p_text.startswith("<") else f"= {p_text}",
+        )
+
+    def _final(self) -> Sentence:
+        if not (final := self.final):
+            return []
+        if final in self._equals():
+            return say("{} is also the final system.", named(final))
+        if final not in self.ranking:
+            return say("The final system, {}, has no defined score.", named(final))
+        return say(
+            "The final system is {}, with {}. It ranks {}{}.",
+            named(final),
+            self._scored(final),
+            strong(f"{ordinal(self.rank(final))} of {len(self.scores)}"),
+            "" if self.is_held_out(final) else ", and is not held out",
+        )
+
+    def _tests(self) -> Iterator[Sentence]:
+        for test in self.scoreboard.further.tests.values():
+            if answering := test.answering(self.task):
+                name = self.scoreboard.lead_among(self.task, answering)
+                score = test.scores(name, self.task)[self.asked.metric].estimate()
+                yield say(
+                    "On {} of the test set {}, {} scores {}{}.",
+                    counted(score.n, "post"),
+                    named(test.name),
+                    named(name),
+                    with_interval(score, self.style),
+                    ", which is not held out" if test.leaks else "",
+                )
+
+    def _misses(self) -> Iterator[Sentence]:
+        labels = high_risk_labels(self.scoreboard.study, self.task, self.asked)
+        if labels and isinstance(self.asked, ChoiceTask):
+            yield self._missed(labels)
+        else:
+            yield from (self._missed([label]) for label in labels)
+
+    def _missed(self, labels: list[str]) -> Sentence:
+        def has_any(answers: pd.Series) -> pd.Series:
+            return pd.Series(flags(self.asked, answers.tolist(), labels).any(axis=1), answers.index)
+
+        gold, answers = self.heldout.posts[self.task].dropna(), self.heldout.answers(self.lead, self.task)
+        posts, is_high, which = scorable(gold, answers), has_any(gold), named(*labels, last="or")
+        if not is_high.any():
+            return say("No post is high risk ({}), so misses cannot be counted.", which)
+        high, flagged = is_high[posts], has_any(answers[posts])
+        sentence = say(
+            "{} misses {} high-risk posts ({}), and flags {} of the {} others.",
+            named(self.lead),
+            strong(f"{(high & ~flagged).sum():,} of {high.sum():,}"),
+            which,
+            int((flagged & ~high).sum()),
+            int((~high).sum()),
+        )
+        if unanswered := int(is_high.sum() - high.sum()):
+            sentence += say(" It gives no answer to {}.", strong(counted(unanswered, "more high-risk post")))
+        return sentence
+
+    def _weakest(self) -> Sentence:
+        if not isinstance(self.asked, LabelledTask):
+            return []
+        gold, answers = self.heldout.posts[self.task], self.heldout.answers(self.lead, self.task)
+        posts = scorable(gold, answers)
+        gold, answers = gold[posts], answers[posts]
+        support = gold.explode().value_counts()
+        if len(support) < 2:
+            return []
+        if isinstance(self.asked, ChoiceTask):
+            gold, answers = (side.astype(object).map(lambda label: [label]) for side in (gold, answers))
+        scores = label_f1(self.heldout.bootstrap, self.asked, gold, answers)
+        f1 = {label: score.value for label, score in scores.items() if label in support}
+        ranked = sorted(f1, key=lambda label: (f1[label], -support[label]))
+        weakest = [label for label in ranked[: min(WEAKEST_LABELS, len(ranked) // 2)] if f1[label] < 1]
+        if not weakest:
+            return []
+        shown = (
+            say(
+                "{} (F1 {}, {})", named(label), number(f1[label], self.style), counted(support[label], "post")
+            )
+            for label in weakest
+        )
+        sentence = say(
+            "{} does worst on the label{} {}.",
+            named(self.lead),
+            "s" if len(weakest) > 1 else "",
+            listed(shown),
+        )
+        if as_low := sum(f1[label] == f1[weakest[-1]] for label in ranked[len(weakest) :]):
+            sentence += say(" The F1 of {} is as low.", counted(as_low, "more label"))
+        return sentence

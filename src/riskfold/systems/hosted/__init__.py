@@ -1,0 +1,1 @@
+"""These modules ask a model that runs behind an OpenAI-style API."""

@@ -1,0 +1,1 @@
+"""These kinds classify posts by their TF-IDF features."""
