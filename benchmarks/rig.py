@@ -19,7 +19,7 @@ from riskfold.llm.backbone import Backbone
 from riskfold.llm.chat import ChatFormat
 from riskfold.llm.gpus import pick_device
 from riskfold.llm.loading import load_config, load_model
-from riskfold.plan.models import SKIPPED_FILES, SMALL_FILES
+from riskfold.study.backbone_files import SKIPPED_FILES, SMALL_FILES
 from riskfold.systems.language.encoding import TaskEncoder
 
 # TRL weighs every answer token alike, and clips the gradient. Neither changes the cost.

@@ -5,10 +5,10 @@ import json
 import pandas as pd
 import zstandard
 
-from riskfold.corpus.answers import run_answer
-from riskfold.corpus.posts import run_read
-from riskfold.corpus.scores import run_score
-from riskfold.corpus.summary import run_summary
+from riskfold.run.jobs.corpus.answers import run_answer
+from riskfold.run.jobs.corpus.posts import run_read
+from riskfold.run.jobs.corpus.scores import run_score
+from riskfold.run.jobs.corpus.summary import run_summary
 
 
 def write_dump(path, posts, months):

@@ -3,7 +3,7 @@
 import pandas as pd
 from in_process import run, write_study
 
-from riskfold.predict.export import export_bundle
+from riskfold.run.export import export_bundle
 
 # One post holds the first, every post of four users the second, and twelve users' equal posts the third.
 PLANTED, OF_FOUR_USERS, COPIED = "zyxwvutsr", "qjkxzq", "vwxqjz"

@@ -25,10 +25,10 @@ from riskfold.core.predictions import (
 )
 from riskfold.core.schema import read_yaml
 from riskfold.core.tally import presence
+from riskfold.plan.pooling import run_pool
 from riskfold.plan.prepare import prepare
-from riskfold.run.pooling import run_pool
-from riskfold.run.report_jobs import run_report
-from riskfold.run.table_jobs import run_fold, run_metrics, run_tables
+from riskfold.run.jobs.report import run_report
+from riskfold.run.jobs.tables import run_fold, run_metrics, run_tables
 
 POSTS, USERS = 1635, 153
 

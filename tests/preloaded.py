@@ -32,7 +32,7 @@ if command[0] in {programs!r} and {condition}:
 MAINS = {"riskfold": "riskfold.cli.main", "snakemake": "snakemake.cli"}
 SLOW_IMPORTS = [
     *MAINS.values(),
-    *(f"riskfold.{name}" for name in ("run.workflow", "run.report_jobs", "systems.language.engine")),
+    *(f"riskfold.{name}" for name in ("run.snakemake.corpus", "run.jobs.report", "systems.language.engine")),
     *("riskfold.systems.heads.encoder_model", "riskfold.llm.full", "snakemake.api", "snakemake.workflow"),
     *("bitsandbytes", "openai", "sklearn.linear_model", "sklearn.feature_extraction.text"),
     *(f"transformers.models.{name}.modeling_{name}" for name in ("qwen2", "qwen3", "llama", "roberta")),

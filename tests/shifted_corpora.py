@@ -14,11 +14,11 @@ from real_studies import epitome, goemotions, study_of_some
 
 from riskfold.analysis.covariates import TextCovariates
 from riskfold.analysis.prevalence import NoCorrection
-from riskfold.corpus.correction import USER_GROUPS, TaskCorrection
-from riskfold.corpus.counts import GROUPS, counted_tasks, has_labels, post_counts
 from riskfold.data.cells.offsets import stored_text
 from riskfold.predict.answering import FinalScorer, decide
 from riskfold.predict.final_system import FinalSystem
+from riskfold.run.jobs.corpus.correction import USER_GROUPS, TaskCorrection
+from riskfold.run.jobs.corpus.counts import GROUPS, counted_tasks, has_labels, post_counts
 
 
 def shifts(posts, random):

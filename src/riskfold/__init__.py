@@ -7,16 +7,16 @@ __version__ = "0.3.0"
 __all__ = ["Predictor", "Refusal", "Results", "load_results"]
 
 if TYPE_CHECKING:
+    from riskfold.api.predictor import Predictor
+    from riskfold.api.results import Results, load_results
     from riskfold.core.errors import Refusal
-    from riskfold.predict.predictor import Predictor
-    from riskfold.predict.results import Results, load_results
 else:
     # Every command and job imports this package, so these load only when they are asked for.
     _MODULES = {
-        "Predictor": "predict.predictor",
+        "Predictor": "api.predictor",
         "Refusal": "core.errors",
-        "Results": "predict.results",
-        "load_results": "predict.results",
+        "Results": "api.results",
+        "load_results": "api.results",
     }
 
     def __getattr__(name: str) -> object:

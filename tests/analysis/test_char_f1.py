@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from marked import CHARACTERS, indices, marked_posts, reference_f1, some_words, write_study
 
 from riskfold.analysis.evaluate import evaluate_files
+from riskfold.api.files import Options, predict_file
 from riskfold.combine.quoting import quote
 from riskfold.core.errors import Refusal
 from riskfold.core.evidence import Evidence, gold_spans
@@ -21,7 +22,6 @@ from riskfold.core.predictions import span_table
 from riskfold.data.cells.evidence import EvidenceReader
 from riskfold.data.corpus.read import read_answers, read_posts
 from riskfold.plan.prepare import prepare
-from riskfold.predict.new_posts import Options, predict_file
 from riskfold.systems.majority import _MajorityScorer
 
 TASK = CHARACTERS.tasks["spans"]

@@ -17,12 +17,12 @@ from riskfold.analysis.faithfulness import altered_posts, random_words
 from riskfold.combine.combiners import Mean
 from riskfold.core.errors import Refusal
 from riskfold.plan.faithfulness import faithfulness_inputs, faithfulness_job, rescore_job, rescoring_systems
+from riskfold.plan.pooling import read_folds
 from riskfold.plan.prepare import prepare
-from riskfold.run.faithfulness_jobs import measure_faithfulness, run_faithfulness, run_rescore
-from riskfold.run.pooling import read_folds
+from riskfold.run.jobs.faithfulness import measure_faithfulness, run_faithfulness, run_rescore
+from riskfold.run.jobs.systems import run_score, run_train
+from riskfold.run.jobs.workspaces import workspace
 from riskfold.run.stale import retire_stale_results
-from riskfold.run.system_jobs import run_score, run_train
-from riskfold.run.workspaces import workspace
 
 TABLE = "study/faithfulness"
 

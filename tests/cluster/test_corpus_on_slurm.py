@@ -9,7 +9,7 @@ from dumps import shard_mb, write_dump
 from planted import planted_posts
 from studies import finish, wait_until
 
-from riskfold.predict.new_posts import Options, predict_file
+from riskfold.api.files import Options, predict_file
 
 pytestmark = pytest.mark.xdist_group("cluster")
 

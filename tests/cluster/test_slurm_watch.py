@@ -11,9 +11,9 @@ from studies import REPOSITORY
 
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
-from riskfold.plan.folder import ResultsFolder
-from riskfold.plan.job import Job
-from riskfold.run import slurm_plugin, slurm_watch
+from riskfold.run.snakemake import slurm_plugin, slurm_watch
+from riskfold.store.folder import ResultsFolder
+from riskfold.store.job import Job
 
 
 class Executor:

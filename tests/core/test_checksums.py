@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from riskfold.core import checksums, storage
 from riskfold.core.access import inherit_access, set_access
 from riskfold.core.errors import Refusal, refusing_full_disk
-from riskfold.plan.reserved import our_paths
+from riskfold.store.reserved import our_paths
 
 
 @pytest.mark.parametrize("name", ["table.parquet", "record.json"])

@@ -11,25 +11,25 @@ from dumps import run_corpus, shard_mb, write_dump
 from in_process import run, write_study
 from planted import planted_posts
 
+from riskfold.api.files import Options, predict_file
 from riskfold.core.errors import Refusal
-from riskfold.corpus import posts as posts_module
-from riskfold.corpus import sampling
-from riskfold.corpus.answers import run_answer
-from riskfold.corpus.counts import label_column, post_counts
-from riskfold.corpus.forecast import corpus_forecast
-from riskfold.corpus.plan import CorpusPlan, reading_of
-from riskfold.corpus.posts import run_read, shard_batches
-from riskfold.corpus.scores import run_score
 from riskfold.corpus.status import failed_corpus_jobs
-from riskfold.corpus.summary import periods
-from riskfold.corpus.workflow import retire_answers_of_another_system
 from riskfold.data.files import packed
+from riskfold.plan.corpus import CorpusPlan, reading_of
+from riskfold.plan.forecast import sampling
+from riskfold.plan.forecast.corpus import corpus_forecast
 from riskfold.plan.prepare import prepare
-from riskfold.plan.store import Store
 from riskfold.predict.answering import Scores, decide
 from riskfold.predict.final_system import FinalSystem
-from riskfold.predict.new_posts import Options, predict_file
+from riskfold.run.jobs.corpus import posts as posts_module
+from riskfold.run.jobs.corpus.answers import run_answer
+from riskfold.run.jobs.corpus.counts import label_column, post_counts
+from riskfold.run.jobs.corpus.posts import run_read, shard_batches
+from riskfold.run.jobs.corpus.scores import run_score
+from riskfold.run.jobs.corpus.summary import periods
+from riskfold.run.snakemake.corpus import retire_answers_of_another_system
 from riskfold.run.stale import retire_stale_results
+from riskfold.store.store import Store
 from riskfold.systems.workspace import Scorer
 
 MONTHS = ["2021-01"] * 60 + ["2021-02"] * 60 + ["2021-03"] * 45 + ["2021-04"] * 6

@@ -10,7 +10,7 @@ from dumps import run_corpus
 from planted import FILLER
 from real_studies import epitome, study_of_some
 
-from riskfold.corpus.plan import CorpusPlan
+from riskfold.plan.corpus import CorpusPlan
 from riskfold.plan.prepare import prepare
 
 pytestmark = pytest.mark.xdist_group("shift")

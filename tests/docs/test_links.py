@@ -43,6 +43,6 @@ def test_the_readme_lists_every_page():
 
 def test_the_modules_that_the_manual_names_exist():
     named = {name for page in PAGES for name in re.findall(r"\b\w+/[\w/]+\.py\b", prose(page))}
-    assert "plan/store.py" in named
+    assert "store/store.py" in named
     roots = REPOSITORY, REPOSITORY / "src/riskfold"
     assert [name for name in named if not any((root / name).exists() for root in roots)] == []

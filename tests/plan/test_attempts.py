@@ -10,12 +10,12 @@ from studies import tiny_config
 from riskfold.core import storage
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import NodeFault, Refusal
-from riskfold.plan.folder import ResultsFolder
-from riskfold.plan.job import Job
 from riskfold.plan.resources import Site, request
 from riskfold.plan.status import is_running, last_failure
 from riskfold.run import attempts
 from riskfold.run.attempts import RUN_VARIABLE, attempt, progress_path, reason_to_give_up
+from riskfold.store.folder import ResultsFolder
+from riskfold.store.job import Job
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 

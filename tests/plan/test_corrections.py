@@ -13,16 +13,16 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import NO_FOLD
-from riskfold.corpus.plan import CorpusPlan
 from riskfold.llm.checkpoints import Checkpoint
-from riskfold.plan import corrections
-from riskfold.plan.local_models import record_path
+from riskfold.plan.corpus import CorpusPlan
 from riskfold.plan.prepare import prepare
-from riskfold.plan.store import Store
 from riskfold.predict.bundle import Bundle
 from riskfold.predict.final_system import FinalSystem
-from riskfold.run import system_jobs
-from riskfold.run.table_jobs import run_fold
+from riskfold.run.jobs import systems as system_jobs
+from riskfold.run.jobs.tables import run_fold
+from riskfold.store.local_models import record_path
+from riskfold.store.migrations import v0_1 as corrections
+from riskfold.store.store import Store
 from riskfold.systems.language.system import LanguageModel
 
 
@@ -71,7 +71,7 @@ def test_only_the_systems_that_had_wrong_tokens_run_again(replan, monkeypatch, t
     plan = replan()
     with monkeypatch.context() as earlier:
         earlier.setattr(system_jobs, "RIGHT_TOKENS", {})
-        earlier.setattr("riskfold.plan.job.is_earlier", lambda record: False)
+        earlier.setattr("riskfold.store.job.is_earlier", lambda record: False)
         run_first_fold(plan, plan.lineup.systems)
     wrong = ["train/wrong_risk/fold0", "score/wrong_risk/fold0.heldout", "score/asked/heldout"]
     assert due(replan()) == dict.fromkeys(wrong, corrections.WRONG_TOKENS)
@@ -156,7 +156,7 @@ def as_before_the_nf4_correction(monkeypatch, **changes):
         "record",
         lambda run: {key: value for key, value in record(run).items() if key != "nf4_version"} | changes,
     )
-    monkeypatch.setattr("riskfold.plan.job.Job.earlier_fault", lambda *_: None)
+    monkeypatch.setattr("riskfold.store.job.Job.earlier_fault", lambda *_: None)
 
 
 def test_only_a_cpus_results_on_nf4_rows_that_split_a_block_are_made_again(replan_nf4, monkeypatch, tmp_path):

@@ -14,10 +14,12 @@ from riskfold.cli.main import app
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.llm.sizes import Shape
-from riskfold.plan import models, token_counts
-from riskfold.plan.forecast import forecast
+from riskfold.plan.forecast import token_counts
+from riskfold.plan.forecast.jobs import forecast
 from riskfold.plan.prepare import prepare
-from riskfold.run import system_jobs, table_jobs
+from riskfold.run.jobs import systems as system_jobs
+from riskfold.run.jobs import tables as table_jobs
+from riskfold.study import backbone_files as models
 
 PAPER = ["--configfile", str(REPOSITORY / "workflow/studies/paper.yaml"), "--config", "labelled=posts.csv"]
 

@@ -10,10 +10,10 @@ from studies import tiny_config, write_inputs
 
 from riskfold.core import checksums, storage
 from riskfold.core.errors import Refusal
-from riskfold.corpus.plan import CorpusPlan
+from riskfold.plan.corpus import CorpusPlan
 from riskfold.plan.prepare import prepare
 from riskfold.predict.bundle import Bundle
-from riskfold.run.workspaces import fetched_base_model
+from riskfold.run.jobs.workspaces import fetched_base_model
 
 WEIGHTS = Path("model/model.safetensors")
 

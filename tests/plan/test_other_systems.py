@@ -7,16 +7,16 @@ from planted import FACTORS, LEVELS
 from sklearn.metrics import f1_score
 from studies import tiny_config, write_inputs
 
+from riskfold.api.files import Options, predict_file
 from riskfold.combine.cross_fit import cross_fit
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import NO_FOLD
+from riskfold.plan.pooling import pool, read_folds
 from riskfold.plan.prepare import prepare
-from riskfold.predict.new_posts import Options, predict_file
-from riskfold.run.final_jobs import run_predictor
-from riskfold.run.pooling import pool, read_folds
-from riskfold.run.system_jobs import run_score
-from riskfold.run.table_jobs import run_partial
+from riskfold.run.jobs.final import run_predictor
+from riskfold.run.jobs.systems import run_score
+from riskfold.run.jobs.tables import run_partial
 
 MIXES = {"risk": ["risk"], "factors": ["factors"], "labels": ["risk", "factors"]}
 MIXES["all"] = ["risk", "evidence", "factors"]

@@ -8,10 +8,10 @@ from planted import planted_posts
 from studies import tiny_config, write_inputs
 
 from riskfold.core.errors import Refusal
+from riskfold.plan.pooling import read_folds
 from riskfold.plan.prepare import prepare
-from riskfold.run.pooling import read_folds
-from riskfold.run.system_jobs import run_score
-from riskfold.run.table_jobs import run_partial
+from riskfold.run.jobs.systems import run_score
+from riskfold.run.jobs.tables import run_partial
 from riskfold.systems.majority import majority_answer
 
 TASKS = ["risk", "evidence", "factors"]

@@ -10,20 +10,20 @@ from in_process import TASKS, notes, posts, run, table, write_study
 from sklearn.metrics import f1_score
 
 from riskfold.analysis.evaluate import evaluate_files
+from riskfold.api.files import Options, predict_file
 from riskfold.core import storage
 from riskfold.core.codebook import load_codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import Training
 from riskfold.plan.finished import finished_plan
 from riskfold.plan.prepare import prepare
-from riskfold.predict.new_posts import Options, predict_file
 from riskfold.report.table import Mark
 from riskfold.report.tables.learning_curves import curves
 from riskfold.report.tables.subgroups import subgroups, subgroups_on_tests
 from riskfold.report.tables.test_sets import by_system
-from riskfold.run.final_jobs import final_answers
-from riskfold.run.report_jobs import _read_further
-from riskfold.run.table_jobs import read_heldout, read_scoreboard
+from riskfold.run.jobs.final import final_answers
+from riskfold.run.jobs.report import _read_further
+from riskfold.run.jobs.tables import read_heldout, read_scoreboard
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 

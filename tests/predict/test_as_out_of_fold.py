@@ -8,7 +8,7 @@ from real_studies import EMPATHY, epitome
 from studies import REPOSITORY
 
 from riskfold import Predictor, load_results
-from riskfold.predict.export import export_bundle
+from riskfold.run.export import export_bundle
 
 pytestmark = [pytest.mark.xdist_group("as_out_of_fold"), pytest.mark.filterwarnings("ignore:on reaction")]
 

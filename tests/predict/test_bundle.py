@@ -12,12 +12,12 @@ from exported import COPIED, OF_FOUR_USERS, PLANTED, SHARED, exportable_study
 from in_process import posts, run, write_study
 
 import riskfold
+from riskfold.api.files import Options, predict_file
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.plan.prepare import prepare
 from riskfold.predict.bundle import MANIFEST
-from riskfold.predict.export import export_bundle
-from riskfold.predict.new_posts import Options, predict_file
+from riskfold.run.export import export_bundle
 
 pytestmark = pytest.mark.xdist_group("exported")
 
@@ -148,6 +148,6 @@ def test_the_later_of_two_exports_to_one_folder_is_refused(exported, tmp_path, m
     def finish_another(*_):
         shutil.copytree(exported / "bundle", tmp_path / "out")
 
-    monkeypatch.setattr("riskfold.predict.export.Bundle.load", finish_another)
+    monkeypatch.setattr("riskfold.run.export.Bundle.load", finish_another)
     with pytest.raises(Refusal, match="Give a new or an empty folder"):
         export_bundle(exported / "results", tmp_path / "out", {})

@@ -11,24 +11,24 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline, make_union
 
+from riskfold.api.files import Options, predict_file
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import hard_output
-from riskfold.corpus.answers import run_answer
-from riskfold.corpus.plan import CorpusPlan
-from riskfold.corpus.posts import run_read
-from riskfold.corpus.scores import run_score as score_shard
-from riskfold.corpus.summary import run_summary
+from riskfold.plan.corpus import CorpusPlan
 from riskfold.plan.prepare import prepare
-from riskfold.predict.export import export_bundle
-from riskfold.predict.new_posts import Options, predict_file
 from riskfold.report import catalogue
 from riskfold.report.render import pages
 from riskfold.report.text import findings, methods
 from riskfold.report.text.sentences import plain
-from riskfold.run.report_jobs import _read_further
-from riskfold.run.system_jobs import run_score
-from riskfold.run.table_jobs import read_scoreboard
-from riskfold.run.workspaces import workspace
+from riskfold.run.export import export_bundle
+from riskfold.run.jobs.corpus.answers import run_answer
+from riskfold.run.jobs.corpus.posts import run_read
+from riskfold.run.jobs.corpus.scores import run_score as score_shard
+from riskfold.run.jobs.corpus.summary import run_summary
+from riskfold.run.jobs.report import _read_further
+from riskfold.run.jobs.systems import run_score
+from riskfold.run.jobs.tables import read_scoreboard
+from riskfold.run.jobs.workspaces import workspace
 from riskfold.systems import majority
 
 pytestmark = pytest.mark.xdist_group("one model")

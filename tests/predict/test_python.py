@@ -11,8 +11,8 @@ from sklearn.metrics import f1_score
 from studies import REPOSITORY
 
 import riskfold
+from riskfold.api.files import Options, predict_file
 from riskfold.predict import final_system
-from riskfold.predict.new_posts import Options, predict_file
 
 pytestmark = pytest.mark.xdist_group("exported")
 

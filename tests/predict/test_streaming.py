@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 from planted import planted_posts
 
+from riskfold.api.files import Options, predict_file
 from riskfold.core.errors import Refusal
 from riskfold.data.files import large_files, packed
-from riskfold.predict import final_system, new_posts
+from riskfold.predict import final_system
 from riskfold.predict.answering import FinalScorer
-from riskfold.predict.new_posts import Options, predict_file
 
 pytestmark = pytest.mark.xdist_group("exported")
 
@@ -131,15 +131,15 @@ def test_a_second_run_with_the_same_output_is_refused(exported, bundle, tmp_path
 
 
 def test_a_second_run_is_refused_while_the_first_still_loads(exported, bundle, tmp_path, monkeypatch):
-    out, load = tmp_path / "out.csv", new_posts.load_final_system
+    out, load = tmp_path / "out.csv", files.load_final_system
 
     def start_another(*arguments):
-        monkeypatch.setattr(new_posts, "load_final_system", load)
+        monkeypatch.setattr(files, "load_final_system", load)
         with pytest.raises(Refusal, match="another `riskfold predict` is writing"):
             predict_file(bundle, exported / "unlabelled.csv", out, Options())
         return load(*arguments)
 
-    monkeypatch.setattr(new_posts, "load_final_system", start_another)
+    monkeypatch.setattr(files, "load_final_system", start_another)
     predict_file(bundle, exported / "test.csv", out, Options())
     assert len(pd.read_csv(out)) == 45
 

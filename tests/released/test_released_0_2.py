@@ -10,9 +10,9 @@ from studies import StudyFolder, rewritten_files
 from typer.testing import CliRunner
 
 from riskfold import Predictor, load_results
+from riskfold.api.files import Options, predict_file
 from riskfold.cli.main import app
 from riskfold.plan.prepare import prepare
-from riskfold.predict.new_posts import Options, predict_file
 
 pytestmark = [pytest.mark.xdist_group("released_0_2"), pytest.mark.filterwarnings("ignore:on ")]
 

@@ -22,10 +22,10 @@ from safetensors.numpy import load_file
 from studies import StudyFolder, rewritten_files
 
 from riskfold import Predictor, Refusal
-from riskfold.plan.results import Result
-from riskfold.predict.export import export_bundle
-from riskfold.predict.new_posts import Options, predict_file
+from riskfold.api.files import Options, predict_file
 from riskfold.report.tables.scores import RECALL_NOTE
+from riskfold.run.export import export_bundle
+from riskfold.store.result import Result
 from riskfold.systems.words import models as word_models
 
 pytestmark = pytest.mark.xdist_group("released")
@@ -155,10 +155,11 @@ def test_a_bundle_gives_the_released_answers_with_the_study_deleted(tmp_path, mo
     assert list(marked["cut to length"]) == [False, True]
 
 
-def test_the_released_rules_stop_with_the_step_to_take(tmp_path):
-    output = unpack(tmp_path).snakemake(status=2)
-    assert "riskfold init" in output
-    assert not [word for word in ("ImportError", "ModuleNotFoundError", "Traceback") if word in output]
+def test_the_released_rules_stop_before_they_touch_a_result(tmp_path):
+    study = unpack(tmp_path)
+    before = {path: path.stat().st_mtime_ns for path in (tmp_path).rglob("results/**/*")}
+    assert "riskfold.baselines" in study.snakemake(status=1)
+    assert before and {path: path.stat().st_mtime_ns for path in tmp_path.rglob("results/**/*")} == before
 
 
 def test_no_job_of_a_system_reruns(released, rebuilt):

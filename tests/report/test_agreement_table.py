@@ -13,7 +13,8 @@ from riskfold.analysis.agreement_report import agreement_report
 from riskfold.core.errors import Refusal
 from riskfold.plan.prepare import prepare
 from riskfold.report import catalogue
-from riskfold.run import report_jobs, table_jobs
+from riskfold.run.jobs import report as report_jobs
+from riskfold.run.jobs import tables as table_jobs
 
 TABLE = "study/agreement"
 

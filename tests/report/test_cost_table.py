@@ -4,7 +4,9 @@ import pytest
 from in_process import run, table, write_study
 
 from riskfold.report import catalogue
-from riskfold.run import report_jobs, system_jobs, table_jobs
+from riskfold.run.jobs import report as report_jobs
+from riskfold.run.jobs import systems as system_jobs
+from riskfold.run.jobs import tables as table_jobs
 from riskfold.systems.words import models as word_models
 from riskfold.systems.words import tfidf
 

@@ -15,8 +15,8 @@ from playwright.sync_api import expect
 from riskfold.analysis.heldout import HeldOut
 from riskfold.data.corpus.further_columns import further_role
 from riskfold.report.render.inspection import errors_page
-from riskfold.run.report_jobs import run_errors
-from riskfold.run.table_jobs import read_heldout
+from riskfold.run.jobs.report import run_errors
+from riskfold.run.jobs.tables import read_heldout
 
 pytestmark = pytest.mark.xdist_group("published")
 

@@ -19,8 +19,8 @@ from riskfold.report.text.ranking import short_ranking
 from riskfold.report.text.sentences import ordinal, plain
 from riskfold.report.text.task_findings import TaskFindings
 from riskfold.report.text.terms import OF_METRICS, Terms
-from riskfold.run.report_jobs import _read_further
-from riskfold.run.table_jobs import read_scoreboard
+from riskfold.run.jobs.report import _read_further
+from riskfold.run.jobs.tables import read_scoreboard
 
 pytestmark = pytest.mark.xdist_group("findings")
 

@@ -14,8 +14,8 @@ from riskfold.report import catalogue
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.text import methods
 from riskfold.report.text.checklist import checklist
-from riskfold.run.report_jobs import _read_further
-from riskfold.run.table_jobs import read_scoreboard
+from riskfold.run.jobs.report import _read_further
+from riskfold.run.jobs.tables import read_scoreboard
 
 pytestmark = pytest.mark.xdist_group("published")
 

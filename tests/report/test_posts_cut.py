@@ -5,7 +5,7 @@ from planted import planted_posts
 from studies import tiny_config, write_inputs
 
 from riskfold.plan.prepare import prepare
-from riskfold.run.system_jobs import run_train
+from riskfold.run.jobs.systems import run_train
 
 
 def test_the_report_counts_each_post_that_was_cut_once(tmp_path, tiny_model):

@@ -10,10 +10,10 @@ from in_process import AWKWARD, notes, run, table, write_study
 from sklearn import metrics as sk
 
 from riskfold.analysis.evaluate import evaluate_files
+from riskfold.api.files import Options, predict_file
 from riskfold.core.errors import Refusal
 from riskfold.plan.prepare import prepare
 from riskfold.plan.targets import default_targets, report_outputs, table_files
-from riskfold.predict.new_posts import Options, predict_file
 
 pytestmark = pytest.mark.xdist_group("published")
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from playwright.sync_api import expect
 
 from riskfold.report.figures import plots as figures
-from riskfold.run.table_jobs import read_scoreboard
+from riskfold.run.jobs.tables import read_scoreboard
 
 pytestmark = pytest.mark.xdist_group("published")
 either_study = pytest.mark.parametrize("study", ["paper_study", "demo_study"], indirect=True)

@@ -6,8 +6,8 @@ import pytest
 from in_process import notes, run, table, write_study
 
 from riskfold.report.tables import test_sets as tested_tables
-from riskfold.run.report_jobs import _read_further
-from riskfold.run.table_jobs import read_scoreboard, run_partial
+from riskfold.run.jobs.report import _read_further
+from riskfold.run.jobs.tables import read_scoreboard, run_partial
 
 pytestmark = pytest.mark.xdist_group("rule_warnings")
 

@@ -13,15 +13,15 @@ from sklearn.metrics import f1_score
 
 from riskfold import load_results
 from riskfold.analysis.doubtful_labels import doubtful_labels
+from riskfold.api.files import Options, predict_file
 from riskfold.combine.matching import one_fold
 from riskfold.core.codebook import ChecklistTask
 from riskfold.core.errors import Refusal
 from riskfold.core.storage import read_record
+from riskfold.plan.pooling import read_pooled
 from riskfold.plan.prepare import prepare
 from riskfold.predict.final_system import FinalSystem
-from riskfold.predict.new_posts import Options, predict_file
-from riskfold.run.pooling import read_pooled
-from riskfold.run.table_jobs import read_heldout
+from riskfold.run.jobs.tables import read_heldout
 
 pytestmark = pytest.mark.xdist_group("screening")
 

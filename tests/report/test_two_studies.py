@@ -9,7 +9,8 @@ from riskfold.core.errors import Refusal
 from riskfold.report.render.formats import FORMATS
 from riskfold.report.render.macros import macros
 from riskfold.report.tables.scores import details
-from riskfold.run import report_jobs, table_jobs
+from riskfold.run.jobs import report as report_jobs
+from riskfold.run.jobs import tables as table_jobs
 from riskfold.study.publishing import Tables
 
 

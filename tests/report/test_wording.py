@@ -10,8 +10,8 @@ from riskfold.report.render.formats import markdown
 from riskfold.report.text import wording
 from riskfold.report.text.checklist import checklist
 from riskfold.report.text.methods import paragraph, rules
-from riskfold.run.report_jobs import _read_further
-from riskfold.run.table_jobs import read_scoreboard
+from riskfold.run.jobs.report import _read_further
+from riskfold.run.jobs.tables import read_scoreboard
 
 pytestmark = pytest.mark.xdist_group("wording")
 

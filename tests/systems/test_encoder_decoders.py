@@ -17,11 +17,11 @@ from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.llm import loading
 from riskfold.llm.families import RUN_AS_ENCODER, RUN_WHOLE
-from riskfold.plan.models import fetch_models
 from riskfold.plan.prepare import prepare
-from riskfold.predict.export import export_bundle
-from riskfold.run.system_jobs import run_score, run_train
-from riskfold.run.workspaces import fetched_base_model, workspace
+from riskfold.run.export import export_bundle
+from riskfold.run.jobs.systems import run_score, run_train
+from riskfold.run.jobs.workspaces import fetched_base_model, workspace
+from riskfold.study.backbone_files import fetch_models
 from riskfold.systems.heads.encoder_model import Encoder
 from riskfold.systems.heads.encoder_recipe import EncoderTraining
 

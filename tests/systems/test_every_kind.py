@@ -20,12 +20,12 @@ from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import PROBABILITY_SCHEMA, SCORED_SPAN_SCHEMA, SPAN_SCHEMA
 from riskfold.plan.plan import Plan
+from riskfold.plan.pooling import read_folds
 from riskfold.plan.prepare import prepare
-from riskfold.plan.store import Store
-from riskfold.run.pooling import read_folds
-from riskfold.run.system_jobs import run_score, run_train
-from riskfold.run.table_jobs import run_fold
-from riskfold.run.workspaces import fetched_base_model, workspace
+from riskfold.run.jobs.systems import run_score, run_train
+from riskfold.run.jobs.tables import run_fold
+from riskfold.run.jobs.workspaces import fetched_base_model, workspace
+from riskfold.store.store import Store
 from riskfold.study.config import Study
 from riskfold.systems.pretrained import Pretrained, PretrainedEntry
 from riskfold.systems.registry import KINDS

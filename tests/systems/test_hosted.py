@@ -13,9 +13,9 @@ from chat_server import ask, completion, hosted_study, serving
 from planted import CODEBOOK, LEVELS
 from studies import finish
 
+from riskfold.api.files import Options, predict_file
 from riskfold.core.codebook import Codebook, load_codebook
 from riskfold.core.errors import Refusal
-from riskfold.predict.new_posts import Options, predict_file
 from riskfold.systems.hosted.client import Reply
 from riskfold.systems.hosted.refusals import TOO_LONG
 from riskfold.systems.hosted.replies import hosted_prompt, read_reply

@@ -20,15 +20,15 @@ from studies import write_inputs
 from typer.testing import CliRunner
 
 from benchmarks import llama_server
+from riskfold.api.files import Options, predict_file
 from riskfold.cli.main import app
 from riskfold.core import storage
 from riskfold.core.codebook import Codebook, load_codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import NO_FOLD
 from riskfold.plan.prepare import prepare
-from riskfold.predict.new_posts import Options, predict_file
-from riskfold.run import system_jobs
-from riskfold.run.system_jobs import run_score
+from riskfold.run.jobs import systems as system_jobs
+from riskfold.run.jobs.systems import run_score
 from riskfold.systems.hosted.client import _listed, reply_path
 from riskfold.systems.hosted.probabilities import label_probabilities
 from riskfold.systems.hosted.replies import read_reply, reply_schema

@@ -16,9 +16,9 @@ from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokeni
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.llm.tokenizer import encode_by_word, plain_tokenizer
-from riskfold.plan.models import fetch_models, find_model
 from riskfold.plan.prepare import prepare
-from riskfold.run.system_jobs import run_score, run_train
+from riskfold.run.jobs.systems import run_score, run_train
+from riskfold.study.backbone_files import fetch_models, find_model
 
 KINDS = ["qlora", "zero_shot", "full", "encoder", "heads"]
 

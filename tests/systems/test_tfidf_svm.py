@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 from riskfold.core.errors import Refusal
-from riskfold.run.table_jobs import read_heldout
+from riskfold.run.jobs.tables import read_heldout
 
 
 def run_on(root, change):

@@ -15,7 +15,7 @@ from studies import tiny_config
 
 from riskfold import Predictor, load_results
 from riskfold.plan import prepare as planning
-from riskfold.predict.export import export_bundle
+from riskfold.run.export import export_bundle
 from riskfold.systems.words.tokens import needs_script_tokens, words_and_character_pairs, words_and_symbols
 
 KINDS = ["tfidf", "tfidf_svm"]

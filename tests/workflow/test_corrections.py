@@ -7,7 +7,7 @@ import pytest
 
 from riskfold.core.codebook import Codebook
 from riskfold.plan import prepare
-from riskfold.run.scheduler import Scheduler
+from riskfold.run.snakemake.scheduler import Scheduler
 
 
 @pytest.mark.parametrize(("phrase", "was_wrong"), [("चिंता", False), ("काम का चिंत", True)])

@@ -8,7 +8,7 @@ from hub import serving
 from safetensors.torch import load_file
 from studies import StudyFolder, finish
 
-from riskfold.predict.export import export_bundle
+from riskfold.run.export import export_bundle
 
 NO_NETWORK = """
 import os, sys

@@ -15,8 +15,8 @@ from in_process import run as run_in_process
 from in_process import write_study
 from studies import REPOSITORY
 
-from riskfold.predict.export import export_bundle
-from riskfold.predict.new_posts import Options, predict_file
+from riskfold.api.files import Options, predict_file
+from riskfold.run.export import export_bundle
 
 FROM_PYTHON = """
 import pandas, riskfold

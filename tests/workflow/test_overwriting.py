@@ -9,15 +9,15 @@ import pandas as pd
 import pytest
 from in_process import run, write_study
 
+from riskfold.api.files import Options, predict_file
+from riskfold.api.guard import check_output
 from riskfold.cli.init.scaffold import init_study
 from riskfold.core.errors import Refusal
 from riskfold.core.sources import Download
 from riskfold.data.files.download import download, download_path
-from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.prepare import prepare
-from riskfold.plan.reserved import is_reserved
-from riskfold.predict.guard import check_output
-from riskfold.predict.new_posts import Options, predict_file
+from riskfold.store.folder import ResultsFolder
+from riskfold.store.reserved import is_reserved
 
 INPUTS = ["labelled.csv", "unlabelled.csv", "test.csv", "folds.csv", "first_labelled.csv", "first_test.csv"]
 

@@ -9,7 +9,7 @@ import pytest
 from chat_server import completion, serving
 from studies import REPOSITORY, SAMPLES, StudyFolder
 
-from riskfold.predict.new_posts import Options, predict_file
+from riskfold.api.files import Options, predict_file
 
 pytestmark = pytest.mark.xdist_group("paper")
 

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from studies import finish
 
+from riskfold.api.files import Options, predict_file
 from riskfold.core.errors import Refusal
 from riskfold.llm.backbone import Backbone
-from riskfold.predict.new_posts import Options, predict_file
 
 pytestmark = pytest.mark.xdist_group("finished")
 

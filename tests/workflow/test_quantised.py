@@ -20,8 +20,8 @@ from riskfold.plan.prepare import prepare
 from riskfold.plan.quantised import copies_folder, quantise_job, sound_copy
 from riskfold.plan.status import study_status
 from riskfold.run import cleaning
-from riskfold.run.system_jobs import run_quantise, run_score, run_train
-from riskfold.run.table_jobs import run_fold
+from riskfold.run.jobs.systems import run_quantise, run_score, run_train
+from riskfold.run.jobs.tables import run_fold
 
 SMALL = {
     "grid": {"backbones": ["tiny"], "mixes": ["all"]},

@@ -17,17 +17,20 @@ from damage import DAMAGES, change_bytes, damaged, truncate
 from filelock import FileLock
 from studies import StudyFolder, finish
 
+from riskfold.api.files import Options, predict_file
 from riskfold.core import storage
 from riskfold.core.errors import Refusal, refusing_full_disk
-from riskfold.plan.forecast import forecast
+from riskfold.plan import pooling
+from riskfold.plan.forecast.jobs import forecast
 from riskfold.plan.prepare import prepare
 from riskfold.plan.status import damaged_files, study_status
-from riskfold.plan.store import Store
-from riskfold.predict.new_posts import Options, predict_file
-from riskfold.run import final_jobs, pooling, system_jobs, table_jobs
 from riskfold.run.attempts import require_claim
 from riskfold.run.cleaning import remove, unused
+from riskfold.run.jobs import final as final_jobs
+from riskfold.run.jobs import systems as system_jobs
+from riskfold.run.jobs import tables as table_jobs
 from riskfold.run.settling import settle
+from riskfold.store.store import Store
 
 pytestmark = pytest.mark.xdist_group("store")
 

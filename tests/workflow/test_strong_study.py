@@ -11,15 +11,15 @@ import yaml
 from planted import CODEBOOK
 from studies import tiny_config, write_inputs
 
+from riskfold.api.files import Options, predict_file
 from riskfold.combine.settings import Decisions
 from riskfold.core import storage
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.plan.plan import Plan
 from riskfold.plan.prepare import prepare
-from riskfold.predict.export import export_bundle
-from riskfold.predict.new_posts import Options, predict_file
-from riskfold.run.system_jobs import run_system_smoke, run_train
+from riskfold.run.export import export_bundle
+from riskfold.run.jobs.systems import run_system_smoke, run_train
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 

@@ -7,7 +7,7 @@ import pandas as pd
 from planted import planted_posts
 from studies import StudyFolder
 
-from riskfold.predict.new_posts import Options, predict_file
+from riskfold.api.files import Options, predict_file
 
 
 def test_a_refitted_student_waits_for_its_teacher_and_reruns_with_it(tmp_path, tiny_model):

@@ -21,9 +21,9 @@ from riskfold.core.errors import Refusal
 from riskfold.core.schema import read_yaml
 
 if TYPE_CHECKING:
-    from riskfold.corpus.forecast import CorpusForecast
-    from riskfold.plan.forecast import Forecast, JobForecast
-    from riskfold.plan.request_counts import RequestForecast
+    from riskfold.plan.forecast.corpus import CorpusForecast
+    from riskfold.plan.forecast.jobs import Forecast, JobForecast
+    from riskfold.plan.forecast.request_counts import RequestForecast
 
 SOURCE_NOTES = {
     "jobs": "finished jobs",
@@ -43,9 +43,9 @@ def plan(
     as_json: JsonOption = False,
 ) -> None:
     """Estimate the jobs, tokens, memory, GPU hours and requests that a study still needs."""
-    from riskfold.corpus.forecast import corpus_forecast
-    from riskfold.plan.forecast import forecast
-    from riskfold.plan.models import check_models_at_hand
+    from riskfold.plan.forecast.corpus import corpus_forecast
+    from riskfold.plan.forecast.jobs import forecast
+    from riskfold.study.backbone_files import check_models_at_hand
 
     if gpu_memory is not None and not 1 <= gpu_memory <= 10_000:
         raise Refusal(f"--gpu-memory: give one card's memory in GB, such as 40; got {gpu_memory:g}.")

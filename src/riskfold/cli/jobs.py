@@ -7,8 +7,12 @@ import typer
 from riskfold.core.access import inherit_access
 from riskfold.core.predictions import NO_FOLD, Split
 from riskfold.llm.progress import start_logging
+from riskfold.plan import pooling
 from riskfold.plan.plan import Plan
-from riskfold.run import faithfulness_jobs, final_jobs, pooling, system_jobs, table_jobs
+from riskfold.run.jobs import faithfulness as faithfulness_jobs
+from riskfold.run.jobs import final as final_jobs
+from riskfold.run.jobs import systems as system_jobs
+from riskfold.run.jobs import tables as table_jobs
 
 app = typer.Typer()
 
@@ -96,14 +100,14 @@ def predictor() -> None:
 
 @app.command()
 def report() -> None:
-    from riskfold.run.report_jobs import run_report
+    from riskfold.run.jobs.report import run_report
 
     run_report(_plan())
 
 
 @app.command()
 def errors() -> None:
-    from riskfold.run.report_jobs import run_errors
+    from riskfold.run.jobs.report import run_errors
 
     run_errors(_plan())
 
@@ -120,27 +124,27 @@ def faithfulness() -> None:
 
 @app.command()
 def corpus_read(file: str) -> None:
-    from riskfold.corpus.posts import run_read
+    from riskfold.run.jobs.corpus.posts import run_read
 
     run_read(_plan(), file)
 
 
 @app.command()
 def corpus_score(system: str, shard: str) -> None:
-    from riskfold.corpus.scores import run_score
+    from riskfold.run.jobs.corpus.scores import run_score
 
     run_score(_plan(), system, shard)
 
 
 @app.command()
 def corpus_answer(shard: str) -> None:
-    from riskfold.corpus.answers import run_answer
+    from riskfold.run.jobs.corpus.answers import run_answer
 
     run_answer(_plan(), shard)
 
 
 @app.command()
 def corpus_summary() -> None:
-    from riskfold.corpus.summary import run_summary
+    from riskfold.run.jobs.corpus.summary import run_summary
 
     run_summary(_plan())

@@ -140,9 +140,9 @@ def predict(
     reading: ReadingOption = None,
 ) -> None:
     """Apply a study's final system to new posts."""
-    from riskfold.plan.folder import ResultsFolder
+    from riskfold.api.files import Options, predict_file
     from riskfold.predict.bundle import is_bundle
-    from riskfold.predict.new_posts import Options, predict_file
+    from riskfold.store.folder import ResultsFolder
 
     options = Options(
         rate_match,
@@ -168,8 +168,8 @@ def export(
     model: ModelOption = None,
 ) -> None:
     """Write a study's final system as a bundle, which holds no post and works without the study."""
-    from riskfold.plan.folder import ResultsFolder
-    from riskfold.predict.export import export_bundle
+    from riskfold.run.export import export_bundle
+    from riskfold.store.folder import ResultsFolder
 
     # Weights can memorise posts.
     inherit_access(ResultsFolder(results).plans)

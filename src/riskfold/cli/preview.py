@@ -27,7 +27,7 @@ def preview(
     as_json: JsonOption = False,
 ) -> None:
     """Show what a model reads and is taught for one labelled post. No weights are fetched or loaded."""
-    from riskfold.plan.models import checked_small_files
+    from riskfold.study.backbone_files import checked_small_files
 
     prepared = read_study(configfile, config, more_config)
     lineup = prepared.plan.lineup

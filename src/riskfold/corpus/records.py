@@ -7,9 +7,9 @@ from typing import Any
 
 from riskfold.core import storage
 from riskfold.core.checksums import checksums, first_mismatch
-from riskfold.plan.job import Job
-from riskfold.plan.results import Finding
 from riskfold.run.attempts import RUN_VARIABLE
+from riskfold.store.job import Job
+from riskfold.store.result import Finding
 
 
 class RecordedJob(Job):

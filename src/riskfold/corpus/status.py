@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from riskfold.corpus.plan import CorpusPlan
+from riskfold.plan.corpus import CorpusPlan
 from riskfold.plan.plan import Plan
 from riskfold.plan.status import FoldStatus, is_running, last_failure
 

@@ -8,8 +8,8 @@ from riskfold.core.codebook import SpansTask
 from riskfold.core.errors import refuse_if_any
 from riskfold.core.predictions import NO_FOLD
 from riskfold.core.storage import digest
-from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
+from riskfold.store.job import Job
 
 # Raise this if `altered_posts` comes to give other texts. It reruns every user's rescoring.
 ALTERING_VERSION = 1

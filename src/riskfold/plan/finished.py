@@ -4,9 +4,9 @@ from pathlib import Path
 
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
-from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.plan import Plan
 from riskfold.plan.upgrade import stored_plans
+from riskfold.store.folder import ResultsFolder
 
 
 def finished_plan(results: Path) -> Plan:

@@ -16,10 +16,10 @@ from riskfold.core import storage
 from riskfold.core.codebook import Codebook, LabelledTask, Task
 from riskfold.core.errors import Refusal
 from riskfold.core.phrases import text_key
-from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.plan import Plan
 from riskfold.plan.study_posts import StudyPosts
 from riskfold.plan.upgrade import stored_plans
+from riskfold.store.folder import ResultsFolder
 
 # Counts the posts that have one task, text and answer. Ids would not do: they may be the rows' numbers.
 # The text is a digest, and the answer is JSON: a list of labels, a digest of phrases, or null.

@@ -13,8 +13,8 @@ from riskfold.core.digests import OWN_FILE
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import Split, split_of_test
 from riskfold.core.storage import REMEDY, digest
-from riskfold.plan.job import Job
 from riskfold.plan.system_plan import SystemPlan
+from riskfold.store.job import Job
 
 PLAN_KEY = "resolved_plan"
 PLAN_VARIABLE = "RISKFOLD_PLAN"

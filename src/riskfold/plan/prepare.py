@@ -31,15 +31,15 @@ from riskfold.data.splits.folds import (
 )
 from riskfold.plan.answer_files import read_answers_of
 from riskfold.plan.first_labels import FirstLabels, first_labels
-from riskfold.plan.folder import ResultsFolder
-from riskfold.plan.local_models import identify, remember
 from riskfold.plan.plan import PLAN_KEY, Plan
-from riskfold.plan.reserved import refuse_writing_over_inputs
-from riskfold.plan.stored_folds import require_same_draw, stored_folds, why_drawn_anew
 from riskfold.plan.study_posts import VALIDATION, StudyPosts, read_study_posts
 from riskfold.plan.system_plan import results_folder
 from riskfold.plan.transfer import read_transfer
 from riskfold.plan.upgrade import folds_of_earlier_release, keep_unscaled_rates
+from riskfold.store.folder import ResultsFolder
+from riskfold.store.folds import require_same_draw, stored_folds, why_drawn_anew
+from riskfold.store.local_models import identify, remember
+from riskfold.store.reserved import refuse_writing_over_inputs
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 from riskfold.systems.words.tokens import needs_script_tokens

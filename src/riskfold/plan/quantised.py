@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from riskfold.core import storage
-from riskfold.plan.job import Job
 from riskfold.plan.system_plan import SystemPlan
+from riskfold.store.job import Job
 from riskfold.systems.base import System
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from riskfold.core import storage
 from riskfold.core.locks import is_locked
 from riskfold.core.predictions import NO_FOLD
-from riskfold.plan.folder import ResultsFolder
-from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
 from riskfold.plan.prepare import Prepared
 from riskfold.plan.quantised import quantise_job_of
-from riskfold.plan.store import Store
+from riskfold.store.folder import ResultsFolder
+from riskfold.store.job import Job
+from riskfold.store.store import Store
 from riskfold.study.lineup import NOT_RUN
 
 

@@ -22,10 +22,10 @@ from riskfold.core.schema import Settings
 from riskfold.core.storage import ADAPTER_FILES, digest
 from riskfold.data.splits.copies import without_seen_labels
 from riskfold.data.splits.folds import share_of_users
-from riskfold.plan.corrections import had_wrong_tokens, splits_nf4_blocks
-from riskfold.plan.folder import ResultsFolder
-from riskfold.plan.job import Job
-from riskfold.plan.stored_folds import fold_job
+from riskfold.store.folder import ResultsFolder
+from riskfold.store.folds import fold_job
+from riskfold.store.job import Job
+from riskfold.store.migrations.v0_1 import had_wrong_tokens, splits_nf4_blocks
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 from riskfold.systems.language.system import LanguageModel

@@ -13,9 +13,9 @@ from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.data.settings import Folds
 from riskfold.data.splits.folds import is_very_uneven
-from riskfold.plan.folder import ResultsFolder
 from riskfold.plan.plan import PLAN_KEY, Plan
-from riskfold.plan.stored_folds import fold_job
+from riskfold.store.folder import ResultsFolder
+from riskfold.store.folds import fold_job
 
 EARLIER_RELEASES = ("0.1.0", "0.2.0")
 

@@ -11,9 +11,9 @@ from riskfold.combine.combiners import stack_members
 from riskfold.combine.matching import one_fold
 from riskfold.core.errors import Refusal
 from riskfold.data.cells.offsets import stored_text
+from riskfold.plan.pooling import join_folds
 from riskfold.predict.final_system import FinalSystem
 from riskfold.predict.output import PredictedPosts
-from riskfold.run.pooling import join_folds
 from riskfold.systems.base import System
 from riskfold.systems.workspace import LastModel, Posts, Scorer
 

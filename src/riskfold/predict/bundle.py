@@ -10,12 +10,12 @@ from typing import Any, Self
 from riskfold.core import storage
 from riskfold.core.checksums import cache_folder, first_mismatch, holds_model
 from riskfold.core.errors import Refusal, refuse_if_any, unknown
-from riskfold.plan.corrections import WRONG_NF4, is_from_earlier_cpu_job
-from riskfold.plan.folder import ResultsFolder
-from riskfold.plan.models import LocalModel, fetch_models, find_model
 from riskfold.plan.upgrade import plan_of_release
 from riskfold.predict.final_system import FinalSystem
 from riskfold.predict.typical import Typical
+from riskfold.store.folder import ResultsFolder
+from riskfold.store.migrations.v0_1 import WRONG_NF4, is_from_earlier_cpu_job
+from riskfold.study.backbone_files import LocalModel, fetch_models, find_model
 from riskfold.systems.base import System
 from riskfold.systems.workspace import Scorer, Workspace
 

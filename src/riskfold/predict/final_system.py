@@ -11,16 +11,16 @@ from riskfold.combine.rules.base import Rule
 from riskfold.core import storage
 from riskfold.core.codebook import LabelledTask
 from riskfold.core.errors import Refusal, refuse_if_any, unknown
-from riskfold.plan.corrections import WRONG_NF4, WRONG_TOKENS, is_earlier, is_from_earlier_cpu_job
-from riskfold.plan.folder import ResultsFolder
-from riskfold.plan.local_models import require_unchanged
-from riskfold.plan.models import LocalModel, fetch_models, find_model
 from riskfold.plan.plan import Plan
+from riskfold.plan.pooling import fit_combiner, read_folds
 from riskfold.plan.upgrade import EARLIER_RELEASES, plan_of_release
 from riskfold.predict.typical import Flag, Typical, count_flagged
-from riskfold.run.final_jobs import fit_to_folds
-from riskfold.run.pooling import fit_combiner, read_folds
-from riskfold.run.workspaces import fetched_base_model, require_trained_on, workspace
+from riskfold.run.jobs.final import fit_to_folds
+from riskfold.run.jobs.workspaces import fetched_base_model, require_trained_on, workspace
+from riskfold.store.folder import ResultsFolder
+from riskfold.store.local_models import require_unchanged
+from riskfold.store.migrations.v0_1 import WRONG_NF4, WRONG_TOKENS, is_earlier, is_from_earlier_cpu_job
+from riskfold.study.backbone_files import LocalModel, fetch_models, find_model
 from riskfold.study.high_risk import high_risk_labels
 from riskfold.systems.base import System
 from riskfold.systems.workspace import Scorer, Workspace

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -21,9 +22,7 @@ from riskfold.core.reading import Reading
 from riskfold.data.corpus.batches import read_batches
 from riskfold.data.corpus.rows import Rows
 from riskfold.predict.answering import FinalScorer, Scores, check_systems, decide
-from riskfold.predict.bundle import load_final_system
 from riskfold.predict.final_system import FinalSystem
-from riskfold.predict.guard import check_output, hold_output, replacing_output
 from riskfold.predict.output import FILE_ROW, WRITERS, Summary
 from riskfold.predict.parts import Parts
 from riskfold.predict.typical import Typical
@@ -45,16 +44,15 @@ class Options:
     reading: Reading = field(default_factory=Reading)
 
 
-def predict_file(results: Path, path: Path, out: Path, options: Options) -> list[str]:
-    """From a results folder or a bundle. Returns what the user must know of the answers."""
-    check_output(out, path, results, overwrite=options.overwrite)
-    # At once, or a quicker run could begin and end while this one loads.
-    with hold_output(out):
-        return _predict(results, path, out, options)
-
-
-def _predict(results: Path, path: Path, out: Path, options: Options) -> list[str]:
-    parts, final = Parts(out), load_final_system(results, options.moved_models)
+def answer_file(
+    final: FinalSystem,
+    path: Path,
+    out: Path,
+    options: Options,
+    replacing: Callable[[Path], AbstractContextManager[Path]],
+) -> list[str]:
+    """Write the answers to `out`, through the scratch path of `replacing`. Return notes for the user."""
+    parts = Parts(out)
     check_systems(final, allow_sending_posts=options.allow_sending_posts)
     batches = _batch_reader(final, path, options)
     # A bad row must not show only after hours of work.
@@ -76,7 +74,7 @@ def _predict(results: Path, path: Path, out: Path, options: Options) -> list[str
         )
         answer = run.answer_together if options.rate_match else run.answer_alone
         tables, summary = answer(batches())
-    with replacing_output(out, overwrite=options.overwrite) as scratch:
+    with replacing(out) as scratch:
         WRITERS[out.suffix.lower()](scratch, tables, final.plan.codebook, storage.digest(run.made_from))
     parts.remove()
     notes = [*final.plan.notes, *survey.findings(), *summary.sentences(), *_uncalibrated(final)]

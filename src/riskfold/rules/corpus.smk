@@ -1,6 +1,6 @@
 # Only on request: the final system answers the files under `corpus`, shard by shard.
 
-from riskfold.corpus.plan import FILE_PATTERN, SHARD_PATTERN
+from riskfold.plan.corpus import FILE_PATTERN, SHARD_PATTERN
 
 read_job = study.tracked(study.read_job)
 answer_job = study.tracked(study.answer_job)

@@ -2,7 +2,7 @@
 
 from snakemake.utils import min_version
 
-from riskfold.corpus.workflow import WorkflowWithCorpus
+from riskfold.run.snakemake.corpus import WorkflowWithCorpus
 from riskfold.plan.targets import (
     default_targets,
     faithfulness_files,
@@ -10,7 +10,7 @@ from riskfold.plan.targets import (
     smoke_targets,
     table_files,
 )
-from riskfold.run.workflow import one_of, outputs_of
+from riskfold.run.snakemake.workflow import one_of, outputs_of
 
 min_version("9.27")
 

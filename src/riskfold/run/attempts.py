@@ -10,10 +10,10 @@ from pathlib import Path
 
 from riskfold.core import locks, storage
 from riskfold.core.errors import NodeFault, Refusal
-from riskfold.plan.folder import ResultsFolder
-from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
 from riskfold.plan.status import is_running
+from riskfold.store.folder import ResultsFolder
+from riskfold.store.job import Job
 from riskfold.systems.base import System
 
 RUN_VARIABLE = "RISKFOLD_RUN"

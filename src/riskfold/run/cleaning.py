@@ -12,11 +12,11 @@ from riskfold.core.locks import is_locked
 from riskfold.plan.faithfulness import faithfulness_inputs, faithfulness_problems
 from riskfold.plan.plan import Plan
 from riskfold.plan.quantised import copies_folder, quantise_job_of
-from riskfold.plan.results import Result
-from riskfold.plan.store import Store
 from riskfold.plan.upgrade import plans_of_earlier_releases
-from riskfold.run.edits import keep_edits
-from riskfold.run.parking import checkpoints, parts_of
+from riskfold.store.checkpoints import checkpoints, parts_of
+from riskfold.store.edits import keep_edits
+from riskfold.store.result import Result
+from riskfold.store.store import Store
 
 DIGEST = re.compile(r"[0-9a-f]{24}")
 SCRATCH_NAME = re.compile(r"\..*\.[0-9a-f]{32}\.part")

@@ -12,8 +12,8 @@ from riskfold.plan.upgrade import release_notes
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import MARK_MEANINGS, Mark
 from riskfold.report.two_studies import Side
-from riskfold.run.final_jobs import decide
-from riskfold.run.table_jobs import read_scoreboard
+from riskfold.run.jobs.final import decide
+from riskfold.run.jobs.tables import read_scoreboard
 
 
 def read_side(results: Path, system: str | None, test: str | None) -> Side:

@@ -9,17 +9,17 @@ from filelock import BaseFileLock
 from riskfold.core import locks, storage
 from riskfold.core.access import inherit_access, set_access
 from riskfold.core.errors import refuse_if_any
-from riskfold.plan.folder import ResultsFolder
-from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
 from riskfold.plan.prepare import Prepared
-from riskfold.plan.reserved import our_paths
 from riskfold.plan.status import is_running
-from riskfold.plan.store import Store
-from riskfold.run import keeping
 from riskfold.run.attempts import claim
-from riskfold.run.parking import arrange_checkpoints
 from riskfold.run.stale import retire_results_of
+from riskfold.store import keeping
+from riskfold.store.checkpoints import arrange_checkpoints
+from riskfold.store.folder import ResultsFolder
+from riskfold.store.job import Job
+from riskfold.store.reserved import our_paths
+from riskfold.store.store import Store
 
 
 def hold_folder(folder: ResultsFolder) -> BaseFileLock | None:
@@ -92,7 +92,7 @@ def _mend_folds(plan: Plan) -> None:
         return job.output.exists() and not (job.is_done() and job.result.record.get(storage.SEALED))
 
     if faulty := [fold for fold in plan.all_folds if is_faulty(plan.fold_job(fold))]:
-        from riskfold.run.table_jobs import run_fold  # slow to import, and most runs never need it
+        from riskfold.run.jobs.tables import run_fold  # slow to import, and most runs never need it
 
         for fold in faulty:
             run_fold(plan, fold)

@@ -12,15 +12,15 @@ from riskfold.core import storage
 from riskfold.core.checksums import checksums
 from riskfold.core.predictions import REFERENCE, Split
 from riskfold.plan.faithfulness import has_current_faithfulness
-from riskfold.plan.folder import ResultsFolder
-from riskfold.plan.job import Job
 from riskfold.plan.plan import Plan
 from riskfold.plan.targets import faithfulness_files
 from riskfold.report import catalogue
 from riskfold.report.figures.plots import FIGURE_FORMATS
 from riskfold.report.for_paper import PAPER_FILES
 from riskfold.report.render.formats import FORMATS
-from riskfold.run.edits import edited, for_people, keep_edits
+from riskfold.store.edits import edited, for_people, keep_edits
+from riskfold.store.folder import ResultsFolder
+from riskfold.store.job import Job
 
 
 def retire_stale_results(plan: Plan, about_to_run: Iterable[Job] = ()) -> None:

@@ -1,0 +1,1 @@
+"""The Python interface opens a bundle or a results folder. The commands use it too."""

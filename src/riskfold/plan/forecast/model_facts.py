@@ -1,0 +1,68 @@
+"""A backbone's shape and tokenizer, without its weights and without torch."""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenizers import Tokenizer
+
+from riskfold.core.errors import Refusal
+from riskfold.core.recipes import BackboneSettings
+from riskfold.llm.families import family_of, longest_in_tree
+from riskfold.llm.sizes import PAPER_SHAPES, Shape
+from riskfold.plan.plan import Plan
+from riskfold.study.backbone_files import find_model
+
+# About what a language model's tokenizer makes of English.
+ROUGH_TOKEN = re.compile(r"\w{1,9}|[^\w\s]|\n")
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """What is known of a backbone before it is loaded."""
+
+    shape: Shape | None
+    tokenizer: Tokenizer | None
+    # Whether the engine can compute a task's instruction once for many posts.
+    uses_prefix_tree: bool
+    # Whether it is of a family of language models that the engine knows.
+    is_known_decoder: bool
+
+    @classmethod
+    def of(cls, plan: Plan, backbone: BackboneSettings) -> "ModelFacts":
+        known = PAPER_SHAPES.get(backbone.model)
+        config = _small_file(plan, backbone, "config.json", may_download=not known)
+        vocabulary = config and _small_file(plan, backbone, "tokenizer.json", may_download=not known)
+        try:
+            keys = json.loads(config.read_bytes()) if config else {}
+            shape = Shape.of(keys) if config else known
+            tokenizer = Tokenizer.from_file(str(vocabulary)) if vocabulary else None
+        except Exception as error:  # tokenizers raises plain exceptions
+            raise Refusal(f"The config or tokenizer of {backbone.model} is damaged: {error}") from None
+        if tokenizer:
+            tokenizer.no_truncation()
+            tokenizer.no_padding()
+        uses_tree = backbone.fast_paths and (not config or longest_in_tree(keys) > 0)
+        return cls(shape, tokenizer, uses_tree, bool(known or family_of(keys)))
+
+    def count(self, text: str) -> int:
+        if self.tokenizer:
+            return len(self.tokenizer.encode(text, add_special_tokens=False))
+        return len(ROUGH_TOKEN.findall(text))
+
+
+def _small_file(plan: Plan, backbone: BackboneSettings, name: str, *, may_download: bool) -> Path | None:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if model := find_model(plan, backbone):
+        return model.folder / name if (model.folder / name).is_file() else None
+    cache = plan.scratch / "models" if plan.scratch else None
+    if isinstance(cached := try_to_load_from_cache(backbone.model, name, cache, backbone.revision), str):
+        return Path(cached)
+    if may_download:
+        # The hub's and its HTTP client's errors share no base class. The forecast says what it lacks.
+        with suppress(Exception):
+            return Path(hf_hub_download(backbone.model, name, revision=backbone.revision, cache_dir=cache))
+    return None

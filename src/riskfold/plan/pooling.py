@@ -1,0 +1,92 @@
+"""A system's folds, or an ensemble's members, as one prediction table."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+from riskfold.combine.combiners import Combiner, stack_members
+from riskfold.combine.cross_fit import cross_fit
+from riskfold.combine.matching import Reference
+from riskfold.core import storage
+from riskfold.core.predictions import KEY, NO_FOLD, Split, write_predictions
+from riskfold.plan.plan import Plan
+from riskfold.plan.references import Reader, refit_reference
+
+
+def read_pooled(plan: Plan, name: str, split: Split, task: str) -> pd.DataFrame:
+    return storage.read_table(plan.folder.pooled(name, split, task), plan.pool_job(name, split, task).digest)
+
+
+def read_folds(plan: Plan, system: str, split: Split, task: str) -> pd.DataFrame:
+    jobs = plan.prediction_jobs(system, split)
+    for job in jobs:
+        job.require_done()
+    return join_folds(plan, [storage.read_table(job.table(task), job.digest) for job in jobs], split)
+
+
+def join_folds(plan: Plan, tables: Iterable[pd.DataFrame], split: Split) -> pd.DataFrame:
+    """One system's tables as one. If it has no folds, each fold gives its answers, as ensembles need."""
+    table = pd.concat(tables, ignore_index=True)
+    has_folds = (table["fold"] != NO_FOLD).any()
+    # One model answers all of a validation part, whose folds serve only to cross-fit rules.
+    if split == "heldout" and (plan.study.validation or not has_folds):
+        return table.assign(fold=table["row_id"].map(plan.posts(split)["fold"]))
+    if has_folds:
+        return table
+    return pd.concat([table.assign(fold=fold) for fold in plan.answering_folds(split)], ignore_index=True)
+
+
+def _members(plan: Plan, name: str, split: Split, task: str, read: Reader) -> pd.DataFrame:
+    return stack_members({member: read(plan, member, split, task) for member in plan.lineup.members(name)})
+
+
+def _fit_to_folds(plan: Plan, name: str, task: str, read: Reader) -> Combiner:
+    combiner = plan.lineup.combiner(name, task)
+    assert combiner
+    if not combiner.learns:
+        return combiner
+    return combiner.fit(_members(plan, name, "heldout", task, read), plan.posts("heldout")[task])
+
+
+def fit_combiner(plan: Plan, name: str, task: str, read: Reader) -> Combiner:
+    """An ensemble's combiner for new posts: fitted to all labelled ones, and matched to refitted members."""
+    combiner = _fit_to_folds(plan, name, task, read)
+    if not (combiner.learns and plan.reference_tables(name, task)):
+        return combiner
+    return combiner.match(refit_reference(plan, combiner.members, task, read))
+
+
+def pooled_reference(plan: Plan, name: str, task: str) -> Reference | None:
+    """With `refit`, what a system's or an ensemble's rule is matched on."""
+    if not plan.reference_tables(name, task):
+        return None
+    members = refit_reference(plan, plan.lineup.members(name), task, read_pooled)
+    if name in plan.lineup.systems:
+        return members
+    combiner = _fit_to_folds(plan, name, task, read_pooled)
+    return Reference(combiner.apply(members.single), combiner.match(members).apply(members.answering))
+
+
+def pool(plan: Plan, name: str, split: Split, task: str, read: Reader) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """The table, and what its record says of it. `read` gives the table of an ensemble's member."""
+    if not (combiner := plan.lineup.combiner(name, task)):
+        return read_folds(plan, name, split, task), {}
+    members = _members(plan, name, split, task, read)
+    if split == "heldout" and plan.study.ensembles[name].is_held_out:
+        crossed = cross_fit(combiner, members, plan.posts(split)[task])
+        table, per_fold = crossed.output, crossed.per_fold
+    else:
+        fitted = (_fit_to_folds if split == "heldout" else fit_combiner)(plan, name, task, read)
+        table, per_fold = fitted.apply(members), [fitted] * len(plan.folds)
+    if not combiner.learns:
+        return table, {}
+    return table.sort_values(KEY, kind="stable", ignore_index=True), {
+        "selected": [one.fitted for one in per_fold]
+    }
+
+
+def run_pool(plan: Plan, name: str, split: Split, task: str) -> None:
+    job = plan.pool_job(name, split, task)
+    table, details = pool(plan, name, split, task, read_pooled)
+    write_predictions(job.output, table, plan.codebook.tasks[task], job.digest, **details)

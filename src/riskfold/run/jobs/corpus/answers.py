@@ -1,0 +1,99 @@
+"""A shard's part of the dataset, from its stored scores, and the counts that the summary adds up."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from riskfold.analysis.covariates import TextCovariates
+from riskfold.core import storage
+from riskfold.core.errors import Refusal
+from riskfold.core.phrases import text_key
+from riskfold.data.cells.offsets import stored_text
+from riskfold.data.tools.reddit import is_placeholder
+from riskfold.plan.corpus import CorpusPlan, Shard
+from riskfold.plan.plan import Plan
+from riskfold.plan.pooling import join_folds
+from riskfold.predict.answering import Scores, combine, decide
+from riskfold.predict.final_system import FinalSystem
+from riskfold.run.jobs.corpus.counts import GROUPS, post_counts
+from riskfold.run.jobs.corpus.posts import shard_batches, texts_digest
+from riskfold.run.jobs.corpus.scores import read_scores
+
+
+def counts_path(corpus: CorpusPlan, shard: Shard) -> Path:
+    return corpus.folder.corpus_answered(shard.name).with_suffix(".parquet")
+
+
+def run_answer(plan: Plan, shard_name: str) -> None:
+    corpus = CorpusPlan.of_job(plan)
+    shard = corpus.shards[shard_name]
+    job, part, batches = (
+        corpus.answer_job(shard),
+        plan.folder.corpus_part(shard_name),
+        shard_batches(corpus, shard),
+    )
+    final = FinalSystem.load(corpus.folder.root, {})
+    texts = pd.concat(posts["text"] for posts in batches)
+    placeholders = texts.map(is_placeholder)
+    learnt = texts.map(text_key).isin(_training_texts(final)) & ~placeholders
+    counted = ~placeholders & ~learnt
+    tables, of_batches = zip(*_answers(corpus, final, shard, batches), strict=True)
+    table = pa.concat_tables(tables)
+    with storage.atomic(part) as scratch:
+        pq.write_table(table, scratch, compression="zstd")
+    counts = pd.concat(of_batches)[counted].groupby(GROUPS, as_index=False).sum()
+    storage.write_table(counts_path(corpus, shard), counts, job.digest)
+    noted = {"placeholders": int(placeholders.sum()), "learnt": int(learnt.sum())}
+    if shard.number == 1:
+        # It answers for its whole file, since the summary does not need the copy.
+        noted |= {name: corpus.read_job(shard.file).result.record[name] for name in ("dropped", "no_user")}
+    job.write_record([part, counts_path(corpus, shard)], noted=noted, lengths=_lengths(texts[counted]))
+
+
+def _training_texts(final: FinalSystem) -> set[str]:
+    """The `text_key` of each post that the final system learnt from. Its error rates do not hold for them."""
+    data, stored = final.plan.data, []
+    if any(system.traits.per_fold for system in final.systems):
+        stored.append(data.training or data.labelled)
+    if any(system.entry.teacher for system in final.systems):
+        stored.append(str(data.transfer))
+    return {text_key(post) for made_from in stored for post in final.plan.stored(made_from)["post"]}
+
+
+def _lengths(texts: pd.Series) -> list[tuple[int, int]]:
+    """How many posts have each number of characters. Two digits of it keep the list short."""
+    return sorted(Counter(int(float(f"{len(text.strip()):.2g}")) for text in texts).items())
+
+
+def _answers(
+    corpus: CorpusPlan, final: FinalSystem, shard: Shard, batches: list[pd.DataFrame]
+) -> Iterator[tuple[pa.Table, pd.DataFrame]]:
+    """For each batch: the columns of `riskfold predict` with the file and the month, and the counts."""
+    texts = texts_digest(batches)
+    if {system.name: set(final.tasks_of(system)) for system in final.systems} != {
+        name: set(tasks) for name, tasks in corpus.tasks_of.items()
+    }:
+        raise Refusal("Another candidate has been chosen since this run began. Ask for `corpus` again.")
+    stored = {name: read_scores(corpus, name, shard, texts) for name in corpus.tasks_of}
+    covariates = TextCovariates(corpus.plan.posts("heldout")["post"])
+    for posts in batches:
+        tables, cut = {}, {}
+        for system in final.systems:
+            of_tasks, cut_posts = next(stored[system.name])
+            for task, table in of_tasks.items():
+                tables[system.name, task] = join_folds(final.plan, [table], "unlabelled")
+            if system.backbone:
+                cut[system.name] = cut_posts
+        scores = Scores(combine(final, tables), cut)
+        answers = decide(final, scores, posts["text"].to_dict(), posts["row"].tolist()).table
+        located = (
+            answers.set_column(0, "row_id", pa.array(posts["row_id"], pa.string()))
+            .append_column("source file", pa.array([shard.file.path] * len(posts), pa.string()))
+            .append_column("month posted", pa.array(posts["month"], pa.string(), from_pandas=True))
+        )
+        of_texts = covariates.of(posts["text"].map(stored_text))
+        yield located, post_counts(final, posts, scores, answers, of_texts)

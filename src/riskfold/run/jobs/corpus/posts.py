@@ -1,0 +1,136 @@
+"""The copy of a file's posts. Unlike a compressed file, it can be read from any post on."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from riskfold.core import storage
+from riskfold.core.checksums import file_checksum
+from riskfold.core.errors import Refusal, refusing_full_disk
+from riskfold.data.cells.dates import numeric_days, read_dates
+from riskfold.data.columns import USUAL_USER_COLUMNS, column_spellings
+from riskfold.data.corpus.batches import read_batches
+from riskfold.data.corpus.further_columns import further_role
+from riskfold.data.corpus.rows import Rows
+from riskfold.data.tools.reddit import is_placeholder
+from riskfold.plan.corpus import CorpusFile, CorpusPlan, Shard, reading_of
+from riskfold.plan.plan import Plan
+from riskfold.run.attempts import attempt
+
+log = logging.getLogger(__name__)
+
+# The posts that are read, scored and saved at a time. Stored scores are laid out by it.
+BATCH_POSTS = 1024
+DATE_COLUMNS = ("created_utc", "created_at", "date", "timestamp")
+# Enough to count a month's users, and too few to tell who among a site's millions one of them is.
+USER_CODES = 2**16
+SCHEMA = pa.schema(
+    [
+        ("row_id", pa.string()),
+        ("row", pa.int64()),
+        ("text", pa.large_string()),
+        ("month", pa.string()),
+        ("user_code", pa.int32()),
+    ]
+)
+
+
+def copy_path(corpus: CorpusPlan, file: CorpusFile) -> Path:
+    return corpus.folder.corpus_read(file.key).with_suffix(".parquet")
+
+
+def run_read(plan: Plan, key: str) -> None:
+    corpus = CorpusPlan.of_job(plan)
+    file = corpus.files[key]
+    job, path, counts = corpus.read_job(file), copy_path(corpus, file), Counter[str]()
+    with attempt(plan.folder, job), refusing_full_disk():
+        with storage.atomic(path) as scratch:
+            with pq.ParquetWriter(scratch, SCHEMA, compression="zstd", write_page_checksum=True) as writer:
+                for table, counted in _tables(corpus, file):
+                    writer.write_table(table)
+                    counts.update(counted)
+            if file_checksum(Path(file.path)) != file.checksum:
+                raise Refusal(f"{file.path} has changed since this run began. Run the workflow again.")
+        job.write_record([path], **counts)
+    log.info("%s holds %d posts. %d bad row(s) were dropped.", file.path, counts["posts"], counts["dropped"])
+
+
+def _tables(corpus: CorpusPlan, file: CorpusFile) -> Iterator[tuple[pa.Table, dict[str, int]]]:
+    """Each batch of the copy, with its numbers of posts, of posts with no user, and of dropped rows."""
+    codebook, columns = reading_of(corpus.plan)
+    users = column_spellings(codebook, ["user"], columns)["user"]
+    if "user" not in columns:
+        users = [*users, *USUAL_USER_COLUMNS]
+    named = corpus.settings.date_column
+    dates = list(DATE_COLUMNS) if named is None else [named] if named else []
+    has_dates = has_users = False
+    keep, drops = [*users, *dates], corpus.settings.drop_bad_rows
+
+    def batches() -> Iterator[Rows]:
+        return read_batches(Path(file.path), codebook, columns, BATCH_POSTS, keep, drop_bad_rows=drops)
+
+    @cache
+    def days_of_file() -> set[str]:
+        """It takes a pass of its own, and only dates such as 03/04/2021 need it."""
+        return {day for rows in batches() for day in numeric_days(_first_filled(rows, dates))}
+
+    for rows in batches():
+        ids, names = list(rows.frame.index), _first_filled(rows, users)
+        times = read_dates(_first_filled(rows, dates), f"corpus.date_column: {file.path}", days_of_file)
+        has_dates, has_users = has_dates or times.notna().any(), has_users or (names != "").any()
+        # A post with no user counts as the only one of its writer.
+        known = (names != "") & ~names.map(is_placeholder)
+        names = names.where(known, file.key + names.index.astype(str))
+        cells = [
+            ids,
+            [rows.numbers[row_id] for row_id in ids],
+            [rows.texts[row_id] for row_id in ids],
+            pa.array(times.dt.strftime("%Y-%m"), pa.string(), from_pandas=True),
+            (pd.util.hash_array(names.to_numpy(dtype=object)) % USER_CODES).astype(np.int32),
+        ]
+        counted = {"posts": len(ids), "no_user": int((~known).sum()), "dropped": len(rows.dropped)}
+        yield pa.table(cells, schema=SCHEMA), counted
+    if named and not has_dates:
+        raise Refusal(f"corpus.date_column: {file.path} has no column {named!r} with dates in it.")
+    if "user" in columns and not has_users:
+        raise Refusal(f"corpus.columns.user: {file.path} has no column {columns['user']!r} with users in it.")
+
+
+def _first_filled(rows: Rows, columns: list[str]) -> pd.Series:
+    """For each post, the first of these cells that is not blank."""
+    found = pd.Series("", rows.frame.index, dtype=object)
+    for column in columns:
+        found = found.where(found != "", rows.frame[further_role(column)].str.strip())
+    return found
+
+
+def shard_batches(corpus: CorpusPlan, shard: Shard) -> list[pd.DataFrame]:
+    """A shard's posts. Their index is their position in the file, as a text that sorts as the number does."""
+    job, path = corpus.read_job(shard.file), copy_path(corpus, shard.file)
+    # The whole copy is too large for each of its shards to check. Its pages have checksums of their own.
+    if not job.is_done():
+        job.require_done()
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            positions = shard.positions(file.metadata.num_rows)
+            sizes = np.array([file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)])
+            ends = sizes.cumsum()
+            groups = np.flatnonzero((ends > positions.start) & (ends - sizes < positions.stop))
+            skipped = positions.start - (ends - sizes)[groups[0]]
+            table = file.read_row_groups(groups.tolist()).slice(skipped, len(positions))
+    except (OSError, pa.ArrowException):
+        job.require_done()
+        raise
+    posts = table.to_pandas().set_axis([f"{position:012}" for position in positions])
+    return [posts.iloc[start : start + BATCH_POSTS] for start in range(0, len(posts), BATCH_POSTS)]
+
+
+def texts_digest(batches: list[pd.DataFrame]) -> str:
+    return storage.digest([storage.digest(batch["text"].to_dict()) for batch in batches])

@@ -1,0 +1,150 @@
+"""One system's prediction tables for one shard: the only job of a corpus that loads a model."""
+
+import logging
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from riskfold.core import storage
+from riskfold.core.errors import Refusal, refusing_full_disk
+from riskfold.core.predictions import write_predictions
+from riskfold.data.cells.offsets import stored_text
+from riskfold.plan.corpus import CorpusPlan, Shard
+from riskfold.plan.plan import Plan
+from riskfold.plan.quantised import sound_copy
+from riskfold.run.attempts import attempt
+from riskfold.run.jobs.corpus.posts import shard_batches, texts_digest
+from riskfold.run.jobs.workspaces import (
+    fetched_base_model,
+    require_trained_on,
+    splits_nf4_blocks_here,
+    workspace,
+)
+from riskfold.store.migrations.v0_1 import RIGHT_NF4
+from riskfold.store.store import Store
+from riskfold.systems.workspace import FAST_PATHS, LastModel
+
+log = logging.getLogger(__name__)
+
+# No task's name holds a space.
+CUT_FILE, UNFINISHED = "cut posts.json", "unfinished batches"
+
+
+class _ShardScoring:
+    """Scores fold by fold and batch by batch. Each batch is saved, and the next attempt skips it."""
+
+    def __init__(self, corpus: CorpusPlan, name: str, shard: Shard) -> None:
+        self._plan = plan = corpus.plan
+        self._system, self._tasks = plan.lineup.systems[name], corpus.tasks_of[name]
+        self._job, self._folds = corpus.score_job(name, shard), plan.folds_of(name, "unlabelled")
+        self._batches, self._base = shard_batches(corpus, shard), fetched_base_model(plan, self._system)
+        commit = self._base.commit if self._base else None
+        for fold in self._folds if self._system.traits.stores else []:
+            require_trained_on(plan, self._system, fold, commit)
+        self._details = {
+            "weights": corpus.weights(name, Store(plan.folder)),
+            "texts": texts_digest(self._batches),
+        }
+        self._made_from = storage.digest([self._job.digest, self._details, commit])
+        if splits_nf4_blocks_here(self._system, self._base.folder if self._base else None):
+            self._made_from = storage.digest([self._made_from, RIGHT_NF4])
+        self._home = self._job.output.parent
+        # What the system records of this attempt, over all folds.
+        self._record: dict[str, Any] = {}
+
+    def _saved(self, fold: int, batch: int, task: str) -> Path:
+        return self._home / UNFINISHED / f"fold{fold}.batch{batch}.{task}.parquet"
+
+    def run(self) -> None:
+        last_model, started = LastModel(), time.monotonic()
+        for fold in self._folds:
+            self._score_fold(fold, last_model)
+        files = [*map(self._join, self._tasks), self._list_cut_posts()]
+        seconds = round(time.monotonic() - started, 1)
+        checks = {FAST_PATHS: self._record[FAST_PATHS]} if FAST_PATHS in self._record else {}
+        self._job.write_record(files, **self._details, **RIGHT_NF4, **checks, seconds_of_last_attempt=seconds)
+        shutil.rmtree(self._home / UNFINISHED)
+
+    def _score_fold(self, fold: int, last_model: LastModel) -> None:
+        due = [
+            number
+            for number in range(len(self._batches))
+            if not all(
+                storage.is_current(self._saved(fold, number, task), self._made_from) for task in self._tasks
+            )
+        ]
+        if saved := len(self._batches) - len(due):
+            log.info("Resuming fold %d after %d of %d batches", fold, saved, len(self._batches))
+        if not due:
+            return
+        work = workspace(self._plan, self._system, fold, "unlabelled", self._base)
+        quantised = sound_copy(self._plan, self._system, work.base_commit)
+        work = replace(work, last_model=last_model, quantised_model=quantised, record=self._record)
+        scorer = self._system.open(work)
+        for number in due:
+            posts = self._batches[number]["text"].map(stored_text).to_dict()
+            # Every fold cuts the same posts.
+            cut = [key for key in posts if scorer.is_cut(posts[key])] if fold == self._folds[0] else []
+            for task, table in scorer.score(self._tasks, posts, "unlabelled").items():
+                asked = self._plan.codebook.tasks[task]
+                write_predictions(self._saved(fold, number, task), table, asked, self._made_from, cut=cut)
+
+    def _join(self, task: str) -> Path:
+        """One file, with a row group for each batch that holds all its folds."""
+        path = self._home / f"{task}.parquet"
+        schema = pq.read_schema(self._saved(self._folds[0], 0, task)).remove_metadata()
+        with storage.atomic(path) as scratch, pq.ParquetWriter(scratch, schema, compression="zstd") as writer:
+            for number in range(len(self._batches)):
+                folds = [
+                    storage.read_table(self._saved(fold, number, task), self._made_from)
+                    for fold in self._folds
+                ]
+                table = pa.Table.from_pandas(pd.concat(folds), schema, preserve_index=False)
+                writer.write_table(table, row_group_size=len(table))
+        return path
+
+    def _list_cut_posts(self) -> Path:
+        saved = (self._saved(self._folds[0], number, self._tasks[0]) for number in range(len(self._batches)))
+        cut = [storage.read_record(path)["cut"] for path in saved]
+        storage.write_record(self._home / CUT_FILE, self._job.digest, batches=cut)
+        return self._home / CUT_FILE
+
+
+def run_score(plan: Plan, name: str, shard_name: str) -> None:
+    corpus = CorpusPlan.of_job(plan)
+    shard = corpus.shards[shard_name]
+    job = corpus.score_job(name, shard)
+    progress = plan.folder.replies if plan.lineup.systems[name].host else job.output.parent / UNFINISHED
+    with attempt(plan.folder, job, progress), refusing_full_disk():
+        _ShardScoring(corpus, name, shard).run()
+
+
+def read_scores(
+    corpus: CorpusPlan, name: str, shard: Shard, texts: str
+) -> Iterator[tuple[dict[str, pd.DataFrame], set[str]]]:
+    """For each batch: a table of all folds for each task, and the posts that were cut to length.
+
+    `texts` is the `texts_digest` of the shard's posts as they are read now.
+    """
+    job = corpus.score_job(name, shard)
+    job.require_done()
+    home = job.output.parent
+    if job.result.record["texts"] != texts:
+        raise Refusal(
+            f"{home} was scored when the file was read otherwise. Delete it, and ask for `corpus` again."
+        )
+    with ExitStack() as stack:
+        files = {
+            task: stack.enter_context(pq.ParquetFile(home / f"{task}.parquet"))
+            for task in corpus.tasks_of[name]
+        }
+        for number, cut in enumerate(storage.read_record(home / CUT_FILE)["batches"]):
+            yield {task: file.read_row_group(number).to_pandas() for task, file in files.items()}, set(cut)

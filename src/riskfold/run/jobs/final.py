@@ -1,0 +1,175 @@
+"""The jobs that apply the final system, or store it for `riskfold predict`."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from riskfold import __version__
+from riskfold.analysis.tested import Decided
+from riskfold.combine.calibration import Calibrator
+from riskfold.combine.combiners import stack_members
+from riskfold.combine.deferral import doubt, doubt_cutoff, matched_doubt_cutoff
+from riskfold.combine.matching import Reference
+from riskfold.combine.rules.base import Rule
+from riskfold.combine.rules.cutoffs import CutoffRule
+from riskfold.combine.selection import Best
+from riskfold.core import storage
+from riskfold.core.checksums import checksums
+from riskfold.core.codebook import LabelledTask
+from riskfold.core.predictions import Split
+from riskfold.data.corpus.submission import submission_csv
+from riskfold.plan.plan import PLAN_KEY, Plan
+from riskfold.plan.pooling import fit_combiner, pooled_reference, read_pooled
+
+log = logging.getLogger(__name__)
+
+THRESHOLDS_SCHEMA = pa.schema(
+    [
+        *((name, pa.string()) for name in ("task", "label")),
+        *((name, pa.float64()) for name in ("threshold", "rate", "cutoff")),
+        ("positives", pa.int64()),
+    ]
+)
+
+
+def _final_table(plan: Plan, split: Split, task: str) -> pd.DataFrame:
+    return read_pooled(plan, plan.study.final[task], split, task)
+
+
+def final_out_of_fold(plan: Plan, name: str, task: str) -> tuple[str, pd.DataFrame]:
+    """Who answers new posts, and its out-of-fold table. For a selection, that is the chosen candidate."""
+    if not isinstance(combiner := plan.lineup.combiner(name, task), Best):
+        return name, read_pooled(plan, name, "heldout", task)
+    members = stack_members(
+        {member: read_pooled(plan, member, "heldout", task) for member in combiner.members}
+    )
+    gold = plan.posts("heldout")[task]
+    fitted = combiner.fit(members, gold)
+    return fitted.chosen.name, fitted.out_of_fold(members, gold)
+
+
+def fit_to_folds(plan: Plan, name: str, task: str) -> tuple[Rule, pd.DataFrame]:
+    """The rule as fitted to the held-out predictions of all labelled posts, and those predictions."""
+    posts, (chosen, table) = plan.posts("heldout"), final_out_of_fold(plan, name, task)
+    rule = plan.lineup.rule(chosen, task).with_users(posts["user"])
+    if source := plan.lineup.level_source(name, task):
+        rule = rule.with_levels(gold=posts[source[1]])
+    return rule.fit(table, posts[task]), table
+
+
+def _fitted_rule(plan: Plan, name: str, task: str) -> Rule:
+    """The rule that answers new posts: matched to what answers them, where there are posts to match it on."""
+    if not (rule := plan.lineup.rule(name, task)).learns:
+        return rule
+    rule, _ = fit_to_folds(plan, name, task)
+    if reference := pooled_reference(plan, name, task):
+        return rule.match(reference)
+    is_mean = plan.lineup.has_fold_models(name) and not plan.study.has_one_model
+    if (
+        is_mean
+        and rule.matches_fold_mean
+        and (table := _enough_unlabelled(plan, rule, name, task)) is not None
+    ):
+        return rule.match(Reference.of(table, table))
+    return rule
+
+
+def _enough_unlabelled(plan: Plan, rule: Rule, name: str, task: str) -> pd.DataFrame | None:
+    """The final system's table of the unlabelled posts, if enough of them have an answer."""
+    if not (rule.learns and plan.study.unlabelled and name == plan.study.final.get(task)):
+        return None
+    table = _final_table(plan, "unlabelled", task)
+    return table if rule.apply(table).count() >= plan.study.predict.min_posts else None
+
+
+def _frozen(plan: Plan, rule: Rule, name: str, task: str) -> Rule:
+    table = _enough_unlabelled(plan, rule, name, task)
+    return rule if table is None else rule.freeze(table)
+
+
+def _rows_to_read(plan: Plan, rule: Rule, name: str, split: Split, task: str) -> pd.DataFrame:
+    return rule.rows_to_read(read_pooled(plan, name, split, task), plan.texts(split))
+
+
+def decide(plan: Plan, name: str, split: Split, task: str) -> Decided:
+    """A system's or an ensemble's answers to new posts."""
+    rule = _fitted_rule(plan, name, task)
+    table = _rows_to_read(plan, rule, name, split, task)
+    alone = _frozen(plan, rule, name, task)
+    if source := plan.lineup.level_source(name, task):
+        levels = decide(plan, source[0], split, source[1])
+        rule, alone = (
+            rule.with_levels(answered=levels.over_the_file),
+            alone.with_levels(answered=levels.alone),
+        )
+    return Decided(rule, rule.apply(table), alone, alone.apply_alone(table))
+
+
+def final_answers(plan: Plan, split: Split) -> dict[str, pd.Series]:
+    return {task: decide(plan, name, split, task).over_the_file for task, name in plan.study.final.items()}
+
+
+def run_submission(plan: Plan) -> None:
+    answers, thresholds = {}, []
+    for task, name in plan.study.final.items():
+        decided = decide(plan, name, "unlabelled", task)
+        rule, answers[task] = decided.rule, decided.over_the_file
+        for warning in rule.warnings():
+            log.warning("Warning: on %s, %s", task, warning)
+        if isinstance(rule, CutoffRule):
+            table = _rows_to_read(plan, rule, name, "unlabelled", task)
+            thresholds += [(task, *row) for row in rule.label_rows(table)]
+    text = submission_csv(plan.posts("unlabelled").index, answers, plan.codebook)
+    storage.write_text(plan.folder.submission, text)
+    frame = pd.DataFrame(thresholds, columns=THRESHOLDS_SCHEMA.names)
+    made_from = plan.submission_job().digest
+    details = {"system": plan.final_digest(), "files": checksums([plan.folder.submission], plan.folder.root)}
+    storage.write_table(plan.folder.thresholds, frame, made_from, THRESHOLDS_SCHEMA, **details)
+
+
+def _further_columns(plan: Plan) -> dict[str, dict[str, Any]]:
+    """What `predict.calibrate` and `predict.defer` need, for each task that has probabilities."""
+    settings, calibrators, cutoffs = plan.study.predict, {}, {}
+    for task, name in plan.study.final.items():
+        if not plan.lineup.has_further_columns(task):
+            continue
+        asked, (_, table) = plan.codebook.tasks[task], final_out_of_fold(plan, name, task)
+        assert isinstance(asked, LabelledTask)
+        reference = pooled_reference(plan, name, task)
+        if settings.calibrate:
+            calibrator = Calibrator(asked).fit(table, plan.posts("heldout")[task])
+            calibrators[task] = (calibrator.match(reference) if reference else calibrator).fitted
+        if settings.defer:
+            cutoff = doubt_cutoff(doubt(asked, table), settings.defer)
+            cutoffs[task] = matched_doubt_cutoff(asked, cutoff, reference) if reference else cutoff
+    return {"calibrators": calibrators, "doubt_cutoffs": cutoffs}
+
+
+def run_predictor(plan: Plan) -> None:
+    final = plan.study.final
+    combiners = {
+        task: fit_combiner(plan, name, task, read_pooled).fitted
+        for task, name in final.items()
+        if name in plan.study.ensembles
+    }
+    # `predict` may run in another folder, where a relative path would lead nowhere.
+    folders = {name: Path(backbone.model).expanduser() for name, backbone in plan.study.backbones.items()}
+    storage.write_record(
+        plan.folder.predictor,
+        plan.predictor_job().digest,
+        riskfold=__version__,
+        system=plan.final_digest(),
+        has_unlabelled=bool(plan.study.unlabelled),
+        rules={
+            task: _frozen(plan, _fitted_rule(plan, name, task), name, task).fitted
+            for task, name in final.items()
+        },
+        combiners=combiners,
+        **_further_columns(plan),
+        local_models={name: str(folder.absolute()) for name, folder in folders.items() if folder.is_dir()},
+        study_folder=str(Path.cwd()),
+        plan=plan.as_config()[PLAN_KEY],
+    )

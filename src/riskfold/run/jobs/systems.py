@@ -1,0 +1,208 @@
+"""The jobs of a system of any kind: training, scoring and the smoke test."""
+
+import logging
+import os
+import resource
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from riskfold import __version__
+from riskfold.core import storage
+from riskfold.core.access import apply_access
+from riskfold.core.checksums import checksums
+from riskfold.core.errors import refusing_full_disk
+from riskfold.core.predictions import NO_FOLD, Split, prediction_table, write_predictions
+from riskfold.llm.checkpoints import Checkpoint
+from riskfold.plan.plan import Plan
+from riskfold.plan.quantised import copies_folder, quantise_job, sound_copy
+from riskfold.run.attempts import RUN_VARIABLE, attempt, progress_path
+from riskfold.run.jobs.workspaces import (
+    fetched_base_model,
+    require_trained_on,
+    splits_nf4_blocks_here,
+    workspace,
+)
+from riskfold.store import keeping
+from riskfold.store.job import Job
+from riskfold.store.migrations.v0_1 import RIGHT_NF4, RIGHT_TOKENS
+from riskfold.store.result import trained_files, weights_id
+from riskfold.systems.base import System
+from riskfold.systems.pretrained import Pretrained
+from riskfold.systems.workspace import ANSWERING, LEARNING_SECONDS, Posts, Workspace
+
+log = logging.getLogger(__name__)
+
+SMOKE_POSTS = 4
+
+
+def run_train(plan: Plan, name: str, fold: int) -> None:
+    system, job = plan.lineup.systems[name], plan.train_job(name, fold)
+    if _show_if_just_made(plan, job):
+        return
+    with _running(plan, job, system, fold, "heldout") as run:
+        run.work.folder.mkdir(parents=True, exist_ok=True)
+        system.fit(run.work.training_posts(), run.work)
+        files = trained_files(job.result.home)
+        for path in files:
+            apply_access(path)
+        storage.write_record(job.output, job.digest, **run.record(), files=checksums(files, job.result.home))
+
+
+def _show_if_just_made(plan: Plan, job: Job) -> bool:
+    """Whether this run has the result already: from an equal system, or from an attempt that failed late."""
+    kept, run = job.result.at(plan.folder.kept(job.result)), os.environ.get(RUN_VARIABLE)
+    if not (
+        run and kept.record.get("run") == run and kept.inspect().state == "intact" and job.fits_model(kept)
+    ):
+        return False
+    log.info("This run has made the result already, as %s.", kept.record["job"])
+    keeping.show(plan.folder, job)
+    return True
+
+
+def run_score(plan: Plan, name: str, fold: int, split: Split) -> None:
+    """`fold` is NO_FOLD for a system that has none."""
+    system, job = plan.lineup.systems[name], plan.score_job(name, fold, split)
+    score_posts(plan, job, system, fold, split, plan.texts(split, fold))
+
+
+def score_posts(plan: Plan, job: Job, system: System, fold: int, split: Split, posts: Posts) -> None:
+    """Stores one fold's answers to these posts as the job's tables."""
+    if _show_if_just_made(plan, job):
+        return
+    with _running(plan, job, system, fold, split) as run:
+        if posts:
+            scorer, started = system.open(run.work), time.monotonic()
+            tables = scorer.score(job.tasks, posts, split)
+            seconds = run.checkpoint.earlier_seconds + time.monotonic() - started
+            seconds -= run.work.record.get(LEARNING_SECONDS, 0)
+            run.work.record[ANSWERING] = {"split": split, "posts": len(posts), "seconds": seconds}
+        else:
+            tables = {
+                task: prediction_table({}, plan.codebook.tasks[task], {}, fold, split) for task in job.tasks
+            }
+        record = run.record()
+        for task, table in tables.items():
+            write_predictions(job.table(task), table, plan.codebook.tasks[task], job.digest, **record)
+
+
+def run_quantise(plan: Plan, backbone: str) -> None:
+    from riskfold.llm.quantised import store_quantised
+    from riskfold.systems.devices import on_device
+
+    system, job = plan.frozen_backbone_systems(backbone)[0], quantise_job(plan, backbone)
+    copy = copies_folder(plan) / backbone
+    with _running(plan, job, system, NO_FOLD, "heldout") as run:
+        assert run.work.base_model
+        # Without its record, no job loads a copy that is half written.
+        job.output.unlink(missing_ok=True)
+        if copy.exists():
+            shutil.rmtree(copy)
+        with on_device(system.backbone_settings, run.work):
+            store_quantised(run.work.base_model, copy, system.backbone_settings)
+        files = sorted(copy.iterdir())
+        for path in files:
+            apply_access(path)
+        storage.write_record(
+            job.output, job.digest, **run.record(), files=checksums(files, job.output.parent)
+        )
+
+
+def run_backbone_smoke(plan: Plan, backbone: str) -> None:
+    """One trial for the systems that leave this backbone frozen: the largest, with all their tasks."""
+    systems = plan.frozen_backbone_systems(backbone)
+    largest = max(
+        systems,
+        key=lambda system: (bool(system.traits.stores), system.max_post_tokens, system.training.lora_rank),
+    )
+    tasks = sorted({task for system in systems for task in system.tasks})
+    _smoke(plan, plan.smoke_job(backbone), largest.with_tasks(tasks))
+
+
+def run_system_smoke(plan: Plan, name: str) -> None:
+    _smoke(plan, plan.system_smoke_job(name), plan.lineup.systems[name])
+
+
+def _smoke(plan: Plan, job: Job, system: System) -> None:
+    """All that the system's real jobs do, on the longest posts and in a folder that is then removed."""
+    posts, fold = plan.posts("heldout"), 0 if system.traits.per_fold else NO_FOLD
+    with (
+        _running(plan, job, system, fold, "heldout") as run,
+        TemporaryDirectory(dir=plan.folder.root) as scratch,
+    ):
+        run.checkpoint.remove()
+        work = replace(run.work, folder=Path(scratch), loss_log=Path(scratch, "loss.csv"), is_smoke=True)
+        if system.entry.teacher:
+            # The teacher has not run yet.
+            work = replace(work, training_posts=partial(plan.training_posts, fold))
+        if system.traits.stores:
+            system.fit(
+                plan.stored(plan.data.training or plan.data.labelled),
+                replace(work, checkpoint=Checkpoint(run.checkpoint.path, job.digest, 0, is_trial=True)),
+            )
+        longest = posts["post"][posts["post"].str.len().nlargest(SMOKE_POSTS).index]
+        system.open(replace(work, checkpoint=None)).score(system.tasks, longest.to_dict(), "heldout")
+        storage.write_record(job.output, job.digest, **run.record())
+        log.info("%s works.", system.name)
+
+
+class _SystemRun:
+    """One attempt at a job: the workspace that its system gets, and what is recorded of it."""
+
+    def __init__(self, job: Job, system: System, work: Workspace, checkpoint: Checkpoint) -> None:
+        self._job, self._system, self._started = job, system, time.monotonic()
+        self.work, self.checkpoint = replace(work, checkpoint=checkpoint, must_answer=True), checkpoint
+
+    def record(self) -> dict[str, Any]:
+        libraries = {library: version(library) for library in self._system.libraries}
+        return {
+            "job": self._job.name,
+            "run": os.environ.get(RUN_VARIABLE),
+            "settings": self._job.settings,
+            "versions": {"riskfold": __version__} | libraries,
+            "seconds": round(self.checkpoint.earlier_seconds + time.monotonic() - self._started, 1),
+            "peak_memory_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+            "model_commit": self.work.base_commit,
+            "model_content": self._job.model_content,
+            **RIGHT_TOKENS,
+            **RIGHT_NF4,
+        } | self.work.record
+
+
+@contextmanager
+def _running(plan: Plan, job: Job, system: System, fold: int, split: Split) -> Iterator[_SystemRun]:
+    """Holds the job's lock. Once the block has succeeded, its result is kept and its checkpoint removed."""
+    with attempt(plan.folder, job, progress_path(plan, job, system)), refusing_full_disk():
+        work = workspace(plan, system, fold, split, fetched_base_model(plan, system))
+        work = replace(work, quantised_model=sound_copy(plan, system, work.base_commit))
+        model_checksums = []
+        if job.training:
+            require_trained_on(plan, system, fold, work.base_commit)
+            work.record["weights"] = weights_id(job.training.result.record)
+            # A whole model is too large to read again, and its record changes with it.
+            files = job.training.files if system.traits.stores == "adapter" else [job.training.output]
+            model_checksums = list(checksums(files, job.training.result.home).values())
+        taught_by = [teacher.result.identity for teacher in job.teachers]
+        made_from = storage.digest([job.digest, work.base_commit, *model_checksums, *taught_by])
+        if isinstance(system, Pretrained) and work.base_model and system.had_wrong_tokens(work.base_model):
+            # So that it does not go on from a checkpoint of an earlier riskfold.
+            made_from = storage.digest([made_from, RIGHT_TOKENS])
+        if splits_nf4_blocks_here(system, work.base_model):
+            made_from = storage.digest([made_from, RIGHT_NF4])
+        checkpoint = Checkpoint(plan.checkpoint_path(job), made_from, plan.study.checkpoint_seconds)
+        if job.store:
+            keeping.keep_shown(plan.folder, job.result.home)
+            keeping.clear(job)
+        yield _SystemRun(job, system, work, checkpoint)
+        if job.store:
+            keeping.keep(plan.folder, job.result)
+            keeping.note(plan.folder, [job], "finished")
+        checkpoint.remove()

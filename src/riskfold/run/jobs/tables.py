@@ -1,0 +1,132 @@
+"""The jobs that turn out-of-fold predictions into scores and tables."""
+
+import logging
+import sys
+from collections.abc import Iterable, Mapping
+from itertools import product
+from pathlib import Path
+
+import pandas as pd
+
+from riskfold.analysis.base_rate import base_rate_warning
+from riskfold.analysis.bootstrap import Bootstrap
+from riskfold.analysis.heldout import HeldOut
+from riskfold.analysis.scores import METRICS_SCHEMA, metrics_table, study_scores, with_composites
+from riskfold.core import storage
+from riskfold.core.checksums import checksums
+from riskfold.plan.answer_files import GOLD
+from riskfold.plan.plan import Plan
+from riskfold.plan.pooling import pool, read_folds, read_pooled
+from riskfold.plan.targets import table_files
+from riskfold.report.catalogue import any_heldout_tables, build_tables, heldout_tables
+from riskfold.report.further import Further
+from riskfold.report.render.formats import FORMATS
+from riskfold.report.scoreboard import Scoreboard
+from riskfold.report.table import Table
+from riskfold.run.stale import report_files, retire
+from riskfold.store.edits import keep_edits
+from riskfold.study.publishing_checks import own_file_row
+
+log = logging.getLogger(__name__)
+
+# In place of a digest, so that the next run finds these stale.
+PARTIAL = "partial"
+
+
+def run_fold(plan: Plan, fold: int) -> None:
+    posts = plan.posts("heldout").sort_index()
+    heldout = posts.index.to_series().isin(plan.held_out_by(fold, posts).index)
+    storage.write_table(
+        plan.folder.fold(fold), heldout.rename("heldout").reset_index(), plan.fold_job(fold).digest
+    )
+
+
+def read_heldout(plan: Plan) -> HeldOut:
+    tables = {
+        (name, task): read_pooled(plan, name, "heldout", task)
+        for name, tasks in plan.lineup.tasks_of.items()
+        for task in tasks
+    }
+    return HeldOut(tables, plan.posts("heldout"), plan.study, plan.codebook)
+
+
+def read_scoreboard(plan: Plan, further: Further | None = None) -> Scoreboard:
+    heldout = read_heldout(plan)
+    return Scoreboard(
+        heldout, storage.read_table(plan.folder.metrics, plan.metrics_job().digest), plan.notes, further
+    )
+
+
+def _metrics(plan: Plan, heldout: HeldOut) -> pd.DataFrame:
+    scores = study_scores(heldout)
+    for name in filter(scores.__contains__, plan.own_files):
+        from_file = plan.stored(plan.own_files[name])
+        bootstrap = Bootstrap(from_file["user"], plan.study.intervals)
+        tasks = {task: asked for task, asked in plan.codebook.tasks.items() if task in from_file}
+        scored = {
+            task: bootstrap.scores(tasks[task], from_file[GOLD + task], from_file[task]) for task in tasks
+        }
+        scores[own_file_row(name)] = with_composites(plan.codebook, scored)
+    return metrics_table(scores)
+
+
+def run_metrics(plan: Plan) -> None:
+    heldout = read_heldout(plan)
+    for name, task in heldout.tables:
+        if warning := base_rate_warning(heldout, name, task):
+            log.warning(warning)
+        for warning in heldout.rule_warnings(name, task):
+            log.warning(warning)
+    metrics = _metrics(plan, heldout)
+    storage.write_table(
+        plan.folder.metrics, metrics, plan.metrics_job().digest, METRICS_SCHEMA, notes=plan.notes
+    )
+
+
+def run_tables(plan: Plan) -> None:
+    tables = build_tables(heldout_tables(plan), read_scoreboard(plan))
+    write_tables(plan, tables, any_heldout_tables(plan.codebook))
+    job = plan.tables_job()
+    storage.write_record(job.output, job.digest, files=checksums(table_files(plan), job.output.parent))
+
+
+def write_tables(plan: Plan, tables: Mapping[str, Table], in_place_of: Iterable[str]) -> None:
+    for name, extension in product(tables, FORMATS):
+        storage.write_text(plan.folder.table(name, extension), FORMATS[extension](tables[name], name))
+    # Those that the study no longer has would pass for current ones.
+    for name, extension in product(set(in_place_of) - tables.keys(), FORMATS):
+        plan.folder.table(name, extension).unlink(missing_ok=True)
+
+
+def run_partial(plan: Plan) -> None:
+    """Writes tables of the systems that are complete, in place of any that are out of date."""
+    folder, lineup = plan.folder, plan.lineup
+    complete = {
+        name for name in lineup.systems if all(job.is_done() for job in plan.prediction_jobs(name, "heldout"))
+    }
+    left_out = [name for name in lineup.tasks_of if not complete.issuperset(lineup.members(name))]
+    if not left_out and plan.tables_job().is_done():
+        return
+    tables = {
+        (name, task): pool(plan, name, "heldout", task, read_folds)[0]
+        for name, tasks in lineup.tasks_of.items()
+        for task in tasks
+        if name not in left_out
+    }
+    notes = list(plan.notes)
+    if left_out:
+        notes.append(f"Partial: left out for lack of a fold: {', '.join(left_out)}.")
+    heldout = HeldOut(tables, plan.posts("heldout"), plan.study, plan.codebook)
+    metrics = _metrics(plan, heldout)
+    retire(folder, report_files(plan))
+    table_paths = [folder.table(*table) for table in product(any_heldout_tables(plan.codebook), FORMATS)]
+    keep_edits(folder, [folder.metrics, *table_paths])
+    storage.write_table(folder.metrics, metrics, PARTIAL, METRICS_SCHEMA, notes=notes)
+    built = build_tables(heldout_tables(plan), Scoreboard(heldout, metrics, notes))
+    filled = {name: table for name, table in built.items() if not table.is_empty}
+    write_tables(plan, filled, any_heldout_tables(plan.codebook))
+    storage.write_record(
+        folder.tables_record, PARTIAL, files=checksums(filter(Path.exists, table_paths), folder.tables)
+    )
+    shown = len(lineup.tasks_of) - len(left_out)
+    print(f"{folder.tables} holds {shown} of {len(lineup.tasks_of)} systems and ensembles.", file=sys.stderr)

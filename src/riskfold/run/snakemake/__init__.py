@@ -1,0 +1,1 @@
+"""These modules hold all that relies on how Snakemake and its SLURM plugins work inside."""

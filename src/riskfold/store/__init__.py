@@ -1,0 +1,1 @@
+"""The store owns the results folder, and alone says whether a result is done, pending, stale or damaged."""

@@ -1,0 +1,92 @@
+"""Lets an unfinished job find its checkpoint again, after an edit is undone or a system or folder renamed.
+
+A checkpoint lies under its job's name. While that name means another job, it is parked under its digest.
+"""
+
+import glob
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from riskfold.core import storage
+from riskfold.core.locks import is_locked
+from riskfold.plan.plan import Plan
+from riskfold.store.job import Job
+from riskfold.store.keeping import link_or_copy
+
+PARKED = "parked"
+
+
+def parts_of(checkpoint: Path) -> list[Path]:
+    """A sharded job's files beside it, then the checkpoint itself."""
+    beside = sorted(checkpoint.parent.glob(f"{glob.escape(checkpoint.name)}.*"))
+    return [*beside, checkpoint] if checkpoint.exists() else beside
+
+
+def checkpoints(plan: Plan) -> Iterator[tuple[Path, str, str | None]]:
+    """Each of the folder's checkpoints, with its job's name and, if that is known, its digest."""
+    for path in sorted(plan.checkpoint_folder.rglob("*.pt")):
+        name = path.relative_to(plan.checkpoint_folder).with_suffix("").as_posix()
+        if path.parent == plan.checkpoint_folder / PARKED:
+            yield path, name, path.stem
+        else:
+            # 0.1 wrote only the second.
+            record = storage.read_record(plan.folder.note(name)) or storage.read_record(
+                plan.folder.attempt(name)
+            )
+            yield path, name, record.get("digest")
+
+
+def _parked(plan: Plan, digest: str) -> Path:
+    return plan.checkpoint_folder / PARKED / f"{digest}.pt"
+
+
+def _renamed(part: Path, source: Path, target: Path) -> Path:
+    return target.with_name(target.name + part.name.removeprefix(source.name))
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for part in parts_of(target):
+        shutil.rmtree(part) if part.is_dir() else part.unlink()
+    for part in parts_of(source):
+        part.rename(_renamed(part, source, target))
+
+
+def arrange_checkpoints(plan: Plan, current: Sequence[Job], due: Sequence[Job]) -> None:
+    """Parks those that lie under a current job's name but are another's, and brings the due jobs' back."""
+    # Linked and not moved, since the folder that this one is a copy of may still use them.
+    for digest_before, path in _at_former_places(plan).items() if plan.scratch else ():
+        if not (parked := _parked(plan, digest_before)).exists():
+            _link(path, parked)
+    digests, idle = {job.name: job.digest for job in current}, {}
+    for path, name, digest in list(checkpoints(plan)):
+        if not digest or digests.get(name) == digest or is_locked(plan.folder.lock(name)):
+            continue
+        idle[digest] = _parked(plan, digest) if name in digests else path
+        if name in digests:
+            _move(path, idle[digest])
+    for job in due:
+        target = plan.checkpoint_path(job)
+        if not target.exists() and (source := idle.pop(job.digest, None)):
+            _move(source, target)
+
+
+def _at_former_places(plan: Plan) -> dict[str, Path]:
+    """By digest: the checkpoints that the results folder had under `scratch` before a move or a copy."""
+    notes, found = plan.folder.notes, dict[str, Path]()
+    for path in notes.rglob("*.json"):
+        record = storage.read_record(path)
+        if (former := Path(record.get("checkpoints", plan.checkpoint_folder))) != plan.checkpoint_folder:
+            found |= {parked.stem: parked for parked in former.glob(f"{PARKED}/*.pt")}
+            if (named := former / path.relative_to(notes).with_suffix(".pt")).exists():
+                found[record["digest"]] = named
+    return found
+
+
+def _link(source: Path, target: Path) -> None:
+    for part in parts_of(source):
+        if part.is_dir():
+            shutil.copytree(part, _renamed(part, source, target), copy_function=link_or_copy)
+        else:
+            link_or_copy(part, _renamed(part, source, target))

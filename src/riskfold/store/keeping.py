@@ -1,0 +1,95 @@
+"""Keeps finished training and scoring under their digests, and shows the current ones at their paths."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+
+from riskfold.core import storage
+from riskfold.core.checksums import checksums
+from riskfold.store.folder import ResultsFolder
+from riskfold.store.job import Job
+from riskfold.store.result import LOSS_LOG, MODEL_FOLDER, TRAINING_RECORD, Result, trained_files
+from riskfold.store.store import Stage
+
+
+def link_or_copy(source: Path | str, target: Path | str) -> None:
+    """A hard link takes no space. Some file systems have none."""
+    Path(target).parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        with storage.atomic(Path(target)) as scratch:
+            shutil.copy2(source, scratch)
+
+
+def _place(result: Result, home: Path) -> None:
+    for path in result.files:
+        link_or_copy(path, home / path.relative_to(result.home))
+    # The next job writes into this file, so it cannot be shared.
+    if result.is_training and (result.home / LOSS_LOG).exists():
+        shutil.copy2(result.home / LOSS_LOG, home / LOSS_LOG)
+
+
+def keep(folder: ResultsFolder, result: Result) -> None:
+    """In place of any earlier result with this digest, which goes only once this one is whole."""
+    target = folder.kept(result)
+    new, old = (target.with_name(f".{target.name}.{uuid.uuid4().hex}.part") for _ in range(2))
+    try:
+        _place(result, new)
+        if target.exists():
+            target.rename(old)
+        new.rename(target)
+    finally:
+        if old.exists() and not target.exists():
+            old.rename(target)
+        for leftover in (new, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def keep_shown(folder: ResultsFolder, home: Path, others: Iterable[Result] = ()) -> None:
+    """Keeps what a path shows, if that is sound and the store lacks it.
+
+    A result of 0.1 gets its checksums, and so do those of the `others` that are from an equal job.
+    """
+    result = Result.found_in(home, folder.store)
+    if not result or result.inspect().state != "intact":
+        return
+    assert result.ledger
+    if not result.record.get(storage.SEALED) and not storage.read_record(result.ledger):
+        equals = [one for one in others if one.key == result.key and one.inspect().state == "intact"]
+        listed = {one.identity: checksums(one.files, one.home) for one in equals or [result]}
+        storage.write_record(result.ledger, result.digest, by_identity=listed)
+    if result.at(folder.kept(result)).inspect().state != "intact":
+        keep(folder, result)
+
+
+def clear(job: Job) -> None:
+    """Empties the job's path. A job must never write into files that the store shares."""
+    home = job.result.home
+    if job.result.is_training:
+        for path in [home / TRAINING_RECORD, *trained_files(home)]:
+            path.unlink(missing_ok=True)
+        shutil.rmtree(home / MODEL_FOLDER, ignore_errors=True)
+    else:
+        for path in home.glob("*.parquet"):
+            path.unlink()
+
+
+def show(folder: ResultsFolder, job: Job) -> None:
+    """Puts the job's kept result at its path."""
+    note(folder, [job], "finished")
+    clear(job)
+    _place(job.result.at(folder.kept(job.result)), job.result.home)
+
+
+def note(folder: ResultsFolder, jobs: Iterable[Job], stage: Stage) -> None:
+    for job in jobs:
+        if stage_of(folder, job) != stage:
+            storage.write_record(folder.note(job.name), job.digest, stage=stage)
+
+
+def stage_of(folder: ResultsFolder, job: Job) -> Stage | None:
+    record = storage.read_record(folder.note(job.name))
+    return record["stage"] if record.get("digest") == job.digest else None
