@@ -256,6 +256,17 @@ class System(ABC):
             return f"{self.name} ({self.entry.kind} system)"
         return self.name
 
+    def summary(self, script_tokens: bool) -> str:
+        """Return what its kind is, in a few words for a paper's methods.
+
+        `script_tokens` says whether the study's posts need the tokens of `words/tokens.py`.
+        """
+        return f"a system of the kind {self.entry.kind}"
+
+    def reported_settings(self) -> dict[str, object]:
+        """Return the settings that a reader needs to train it again, by their names in a paper's methods."""
+        return {"teacher": self.entry.teacher} if self.entry.teacher else {}
+
     def describe(self) -> list[str]:
         """What a model card says of it."""
         return [self.entry.kind]

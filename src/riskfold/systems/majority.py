@@ -26,6 +26,9 @@ class Majority(System):
     entry: MajorityEntry
     traits = Traits(hard_answers=True, decided=True, is_floor=True)
 
+    def summary(self, script_tokens: bool) -> str:
+        return "the commonest answer among the training posts, whatever the post"
+
     def open(self, work: Workspace) -> Scorer:
         return _MajorityScorer(self.codebook, work, self._answers(work, self.tasks))
 

@@ -2,21 +2,23 @@
 
 import json
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
+import pandas as pd
+
 from riskfold.core.errors import Refusal
-from riskfold.core.recipes import BackboneSettings, Resources
+from riskfold.core.recipes import BackboneSettings, Resources, Training
 from riskfold.llm.sizes import splits_nf4_blocks
 from riskfold.llm.tokenizer import has_vocabulary
 from riskfold.systems.base import Entry, Step, System, model_name
-from riskfold.systems.heads.recipe import SinglePass
 from riskfold.systems.preview import Preview
+from riskfold.systems.workload import TRAINING_WORK as TRAINING_WORK
+from riskfold.systems.workload import BackboneFacts, Workload
 from riskfold.systems.workspace import Workspace
 
 SMOKE_STEPS = 2
-# The name of training among a job's timed work.
-TRAINING_WORK = "train"
 # Each post with its gold answer to one task.
 LabelledPosts = Iterable[tuple[str, Any]]
 
@@ -33,6 +35,28 @@ def stored_quantisation(folder: Path) -> str:
     return "int8" if keys.get("load_in_8bit") else keys.get("quant_method", "an unknown format")
 
 
+def optimiser_settings(recipe: Any) -> dict[str, object]:
+    """Return what a paper reports of the optimisation, from a `Training` or an `EncoderTraining`."""
+    return {
+        "epochs": recipe.epochs,
+        "batch size": recipe.examples_per_step,
+        "learning rate": recipe.learning_rate,
+        "warm-up share": recipe.warmup_share,
+        "weight decay": recipe.weight_decay,
+        "gradient clipping": recipe.max_grad_norm or "none",
+        "seed": recipe.seed,
+    }
+
+
+def lora_settings(recipe: Training) -> dict[str, object]:
+    """Return what a paper reports of an adapter."""
+    return {
+        "LoRA rank": recipe.lora_rank,
+        "LoRA alpha": recipe.lora_alpha,
+        "LoRA dropout": recipe.lora_dropout,
+    }
+
+
 class PretrainedEntry(Entry):
     """The keys of a system that names a backbone."""
 
@@ -44,6 +68,8 @@ class Pretrained(System):
 
     entry: PretrainedEntry
     libraries: ClassVar[tuple[str, ...]] = ("torch", "transformers", "peft", "bitsandbytes", "tokenizers")
+    # Its recipe where all `training` keys are silent.
+    default_training: ClassVar[Training] = Training()
 
     @property
     def backbone(self) -> str:
@@ -64,13 +90,22 @@ class Pretrained(System):
         settings = self.backbone_settings
         return settings.model_copy(update={"device": work.device or settings.device})
 
-    @property
-    def max_post_tokens(self) -> int:
-        """Where it cuts a post."""
-        return self.study.training.max_post_tokens
+    def training_overrides(self) -> list[Training]:
+        """Return the `training` keys that change its default recipe. Later ones win."""
+        return [self.study.training, self.study.mixes[self.entry.mix].training]
+
+    @cached_property
+    def training(self) -> Training:
+        """The recipe of its training. A system that does not train takes only `max_post_tokens` from it."""
+        return self.default_training.overridden(*self.training_overrides())
 
     @property
-    def single_pass(self) -> SinglePass | None:
+    def max_post_tokens(self) -> int:
+        """The number of tokens after which it cuts a post."""
+        return self.training.max_post_tokens
+
+    @property
+    def single_pass(self) -> Any:
         return None
 
     @property
@@ -116,6 +151,18 @@ class Pretrained(System):
         if settings.resources.gpus is not None:
             return settings.resources
         return settings.resources.model_copy(update={"gpus": 0 if settings.device == "cpu" else 1})
+
+    def workload(self, backbone: BackboneFacts, labelled: pd.DataFrame) -> Workload | None:
+        """Return the estimates for its jobs, if its kind has any. `labelled` holds all training posts."""
+        return None
+
+    def reported_settings(self) -> dict[str, object]:
+        quantisation = self.backbone_settings.quantisation
+        settings: dict[str, object] = {
+            "quantisation": quantisation,
+            "tokens read of a post": self.max_post_tokens,
+        }
+        return settings | super().reported_settings()
 
     def describe(self) -> list[str]:
         settings = self.backbone_settings

@@ -13,7 +13,13 @@ from riskfold.core.recipes import Resources
 from riskfold.llm.tokenizer import load_tokenizer, longest_input, require_offsets, runs_as_encoder
 from riskfold.systems.base import Step, Traits
 from riskfold.systems.heads.encoder_recipe import EncoderTraining
-from riskfold.systems.pretrained import SMOKE_STEPS, LabelledPosts, Pretrained, PretrainedEntry
+from riskfold.systems.pretrained import (
+    SMOKE_STEPS,
+    LabelledPosts,
+    Pretrained,
+    PretrainedEntry,
+    optimiser_settings,
+)
 from riskfold.systems.preview import Preview, spelt, taught_labels, taught_phrases
 from riskfold.systems.workspace import Scorer, Workspace
 
@@ -71,6 +77,13 @@ class EncoderSystem(Pretrained):
 
     def seed_and_recipe(self) -> tuple[int, str]:
         return self.entry.training.seed, self.entry.model_dump_json(exclude={"training": {"seed"}})
+
+    def summary(self, script_tokens: bool) -> str:
+        return "a fully fine-tuned encoder, whose epoch was chosen on posts that it did not train on"
+
+    def reported_settings(self) -> dict[str, object]:
+        recipe = self.entry.training.for_task(self.codebook.tasks[self.tasks[0]])
+        return optimiser_settings(recipe) | super().reported_settings()
 
     def problems(self) -> Iterator[str]:
         yield from super().problems()

@@ -18,7 +18,7 @@ from riskfold.core.storage import ADAPTER_FILES, atomic
 from riskfold.llm.memory import within_memory
 from riskfold.systems.heads.body import Body, load_lower_layers
 from riskfold.systems.heads.layers import Head, build_head
-from riskfold.systems.heads.system import HeadsEntry
+from riskfold.systems.heads.recipe import HeadsEntry
 from riskfold.systems.heads.windows import Tokenised, Windows
 
 Result = TypeVar("Result")

@@ -1,9 +1,13 @@
-"""The defaults of a system with heads, and how they follow its backbone's size. It needs no torch."""
+"""The config keys and defaults of the kind `heads`, and how they follow its backbone's size."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
+
+from pydantic import Field
 
 from riskfold.core.recipes import Training
 from riskfold.llm.sizes import Footprint, Shape
+from riskfold.systems.pretrained import PretrainedEntry
 
 # What this kind has in place of the paper's defaults, where the study's `training` is silent.
 RECIPE = Training(
@@ -19,6 +23,19 @@ FITTED_POSTS = 4000
 FEATURE_BYTES = 80
 # The name of scoring among a job's timed work.
 SCORING_WORK = "score"
+
+
+class HeadsEntry(PretrainedEntry):
+    """The keys of a system with heads."""
+
+    kind: Literal["heads"] = "heads"
+    training: Training = Training()
+    # How much of the backbone's depth is kept. By default, half of a language model and all of an encoder.
+    layer_share: float | None = Field(None, gt=0, le=1)
+    # Whether the heads start from a logistic regression on the frozen states, or else from the base rates.
+    start_from_fit: bool = True
+    # A longer post than `training.max_post_tokens` is read in up to this many pieces.
+    max_windows: int = Field(8, ge=1)
 
 
 @dataclass(frozen=True)

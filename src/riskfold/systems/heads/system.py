@@ -1,38 +1,26 @@
 """A LoRA adapter on the lower layers of a backbone, with a linear head for each task."""
 
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from pydantic import Field
 
 from riskfold.core.codebook import SpansTask
 from riskfold.core.digests import DataDigests
 from riskfold.core.recipes import Training
 from riskfold.llm.families import is_default
 from riskfold.systems.base import Traits
-from riskfold.systems.heads.recipe import RECIPE, SinglePass, rate_factor
+from riskfold.systems.heads.recipe import FULL_RATE_WIDTH, RECIPE, HeadsEntry, SinglePass, rate_factor
 from riskfold.systems.heads.windows import Windows
-from riskfold.systems.pretrained import LabelledPosts, Pretrained, PretrainedEntry
+from riskfold.systems.heads.workload import HeadsWorkload
+from riskfold.systems.pretrained import LabelledPosts, Pretrained, lora_settings, optimiser_settings
 from riskfold.systems.preview import Preview, spelt, taught_labels, taught_phrases
+from riskfold.systems.workload import BackboneFacts
 from riskfold.systems.workspace import Scorer, Workspace
 
 if TYPE_CHECKING:
     from riskfold.systems.heads.model import HeadsModel
-
-
-class HeadsEntry(PretrainedEntry):
-    """The keys of a system with heads."""
-
-    kind: Literal["heads"] = "heads"
-    training: Training = Training()
-    # How much of the backbone's depth is kept. By default, half of a language model and all of an encoder.
-    layer_share: float | None = Field(None, gt=0, le=1)
-    # Whether the heads start from a logistic regression on the frozen states, or else from the base rates.
-    start_from_fit: bool = True
-    # A longer post than `training.max_post_tokens` is read in up to this many pieces.
-    max_windows: int = Field(8, ge=1)
 
 
 class Heads(Pretrained):
@@ -41,14 +29,10 @@ class Heads(Pretrained):
     entry: HeadsEntry
     traits = Traits(stores="adapter")
     libraries = (*Pretrained.libraries, "scikit-learn")
+    default_training = RECIPE
 
-    @property
-    def _overrides(self) -> list[Training]:
-        return [self.study.training, self.study.mixes[self.entry.mix].training, self.entry.training]
-
-    @cached_property
-    def training(self) -> Training:
-        return RECIPE.overridden(*self._overrides)
+    def training_overrides(self) -> list[Training]:
+        return [*super().training_overrides(), self.entry.training]
 
     @property
     def single_pass(self) -> SinglePass:
@@ -57,7 +41,7 @@ class Heads(Pretrained):
     @property
     def scales_rate(self) -> bool:
         """Only the default rate does."""
-        is_given = any("learning_rate" in keys.model_fields_set for keys in self._overrides)
+        is_given = any("learning_rate" in keys.model_fields_set for keys in self.training_overrides())
         return self.backbone_settings.scale_rate and not is_given
 
     @property
@@ -80,6 +64,19 @@ class Heads(Pretrained):
     @property
     def row(self) -> str:
         return f"{self.backbone} ({self.name})"
+
+    def summary(self, script_tokens: bool) -> str:
+        return "a linear head for each task on a backbone's token states, trained with a LoRA adapter"
+
+    def reported_settings(self) -> dict[str, object]:
+        settings = optimiser_settings(self.training) | lora_settings(self.training)
+        if self.scales_rate:
+            settings["factor on the adapter's learning rate"] = f"min(1, {FULL_RATE_WIDTH} / hidden size)"
+        share = self.entry.layer_share or "half of a decoder or all of an encoder"
+        return settings | {"share of layers kept": share} | super().reported_settings()
+
+    def workload(self, backbone: BackboneFacts, labelled: pd.DataFrame) -> HeadsWorkload:
+        return HeadsWorkload(backbone, self.backbone_settings, self.training, self.tasks, self.entry)
 
     def _windows(self, folder: Path) -> Windows:
         return Windows(folder, self.training.max_post_tokens, self.entry.max_windows)

@@ -27,7 +27,8 @@ from riskfold.systems.heads.layers import Head
 from riskfold.systems.heads.model import HeadsModel
 from riskfold.systems.heads.recipe import FITTED_POSTS
 from riskfold.systems.heads.windows import Tokenised
-from riskfold.systems.pretrained import SMOKE_STEPS, TRAINING_WORK
+from riskfold.systems.pretrained import SMOKE_STEPS
+from riskfold.systems.workload import TRAINING_WORK
 from riskfold.systems.workspace import Workspace
 
 log = logging.getLogger(__name__)

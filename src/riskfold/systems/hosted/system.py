@@ -96,6 +96,14 @@ class Hosted(System):
     def describe(self) -> list[str]:
         return [self.entry.kind, model_name(self.host_settings.model)]
 
+    def summary(self, script_tokens: bool) -> str:
+        return "a hosted language model, asked once for each post and task"
+
+    def reported_settings(self) -> dict[str, object]:
+        host = self.host_settings
+        temperature = host.options.get("temperature", "the server's default")
+        return super().reported_settings() | {"model": model_name(host.model), "temperature": temperature}
+
     def problems(self) -> Iterator[str]:
         yield from super().problems()
         if self.entry.prompt:

@@ -18,7 +18,8 @@ from riskfold.llm.quantised import load_quantised
 from riskfold.systems.devices import loading, on_device, timed
 from riskfold.systems.language.encoding import TaskEncoder, task_encoders
 from riskfold.systems.language.scoring import check_fast_paths, extract_spans, score_remaining
-from riskfold.systems.language.system import LanguageModel, scoring_work
+from riskfold.systems.language.system import LanguageModel
+from riskfold.systems.language.workload import scoring_work
 from riskfold.systems.pretrained import SMOKE_STEPS
 from riskfold.systems.workspace import POSTS_CUT, Posts, Scorer, Workspace
 

@@ -1,5 +1,6 @@
 """Full fine-tuning of a language model, sharded over the GPUs of one node."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -9,7 +10,9 @@ from pydantic import Field, model_validator
 from riskfold.core.recipes import Resources, Training
 from riskfold.systems.base import Step, Traits
 from riskfold.systems.language.system import LanguageModel
-from riskfold.systems.pretrained import PretrainedEntry
+from riskfold.systems.language.workload import PromptedWorkload
+from riskfold.systems.pretrained import PretrainedEntry, optimiser_settings
+from riskfold.systems.workload import BackboneFacts
 from riskfold.systems.workspace import Scorer, Workspace
 
 # The study's learning rate is meant for adapters.
@@ -46,7 +49,7 @@ class Full(LanguageModel):
     model_file = "config.json"
 
     def training_overrides(self) -> list[Training]:
-        return [DEFAULT_TRAINING, self.entry.training]
+        return [*super().training_overrides(), DEFAULT_TRAINING, self.entry.training]
 
     def result_settings(self) -> dict[str, Any]:
         recipe = self.training.digested(without=[*ADAPTER_KEYS, *Training.neutral_keys])
@@ -60,10 +63,21 @@ class Full(LanguageModel):
         usual = super().resources(step)
         if step == "score":
             return usual
-        gpus = self.processes if usual.gpus and self.backbone_settings.device != "cpu" else 0
+        gpus = self.entry.processes if usual.gpus and self.backbone_settings.device != "cpu" else 0
         # Each process needs the cores that one job of the backbone has.
         needs = {"gpus": gpus, "threads": usual.threads * max(gpus, 1)}
         return usual.model_copy(update=needs | self.entry.resources.model_dump(exclude_unset=True))
+
+    def summary(self, script_tokens: bool) -> str:
+        return (
+            "a prompted language model with all weights fine-tuned, with the loss on the answer's tokens only"
+        )
+
+    def reported_settings(self) -> dict[str, object]:
+        return optimiser_settings(self.training) | super().reported_settings()
+
+    def workload(self, backbone: BackboneFacts, labelled: pd.DataFrame) -> PromptedWorkload:
+        return replace(super().workload(backbone, labelled), processes=self.entry.processes)
 
     def check_weights(self, folder: Path) -> None:
         from riskfold.systems.model_checks import require_readable_by_rows
@@ -87,7 +101,7 @@ class Full(LanguageModel):
                 settings,
                 recipe,
                 examples,
-                self.processes,
+                self.entry.processes,
                 work.folder,
                 work.loss_log,
                 saving,

@@ -11,7 +11,8 @@ from riskfold.core.recipes import Training
 from riskfold.llm.families import adapted_projections
 from riskfold.systems.base import Traits
 from riskfold.systems.language.system import LanguageModel
-from riskfold.systems.pretrained import SMOKE_STEPS, TRAINING_WORK, PretrainedEntry
+from riskfold.systems.pretrained import SMOKE_STEPS, PretrainedEntry, lora_settings, optimiser_settings
+from riskfold.systems.workload import TRAINING_WORK
 from riskfold.systems.workspace import Scorer, Workspace
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ class Qlora(LanguageModel):
     traits = Traits(stores="adapter", prompted=True)
 
     def training_overrides(self) -> list[Training]:
-        return [self.entry.training]
+        return [*super().training_overrides(), self.entry.training]
 
     def result_settings(self) -> dict[str, Any]:
         return super().result_settings() | {"training": self.training.identity()}
@@ -49,6 +50,12 @@ class Qlora(LanguageModel):
     @property
     def row(self) -> str:
         return f"{self.backbone} ({self.name})"
+
+    def summary(self, script_tokens: bool) -> str:
+        return "LoRA adapters on a prompted language model, with the loss on the answer's tokens only"
+
+    def reported_settings(self) -> dict[str, object]:
+        return optimiser_settings(self.training) | lora_settings(self.training) | super().reported_settings()
 
     def check_base_model(self, folder: Path) -> None:
         from transformers import AutoModelForCausalLM

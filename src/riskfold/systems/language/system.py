@@ -2,47 +2,30 @@
 
 import sys
 from dataclasses import asdict
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from riskfold.core.errors import Refusal
 from riskfold.core.prompts import build_prompt
-from riskfold.core.recipes import Training
 from riskfold.core.storage import digest
 from riskfold.llm.chat import ChatFormat
 from riskfold.llm.tokenizer import load_tokenizer
 from riskfold.systems.language.encoding import TaskEncoder
 from riskfold.systems.language.first_encoding import FirstEncoding
+from riskfold.systems.language.workload import PromptedWorkload
+from riskfold.systems.language.workload import scoring_work as scoring_work
 from riskfold.systems.pretrained import LabelledPosts, Pretrained
 from riskfold.systems.preview import Preview, spelt
+from riskfold.systems.workload import BackboneFacts
 
 # The keys of `scoring` that matter to one kind of task alone.
 READ_OUT_KEYS = {"max_new_tokens": "spans", "yes_above": "checklist"}
 
 
-def scoring_work(task: str) -> str:
-    """The name of a task's scoring among a job's timed work."""
-    return f"score {task}"
-
-
 class LanguageModel(Pretrained):
     """A causal language model that answers the codebook's prompts, trained or not."""
-
-    def training_overrides(self) -> list[Training]:
-        """What wins over the `training` keys of the study and of the mix."""
-        return []
-
-    @cached_property
-    def training(self) -> Training:
-        """Its recipe. A system that does not train takes only the cut of the post from it."""
-        return self.study.training.overridden(
-            self.study.mixes[self.entry.mix].training, *self.training_overrides()
-        )
-
-    @property
-    def max_post_tokens(self) -> int:
-        return self.training.max_post_tokens
 
     @property
     def processes(self) -> int:
@@ -57,6 +40,10 @@ class LanguageModel(Pretrained):
         kinds = {self.codebook.tasks[task].kind for task in self.tasks}
         unused = [key for key, kind in READ_OUT_KEYS.items() if kind not in kinds]
         return self.study.scoring.digested(without=[*unused, *self.study.scoring.neutral_keys])
+
+    def workload(self, backbone: BackboneFacts, labelled: pd.DataFrame) -> PromptedWorkload:
+        tasks = {task: self.codebook.tasks[task] for task in self.tasks}
+        return PromptedWorkload(backbone, self.backbone_settings, self.training, tasks, labelled)
 
     def _encoder(self, chat: ChatFormat, task: str) -> TaskEncoder:
         return TaskEncoder(self.codebook.tasks[task], chat, self.max_post_tokens)

@@ -23,6 +23,9 @@ class ZeroShot(LanguageModel):
     def result_settings(self) -> dict[str, Any]:
         return super().result_settings() | {"max_post_tokens": self.max_post_tokens}
 
+    def summary(self, script_tokens: bool) -> str:
+        return "a prompted language model with no further training"
+
     def open(self, work: Workspace) -> Scorer:
         from riskfold.systems.language.engine import LanguageScorer, load_backbone
 

@@ -32,6 +32,8 @@ class WordModelEntry(Entry):
 
     # The vocabulary holds only what this many of the training users wrote.
     min_users: int = Field(1, ge=1)
+    # scikit-learn's C. Each kind has its own default.
+    inverse_penalty: float
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,12 @@ class WordModel(System):
 
     def no_vocabulary(self, task: str) -> str:
         return f"{task}: the training posts have no word for {self.entry.kind}."
+
+    def reported_settings(self) -> dict[str, object]:
+        settings: dict[str, object] = {"C": self.entry.inverse_penalty}
+        if self.entry.min_users > 1:
+            settings["fewest writers of a feature"] = self.entry.min_users
+        return settings | super().reported_settings()
 
     def _training_data(self, data: DataDigests, fold: int) -> dict[str, str]:
         posts = super()._training_data(data, fold)

@@ -28,6 +28,13 @@ class Tfidf(WordModel):
     entry: TfidfEntry
     traits = Traits(task_kinds=("choice", "checklist"))
 
+    def summary(self, script_tokens: bool) -> str:
+        unspaced = (
+            ", where each character of a script without spaces counts as a word" if script_tokens else ""
+        )
+        features = "TF-IDF features of word and character n-grams"
+        return f"logistic regression with balanced classes on {features}{unspaced}"
+
     def vectorisers(self, script_tokens: bool) -> list[Any]:
         from sklearn.feature_extraction.text import TfidfVectorizer
 

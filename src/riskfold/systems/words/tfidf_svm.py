@@ -32,6 +32,10 @@ class TfidfSvm(WordModel):
     entry: TfidfSvmEntry
     traits = Traits(task_kinds=("choice", "checklist"), hard_answers=True, decided=True)
 
+    def summary(self, script_tokens: bool) -> str:
+        unspaced = ", and of character 1-2-grams in scripts without spaces" if script_tokens else ""
+        return f"a linear SVM on TF-IDF features of words{unspaced}"
+
     def vectorisers(self, script_tokens: bool) -> list[Any]:
         from sklearn.feature_extraction.text import TfidfVectorizer
 

@@ -1,0 +1,57 @@
+"""The interface by which a kind of system estimates the tokens and the GPU memory of its jobs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import pandas as pd
+
+from riskfold.llm.sizes import Shape
+
+# The name under which a job records the speed of its training.
+TRAINING_WORK = "train"
+
+
+class BackboneFacts(Protocol):
+    """What planning knows of a backbone without loading it."""
+
+    @property
+    def shape(self) -> Shape | None: ...
+    @property
+    def uses_prefix_tree(self) -> bool: ...
+    @property
+    def is_known_decoder(self) -> bool: ...
+    def count(self, text: str) -> int: ...
+
+
+@dataclass(frozen=True)
+class Work:
+    """The tokens that one job computes."""
+
+    # By the name under which a job records its speed.
+    tokens: dict[str, int]
+    # The tokens of its longest example.
+    longest: int
+
+
+class Workload(ABC):
+    """The estimates for one system's jobs. They need no torch."""
+
+    # The part of the backbone that is loaded. None if its memory cannot be estimated.
+    shape: Shape | None
+
+    @abstractmethod
+    def training(self, posts: pd.DataFrame) -> Work:
+        """Estimate training on these posts. A task's column is null where a post is not annotated."""
+
+    @abstractmethod
+    def scoring(self, tasks: Sequence[str], posts: pd.Series, repeats: float = 1) -> Work:
+        """Estimate scoring these posts, or `repeats` times as many posts like them."""
+
+    @abstractmethod
+    def memory(self, work: Work, gpu_bytes: float) -> tuple[float, float]:
+        """Return the peak bytes with the longest example alone, and with the job's budgets.
+
+        This needs `shape`.
+        """
