@@ -9,8 +9,9 @@ BIN := .venv/bin
 demo: install
 	$(BIN)/snakemake --cores $(CORES)
 
+# Some images forbid bytecode, and then each of hundreds of processes would compile riskfold anew.
 test: install
-	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist loadgroup
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,8 +1,10 @@
+import gc
 import logging
 import os
 import shutil
 from pathlib import Path
 
+import preloaded
 import pytest
 from hypothesis import settings
 
@@ -12,6 +14,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # Tests run side by side, on models too small to gain from threads.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# By default the collector walks the million objects of torch and transformers again and again.
+gc.set_threshold(50_000)
+
+
+def pytest_configure(config):
+    if config.getoption("numprocesses", None):
+        os.environ[preloaded.SERVER_VARIABLE] = str(preloaded.start_server())
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -1,13 +1,16 @@
 """Runs `snakemake` and `riskfold` in forks of one process that has done their slow imports.
 
 A Python process with `environment()` hands its command to that server as soon as it starts, and waits.
+This client stands in for the fork: it passes signals on, and when either is killed, so is the other.
 """
 
 import atexit
+import fcntl
 import gc
 import importlib
-import json
+import marshal
 import os
+import pkgutil
 import shutil
 import signal
 import socket
@@ -18,31 +21,50 @@ import traceback
 from functools import cache, partial
 from pathlib import Path
 
+# Every job starts with this, so it imports only built-in modules.
 CLIENT = """
-import json, os, socket, sys
+import _signal, _socket, marshal, os, sys
 
 is_module = sys.orig_argv[1:2] == ["-m"]
 command = sys.orig_argv[2:] if is_module else [os.path.basename(sys.argv[0]), *sys.argv[1:]]
 if command[0] in {programs!r} and {condition}:
-    server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    server = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     server.connect({address!r})
-    socket.send_fds(server, [json.dumps([command, os.getcwd(), dict(os.environ)]).encode()], [1, 2])
-    os._exit(int(server.recv(8) or 1))
+    streams = (1).to_bytes(4, sys.byteorder) + (2).to_bytes(4, sys.byteorder)
+    request = marshal.dumps([command, os.getcwd(), dict(os.environ), {hook!r}])
+    server.sendmsg([request], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
+    fork, signals = int(server.recv(16)), [_signal.SIGKILL]
+
+    def pass_on(number, _):
+        signals.append(number)
+        try:
+            os.killpg(fork, number)
+        except ProcessLookupError:
+            pass
+
+    for number in (_signal.SIGINT, _signal.SIGTERM):
+        _signal.signal(number, pass_on)
+    if status := server.recv(16):
+        os._exit(int(status))
+    for number in (_signal.SIGINT, _signal.SIGTERM):
+        _signal.signal(number, _signal.SIG_DFL)
+    os.kill(os.getpid(), signals[-1])
 """
 MAINS = {"riskfold": "riskfold.cli.main", "snakemake": "snakemake.cli"}
+# Besides all of riskfold: what it and Snakemake import only as they run.
 SLOW_IMPORTS = [
-    *MAINS.values(),
-    *(f"riskfold.{name}" for name in ("run.snakemake.corpus", "run.jobs.report", "systems.language.engine")),
-    *("riskfold.systems.heads.encoder_model", "riskfold.llm.full", "snakemake.api", "snakemake.workflow"),
+    *("snakemake.cli", "snakemake.api", "snakemake.workflow", "snakemake.profiles", "snakemake.report"),
+    *("snakemake.storage", "smart_open", "yte", "chardet", "ftfy", "openpyxl", "pyarrow.dataset"),
     *("bitsandbytes", "openai", "sklearn.linear_model", "sklearn.feature_extraction.text"),
     *(f"transformers.models.{name}.modeling_{name}" for name in ("qwen2", "qwen3", "llama", "roberta")),
-    *("matplotlib.backends.backend_pdf", "matplotlib.backends.backend_agg", "pyarrow.dataset"),
+    *("matplotlib.backends.backend_pdf", "matplotlib.backends.backend_agg"),
 ]
+# Names the folder of the server that the workers of one run share.
+SERVER_VARIABLE = "RISKFOLD_TEST_SERVER"
 
 
-@cache
-def _server_folder(python_path):
-    """Starts a server that lives as long as this process, and reaches no model hub."""
+def start_server(python_path=None):
+    """Start a server that lives as long as this process and reaches no model hub, and return its folder."""
     # Not pytest's folder: a socket's path must be short.
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder)
@@ -57,29 +79,52 @@ def _server_folder(python_path):
     return folder
 
 
-def client_code(condition="True", python_path=None):
-    """For a sitecustomize.py: it hands over each `command` that meets the condition."""
+@cache
+def _server_folder(python_path):
+    if not python_path and SERVER_VARIABLE in os.environ:
+        return Path(os.environ[SERVER_VARIABLE])
+    return start_server(python_path)
+
+
+def client_code(condition="True", python_path=None, hook=""):
+    """Return a sitecustomize.py that hands over each `command` that meets the condition.
+
+    The fork first runs `hook`.
+    """
     address = f"{_server_folder(python_path)}/jobs"
-    return CLIENT.format(programs=list(MAINS), condition=condition, address=address)
+    return CLIENT.format(programs=list(MAINS), condition=condition, address=address, hook=hook)
 
 
 @cache
 def environment(python_path=None):
     """With `python_path`, the server imports from that folder first: a changed riskfold, or a hook."""
-    (_server_folder(python_path) / "sitecustomize.py").write_text(client_code(python_path=python_path))
-    return {"PYTHONPATH": str(_server_folder(python_path))}
+    folder = Path(tempfile.mkdtemp(dir=_server_folder(python_path)))
+    (folder / "sitecustomize.py").write_text(client_code(python_path=python_path))
+    return {"PYTHONPATH": str(folder)}
+
+
+def die_with(client):
+    """Have the kernel kill this process and its children as soon as the client's socket closes."""
+    os.setsid()
+    fcntl.fcntl(client, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(client, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(client, fcntl.F_SETFL, os.O_ASYNC)
+    # This fails if the client has died already.
+    client.send(str(os.getpid()).encode())
 
 
 def run_command(client):
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     request, streams, _, _ = socket.recv_fds(client, 2**20, 2)
-    sys.argv, folder, variables = json.loads(request)
+    die_with(client)
+    sys.argv, folder, variables, hook = marshal.loads(request)
     os.chdir(folder)
     os.environ.update(variables)
     for number, stream in enumerate(streams, start=1):
         os.dup2(stream, number)
     status = 0
     try:
+        exec(hook, {})
         sys.modules[MAINS[sys.argv[0]]].main()
     except SystemExit as end:
         status = end.code or 0
@@ -88,12 +133,16 @@ def run_command(client):
         traceback.print_exc()
     sys.stdout.flush()
     client.send(str(status).encode())
-    os._exit(0)
 
 
-if __name__ == "__main__":
-    for module in SLOW_IMPORTS:
-        importlib.import_module(module)
+def warm_up():
+    """Do once what every fork would repeat."""
+    import riskfold
+
+    modules = [module.name for module in pkgutil.walk_packages(riskfold.__path__, "riskfold.")]
+    for module in [*modules, *SLOW_IMPORTS]:
+        if not module.endswith("__main__"):
+            importlib.import_module(module)
     from transformers.conversion_mapping import get_checkpoint_conversion_mapping
 
     # Its first call compiles a thousand patterns.
@@ -102,11 +151,21 @@ if __name__ == "__main__":
     from torch.multiprocessing import start_processes
 
     sys.modules["riskfold.llm.full"].spawn = partial(start_processes, start_method="fork")
+    # It looks for Snakemake's plugins.
+    sys.modules["snakemake.cli"].get_argument_parser()
+
+
+if __name__ == "__main__":
     # Or every fork would copy the pages that the garbage collector walks.
+    gc.set_threshold(200_000)
+    warm_up()
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener = socket.socket(fileno=0)
     while True:
         with listener.accept()[0] as client:
             if os.fork() == 0:
-                run_command(client)
+                try:
+                    run_command(client)
+                finally:
+                    os._exit(0)

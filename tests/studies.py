@@ -22,6 +22,8 @@ REPOSITORY = Path(__file__).parents[1]
 SAMPLES = REPOSITORY / "tests/samples"
 WORKFLOW_FILES = ("Snakefile", "config.yaml", "workflow", "profiles", "envs")
 GPU_RULES = ("train", "score")
+# Kills the whole run as its first training job starts.
+KILL_AT_TRAINING = "import os, sys\nif sys.argv[1:3] == ['job', 'train']: os.killpg(0, 9)"
 
 
 def tiny_config(model="model", **changes):
@@ -177,6 +179,10 @@ class StudyFolder:
         (hooks / "sitecustomize.py").write_text(code)
         search_path = os.pathsep.join(filter(None, [str(hooks), os.environ.get("PYTHONPATH")]))
         return {"PYTHONPATH": search_path, "PYTHONDONTWRITEBYTECODE": "1"}
+
+    def preloaded_with(self, code, condition="True"):
+        """As `on_start_up`, but a `command` that meets the condition goes on in a fork, which runs it too."""
+        return self.on_start_up(code + preloaded.client_code(condition, hook=code))
 
     def planned(self, *arguments, **options):
         """Each job of a dry run, as its rule followed by its wildcards."""

@@ -11,7 +11,7 @@ LABELS, TABLE = "private/labels.csv", "tables/risk.md"
 SAVE_DURING_THE_RUN = f"""
 import pathlib, sys
 
-if sys.orig_argv[-2:] == ["job", "metrics"]:
+if sys.argv[1:] == ["job", "metrics"]:
     pathlib.Path("results/tiny/{TABLE}").write_text("saved late")
 """
 
@@ -76,7 +76,7 @@ def test_edited_tables_and_texts_are_kept_as_they_are_written_again(original, st
 
 def test_a_table_that_is_saved_during_a_run_is_kept(study):
     targets = [f"results/tiny/{TABLE}", "--forcerun", "metrics"]
-    study.snakemake(*targets, environment=study.on_start_up(SAVE_DURING_THE_RUN))
+    study.snakemake(*targets, environment=study.preloaded_with(SAVE_DURING_THE_RUN))
     assert kept(study) == {"tables/risk.1.md": b"saved late"}
 
 

@@ -2,7 +2,7 @@ import shutil
 
 import pandas as pd
 import pytest
-from studies import StudyFolder
+from studies import KILL_AT_TRAINING, StudyFolder
 
 pytestmark = pytest.mark.xdist_group("finished")
 
@@ -24,7 +24,7 @@ def test_forcing_a_fold_reruns_that_fold_alone(study):
 
 
 def test_a_forced_fold_is_still_due_after_the_run_is_killed(study):
-    kill = study.on_start_up("import os, sys\nif sys.argv[1:3] == ['job', 'train']: os.killpg(0, 9)")
+    kill = study.preloaded_with(KILL_AT_TRAINING)
     study.snakemake("--forcerun", "results/tiny/folds/1.parquet", environment=kill, status=-9)
     study.snakemake("--unlock")
     assert study.planned_gpu_jobs() == jobs_of(folds="1")

@@ -97,6 +97,6 @@ def test_jobs_on_one_machine_take_turns_on_its_gpu(tmp_path, tiny_model):
     work = (
         "os.mkdir('gpu'); time.sleep(1); os.rmdir('gpu'); print('had the GPU alone', flush=True); os._exit(1)"
     )
-    environment = study.on_start_up(f"import os, sys, time\nif sys.argv[1:3] == ['job', 'train']: {work}")
+    environment = study.preloaded_with(f"import os, sys, time\nif sys.argv[1:3] == ['job', 'train']: {work}")
     study.snakemake("--cores", "4", environment=environment, status=1)
     assert [log.read_text() for log in study.results.glob("logs/train/*/*")] == ["had the GPU alone\n"] * 2

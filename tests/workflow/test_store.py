@@ -15,7 +15,7 @@ import pytest
 import yaml
 from damage import DAMAGES, change_bytes, damaged, truncate
 from filelock import FileLock
-from studies import StudyFolder, finish
+from studies import KILL_AT_TRAINING, StudyFolder, finish
 
 from riskfold.api.files import Options, predict_file
 from riskfold.core import storage
@@ -134,7 +134,7 @@ def test_random_edits_undoings_renames_interruptions_and_copies_train_no_digest_
             study.edit("config.yaml", edits[step])
         elif step == "interrupt":
             study.edit("config.yaml", edits["rank"])
-            kill = study.on_start_up("import os, sys\nif sys.argv[1:3] == ['job', 'train']: os.killpg(0, 9)")
+            kill = study.preloaded_with(KILL_AT_TRAINING)
             study.snakemake(environment=kill, status=-9)
             shutil.rmtree(study.root / ".snakemake/locks")
             config.write_text(history[-1])
