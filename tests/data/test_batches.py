@@ -16,7 +16,8 @@ from riskfold.core.errors import Refusal
 from riskfold.data.corpus.batches import read_batches
 from riskfold.data.corpus.further_columns import further_columns
 from riskfold.data.corpus.read import read_posts
-from riskfold.data.files import large_files, sheets
+from riskfold.data.files import large_files
+from riskfold.data.tools import exports
 
 BOOK = Codebook.parse(CODEBOOK, "The codebook")
 PIECES = ["rain", "total", 'a "quote"', "a, b", "two\nlines", "crlf\r\nend", "é😀", "\u2028x", " pad "]
@@ -75,7 +76,7 @@ def test_the_batches_hold_the_posts_of_the_whole_file(name, tmp_path, monkeypatc
     (STREAMED | WHOLE)[name](invented(), path := tmp_path / name)
     whole = read_posts(path, BOOK, [])
     if name in STREAMED:
-        monkeypatch.setattr(sheets, "read_sheet", None)
+        monkeypatch.setattr(exports, "read_table", None)
     batches = list(read_batches(path, BOOK, {}, 5))
     assert max(len(rows.texts) for rows in batches) == 5
     assert [pair for rows in batches for pair in rows.texts.items()] == list(whole.texts.items())

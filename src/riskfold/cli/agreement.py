@@ -14,7 +14,7 @@ from riskfold.cli.terminal import closing_notes, interval_text, number_text, tex
 from riskfold.core.errors import Refusal
 
 if TYPE_CHECKING:
-    from riskfold.data.corpus.ratings import AnnotatorFile
+    from riskfold.data.settings import AnnotatorFile
 
 
 def agree(
@@ -41,7 +41,7 @@ def agree(
 
 def annotator_files(paths: Sequence[Path], columns: Sequence[str]) -> list["AnnotatorFile"]:
     """A role that is named several times has a column for each file, or for each annotator of one file."""
-    from riskfold.data.corpus.ratings import AnnotatorFile
+    from riskfold.data.settings import AnnotatorFile
 
     names = defaultdict(list)
     for text in columns:

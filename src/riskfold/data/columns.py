@@ -9,7 +9,7 @@ import regex
 
 from riskfold.core.codebook import ChecklistTask, Codebook, spelling_key
 from riskfold.core.errors import refuse_if_any, suggest
-from riskfold.data.cells.answers import MAX_QUOTED_CHARS
+from riskfold.data.faults import MAX_QUOTED_CHARS
 from riskfold.data.files.grid import Spellings, header_key
 
 # A file need not name its writers as the codebook does.

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from riskfold.core.errors import SHOWN_PROBLEMS
 
 SHOWN_ROWS = 5
+# A longer "label" is probably a post in the wrong column, and posts stay out of messages.
+MAX_QUOTED_CHARS = 50
 
 
 class BadCell(ValueError):

@@ -1,8 +1,9 @@
-"""The config keys of a study's data and folds."""
+"""The config keys of a study's files, folds, validation part and test sets."""
 
+import datetime
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import (
@@ -37,6 +38,20 @@ class LabelledFile(Settings):
         return Path(folder).expanduser() / path.name if folder else path
 
 
+class AnnotatorFile(Settings):
+    """A file with one annotator's answers, or an export with several, and the columns that hold them."""
+
+    file: Annotated[str, Field(min_length=1), AfterValidator(check_home)]
+    columns: dict[str, str] = {}
+
+    @property
+    def path(self) -> Path:
+        return Path(self.file).expanduser()
+
+    def same_file(self, other: "AnnotatorFile") -> bool:
+        return self.path.resolve() == other.path.resolve()
+
+
 def _list_of_files(files: Any) -> Any:
     """A list of mappings, from one item or several, each a path or a mapping."""
     if isinstance(files, str) and files.startswith(("[", "{")):
@@ -46,7 +61,7 @@ def _list_of_files(files: Any) -> Any:
     if not files:
         return []
     items = files if isinstance(files, list) else [files]
-    return [item if isinstance(item, dict | LabelledFile) else {"file": item} for item in items]
+    return [item if isinstance(item, dict | Settings) else {"file": item} for item in items]
 
 
 def _plain_where_possible(files: list[LabelledFile], dump: SerializerFunctionWrapHandler) -> Any:
@@ -59,6 +74,7 @@ def _plain_where_possible(files: list[LabelledFile], dump: SerializerFunctionWra
 LabelledFiles = Annotated[
     list[LabelledFile], BeforeValidator(_list_of_files), WrapSerializer(_plain_where_possible)
 ]
+AnnotatorFiles = Annotated[list[AnnotatorFile], BeforeValidator(_list_of_files)]
 Join = Literal["row_id", "post", "position"]
 
 
@@ -77,7 +93,65 @@ class Data(Settings):
     download: Download | None = None
 
 
-FORMER_FOLD_KEYS = ("keep_duplicates_together", "keep_near_duplicates_together")
+class PostsApart(LabelledFile):
+    """Labelled posts that no model learns from. A file takes all the keys of a labelled file."""
+
+    file: Annotated[str, AfterValidator(check_home)] = ""
+    # In place of a file: the labelled rows that have this value in this column, or a date from this day on.
+    column: str | None = None
+    value: str | None = None
+    since: datetime.date | None = None
+
+    @model_validator(mode="after")
+    def _is_a_file_or_rows(self) -> Self:
+        if bool(self.file) == bool(self.column):
+            raise ValueError("give either `file`, or `column` with `value` or `since`")
+        if self.column and (self.value is None) == (self.since is None):
+            raise ValueError("`column` needs either `value` or `since`")
+        if self.file and (self.value is not None or self.since):
+            raise ValueError(
+                "`value` and `since` choose rows of the labelled files: give `column`, not `file`"
+            )
+        if self.column and (keys := self.model_fields_set & LabelledFile.model_fields.keys()):
+            raise ValueError(f"these rows are read as the labelled files are, so leave out `{min(keys)}`")
+        return self
+
+
+class Validation(PostsApart):
+    """The validation part of an official split."""
+
+    # With `value`: that of the training part, if the column has values that the study does not use.
+    training: str | None = None
+
+    @model_validator(mode="after")
+    def _training_needs_a_value(self) -> Self:
+        if self.training is not None and self.value is None:
+            raise ValueError("`training` is a value of the split column, so it needs `column` and `value`")
+        return self
+
+
+class TestSet(PostsApart):
+    """Posts that are only scored."""
+
+    __test__ = False  # pytest would take it for a group of tests
+
+    # The systems and ensembles that answer them, beside the final system.
+    systems: list[str] | None = None
+
+
+def _mapping_from_path(raw: Any) -> Any:
+    return {"file": raw} if isinstance(raw, str) else raw
+
+
+def _path_where_possible(posts: PostsApart, dump: SerializerFunctionWrapHandler) -> Any:
+    return posts.file if posts.model_fields_set == {"file"} else dump(posts)
+
+
+_OrPath = BeforeValidator(_mapping_from_path), WrapSerializer(_path_where_possible)
+ValidationOrPath = Annotated[Validation, *_OrPath]
+TestSetOrPath = Annotated[TestSet, *_OrPath]
+# `--config test=` switches it off.
+BlankIsNone = BeforeValidator(lambda raw: raw or None)
 
 
 class Folds(Settings):
@@ -91,7 +165,6 @@ class Folds(Settings):
     @model_validator(mode="before")
     @classmethod
     def _without_former_keys(cls, raw: Any) -> Any:
-        """Stored plans and bundles of 0.1 and 0.2 have these. Copies are now always looked for."""
-        if not isinstance(raw, dict):
-            return raw
-        return {key: raw[key] for key in raw if key not in FORMER_FOLD_KEYS}
+        """Drop two keys that the configs, plans and bundles of 0.1 and 0.2 have, and that have no effect."""
+        former = ("keep_duplicates_together", "keep_near_duplicates_together")
+        return {key: raw[key] for key in raw if key not in former} if isinstance(raw, dict) else raw

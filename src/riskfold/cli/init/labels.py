@@ -7,8 +7,7 @@ from riskfold.core.codebook import NOT_ANNOTATED, spelling_key
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.reading import MULTI_HOT
 from riskfold.data.guess.column import GAPS
-from riskfold.data.guess.scales import SCALE_WORDS, known_steps
-from riskfold.data.guess.tasks import NUMBER, TaskGuess, labels_in
+from riskfold.data.guess.tasks import NUMBER, SCALE_WORDS, TaskGuess, known_steps, labels_in
 
 KINDS = ("choice", "checklist")
 

@@ -7,10 +7,10 @@ from riskfold.cli.init.questions import Candidate, Question, Statements
 from riskfold.core.codebook import Columns
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.reading import MAJORITY, NO_COLUMN
+from riskfold.data.cells.table_checks import addresses_problem
 from riskfold.data.columns import ANNOTATOR_WORDS, USUAL_USER_COLUMNS, quotable
-from riskfold.data.corpus.identifiers import addresses_problem
 from riskfold.data.files.fields import name_parts, with_fields
-from riskfold.data.files.sheets import header_key
+from riskfold.data.files.grid import header_key
 from riskfold.data.guess import roles
 from riskfold.data.guess.column import Column
 from riskfold.data.guess.file import columns_of, lacks_header, read_unknown

@@ -11,14 +11,13 @@ from riskfold.cli.init.roles import SettledRoles
 from riskfold.core.codebook import RESERVED_TASK_NAMES, spelling_key
 from riskfold.core.errors import Refusal
 from riskfold.core.reading import MAJORITY
-from riskfold.data.cells.answers import MAX_QUOTED_CHARS
 from riskfold.data.cells.span_labels import count_span_labels
 from riskfold.data.columns import ANNOTATOR_WORDS, quotable
-from riskfold.data.files.sheets import header_key
+from riskfold.data.faults import MAX_QUOTED_CHARS
+from riskfold.data.files.grid import header_key
 from riskfold.data.guess.column import GAPS, Column
 from riskfold.data.guess.roles import NOT_LABELS
-from riskfold.data.guess.scales import SCALE_WORDS
-from riskfold.data.guess.tasks import NUMBER, TaskGuess, guess_tasks
+from riskfold.data.guess.tasks import NUMBER, SCALE_WORDS, TaskGuess, guess_tasks
 from riskfold.data.tools.responses import question_of
 
 # In the name of a column of labels.

@@ -20,12 +20,10 @@ from riskfold.core.errors import suggest
 from riskfold.core.formulas import unguard
 from riskfold.core.reading import MAJORITY, MULTI_HOT
 from riskfold.data.cells.evidence import EvidenceReader
-from riskfold.data.faults import BadCell, NoAnswer
+from riskfold.data.faults import MAX_QUOTED_CHARS, BadCell, NoAnswer
 from riskfold.data.files.grid import Cell, header_key, is_blank
 from riskfold.data.files.lists import is_printed_list, label_names, listed_items, parse_list
 
-# A longer "label" is probably a post in the wrong column, and posts stay out of messages.
-MAX_QUOTED_CHARS = 50
 TICKS = {
     **dict.fromkeys(["1", "true", "yes", "y", "x", "checked"], True),
     **dict.fromkeys(["0", "false", "no", "n", "unchecked"], False),

@@ -1,10 +1,14 @@
 """One row of a file, once its cells are read."""
 
 import unicodedata
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from riskfold.data.faults import Fault
+from riskfold.core.errors import refuse_if_any
+from riskfold.data.cells.answers import Blank
+from riskfold.data.faults import Fault, Finding, describe
 
 
 def pairing_key(post: str) -> str:
@@ -32,3 +36,58 @@ class Record:
             return str(self.position)
         value = self.values.get(role)
         return pairing_key(value) if value and role == "post" else value
+
+
+@dataclass(frozen=True)
+class Leniency:
+    """What a kind of file may lack."""
+
+    drop_bad_rows: bool = False
+    allow_missing: bool = False
+    blank: Blank | None = None
+    # Roles whose cells may be blank.
+    helpful: Collection[str] = ()
+    # By row id: the posts of a file that has none of its own.
+    posts: Mapping[str, str] = field(default_factory=dict)
+    # Whether `posts` go by position, from 1, even if the file has ids.
+    posts_by_position: bool = False
+    # Whether the caller settles repeated ids itself, so that no annotator need be chosen.
+    settles_repeats: bool = False
+    # Whether a column such as `author` stands in for a missing user column.
+    finds_users: bool = False
+
+
+@dataclass(frozen=True)
+class Records:
+    """Every row of a file, good or bad, before repeats are looked for."""
+
+    path: Path
+    # Those that have a column, each with its name.
+    roles: dict[str, str]
+    records: list[Record]
+    column_problems: list[str]
+    # Those of the rows that cannot be dropped.
+    faults: list[Fault]
+    dropped: list[str]
+    # The same rows without the reasons, which quote cells.
+    dropped_places: list[str]
+    unused: list[str]
+    notes: list[str]
+    findings: list[Finding]
+
+    @property
+    def usable(self) -> list[Record]:
+        return [record for record in self.records if not record.faults]
+
+    def refuse_problems(self, further: Sequence[str] = (), repeats: Sequence[Fault] = ()) -> None:
+        """Refuses all that is wrong with the file in one message, with what the caller has found."""
+        faults = sorted([*repeats, *self.faults], key=lambda fault: fault.row)
+        problems = [*self.column_problems, *further]
+        if count := len(problems) + len(faults):
+            # How the file was read may be the cause.
+            hints = [f"{finding.sentence}. {finding.advice}" for finding in self.findings if finding.advice]
+            refuse_if_any(f"{self.path} has {count} problem(s)", [*problems, *describe(faults), *hints])
+        if not self.usable:
+            left_out = [f"{one.sentence}. {one.advice}".strip() for one in self.findings if one.for_tables]
+            causes = [*self.dropped, *left_out] or ["there is nothing under the header"]
+            refuse_if_any(f"{self.path} has no usable row", causes)

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from riskfold.core.codebook import Codebook, LabelledTask, SpansTask
-from riskfold.data.cells.answers import MAX_QUOTED_CHARS
-from riskfold.data.faults import Finding
+from riskfold.data.faults import MAX_QUOTED_CHARS, Finding
 from riskfold.data.files.grid import Cell, header_key
 from riskfold.data.files.lists import listed_items
 

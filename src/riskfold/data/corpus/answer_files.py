@@ -9,13 +9,14 @@ import pandas as pd
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.sources import AnswerFiles
-from riskfold.data.cells.answers import MAX_QUOTED_CHARS
-from riskfold.data.cells.records import Leniency, pairing_key
+from riskfold.data.cells.record import Leniency, pairing_key
+from riskfold.data.cells.table_checks import summary_rows
 from riskfold.data.columns import column_spellings
 from riskfold.data.corpus.placing import placed_answers, require_posts, without_unplaced_gold
 from riskfold.data.corpus.rows import Rows, read_rows
-from riskfold.data.corpus.shapes import summary_rows
-from riskfold.data.files.sheets import Sheet, read_sheet
+from riskfold.data.faults import MAX_QUOTED_CHARS
+from riskfold.data.files.grid import Sheet
+from riskfold.data.tools.exports import read_table
 
 # No system agrees with gold labels this often; a copy of them does, even after a few corrections.
 LIKE_GOLD = 0.95
@@ -23,7 +24,7 @@ LIKE_GOLD = 0.95
 
 def _sheet(path: Path, codebook: Codebook, tasks: Sequence[str], entry: AnswerFiles) -> Sheet:
     """The file's sheet without totals at its foot, which answer no post."""
-    sheet = read_sheet(
+    sheet = read_table(
         path,
         column_spellings(codebook, ["row_id", "post", *tasks], entry.columns),
         codebook,

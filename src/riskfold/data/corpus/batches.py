@@ -9,14 +9,14 @@ import pandas as pd
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
-from riskfold.data.cells.records import Leniency
+from riskfold.data.cells.record import Leniency
 from riskfold.data.columns import column_spellings
 from riskfold.data.corpus.further_columns import further_role
 from riskfold.data.corpus.read import part_labels
 from riskfold.data.corpus.rows import Rows, read_rows
 from riskfold.data.files.fields import with_fields
 from riskfold.data.files.grid import Sheet
-from riskfold.data.files.large_files import read_sheets
+from riskfold.data.tools.exports import stream_table
 
 
 def read_batches(
@@ -40,7 +40,7 @@ def read_batches(
     required = {"post", *columns} - {"user"}
     leniency = Leniency(drop_bad_rows=drop_bad_rows, helpful=["user"])
     ids, count = _Ids(), 0
-    for sheet in read_sheets(path, spellings, codebook):
+    for sheet in stream_table(path, spellings, codebook):
         sheet = with_fields(sheet, keep)
         rows = read_rows(replace(sheet, posts_before=count), spellings, required, codebook, leniency)
         count += len(rows.frame) + len(rows.dropped)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.data.cells.evidence import placed_in
-from riskfold.data.cells.records import Record
+from riskfold.data.cells.record import Record
 from riskfold.data.corpus.mapping import label_roles, lacking_roles
 from riskfold.data.corpus.parts import KEY_NAMES, Part, same_value
 from riskfold.data.settings import Join

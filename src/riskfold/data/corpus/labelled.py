@@ -15,8 +15,7 @@ from riskfold.data.corpus.join import join
 from riskfold.data.corpus.mapping import gather_checklist, label_roles, map_file
 from riskfold.data.corpus.parts import Part
 from riskfold.data.corpus.placing import without_unplaced_gold
-from riskfold.data.corpus.read import number_users
-from riskfold.data.corpus.rows import Rows
+from riskfold.data.corpus.rows import Rows, number_users
 from riskfold.data.corpus.stack import stack
 from riskfold.data.files.download import fetch
 from riskfold.data.settings import Data, LabelledFile

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from riskfold.core.errors import Refusal
 from riskfold.core.evidence import Evidence, characters
-from riskfold.data.cells.records import Leniency, Record, Records, pairing_key, read_records
+from riskfold.data.cells.record import Leniency, Record, Records, pairing_key
+from riskfold.data.cells.row_reader import read_records
 from riskfold.data.columns import annotator_advice
 from riskfold.data.corpus.further_columns import is_further
 from riskfold.data.corpus.mapping import FileMapping
 from riskfold.data.faults import Finding, name_rows
-from riskfold.data.files.sheets import read_sheet
 from riskfold.data.settings import Data
+from riskfold.data.tools.exports import read_table
 
 KEY_NAMES = {"row_id": "id", "post": "text", "position": "position"}
 
@@ -58,7 +59,7 @@ class Part:
             finds_users=True,
         )
         self.file = read_records(
-            read_sheet(self.path, spellings, self.mapping.codebook, needs_post="post" in required),
+            read_table(self.path, spellings, self.mapping.codebook, needs_post="post" in required),
             spellings,
             {role for role in (*required, *self.mapping.named) if not is_further(role)},
             self.mapping.codebook,

@@ -1,26 +1,28 @@
 """Several annotators' answers to the same posts, from files that may overlap in part, in any order."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any
 
 import pandas as pd
-from pydantic import AfterValidator, BeforeValidator, Field
 
 from riskfold.core.codebook import NOT_ANNOTATED, ChoiceTask, Codebook, SpansTask
 from riskfold.core.errors import Refusal, refuse_if_any
-from riskfold.core.schema import Settings
-from riskfold.core.sources import check_home
-from riskfold.data.cells.answers import MAX_QUOTED_CHARS
+from riskfold.core.reading import Reading
 from riskfold.data.cells.evidence import FileEvidence, placed_in
-from riskfold.data.cells.records import Leniency, pairing_key
+from riskfold.data.cells.record import Leniency, pairing_key
 from riskfold.data.cells.votes import placing_spans
 from riskfold.data.columns import column_spellings, columns_named, find_columns
-from riskfold.data.corpus.annotators import read_each_annotator
 from riskfold.data.corpus.placing import count_unlocated
 from riskfold.data.corpus.rows import Rows, read_rows
-from riskfold.data.files.sheets import Sheet, Spellings, header_key, is_blank
+from riskfold.data.faults import MAX_QUOTED_CHARS
+from riskfold.data.files.grid import Sheet, Spellings, header_key, is_blank
+from riskfold.data.settings import (
+    AnnotatorFile,
+    AnnotatorFiles,  # noqa: F401
+)
+from riskfold.data.tools.exports import read_table
 
 # No task's name holds a space.
 ANNOTATOR = "annotator number"
@@ -28,30 +30,6 @@ ANNOTATOR = "annotator number"
 KEY, TEXT = "post key", "post text"
 # Repeated texts are mostly short and easy. To count each once, or not at all, would bias the agreement.
 MAX_REPEATED_TEXTS, FEW_REPEATS = 0.02, 5
-
-
-class AnnotatorFile(Settings):
-    """A file with one annotator's answers, or an export with several, and the columns that hold them."""
-
-    file: Annotated[str, Field(min_length=1), AfterValidator(check_home)]
-    columns: dict[str, str] = {}
-
-    @property
-    def path(self) -> Path:
-        return Path(self.file).expanduser()
-
-    def same_file(self, other: "AnnotatorFile") -> bool:
-        return self.path.resolve() == other.path.resolve()
-
-
-def _list_of_files(files: Any) -> Any:
-    """A list of mappings, from one item or several, each a path or a mapping."""
-    if not isinstance(files, list):
-        files = [files] if files else []
-    return [{"file": item} if isinstance(item, str) else item for item in files]
-
-
-AnnotatorFiles = Annotated[list[AnnotatorFile], BeforeValidator(_list_of_files)]
 
 
 @dataclass(frozen=True)
@@ -137,6 +115,21 @@ def _annotators(files: Sequence[AnnotatorFile], codebook: Codebook) -> list[_Ann
             "If a column holds their names, set reading.annotator_column in the codebook."
         )
     return annotators
+
+
+def read_each_annotator(path: Path, wanted: Spellings, codebook: Codebook) -> dict[str, Sheet]:
+    """Each annotator's rows by their name, whatever `reading.annotator` says, for `read_rows`.
+
+    A file that names no annotator gives one sheet, under the name "".
+    """
+    named = Reading(annotator=None, annotator_column=codebook.reading.annotator_column)
+    sheet = read_table(path, wanted, codebook.read_as(named, "reading"))
+    if not sheet.annotations:
+        return {"": sheet}
+    rows = defaultdict(list)
+    for annotation, row in zip(sheet.annotations, sheet.rows, strict=True):
+        rows[annotation.annotator].append(row)
+    return {name: replace(sheet, rows=rows[name], annotations=()) for name in sorted(rows)}
 
 
 def _read(annotators: Sequence[_Annotator], codebook: Codebook) -> list[Rows]:

@@ -9,18 +9,16 @@ import pandas as pd
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal, suggest
 from riskfold.data.cells.offsets import stored_text
-from riskfold.data.cells.records import Leniency
+from riskfold.data.cells.record import Leniency
+from riskfold.data.cells.table_checks import rounded_users_problem
 from riskfold.data.columns import column_spellings, columns_named, quotable
-from riskfold.data.corpus.identifiers import rounded_users_problem
 from riskfold.data.corpus.mapping import label_roles
 from riskfold.data.corpus.placing import without_unplaced_gold
-from riskfold.data.corpus.rows import Rows, read_rows
+from riskfold.data.corpus.rows import Rows, number_users, read_rows
 from riskfold.data.files.fields import with_fields
-from riskfold.data.files.sheets import Sheet, read_sheet
-from riskfold.data.splits.leaks import user_key
+from riskfold.data.files.grid import Sheet
+from riskfold.data.tools.exports import read_table
 from riskfold.data.tools.reddit import is_placeholder
-
-__all__ = ["Rows", "number_users", "read_answers", "read_columns", "read_posts"]
 
 
 def read_posts(
@@ -37,7 +35,7 @@ def read_posts(
     }
     columns, of_labels = part_labels(columns, codebook)
     spellings = column_spellings(codebook, ["row_id", "user", "post", *tasks], columns)
-    sheet = read_sheet(path, spellings, codebook)
+    sheet = read_table(path, spellings, codebook)
     if tasks:
         sheet = _with_label_columns(sheet, of_labels)
     # Unlabelled posts are never grouped, so their users serve the audit only.
@@ -66,20 +64,6 @@ def _with_label_columns(sheet: Sheet, of_labels: Mapping[str, str]) -> Sheet:
     return sheet
 
 
-def number_users(rows: Rows) -> Rows:
-    """The rows with a number in place of each user's name. A post with no user gets a number to itself."""
-    names = rows.frame["user"].dropna() if rows.has_users else pd.Series(dtype=object)
-    # The spellings of one name are numbered as the first of them.
-    first_spellings = {user_key(name): name for name in sorted(set(names), reverse=True)}
-    first_spelling = {name: first_spellings[user_key(name)] for name in set(names)}
-    numbers, known = pd.factorize(names.map(first_spelling), sort=True)
-    nameless = rows.frame.index.difference(names.index)
-    users = dict(zip(names.index, numbers, strict=True))
-    users |= {row_id: number for number, row_id in enumerate(sorted(nameless), start=len(known))}
-    frame = rows.frame.assign(user=[int(users[row_id]) for row_id in rows.frame.index])
-    return replace(rows, frame=frame, user_names=names.to_dict())
-
-
 def read_answers(
     path: Path,
     codebook: Codebook,
@@ -103,7 +87,7 @@ def read_answers(
 def _answer_sheet(path: Path, codebook: Codebook, columns: Mapping[str, str]) -> Sheet:
     columns, of_labels = part_labels(columns, codebook)
     roles = ["row_id", *codebook.tasks, *columns.keys() & {"post", "user"}]
-    sheet = read_sheet(path, column_spellings(codebook, roles, columns), codebook, needs_post=False)
+    sheet = read_table(path, column_spellings(codebook, roles, columns), codebook, needs_post=False)
     return _with_label_columns(sheet, of_labels)
 
 

@@ -1,17 +1,18 @@
 """A sheet's rows as a frame with a column per role, or a refusal that names every fault."""
 
+import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from riskfold.core.codebook import Codebook
-from riskfold.data.cells.answers import MAX_QUOTED_CHARS
-from riskfold.data.cells.records import Leniency, read_records
+from riskfold.core.codebook import Codebook, spelling_key
+from riskfold.data.cells.record import Leniency
+from riskfold.data.cells.row_reader import read_records
 from riskfold.data.columns import annotator_advice, name_words
-from riskfold.data.faults import Fault, Finding
+from riskfold.data.faults import MAX_QUOTED_CHARS, Fault, Finding
 from riskfold.data.files.grid import Sheet, Spellings
 
 
@@ -78,3 +79,22 @@ def read_rows(
         findings=file.findings,
         dropped_places=file.dropped_places,
     )
+
+
+def user_key(name: str) -> str:
+    """Equal for the spellings of one user's name: in any letter case, and with or without `u/` or `@`."""
+    return re.sub(r"^(/?u/|@)(?=.)", "", spelling_key(name))
+
+
+def number_users(rows: Rows) -> Rows:
+    """The rows with a number in place of each user's name. A post with no user gets a number to itself."""
+    names = rows.frame["user"].dropna() if rows.has_users else pd.Series(dtype=object)
+    # The spellings of one name are numbered as the first of them.
+    first_spellings = {user_key(name): name for name in sorted(set(names), reverse=True)}
+    first_spelling = {name: first_spellings[user_key(name)] for name in set(names)}
+    numbers, known = pd.factorize(names.map(first_spelling), sort=True)
+    nameless = rows.frame.index.difference(names.index)
+    users = dict(zip(names.index, numbers, strict=True))
+    users |= {row_id: number for number, row_id in enumerate(sorted(nameless), start=len(known))}
+    frame = rows.frame.assign(user=[int(users[row_id]) for row_id in rows.frame.index])
+    return replace(rows, frame=frame, user_names=names.to_dict())

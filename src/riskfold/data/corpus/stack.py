@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal, refuse_if_any
-from riskfold.data.cells.records import Record
+from riskfold.data.cells.record import Record
 from riskfold.data.corpus.mapping import lacking_roles
 from riskfold.data.corpus.parts import Part, same_value
 

@@ -16,6 +16,16 @@ MAX_EXACT_FLOAT = 2**53
 Spellings = Mapping[str, Sequence[str]]
 
 
+class RawTable(NamedTuple):
+    """A table as its file format gives it: values of any type, in rows that may not be read yet."""
+
+    header: Sequence[Any]
+    # Each with the number that a spreadsheet program or editor shows for it.
+    rows: Iterable[tuple[int, Sequence[Any]]]
+    # By column: the name of each code.
+    value_labels: Mapping[str, Mapping[Any, str]] = {}
+
+
 class Annotation(NamedTuple):
     """Who wrote a row, and about which post."""
 

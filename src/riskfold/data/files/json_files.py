@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from riskfold.core.errors import Refusal
+from riskfold.data.files.grid import RawTable
 from riskfold.data.files.text_files import lines_of
 
 JsonObject = dict[str, Any]
@@ -64,13 +65,18 @@ def json_records(path: Path, text: str, is_wanted: Callable[[str], bool]) -> Ite
         raise Refusal(f"{path}, row {number}: the record {cause}.") from None
 
 
+def json_table(header: list[str], records: Iterable[tuple[int, JsonObject]]) -> RawTable:
+    return RawTable(header, ((number, list(map(record.get, header))) for number, record in records))
+
+
 def _records(table: Any, is_wanted: Callable[[str], bool]) -> Iterator[Any]:
     """The rows of a table in any of the layouts of pandas' `to_json`, or of lists by column."""
     match table:
         case list():
             yield from table
         case {"columns": list(names), "data": [list(), *_] as rows}:
-            yield from (dict(zip(map(str, names), row, strict=True)) for row in map(_listed, rows))
+            for row in rows:
+                yield dict(zip(map(str, names), row if isinstance(row, list) else [], strict=True))
         case {"data": [dict(), *_] as records}:
             yield from records
         case dict() if table and all(isinstance(value, dict) for value in table.values()):
@@ -86,7 +92,3 @@ def _records(table: Any, is_wanted: Callable[[str], bool]) -> Iterator[Any]:
                 yield from (dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True))
         case _:
             yield table
-
-
-def _listed(row: Any) -> list[Any]:
-    return row if isinstance(row, list) else []

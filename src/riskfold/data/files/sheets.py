@@ -3,9 +3,10 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from io import BytesIO
 from itertools import chain, islice
 from pathlib import Path, PurePosixPath
@@ -13,20 +14,16 @@ from typing import Any, Literal
 
 from python_calamine import CalamineError, CalamineWorkbook
 
-from riskfold.core.codebook import Codebook, spelling_key
+from riskfold.core.codebook import spelling_key
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.reading import Reading
 from riskfold.data.faults import Finding
 from riskfold.data.files import packed, typed_files
 from riskfold.data.files.fields import source_columns
-from riskfold.data.files.grid import Cell, Sheet, Spellings, as_cell, header_key, is_blank
-from riskfold.data.files.json_files import json_lines, json_records
+from riskfold.data.files.grid import RawTable, Sheet, Spellings, as_cell, header_key, is_blank
+from riskfold.data.files.json_files import json_lines, json_records, json_table
 from riskfold.data.files.text_files import DelimitedText, decode, lines_of
 from riskfold.data.files.workbooks import cells_without_value, unpacked_size
-from riskfold.data.tools import doccano
-from riskfold.data.tools.exports import as_plain_table
-
-__all__ = ["Cell", "Sheet", "Spellings", "header_key", "is_blank", "read_sheet"]
 
 MAX_FILE_BYTES = 1024**3
 MAX_ROWS = 1_000_000
@@ -38,42 +35,65 @@ HEADER_SEARCH_ROWS = 50
 MAX_NOTE_LINES = 200
 SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
-TYPED_FILES = {
-    ".parquet": typed_files.read_parquet,
-    ".pq": typed_files.read_parquet,
-    ".arrow": typed_files.read_arrow,
-    ".feather": typed_files.read_arrow,
-    ".dta": typed_files.read_stata,
-    ".sav": typed_files.read_spss,
-    ".zsav": typed_files.read_spss,
-}
 # What to do with each format that is not read.
 OTHER_FORMATS = {
     **dict.fromkeys([".rds", ".rda", ".rdata"], "Save it from R with write.csv."),
     **dict.fromkeys([".pkl", ".pickle"], "A pickle can run code. Save it with to_parquet."),
     **dict.fromkeys([".tar", ".tgz", ".7z", ".rar"], "Unpack it first."),
 }
-NumberedRows = Iterable[tuple[int, Sequence[Any]]]
 
 
-def read_sheet(
-    path: Path, wanted: Spellings, codebook: Codebook | None = None, *, needs_post: bool = True
-) -> Sheet:
-    """The table whose header names the most `wanted` columns, each under any of its spellings.
+def read_sheets(path: Path, wanted: Spellings, reading: Reading) -> dict[str, Sheet]:
+    """Return a file's table by its name. Only a zip archive of files in one format gives several.
 
-    With a codebook, its `reading` holds, and another tool's export becomes a plain table.
+    The header is the row that names the most `wanted` columns, each under any of its spellings.
     """
-    reading = codebook.reading if codebook else Reading()
     reader = SheetReader(path, wanted, reading)
     with refusing_unreadable(path):
-        reader.check_limits(size=path.stat().st_size)
-        files = packed.unpack(path, MAX_FILE_BYTES, reading.part)
-        reader.check_limits(size=sum(map(len, files.values())))
-        sheet = reader.read(*files.popitem()) if len(files) == 1 else reader.read_archive(files)
-    if codebook:
-        sheet = as_plain_table(sheet, wanted, codebook, needs_post=needs_post)
-        reader.check_limits(len(sheet.rows), len(sheet.header))
+        check_limits(path, size=path.stat().st_size)
+        if not (files := packed.unpack(path, MAX_FILE_BYTES, reading.part)):
+            raise Refusal(f"{path} is empty.")
+        check_limits(path, size=sum(map(len, files.values())))
+        if len(files) > 1:
+            if len(tables := [name for name in files if not _is_note(name, files[name])]) == 1:
+                note = Finding("The archive's other files hold no table, and were not read", place=tables[0])
+                return {tables[0]: reader.read(tables[0], files[tables[0]]).noting(note)}
+            if len({PurePosixPath(name).suffix for name in files}) > 1:
+                raise _several_files(path, files)
+        return {name: reader.read(name, content) for name, content in files.items()}
+
+
+def only_sheet(sheets: Mapping[str, Sheet]) -> Sheet:
+    """Return the one table that `read_sheets` gave, or refuse an archive of several."""
+    sheet, *others = sheets.values()
+    if others:
+        raise _several_files(sheet.path, sheets)
     return sheet
+
+
+def _several_files(path: Path, names: Collection[str]) -> Refusal:
+    return Refusal(f"{path} holds {len(names)} files. Set reading.part; {suggest('', names)}")
+
+
+def _is_note(name: str, content: bytes) -> bool:
+    """Return whether an archive's file is prose about the data: no separator splits most lines alike."""
+    if PurePosixPath(name).suffix.lower() not in (".txt", "") or content.lstrip().startswith((b"{", b"[")):
+        return False
+    lines = [line for line in content.splitlines() if line.strip()]
+    counts = (Counter(line.count(separator) for line in lines) for separator in (b",", b";", b"\t"))
+    most_alike = max((count[width] for count in counts for width in count if width), default=0)
+    return len(lines) <= MAX_NOTE_LINES and most_alike <= max(2, len(lines) / 2)
+
+
+def check_limits(path: Path, rows: int = 0, columns: int = 0, size: int = 0) -> None:
+    if size > MAX_FILE_BYTES:
+        raise Refusal(f"{path} holds more than the limit of {MAX_FILE_BYTES // 1024**3} GiB.")
+    if rows > MAX_ROWS:
+        raise Refusal(f"{path} has more rows than the limit of {MAX_ROWS:,}.")
+    if columns > MAX_COLUMNS:
+        raise Refusal(f"{path} has more columns than the limit of {MAX_COLUMNS:,}.")
+    if rows * columns > MAX_CELLS:
+        raise Refusal(f"{path} has more cells than the limit of {MAX_CELLS:,}.")
 
 
 @contextmanager
@@ -103,62 +123,35 @@ class SheetReader:
             for names in wanted.values()
         ]
 
-    def check_limits(self, rows: int = 0, columns: int = 0, size: int = 0) -> None:
-        if size > MAX_FILE_BYTES:
-            raise Refusal(f"{self._path} holds more than the limit of {MAX_FILE_BYTES // 1024**3} GiB.")
-        if rows > MAX_ROWS:
-            raise Refusal(f"{self._path} has more rows than the limit of {MAX_ROWS:,}.")
-        if columns > MAX_COLUMNS:
-            raise Refusal(f"{self._path} has more columns than the limit of {MAX_COLUMNS:,}.")
-        if rows * columns > MAX_CELLS:
-            raise Refusal(f"{self._path} has more cells than the limit of {MAX_CELLS:,}.")
-
     def read(self, name: str, content: bytes) -> Sheet:
         suffix = PurePosixPath(name).suffix.lower()
         if suffix in OTHER_FORMATS:
             raise Refusal(f"{self._path}: riskfold reads no {suffix} files. {OTHER_FORMATS[suffix]}")
         if suffix in SPREADSHEETS:
             return self._read_workbook(content, suffix)
-        if suffix in TYPED_FILES:
-            return self._from_columns(TYPED_FILES[suffix](content, self.check_limits))
+        if suffix in typed_files.READERS:
+            return self.sheet(typed_files.READERS[suffix](content, partial(check_limits, self._path)))
         text = decode(self._path, content, self._reading.encoding)
         match text_format(suffix, text):
             case "json":
                 return self._from_records(json_records(self._path, text, self._is_wanted))
             case "json lines":
                 return self._from_records(json_lines(self._path, lines_of(text)))
-        return self._read_delimited(text)
-
-    def read_archive(self, files: dict[str, bytes]) -> Sheet:
-        """Several files are one table only as doccano writes them: the same posts for each annotator."""
-        if not files:
-            raise Refusal(f"{self._path} is empty.")
-        if len(tables := [name for name in files if not self._is_note(name, files[name])]) == 1:
-            note = Finding("The archive's other files hold no table, and were not read", place=tables[0])
-            return self.read(tables[0], files[tables[0]]).noting(note)
-        if len({PurePosixPath(name).suffix for name in files}) == 1:
-            sheets = {PurePosixPath(name).stem: self.read(name, content) for name, content in files.items()}
-            if len(sheets) == len(files) and doccano.share_posts(sheets.values()):
-                return doccano.stack_annotators(sheets)
-        raise Refusal(f"{self._path} holds {len(files)} files. Set reading.part; {suggest('', files)}")
-
-    def _is_note(self, name: str, content: bytes) -> bool:
-        """Whether this is a text about the data: no separator splits most of its lines alike."""
-        if PurePosixPath(name).suffix.lower() not in (".txt", "") or content.lstrip().startswith(
-            (b"{", b"[")
-        ):
-            return False
-        lines = [line for line in content.splitlines() if line.strip()]
-        counts = (Counter(line.count(separator) for line in lines) for separator in (b",", b";", b"\t"))
-        most_alike = max((count[width] for count in counts for width in count if width), default=0)
-        return len(lines) <= MAX_NOTE_LINES and most_alike <= max(2, len(lines) / 2)
+        file = self.delimited(lambda: lines_of(text))
+        sheet = self.sheet(self.under_header(file.rows(self._reading.quotes)))
+        return (
+            replace(sheet, header=["", *sheet.header])
+            if _has_row_names(sheet, text, file.separator)
+            else sheet
+        )
 
     def _is_wanted(self, name: str) -> bool:
         return name == "text" or any(header_key(name) in names for names in self._spellings)
 
-    def sheet(self, header: Sequence[Any], rows: NumberedRows) -> Sheet:
+    def sheet(self, table: RawTable) -> Sheet:
+        """Return the table with its values as cells, and without its empty rows."""
         kept = []
-        for number, values in rows:
+        for number, values in table.rows:
             cells = list(map(as_cell, values))
             if any(len(str(cell)) > MAX_CELL_CHARS for cell in cells):
                 raise Refusal(
@@ -166,8 +159,14 @@ class SheetReader:
                 )
             if not all(map(is_blank, cells)):
                 kept.append((number, cells))
-                self.check_limits(len(kept), len(header))
-        return Sheet(self._path, [str(as_cell(name)) for name in header], kept)
+                check_limits(self._path, len(kept), len(table.header))
+        value_labels = {
+            column: {spelling_key(str(as_cell(code))): str(name) for code, name in names.items()}
+            for column, names in table.value_labels.items()
+        }
+        return Sheet(
+            self._path, [str(as_cell(name)) for name in table.header], kept, value_labels=value_labels
+        )
 
     def _find_header(self, rows: Sequence[Sequence[Any]]) -> tuple[int, int]:
         """How many wanted columns the likeliest header names, and its index."""
@@ -188,14 +187,15 @@ class SheetReader:
         given = len(self._reading.header)
         return given > 0 and (named == 0 or (named == 1 and len(top[index]) == given > 1))
 
-    def header_and_rows(self, rows: Iterator[Sequence[Any]]) -> tuple[Sequence[Any], NumberedRows]:
+    def under_header(self, rows: Iterator[Sequence[Any]]) -> RawTable:
+        """Return the header and the rows under it. Titles may stand above it."""
         if not (top := list(islice(rows, HEADER_SEARCH_ROWS))):
             raise Refusal(f"{self._path} is empty.")
-        self.check_limits(columns=max(map(len, top)))
+        check_limits(self._path, columns=max(map(len, top)))
         if self._lacks_header(top):
-            return self._reading.header, enumerate(chain(top, rows), start=1)
+            return RawTable(self._reading.header, enumerate(chain(top, rows), start=1))
         _, index = self._find_header(top)
-        return top[index], enumerate(chain(top[index + 1 :], rows), start=index + 2)
+        return RawTable(top[index], enumerate(chain(top[index + 1 :], rows), start=index + 2))
 
     def _fit(self, rows: Iterator[list[str]]) -> tuple[int, int, bool]:
         """How well a separator splits the first rows. More is better."""
@@ -211,15 +211,8 @@ class SheetReader:
         csv.field_size_limit(MAX_FILE_BYTES)
         return DelimitedText(self._path, lines, self._fit)
 
-    def _read_delimited(self, text: str) -> Sheet:
-        file = self.delimited(lambda: lines_of(text))
-        sheet = self.sheet(*self.header_and_rows(file.rows(self._reading.quotes)))
-        if _has_row_names(sheet, text, file.separator):
-            return replace(sheet, header=["", *sheet.header])
-        return sheet
-
     def _read_workbook(self, content: bytes, suffix: str) -> Sheet:
-        self.check_limits(size=unpacked_size(content))
+        check_limits(self._path, size=unpacked_size(content))
         workbook = CalamineWorkbook.from_filelike(BytesIO(content))
         names = workbook.sheet_names
         if (part := self._reading.part) and len(names) > 1 and self._path.suffix.lower() != ".zip":
@@ -240,7 +233,7 @@ class SheetReader:
                 f"{self._path}: the sheets {', '.join(best)} all have the columns asked for. "
                 "Keep one of them, or set reading.part."
             )
-        table = self.sheet(*self.header_and_rows(iter(sheets[best[0]].to_python(skip_empty_area=False))))
+        table = self.sheet(self.under_header(iter(sheets[best[0]].to_python(skip_empty_area=False))))
         if suffix not in (".xlsx", ".xlsm"):
             return table
         blanks = {
@@ -248,39 +241,29 @@ class SheetReader:
         }
         return replace(table, without_value=cells_without_value(self._path, content, best[0], blanks))
 
-    def _from_columns(self, columns: typed_files.Columns) -> Sheet:
-        sheet = self.sheet(columns.names, enumerate(zip(*columns.values, strict=True), start=1))
-        return replace(sheet, value_labels=spelt_codes(columns.value_labels))
-
     def _from_records(self, numbered: Iterable[tuple[int, dict[str, Any]]]) -> Sheet:
         records = []
         header: dict[str, None] = {}
         for number, record in numbered:
             records.append((number, record))
             header |= dict.fromkeys(record)
-            self.check_limits(len(records), len(header))
+            check_limits(self._path, len(records), len(header))
         if not records:
             raise Refusal(f"{self._path} is empty.")
-        return self.sheet(
-            list(header), ((number, list(map(record.get, header))) for number, record in records)
-        )
+        return self.sheet(json_table(list(header), records))
 
 
-def spelt_codes(value_labels: Mapping[str, Mapping[Any, str]]) -> dict[str, dict[str, str]]:
-    """A typed file's names of codes, as a sheet holds them."""
-    return {
-        column: {spelling_key(str(as_cell(code))): str(name) for code, name in names.items()}
-        for column, names in value_labels.items()
-    }
+def has_extra_cell(sheet: Sheet) -> bool:
+    """Return whether each row has one cell more than the header, and not just a separator at its end."""
+    are_longer = all(len(cells) == len(sheet.header) + 1 for _, cells in sheet.rows)
+    return are_longer and not all(is_blank(cells[-1]) for _, cells in sheet.rows)
 
 
 def _has_row_names(sheet: Sheet, text: str, separator: str) -> bool:
     """Whether each row starts with a name that the header has no cell for, as R's write.table saves it."""
-    rows = [cells for _, cells in sheet.rows]
-    if any(len(cells) != len(sheet.header) + 1 for cells in rows) or all(
-        is_blank(cells[-1]) for cells in rows
-    ):
+    if not has_extra_cell(sheet):
         return False
+    rows = [cells for _, cells in sheet.rows]
     names = {str(cells[0]) for cells in rows}
     is_quoted = text.startswith('"') and text.count('\n"') >= len(rows)
     return len(names) == len(rows) and (is_quoted or (separator == "\t" and all(map(str.isdecimal, names))))

@@ -7,8 +7,9 @@ from functools import cached_property
 from itertools import compress
 
 from riskfold.core.codebook import GAP_WORDS, NOT_ANNOTATED, spelling_key
-from riskfold.data.cells.answers import MAX_QUOTED_CHARS, multi_hot_names
+from riskfold.data.cells.answers import multi_hot_names
 from riskfold.data.columns import name_words
+from riskfold.data.faults import MAX_QUOTED_CHARS
 from riskfold.data.files.grid import Cell
 
 GAPS = frozenset({"", NOT_ANNOTATED, *GAP_WORDS})

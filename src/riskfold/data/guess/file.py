@@ -7,12 +7,13 @@ from typing import Any
 
 from riskfold.core.codebook import ChoiceTask, Codebook, spelling_key
 from riskfold.core.reading import Reading
-from riskfold.data.cells.answers import MAX_QUOTED_CHARS
+from riskfold.data.faults import MAX_QUOTED_CHARS
 from riskfold.data.files.fields import nested_names, with_fields
-from riskfold.data.files.sheets import Sheet, header_key, read_sheet
+from riskfold.data.files.grid import Sheet, header_key
 from riskfold.data.guess.column import Column
 from riskfold.data.guess.roles import ID_WORDS, POST_WORDS, USER_WORDS
 from riskfold.data.guess.tasks import guess_labels
+from riskfold.data.tools.exports import read_table
 
 # The readers know a tool's export only beside a codebook. No file has this task.
 STAND_IN = {
@@ -27,7 +28,7 @@ def read_unknown(path: Path, reading: Mapping[str, Any], named: Sequence[str]) -
     wanted = {role: sorted(names) for role, names in usual.items() if "header" not in reading}
     wanted |= {f"named {name}": [name] for name in named} | {task: [task] for task in STAND_IN}
     keys = {key: reading[key] for key in KEYS_OF_FILE if key in reading}
-    return read_sheet(path, wanted, Codebook(tasks={**STAND_IN}, reading=Reading(**keys)))
+    return read_table(path, wanted, Codebook(tasks={**STAND_IN}, reading=Reading(**keys)))
 
 
 def lacks_header(sheet: Sheet) -> bool:

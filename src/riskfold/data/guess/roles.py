@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import combinations, pairwise
 
-from riskfold.data.cells.answers import MAX_QUOTED_CHARS
 from riskfold.data.columns import ANNOTATOR_WORDS
+from riskfold.data.faults import MAX_QUOTED_CHARS
 from riskfold.data.files.lists import listed_items
 from riskfold.data.guess.column import Column
 from riskfold.data.guess.tasks import MAX_CHOICES, guess_spans

@@ -10,11 +10,11 @@ from itertools import islice
 from riskfold.core.codebook import SpansTask, spelling_key
 from riskfold.core.limits import MAX_LABELS
 from riskfold.core.phrases import text_key
-from riskfold.data.cells.answers import MAX_QUOTED_CHARS, TICKS
+from riskfold.data.cells.answers import TICKS
 from riskfold.data.cells.evidence import EvidenceReader
 from riskfold.data.cells.offsets import whole_numbers
-from riskfold.data.faults import BadCell
-from riskfold.data.files.grid import Cell, as_cell
+from riskfold.data.faults import MAX_QUOTED_CHARS, BadCell
+from riskfold.data.files.grid import Cell, as_cell, header_key
 from riskfold.data.files.lists import label_names, listed_items
 from riskfold.data.guess.column import GAPS, Column
 
@@ -26,6 +26,17 @@ SAMPLE = 300
 # Annotators retype and shorten what they quote.
 VERBATIM_SHARE = 0.4
 NUMBER = re.compile(r"-?\d+(\.\d+)?")
+# The steps of some scales, lowest first. Each is a pattern for the words that a label begins with.
+SCALES = [
+    [
+        *("none|no|not|normal", "very low", "minimal|minimum", "low|mild", "medium|middle|moderate"),
+        *("moderately severe", "high|severe", "very high|very severe|extremely severe"),
+    ],
+    ["negative", "neutral", "positive"],
+    ["supportive", "indicator", "ideation", "behaviou?r", "attempt"],
+]
+# In the name of a column of numbers that are a scale.
+SCALE_WORDS = {"level", "severity", "risk", "score", "grade", "rating", "intensity"}
 
 
 @dataclass
@@ -154,3 +165,13 @@ def _guess_ticks(columns: Sequence[Column]) -> TaskGuess:
     if len(named) == len(columns) and len({prefix for prefix, _ in named}) == 1:
         return TaskGuess("checklist", named[0][0], reason, columns, [label for _, label in named])
     return TaskGuess("checklist", None, reason, columns, [column.name for column in columns])
+
+
+def known_steps(labels: Sequence[str]) -> list[str]:
+    """Return those labels that are different steps of one known scale, lowest first."""
+
+    def on(scale: Sequence[str]) -> list[str]:
+        steps = ([one for one in labels if re.match(rf"({step})\b", header_key(one))] for step in scale)
+        return [matching[0] for matching in steps if matching]
+
+    return max(map(on, SCALES), key=len)

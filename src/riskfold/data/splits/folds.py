@@ -11,10 +11,11 @@ import pandas as pd
 from riskfold.core.codebook import Codebook, spelling_key
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.limits import MAX_FOLDS, over_limit
+from riskfold.core.reading import Reading
 from riskfold.core.storage import digest
 from riskfold.data.corpus.rows import read_rows
 from riskfold.data.files.fields import with_fields
-from riskfold.data.files.sheets import read_sheet
+from riskfold.data.files.sheets import only_sheet, read_sheets
 from riskfold.data.settings import Folds
 from riskfold.data.splits.copies import copy_groups
 
@@ -87,7 +88,7 @@ def read_folds(
 ) -> pd.Series:
     """A user's own table of `row_id` and `fold`. It may list more posts than the study uses."""
     spellings = {"row_id": ["row_id", id_column], "fold": ["fold"]}
-    sheet = read_sheet(path, spellings)
+    sheet = only_sheet(read_sheets(path, spellings, Reading()))
     if not sheet.named(["row_id"]):
         sheet = with_fields(sheet, [id_column])
     given = read_rows(sheet, spellings, spellings, codebook).frame["fold"].map(spelling_key)

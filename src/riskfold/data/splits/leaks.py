@@ -1,15 +1,13 @@
 """Posts and users that stand on both sides of a split."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pandas as pd
 
-from riskfold.core.codebook import spelling_key
 from riskfold.core.phrases import text_key
-from riskfold.data.corpus.rows import Rows
+from riskfold.data.corpus.rows import Rows, user_key
 from riskfold.data.faults import Finding
 from riskfold.data.splits.copies import copies_across_folds, copies_of, copy_groups
 
@@ -40,11 +38,6 @@ def repeated_posts(posts: pd.DataFrame, texts: pd.Series, tasks: Iterable[str]) 
 
 def _answer_key(answer: Any) -> str:
     return repr(sorted(set(map(text_key, answer)))) if isinstance(answer, list) else answer
-
-
-def user_key(name: str) -> str:
-    """Equal for the spellings of one user's name: in any letter case, and with or without `u/` or `@`."""
-    return re.sub(r"^(/?u/|@)(?=.)", "", spelling_key(name))
 
 
 def _user_keys(rows: Rows) -> dict[str, str]:

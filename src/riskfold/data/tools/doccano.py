@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from riskfold.core.codebook import NOT_ANNOTATED, ChoiceTask
 from riskfold.data.files.grid import Annotation, Sheet
@@ -63,7 +64,7 @@ def _posts(sheet: Sheet) -> set[tuple[str, str]]:
     return set(zip(sheet.texts("id"), sheet.texts(_text_column(sheet) or "post"), strict=True))
 
 
-def share_posts(sheets: Collection[Sheet]) -> bool:
+def _share_posts(sheets: Collection[Sheet]) -> bool:
     """Whether these files of one archive are annotators' copies of one project."""
     if not all(sheet.has("id") for sheet in sheets):
         return False
@@ -75,8 +76,11 @@ def share_posts(sheets: Collection[Sheet]) -> bool:
     )
 
 
-def stack_annotators(sheets: Mapping[str, Sheet]) -> Sheet:
-    """One sheet of each annotator's, by their name. Rows are counted through all of them."""
+def stack_annotators(files: Mapping[str, Sheet]) -> Sheet | None:
+    """Return an archive's files as one sheet, if each is one annotator's. Rows are counted through all."""
+    sheets = {PurePosixPath(name).stem: sheet for name, sheet in files.items()}
+    if not 1 < len(files) == len(sheets) or not _share_posts(sheets.values()):
+        return None
     rows = (
         dict(zip(sheet.header, cells, strict=False)) for sheet in sheets.values() for _, cells in sheet.rows
     )

@@ -1,9 +1,23 @@
-"""Any tool's export as a plain table."""
+"""A user's file as a plain table, whichever tool exported it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain, pairwise
+from pathlib import Path
 
 from riskfold.core.codebook import Codebook
 from riskfold.data.columns import column_spellings
 from riskfold.data.files.fields import nested_names, with_fields, with_nested_fields
 from riskfold.data.files.grid import Sheet, Spellings
+from riskfold.data.files.large_files import read_pieces
+from riskfold.data.files.sheets import (
+    check_limits,
+    has_extra_cell,
+    only_sheet,
+    read_sheets,
+    refusing_unreadable,
+)
 from riskfold.data.tools import doccano, label_studio, prodigy, qualtrics, redcap, reddit, responses
 from riskfold.data.tools.roles import Roles
 from riskfold.data.tools.statuses import without_unusable_rows
@@ -20,7 +34,36 @@ READERS = (
 )
 
 
-def as_plain_table(sheet: Sheet, wanted: Spellings, codebook: Codebook, *, needs_post: bool) -> Sheet:
+def read_table(path: Path, wanted: Spellings, codebook: Codebook, *, needs_post: bool = True) -> Sheet:
+    """Return a file as a plain table. `wanted` are the roles to look for, with their columns' names."""
+    sheets = read_sheets(path, wanted, codebook.reading)
+    sheet = doccano.stack_annotators(sheets) or only_sheet(sheets)
+    sheet = _as_plain_table(sheet, wanted, codebook, needs_post=needs_post)
+    check_limits(path, len(sheet.rows), len(sheet.header))
+    return sheet
+
+
+def stream_table(path: Path, wanted: Spellings, codebook: Codebook) -> Iterator[Sheet]:
+    """Yield the rows of `read_table` piece by piece, or all at once if the file does not allow that."""
+    as_plain = partial(_as_plain_table, wanted=wanted, codebook=codebook)
+    with refusing_unreadable(path):
+        pieces = read_pieces(path, wanted, codebook.reading)
+        first = next(pieces, None)
+        # R's row names, a survey's header rows and annotators' rows are read by what other rows hold.
+        if (
+            first is None
+            or has_extra_cell(first)
+            or (plain := as_plain(first)).annotations
+            or len(plain.rows) != len(first.rows)
+        ):
+            yield read_table(path, wanted, codebook)
+            return
+        for sheet, following in pairwise(chain([first], pieces, [None])):
+            assert sheet
+            yield as_plain(replace(sheet, is_batch=True, is_last=following is None))
+
+
+def _as_plain_table(sheet: Sheet, wanted: Spellings, codebook: Codebook, *, needs_post: bool = True) -> Sheet:
     """A row for each post and annotator, with a column for each role that the export gives."""
     usual = column_spellings(codebook, ["row_id", "user", "post", *codebook.tasks], {})
     roles = Roles({**usual, **wanted}, codebook, any(role in codebook.tasks for role in wanted), needs_post)

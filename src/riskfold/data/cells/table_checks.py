@@ -1,7 +1,8 @@
-"""Rows under a header that are no row of the table, or whose cells may stand in the wrong columns."""
+"""Checks for a damaged table: rows that do not fit the header, and columns that lost their content."""
 
 import re
 from collections import Counter
+from collections.abc import Callable, Sequence
 
 from riskfold.core.codebook import Codebook, SpansTask, spelling_key
 from riskfold.data.columns import ColumnPlaces
@@ -10,6 +11,15 @@ from riskfold.data.files.grid import Cell, Sheet, is_blank
 SUMMARY_WORD = re.compile(r"((grand |sub ?)?totals?|sum|average|mean|count)( ?:| \(.*\))?")
 FIGURE = re.compile(r"[-+]?[0-9][0-9., ]*%?|=[A-Z]+\(.*\)")
 TOO_LONG = "more cells than the header; put text with a separator in quotes"
+# A spreadsheet writes a number of 12 digits or more so. R also writes 100000 as 1e+05, and loses nothing.
+SCIENTIFIC = re.compile(r"(?:^|\+)-?\d(?:[.,]\d+)?e\+(?:1[1-9]|[2-9]\d+|1\d\d)(?:\+|$)", re.IGNORECASE)
+# A spreadsheet keeps this many digits of a number, and makes zeros of the rest.
+KEPT_DIGITS = 15
+# Fewer long ids can all end in zeros by chance.
+MIN_LOST_DIGITS = 6
+ADDRESS = re.compile(
+    r"(?:\.{0,2}/|[a-z][a-z0-9+-]*://|[a-z]:\\)\S{4,}|\S+\.(?:txt|json|html?)", re.IGNORECASE
+)
 
 
 def summary_rows(sheet: Sheet) -> set[int]:
@@ -58,3 +68,45 @@ class RowShapes:
         ):
             return "this repeats the header; remove it"
         return None
+
+
+def rounded_ids_problem(column: str, ids: Sequence[str]) -> str | None:
+    """Return the problem, if these ids were rounded: two can then be one, and one can be two."""
+    return _rounded(column) if any(map(SCIENTIFIC.search, set(ids))) else None
+
+
+def rounded_users_problem(column: str, users: Sequence[str]) -> str | None:
+    """Also where long numbers all end in zeros. A post's id may, as a time in nanoseconds does."""
+    last_digits = "".join(user[KEPT_DIGITS:] for user in set(users) if user.isdecimal())
+    ends_in_zeros = len(last_digits) >= MIN_LOST_DIGITS and not last_digits.strip("0")
+    return _rounded(column) if ends_in_zeros else rounded_ids_problem(column, users)
+
+
+def _rounded(column: str) -> str:
+    return (
+        f"a spreadsheet or another program has rounded the ids in {column!r}, as in 1.23E+18; "
+        "export the file again with this column as text, or name another column"
+    )
+
+
+def addresses_problem(column: str, posts: Sequence[str]) -> str | None:
+    """Return the problem, if most posts are only paths or links, as where a tool kept the texts in files."""
+    count = sum(bool(ADDRESS.fullmatch(post)) for post in posts)
+    if count <= max(1, len(posts) / 2):
+        return None
+    return (
+        f"the column {column!r} holds no texts, only the paths of files or links; "
+        "put each post's text in its place, or name another column"
+    )
+
+
+def content_problems(sheet: Sheet, places: ColumnPlaces, *, wants_labels: bool) -> list[str]:
+    """Columns whose cells have lost what they should hold. No row of them is a bad row by itself."""
+    checks: dict[str, Callable[[str, Sequence[str]], str | None]] = {"row_id": rounded_ids_problem}
+    # Unlabelled posts are never grouped, and a file's last batch can be a few links.
+    if wants_labels:
+        checks["user"] = rounded_users_problem
+    if not sheet.posts_before:
+        checks["post"] = addresses_problem
+    names = {role: sheet.header[index] for role, index in places.columns.items() if role in checks}
+    return [problem for role, name in names.items() if (problem := checks[role](name, sheet.texts(name)))]

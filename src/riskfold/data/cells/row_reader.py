@@ -1,81 +1,26 @@
 """Each row of a sheet as values by role, with its faults."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from riskfold.core.codebook import NOT_ANNOTATED, Codebook, LabelledTask, SpansTask, spelling_key
 from riskfold.core.errors import refuse_if_any
 from riskfold.core.formulas import unguard
-from riskfold.data.cells.answers import TICKS, Blank, CellReader, ValueMap, multi_hot_names
+from riskfold.data.cells.answers import TICKS, CellReader, ValueMap, multi_hot_names
 from riskfold.data.cells.offsets import stored_text
-from riskfold.data.cells.record import Record, pairing_key
+from riskfold.data.cells.record import Leniency, Record, Records
 from riskfold.data.cells.span_column import SpanColumn
+from riskfold.data.cells.table_checks import (
+    TOO_LONG,
+    RowShapes,
+    content_problems,
+)
 from riskfold.data.cells.votes import chosen_rows, placing_spans, post_positions, vote
 from riskfold.data.columns import ColumnPlaces, columns_named, find_columns, quotable, usual_user_column
-from riskfold.data.corpus.identifiers import addresses_problem, rounded_ids_problem, rounded_users_problem
-from riskfold.data.corpus.shapes import TOO_LONG, RowShapes
-from riskfold.data.faults import BadCell, Fault, Finding, NoAnswer, describe, name_rows
+from riskfold.data.faults import BadCell, Fault, Finding, NoAnswer, name_rows
 from riskfold.data.files.grid import Cell, Sheet, Spellings, is_blank
 from riskfold.data.tools.reddit import is_placeholder
-
-__all__ = ["Leniency", "Record", "Records", "pairing_key", "read_records"]
-
-
-@dataclass(frozen=True)
-class Leniency:
-    """What a kind of file may lack."""
-
-    drop_bad_rows: bool = False
-    allow_missing: bool = False
-    blank: Blank | None = None
-    # Roles whose cells may be blank.
-    helpful: Collection[str] = ()
-    # By row id: the posts of a file that has none of its own.
-    posts: Mapping[str, str] = field(default_factory=dict)
-    # Whether `posts` go by position, from 1, even if the file has ids.
-    posts_by_position: bool = False
-    # Whether the caller settles repeated ids itself, so that no annotator need be chosen.
-    settles_repeats: bool = False
-    # Whether a column such as `author` stands in for a missing user column.
-    finds_users: bool = False
-
-
-@dataclass(frozen=True)
-class Records:
-    """Every row of a file, good or bad, before repeats are looked for."""
-
-    path: Path
-    # Those that have a column, each with its name.
-    roles: dict[str, str]
-    records: list[Record]
-    column_problems: list[str]
-    # Those of the rows that cannot be dropped.
-    faults: list[Fault]
-    dropped: list[str]
-    # The same rows without the reasons, which quote cells.
-    dropped_places: list[str]
-    unused: list[str]
-    notes: list[str]
-    findings: list[Finding]
-
-    @property
-    def usable(self) -> list[Record]:
-        return [record for record in self.records if not record.faults]
-
-    def refuse_problems(self, further: Sequence[str] = (), repeats: Sequence[Fault] = ()) -> None:
-        """Refuses all that is wrong with the file in one message, with what the caller has found."""
-        faults = sorted([*repeats, *self.faults], key=lambda fault: fault.row)
-        problems = [*self.column_problems, *further]
-        if count := len(problems) + len(faults):
-            # How the file was read may be the cause.
-            hints = [f"{finding.sentence}. {finding.advice}" for finding in self.findings if finding.advice]
-            refuse_if_any(f"{self.path} has {count} problem(s)", [*problems, *describe(faults), *hints])
-        if not self.usable:
-            left_out = [f"{one.sentence}. {one.advice}".strip() for one in self.findings if one.for_tables]
-            causes = [*self.dropped, *left_out] or ["there is nothing under the header"]
-            refuse_if_any(f"{self.path} has no usable row", causes)
 
 
 class _RowReader:
@@ -237,18 +182,6 @@ def _with_usual_users(sheet: Sheet, places: ColumnPlaces, codebook: Codebook) ->
     return sheet.noting(Finding(f"The column {sheet.header[index]!r} was read as the user", advice=advice))
 
 
-def _content_problems(sheet: Sheet, places: ColumnPlaces, *, wants_labels: bool) -> list[str]:
-    """Columns whose cells have lost what they should hold. No row of them is a bad row by itself."""
-    checks: dict[str, Callable[[str, Sequence[str]], str | None]] = {"row_id": rounded_ids_problem}
-    # Unlabelled posts are never grouped, and a file's last batch can be a few links.
-    if wants_labels:
-        checks["user"] = rounded_users_problem
-    if not sheet.posts_before:
-        checks["post"] = addresses_problem
-    names = {role: sheet.header[index] for role, index in places.columns.items() if role in checks}
-    return [problem for role, name in names.items() if (problem := checks[role](name, sheet.texts(name)))]
-
-
 def read_records(
     sheet: Sheet,
     spellings: Spellings,
@@ -306,7 +239,7 @@ def read_records(
         sheet.path,
         roles,
         records,
-        [*places.problems, *reader.problems, *_content_problems(sheet, places, wants_labels=wants_labels)],
+        [*places.problems, *reader.problems, *content_problems(sheet, places, wants_labels=wants_labels)],
         faults,
         dropped,
         dropped_places,
