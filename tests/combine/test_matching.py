@@ -64,7 +64,7 @@ def shares(answers):
 
 
 @pytest.mark.parametrize(
-    ("task", "options"), RULES, ids=lambda one: getattr(one, "kind", None) or one["rule"]
+    ("task", "options"), RULES, ids=lambda value: getattr(value, "kind", None) or value["rule"]
 )
 def test_each_label_is_given_as_often_as_out_of_fold(task, options):
     (gold, labelled), (_, reference), (_, new) = (simulated(task, seed) for seed in range(3))
@@ -97,8 +97,8 @@ def test_a_calibrator_and_a_stack_undo_a_refitted_models_scale(task):
         fitted = method.fit(prepared(held_out(labelled)), gold)
         matched = fitted.match(Reference.of(prepared(single), prepared(surer)))
         expected, unmatched, ours = (
-            average_folds(one.apply(prepared(table)), LABELS)
-            for one, table in ((fitted, single), (fitted, surer), (matched, surer))
+            average_folds(version.apply(prepared(table)), LABELS)
+            for version, table in ((fitted, single), (fitted, surer), (matched, surer))
         )
         assert (ours - expected).abs().mean(axis=None) < (unmatched - expected).abs().mean(axis=None) / 4
 

@@ -50,7 +50,9 @@ def likeliest(table):
 
 def best_of(table, rule="likeliest"):
     plain = Decisions().plain_rule(rule, SCALE)
-    return Best(SCALE, names(table), [Candidate(name, None, plain, False, None) for name in names(table)])
+    return Best(
+        SCALE, names(table), candidates=[Candidate(name, None, plain, False, None) for name in names(table)]
+    )
 
 
 def test_a_stack_of_hard_answers_is_a_logistic_regression_on_them():
@@ -122,7 +124,7 @@ def test_a_folds_labels_reach_neither_its_combiner_nor_the_rule_after_it(folds, 
     combiner, rule = Stack(SCALE, names(table)), rule.with_users(GOLD.index.to_series())
     if is_selection:
         candidates = [Candidate("stack", combiner, rule, False, {}), Candidate("m1", None, rule, False, None)]
-        combiner = Best(SCALE, names(table), candidates)
+        combiner = Best(SCALE, names(table), candidates=candidates)
     in_fold = np.arange(COUNT) % folds == 0
     fitted = []
     for gold in (GOLD, GOLD.mask(in_fold, "d")):

@@ -14,6 +14,10 @@ def lineup(**changes):
     return Lineup(Study.parse(tiny_config(**changes), "The study config"), Codebook(**CODEBOOK))
 
 
+def pair(**keys):
+    return {"ensembles": {"e": {"members": ["tiny_all", "tiny_risk"], **keys}}}
+
+
 def hosted(**host):
     system = {"kind": "hosted", "host": "lab", "mix": "risk"}
     return {"hosts": {"lab": {"model": "m", **host}}, "systems": {"s": system}}
@@ -37,6 +41,13 @@ def hosted(**host):
             {"ensembles": {"e": {"members": ["tiny_all", "tiny_risk"], "tasks": ["factors"]}}},
             "ensembles.e.tasks: the mix of 'tiny_risk' lacks",
         ),
+        (pair(method="stack", select="nested"), "ensembles.e.select: it takes the place of a method"),
+        (pair(method="best", select="nested"), "ensembles.e.select: it takes the place of a method"),
+        (pair(min_answers=1, select="nested"), "ensembles.e.select: it takes the place of a method"),
+        (pair(select="nested"), "ensembles.e.select: 'risk' is no checklist"),
+        (pair(method="best", min_votes=1), "ensembles.e: method best combines nothing"),
+        (pair(min_votes=3), "ensembles.e.min_votes: 3 is more than its 2 members"),
+        (pair(min_answers=3), "ensembles.e.min_answers: 3 is more than its 2 members"),
         ({"final": {"evidence": "tiny_risk"}}, "final.evidence: 'tiny_risk' lacks the task"),
         ({"final": {}}, "final: unlabelled posts are given"),
         ({"systems": {"Tiny_All": {"backbone": "tiny", "mix": "risk"}}}, "already taken"),
@@ -60,6 +71,15 @@ def test_a_mistake_names_its_key(changes, message):
     with pytest.raises(Refusal) as refusal:
         lineup(**changes)
     assert message in str(refusal.value)
+
+
+def test_the_key_test_is_short_for_a_test_set_that_only_the_final_system_answers():
+    short, named = lineup(test="test.csv"), lineup(tests={"test": {"file": "test.csv", "systems": []}})
+    assert short.study.test_sets == named.study.test_sets
+    assert short.tested("test") == [(name, task) for task, name in short.study.final.items()]
+    everyone = lineup(tests={"test": "test.csv"})
+    assert {name for name, _ in everyone.tested("test")} == set(everyone.tasks_of)
+    assert lineup(test="test.csv", validation="dev.csv").tested("test") == everyone.tested("test")
 
 
 def test_seeds_and_variants_add_systems_without_renaming_any():

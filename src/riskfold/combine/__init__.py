@@ -1,1 +1,1 @@
-"""From prediction tables to ensembles and decisions."""
+"""Combiners make one prediction table of several, and rules make answers of a table."""

@@ -10,29 +10,29 @@ from riskfold.core.predictions import KEY
 
 
 def average_folds(table: pd.DataFrame, labels: Iterable[str]) -> pd.DataFrame:
-    """[posts, labels]. A held-out post has one fold, and an unlabelled one has all."""
+    """Return the folds' mean as [posts, labels]. A held-out post has one fold, and a new post has all."""
     means = table.groupby(["row_id", "label"])["probability"].mean(skipna=False)
     return means.unstack()[list(labels)]
 
 
 def best_positions(scores: np.ndarray, task: ChoiceTask) -> np.ndarray:
-    """Each row's highest column. A tie goes to a scale's higher level, and otherwise to the first label."""
+    """Return each row's argmax. A tie goes to a scale's higher level, and otherwise to the first label."""
     # A mean of votes can differ in its last digit with the order of the voters.
     is_best = np.isclose(scores, scores.max(axis=1, keepdims=True), rtol=1e-12, atol=0)
     return scores.shape[1] - 1 - is_best[:, ::-1].argmax(axis=1) if task.ordered else is_best.argmax(axis=1)
 
 
 def best_label(scores: pd.DataFrame, task: ChoiceTask) -> pd.Series:
-    """The same by name, from [posts, labels]. NaN for a post with no answer."""
+    """Return the top label of each row of [posts, labels], or NaN for a post with no answer."""
     known = scores.dropna()
     return pd.Series(known.columns[best_positions(known.to_numpy(), task)], known.index).reindex(scores.index)
 
 
 def by_fold(table: pd.DataFrame, labels: Iterable[str]) -> pd.DataFrame:
-    """[posts in each fold, labels], indexed by the table's key."""
+    """Return the probabilities as [(post, fold), labels], indexed by the table's key."""
     return table.pivot(index=KEY, columns="label", values="probability")[list(labels)]
 
 
 def long_form(probabilities: pd.DataFrame) -> pd.DataFrame:
-    """A prediction table again, from the form that `by_fold` gives."""
+    """Turn the result of `by_fold` back into a prediction table."""
     return probabilities.melt(var_name="label", value_name="probability", ignore_index=False).reset_index()

@@ -1,13 +1,13 @@
 """Calibration, which makes stated probabilities match how often they come true."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from riskfold.combine.average import average_folds, by_fold, long_form
+from riskfold.combine.cross_fit import Fittable
 from riskfold.combine.matching import Reference, matched_moments
 from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.core.metrics import scorable
@@ -18,29 +18,29 @@ FLOOR = 1e-9
 
 
 @dataclass(frozen=True)
-class Calibrator:
+class Calibrator(Fittable):
     """Temperature scaling with a bias for each label of a choice, or Platt scaling for each of a checklist.
 
     Both are softmax(slope * log p + bias): a choice is one question with an option for each label, and a
     checklist has a question with two options for each.
     """
 
-    learns: ClassVar[bool] = True
+    learns = True
 
     task: LabelledTask
-    # Its JSON form: a slope for each question, and a bias for each of its options.
-    fitted: Mapping[str, Any] = field(default_factory=dict)
+    # A slope for each question, and a bias for each of its options.
+    fitted: dict[str, Any] = field(default_factory=dict)
 
-    def fit(self, table: pd.DataFrame, gold: pd.Series) -> Self:
+    def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
         stated = average_folds(table, self.task.labels)
         posts = scorable(gold, stated)
         answers = [[label] for label in gold[posts]] if isinstance(self.task, ChoiceTask) else gold[posts]
         truth = presence(list(answers), list(self.task.labels)).astype(float)
         slopes, biases = _fit(self._logarithms(stated.loc[posts].to_numpy()), self._questions(truth))
-        return replace(self, fitted={"slopes": slopes.tolist(), "biases": biases.tolist()})
+        return {"slopes": slopes.tolist(), "biases": biases.tolist()}
 
     def apply(self, table: pd.DataFrame) -> pd.DataFrame:
-        """A prediction table with the same posts. Each fold's probabilities are calibrated by themselves."""
+        """Return the table with calibrated probabilities. Each fold's rows are calibrated separately."""
         from scipy.special import softmax  # slow to import
 
         stated = by_fold(table, self.task.labels)
@@ -50,25 +50,25 @@ class Calibrator:
         return long_form(pd.DataFrame(calibrated, stated.index, stated.columns))
 
     def match(self, reference: Reference) -> Self:
-        """The calibrator for a refitted model, whose logits get the mean and spread of the folds'."""
+        """Return the calibrator for a refitted model, whose logits get the folds' mean and spread."""
         logarithms = map(self._logarithms, reference.probabilities(self.task.labels))
-        single, answering = (one - one.mean(axis=2, keepdims=True) for one in logarithms)
+        single, answering = (logs - logs.mean(axis=2, keepdims=True) for logs in logarithms)
         # A question has one slope, so its options share a scale.
         scale = matched_moments(single, answering)[0].mean(axis=1)
         shift = single.mean(axis=0) - scale[:, None] * answering.mean(axis=0)
         slopes = np.array(self.fitted["slopes"])
         biases = self.fitted["biases"] + slopes[:, None] * shift
-        return replace(self, fitted={"slopes": (slopes * scale).tolist(), "biases": biases.tolist()})
+        return self.with_fitted({"slopes": (slopes * scale).tolist(), "biases": biases.tolist()})
 
     def stated_at(self, calibrated: float) -> np.ndarray:
-        """For each label of a checklist: the stated probability that becomes this one."""
+        """Return, for each label of a checklist, the raw probability that calibrates to this one."""
         from scipy.special import expit, logit
 
         absent, present = np.array(self.fitted["biases"]).T
         return expit((logit(calibrated) - present + absent) / np.array(self.fitted["slopes"]))
 
     def _questions(self, values: np.ndarray) -> np.ndarray:
-        """[posts, questions, options], from [posts, labels]."""
+        """Reshape [posts, labels] to [posts, questions, options]."""
         if isinstance(self.task, ChoiceTask):
             return values[:, None, :]
         return np.stack([1 - values, values], axis=2)
@@ -78,7 +78,7 @@ class Calibrator:
 
 
 def _fit(logarithms: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The likeliest slopes and biases. A normal prior around no change keeps a rare label's finite."""
+    """Return the MAP slopes and biases. A normal prior around no change keeps a rare label's finite."""
     from scipy.optimize import minimize
     from scipy.special import log_softmax
 

@@ -1,20 +1,43 @@
-"""Out-of-fold use of anything that is fitted to labels: a decision rule, or a combiner."""
+"""Cross-fitting: each fold is answered by a rule, combiner or calibrator that was fitted to the others."""
 
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import pandas as pd
 
 
-class Fittable(Protocol):
-    """Something that reads prediction tables, after it has been fitted to some with their labels."""
+class Fittable(ABC):
+    """A step that is fitted to prediction tables and their labels, and then applied to other tables.
+
+    Fitting returns a copy, whose attribute `fitted` holds all that `learn` found.
+    """
 
     # False if `fit` changes nothing.
-    learns: ClassVar[bool]
+    learns: ClassVar[bool] = False
 
-    def fit(self, table: pd.DataFrame, gold: pd.Series) -> Self: ...
+    def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
+        """Return what it learns from held-out predictions and their labels, as plain JSON values.
 
+        `gold` is indexed by row id, and is None where a post is not annotated.
+        """
+        return {}
+
+    @abstractmethod
     def apply(self, table: pd.DataFrame) -> Any: ...
+
+    def fit(self, table: pd.DataFrame, gold: pd.Series) -> Self:
+        return self.with_fitted(self.learn(table, gold))
+
+    def with_fitted(self, fitted: Mapping[str, Any]) -> Self:
+        return self._copy_with(fitted=dict(fitted))
+
+    def _copy_with(self, **attributes: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed
 
 
 Method = TypeVar("Method", bound=Fittable)
@@ -22,30 +45,35 @@ Method = TypeVar("Method", bound=Fittable)
 
 @dataclass(frozen=True)
 class CrossFitted(Generic[Method]):
-    """What a method gives out of fold, and what was fitted for each fold."""
+    """A method's out-of-fold output, and the fitted method of each fold."""
 
     output: Any
     per_fold: list[Method]
 
 
-def cross_fit(method: Method, heldout: pd.DataFrame, gold: pd.Series) -> CrossFitted[Method]:
-    """Answers each fold of a held-out table by the method as fitted to the other folds.
+def fit_per_fold(
+    method: Method, heldout: pd.DataFrame, gold: pd.Series
+) -> Iterator[tuple[Method, pd.DataFrame, pd.DataFrame, pd.Series]]:
+    """Yield for each fold: the method fitted without it, its rows, and the other folds' rows and labels."""
+    for fold, fold_rows in heldout.groupby("fold"):
+        training = heldout[heldout["fold"] != fold]
+        training_gold = gold[gold.index.isin(training["row_id"])]
+        yield method.fit(training, training_gold), fold_rows, training, training_gold
 
-    `gold` is indexed by row id. A fold's labels never reach what is fitted for it.
-    """
+
+def cross_fit(method: Method, heldout: pd.DataFrame, gold: pd.Series) -> CrossFitted[Method]:
+    """Answer each fold of a held-out table by the method as fitted to the other folds."""
     if not method.learns:
         return CrossFitted(method.apply(heldout), [])
     outputs, per_fold = [], []
-    for fold, rows in heldout.groupby("fold"):
-        others = heldout[heldout["fold"] != fold]
-        fitted = method.fit(others, gold[gold.index.isin(others["row_id"])])
-        outputs.append(fitted.apply(rows))
+    for fitted, fold_rows, _, _ in fit_per_fold(method, heldout, gold):
+        outputs.append(fitted.apply(fold_rows))
         per_fold.append(fitted)
     return CrossFitted(pd.concat(outputs), per_fold)
 
 
 def inner_fit(method: Fittable, heldout: pd.DataFrame, gold: pd.Series) -> Any:
-    """The output of `cross_fit` within the other folds. If there is only one, it is fitted to that one."""
+    """Return the output of `cross_fit` within the training folds. A single fold is fitted to itself."""
     if heldout["fold"].nunique() == 1:
         return method.fit(heldout, gold).apply(heldout)
     return cross_fit(method, heldout, gold).output

@@ -12,7 +12,7 @@ from riskfold.core.thresholds import cutoff_at_rate, finite
 
 
 def doubt(task: LabelledTask, table: pd.DataFrame) -> pd.Series:
-    """Per answered post: the probability that its likeliest answer is wrong, in the mean over a checklist."""
+    """Return each post's probability that its likeliest answer is wrong, averaged over a checklist."""
     stated = average_folds(table, task.labels).dropna()
     if isinstance(task, ChoiceTask):
         return 1 - stated.max(axis=1)
@@ -24,5 +24,5 @@ def matched_doubt_cutoff(task: LabelledTask, cutoff: float, reference: Reference
 
 
 def doubt_cutoff(doubts: pd.Series, share: float) -> float:
-    """The doubt that this share of the posts lie above, as nearly as equal ones allow. It reads no label."""
+    """Return the doubt that this share of the posts exceed, as nearly as ties allow."""
     return finite(cutoff_at_rate(doubts.to_numpy(), Fraction(str(share)), "nearest"))

@@ -1,4 +1,4 @@
-"""How something that was fitted to single folds' probabilities answers new posts.
+"""Values that were fitted to single folds' probabilities are carried over to new posts.
 
 The mean of all folds is narrower than one fold's probabilities, and a refitted model has a scale of its own.
 So either one fold answers each post, or the fitted values are matched to the probabilities that answer.
@@ -19,7 +19,7 @@ SWEEPS = 20
 
 
 def one_fold(table: pd.DataFrame, texts: Mapping[str, str]) -> pd.DataFrame:
-    """For each post, the rows of one fold. Its text draws the fold, so that its file and id do not matter."""
+    """Keep one fold's rows for each post. Its text draws the fold, so its file and id do not matter."""
     if len(folds := sorted(table["fold"].unique())) < 2:
         return table
     drawn = {
@@ -31,7 +31,7 @@ def one_fold(table: pd.DataFrame, texts: Mapping[str, str]) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Reference:
-    """Two prediction tables of the same posts. It holds no labels."""
+    """Two prediction tables of the same posts, on which fitted values are matched. It holds no labels."""
 
     # By the folds' models. Each fold's rows of a post have a row id of their own.
     single: pd.DataFrame
@@ -46,12 +46,12 @@ class Reference:
         return function(self.single), function(self.answering)
 
     def probabilities(self, labels: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
-        """[answered posts, labels] of each table."""
+        """Return each of the two tables as [answered posts, labels]."""
         return self.map(lambda table: average_folds(table, labels).dropna().to_numpy())
 
 
 def matched_cutoff(cutoff: float, single: np.ndarray, answering: np.ndarray) -> float:
-    """The cutoff with the same share of the `answering` scores above it as this one has of the `single`."""
+    """Return the cutoff that has the same share of `answering` above it as `cutoff` has of `single`."""
     if math.isinf(cutoff) or not (len(single) and len(answering)):
         return cutoff
     single, answering = np.sort(single), np.sort(answering)
@@ -68,7 +68,7 @@ def matched_cutoff(cutoff: float, single: np.ndarray, answering: np.ndarray) -> 
 
 
 def matched_offsets(single: np.ndarray, answering: np.ndarray) -> np.ndarray:
-    """What to add to each label's `answering` utility, so that it is the highest as often as in `single`.
+    """Return an offset for each label's `answering` utility, so that it wins as often as in `single`.
 
     Both are [posts, labels].
     """
@@ -85,13 +85,14 @@ def matched_offsets(single: np.ndarray, answering: np.ndarray) -> np.ndarray:
 
 
 def matched_weights(weights: np.ndarray, single: np.ndarray, answering: np.ndarray) -> np.ndarray:
-    """The same for a rule that gives the label with the highest probability times its weight."""
+    """Return label weights under which each label wins as often in `answering` as it does in `single`."""
     tiny = np.finfo(np.float32).tiny
-    return weights * np.exp(matched_offsets(*(np.log(weights * one + tiny) for one in (single, answering))))
+    offsets = matched_offsets(np.log(weights * single + tiny), np.log(weights * answering + tiny))
+    return weights * np.exp(offsets)
 
 
 def matched_moments(single: np.ndarray, answering: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The scale and shift that give `answering` the mean and spread of `single`. The first axis is posts."""
+    """Return the scale and shift that give `answering` the mean and spread of `single`, over axis 0."""
     spread = answering.std(axis=0)
     scale = np.divide(single.std(axis=0), spread, out=np.ones_like(spread), where=spread > 1e-9)
     return scale, single.mean(axis=0) - scale * answering.mean(axis=0)

@@ -20,19 +20,18 @@ class _Phrase:
     probability: float
 
     def shared(self, other: "_Phrase") -> int:
-        """The characters that both cover."""
+        """Count the characters that both phrases cover."""
         return max(0, min(self.end, other.end) - max(self.start, other.start))
 
     def agrees(self, other: "_Phrase") -> bool:
         return self.shared(other) >= LEAST_OVERLAP * min(len(self.text), len(other.text))
 
-    def likeness(self, other: "_Phrase") -> float:
-        """Intersection over union."""
+    def iou(self, other: "_Phrase") -> float:
         return self.shared(other) / (len(self.text) + len(other.text) - self.shared(other))
 
 
 def merge_overlapping(table: pd.DataFrame, voter: str, min_votes: int = 1) -> pd.DataFrame:
-    """A scored table in which each post's voters, told apart by the column `voter`, speak as one.
+    """Merge the phrases of each post's voters, named in the column `voter`, into one scored table.
 
     A phrase's probability is the mean over all voters of their likeliest phrase that overlaps it. So among
     voters that give no probabilities, it is the share that quoted it. Folds that vote lose their column.
@@ -66,20 +65,20 @@ def _merge_post(rows: list, voter: str, min_votes: int) -> list[tuple]:
 
 
 def _agreed(phrases: Sequence[_Phrase], voters: int, min_votes: int) -> Iterator[tuple[_Phrase, float]]:
-    """Distinct phrases with their probabilities. Of rivals, the one that is most like the others wins."""
+    """Yield distinct phrases with their probabilities. Of overlapping ones, the most typical wins."""
     ranked = []
     for phrase in phrases:
         support: dict[object, float] = {}
         fit: dict[object, float] = {}
         for other in filter(phrase.agrees, phrases):
             support[other.voter] = max(support.get(other.voter, 0), other.probability)
-            fit[other.voter] = max(fit.get(other.voter, 0), other.probability * phrase.likeness(other))
+            fit[other.voter] = max(fit.get(other.voter, 0), other.probability * phrase.iou(other))
         if len(support) >= min_votes:
             # Rounded, so that the order in which voters are added cannot break a tie.
             rank = round(sum(fit.values()), 9), -len(phrase.text), -phrase.start
             ranked.append((rank, phrase, round(sum(support.values()) / voters, 12)))
     taken: list[_Phrase] = []
-    for _, phrase, probability in sorted(ranked, key=lambda one: one[0], reverse=True):
+    for _, phrase, probability in sorted(ranked, key=lambda entry: entry[0], reverse=True):
         if not any(map(phrase.agrees, taken)):
             taken.append(phrase)
             yield phrase, probability

@@ -16,9 +16,9 @@ NOT_TEXT = "=+-@["
 def agreed_phrases(
     table: pd.DataFrame, within: list[str], voter: str, min_votes: int, *, by_place: bool = False
 ) -> pd.DataFrame:
-    """One row for each phrase with enough votes, in the order of its post.
+    """Return one row for each phrase with enough votes, in the order of its post.
 
-    `by_place`: the same words at two places are two phrases, each with its own votes.
+    With `by_place`, the same words at two places are two phrases, each with its own votes.
     """
     phrases = table[table["status"] == "phrase"].sort_values([*within, "start", "end"])
     phrases = phrases.assign(key=phrases["text"].map(phrase_key))
@@ -28,12 +28,12 @@ def agreed_phrases(
 
 
 def quote(table: pd.DataFrame, task: SpansTask, min_votes: int) -> pd.Series:
-    """The phrases that at least `min_votes` folds produced."""
+    """Return each post's `Evidence`: the phrases that at least `min_votes` folds produced."""
     return phrase_texts(located(table, task, min_votes))
 
 
 def phrase_texts(phrases: pd.Series) -> pd.Series:
-    """What `located` gives, as each post's `Evidence`."""
+    """Turn each post's (start, text) pairs into its `Evidence`."""
     return phrases.map(_as_evidence, na_action="ignore")
 
 
@@ -42,7 +42,7 @@ def _as_evidence(phrases: list[tuple[int, str]]) -> Evidence:
 
 
 def located(table: pd.DataFrame, task: SpansTask, min_votes: int) -> pd.Series:
-    """As `quote`, with each phrase after its start in the post."""
+    """Return the phrases that at least `min_votes` folds produced, as each post's (start, text) pairs."""
     answered = set(table.loc[table["status"] != "missing", "row_id"])
     phrases: dict[str, list[tuple[int, str]]] = {row_id: [] for row_id in answered}
     agreed = agreed_phrases(table, ["row_id"], "fold", min_votes, by_place=by_characters(task))
@@ -55,7 +55,7 @@ def located(table: pd.DataFrame, task: SpansTask, min_votes: int) -> pd.Series:
 
 
 def _fit_for_cell(phrases: Iterable[tuple[int, str]], task: SpansTask) -> list[tuple[int, str]]:
-    """Each phrase, or its longest part that reads back from a submission as one phrase."""
+    """Cut each phrase to its longest part that reads back from a submission as one phrase."""
     distinct: dict[str, tuple[int, str]] = {}
     for start, phrase in phrases:
         part = max((part.strip() for part in phrase.split(task.separator)), key=len)

@@ -1,4 +1,4 @@
-"""What a refitted model would say of held-out posts, of which it has none.
+"""An estimate of a refitted model's held-out probabilities, as it has no held-out posts.
 
 It has learnt every labelled post, and may be sure of each, so its probabilities there say little about any
 cutoff. They do show how its logits lie against those of a fold's model that learnt the same posts. That scale
@@ -20,7 +20,10 @@ SPAN_PROBABILITIES = ("probability", "evidence_probability")
 def as_if_refitted(
     task: Task, heldout: pd.DataFrame, by_fold_model: pd.DataFrame, by_refit: pd.DataFrame
 ) -> pd.DataFrame:
-    """One fold's held-out table on the refitted model's scale. The others are of posts that both learnt."""
+    """Move one fold's held-out table to the refitted model's scale.
+
+    `by_fold_model` and `by_refit` are the two models' tables of posts that both were trained on.
+    """
     tables = heldout, by_fold_model, by_refit
     if "probability" not in heldout or heldout["probability"].dropna().isin([0, 1]).all():
         return heldout
@@ -38,7 +41,7 @@ def as_if_refitted(
 def _moved(
     stated: pd.DataFrame, source: pd.DataFrame, target: pd.DataFrame, *, is_choice: bool
 ) -> pd.DataFrame:
-    """Each column's logits, under the map that gives `source` the mean and spread of `target`."""
+    """Scale and shift each column's logits by the map that gives `source` the moments of `target`."""
 
     def logits(probabilities: pd.DataFrame) -> np.ndarray:
         clipped = probabilities.to_numpy(float).clip(TINY, 1 - TINY)

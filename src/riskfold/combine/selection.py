@@ -1,21 +1,64 @@
-"""The choice of the best of several candidates, made without the labels that it is then scored on."""
+"""Model selection as a combiner: the best candidate for a whole task, or for each label of a checklist."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import pandas as pd
 
+from riskfold.combine.average import average_folds
 from riskfold.combine.combiners import Combiner
 from riskfold.combine.cross_fit import inner_fit
 from riskfold.combine.matching import Reference
 from riskfold.combine.rules.base import Rule
+from riskfold.core.codebook import ChecklistTask
 from riskfold.core.metrics import METRICS, scorable, score_task
+from riskfold.core.predictions import PROBABILITY_SCHEMA
+from riskfold.core.tally import presence
+from riskfold.core.thresholds import f1_per_label
+
+
+def _choose(
+    outputs: Mapping[str, Any], gold: pd.Series, score: Callable[[pd.Series, Any], Any]
+) -> tuple[pd.Series, pd.DataFrame]:
+    """Score the candidates' outputs on the posts that all answered. In a tie, the first candidate wins.
+
+    `score` gives a value for each criterion. Return each criterion's winner, and [criteria, candidates].
+    """
+    shared = gold[scorable(gold, *outputs.values())]
+    scores = pd.DataFrame({name: score(shared, output) for name, output in outputs.items()})
+    return scores.fillna(-float("inf")).idxmax(axis=1), scores
+
+
+class BestPerLabel(Combiner):
+    """Each label of a checklist comes from the member with the best F1 on it."""
+
+    learns, decided = True, True
+    task: ChecklistTask
+
+    def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
+        labels = list(self.task.labels)
+
+        def f1(shared: pd.Series, probabilities: pd.DataFrame) -> pd.Series:
+            given = probabilities.loc[shared.index].to_numpy() > 0.5
+            return pd.Series(f1_per_label(given, presence(shared.tolist(), labels)), labels)
+
+        tables = zip(self.members, self._tables(table), strict=True)
+        winners, _ = _choose({member: average_folds(rows, labels) for member, rows in tables}, gold, f1)
+        return winners.to_dict()
+
+    def apply(self, table: pd.DataFrame) -> pd.DataFrame:
+        taken = table.loc[table["member"] == table["label"].map(self.fitted), PROBABILITY_SCHEMA.names]
+        unanswered = table.loc[table["probability"].isna(), "row_id"]
+        return taken.assign(probability=taken["probability"].mask(taken["row_id"].isin(unanswered)))
+
+    def describe(self) -> str:
+        return "each label from the one that is best at it"
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A system or an ensemble, with all that makes its answers. Nothing of it is fitted yet."""
+    """A system or an ensemble, with the combiner and the rule that make its answers."""
 
     name: str
     # None for a system.
@@ -30,27 +73,27 @@ class Candidate:
     def members(self) -> Sequence[str]:
         return self.combiner.members if self.combiner else [self.name]
 
-    def apply(self, table: pd.DataFrame) -> pd.DataFrame:
-        rows = table[table["member"].isin(self.members)]
-        return self.combiner.apply(rows) if self.combiner else rows.drop(columns="member")
+    def rows(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table[table["member"].isin(self.members)]
+
+    def apply(self, table: pd.DataFrame, fitted: Mapping[str, Any]) -> pd.DataFrame:
+        rows = self.rows(table)
+        return self.combiner.with_fitted(fitted).apply(rows) if self.combiner else rows.drop(columns="member")
 
     def out_of_fold(self, table: pd.DataFrame, gold: pd.Series) -> pd.DataFrame:
-        if not self.combiner:
-            return self.apply(table)
-        return self.combiner.out_of_fold(table[table["member"].isin(self.members)], gold)
+        return self.combiner.out_of_fold(self.rows(table), gold) if self.combiner else self.apply(table, {})
 
 
 @dataclass(frozen=True)
 class Best(Combiner):
-    """The first candidate with the best main score. `members` are the systems behind all candidates."""
+    """The candidate with the best main score. `members` are the systems behind all candidates."""
 
-    learns = True
+    learns, picks_one = True, True
 
-    candidates: Sequence[Candidate] = ()
+    candidates: Sequence[Candidate] = field(kw_only=True)
 
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
-        """Candidates are judged on the posts that all of them answered."""
-        # A combiner is lent no users, so here each post counts as one.
+        # A combiner is given no users, so here each post counts as one.
         users = gold.index.to_series()
         answers = {
             candidate.name: inner_fit(
@@ -58,40 +101,41 @@ class Best(Combiner):
             )
             for candidate in self.candidates
         }
-        shared = gold[scorable(gold, *answers.values())]
-        scores = pd.Series(
-            {
-                name: score_task(self.task, shared, said)[self.task.metric].value
-                for name, said in answers.items()
-            }
-        )
-        chosen = self.candidates[scores.fillna(-float("inf")).argmax()]
-        rows = table[table["member"].isin(chosen.members)]
+
+        def main_score(shared: pd.Series, given: pd.Series) -> list[float]:
+            return [score_task(self.task, shared, given)[self.task.metric].value]
+
+        winners, scores = _choose(answers, gold, main_score)
+        chosen = self._candidate(winners[0])
         return {
             "chosen": chosen.name,
-            "scores": scores.dropna().to_dict(),
-            "combiner": chosen.combiner.learn(rows, gold) if chosen.combiner else {},
+            "scores": scores.loc[0].dropna().to_dict(),
+            "combiner": chosen.combiner.learn(chosen.rows(table), gold) if chosen.combiner else {},
         }
+
+    def _candidate(self, name: str) -> Candidate:
+        return next(candidate for candidate in self.candidates if candidate.name == name)
+
+    @property
+    def chosen_name(self) -> str:
+        return self.fitted["chosen"]
 
     @property
     def chosen(self) -> Candidate:
-        """With its combiner fitted."""
-        (chosen,) = (candidate for candidate in self.candidates if candidate.name == self.fitted["chosen"])
-        return replace(
-            chosen, combiner=chosen.combiner and chosen.combiner.with_fitted(self.fitted["combiner"])
-        )
+        return self._candidate(self.chosen_name)
 
     def apply(self, table: pd.DataFrame) -> pd.DataFrame:
-        return self.chosen.apply(table)
+        return self.chosen.apply(table, self.fitted["combiner"])
 
     def out_of_fold(self, table: pd.DataFrame, gold: pd.Series) -> pd.DataFrame:
-        """The chosen candidate's in all folds, since a cutoff for one system says nothing of another."""
+        """Return the chosen candidate's table of all folds: a cutoff for one system does not fit another."""
         return self.chosen.out_of_fold(table, gold)
 
     def match(self, reference: Reference) -> Self:
         if not (combiner := self.chosen.combiner):
             return self
-        return self.with_fitted({**self.fitted, "combiner": combiner.match(reference).fitted})
+        matched = combiner.with_fitted(self.fitted["combiner"]).match(reference)
+        return self.with_fitted(self.fitted | {"combiner": matched.fitted})
 
     def rule_after(self, rule: Rule) -> Rule:
         return self.chosen.rule if self.chosen.keeps_answers else rule
@@ -101,16 +145,24 @@ class Best(Combiner):
         return self.chosen.members
 
     def result_settings(self) -> dict[str, Any]:
-        return {
-            "asked": self.task.model_dump(
-                mode="json", include={"metric", "matching", "separator", "ordered"}
-            ),
-            "candidates": [
-                [one.members, one.settings, one.rule.options.model_dump(), one.rule.shared.ties]
-                for one in self.candidates
-            ],
-        }
+        asked = self.task.model_dump(mode="json", include={"metric", "matching", "separator", "ordered"})
+        candidates = [
+            [
+                candidate.members,
+                candidate.settings,
+                candidate.rule.options.model_dump(),
+                candidate.rule.shared.ties,
+            ]
+            for candidate in self.candidates
+        ]
+        return {"asked": asked, "candidates": candidates}
+
+    @property
+    def _names(self) -> str:
+        return ", ".join(candidate.name for candidate in self.candidates)
 
     def describe(self) -> str:
-        names = ", ".join(candidate.name for candidate in self.candidates)
-        return f"the one of {names} with the best out-of-fold {METRICS[self.task.metric].title}"
+        return f"the one of {self._names} with the best out-of-fold {METRICS[self.task.metric].title}"
+
+    def notes(self, name: str, *, members_saw_folds: bool) -> list[str]:
+        return [f"Nested: in each fold, {name} is the one of {self._names} that did best on the other folds."]

@@ -1,6 +1,5 @@
 """A stacked ensemble: a logistic regression on its members' out-of-fold probabilities."""
 
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -17,22 +16,19 @@ FLOOR = 1e-3
 INVERSE_PENALTY = 1.0
 
 
-@dataclass(frozen=True)
 class Stack(Combiner):
     """One regression for a choice, or one for each label of a checklist.
 
     A member that did not answer a post is taken to say the mean of those that did.
     """
 
-    learns = True
-
+    noun, learns, fits_probabilities = "stack", True, True
     task: ChoiceTask | ChecklistTask
-    min_answers: int = 1
 
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
         keys, features = self._features(table)
         truth = gold.reindex(keys.get_level_values("row_id"))
-        usable = truth.notna().to_numpy() & ~np.isnan(features).any(axis=(1, 2))
+        usable = truth.notna().to_numpy() & _is_answered(features)
         features, answers, labels = features[usable], truth[usable].tolist(), list(self.task.labels)
         if isinstance(self.task, ChoiceTask):
             return {"models": [_fit(features, pd.Index(labels).get_indexer(answers))]}
@@ -47,20 +43,25 @@ class Stack(Combiner):
         else:
             per_label = (_predict(model, features[:, :, [label]], 2) for label, model in enumerate(models))
             stacked = np.column_stack([probabilities[:, 1] for probabilities in per_label])
-        stacked[np.isnan(features).any(axis=(1, 2))] = np.nan
+        stacked[~_is_answered(features)] = np.nan
         return long_form(pd.DataFrame(stacked, keys, list(self.task.labels)))
 
     def match(self, reference: Reference) -> Self:
-        """Each member's logits get the mean and spread of its folds'."""
+        """Return the stack for refitted members, whose logits get the mean and spread of their folds'."""
         features = reference.map(lambda table: self._features(table)[1])
-        scale, shift = matched_moments(*(one[~np.isnan(one).any(axis=(1, 2))] for one in features))
+        scale, shift = matched_moments(*(logits[_is_answered(logits)] for logits in features))
         return self.with_fitted({**self.fitted, "scale": scale.tolist(), "shift": shift.tolist()})
 
     def describe(self) -> str:
         return "a logistic regression on their out-of-fold probabilities"
 
+    def notes(self, name: str, *, members_saw_folds: bool) -> list[str]:
+        note = f"Nested: in each fold, the stack {name} is fitted to its members' answers in the other folds."
+        leak = " The models behind those may have trained on this fold, so a slight leak remains."
+        return [note + leak if members_saw_folds else note]
+
     def _features(self, table: pd.DataFrame) -> tuple[pd.MultiIndex, np.ndarray]:
-        """Each post in each fold, and [those, members, labels] of logits. NaN if too few members answered."""
+        """Return the table's keys, and logits as [keys, members, labels]: NaN if too few answered."""
         frames = [by_fold(rows, self.task.labels) for rows in self._tables(table)]
         keys = frames[0].index
         stated = np.stack([frame.reindex(keys).to_numpy() for frame in frames], axis=1).clip(FLOOR, 1 - FLOOR)
@@ -68,11 +69,15 @@ class Stack(Combiner):
         answered = ~np.isnan(logits).any(axis=2, keepdims=True)
         count = answered.sum(axis=1, keepdims=True)
         of_others = np.where(answered, logits, 0).sum(axis=1, keepdims=True) / np.maximum(count, 1)
-        return keys, np.where(count < self.min_answers, np.nan, np.where(answered, logits, of_others))
+        return keys, np.where(count < (self.quorum or 1), np.nan, np.where(answered, logits, of_others))
+
+
+def _is_answered(features: np.ndarray) -> np.ndarray:
+    return ~np.isnan(features).any(axis=(1, 2))
 
 
 def _fit(features: np.ndarray, classes: np.ndarray) -> dict[str, Any]:
-    """The classes that occur, each with its weights and bias. `features` is [posts, members, columns]."""
+    """Fit to [posts, members, columns]. Return the classes that occur, each with its weights and bias."""
     from sklearn.linear_model import LogisticRegression  # slow to import
 
     seen, (count, members, columns) = np.unique(classes), features.shape
@@ -92,7 +97,7 @@ def _fit(features: np.ndarray, classes: np.ndarray) -> dict[str, Any]:
 
 
 def _predict(model: dict[str, Any], features: np.ndarray, class_count: int) -> np.ndarray:
-    """[posts, classes]. A class that it never saw gets 0; if it saw no post at all, it gives no answer."""
+    """Return [posts, classes]. An unseen class gets 0, and a model that saw no post gives NaN."""
     from scipy.special import softmax
 
     result = np.full((len(features), class_count), 0.0 if model["classes"] else np.nan)

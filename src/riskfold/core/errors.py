@@ -24,7 +24,7 @@ class NotFinite(Refusal):
 
 @contextmanager
 def refusing_full_disk() -> Iterator[None]:
-    """Libraries wrap this error in their own, or keep only its text."""
+    """Turn a full disk into a refusal, also where a library wraps the error or keeps only its text."""
     try:
         yield
     except Refusal:
@@ -55,7 +55,7 @@ def refuse_if_any(heading: str, problems: Sequence[str]) -> None:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The likely fix for an unknown name."""
+    """Return the likely fix for an unknown name."""
     options = list(known)
     if close := difflib.get_close_matches(name, options, n=1):
         return f"did you mean {close[0]!r}?"
@@ -63,7 +63,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def unknown(key: str, names: Collection[str], known: Collection[str], what: str) -> Iterator[str]:
-    """A problem for each of the names that is not known."""
+    """Yield a problem for each of the names that is not known."""
     for name in names:
         if name not in known:
             yield f"{key}: there is no {what} {name!r}; {suggest(name, known)}"

@@ -83,7 +83,7 @@ def span_table(
 
 
 def phrase_status(probability: float) -> str:
-    """A reader that ignores the probabilities sees only the phrases that are likelier than not."""
+    """Mark a phrase that is unlikely as a candidate, which readers that ignore probabilities skip."""
     return "phrase" if probability > 0.5 else "candidate"
 
 
@@ -102,7 +102,7 @@ def scored_span_table(
 
 
 def with_scores(table: pd.DataFrame) -> pd.DataFrame:
-    """A table of spans, in which whatever was given without a probability has that of 1 or 0."""
+    """Return a table of spans with both probability columns. Missing values become 1 or 0."""
     is_phrase = (table["status"] == "phrase").astype(float)
     voter = [table[name] for name in (*KEY, "member") if name in table]
     certain = {"probability": is_phrase, "evidence_probability": is_phrase.groupby(voter).transform("max")}
@@ -114,7 +114,7 @@ def with_scores(table: pd.DataFrame) -> pd.DataFrame:
 def prediction_table(
     outputs: Mapping[str, Any], task: Task, posts: Mapping[str, str], fold: int, split: Split
 ) -> pd.DataFrame:
-    """A system's outputs as a table, in the order of the posts. Each post must have one."""
+    """Return a system's outputs as a table, in the order of the posts. Each post must have one."""
     in_order = {row_id: outputs[row_id] for row_id in posts}
     if any(isinstance(output, ScoredEvidence) for output in in_order.values()):
         return scored_span_table(in_order, posts, fold, split)
@@ -124,7 +124,7 @@ def prediction_table(
 
 
 def hard_output(answer: str | list[str] | None, task: Task, post: str) -> Output:
-    """The output for a plain answer: a label, labels or phrases, or None for no answer."""
+    """Return the output for a plain answer: a label, labels or phrases, or None for no answer."""
     chosen = [answer] if isinstance(answer, str) else answer
     if isinstance(task, SpansTask):
         return find_phrases(post, chosen)
@@ -132,7 +132,7 @@ def hard_output(answer: str | list[str] | None, task: Task, post: str) -> Output
 
 
 def find_phrases(post: str, phrases: list[str] | None) -> list[Span] | NoPhrase:
-    """Only text that stands in the post comes out, in the post's own spelling."""
+    """Return where the phrases stand in the post, or why none does."""
     if isinstance(phrases, Evidence):
         return phrases.spans or ("unlocated" if phrases else "none")
     if not phrases:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Self
 import yaml
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     StringConstraints,
@@ -38,7 +39,7 @@ class Settings(BaseModel):
     neutral_keys: ClassVar[tuple[str, ...]] = ()
 
     def identity(self) -> dict[str, Any]:
-        """The settings that decide a job's result."""
+        """Return the settings that decide a job's result."""
         return self.digested(without=self.neutral_keys)
 
     def digested(self, without: Collection[str] = ()) -> dict[str, Any]:
@@ -51,7 +52,7 @@ class Settings(BaseModel):
         return values
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
-        """These settings, with other defaults for the keys that were not given."""
+        """Return these settings, with other defaults for the keys that were not given."""
         return self.model_copy(update={k: v for k, v in defaults.items() if k not in self.model_fields_set})
 
     @model_validator(mode="wrap")
@@ -74,6 +75,11 @@ class Settings(BaseModel):
         except ValidationError as error:
             problems = [_describe(detail) for detail in error.errors()]
             raise Refusal(f"{source} is not valid:\n{bullet_list(problems)}") from None
+
+
+def short_for(key: str, kind: type) -> BeforeValidator:
+    """Return a validator that reads a bare value of this type as a mapping with that one key."""
+    return BeforeValidator(lambda raw: {key: raw} if isinstance(raw, kind) else raw)
 
 
 def _describe(detail: ErrorDetails) -> str:
@@ -107,7 +113,7 @@ class _UniqueKeyLoader(yaml.SafeLoader):
 
 
 class _StrictLoader(_UniqueKeyLoader):
-    """Refuses what YAML would silently turn into another value. Snakemake reads the same files."""
+    """This loader refuses what YAML would silently turn into another value, as Snakemake would read it."""
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         value = super().construct_object(node, deep)
@@ -132,7 +138,7 @@ def _misread(node: yaml.ScalarNode, value: Any, advice: str) -> yaml.MarkedYAMLE
 
 
 class _TextLoader(_UniqueKeyLoader):
-    """Leaves numbers, dates and truth values as typed: the label 010 is not 8, nor 1.10 the label 1.1."""
+    """This loader keeps numbers, dates and booleans as typed: the label 010 is not 8, nor 1.10 1.1."""
 
 
 for _kind in ("int", "float", "bool", "timestamp"):

@@ -16,12 +16,12 @@ ALWAYS, NEVER = -1.0, 1.0
 
 
 def finite(cutoff: float) -> float:
-    """The same cutoff on probabilities, as JSON can hold it."""
+    """Return an equivalent cutoff on probabilities that JSON can hold."""
     return float(min(max(cutoff, ALWAYS), NEVER))
 
 
 def best_threshold(scores: np.ndarray, present: np.ndarray) -> tuple[float, Fraction]:
-    """The cutoff with the best F1, and the share of posts above it. Of equally good ones, the highest."""
+    """Return the cutoff with the best F1, and the share of posts above it. In a tie, the highest wins."""
     if not present.any():
         return math.inf, Fraction(0)
     order = np.argsort(-scores)
@@ -32,17 +32,19 @@ def best_threshold(scores: np.ndarray, present: np.ndarray) -> tuple[float, Frac
     return _cutoff_after(ranked, best), Fraction(best, len(ranked))
 
 
+def f1_per_label(given: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """Return each label's F1, from two boolean arrays of [posts, labels]."""
+    return 2 * (given & present).sum(axis=0) / np.maximum(given.sum(axis=0) + present.sum(axis=0), 1)
+
+
 def shrunk_thresholds(probabilities: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """For each label: between its own best threshold, and the one that is best for all labels together.
+    """Shrink each label's best threshold toward the one that is best for all labels together.
 
     Both arguments are [posts, labels].
     """
 
     def summed_f1(threshold: float) -> float:
-        given = probabilities > threshold
-        return (
-            2 * (given & present).sum(axis=0) / np.maximum(given.sum(axis=0) + present.sum(axis=0), 1)
-        ).sum()
+        return f1_per_label(probabilities > threshold, present).sum()
 
     # Of equally good ones, the nearest to a half.
     common = max(COMMON_THRESHOLDS, key=lambda threshold: (summed_f1(threshold), -abs(threshold - 0.5)))
@@ -54,7 +56,7 @@ def shrunk_thresholds(probabilities: np.ndarray, present: np.ndarray) -> np.ndar
 
 
 def cutoff_at_rate(scores: np.ndarray, rate: Fraction, ties: Ties) -> float:
-    """The cutoff that leaves this share of the posts above it, as nearly as equal scores allow."""
+    """Return the cutoff that leaves this share of the posts above it, as nearly as tied scores allow."""
     ranked = -np.sort(-scores)
     wanted = math.floor(rate * len(ranked) + Fraction(1, 2))
     counts = _possible_counts(ranked)
@@ -64,7 +66,7 @@ def cutoff_at_rate(scores: np.ndarray, rate: Fraction, ties: Ties) -> float:
 
 
 def _possible_counts(ranked: np.ndarray) -> np.ndarray:
-    """Each number of positives, from 0 to all, that treats equal scores alike."""
+    """Return each number of positives, from 0 to all, that splits no tied scores."""
     return np.flatnonzero(np.diff(ranked, prepend=math.inf, append=-math.inf))
 
 

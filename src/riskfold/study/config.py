@@ -9,7 +9,7 @@ from riskfold.core.errors import suggest
 from riskfold.core.limits import MAX_ENSEMBLES, MAX_SYSTEMS, check_count, check_entries
 from riskfold.core.predictions import TEST
 from riskfold.core.recipes import BackboneSettings, Mix, Scoring, Training
-from riskfold.core.schema import Name, Names, Settings
+from riskfold.core.schema import Name, Names, Settings, short_for
 from riskfold.core.sources import OptionalPath
 from riskfold.data.corpus.ratings import AnnotatorFiles
 from riskfold.data.settings import Data, Folds, LabelledFiles
@@ -20,6 +20,9 @@ from riskfold.study.publishing import Comparisons, Intervals, Predict, Published
 from riskfold.systems.base import UserShare
 from riskfold.systems.hosted.hosts import Host
 from riskfold.systems.registry import DEFAULT_KIND, AnyEntry, grid_kinds
+
+# What the tables call the final system. No system or ensemble can have this name.
+FINAL = "final"
 
 
 class Grid(Settings):
@@ -46,16 +49,12 @@ class Grid(Settings):
         return kind
 
 
-def _mix_from_list(mix: Any) -> Any:
-    return {"tasks": mix} if isinstance(mix, list) else mix
-
-
 def _list_of_grids(grid: Any) -> Any:
     return [grid] if isinstance(grid, dict) else grid
 
 
 def _list_of_names(names: Any) -> Any:
-    """Also `--config not_run=a,b`, and a key whose every line is commented out."""
+    """Accept `--config not_run=a,b` too, and a key whose every line is commented out."""
     if isinstance(names, str):
         return names.replace(",", " ").strip("[] ").split()
     return [] if names is None else names
@@ -91,7 +90,7 @@ class Study(Settings):
     folds: Folds = Folds()
     backbones: dict[Name, BackboneSettings] = {}
     hosts: dict[Name, Host] = {}
-    mixes: dict[Name, Annotated[Mix, BeforeValidator(_mix_from_list)]] = {}
+    mixes: dict[Name, Annotated[Mix, short_for("tasks", list)]] = {}
     training: Training = Training()
     scoring: Scoring = Scoring()
     grid: Annotated[list[Grid], BeforeValidator(_list_of_grids)] = []
@@ -117,7 +116,7 @@ class Study(Settings):
     @model_validator(mode="before")
     @classmethod
     def _candidates_as_ensembles(cls, raw: Any) -> Any:
-        """A list under `final` is short for an ensemble with `method: best`."""
+        """Turn a list under `final` into the ensemble with `method: best` that it is short for."""
         if not (isinstance(raw, dict) and isinstance(final := raw.get("final"), dict)):
             return raw
         for task, candidates in final.items():
@@ -161,7 +160,7 @@ class Study(Settings):
     def _ensembles_by_preset(
         cls, ensembles: dict[str, Ensemble], info: ValidationInfo
     ) -> dict[str, Ensemble]:
-        return {name: one.with_defaults(_preset_of(info).ensemble) for name, one in ensembles.items()}
+        return {name: keys.with_defaults(_preset_of(info).ensemble) for name, keys in ensembles.items()}
 
     @field_validator("decisions")
     @classmethod
@@ -195,26 +194,34 @@ class Study(Settings):
 
     @property
     def has_one_model(self) -> bool:
-        """Whether one model of a system answers new posts, and not all its folds together."""
+        """Return whether one model of a system answers new posts, and not all its folds together."""
         return self.refit or self.validation is not None
 
     @property
     def test_sets(self) -> dict[str, TestSet]:
-        """Those of `test` and `tests`, by name."""
-        return ({TEST: self.test} if self.test else {}) | self.tests
+        """Return the test sets by name. Read them here, and not from the keys `test` and `tests`."""
+        if not self.test:
+            return self.tests
+        # Unlike an entry of `tests`, by default only the final system answers it, in a study with folds.
+        only_final = self.test.systems is None and self.final and not self.validation
+        return {TEST: self.test.model_copy(update={"systems": []}) if only_final else self.test} | self.tests
+
+    def without_new_posts(self) -> "Study":
+        """Return the study with no final system, and none of the posts that one would answer."""
+        return self.model_copy(update={"final": {}, "unlabelled": None, "test": None, "tests": {}})
 
     def test_key(self, name: str) -> str:
-        """Where the config has this test set."""
+        """Return the config key of a test set, for messages."""
         return f"tests.{name}" if name in self.tests else "test"
 
     @property
     def posts_apart(self) -> dict[str, PostsApart]:
-        """The validation part and the test sets, by config key."""
+        """Return the validation part and the test sets, by config key."""
         tests: dict[str, PostsApart] = {self.test_key(name): test for name, test in self.test_sets.items()}
         return {"validation": self.validation, **tests} if self.validation else tests
 
     @property
     def further_columns(self) -> list[str]:
-        """The columns that travel with the posts."""
+        """Return the data's other columns that are stored with the posts."""
         of_splits = [part.column for part in self.posts_apart.values() if part.column]
         return list(dict.fromkeys([*self.data.keep, *self.tables.by, *of_splits]))

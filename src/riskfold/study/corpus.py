@@ -12,16 +12,10 @@ from riskfold.core.schema import Settings
 from riskfold.core.sources import check_home
 
 
-def _check_homes(paths: list[str]) -> list[str]:
-    for path in paths:
-        check_home(path)
-    return paths
-
-
 class CorpusSettings(Settings):
     """Which files are scored, how they are read, and what the jobs without a GPU ask for."""
 
-    files: Annotated[OneOrMore, AfterValidator(_check_homes)]
+    files: Annotated[OneOrMore, AfterValidator(lambda paths: list(map(check_home, paths)))]
     columns: dict[Literal["row_id", "user", "post"], str] = {}
     reading: Reading = Reading()
     drop_bad_rows: bool = False
@@ -47,14 +41,14 @@ class CorpusSettings(Settings):
 
 
 def matching_files(pattern: str) -> list[Path]:
-    """The file of this name, or else those that it matches as a shell's pattern."""
+    """Return the file of this name, or else the files that it matches as a shell pattern."""
     if (path := Path(pattern).expanduser()).is_file():
         return [path]
     return sorted(filter(Path.is_file, map(Path, glob.glob(str(path), recursive=True))))  # noqa: PTH207
 
 
 def _mapping_from_files(raw: Any) -> Any:
-    """`--config corpus=` switches it off."""
+    """Accept files in place of the mapping. `--config corpus=` switches the corpus off."""
     return {"files": raw} if raw and isinstance(raw, str | list) else raw or None
 
 

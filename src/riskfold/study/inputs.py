@@ -10,7 +10,7 @@ from riskfold.study.corpus import matching_files
 
 
 def input_paths(study: Study) -> Iterator[tuple[str, Path]]:
-    """Each place where an input may lie, after its key. A relative one starts at the study's folder."""
+    """Yield (config key, path) for each place where an input may lie, relative to the study's folder."""
     labelled = [source.path(study.labelled_folder) for source in study.labelled]
     yield from (("labelled", path) for path in labelled)
     downloads = [("labelled", source.download) for source in study.labelled]

@@ -1,19 +1,34 @@
-"""What can be wrong between the parts of a study config. Each problem begins with its key."""
+"""The checks between the parts of a study config. Each problem begins with its key."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import product
+from collections.abc import Iterable, Iterator
+from itertools import chain, product
 
-from riskfold.combine.rules.registry import RULES
-from riskfold.combine.settings import Decisions, selection_name
+from riskfold.combine.settings import selection_name
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, Columns, LabelledTask, spelling_key
 from riskfold.core.errors import unknown
 from riskfold.data.cells.answers import TICKS
-from riskfold.study.answerers import Answerers
-from riskfold.study.config import Study
-from riskfold.study.expansion import Expanded
+from riskfold.study.config import FINAL, Study
+from riskfold.study.publishing_checks import high_risk_problems, publishing_problems
+from riskfold.study.unchecked import UncheckedLineup
 from riskfold.systems.base import System
 
-TasksOf = Mapping[str, list[str]]
+
+def rounds_of_problems(lineup: UncheckedLineup) -> Iterator[Iterable[str]]:
+    """Yield the problems in rounds. Stop at the first round that has any: each relies on those before."""
+    study, codebook = lineup.study, lineup.codebook
+    yield (text for system in lineup.all_systems.values() for text in system.reference_problems())
+    yield chain(
+        _name_problems(lineup),
+        *(_ensemble_problems(lineup, name) for name in filter(lineup.combines, study.ensembles)),
+        study.decisions.problems("decisions", codebook.tasks),
+        high_risk_problems(study, codebook),
+        _recoding_problems(study, codebook),
+        _running_problems(lineup),
+    )
+    yield _selection_problems(lineup)
+    yield chain(_final_problems(lineup), publishing_problems(study, codebook, lineup.all_tasks_of))
+    yield _hard_answer_problems(lineup)
+    yield (text for name in lineup.students for text in _teaching_problems(lineup, lineup.systems[name]))
 
 
 def unknown_references(study: Study, codebook: Codebook) -> Iterator[str]:
@@ -34,35 +49,34 @@ def unknown_references(study: Study, codebook: Codebook) -> Iterator[str]:
     yield from unknown("final", study.final, tasks, "task")
 
 
-def name_problems(study: Study, expanded: Iterable[Expanded], reserved: str) -> Iterator[str]:
-    """Folder names must differ on file systems that ignore case, too. Grids may repeat the same system."""
-    taken, systems = {reserved}, dict[str, System]()
-    for key, system, _ in expanded:
+def _name_problems(lineup: UncheckedLineup) -> Iterator[str]:
+    """Yield the names that clash, also in case alone, as they become folders. Grids may repeat a system."""
+    taken, systems = {FINAL}, dict[str, System]()
+    for key, system, _ in lineup.declared:
         name, earlier = system.name, systems.get(system.name)
         is_repeat = key.startswith("grid") and earlier is not None and earlier.entry == system.entry
         if name.casefold() in taken and not is_repeat:
             yield f"{key}: the name {name!r} is already taken"
         taken.add(name.casefold())
         systems[name] = system
-    for name in study.ensembles:
+    for name in lineup.study.ensembles:
         if name.casefold() in taken:
             yield f"ensembles.{name}: the name {name!r} is already taken"
         taken.add(name.casefold())
 
 
-def decision_problems(decisions: Decisions, codebook: Codebook, key: str = "decisions") -> Iterator[str]:
-    yield from unknown(f"{key}.tasks", decisions.tasks, codebook.tasks, "task")
-    for task in filter(codebook.tasks.__contains__, decisions.tasks):
-        kind = codebook.tasks[task].kind
-        suitable = [name for name, rule in RULES.items() if kind in rule.task_kinds]
-        yield from unknown(f"{key}.tasks.{task}.rule", [decisions.tasks[task].rule], suitable, f"{kind} rule")
-        if decisions.tasks[task].rule in suitable:
-            problems = decisions.rule_for(task, codebook.tasks[task]).problems()
-            yield from (f"{key}.tasks.{task}.{problem}" for problem in problems)
+def _running_problems(lineup: UncheckedLineup) -> Iterator[str]:
+    study = lineup.study
+    switches = [*lineup.all_systems, *study.ensembles, *study.backbones, *study.hosts]
+    yield from unknown("not_run", study.not_run, switches, "system, ensemble, backbone or host")
+    if not lineup.systems:
+        yield "grid: the study has no system to run; give a grid or systems"
+    for system in lineup.systems.values():
+        yield from system.problems()
 
 
-def recoding_problems(study: Study, codebook: Codebook) -> Iterator[str]:
-    """A file is read with its own `values`. Where it has none, no value may mean something else there."""
+def _recoding_problems(study: Study, codebook: Codebook) -> Iterator[str]:
+    """Yield the labelled files' `values` that a validation or test file would read in another way."""
     files = {key: part for key, part in study.posts_apart.items() if part.file}
     for (index, source), (key, other) in product(enumerate(study.labelled), files.items()):
         for role, meanings in source.values.items():
@@ -82,74 +96,76 @@ def recoding_problems(study: Study, codebook: Codebook) -> Iterator[str]:
                     )
 
 
-def ensemble_problems(study: Study, codebook: Codebook, systems: Mapping[str, System]) -> Iterator[str]:
-    tasks_of = {name: system.tasks for name, system in systems.items()}
-    for name, ensemble in study.ensembles.items():
-        key, members = f"ensembles.{name}", ensemble.members
-        if ensemble.method == "best":
-            continue
-        if strangers := list(unknown(f"{key}.members", members, tasks_of, "system")):
-            yield from strangers
-            continue
-        if len(set(members)) < len(members):
-            yield f"{key}.members: a system is listed twice"
-        if ensemble.min_votes and ensemble.min_votes > len(members):
-            yield f"{key}.min_votes: {ensemble.min_votes} is more than its {len(members)} members"
-        if ensemble.min_answers and ensemble.min_answers > len(members):
-            yield f"{key}.min_answers: {ensemble.min_answers} is more than its {len(members)} members"
-        if ensemble.select and (ensemble.method != "mean" or ensemble.min_answers):
-            yield f"{key}.select: it takes the place of a method, so leave out method and min_answers"
-        tasks = ensemble.tasks or sorted(set.intersection(*(set(tasks_of[member]) for member in members)))
-        if not tasks:
-            yield f"{key}.members: their mixes share no task"
-        has_labels = any(isinstance(codebook.tasks[task], LabelledTask) for task in tasks)
-        if tasks and not has_labels and (ensemble.method == "stack" or ensemble.min_answers):
-            yield f"{key}: method and min_answers are for choices and checklists, and it answers none"
-        for task, member in product(tasks, members):
-            if task not in tasks_of[member]:
-                yield f"{key}.tasks: the mix of {member!r} lacks the task {task!r}"
-        for task in tasks:
-            if ensemble.select and not isinstance(codebook.tasks[task], ChecklistTask):
-                yield f"{key}.select: {task!r} is no checklist; name the checklists under tasks"
-        for member in members:
-            if ensemble.select and not systems[member].traits.decided:
-                yield f"{key}.select: {member!r} gives probabilities, not yes or no; average it instead"
+def _ensemble_problems(lineup: UncheckedLineup, name: str) -> Iterator[str]:
+    key, ensemble, systems = f"ensembles.{name}", lineup.study.ensembles[name], lineup.all_systems
+    if problems := list(unknown(f"{key}.members", ensemble.members, systems, "system")):
+        yield from problems
+        return
+    if len(set(ensemble.members)) < len(ensemble.members):
+        yield f"{key}.members: a system is listed twice"
+    tasks = {task: lineup.codebook.tasks[task] for task in lineup.tasks_answered(name)}
+    has_labels = any(isinstance(task, LabelledTask) for task in tasks.values())
+    if not tasks:
+        yield f"{key}.members: their mixes share no task"
+    elif not has_labels and (lineup.is_stack(name) or ensemble.min_answers):
+        yield f"{key}: method and min_answers are for choices and checklists, and it answers none"
+    for task, member in product(tasks, ensemble.members):
+        if task not in systems[member].tasks:
+            yield f"{key}.tasks: the mix of {member!r} lacks the task {task!r}"
+        if ensemble.select and not isinstance(tasks[task], ChecklistTask):
+            yield f"{key}.select: {task!r} is no checklist; name the checklists under tasks"
+        if ensemble.select and not systems[member].traits.decided:
+            yield f"{key}.select: {member!r} gives probabilities, not yes or no; average it instead"
 
 
-def selection_problems(study: Study, tasks_of: TasksOf) -> Iterator[str]:
-    """Of the ensembles with `method: best`. `tasks_of` holds the systems and all other ensembles."""
+def _selection_problems(lineup: UncheckedLineup) -> Iterator[str]:
+    study = lineup.study
     keys = {selection_name(task): f"final.{task}" for task in study.final}
-    for name, ensemble in study.ensembles.items():
-        if ensemble.method != "best":
-            continue
-        key, candidates = keys.get(name, f"ensembles.{name}.members"), ensemble.members
-        if strangers := list(unknown(key, candidates, tasks_of, "system or combining ensemble")):
-            yield from strangers
+    known = [*lineup.all_systems, *filter(lineup.combines, study.ensembles)]
+    for name in filter(lineup.is_selection, study.ensembles):
+        key, candidates = keys.get(name, f"ensembles.{name}.members"), lineup.candidates(name)
+        if problems := list(unknown(key, candidates, known, "system or combining ensemble")):
+            yield from problems
             continue
         if len(set(candidates)) < len(candidates):
             yield f"{key}: a candidate is listed twice"
-        if ensemble.select or ensemble.min_votes or ensemble.min_answers:
-            yield f"ensembles.{name}: method best combines nothing, so it takes only members and tasks"
-        if not (ensemble.tasks or set.intersection(*(set(tasks_of[one]) for one in candidates))):
+        if not (tasks := lineup.tasks_answered(name)):
             yield f"{key}: the candidates share no task"
-        for task, candidate in product(ensemble.tasks or [], candidates):
-            if task not in tasks_of[candidate]:
+        for task, candidate in product(tasks, candidates):
+            if task not in lineup.tasks_answered(candidate):
                 yield f"{key}: {candidate!r} lacks the task {task!r}"
 
 
-def hard_answer_problems(
-    study: Study, codebook: Codebook, answerers: Answerers, running: TasksOf, all_tasks_of: TasksOf
-) -> Iterator[str]:
-    """A baseline with hard answers keeps them, and the tables say so. A final system must not."""
+def _final_problems(lineup: UncheckedLineup) -> Iterator[str]:
+    study, known = lineup.study, lineup.all_tasks_of
+    for task, name in study.final.items():
+        if name not in known:
+            yield from unknown(f"final.{task}", [name], known, "system or ensemble")
+        elif name not in lineup.tasks_of:
+            yield f"final.{task}: {name!r} is switched off by not_run; name another system"
+        elif task not in known[name]:
+            yield f"final.{task}: {name!r} lacks the task {task!r}; it answers {', '.join(known[name])}"
+    if study.unlabelled and not study.final:
+        yield "final: unlabelled posts are given, so name the system that answers each task"
+    for name, test in study.test_sets.items():
+        key = f"{study.test_key(name)}.systems"
+        yield from unknown(key, test.systems or [], [FINAL, *known], "system or ensemble")
+        if not study.final and not lineup.tested(name):
+            yield f"{key}: no system that runs can answer these posts; name one here or under `final`"
+
+
+def _hard_answer_problems(lineup: UncheckedLineup) -> Iterator[str]:
+    """Yield where probabilities are needed but not given. Only a baseline may keep its hard answers."""
+    study, codebook = lineup.study, lineup.codebook
     for task in codebook.tasks:
-        if not (rule := answerers.study_rule(task)).needs_probabilities:
+        if not (rule := lineup.study_rule(task)).needs_probabilities:
             continue
         if task in study.final:
-            candidates = answerers.candidates(study.final[task])
-            hard = [name for name in candidates if answerers.keeps_answers(name, task)]
+            candidates = lineup.candidates(study.final[task])
+            hard = [name for name in candidates if lineup.keeps_answers(name, task)]
         else:
-            names = [name for name, tasks in running.items() if task in tasks]
-            hard = names if all(answerers.keeps_answers(name, task) for name in names) else []
+            names = [name for name, tasks in lineup.tasks_of.items() if task in tasks]
+            hard = names if all(lineup.keeps_answers(name, task) for name in names) else []
         if hard:
             key = f"decisions.tasks.{task}" if task in study.decisions.tasks else "decisions"
             yield (
@@ -157,11 +173,41 @@ def hard_answer_problems(
                 f"{', '.join(hard)}. Use another system, or an ensemble with `method: stack`"
             )
     for row, variant in study.tables.ablation.items():
-        for task in all_tasks_of[variant.system]:
+        for task in lineup.all_tasks_of[variant.system]:
             rule = variant.decisions.rule_for(task, codebook.tasks[task])
-            if rule.needs_probabilities and answerers.is_left_as_given(variant.system, task, rule):
+            if rule.needs_probabilities and lineup.keeps_answers(variant.system, task, rule):
                 yield f"tables.ablation.{row}: {rule.name} needs probabilities, not hard answers"
     wanted = [key for key in ("calibrate", "defer") if getattr(study.predict, key)]
-    if not any(answerers.has_probabilities(name, task) for task, name in study.final.items()):
+    if not any(lineup.has_probabilities(name, task) for task, name in study.final.items()):
         for key in wanted:
             yield f"predict.{key}: it needs a choice or checklist whose `final` gives probabilities"
+
+
+def _teaching_problems(lineup: UncheckedLineup, student: System) -> Iterator[str]:
+    study, key, teacher = lineup.study, f"systems.{student.name}.teacher", str(student.entry.teacher)
+    if not study.transfer:
+        yield f"transfer: {student.name} has a teacher, so give a file of unlabelled posts to teach it on"
+    if not student.traits.per_fold:
+        yield f"{key}: the kind {student.entry.kind} learns from no posts"
+    if student.entry.user_share < 1:
+        yield f"{key}: a teacher has seen more users than user_share allows; leave one of the two out"
+    if teacher not in lineup.all_tasks_of:
+        yield from unknown(key, [teacher], lineup.all_tasks_of, "system or ensemble")
+        return
+    if teacher not in lineup.tasks_of:
+        yield f"{key}: {teacher!r} is switched off by not_run; switch its student off too"
+        return
+    if not (tasks := lineup.taught_tasks(student.name)):
+        yield f"{key}: {teacher!r} answers no task of the mix {student.entry.mix!r}"
+    if any((combiner := lineup.combiner(teacher, task)) and combiner.learns for task in tasks):
+        yield (
+            f"{key}: {teacher!r} is fitted to out-of-fold predictions, through which each fold's labels "
+            "would reach its own student. Name a system, or an ensemble with `method: mean`"
+        )
+    for member in map(lineup.all_systems.__getitem__, lineup.members(teacher)):
+        if member.entry.teacher:
+            yield f"{key}: {member.name!r} is a student itself, and cannot teach"
+        if not member.traits.answers_new_posts:
+            yield f"{key}: {member.name!r} has its answers from a file, and cannot read the transfer posts"
+        if study.validation and member.traits.chooses_epoch:
+            yield f"{key}: {member.name!r} chooses its epoch on the validation part, which scores its student"

@@ -8,7 +8,7 @@ from riskfold.systems.registry import DEFAULT_KIND, STRONG_KIND
 
 @dataclass(frozen=True)
 class Preset:
-    """The defaults that differ from those of the keys themselves."""
+    """A preset's defaults, where they differ from those of the keys themselves."""
 
     # Of the grid, and of a system that names none.
     kind: str = DEFAULT_KIND

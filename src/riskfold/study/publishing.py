@@ -1,11 +1,11 @@
 """The config keys of what a study publishes."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from riskfold.combine.settings import Decisions
-from riskfold.core.schema import Settings
+from riskfold.core.schema import Settings, short_for
 
 
 class Variant(Settings):
@@ -57,11 +57,7 @@ class Comparison(Settings):
     metric: str | None = None
 
 
-def _comparison_from_pair(raw: Any) -> Any:
-    return {"systems": raw} if isinstance(raw, list) else raw
-
-
-Comparisons = list[Annotated[Comparison, BeforeValidator(_comparison_from_pair)]]
+Comparisons = list[Annotated[Comparison, short_for("systems", list)]]
 
 
 class Published(Settings):

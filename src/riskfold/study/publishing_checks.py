@@ -1,6 +1,6 @@
-"""What can be wrong in the keys of what a study publishes. Each problem begins with its key."""
+"""The checks of the keys that say what a study publishes. Each problem begins with its key."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask
 from riskfold.core.errors import unknown
@@ -8,12 +8,13 @@ from riskfold.core.metrics import metric_names
 from riskfold.core.sources import AnswerFiles
 from riskfold.study.config import Study
 from riskfold.study.high_risk import scored_high_risk
-from riskfold.study.lineup_checks import TasksOf, decision_problems
 from riskfold.study.publishing import Comparison
+
+TasksOf = Mapping[str, list[str]]
 
 
 def own_file_row(system: str) -> str:
-    """The name under which a file of answers is scored against its own labels."""
+    """Return the name under which a file of answers is scored against its own labels."""
     return f"{system} (own file)"
 
 
@@ -27,7 +28,7 @@ def publishing_problems(study: Study, codebook: Codebook, tasks_of: TasksOf) -> 
     for name, variant in study.tables.ablation.items():
         key = f"tables.ablation.{name}"
         yield from unknown(f"{key}.system", [variant.system], tasks_of, "system or ensemble")
-        yield from decision_problems(variant.decisions, codebook, f"{key}.decisions")
+        yield from variant.decisions.problems(f"{key}.decisions", codebook.tasks)
     yield from _comparison_problems(study, codebook, tasks_of)
     yield from _published_problems(study, codebook, tasks_of)
 
@@ -46,18 +47,17 @@ def _comparison_problems(study: Study, codebook: Codebook, tasks_of: TasksOf) ->
     seen = set()
     for index, comparison in enumerate(study.comparisons):
         key = f"comparisons.{index}"
-        if strangers := list(unknown(key, comparison.systems, tasks_of, "system or ensemble")):
-            yield from strangers
+        if problems := list(unknown(key, comparison.systems, tasks_of, "system or ensemble")):
+            yield from problems
             continue
         if len(set(comparison.systems)) == 1:
             yield f"{key}: a system is compared with itself"
         if not (tasks := compared_tasks(comparison, tasks_of)):
             yield f"{key}: they do not both answer {comparison.task or 'any one task'}"
         for task in tasks:
-            metric = comparison.metric or codebook.tasks[task].metric
-            known = metric_names(
-                codebook.tasks[task], bool(scored_high_risk(study, task, codebook.tasks[task]))
-            )
+            asked = codebook.tasks[task]
+            metric = comparison.metric or asked.metric
+            known = metric_names(asked, bool(scored_high_risk(study, task, asked)))
             yield from unknown(f"{key}.metric", [metric], known, f"{task} metric")
             # A repeat would make Holm's correction stricter for all.
             if (test := (frozenset(comparison.systems), task, metric)) in seen:

@@ -1,7 +1,6 @@
-"""What every decision rule is."""
+"""The base classes of decision rules and their options."""
 
-import copy
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, get_type_hints
@@ -9,10 +8,18 @@ from typing import Any, ClassVar, Self, get_type_hints
 import pandas as pd
 from pydantic import Field
 
+from riskfold.combine.cross_fit import Fittable
 from riskfold.combine.matching import Reference, one_fold
-from riskfold.core.codebook import Task
+from riskfold.combine.quoting import phrase_texts
+from riskfold.core.codebook import ChoiceTask, SpansTask, Task
 from riskfold.core.schema import Settings
 from riskfold.core.thresholds import Ties
+
+
+def high_levels(task: ChoiceTask, lowest: str | None) -> list[str]:
+    """Return a scale's high-risk levels: from `lowest` up, or else the upper half with its middle."""
+    labels = list(task.labels)
+    return labels[len(labels) // 2 if lowest is None else labels.index(lowest) :]
 
 
 class SharedDecisions(Settings):
@@ -27,17 +34,25 @@ class RuleOptions(Settings):
 
     rule: str
 
+    def high_risk_labels(self, task: Task, lowest: str | None = None) -> list[str]:
+        """Return the labels that must not be missed: by default a scale's high levels, and else none."""
+        return high_levels(task, lowest) if isinstance(task, ChoiceTask) and task.ordered else []
+
+    def with_high_risk(self, labels: list[str]) -> Self:
+        """Return the options with the study's high-risk labels filled in, if the rule reads those."""
+        return self
+
 
 @dataclass(frozen=True)
 class Levels:
-    """The labels in the task that a rule `explains`, by row id: `learn` reads gold, `apply` answered."""
+    """The gold labels and the answers, by row id, of the task that a rule's evidence `explains`."""
 
     gold: pd.Series
     answered: pd.Series
 
 
-class Rule(ABC):
-    """Makes one task's answers of a prediction table. A subclass is a kind of rule.
+class Rule(Fittable):
+    """A rule makes one task's answers of a prediction table.
 
     The same object answers held-out posts through `cross_fit`, the submission, the test file and `predict`.
     """
@@ -45,8 +60,6 @@ class Rule(ABC):
     # Its name in a config, and the kinds of task that it can answer.
     name: ClassVar[str]
     task_kinds: ClassVar[tuple[str, ...]]
-    # Whether it is fitted to out-of-fold predictions and their labels.
-    learns: ClassVar[bool] = False
     # Whether it has nothing to work with in a system that gives only hard answers.
     needs_probabilities: ClassVar[bool] = False
     # The class that answers checklists under the same name and options, if this one does not.
@@ -59,16 +72,9 @@ class Rule(ABC):
     # A rule with options annotates this with its own class of them.
     options: RuleOptions
 
-    def __init__(
-        self,
-        task: Task,
-        shared: SharedDecisions,
-        options: RuleOptions,
-        fitted: Mapping[str, Any] | None = None,
-    ) -> None:
+    def __init__(self, task: Task, shared: SharedDecisions, options: RuleOptions) -> None:
         self.task, self.shared, self.options = task, shared, options
-        # Its JSON form: all that `learn` found.
-        self.fitted = dict(fitted or {})
+        self.fitted: dict[str, Any] = {}
         self.levels: Levels | None = None
         # Each labelled post's user, by row id.
         self.users: pd.Series | None = None
@@ -79,68 +85,64 @@ class Rule(ABC):
     def options_type(cls) -> type[RuleOptions]:
         return get_type_hints(cls)["options"]
 
-    def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
-        """What it takes from held-out predictions and their labels, as plain JSON values.
-
-        `gold` is indexed by row id, and is None where a post is not annotated.
-        """
-        return {}
-
     @abstractmethod
     def apply(self, table: pd.DataFrame) -> pd.Series:
-        """Each post's answer by its row id: a label, a list of labels or of phrases, or NaN for none.
+        """Return each post's answer by row id: a label, a list of labels or of phrases, or NaN for none.
 
         A held-out post has the rows of one fold in the table, and a new post those of `rows_to_read`.
         """
 
     @abstractmethod
     def describe(self) -> str:
-        """A sentence for the notes of a table of out-of-fold scores."""
+        """Return a sentence for the notes of a table of out-of-fold scores."""
 
     def describe_on_new_posts(self) -> str:
-        """The same for a test file, as the words that follow the task's name."""
+        """Return the words that follow the task's name in the notes of a test set's table."""
         return self.describe().removesuffix(".")
 
     def problems(self) -> Iterator[str]:
-        """What is wrong with its options for this task. Each problem begins with its key."""
+        """Yield what is wrong with its options for this task. Each problem begins with its key."""
         return iter(())
 
     def warnings(self) -> list[str]:
-        """What a user must know of how it was fitted."""
+        """Return what a user must know of how it was fitted."""
         return []
 
     @property
     def title(self) -> str:
-        """Its name in a table."""
+        """Return its name in a table."""
         return self.name.replace("_", " ")
 
-    def fit(self, table: pd.DataFrame, gold: pd.Series) -> Self:
-        return self.with_fitted(self.learn(table, gold))
+    def locate(self, table: pd.DataFrame) -> pd.Series:
+        """Return each post's phrases as (start, text) pairs. Only a rule for spans has any."""
+        raise NotImplementedError
 
-    def with_fitted(self, fitted: Mapping[str, Any]) -> Self:
-        changed = copy.copy(self)
-        changed.fitted = dict(fitted)
-        return changed
+    def label_rows(self, table: pd.DataFrame) -> list[tuple[str, float, float, float, int]]:
+        """Return (label, threshold, rate, cutoff, positives) on these posts, if it has cutoffs by label."""
+        return []
+
+    @property
+    def min_votes(self) -> int | None:
+        """Return how many folds must agree on a new post's answer, or None if the folds do not vote."""
+        return None
 
     def shared_settings(self, on_new_posts: bool) -> dict[str, Any]:
-        """Those of the study's shared keys that bear on its answers, with their values."""
+        """Return the shared keys of `decisions` that bear on its answers, with their values."""
         return {}
 
     def with_users(self, users: pd.Series, *, crosses_models: bool = False) -> Self:
-        """The rule, lent what it needs to count users rather than posts when it is fitted."""
-        changed = copy.copy(self)
-        changed.users, changed.crosses_models = users, crosses_models
-        return changed
+        """Return a copy that knows each post's user, so that it can count users when it is fitted."""
+        return self._copy_with(users=users, crosses_models=crosses_models)
 
     # What a rule learnt holds for one fold's probabilities. These carry it over to new posts.
 
     @property
     def needs_matching(self) -> bool:
-        """Whether its answers rest on fitted values."""
+        """Return whether its answers rest on fitted values."""
         return self.learns
 
     def matched_values(self, reference: Reference) -> dict[str, Any] | None:
-        """Its fitted values, changed so that both tables get each answer as often. None if it cannot."""
+        """Return fitted values under which both tables get each answer as often, or None if it cannot."""
         return None
 
     def match(self, reference: Reference) -> Self:
@@ -149,37 +151,47 @@ class Rule(ABC):
 
     @property
     def reads_one_fold(self) -> bool:
-        """Whether one fold answers each new post, and not the mean of all."""
+        """Return whether one fold answers each new post, and not the mean of all."""
         return self.needs_matching and not self.fitted.get("is_matched")
 
     def rows_to_read(self, table: pd.DataFrame, texts: Mapping[str, str]) -> pd.DataFrame:
-        """What it is applied to, of all folds' predictions for these new posts."""
+        """Return the rows that it is applied to, out of all folds' predictions for these new posts."""
         return one_fold(table, texts) if self.reads_one_fold else table
 
     # Only a rule whose answers must agree with those to another task needs these two.
 
     @property
     def explains(self) -> str | None:
-        """That task. Where it is answered too, the rule is lent its labels as `levels`."""
+        """Return that task's name. If it is answered too, the rule is given its labels as `levels`."""
         return None
 
     def with_levels(self, gold: pd.Series | None = None, answered: pd.Series | None = None) -> Self:
-        changed = copy.copy(self)
-        changed.levels = Levels(
-            pd.Series() if gold is None else gold, pd.Series() if answered is None else answered
-        )
-        return changed
+        levels = Levels(pd.Series() if gold is None else gold, pd.Series() if answered is None else answered)
+        return self._copy_with(levels=levels)
 
     # Only a rule under which a post's answer depends on the other posts of its file needs the rest.
 
     def freeze(self, unlabelled: pd.DataFrame) -> Self:
-        """The rule, with what `apply_alone` needs taken from the predictions for these posts."""
+        """Return a copy that has taken what `apply_alone` needs from the predictions for these posts."""
         return self
 
     def apply_alone(self, table: pd.DataFrame) -> pd.Series:
-        """As `apply`, but each post gets the answer that it would get in a file of its own."""
+        """Give each post the answer that `apply` would give it in a file of its own."""
         return self.apply(table)
 
     def name_alone(self) -> str:
-        """How `apply_alone` decides."""
+        """Name the way in which `apply_alone` decides."""
         return self.name
+
+
+class SpansRule(Rule):
+    """A rule that quotes phrases. It says where each stands, so that they can be marked in the post."""
+
+    task_kinds = ("spans",)
+    task: SpansTask
+
+    @abstractmethod
+    def locate(self, table: pd.DataFrame) -> pd.Series: ...
+
+    def apply(self, table: pd.DataFrame) -> pd.Series:
+        return phrase_texts(self.locate(table))

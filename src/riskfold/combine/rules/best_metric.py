@@ -46,10 +46,10 @@ class BestMetric(Rule):
         stated, truth = probabilities.loc[posts].to_numpy(), probabilities.columns.get_indexer(gold[posts])
 
         def scores(decide: Decide, trials: Sequence[np.ndarray]) -> np.ndarray:
-            cells = (truth * size + decide(stated, trial) for trial in trials)
-            return score_confusions(
-                self.task, np.array([np.bincount(one, minlength=size**2) for one in cells])
-            )
+            confusions = [
+                np.bincount(truth * size + decide(stated, trial), minlength=size**2) for trial in trials
+            ]
+            return score_confusions(self.task, np.array(confusions))
 
         if not self._has_cuts:
             weights = _climb(np.ones(size), WEIGHTS, lambda trials: scores(self._by_weights, trials))
@@ -79,15 +79,15 @@ class BestMetric(Rule):
         return {"weights": matched_weights(np.array(self.fitted["weights"]), *stated).tolist()}
 
     @property
-    def _what(self) -> str:
+    def _parameters(self) -> str:
         return "cut points on the expected level" if self._has_cuts else "weights of the labels"
 
     def describe(self) -> str:
         title = METRICS[self.task.metric].title
-        return f"Nested: each fold's {self._what} are fitted for the other folds' {title}."
+        return f"Nested: each fold's {self._parameters} are fitted for the other folds' {title}."
 
     def describe_on_new_posts(self) -> str:
-        return f"decided by the out-of-fold {self._what}"
+        return f"decided by the out-of-fold {self._parameters}"
 
 
 def _expected_level(stated: np.ndarray) -> np.ndarray:
@@ -101,7 +101,7 @@ def _by_cuts(stated: np.ndarray, cuts: np.ndarray) -> np.ndarray:
 def _climb(
     start: np.ndarray, steps: np.ndarray, scores: Callable[[Sequence[np.ndarray]], np.ndarray]
 ) -> np.ndarray:
-    """Coordinate ascent: each value in turn moves to the step that scores best. Of equals, to the nearest."""
+    """Run coordinate ascent: each value in turn moves to the best step. In a tie, the nearest wins."""
     values = start
     for _ in range(MAX_SWEEPS):
         before = values

@@ -11,8 +11,10 @@ from riskfold.combine.average import average_folds, best_label
 from riskfold.combine.calibration import FLOOR, Calibrator
 from riskfold.combine.matching import Reference, matched_offsets
 from riskfold.combine.rules.base import Rule, RuleOptions
-from riskfold.combine.rules.cutoffs import Threshold, fitted_label
+from riskfold.combine.rules.cutoffs import Threshold, fitted_labels
 from riskfold.core.codebook import ChoiceTask
+
+DESCRIPTION = "Nested: the answer with the least expected cost, after calibration on the other folds."
 
 
 class CostsOptions(RuleOptions):
@@ -54,17 +56,14 @@ class CostsOnChecklists(Threshold):
         # The calibrator tells no probabilities apart beyond its floor.
         thresholds = np.select([thresholds < FLOOR, thresholds > 1 - FLOOR], [-np.inf, np.inf], thresholds)
         known, _ = self._known(table, gold)
-        pairs = zip(known, thresholds, strict=True)
-        return {"labels": {label: fitted_label(known[label], threshold) for label, threshold in pairs}}
+        return fitted_labels(known, thresholds)
 
     def describe(self) -> str:
-        return Costs.DESCRIPTION
+        return DESCRIPTION
 
 
 class Costs(Rule):
     """An expected cost is only as true as the probabilities, so they are calibrated first."""
-
-    DESCRIPTION = "Nested: the answer with the least expected cost, after calibration on the other folds."
 
     name, task_kinds, on_checklists = "costs", ("choice", "checklist"), CostsOnChecklists
     learns, needs_probabilities = True, True
@@ -75,7 +74,7 @@ class Costs(Rule):
         return _matrix_problems(self.options.matrix, list(self.task.labels))
 
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
-        return dict(Calibrator(self.task).fit(table, gold).fitted)
+        return Calibrator(self.task).learn(table, gold)
 
     def apply(self, table: pd.DataFrame) -> pd.Series:
         return best_label(self._utilities(table) + self.fitted.get("offsets", 0), self.task)
@@ -85,12 +84,12 @@ class Costs(Rule):
         return {"offsets": matched_offsets(*utilities).tolist()}
 
     def _utilities(self, table: pd.DataFrame) -> pd.DataFrame:
-        """[posts, answers]: the expected cost, negated."""
+        """Return the negated expected cost, as [posts, answers]."""
         calibrated = average_folds(Calibrator(self.task, self.fitted).apply(table), self.task.labels)
         return -calibrated @ pd.DataFrame(self.options.matrix, calibrated.columns, calibrated.columns)
 
     def describe(self) -> str:
-        return self.DESCRIPTION
+        return DESCRIPTION
 
     def describe_on_new_posts(self) -> str:
         return "the answer with the least expected cost, after the out-of-fold calibration"

@@ -19,14 +19,14 @@ from riskfold.core.thresholds import ALWAYS, NEVER, best_threshold, cutoff_at_ra
 
 
 class CutoffRule(Rule):
-    """Learns two things of each label: the threshold with the best F1, and the share of posts above it."""
+    """A rule that learns each label's threshold with the best F1, and the share of posts above it."""
 
     task_kinds, learns = ("checklist",), True
     task: ChecklistTask
 
     @abstractmethod
     def cutoff(self, label: str, probabilities: np.ndarray) -> float:
-        """For the posts that have these probabilities of the label."""
+        """Return the label's cutoff for a file whose posts have these probabilities of it."""
 
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
         known, has_labels = self._known(table, gold)
@@ -37,7 +37,7 @@ class CutoffRule(Rule):
         return {"labels": labels}
 
     def _known(self, table: pd.DataFrame, gold: pd.Series) -> tuple[pd.DataFrame, np.ndarray]:
-        """[posts, labels] twice, for those that are annotated and answered: probabilities, and the truth."""
+        """Return the probabilities and the truth of the annotated, answered posts, as [posts, labels]."""
         probabilities = average_folds(table, self.task.labels)
         known = probabilities.loc[scorable(gold, probabilities)]
         return known, presence(gold.loc[known.index].tolist(), list(known))
@@ -66,7 +66,6 @@ class CutoffRule(Rule):
         }
 
     def label_rows(self, table: pd.DataFrame) -> list[tuple[str, float, float, float, int]]:
-        """Each label with its threshold and rate, and with its cutoff and positives on these posts."""
         rows = []
         for label, column in average_folds(table, self.task.labels).items():
             probabilities = column.dropna().to_numpy()
@@ -93,7 +92,7 @@ class Half(CutoffRule):
 
 
 class OwnThresholds(Half):
-    """For a system that tunes each fold's thresholds itself, and stores them as 0.5."""
+    """The rule of a system that tunes each fold's thresholds itself, and stores them as 0.5."""
 
     reads_one_fold = True
 
@@ -122,10 +121,7 @@ class Shrunk(Threshold):
 
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
         probabilities, present = self._known(table, gold)
-        pairs = zip(probabilities, shrunk_thresholds(probabilities.to_numpy(), present), strict=True)
-        return {
-            "labels": {label: fitted_label(probabilities[label], threshold) for label, threshold in pairs}
-        }
+        return fitted_labels(probabilities, shrunk_thresholds(probabilities.to_numpy(), present))
 
     def describe(self) -> str:
         return (
@@ -165,7 +161,7 @@ class RateMatched(CutoffRule):
         return {label: fitted.get("cutoff") for label, fitted in self.fitted["labels"].items()}
 
     def apply_alone(self, table: pd.DataFrame) -> pd.Series:
-        """By the frozen cutoffs. For a label that has none, the folds vote, each at the threshold."""
+        """Decide by the frozen cutoffs. For a label that has none, the folds vote, each at the threshold."""
         labels = self.task.labels
         means = average_folds(table, labels)
         thresholds = table["label"].map({label: self.threshold(label) for label in labels})
@@ -184,12 +180,17 @@ class RateMatched(CutoffRule):
 
 
 def _label_lists(given: pd.DataFrame) -> pd.Series:
-    """Each post's list of labels, from a column of truth values for each label."""
+    """Return each post's list of labels, from a boolean column for each label."""
     labels = list(given)
     return pd.Series([list(compress(labels, row)) for row in given.to_numpy()], given.index, dtype=object)
 
 
 def fitted_label(probabilities: pd.Series, threshold: float) -> dict[str, Any]:
-    """What a `CutoffRule` stores of a label that has this threshold and these out-of-fold probabilities."""
+    """Return what a `CutoffRule` stores of a label with this threshold and these probabilities."""
     rate = Fraction(int((probabilities > threshold).sum()), max(len(probabilities), 1))
     return {"threshold": finite(threshold), "rate": str(rate)}
+
+
+def fitted_labels(probabilities: pd.DataFrame, thresholds: np.ndarray) -> dict[str, Any]:
+    pairs = zip(probabilities, thresholds, strict=True)
+    return {"labels": {label: fitted_label(probabilities[label], threshold) for label, threshold in pairs}}

@@ -1,4 +1,4 @@
-"""The usual rule of a choice task."""
+"""The default rule of a choice task."""
 
 import pandas as pd
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,9 @@ from pydantic import Field
 
 from riskfold.combine.average import average_folds, best_label
 from riskfold.combine.matching import Reference, matched_cutoff
-from riskfold.combine.rules.base import Rule, RuleOptions
+from riskfold.combine.rules.base import Rule, RuleOptions, high_levels
 from riskfold.combine.rules.cutoffs import Threshold, fitted_label
-from riskfold.core.codebook import ChecklistTask, ChoiceTask, LabelledTask
+from riskfold.core.codebook import ChecklistTask, ChoiceTask, LabelledTask, Task
 from riskfold.core.errors import unknown
 from riskfold.core.metrics import scorable
 from riskfold.core.schema import Names
@@ -25,12 +25,6 @@ MARGIN = 1e-9
 STANDARD_ERRORS = 3.5
 
 
-def high_levels(task: ChoiceTask, lowest: str | None) -> list[str]:
-    """The levels that count as high risk: from `lowest` up, or else the upper half with its middle."""
-    labels = list(task.labels)
-    return labels[len(labels) // 2 if lowest is None else labels.index(lowest) :]
-
-
 class MaxMissedOptions(RuleOptions):
     """The keys of the rule `max_missed`."""
 
@@ -40,14 +34,19 @@ class MaxMissedOptions(RuleOptions):
     # The labels that must not be missed: together on a choice, and each by itself on a checklist.
     labels: Names | None = None
 
-    def labels_of(self, task: LabelledTask, lowest_high_level: str | None = None) -> list[str]:
-        """By default, all of a checklist's labels, or the high levels of a scale."""
+    def high_risk_labels(self, task: Task, lowest: str | None = None) -> list[str]:
+        """Return `labels`, or else all of a checklist's labels, or the high levels of a scale."""
+        if not isinstance(task, LabelledTask):
+            return []
         if self.labels:
             return [label for label in task.labels if label in self.labels]
-        return high_levels(task, lowest_high_level) if isinstance(task, ChoiceTask) else list(task.labels)
+        return high_levels(task, lowest) if isinstance(task, ChoiceTask) else list(task.labels)
+
+    def with_high_risk(self, labels: list[str]) -> Self:
+        return self.model_copy(update={"labels": labels})
 
     def promise(self, posts: str) -> str:
-        """In words, about these posts."""
+        """Put the limit on misses into words, about these posts."""
         if self.confidence is None:
             return f"it misses about {_percent(self.share)} of {posts} on average; this is no bound"
         missed = f"at most {_percent(self.share)} of {posts}"
@@ -58,7 +57,7 @@ class MaxMissedOptions(RuleOptions):
 
     @property
     def fewest_users(self) -> int:
-        """With fewer users of equal weight, to miss none of their posts would not prove the promise."""
+        """Return how many users of equal size it takes for no miss at all to prove the limit."""
         if self.confidence is None:
             return math.ceil(round(1 / self.share - 1, 9))
         return math.ceil(math.log(1 - self.confidence) / math.log(1 - self.share))
@@ -69,7 +68,7 @@ def _percent(share: float) -> str:
 
 
 def allowed_misses(users: pd.Series, options: MaxMissedOptions) -> int | None:
-    """How many of these users' high-risk posts may lie under the cutoff. None if they are too few.
+    """Return how many of these users' high-risk posts may lie under the cutoff, or None if too few.
 
     At worst a user's posts are all missed together, so a typical user's posts count as one. Both limits count
     one more user, whose posts are all missed. With users of equal size, both are exact.
@@ -97,7 +96,7 @@ def allowed_misses(users: pd.Series, options: MaxMissedOptions) -> int | None:
 def _limit(
     scores: pd.Series, is_high: np.ndarray, users: pd.Series | None, options: MaxMissedOptions
 ) -> dict[str, Any]:
-    """The highest threshold that keeps the promise, from the scores of the annotated posts."""
+    """Fit the highest threshold that keeps the limit, from the scores of the annotated posts."""
     assert users is not None, "this rule must be lent the users before it is fitted"
     their_users = users[scores.index[is_high]]
     allowed = allowed_misses(their_users, options)
@@ -110,7 +109,7 @@ def _limit(
 
 
 def _cutoff_of_fold(limit: Mapping[str, Any], scores: np.ndarray, users: pd.Series | None) -> float:
-    """The other folds' threshold, unless this fold's model has another scale. Then it flags the same share.
+    """Return the other folds' threshold, or if this fold has another scale, one that flags as many.
 
     A weak model's probabilities can all lie under the threshold, and it would miss every post.
     """
@@ -126,35 +125,25 @@ def _cutoff_of_fold(limit: Mapping[str, Any], scores: np.ndarray, users: pd.Seri
     return cutoff_at_rate(scores, rate, "positive")
 
 
-def _too_few(limits: Mapping[str, Mapping[str, Any]], options: MaxMissedOptions) -> list[str]:
-    """A warning, if any of these named limits rests on too few posts."""
-    short = [
-        f"{name} ({limit['posts']} posts of {limit['users']} users)"
-        for name, limit in limits.items()
-        if limit.get("too_few")
-    ]
-    if not short:
-        return []
-    return [
-        f"max_missed has too few posts for its promise, and so flags every post, for: {', '.join(short)}. "
-        f"It needs {options.fewest_users} users, and more if some have many such posts. "
-        "Raise share, lower confidence, name other labels, or label more posts."
-    ]
-
-
-def _ruled_out(limits: Mapping[str, Mapping[str, Any]]) -> list[str]:
-    """A warning, if only flagging every post keeps any of these named limits, as can happen to a vote."""
-    names = [
-        name
-        for name, limit in limits.items()
-        if limit.get("too_few") is False and limit["threshold"] == ALWAYS
-    ]
-    if not names:
-        return []
-    return [
-        f"max_missed flags every post for: {', '.join(names)}. More such posts than it may miss have a "
-        "probability of 0. Raise share, or use a system or a stack that gives finer probabilities."
-    ]
+def _warnings(limits: Mapping[str, Mapping[str, Any]], options: MaxMissedOptions) -> Iterator[str]:
+    """Warn of the limits, by name, that could be kept only by flagging every post."""
+    short, ruled_out = [], []
+    for name, limit in limits.items():
+        if limit.get("too_few"):
+            short.append(f"{name} ({limit['posts']} posts of {limit['users']} users)")
+        elif "too_few" in limit and limit["threshold"] == ALWAYS:
+            ruled_out.append(name)
+    if short:
+        yield (
+            f"max_missed has too few posts for its promise, and so flags every post, for: "
+            f"{', '.join(short)}. It needs {options.fewest_users} users, and more if some have many "
+            "such posts. Raise share, lower confidence, name other labels, or label more posts."
+        )
+    if ruled_out:
+        yield (
+            f"max_missed flags every post for: {', '.join(ruled_out)}. More such posts than it may miss have "
+            "a probability of 0. Raise share, or use a system or a stack that gives finer probabilities."
+        )
 
 
 class MaxMissedOnChecklists(Threshold):
@@ -171,23 +160,22 @@ class MaxMissedOnChecklists(Threshold):
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
         labels = super().learn(table, gold)["labels"]
         known, present = self._known(table, gold)
-        for label in self.options.labels_of(self.task):
+        for label in self.options.high_risk_labels(self.task):
             is_high = present[:, known.columns.get_loc(label)]
             labels[label] = _limit(known[label], is_high, self.users, self.options)
         return {"labels": labels}
 
     def cutoff(self, label: str, probabilities: np.ndarray) -> float:
-        if self.crosses_models and label in self.options.labels_of(self.task):
+        if self.crosses_models and label in self.options.high_risk_labels(self.task):
             return _cutoff_of_fold(self.fitted["labels"][label], probabilities, self.users)
         return super().cutoff(label, probabilities)
 
     def warnings(self) -> list[str]:
-        limits = self.fitted["labels"]
-        return _too_few(limits, self.options) + _ruled_out(limits)
+        return list(_warnings(self.fitted["labels"], self.options))
 
     @property
     def _promise(self) -> str:
-        labels = self.options.labels_of(self.task)
+        labels = self.options.high_risk_labels(self.task)
         named = f" ({', '.join(labels)})" if len(labels) < len(self.task.labels) else ""
         return self.options.promise(f"each label's posts{named}")
 
@@ -199,7 +187,7 @@ class MaxMissedOnChecklists(Threshold):
 
 
 class MaxMissed(Rule):
-    """Flags a post if the summed probability of the high-risk labels is above a cutoff.
+    """A post is flagged if the summed probability of the high-risk labels is above a cutoff.
 
     A flagged post gets the likeliest of those labels, and any other post the likeliest of the rest.
     """
@@ -213,7 +201,7 @@ class MaxMissed(Rule):
 
     @property
     def _high(self) -> list[str]:
-        return self.options.labels_of(self.task)
+        return self.options.high_risk_labels(self.task)
 
     def problems(self) -> Iterator[str]:
         yield from unknown("labels", self.options.labels or [], self.task.labels, "label")
@@ -245,8 +233,7 @@ class MaxMissed(Rule):
         return {"threshold": matched_cutoff(self.fitted["threshold"], *scores)}
 
     def warnings(self) -> list[str]:
-        limits = {"high risk": self.fitted}
-        return _too_few(limits, self.options) + _ruled_out(limits)
+        return list(_warnings({"high risk": self.fitted}, self.options))
 
     @property
     def _promise(self) -> str:

@@ -1,4 +1,4 @@
-"""The rule of a choice task that gives rare labels their due."""
+"""Logit adjustment, which favours the rare labels of a choice task."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
 class Rebalanced(Rule):
-    """The likeliest label, once one with k times fewer posts than the average is weighted by a power of k.
+    """A rare label's probability is divided by its relative frequency, raised to a tuned power.
 
     Only that power is fitted, which few posts suffice for (Menon et al., arXiv:2007.07314).
     """

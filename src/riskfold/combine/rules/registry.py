@@ -24,7 +24,5 @@ RULE_TYPES: list[type[Rule]] = [
     Costs,
 ]
 RULES = {rule.name: rule for rule in RULE_TYPES}
-# Per kind of task, where the study names none.
-DEFAULT_RULES = {"choice": Likeliest.name, "spans": Votes.name, "checklist": RateMatched.name}
 # For a system whose answers are final.
 AS_GIVEN = {"choice": Likeliest.name, "checklist": Half.name}

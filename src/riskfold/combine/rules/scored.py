@@ -8,8 +8,7 @@ import pandas as pd
 from riskfold.combine.matching import Reference, matched_cutoff
 from riskfold.combine.overlap import merge_overlapping
 from riskfold.combine.quoting import located, phrase_texts
-from riskfold.combine.rules.base import RuleOptions
-from riskfold.combine.rules.votes import SpansRule
+from riskfold.combine.rules.base import RuleOptions, SpansRule
 from riskfold.core.evidence import Evidence
 from riskfold.core.metrics import score_each_post
 
@@ -31,7 +30,7 @@ class ScoredOptions(RuleOptions):
 
 
 class Scored(SpansRule):
-    """Quotes a post's likeliest phrase if it has evidence, and further phrases above a fitted threshold.
+    """A post with evidence gets its likeliest phrase, and further phrases above a tuned threshold.
 
     Whether it has evidence follows from its level, if the labelled posts of that level nearly all agree.
     Otherwise the probability of that must be above a second fitted threshold.
@@ -50,7 +49,7 @@ class Scored(SpansRule):
         merged = merged[merged["status"] != "missing"]
         if merged.empty:
             return {"levels": {}, "phrase": THRESHOLDS[0], "evidence": THRESHOLDS[0]}
-        of_posts = merged.groupby("row_id")["evidence_probability"].first()
+        of_posts = _evidence_probabilities(merged)
         # The true levels, since the answered ones may come from a rule that has seen other labels.
         levels = self.levels.gold.reindex(gold.index) if self.levels else pd.Series(index=gold.index)
         of_levels = gold.map(bool).groupby(levels)
@@ -74,17 +73,15 @@ class Scored(SpansRule):
 
     def locate(self, table: pd.DataFrame) -> pd.Series:
         merged = merge_overlapping(table, "fold")
-        of_posts = merged.groupby("row_id")["evidence_probability"].first()
+        of_posts = _evidence_probabilities(merged)
         levels = self.levels.answered if self.levels else pd.Series()
         is_quoted = _has_evidence(of_posts, levels, self.fitted["levels"], self.fitted["evidence"])
         return self._located(merged, of_posts.index[is_quoted], self.fitted["phrase"])
 
     def matched_values(self, reference: Reference) -> dict[str, Any]:
-        """As many posts are likely to have evidence, and a post gets as many further phrases."""
+        """Match the share of posts that have evidence, and the number of further phrases per post."""
         tables = [merge_overlapping(table, "fold") for table in (reference.single, reference.answering)]
-        of_posts = [
-            table.groupby("row_id")["evidence_probability"].first().dropna().to_numpy() for table in tables
-        ]
+        of_posts = [_evidence_probabilities(table).dropna().to_numpy() for table in tables]
         further = [self._strengths(table)[~_is_likeliest(table)].dropna().to_numpy() for table in tables]
         # Filled up with zeros to the same number for each post, so that equal shares are equal counts.
         places = 1 + max(
@@ -100,13 +97,13 @@ class Scored(SpansRule):
         }
 
     def _strengths(self, merged: pd.DataFrame) -> pd.Series:
-        """What the threshold of further phrases is compared with."""
+        """Return the values that the threshold of further phrases is compared with."""
         if self.options.relative:
             return merged["probability"] / merged.groupby("row_id")["probability"].transform("max")
         return merged["probability"]
 
     def _located(self, merged: pd.DataFrame, posts: pd.Index, threshold: float) -> pd.Series:
-        """These posts' likeliest phrases, and their further ones above the threshold."""
+        """Return these posts' likeliest phrases, and their further ones above the threshold."""
         is_quoted = merged["row_id"].isin(posts) & (
             _is_likeliest(merged) | (self._strengths(merged) > threshold)
         )
@@ -121,6 +118,10 @@ class Scored(SpansRule):
         return "phrases are quoted by the out-of-fold thresholds"
 
 
+def _evidence_probabilities(merged: pd.DataFrame) -> pd.Series:
+    return merged.groupby("row_id")["evidence_probability"].first()
+
+
 def _is_likeliest(merged: pd.DataFrame) -> pd.Series:
     return merged.groupby("row_id")["probability"].rank(method="first", ascending=False) == 1
 
@@ -128,13 +129,13 @@ def _is_likeliest(merged: pd.DataFrame) -> pd.Series:
 def _has_evidence(
     probabilities: pd.Series, levels: pd.Series, by_level: dict[str, bool], threshold: float
 ) -> np.ndarray:
-    """For each post of `probabilities`."""
+    """Decide for each post of `probabilities`: by its level's usual answer, or else by the threshold."""
     usual = levels.reindex(probabilities.index).map(by_level.get)
     return usual.where(usual.notna(), probabilities > threshold).to_numpy(dtype=bool)
 
 
 def _distinct(probabilities: pd.Series) -> list[float]:
-    """The thresholds, without those that would keep the same phrases as an earlier one."""
+    """Return the thresholds, without those that would keep the same phrases as an earlier one."""
     by_count: dict[int, float] = {}
     for threshold in THRESHOLDS:
         by_count.setdefault(int((probabilities > threshold).sum()), threshold)

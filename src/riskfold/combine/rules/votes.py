@@ -1,33 +1,21 @@
-"""The rules of a spans task."""
+"""The default rule of a spans task."""
 
-from abc import abstractmethod
 from typing import Any
 
 import pandas as pd
 
-from riskfold.combine.quoting import located, phrase_texts
-from riskfold.combine.rules.base import Rule
-from riskfold.core.codebook import SpansTask
-
-
-class SpansRule(Rule):
-    """A rule that quotes phrases. It says where each stands, so that they can be marked in the post."""
-
-    task_kinds = ("spans",)
-    task: SpansTask
-
-    @abstractmethod
-    def locate(self, table: pd.DataFrame) -> pd.Series:
-        """Each post's phrases, as pairs of their start and their text."""
-
-    def apply(self, table: pd.DataFrame) -> pd.Series:
-        return phrase_texts(self.locate(table))
+from riskfold.combine.quoting import located
+from riskfold.combine.rules.base import SpansRule
 
 
 class Votes(SpansRule):
     """The phrases that enough folds produced. A held-out post has one fold, whose phrases all count."""
 
     name = "votes"
+
+    @property
+    def min_votes(self) -> int:
+        return self.shared.min_votes
 
     def locate(self, table: pd.DataFrame) -> pd.Series:
         is_heldout = (table["split"] == "heldout").all()
