@@ -31,7 +31,7 @@ def table(outputs, task=SPANS, fold=0, split="heldout"):
 
 
 def of_folds(*outputs):
-    return pd.concat([table({"a": one}, fold=fold, split="unlabelled") for fold, one in enumerate(outputs)])
+    return pd.concat([table({"a": said}, fold=fold, split="unlabelled") for fold, said in enumerate(outputs)])
 
 
 def rule(name, task=SPANS):
@@ -50,7 +50,7 @@ def test_folds_whose_phrases_overlap_cast_a_common_vote():
 
 def test_the_phrase_most_like_the_others_stands_for_them_with_the_mean_probability():
     outputs = [{WHOLE: 0.9}, {WHOLE: 0.6, OTHER: 0.3}, {(16, 25): 0.9}]
-    merged = merge_overlapping(of_folds(*(ScoredEvidence(0.5, one) for one in outputs)), "fold")
+    merged = merge_overlapping(of_folds(*(ScoredEvidence(0.5, phrases) for phrases in outputs)), "fold")
     assert list(merged["text"]) == ["I want to disappear", "nobody calls"]
     assert list(merged["probability"]) == pytest.approx([0.8, 0.1])
     assert list(merged["status"]) == ["phrase", "candidate"]
@@ -83,7 +83,8 @@ SOME_SPANS = st.lists(st.sampled_from([WHOLE, PART, OTHER, FIRST, (16, 36)]), un
 @given(st.lists(SOME_SPANS, min_size=2, max_size=4), st.randoms())
 def test_the_order_of_the_voters_does_not_matter(outputs, random):
     merged = [
-        merge_overlapping(of_folds(*one), "fold") for one in (outputs, random.sample(outputs, len(outputs)))
+        merge_overlapping(of_folds(*order), "fold")
+        for order in (outputs, random.sample(outputs, len(outputs)))
     ]
     pd.testing.assert_frame_equal(*merged)
 
