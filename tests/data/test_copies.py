@@ -231,6 +231,7 @@ def test_groups_are_the_planted_ones_in_any_order_of_rows():
         ("my ferret ate the rota", "Update: my ferret ate the rota", True),
         ("thank you all", "thank you all", False),
         ("今天天气很好我们一起去公园散步吧", "今天天气很好我们一起去河边散步吧", True),
+        ("ມື້ນີ້ອາກາດດີພວກເຮົາໄປຍ່າງຫຼິ້ນຢູ່ສວນ", "ມື້ນີ້ອາກາດດີພວກເຮົາໄປຍ່າງຫຼິ້ນຢູ່ຕະຫຼາດ", True),
         ("😀", "...", False),
     ],
 )

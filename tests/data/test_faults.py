@@ -120,7 +120,7 @@ def test_a_missing_column_and_each_kind_of_bad_row_are_named_together(read):
 
 def test_short_rows_and_totals_can_be_dropped_and_are_listed(read):
     rows = read("post,risk\na,Low\nb\nTotal,", "risk", drop_bad_rows=True)
-    assert (list(rows.frame["post"]), [line[:5] for line in rows.dropped]) == (["a"], ["row 3", "row 4"])
+    assert (list(rows.frame["post"]), [str(row)[:5] for row in rows.dropped]) == (["a"], ["row 3", "row 4"])
 
 
 @pytest.mark.parametrize("key", ["row_id", "content"])

@@ -1,7 +1,8 @@
 """What can be wrong with a row, and how a user is told."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from riskfold.core.errors import SHOWN_PROBLEMS
@@ -28,12 +29,26 @@ class Fault(NamedTuple):
     text: str
 
     def __str__(self) -> str:
-        return _sentence([self.row], self.column, self.text)
+        return f"{_place([self.row], self.column)}: {self.text}"
+
+
+class DroppedRow(NamedTuple):
+    """A bad row that was left out. As text it gives the reasons, which quote cells."""
+
+    faults: Sequence[Fault]
+    # Only where a corpus has several files.
+    file: Path | None = None
+
+    def __str__(self) -> str:
+        return self._in_file(map(str, self.faults))
 
     @property
     def place(self) -> str:
-        """Unlike its text, this quotes no cell."""
-        return _place([self.row], self.column)
+        """Return its row and columns without the reasons, for reports that are shared."""
+        return self._in_file(_place([fault.row], fault.column) for fault in self.faults)
+
+    def _in_file(self, texts: Iterable[str]) -> str:
+        return (f"{self.file}, " if self.file else "") + "; ".join(texts)
 
 
 class Finding(NamedTuple):
@@ -61,10 +76,6 @@ def _place(rows: Sequence[int], column: str | None) -> str:
     return name_rows(rows) + (f", column {column!r}" if column else "")
 
 
-def _sentence(rows: Sequence[int], column: str | None, text: str) -> str:
-    return f"{_place(rows, column)}: {text}"
-
-
 def describe(faults: Sequence[Fault]) -> list[str]:
     """A line for each. Where there are too many to show, a fault that repeats must not hide the others."""
     if len(faults) <= SHOWN_PROBLEMS:
@@ -74,6 +85,6 @@ def describe(faults: Sequence[Fault]) -> list[str]:
         alike[fault.column, fault.text].append(fault.row)
     kinds = defaultdict(list)
     for (column, text), rows in alike.items():
-        kinds[column].append(_sentence(rows, column, text))
+        kinds[column].append(f"{_place(rows, column)}: {text}")
     in_turn = sorted((turn, line) for lines in kinds.values() for turn, line in enumerate(lines))
     return [line for _, line in in_turn]

@@ -86,7 +86,7 @@ def draft_study(roles: SettledRoles, settled: SettledTasks, folder: Path) -> Dra
             source = LabelledFile(file=str(file), columns=settled.mapped)
             rows, remarks = read_corpus([source], Data(bad_rows="drop"), book, list(book.tasks))
             if len(rows.dropped) <= max(1, MOST_DROPPED * len(rows.frame)):
-                dropped = rows.dropped
+                dropped = list(map(str, rows.dropped))
             read = [f"{len(rows.frame)} posts.", *remarks]
             # A fold needs users, and a post of the commonest label.
             choices = [task for task, found in tasks.items() if found.kind == "choice"]

@@ -15,6 +15,7 @@ from riskfold.data.guess import roles
 from riskfold.data.guess.column import Column
 from riskfold.data.guess.file import columns_of, lacks_header, read_unknown
 from riskfold.data.guess.tasks import guess_tasks
+from riskfold.data.tools.reddit import joined_post
 from riskfold.data.tools.responses import question_of
 
 STATED = "you said so"
@@ -160,8 +161,8 @@ class SettledRoles:
             return Column(name, sheet.column(name))
         if len(parts) == 1 or not all(self.sheet.named([part]) for part in parts):
             return self.column(name)
-        rows = zip(*(map(str, self.column(part).cells) for part in parts), strict=True)
-        return Column(name, ["\n\n".join(filter(str.strip, row)) for row in rows])
+        rows = zip(*(self.column(part).cells for part in parts), strict=True)
+        return Column(name, list(map(joined_post, rows)))
 
     def _settle_annotator(self) -> list[str] | None:
         """Return each row's annotator, if a post can have several."""

@@ -11,7 +11,7 @@ from riskfold.cli.init.roles import SettledRoles
 from riskfold.core.codebook import RESERVED_TASK_NAMES, spelling_key
 from riskfold.core.errors import Refusal
 from riskfold.core.reading import MAJORITY
-from riskfold.data.cells.span_labels import count_span_labels
+from riskfold.data.cells.span_column import count_span_labels
 from riskfold.data.columns import ANNOTATOR_WORDS, quotable
 from riskfold.data.faults import MAX_QUOTED_CHARS
 from riskfold.data.files.grid import header_key

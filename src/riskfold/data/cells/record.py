@@ -8,7 +8,7 @@ from typing import Any
 
 from riskfold.core.errors import refuse_if_any
 from riskfold.data.cells.answers import Blank
-from riskfold.data.faults import Fault, Finding, describe
+from riskfold.data.faults import DroppedRow, Fault, Finding, describe
 
 
 def pairing_key(post: str) -> str:
@@ -68,9 +68,7 @@ class Records:
     column_problems: list[str]
     # Those of the rows that cannot be dropped.
     faults: list[Fault]
-    dropped: list[str]
-    # The same rows without the reasons, which quote cells.
-    dropped_places: list[str]
+    dropped: list[DroppedRow]
     unused: list[str]
     notes: list[str]
     findings: list[Finding]
@@ -89,5 +87,5 @@ class Records:
             refuse_if_any(f"{self.path} has {count} problem(s)", [*problems, *describe(faults), *hints])
         if not self.usable:
             left_out = [f"{one.sentence}. {one.advice}".strip() for one in self.findings if one.for_tables]
-            causes = [*self.dropped, *left_out] or ["there is nothing under the header"]
+            causes = [*map(str, self.dropped), *left_out] or ["there is nothing under the header"]
             refuse_if_any(f"{self.path} has no usable row", causes)

@@ -1,6 +1,6 @@
 """Each row of a sheet as values by role, with its faults."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,150 +18,134 @@ from riskfold.data.cells.table_checks import (
 )
 from riskfold.data.cells.votes import chosen_rows, placing_spans, post_positions, vote
 from riskfold.data.columns import ColumnPlaces, columns_named, find_columns, quotable, usual_user_column
-from riskfold.data.faults import BadCell, Fault, Finding, NoAnswer, name_rows
-from riskfold.data.files.grid import Cell, Sheet, Spellings, is_blank
+from riskfold.data.faults import BadCell, DroppedRow, Fault, Finding, NoAnswer, name_rows
+from riskfold.data.files.grid import Cell, Sheet, Spellings, is_blank, with_code_names
 from riskfold.data.tools.reddit import is_placeholder
 
 
 class _RowReader:
+    """The reader of one sheet's rows, with a reader for each task's column."""
+
     def __init__(
         self,
         sheet: Sheet,
-        positions: Sequence[int],
         places: ColumnPlaces,
         codebook: Codebook,
         leniency: Leniency,
         value_maps: Mapping[str, ValueMap],
     ) -> None:
-        self._value_maps = value_maps
-        self._header, self._places, self._leniency = sheet.header, places, leniency
-        self._shapes = RowShapes(sheet, places, codebook)
-        self._without_value = sheet.without_value
-        self._indices = indices = {role: [index] for role, index in places.columns.items()}
-        indices |= {role: list(labels.values()) for role, labels in places.ticks.items()}
-        self._value_labels = {
+        self._sheet, self._places, self._codebook = sheet, places, codebook
+        self._leniency, self._value_maps = leniency, value_maps
+        self._positions, self._shapes = post_positions(sheet), RowShapes(sheet, places, codebook)
+        # Per role: its column, or a checklist's 0/1 columns.
+        self._indices = {role: [index] for role, index in places.columns.items()}
+        self._indices |= {role: list(labels.values()) for role, labels in places.ticks.items()}
+        tasks = [role for role in self._indices if role in codebook.tasks]
+        self.roles = [role for role in self._indices if role not in tasks]
+        self.roles += [task for task in codebook.tasks if task in tasks]
+
+        columns = {index: sheet.column(sheet.header[index]) for index in places.used}
+        code_names = {
             index: names
-            for role, columns in indices.items()
-            for index in columns
-            if (
-                names := self._names_of_codes(role, sheet.value_labels.get(sheet.header[index], {}), codebook)
-            )
+            for role, indices in self._indices.items()
+            for index in indices
+            if (names := self._code_names(role, index))
         }
+        # A column's names may be those of the places in its multi-hot lists. They then name no codes.
+        firsts = {self._indices[task][0] for task in tasks} & code_names.keys()
+        orders = {index: multi_hot_names(code_names[index], columns[index]) for index in firsts}
+        for index, names in code_names.items():
+            if not orders.get(index):
+                columns[index] = [with_code_names(cell, names) for cell in columns[index]]
+        self._columns = columns
+
         self._readers: dict[str, CellReader] = {}
         self.span_columns: dict[str, SpanColumn] = {}
-        for role in filter(codebook.tasks.__contains__, indices):
-            file_order = self._take_multi_hot_names(sheet, indices[role][0])
-            column = [
-                self._cell(cells, index)
-                for _, cells in sheet.rows
-                for index in indices[role]
-                if index < len(cells)
-            ]
-            evidence = None
-            if isinstance(codebook.tasks[role], SpansTask):
-                posts = self._posts(sheet, positions)
-                self.span_columns[role] = SpanColumn(role, codebook, sheet, indices[role][0], posts)
-                evidence = self.span_columns[role].evidence
-            self._readers[role] = CellReader(role, codebook, column, leniency.blank, file_order, evidence)
-        of_columns: list[CellReader | SpanColumn] = [
-            *(reader for role, reader in self._readers.items() if role not in value_maps),
-            *self.span_columns.values(),
-        ]
-        self.problems = [one.problem for one in of_columns if one.problem]
-        # The id and the post come first, since evidence is read against its post.
-        self.roles = sorted(
-            indices, key=lambda role: list(codebook.tasks).index(role) if role in self._readers else -1
-        )
+        for task in tasks:
+            first = self._indices[task][0]
+            if isinstance(codebook.tasks[task], SpansTask):
+                header, posts = sheet.header[first], self._posts()
+                self.span_columns[task] = SpanColumn(task, codebook, sheet, header, posts, leniency.blank)
+            elif task not in value_maps:
+                cells = [cell for index in self._indices[task] for cell in columns[index]]
+                self._readers[task] = CellReader(task, codebook, cells, leniency.blank, orders.get(first, ()))
+        self.problems = [reader.problem for reader in self._readers.values() if reader.problem]
+        self.problems += [column.problem for column in self.span_columns.values() if column.problem]
 
-    def _posts(self, sheet: Sheet, positions: Sequence[int]) -> list[str | None]:
-        """Each row's post as it is written: in this file, or else in the one that it is read against."""
-        columns = {role: sheet.column(sheet.header[index]) for role, index in self._places.columns.items()}
-        keys = list(map(str, positions))
+    def _posts(self) -> list[str | None]:
+        """Return each row's post as it is written: in this file, or in the one that it is read against."""
+        columns = {role: self._columns[index] for role, index in self._places.columns.items()}
+        keys = list(map(str, self._positions))
         if "row_id" in columns and not self._leniency.posts_by_position:
             keys = [unguard(stored_text(str(cell))) for cell in columns["row_id"]]
-        of_file = columns.get("post", [""] * len(keys))
         return [
             post if isinstance(post, str) and post.strip() else self._leniency.posts.get(key)
-            for post, key in zip(of_file, keys, strict=True)
+            for post, key in zip(columns.get("post", [""] * len(keys)), keys, strict=True)
         ]
 
-    def _names_of_codes(self, role: str, names: Mapping[str, str], codebook: Codebook) -> Mapping[str, str]:
-        """The file's own names for a column's codes, unless the codes themselves say more."""
-        task = codebook.tasks.get(role)
-        keys = set(map(spelling_key, names.values())) - {NOT_ANNOTATED}
+    def _code_names(self, role: str, index: int) -> Mapping[str, str]:
+        """Return the file's own names for a column's codes, unless the codes themselves say more."""
+        names, task = (
+            self._sheet.value_labels.get(self._sheet.header[index], {}),
+            self._codebook.tasks.get(role),
+        )
         if role in self._value_maps:
             return {} if names.keys() & self._value_maps[role].labels.keys() else names
         if role in self._places.ticks:
             return {code: name for code, name in names.items() if spelling_key(name) in TICKS}
         if not isinstance(task, LabelledTask):
             return names
+        keys = set(map(spelling_key, names.values())) - {NOT_ANNOTATED}
         labels = set(map(spelling_key, task.labels))
-        if keys & labels or not names.keys() & {*labels, *codebook.codes(role)}:
+        if keys & labels or not names.keys() & {*labels, *self._codebook.codes(role)}:
             return names
         return {code: name for code, name in names.items() if name == NOT_ANNOTATED}
 
-    def _take_multi_hot_names(self, sheet: Sheet, index: int) -> list[str]:
-        """The column's names, if they name the places in its lists. They then name no codes."""
-        if not (names := self._value_labels.get(index)):
-            return []
-        if order := multi_hot_names(names, sheet.column(sheet.header[index])):
-            del self._value_labels[index]
-        return order
-
-    def _cell(self, cells: list[Cell], index: int) -> Cell:
-        cell = cells[index]
-        if not (names := self._value_labels.get(index)):
-            return cell
-        if isinstance(cell, list):
-            return [names.get(str(code), code) for code in cell]
-        return names.get(spelling_key(cell), cell)
-
-    def read(self, number: int, cells: list[Cell], position: int) -> Record:
+    def read(self, row: int) -> Record:
+        """Return the record of the row at this index."""
+        (number, cells), position = self._sheet.rows[row], self._positions[row]
         if misshapen := self._shapes.fault(number, cells):
             return Record(number, position, {"row_id": None}, faults=[Fault(number, None, misshapen)])
         record = Record(number, position, {"row_id": str(position)})
         for role in self.roles:
             try:
-                record.values[role] = self._value(role, cells, record)
+                record.values[role] = self._value(role, row, record)
             except BadCell as fault:
                 record.values[role] = None
-                excused = (
-                    self._leniency.allow_missing and isinstance(fault, NoAnswer) and role in self._readers
-                )
-                if not excused and role not in self._leniency.helpful:
+                is_unanswered = isinstance(fault, NoAnswer) and role in self._codebook.tasks
+                if (
+                    not (is_unanswered and self._leniency.allow_missing)
+                    and role not in self._leniency.helpful
+                ):
                     record.faults.append(Fault(number, self.column_name(role), str(fault)))
         return record
 
     def column_name(self, role: str) -> str:
-        return self._header[self._places.columns[role]].strip() if role in self._places.columns else role
+        return (
+            self._sheet.header[self._places.columns[role]].strip() if role in self._places.columns else role
+        )
 
-    def _value(self, role: str, cells: list[Cell], record: Record) -> Any:
-        number = record.number
-        if self._without_value and any(
-            (number, index) in self._without_value for index in self._indices[role]
-        ):
+    def _value(self, role: str, row: int, record: Record) -> Any:
+        failed = self._sheet.without_value
+        if failed and any((record.number, index) in failed for index in self._indices[role]):
             raise NoAnswer(
                 "a formula with no value; if it is text, format the cell as text and enter it again"
             )
         if role in self._places.ticks:
-            ticks = {label: self._cell(cells, index) for label, index in self._places.ticks[role].items()}
+            ticks = {label: self._columns[index][row] for label, index in self._places.ticks[role].items()}
             return self._readers[role].read_ticks(ticks)
-        cell = self._cell(cells, self._places.columns[role])
-        if role not in self._readers:
-            text = _text(role, cell)
-            if role == "post":
-                record.text = str(cell)
-            # All deleted accounts have one name, but are not one writer.
-            if role == "user" and is_placeholder(text):
-                return None
-            return unguard(text) if role == "row_id" else text
-        if role in self._value_maps:
-            return self._value_maps[role].read(cell)
         if role in self.span_columns:
-            key = record.key("position" if self._leniency.posts_by_position else "row_id")
-            post = record.text or self._leniency.posts.get(key or "")
-            return self.span_columns[role].read(self._readers[role], number, cells, post)
-        return self._readers[role].read(cell)
+            return self.span_columns[role].read(row)
+        cell = self._columns[self._places.columns[role]][row]
+        if role in self._codebook.tasks:
+            return (self._value_maps.get(role) or self._readers[role]).read(cell)
+        text = _text(role, cell)
+        if role == "post":
+            record.text = str(cell)
+        # All deleted accounts have one name, but are not one writer.
+        if role == "user" and is_placeholder(text):
+            return None
+        return unguard(text) if role == "row_id" else text
 
 
 def _text(role: str, cell: Cell) -> str:
@@ -194,11 +178,10 @@ def read_records(
     places = find_columns(sheet.header, spellings, codebook, required, leniency.helpful)
     if not places.used:
         expected = f"expected one of {', '.join(repr(names[0]) for names in spellings.values())}"
-        problems = [
-            *(places.problems or [expected]),
-            "if it has no header, name its columns under reading.header",
-        ]
-        refuse_if_any(f"{sheet.path} does not have the expected columns", problems)
+        advice = "if it has no header, name its columns under reading.header"
+        refuse_if_any(
+            f"{sheet.path} does not have the expected columns", [*(places.problems or [expected]), advice]
+        )
     if leniency.finds_users and "user" in spellings and "user" not in {*places.columns, *required}:
         sheet = _with_usual_users(sheet, places, codebook)
     annotator = codebook.reading.annotator
@@ -206,25 +189,20 @@ def read_records(
         sheet = replace(sheet, annotations=())
     wants_labels = any(role in codebook.tasks for role in spellings)
     sheet = chosen_rows(sheet, annotator, wants_labels=wants_labels)
-    positions = post_positions(sheet)
-    is_vote = len(set(positions)) < len(positions)
+    is_vote = len({annotation.post for annotation in sheet.annotations}) < len(sheet.annotations)
     reader = _RowReader(
-        sheet, positions, places, placing_spans(codebook) if is_vote else codebook, leniency, value_maps or {}
+        sheet, places, placing_spans(codebook) if is_vote else codebook, leniency, value_maps or {}
     )
-    records = [
-        reader.read(number, cells, position)
-        for position, (number, cells) in zip(positions, sheet.rows, strict=True)
-    ]
+    records = list(map(reader.read, range(len(sheet.rows))))
     span_columns = reader.span_columns.values()
     findings = [*sheet.findings, *(finding for column in span_columns for finding in column.findings())]
     if is_vote:
         records, of_vote = vote(records, [one.annotator for one in sheet.annotations], codebook)
         findings += of_vote
-    faults, dropped, dropped_places = [], [], []
+    faults, dropped = [], []
     for record in records:
         if record.faults and leniency.drop_bad_rows and record.faults[0].text != TOO_LONG:
-            dropped.append("; ".join(map(str, record.faults)))
-            dropped_places.append("; ".join(fault.place for fault in record.faults))
+            dropped.append(DroppedRow(record.faults))
         else:
             faults += record.faults
     unused = quotable(name for index, name in enumerate(sheet.header) if index not in places.used)
@@ -235,15 +213,9 @@ def read_records(
             "or two numbers was read as one phrase. If it is not, add a post column, or write it as a list."
         )
     roles = {role: reader.column_name(role) for role in reader.roles}
-    return Records(
-        sheet.path,
-        roles,
-        records,
-        [*places.problems, *reader.problems, *content_problems(sheet, places, wants_labels=wants_labels)],
-        faults,
-        dropped,
-        dropped_places,
-        unused,
-        notes,
-        findings,
-    )
+    problems = [
+        *places.problems,
+        *reader.problems,
+        *content_problems(sheet, places, wants_labels=wants_labels),
+    ]
+    return Records(sheet.path, roles, records, problems, faults, dropped, unused, notes, findings)

@@ -15,32 +15,29 @@ from riskfold.data.columns import column_spellings
 from riskfold.data.corpus.placing import placed_answers, require_posts, without_unplaced_gold
 from riskfold.data.corpus.rows import Rows, read_rows
 from riskfold.data.faults import MAX_QUOTED_CHARS
-from riskfold.data.files.grid import Sheet
+from riskfold.data.files.grid import Sheet, Spellings
 from riskfold.data.tools.exports import read_table
 
 # No system agrees with gold labels this often; a copy of them does, even after a few corrections.
 LIKE_GOLD = 0.95
 
 
-def _sheet(path: Path, codebook: Codebook, tasks: Sequence[str], entry: AnswerFiles) -> Sheet:
-    """The file's sheet without totals at its foot, which answer no post."""
-    sheet = read_table(
-        path,
-        column_spellings(codebook, ["row_id", "post", *tasks], entry.columns),
-        codebook,
-        needs_post=False,
-    )
-    totals = summary_rows(sheet)
-    return sheet.keeping([index < len(sheet.rows) - len(totals) for index in range(len(sheet.rows))])
+def _read_sheet(
+    path: Path, codebook: Codebook, tasks: Sequence[str], entry: AnswerFiles
+) -> tuple[Sheet, Spellings]:
+    """Return the file's sheet without the totals at its foot, and the columns to look for in it."""
+    spellings = column_spellings(codebook, ["row_id", "post", *tasks], entry.columns)
+    sheet = read_table(path, spellings, codebook, needs_post=False)
+    kept = len(sheet.rows) - len(summary_rows(sheet))
+    return sheet.keeping([index < kept for index in range(len(sheet.rows))]), spellings
 
 
 def read_answer_file(
     path: Path, codebook: Codebook, tasks: Sequence[str], entry: AnswerFiles, posts: Rows | None = None
 ) -> Rows:
     """The file's answers. Evidence is read against the file's own posts, or else against `posts`."""
-    spellings = column_spellings(codebook, ["row_id", "post", *tasks], entry.columns)
     leniency = Leniency(allow_missing=True, blank=entry.blank, posts=posts.texts if posts else {})
-    sheet = _sheet(path, codebook, tasks, entry)
+    sheet, spellings = _read_sheet(path, codebook, tasks, entry)
     return read_rows(sheet, spellings, [*tasks, *entry.columns], codebook, leniency)
 
 
@@ -60,7 +57,7 @@ def read_own_labels(
     """Gold labels and numbered users, from the very rows that `read_answer_file` reads."""
     roles = ["row_id", "post", "user", *entry.own_labels]
     spellings = column_spellings(codebook, roles, entry.columns | entry.own_labels)
-    sheet = _sheet(path, codebook, tasks, entry)
+    sheet, _ = _read_sheet(path, codebook, tasks, entry)
     leniency = Leniency(posts=posts.texts, helpful=["user"])
     rows = read_rows(sheet, spellings, entry.own_labels, codebook, leniency)
     require_posts(path, rows, codebook, posts.texts)

@@ -64,7 +64,7 @@ def audit(
         "posts": len(posts),
         "users": posts["user"].nunique(),
         "tasks": tasks,
-        "dropped": rows.dropped_places,
+        "dropped": [row.place for row in rows.dropped],
         "warnings": [_warning(finding, rows) for finding in findings],
         "findings": [f"{finding.sentence}." for finding in findings],
     }
@@ -116,11 +116,7 @@ def _file_findings(rows: Rows) -> Iterator[Finding]:
 
 def _reddit_findings(rows: Rows) -> Iterator[Finding]:
     posts = rows.frame["post"]
-    if (
-        rows.has_users
-        and rows.user_names
-        and (unknown := [key for key in posts.index if key not in rows.user_names])
-    ):
+    if rows.user_names and (unknown := [key for key in posts.index if key not in rows.user_names]):
         yield Finding(f"{len(unknown)} post(s) have no known author, so each is its own group", unknown)
     if removed := list(posts.index[posts.map(is_placeholder)]):
         advice = "Remove them, or map post to title+selftext."

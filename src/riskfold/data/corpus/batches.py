@@ -10,10 +10,9 @@ import pandas as pd
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.data.cells.record import Leniency
-from riskfold.data.columns import column_spellings
 from riskfold.data.corpus.further_columns import further_role
-from riskfold.data.corpus.read import part_labels
-from riskfold.data.corpus.rows import Rows, read_rows
+from riskfold.data.corpus.read import post_columns
+from riskfold.data.corpus.rows import Rows, cells_of_posts, read_rows
 from riskfold.data.files.fields import with_fields
 from riskfold.data.files.grid import Sheet
 from riskfold.data.tools.exports import stream_table
@@ -33,11 +32,7 @@ def read_batches(
     A batch's frame has `post`, and the `further_role` of each column in `keep`: as text, blank if the file
     lacks it. A bad row is refused when it is reached, and an id that two batches share at the end.
     """
-    columns, _ = part_labels(
-        {role: name for role, name in columns.items() if role not in codebook.tasks}, codebook
-    )
-    spellings = column_spellings(codebook, ["row_id", "user", "post"], columns)
-    required = {"post", *columns} - {"user"}
+    spellings, required = post_columns(codebook, [], columns)
     leniency = Leniency(drop_bad_rows=drop_bad_rows, helpful=["user"])
     ids, count = _Ids(), 0
     for sheet in stream_table(path, spellings, codebook):
@@ -53,8 +48,7 @@ def read_batches(
 
 def _cells(sheet: Sheet, name: str, rows: Rows) -> list[str]:
     header = next(iter(sheet.named([name])), name)
-    by_row = dict(zip((number for number, _ in sheet.rows), sheet.texts(header), strict=True))
-    return [by_row[rows.numbers[row_id]] for row_id in rows.frame.index]
+    return [cell.strip() for cell in cells_of_posts(sheet, header, rows)]
 
 
 def _split(rows: Rows, size: int) -> Iterator[Rows]:

@@ -146,9 +146,8 @@ def _as_rows(parts: Sequence[Part], with_posts: Sequence[Part], tasks: Sequence[
         frame.set_index("row_id"),
         has_ids=all("row_id" in part.file.roles for part in with_posts),
         has_users=has_users,
-        dropped=[f"{part.path}, {row}" if several else row for part in parts for row in part.file.dropped],
-        dropped_places=[
-            f"{part.path}, {row}" if several else row for part in parts for row in part.file.dropped_places
+        dropped=[
+            row._replace(file=part.path) if several else row for part in parts for row in part.file.dropped
         ],
         unused=[name for part in parts for name in part.file.unused],
         numbers={row_id: record.number for row_id, (_, record) in places.items()},

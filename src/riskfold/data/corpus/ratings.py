@@ -15,6 +15,7 @@ from riskfold.data.cells.record import Leniency, pairing_key
 from riskfold.data.cells.votes import placing_spans
 from riskfold.data.columns import column_spellings, columns_named, find_columns
 from riskfold.data.corpus.placing import count_unlocated
+from riskfold.data.corpus.read import require_any_task
 from riskfold.data.corpus.rows import Rows, read_rows
 from riskfold.data.faults import MAX_QUOTED_CHARS
 from riskfold.data.files.grid import Sheet, Spellings, header_key, is_blank
@@ -143,9 +144,7 @@ def _read(annotators: Sequence[_Annotator], codebook: Codebook) -> list[Rows]:
         read = rows[number] = read_rows(
             _with_skipped_rows_marked(annotator, codebook), spellings, annotator.named, codebook, leniency
         )
-        if not any(task in read.frame for task in codebook.tasks):
-            expected = ", ".join(repr(spellings[task][0]) for task in codebook.tasks)
-            raise Refusal(f"{annotator.name} has no column for any task; expected one of {expected}.")
+        require_any_task(annotator.name, read, spellings, codebook)
         if read.has_ids:
             posts |= read.texts
     return [rows[number] for number in range(len(annotators))]

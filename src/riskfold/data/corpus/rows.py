@@ -12,7 +12,7 @@ from riskfold.core.codebook import Codebook, spelling_key
 from riskfold.data.cells.record import Leniency
 from riskfold.data.cells.row_reader import read_records
 from riskfold.data.columns import annotator_advice, name_words
-from riskfold.data.faults import MAX_QUOTED_CHARS, Fault, Finding
+from riskfold.data.faults import MAX_QUOTED_CHARS, DroppedRow, Fault, Finding
 from riskfold.data.files.grid import Sheet, Spellings
 
 
@@ -24,24 +24,23 @@ class Rows:
     frame: pd.DataFrame
     has_ids: bool
     has_users: bool
-    dropped: list[str]
+    dropped: list[DroppedRow]
     # The headers of the columns that were not read.
     unused: list[str]
     # What may have been read otherwise than it was meant.
     notes: list[str] = field(default_factory=list)
-    # By row id: its row in the file, its post as written, and its user's name. None of these is stored.
+    # By row id: its row in the file, and its post as written. Neither is stored.
     numbers: dict[str, int] = field(default_factory=dict, repr=False)
     texts: dict[str, str] = field(default_factory=dict, repr=False)
-    user_names: dict[str, str] = field(default_factory=dict, repr=False)
-    # Of a corpus: by row id, its file if there are several; what reading found; and counts for each file.
-    paths: dict[str, Path] = field(default_factory=dict, repr=False)
     findings: list[Finding] = field(default_factory=list)
+    # By row id: its user's name, which is not stored, and its file if there are several.
+    user_names: dict[str, str] = field(default_factory=dict, repr=False)
+    paths: dict[str, Path] = field(default_factory=dict, repr=False)
+    # For audit.json: the counts of each file of a corpus.
     file_counts: list[dict[str, Any]] = field(default_factory=list)
-    # As `dropped`, without the reasons, which quote cells.
-    dropped_places: list[str] = field(default_factory=list)
 
     def unused_like(self, *words: str) -> str | None:
-        """The first unused header that holds one of these words."""
+        """Return the first unused header that holds one of these words."""
         return next((name for name in self.unused if name_words(name).intersection(words)), None)
 
 
@@ -68,17 +67,16 @@ def read_rows(
     texts = {record.values["row_id"]: record.text for record in file.records if record.text is not None}
     has_ids, has_users = "row_id" in file.roles, "user" in file.roles
     return Rows(
-        frame,
-        has_ids,
-        has_users,
-        file.dropped,
-        file.unused,
-        file.notes,
-        numbers,
-        texts,
-        findings=file.findings,
-        dropped_places=file.dropped_places,
+        frame, has_ids, has_users, file.dropped, file.unused, file.notes, numbers, texts, file.findings
     )
+
+
+def cells_of_posts(sheet: Sheet, header: str, rows: Rows) -> list[str]:
+    """Return a column's cell for each of the posts that were read from this sheet."""
+    by_number: dict[int, str] = {}
+    for (number, _), cell in zip(sheet.rows, sheet.column(header), strict=True):
+        by_number.setdefault(number, str(cell))
+    return [by_number[rows.numbers[row_id]] for row_id in rows.frame.index]
 
 
 def user_key(name: str) -> str:

@@ -1,12 +1,13 @@
 """A file's table as text, before any column has a role."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from riskfold.core.codebook import spelling_key
+from riskfold.core.codebook import NOT_ANNOTATED, spelling_key
 from riskfold.data.faults import Finding, name_rows
 
 Cell = str | list[Any]
@@ -91,15 +92,23 @@ class Sheet:
         moved = {(number, index + 1) for number, index in self.without_value}
         return replace(self, header=[name, *self.header], rows=rows, without_value=moved)
 
+    def mapping(self, name: str, convert: Callable[[Cell], Cell]) -> "Sheet":
+        return self.with_column(name, map(convert, self.column(name)))
+
+    def not_annotated(self, name: str, rows: Iterable[bool]) -> "Sheet":
+        """Return the sheet with a column's cells as not annotated in the flagged rows."""
+        cells = zip(rows, self.column(name), strict=True)
+        return self.with_column(name, [NOT_ANNOTATED if flag else cell for flag, cell in cells])
+
     def with_copy(self, source: str, name: str) -> "Sheet":
         """The sheet with a column under a further name, which has the same names for its codes."""
         value_labels = {**self.value_labels, name: self.value_labels.get(source, {})}
         return replace(self.with_column(name, self.column(source)), value_labels=value_labels)
 
     def keeping(self, kept: Sequence[bool]) -> "Sheet":
-        rows = [row for row, keep in zip(self.rows, kept, strict=True) if keep]
-        annotations = [one for one, keep in zip(self.annotations, kept, strict=False) if keep]
-        return replace(self, rows=rows, annotations=annotations)
+        return replace(
+            self, rows=[*compress(self.rows, kept)], annotations=[*compress(self.annotations, kept)]
+        )
 
     def leaving_out(self, unwanted: Sequence[bool], what: str, advice: str = "") -> "Sheet":
         """The sheet without these rows, and with their count. `what` names them, in the plural."""
@@ -138,6 +147,15 @@ def as_cell(value: Any) -> Cell:
     if isinstance(value, float) and value.is_integer():
         return str(int(value)) if abs(value) <= MAX_EXACT_FLOAT else f"{value:.16e}"
     return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def with_code_names(cell: Cell, names: Mapping[str, str]) -> Cell:
+    """Return a cell with each code replaced by its name in a sheet's `value_labels`."""
+    if not names:
+        return cell
+    if isinstance(cell, list):
+        return [names.get(str(code), code) for code in cell]
+    return names.get(spelling_key(cell), cell)
 
 
 def objects(cell: Any) -> list[dict[str, Any]]:

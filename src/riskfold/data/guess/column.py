@@ -10,7 +10,7 @@ from riskfold.core.codebook import GAP_WORDS, NOT_ANNOTATED, spelling_key
 from riskfold.data.cells.answers import multi_hot_names
 from riskfold.data.columns import name_words
 from riskfold.data.faults import MAX_QUOTED_CHARS
-from riskfold.data.files.grid import Cell
+from riskfold.data.files.grid import Cell, with_code_names
 
 GAPS = frozenset({"", NOT_ANNOTATED, *GAP_WORDS})
 
@@ -55,10 +55,8 @@ class Column:
     def with_names(self, names: Mapping[str, str]) -> "Column":
         """Return the column with these names in place of their codes, or of its zeros and ones."""
         order = multi_hot_names(names, self.cells)
-
-        def named(cell: Cell) -> Cell:
-            if not isinstance(cell, list):
-                return names.get(spelling_key(cell), cell)
-            return list(compress(order, cell)) if order else [names.get(str(code), code) for code in cell]
-
-        return Column(self.name, list(map(named, self.cells))) if names else self
+        cells = [
+            list(compress(order, cell)) if order and isinstance(cell, list) else with_code_names(cell, names)
+            for cell in self.cells
+        ]
+        return Column(self.name, cells)

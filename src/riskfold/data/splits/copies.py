@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 import pandas as pd
+import regex
 
-from riskfold.core.phrases import text_key
+from riskfold.core.phrases import UNSPACED, text_key
 
 # In a stored table of posts: true for a post that is not scored. No task's name holds a space.
 SEEN = "seen in training"
@@ -17,9 +18,17 @@ SEEN = "seen in training"
 VERY_SHORT_WORDS, SHORT_WORDS = 3, 7
 # A common text is that of this many posts. A common word is also in this share of all posts.
 COMMON_POSTS, COMMON_SHARE = 5, 0.01
-# In Thai, Japanese and Chinese, which are written without spaces, each character counts as a word.
-UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-WORD = re.compile(rf"[^\W{UNSPACED}]+|[{UNSPACED}]")
+# Characters beyond Unicode's first plane are rare, and a class that lists any is half as fast.
+FIRST_PLANE = range(0x10000)
+
+
+@cache
+def _word_pattern() -> re.Pattern[str]:
+    """Return the pattern of a word. In a script without spaces, each character counts as one."""
+    # Spelt out as ranges for `re`, which finds words four times as fast as `regex`.
+    runs = regex.findall(f"[{UNSPACED}]+", "".join(map(chr, FIRST_PLANE)))
+    unspaced = "".join(f"{run[0]}-{run[-1]}" for run in runs)
+    return re.compile(rf"[^\W{unspaced}]+|[{unspaced}]")
 
 
 def copy_groups(posts: pd.Series) -> pd.Series:
@@ -34,7 +43,7 @@ def _copy_groups(posts: tuple[str, ...]) -> np.ndarray:
     """A group's number for each post, or -1 for a stock phrase."""
     from riskfold.data.splits.near_duplicates import near_duplicate_groups  # slow to import
 
-    texts = [tuple(WORD.findall(text_key(post))) for post in posts]
+    texts = [tuple(_word_pattern().findall(text_key(post))) for post in posts]
     counts = Counter(word for text in texts for word in set(text))
     common = {word for word, count in counts.items() if count >= max(COMMON_POSTS, COMMON_SHARE * len(texts))}
     # Sorted, so that the order of rows does not matter.

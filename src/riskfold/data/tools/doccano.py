@@ -33,12 +33,7 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
     sheet = roles.route(sheet, labels=[name for name in columns if name not in spans], spans=spans)
     if sheet.annotations:
         return roles.unanswered(sheet)
-    for name, task in roles.codebook.tasks.items():
-        if isinstance(task, ChoiceTask) and (header := roles.header(sheet, name)):
-            sheet = sheet.with_column(
-                header, [NOT_ANNOTATED if cell == [] else cell for cell in sheet.column(header)]
-            )
-    return sheet
+    return roles.map_answers(sheet, ChoiceTask, lambda cell: NOT_ANNOTATED if cell == [] else cell)
 
 
 def _without_idle_members(sheet: Sheet, columns: list[str]) -> Sheet:

@@ -34,12 +34,8 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
     if roles.wants_post(sheet) and sheet.has("text"):
         sheet = roles.borrow(sheet, post="text", row_id="id")
     sheet = roles.unanswered(roles.route(sheet, labels=labels, spans=spans))
-    for name, task in roles.codebook.tasks.items():
-        # Where nothing is ticked, Label Studio writes no result.
-        if isinstance(task, ChecklistTask) and (header := roles.header(sheet, name)):
-            sheet = sheet.with_column(
-                header, [[] if is_blank(cell) else cell for cell in sheet.column(header)]
-            )
+    # Where nothing is ticked, Label Studio writes no result.
+    sheet = roles.map_answers(sheet, ChecklistTask, lambda cell: [] if is_blank(cell) else cell)
     return roles.annotated_by(replace(sheet, annotated_text="text"), sheet.texts("annotator"), tool_ids="id")
 
 
@@ -76,11 +72,9 @@ def _flatten(sheet: Sheet, key: str, roles: Roles) -> tuple[Sheet, list[str], li
             sheet = sheet.counting([number in numbers for number, _ in sheet.rows], what, advice)
     # Labels that were imported with a task are not its annotator's answers.
     hidden = {*labels, *spans, *of_spans} - {"text", *roles.spellings["post"]}
+    unread = hidden | {"annotator"}
     records = [
-        (
-            number,
-            results | {name: value for name, value in data.items() if name not in hidden | {"annotator"}},
-        )
+        (number, results | {name: value for name, value in data.items() if name not in unread})
         for number, data, results in rows
     ]
     span_controls = [name for name in spans if name in hidden]

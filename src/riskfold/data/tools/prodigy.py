@@ -15,7 +15,7 @@ LABEL_VIEWS = {"choice", "classification"}
 
 def read(sheet: Sheet, roles: Roles) -> Sheet:
     answers = set(sheet.texts("answer")) - {""}
-    headers = {roles.header(sheet, task) for task in roles.codebook.tasks} - {None}
+    headers = roles.task_headers(sheet).values()
     if not answers or not answers <= ANSWERS or ("answer" in headers and not sheet.has("_task_hash")):
         return sheet
     columns = sheet.header
@@ -43,7 +43,7 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
         chosen = zip(sheet.column("accept"), sheet.column("options"), strict=True)
         sheet = sheet.with_column("accept", [_option_names(ids, options, roles) for ids, options in chosen])
     if sheet.has("spans"):
-        sheet = sheet.with_column("spans", map(_accepted_spans, sheet.column("spans")))
+        sheet = sheet.mapping("spans", _accepted_spans)
     sheet = roles.route(sheet, labels=["accept"], spans=["spans"])
     return roles.unanswered(_without_unasked(sheet, columns, roles))
 
@@ -74,16 +74,13 @@ def _without_unasked(sheet: Sheet, columns: list[str], roles: Roles) -> Sheet:
     `columns` are the file's own.
     """
     views = sheet.texts("_view_id")
-    for name, task in roles.codebook.tasks.items():
-        header = roles.header(sheet, name)
-        if not header or (header in columns and header not in ("accept", "spans") and roles.is_named(name)):
+    for name, header in roles.task_headers(sheet).items():
+        if header in columns and header not in ("accept", "spans") and roles.is_named(name):
             continue
-        if isinstance(task, LabelledTask):
-            unasked = [view.endswith("_manual") for view in views]
+        if isinstance(roles.codebook.tasks[name], LabelledTask):
+            sheet = sheet.not_annotated(header, [view.endswith("_manual") for view in views])
         else:
-            unasked = [view in LABEL_VIEWS for view in views]
-        cells = zip(unasked, sheet.column(header), strict=True)
-        sheet = sheet.with_column(header, [NOT_ANNOTATED if flag else cell for flag, cell in cells])
+            sheet = sheet.not_annotated(header, [view in LABEL_VIEWS for view in views])
     return sheet
 
 
@@ -96,7 +93,7 @@ def _option_names(ids: Cell, options: Cell, roles: Roles) -> Cell:
     """The ids of the chosen options, or their texts where those are the codebook's labels."""
     if not isinstance(ids, list):
         return ids or []
-    known = {key for task in roles.codebook.tasks for key in roles.label_keys(task)}
+    known = roles.all_label_keys()
     texts = {str(option.get("id")): str(option.get("text")) for option in objects(options)}
     if all(spelling_key(text) in known for text in texts.values()):
         return [texts.get(str(one), one) for one in ids]
@@ -137,7 +134,7 @@ def _gather_labels(sheet: Sheet, tasks: dict[str, LabelledTask], roles: Roles) -
                 "Export each dataset to a file of its own, and set data.join."
             )
     sheet = sheet.keeping(firsts)
-    known = {key for task in roles.codebook.tasks for key in roles.label_keys(task)}
+    known = roles.all_label_keys()
     for name, task in tasks.items():
         cells = [_settled(task, verdicts[key], known) for key in sheet.annotations]
         sheet = sheet.with_column(roles.header(sheet, name) or name, cells)

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 
-from riskfold.core.codebook import NOT_ANNOTATED, ChecklistTask, spelling_key
+from riskfold.core.codebook import ChecklistTask, spelling_key
 from riskfold.data.files.grid import Sheet, is_blank
 from riskfold.data.tools.roles import Roles
 
@@ -36,21 +36,17 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
         trials = [bool(NOT_REAL.fullmatch(status)) or by in ("preview", "test") for status, by in about]
         sheet = sheet.leaving_out(trials, "preview, test or spam response(s)")
     unfinished = [finished.casefold() in ("0", "false") for finished in sheet.texts("Finished")]
-    whole = dict.fromkeys(roles.header(sheet, task) for task in roles.codebook.tasks)
-    for columns in [*([name] for name in whole if name), *split.values()]:
+    whole = dict.fromkeys(roles.task_headers(sheet).values())
+    for columns in [*([name] for name in whole), *split.values()]:
         sheet = _with_answers(sheet, columns, unfinished)
     return roles.unanswered(sheet.counting(unfinished, "response(s) are not finished"))
 
 
 def _with_choice(name: str, question: str, roles: Roles) -> str:
     """`Q3 work` for `Q3_1`, the column of one choice, whose question ends in `- work`."""
-    labels = (task.labels for task in roles.codebook.tasks.values() if isinstance(task, ChecklistTask))
-    ending = [
-        label
-        for of_task in labels
-        for label in of_task
-        if spelling_key(question).endswith(f" - {spelling_key(label)}")
-    ]
+    checklists = (task for task in roles.codebook.tasks.values() if isinstance(task, ChecklistTask))
+    labels = (label for task in checklists for label in task.labels)
+    ending = [label for label in labels if spelling_key(question).endswith(f" - {spelling_key(label)}")]
     is_named = any(name in names for names in roles.spellings.values())
     if ending and not is_named and (match := re.fullmatch(r"(.+)_\d+", name)):
         return f"{match[1]} {max(ending, key=len)}"
@@ -66,8 +62,6 @@ def _with_answers(sheet: Sheet, columns: list[str], unfinished: list[bool]) -> S
         for row, stopped in zip(rows, unfinished, strict=True)
     ]
     for name in columns:
-        cells = ("" if cell == SEEN_BUT_UNANSWERED else cell for cell in sheet.column(name))
-        sheet = sheet.with_column(
-            name, [NOT_ANNOTATED if flag else cell for flag, cell in zip(unseen, cells, strict=True)]
-        )
+        sheet = sheet.mapping(name, lambda cell: "" if cell == SEEN_BUT_UNANSWERED else cell)
+        sheet = sheet.not_annotated(name, unseen)
     return sheet

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from riskfold.core.codebook import ChecklistTask, spelling_key
-from riskfold.data.files.grid import Sheet, header_key
+from riskfold.data.files.grid import Sheet
 from riskfold.data.tools.roles import Roles
 
 CHOICE = re.compile(r"(.*?)[(（]choice=('?)(.*)\2[)）]\s*", re.DOTALL | re.IGNORECASE)
@@ -27,27 +27,20 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
     }
     sheet = replace(sheet, header=[renamed.get(name, name) for name in sheet.header])
     statuses = zip(*(sheet.texts(name) for name in sheet.header if FORM_STATUS.fullmatch(name)), strict=True)
-    if incomplete := [bool({"0", "Incomplete"}.intersection(of_row)) for of_row in statuses]:
-        return sheet.counting(
-            incomplete,
-            "record(s) have an incomplete form, whose empty boxes count as absent",
-            for_tables=True,
-        )
-    return sheet
+    if not (incomplete := [bool({"0", "Incomplete"}.intersection(of_row)) for of_row in statuses]):
+        return sheet
+    what = "record(s) have an incomplete form, whose empty boxes count as absent"
+    return sheet.counting(incomplete, what, for_tables=True)
 
 
 def _task_name(question: str, questions: dict[str, dict[str, str]], roles: Roles) -> str:
     """The checklist whose labels this question alone offers, or else the question."""
-    if any(header_key(question) in map(header_key, names) for names in roles.spellings.values()):
+    if any(roles.is_spelling(question, role) for role in roles.spellings):
         return question
     for name, task in roles.codebook.tasks.items():
         if isinstance(task, ChecklistTask) and name in roles.spellings[name]:
             labels = set(map(spelling_key, task.labels))
-            offering = [
-                one
-                for one, choices in questions.items()
-                if labels <= set(map(spelling_key, choices.values()))
-            ]
-            if offering == [question]:
+            offered = {text: set(map(spelling_key, choices.values())) for text, choices in questions.items()}
+            if [text for text in questions if labels <= offered[text]] == [question]:
                 return name
     return question

@@ -1,7 +1,9 @@
 """Reddit's dumps: a submission has a `title` and a `selftext`, and a comment has a `body`."""
 
+from collections.abc import Iterable
+
 from riskfold.data.faults import Finding
-from riskfold.data.files.grid import Sheet
+from riskfold.data.files.grid import Cell, Sheet
 from riskfold.data.tools import doccano
 from riskfold.data.tools.roles import Roles
 
@@ -47,10 +49,15 @@ def join_named_columns(sheet: Sheet, roles: Roles) -> Sheet:
     return _join(sheet, [names[0] for names in columns], roles)
 
 
+def joined_post(cells: Iterable[Cell]) -> str:
+    """Return one row's cells as a post: a paragraph each, without blanks and placeholders."""
+    return "\n\n".join(text for text in map(str, cells) if text.strip() and not is_placeholder(text))
+
+
 def _join(sheet: Sheet, columns: list[str], roles: Roles) -> Sheet:
-    """The sheet with these columns as one post, a paragraph each, without placeholders."""
+    """Return the sheet with these columns as its post, and with the count of placeholders."""
     rows = [list(map(str, cells)) for cells in zip(*map(sheet.column, columns), strict=True)]
-    posts = ["\n\n".join(text for text in row if text.strip() and not is_placeholder(text)) for row in rows]
+    posts = list(map(joined_post, rows))
     removed = [any(map(is_placeholder, row)) for row in rows]
     emptied = [flag and not post for flag, post in zip(removed, posts, strict=True)]
     sheet = sheet.counting(

@@ -47,7 +47,7 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
             # This hides a column of that name that was imported with the posts.
             whole = whole.with_column(header := header or roles.spellings[name][0], whole.column(matching[0]))
             responses[header] = responses[matching[0]]
-    headers = {roles.header(whole, task) for task in roles.codebook.tasks} - {None}
+    headers = set(roles.task_headers(whole).values())
     if headers and headers.isdisjoint(responses):
         return sheet
     asked = {name: found for name, found in responses.items() if name in headers or not headers}

@@ -1,10 +1,10 @@
 """What a tool's reader knows of the columns that are asked for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from riskfold.core.codebook import NOT_ANNOTATED, ChoiceTask, Codebook, LabelledTask, spelling_key
+from riskfold.core.codebook import NOT_ANNOTATED, BaseTask, ChoiceTask, Codebook, LabelledTask, spelling_key
 from riskfold.core.errors import Refusal
 from riskfold.data.columns import columns_named, find_columns
 from riskfold.data.faults import Finding
@@ -28,6 +28,17 @@ class Roles:
             (sheet.header[index] for index in columns_named(sheet.header, self.spellings[role])), None
         )
 
+    def task_headers(self, sheet: Sheet, kind: type[BaseTask] = BaseTask) -> dict[str, str]:
+        """Return the column of each task of this kind that the sheet has."""
+        names = (name for name, task in self.codebook.tasks.items() if isinstance(task, kind))
+        return {name: header for name in names if (header := self.header(sheet, name))}
+
+    def map_answers(self, sheet: Sheet, kind: type[BaseTask], convert: Callable[[Cell], Cell]) -> Sheet:
+        """Return the sheet with `convert` applied to the cells of each task of this kind."""
+        for header in self.task_headers(sheet, kind).values():
+            sheet = sheet.mapping(header, convert)
+        return sheet
+
     def is_spelling(self, name: str, role: str) -> bool:
         return header_key(name) in map(header_key, self.spellings[role])
 
@@ -43,8 +54,7 @@ class Roles:
 
     def wants_post(self, sheet: Sheet) -> bool:
         """Whether the tool's own column should serve as the post. Answers with their ids need none."""
-        has_answers = any(self.header(sheet, task) for task in self.codebook.tasks)
-        is_complete = not self.needs_post and has_answers and self.header(sheet, "row_id")
+        is_complete = not self.needs_post and self.task_headers(sheet) and self.header(sheet, "row_id")
         return self.is_open(sheet, "post") and not is_complete
 
     def borrow(self, sheet: Sheet, **columns: str) -> Sheet:
@@ -59,9 +69,8 @@ class Roles:
 
         If the sheet has `answer_columns`, these win over a column that was imported with the posts.
         """
-        tasks = self.codebook.tasks
-        taken = {self.header(sheet, name) for name in tasks}
-        for name, task in tasks.items():
+        taken = self.task_headers(sheet).values()
+        for name, task in self.codebook.tasks.items():
             header = self.header(sheet, name)
             is_imported = header and sheet.answer_columns and header not in sheet.answer_columns
             if not self.is_open(sheet, name) and (not is_imported or self.is_named(name)):
@@ -83,16 +92,16 @@ class Roles:
 
     def refuse_rivals(self, sheet: Sheet, columns: Sequence[str]) -> None:
         """Refuse a task that its own column and one of these answer differently: either may be imported."""
-        taken = {self.header(sheet, name) for name in self.codebook.tasks}
-        for name, task in self.codebook.tasks.items():
-            header = self.header(sheet, name)
-            if header and isinstance(task, LabelledTask) and not task.column and not self.is_named(name):
-                known = self.label_keys(name)
-                answers = [_label_keys(cell, known) for cell in sheet.column(header)]
-                for column in (column for column in columns if column not in taken):
-                    rival = [_label_keys(cell, known) for cell in sheet.column(column)]
-                    if rival != answers and any(rival) and all(keys <= known for keys in rival):
-                        raise self._unclear(sheet, name, [column])
+        taken = self.task_headers(sheet).values()
+        for name, header in self.task_headers(sheet, LabelledTask).items():
+            if self.codebook.tasks[name].column or self.is_named(name):
+                continue
+            known = self.label_keys(name)
+            answers = [_label_keys(cell, known) for cell in sheet.column(header)]
+            for column in (column for column in columns if column not in taken):
+                rival = [_label_keys(cell, known) for cell in sheet.column(column)]
+                if rival != answers and any(rival) and all(keys <= known for keys in rival):
+                    raise self._unclear(sheet, name, [column])
 
     def _unclear(self, sheet: Sheet, task: str, rivals: Sequence[str]) -> Refusal:
         columns = " and ".join(map(repr, [self.header(sheet, task), *rivals]))
@@ -107,13 +116,16 @@ class Roles:
         labels = task.labels if isinstance(task, LabelledTask) else {}
         return {*map(spelling_key, labels), *self.codebook.codes(name)}
 
+    def all_label_keys(self) -> set[str]:
+        return {key for task in self.codebook.tasks for key in self.label_keys(task)}
+
     def _answers(self, sheet: Sheet, column: str, name: str) -> list[Cell]:
         """A column without the labels of other tasks. Empty unless it is sure to answer this one."""
         of_task = self.label_keys(name)
         rivals = [task for task in self.codebook.tasks if task != name and not self.header(sheet, task)]
         if any(of_task & self.label_keys(task) for task in rivals):
             return []
-        others = {key for task in self.codebook.tasks for key in self.label_keys(task)} - of_task
+        others = self.all_label_keys() - of_task
         cells = [_labels(cell, of_task | others) for cell in sheet.column(column)]
         named = sheet.value_labels.get(column, {})
         keys = {spelling_key(str(as_cell(label))) for cell in cells for label in cell}
@@ -125,22 +137,14 @@ class Roles:
 
     def unanswered(self, sheet: Sheet) -> Sheet:
         """The sheet with its blank choices as not annotated: the annotator did not answer that question."""
-        for name, task in self.codebook.tasks.items():
-            if isinstance(task, ChoiceTask) and (header := self.header(sheet, name)):
-                cells = [
-                    NOT_ANNOTATED if is_blank(cell) or not cell else cell for cell in sheet.column(header)
-                ]
-                sheet = sheet.with_column(header, cells)
-        return sheet
+        return self.map_answers(
+            sheet, ChoiceTask, lambda cell: NOT_ANNOTATED if is_blank(cell) or not cell else cell
+        )
 
     def annotated_by(self, sheet: Sheet, annotators: Sequence[str], tool_ids: str = "") -> Sheet:
         """The sheet with the annotator of each row. A post is known by its id, the tool's id or its text."""
-        names = [
-            self.header(sheet, "row_id"),
-            tool_ids if sheet.has(tool_ids) else None,
-            self.header(sheet, "post"),
-        ]
-        if (name := next(filter(None, names), None)) is None:
+        name = self.header(sheet, "row_id") or (tool_ids if sheet.has(tool_ids) else None)
+        if not (name := name or self.header(sheet, "post")):
             return sheet
         # A row with nothing to be known by is a post of its own.
         posts = [key or f" {index}" for index, key in enumerate(sheet.texts(name))]

@@ -76,5 +76,5 @@ def _status_columns(sheet: Sheet, roles: Roles) -> list[str]:
     # Beside a tool's own answers, such a column was imported with the posts.
     if sheet.answer_columns:
         return []
-    tasks = {roles.header(sheet, task) for task in roles.codebook.tasks}
+    tasks = roles.task_headers(sheet).values()
     return [name for name in sheet.header if STATUS_COLUMN.fullmatch(_letters(name)) and name not in tasks]
