@@ -8,12 +8,11 @@ from benchmarks.rig import RECIPE, Rig
 from benchmarks.scoring import scoring_rounds
 from benchmarks.summaries import compare, summarise
 from benchmarks.workload import training_posts
-from riskfold.gpu_check.posts import Post, as_table, by_row_id
+from riskfold.gpu_check.posts import Post, as_table
 from riskfold.llm.training import plan_steps
-from riskfold.systems.heads import recipe, system
+from riskfold.systems.heads import recipe
 from riskfold.systems.heads.model import HeadsModel
-from riskfold.systems.heads.scoring import read_posts
-from riskfold.systems.heads.training import HeadsRun, labelled_posts
+from riskfold.systems.heads.training import HeadsRun
 
 TRAINING_ROUNDS = 3
 # What the heads learn from before they score, since the number of possible phrases depends on it.
@@ -22,7 +21,7 @@ Result = dict[str, Any]
 
 
 def _model(rig: Rig) -> HeadsModel:
-    entry = system.HeadsEntry(backbone="benchmark", mix="all")
+    entry = recipe.HeadsEntry(backbone="benchmark", mix="all")
     model = HeadsModel.from_folder(rig.folder, rig.settings, rig.codebook.tasks, entry, recipe.RECIPE)
     rig.meter.count_tokens_of(model.body.model)
     return model
@@ -30,9 +29,13 @@ def _model(rig: Rig) -> HeadsModel:
 
 def _train(model: HeadsModel, posts: Sequence[Post]) -> None:
     """One epoch, and the whole first stage, which a real run spreads over its epochs."""
-    examples = labelled_posts(model, as_table(posts))
+    examples = model.examples(as_table(posts))
     steps = plan_steps(examples, 1, model.recipe.examples_per_step, model.recipe.seed)
     list(HeadsRun(model, examples, steps).train())
+
+
+def _score(model: HeadsModel, posts: Sequence[Post]) -> None:
+    model.read([model.reader.tokenise(post.text) for post in posts])
 
 
 def _per_post(parts: Sequence[Result], post_count: int, round_count: int) -> Result:
@@ -67,7 +70,7 @@ def strong_scoring(rig: Rig, post_count: int, by_task: Sequence[Result]) -> Resu
     readings = []
     rig.meter.release_memory()
     for posts in scoring_rounds(rig, post_count, round_count):
-        readings.append(rig.meter.measure(partial(read_posts, model, by_row_id(posts)))[1])
+        readings.append(rig.meter.measure(partial(_score, model, posts))[1])
     parts = {name: [result["peers"][name] for result in by_task] for name in by_task[0]["peers"]}
     parts["fastest of each task"] = [result["peers"][result["faster_peer"]] for result in by_task]
     peers = {name: _per_post(of_peer, post_count, round_count) for name, of_peer in parts.items()}

@@ -81,7 +81,7 @@ def test_an_old_card_is_refused_before_any_weight_is_read(machine, tiny_model, t
     machine(1, (7, 5))
     with pytest.raises(NodeFault, match=r"older than Ampere.*dtype to float32"):
         loading.load_model(tmp_path, config, settings())
-    gpus.refuse_bfloat16_before_ampere(settings(dtype="float32"))
+    gpus.refuse_bfloat16_before_ampere(config, settings(dtype="float32"))
 
 
 def test_a_gpu_runs_without_cudnns_attention(machine):

@@ -18,10 +18,7 @@ from riskfold.llm.memory import within_memory
 from riskfold.llm.sizes import PAPER_SHAPES, Footprint, Shape
 from riskfold.llm.training import accumulate_gradients
 from riskfold.systems.heads.model import HeadsModel
-from riskfold.systems.heads.recipe import heads_memory
-from riskfold.systems.heads.scoring import read_posts
-from riskfold.systems.heads.system import HeadsEntry
-from riskfold.systems.heads.training import labelled_posts, set_gradients
+from riskfold.systems.heads.recipe import HeadsEntry, heads_memory
 from riskfold.systems.language.scoring import score_posts
 
 GB = 2**30
@@ -107,12 +104,12 @@ def test_heads_take_what_is_estimated(tiny_model, card, monkeypatch):
     entry, tasks = HeadsEntry(backbone="tiny", mix="all", layer_share=1), Codebook(**CODEBOOK).tasks
     model = HeadsModel.from_folder(tiny_model(), settings, tasks, entry, recipe)
     posts = labelled_table(4).assign(post=lambda posts: posts["post"] * 30)
-    step, estimate = labelled_posts(model, posts), footprint(tiny_model(), dtype="bfloat16")
+    step, estimate = model.examples(posts), footprint(tiny_model(), dtype="bfloat16")
     with PeakBytes() as training:
-        set_gradients(model, step)
+        model.set_gradients(step)
     tokens = model.useful_tokens
     with PeakBytes() as scoring:
-        read_posts(model, posts["post"].to_dict())
+        model.read([example.post for example in step])
     assert 0.3 < training.peak / heads_memory(estimate, tokens, tokens) < 1
     assert 0.1 < scoring.peak / heads_memory(estimate, tokens) < 1
 

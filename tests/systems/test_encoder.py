@@ -3,6 +3,7 @@ from ast import literal_eval
 from itertools import islice, pairwise, product
 
 import numpy as np
+import pandas as pd
 import pytest
 import reference
 import torch
@@ -11,17 +12,11 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from riskfold.core.codebook import Codebook
 from riskfold.llm.checkpoints import Checkpoint
-from riskfold.systems.heads.encoder_heads import (
-    INSIDE,
-    OUTSIDE,
-    Encoded,
-    SpansHead,
-    asymmetric_loss,
-    tagged_spans,
-)
+from riskfold.systems.heads.encoder_heads import CrfHead, asymmetric_loss
 from riskfold.systems.heads.encoder_model import Encoder, EncoderRun
 from riskfold.systems.heads.encoder_recipe import EncoderTraining
-from riskfold.systems.heads.tagging import BEGIN
+from riskfold.systems.heads.tagging import BEGIN, INSIDE, OUTSIDE, tagged_spans
+from riskfold.systems.heads.windows import Tokenised
 
 TASKS = Codebook(**CODEBOOK).tasks
 
@@ -31,35 +26,39 @@ def planted(task, count, seed):
     read = {"risk": str, "evidence": lambda cell: [] if cell == "none" else [cell], "factors": literal_eval}[
         task
     ]
-    return list(posts["post"]), list(map(read, posts[task]))
+    return posts.assign(**{task: posts[task].map(read)})
+
+
+def tokenised(post, offsets):
+    return Tokenised(post, [[0] * len(offsets)], offsets, False)
 
 
 @pytest.fixture
 def encoder(tiny_model):
     def of(task, backbone=None, **recipe):
         settings = reference.settings(**backbone or {})
-        return Encoder(tiny_model("roberta"), settings, TASKS[task], EncoderTraining(**recipe))
+        return Encoder(tiny_model("roberta"), settings, {task: TASKS[task]}, EncoderTraining(**recipe))
 
     return of
 
 
 def run_on_planted(model, task):
-    return EncoderRun(model, model.examples(*planted(task, 96, 0)), *planted(task, 40, 1))
+    return EncoderRun(model, model.examples(planted(task, 96, 0)), planted(task, 40, 1))
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_crf_equals_brute_force_over_all_paths(seed):
     torch.manual_seed(seed)
-    head = SpansHead(TASKS["evidence"], 4, EncoderTraining()).eval()
+    head = CrfHead(TASKS["evidence"], 4, EncoderTraining()).eval()
     for parameter in head.parameters():
         torch.nn.init.normal_(parameter)
     states, targets = torch.randn(2, 5, 4), [[0, 1, 2, 0, 1], [1, 2, 2]]
     mask = torch.arange(5) < torch.tensor([[5], [3]])
-    posts = [
-        Encoded("a b c d e", [0] * len(tags), [(i, i + 1) for i in range(0, 2 * len(tags), 2)])
-        for tags in targets
-    ]
-    losses, spans = head.losses(states, mask, targets), head.read(states, mask, posts)
+    posts = [tokenised("a b c d e", [(i, i + 1) for i in range(0, 2 * len(tags), 2)]) for tags in targets]
+    losses, spans = (
+        head.losses(states, mask, list(map(torch.tensor, targets))),
+        head.read(states, mask, posts),
+    )
     for row, (emissions, target) in enumerate(zip(head.project(states), targets, strict=True)):
         crf, scores = head.crf, {}
         for path in product(range(3), repeat=len(target)):
@@ -96,15 +95,15 @@ def test_the_asymmetric_loss_without_its_asymmetry_is_cross_entropy():
 
 
 def test_a_split_step_has_torchs_class_weighted_loss(encoder):
-    model, (posts, gold) = encoder("risk", {"token_budget": 30}), planted("risk", 16, 0)
+    model = encoder("risk", {"token_budget": 30})
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0
-    examples = model.examples(posts, gold)
-    classes = torch.tensor([example.target for example in examples])
+    examples = model.examples(planted("risk", 16, 0))
+    classes = torch.stack([example.targets["risk"] for example in examples])
     weights = compute_class_weight("balanced", classes=np.arange(3), y=classes.numpy())
     logits = torch.tensor(
-        [model.read([example.encoded])[0] for example in examples], dtype=torch.float64
+        [model.read([example.post])["risk"][0] for example in examples], dtype=torch.float64
     ).log()
     expected = torch.nn.functional.cross_entropy(logits, classes, torch.tensor(weights))
     assert len(set(weights)) > 1
@@ -112,9 +111,8 @@ def test_a_split_step_has_torchs_class_weighted_loss(encoder):
 
 
 def test_tagged_pieces_become_whole_words():
-    encoded = Encoded(
+    encoded = tokenised(
         "so hopeless, no way",
-        [0] * 8,
         [(0, 0), (0, 2), (2, 7), (7, 11), (11, 12), (12, 15), (15, 19), (0, 0)],
     )
     tags = [BEGIN, OUTSIDE, OUTSIDE, INSIDE, OUTSIDE, BEGIN, INSIDE, INSIDE]
@@ -136,16 +134,16 @@ def test_each_head_learns_a_planted_signal_and_its_best_epoch_is_stored(encoder,
     list(islice(run_on_planted(stopped, task).train(), 12 * run.best_epoch))
     stored = encoder(task)
     stored.load(tmp_path / "model.safetensors")
-    posts = list(map(model.encode, planted(task, 20, 2)[0]))
+    posts = list(map(model.reader.tokenise, planted(task, 20, 2)["post"]))
     assert stored.read(posts) == stopped.read(posts)
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_posts_that_were_not_annotated_change_nothing(encoder, task):
     def trained(extra):
-        model, (posts, gold) = encoder(task, epochs=1), planted(task, 12, 0)
-        posts, gold = extra + posts, [None] * len(extra) + gold
-        run = EncoderRun(model, model.examples(posts, gold), posts, gold)
+        model = encoder(task, epochs=1)
+        posts = pd.concat([pd.DataFrame({"post": extra, task: None}), planted(task, 12, 0)])
+        run = EncoderRun(model, model.examples(posts), posts)
         return [step.loss for step in run.train()], run.scores
 
     assert trained(["so rain and a red kite"] * 5) == trained([])

@@ -81,7 +81,7 @@ def test_heads_read_the_states_of_the_stock_model(config_of, tiny_model, model_t
     stock = PeftModel.from_pretrained(stock, plan.model_folder("of_risk", 0)).eval()
     assert any(weight.any() for name, weight in stock.named_parameters() if "lora_B" in name)
     with torch.no_grad():
-        together = heads.states(list(map(heads.windows.tokenise, POSTS)))
+        together = heads.states(list(map(heads.reader.tokenise, POSTS)))
         for post, states in zip(POSTS, together, strict=True):
             tokens = AutoTokenizer.from_pretrained(folder)(post, return_tensors="pt")["input_ids"]
             expected = stock(input_ids=tokens).last_hidden_state[0, int(model_type in RUN_WHOLE) : -1]
@@ -95,10 +95,12 @@ def test_each_trains_as_an_encoder(config_of, tiny_model, model_type):
 
 def test_an_encoder_with_no_classification_token_reads_the_mean_of_its_states(tiny_model):
     folder, task = tiny_model("t5"), Codebook(**CODEBOOK).tasks["risk"]
-    encoder = Encoder(folder, reference.settings(), task, EncoderTraining())
+    encoder = Encoder(folder, reference.settings(), {"risk": task}, EncoderTraining())
     assert not [name for name in encoder.state_dict() if "decoder" in name]
     stock, tokenizer = AutoModelForTextEncoding.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
-    for post, read in zip(POSTS, encoder.read(list(map(encoder.encode, POSTS))), strict=True):
+    for post, read in zip(
+        POSTS, encoder.read(list(map(encoder.reader.tokenise, POSTS)))["risk"], strict=True
+    ):
         states = stock(tokenizer(post, return_tensors="pt")["input_ids"]).last_hidden_state[0]
         assert read == pytest.approx(encoder.head.project(states.mean(dim=0)).softmax(0).tolist(), abs=1e-5)
 
@@ -127,7 +129,7 @@ def test_heads_keep_a_share_of_t5s_layers_and_read_a_post_with_no_token(config_o
     config["systems"]["of_risk"] |= {"layer_share": 0.5, "training": {"epochs": 1, "lora_modules": ["q"]}}
     heads = heads_of(trained(config))
     assert len(heads.body.model.block) == 1
-    assert heads.states([heads.windows.tokenise("")])[0].shape == (1, 64)
+    assert heads.states([heads.reader.tokenise("")])[0].shape == (1, 64)
 
 
 def test_t5s_encoder_can_be_spread_over_devices(config_of, tiny_model, monkeypatch):

@@ -25,9 +25,9 @@ from riskfold.llm.checkpoints import Checkpoint
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 from riskfold.systems.heads import recipe, training
-from riskfold.systems.heads.layers import ATTENTION_GAIN, Probe
-from riskfold.systems.heads.tagging import token_tags
-from riskfold.systems.heads.tags import possible_phrases
+from riskfold.systems.heads.layers import ATTENTION_GAIN, StandardisedLinear
+from riskfold.systems.heads.model import HeadsModel
+from riskfold.systems.heads.tagging import possible_phrases, token_tags
 from riskfold.systems.heads.windows import Tokenised, Windows
 from riskfold.systems.workspace import Workspace
 
@@ -116,7 +116,7 @@ def test_a_head_starts_as_scikit_learns_regression(classes):
     rng = np.random.default_rng(0)
     truth = rng.choice(classes, 2000)
     features = rng.normal(size=(2000, 5)) * [1, 5, 1, 1, 9] + truth[:, None]
-    choice, checklist = Probe(5, 3).eval(), Probe(5, 1).eval()
+    choice, checklist = StandardisedLinear(5, 3).eval(), StandardisedLinear(5, 1).eval()
     rows = torch.tensor(features, dtype=torch.float32)
     with torch.no_grad():
         choice.start(rows, torch.tensor(truth), 3)
@@ -153,7 +153,7 @@ def test_a_killed_run_resumes_to_the_same_weights_without_fitting_again(
     system.fit(labelled_table(), work)
     checkpoint = Checkpoint(tmp_path / "checkpoint.pt", "digest", 0)
     resumed = replace(work, folder=tmp_path / "resumed", checkpoint=checkpoint)
-    set_gradients, steps = training.set_gradients, iter(range(4))
+    set_gradients, steps = HeadsModel.set_gradients, iter(range(4))
 
     def dying(model, step):
         if next(steps, None) is None:
@@ -161,7 +161,7 @@ def test_a_killed_run_resumes_to_the_same_weights_without_fitting_again(
         return set_gradients(model, step)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(training, "set_gradients", dying)
+        patch.setattr(HeadsModel, "set_gradients", dying)
         system.fit(labelled_table(), resumed)
     monkeypatch.delattr(training, "start_heads")
     system.fit(labelled_table(), resumed)
@@ -223,6 +223,7 @@ def test_certain_tags_give_their_phrases_back_even_side_by_side():
         ("Tôi muốn ngủ", "n n", "muốn ngủ"),
         ("मैं सोना चाहता हूँ", "हत", "चाहता"),
         ("今天很累了", "很累", "很累"),
+        ("ꉢꌠꀉꉬ", "ꌠꀉ", "ꌠꀉ"),
         ("so 'tired' 😞", "'tired' 😞", "tired' 😞"),
     ],
 )

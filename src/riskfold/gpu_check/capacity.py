@@ -11,7 +11,7 @@ from riskfold.core.codebook import load_codebook
 from riskfold.core.recipes import BackboneSettings
 from riskfold.gpu_check.findings import Finding, Findings, agreement
 from riskfold.gpu_check.large_model import RECIPE, LargeModel, measure
-from riskfold.gpu_check.posts import CODEBOOK, MOST_WORDS, as_table, by_row_id, cup_lengths, invent_posts
+from riskfold.gpu_check.posts import CODEBOOK, MOST_WORDS, as_table, cup_lengths, invent_posts
 from riskfold.gpu_check.random_models import SHAPES, qwen_config, random_model, word_tokenizer
 from riskfold.llm.gpus import pick_device
 from riskfold.llm.packing import Tree
@@ -19,9 +19,7 @@ from riskfold.llm.sizes import Footprint
 from riskfold.llm.training import passes, plan_steps
 from riskfold.systems.heads import recipe as heads_recipe
 from riskfold.systems.heads.model import HeadsModel
-from riskfold.systems.heads.scoring import read_posts
-from riskfold.systems.heads.system import HeadsEntry
-from riskfold.systems.heads.training import HeadsRun, labelled_posts
+from riskfold.systems.heads.training import HeadsRun
 from riskfold.systems.heads.windows import Windows
 
 
@@ -70,7 +68,7 @@ def heads_capacity(shape_name: str, load: Load, scratch: Path) -> Findings:
     settings, recipe = BackboneSettings(model=shape_name), heads_recipe.RECIPE
     codebook = load_codebook(CODEBOOK)
     # Fitting the heads first is scikit-learn's work, on the CPU.
-    entry = HeadsEntry(backbone=shape_name, mix="all", start_from_fit=False)
+    entry = heads_recipe.HeadsEntry(backbone=shape_name, mix="all", start_from_fit=False)
     shape = heads_recipe.loaded_shape(SHAPES[shape_name], entry.layer_share, is_encoder=False)
     qwen_config(shape).save_pretrained(scratch)
     word_tokenizer(shape.vocabulary).save_pretrained(scratch)
@@ -82,11 +80,12 @@ def heads_capacity(shape_name: str, load: Load, scratch: Path) -> Findings:
 
     for name, words in {"longest": [MOST_WORDS] * load.longest, "usual": cup_lengths(load.usual)}.items():
         posts = invent_posts(words, codebook)
-        examples = labelled_posts(model, as_table(posts))
-        model.body.check_fast_paths([example.post.windows[0] for example in examples], training=True)
+        examples = model.examples(as_table(posts))
+        tokenised = [example.post for example in examples]
+        model.body.check_fast_paths(tokenised, training=True)
         steps = HeadsRun(model, examples, plan_steps(examples, 1, recipe.examples_per_step, 0)).train()
         yield within_estimate(f"train, {name} posts", measure(model, partial(list, steps)), estimate(budget))
         model.zero_grad()
-        reading = measure(model, partial(read_posts, model, by_row_id(posts)))
+        reading = measure(model, partial(model.read, tokenised))
         yield within_estimate(f"score, {name} posts", reading, estimate())
     yield agreement("comparison", model.fast_paths.record())

@@ -8,7 +8,13 @@ from riskfold.core.codebook import load_codebook
 from riskfold.core.recipes import BackboneSettings, Scoring, Training
 from riskfold.gpu_check.meter import Meter
 from riskfold.gpu_check.posts import CODEBOOK, Post, by_row_id
-from riskfold.gpu_check.random_models import SHAPES, random_model, randomise_adapter, word_tokenizer
+from riskfold.gpu_check.random_models import (
+    SHAPES,
+    qwen_config,
+    random_model,
+    randomise_adapter,
+    word_tokenizer,
+)
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.chat import ChatFormat, Example
 from riskfold.llm.gpus import pick_device, refuse_bfloat16_before_ampere
@@ -43,7 +49,7 @@ class LargeModel:
 
     def __init__(self, shape_name: str) -> None:
         settings, self.shape = BackboneSettings(model=shape_name), SHAPES[shape_name]
-        refuse_bfloat16_before_ampere(settings)
+        refuse_bfloat16_before_ampere(qwen_config(self.shape), settings)
         self.backbone = Backbone(random_model(self.shape, pick_device(settings)), settings)
         self.backbone.add_adapter(RECIPE)
         randomise_adapter(self.backbone.model)

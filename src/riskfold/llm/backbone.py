@@ -2,14 +2,14 @@
 
 import copy
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import LoraConfig, PeftModel
 from peft.tuners.lora import LoraLayer
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -18,7 +18,7 @@ from torch.nn.functional import linear
 from riskfold.core import recipes
 from riskfold.core.errors import Refusal
 from riskfold.core.storage import ADAPTER_FILES, atomic
-from riskfold.llm.adapters import adapter_matrices, disable_input_casting
+from riskfold.llm.adapters import adapter_matrices, add_lora, disable_input_casting, portable_config
 from riskfold.llm.attention import AttentionLayout
 from riskfold.llm.families import adapted_projections
 from riskfold.llm.fast_paths import FastPaths
@@ -30,11 +30,6 @@ log = logging.getLogger(__name__)
 
 # An adapter is stored under its layers' names inside the wrapper, so that stock peft opens it there.
 PLAIN_PREFIX, WRAPPED_PREFIX = "base_model.model.model.", "base_model.model.model.language_model."
-
-
-def absent_modules(model: Any, names: Iterable[str]) -> list[str]:
-    present = {name.rpartition(".")[2] for name, _ in model.named_modules()}
-    return [name for name in names if name not in present]
 
 
 def autocast(device: torch.device, settings: recipes.BackboneSettings) -> AbstractContextManager[Any]:
@@ -106,22 +101,10 @@ class Backbone:
                 next(layers).gradient_checkpointing = index < count - kept
 
     def add_adapter(self, training: recipes.Training) -> None:
-        """A new adapter, ready to train.
-
-        Not through prepare_model_for_kbit_training, which casts the embeddings and head to fp32.
-        """
+        """Add a new adapter, ready to train."""
         projections = adapted_projections(self.model.config.to_dict(), training.lora_modules)
-        if absent := absent_modules(self.model, projections):
-            raise Refusal(f"training.lora_modules: {self.settings.model} has no {', '.join(absent)}.")
         torch.manual_seed(training.seed)
-        config = LoraConfig(
-            task_type="CAUSAL_LM",
-            r=training.lora_rank,
-            lora_alpha=training.lora_alpha,
-            lora_dropout=training.lora_dropout,
-            target_modules=projections,
-        )
-        self._adopt(get_peft_model(self.model, config))
+        self.model = add_lora(self.model, self.settings, training, projections, task_type="CAUSAL_LM")
         self.fit_to_gpu(training)
         self.start_training()
 
@@ -137,7 +120,7 @@ class Backbone:
         config, names = LoraConfig.from_pretrained(folder), None
         if is_wrapped(self.model.config):
             config.exclude_modules, names = None, UNWRAPPED_NAMES
-        self._adopt(
+        self.model = disable_input_casting(
             PeftModel.from_pretrained(
                 self.model, folder, config=config, key_mapping=names, torch_device=str(self.device)
             )
@@ -147,15 +130,8 @@ class Backbone:
         if isinstance(self.model, PeftModel):
             self.model = self.model.unload()
 
-    def _adopt(self, model: Any) -> None:
-        self.model = model
-        disable_input_casting(model)
-
     def save_adapter(self, folder: Path, revision: str | None) -> None:
-        config = self.model.peft_config["default"]
-        # The model's name, not this machine's path to it.
-        config.base_model_name_or_path, config.revision = self.settings.model, revision
-        config.target_modules = sorted(config.target_modules)
+        config = self.model.peft_config["default"] = portable_config(self.model, self.settings, revision)
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder, prefix=".") as scratch:
             self.model.save_pretrained(scratch, save_embedding_layers=False)

@@ -21,7 +21,6 @@ from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 from riskfold.core import recipes
 from riskfold.core.errors import Refusal
 from riskfold.core.storage import write_text
-from riskfold.llm.attention import takes_prefix_tree
 from riskfold.llm.chat import Example
 from riskfold.llm.fast_paths import FastPaths, describe_error, may_be_their_fault
 from riskfold.llm.gpus import pick_device, refuse_bfloat16_before_ampere
@@ -76,8 +75,7 @@ class FullTraining:
     def run(self) -> list[dict[str, Any]]:
         """Returns what each process reports."""
         device = pick_device(self.settings)
-        if self.settings.fast_paths and takes_prefix_tree(load_config(self.model)):
-            refuse_bfloat16_before_ampere(self.settings)
+        refuse_bfloat16_before_ampere(load_config(self.model), self.settings)
         if device.type == "cuda" and (gpus := torch.cuda.device_count()) < self.processes:
             raise Refusal(
                 f"processes: {self.processes} processes need as many GPUs, and this job sees {gpus}."

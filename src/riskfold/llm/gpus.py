@@ -2,11 +2,13 @@
 
 import os
 import re
+from typing import Any
 
 import torch
 
 from riskfold.core.errors import NodeFault
 from riskfold.core.recipes import BackboneSettings
+from riskfold.llm.attention import takes_prefix_tree
 
 # SLURM sets one of these in a job that holds a GPU.
 SLURM_GPU_VARIABLES = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
@@ -43,11 +45,12 @@ def pick_devices(settings: BackboneSettings) -> list[torch.device]:
     return [torch.device("cuda", index) for index in range(count)] if count > 1 else [device]
 
 
-def refuse_bfloat16_before_ampere(settings: BackboneSettings) -> None:
-    """For a model that takes a prefix tree, whose attention would find no kernel."""
+def refuse_bfloat16_before_ampere(config: Any, settings: BackboneSettings) -> None:
+    """Refuse a GPU that has no kernel for the attention of this model's prefix tree."""
+    if not (settings.dtype == "bfloat16" and settings.fast_paths and takes_prefix_tree(config)):
+        return
     for device in pick_devices(settings):
-        is_old = device.type == "cuda" and torch.cuda.get_device_capability(device) < AMPERE
-        if is_old and settings.dtype == "bfloat16":
+        if device.type == "cuda" and torch.cuda.get_device_capability(device) < AMPERE:
             raise NodeFault(
                 f"The {torch.cuda.get_device_name(device)} is older than Ampere, and has no attention in "
                 f"bfloat16. {OTHER_GPU}, or set the backbone's dtype to float32."

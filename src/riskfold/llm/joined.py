@@ -18,6 +18,7 @@ from torch.nn.functional import linear, rms_norm
 from riskfold.llm.adapters import adapter_matrices, plain_adapter
 from riskfold.llm.attention import AttentionRule
 from riskfold.llm.backbone import Backbone
+from riskfold.llm.loading import has_split_blocks
 
 # Their layers differ only in biases, and in Qwen3's norms of queries and keys.
 JOINED_MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
@@ -207,7 +208,7 @@ def _are_joinable(layers: Sequence[Any]) -> bool:
     bases = [_base(layer) for layer in layers]
     if all(type(base) is bnb.nn.Linear4bit for base in bases):
         # A block of weights that share a scale must not run on into the next matrix.
-        return all(base.in_features % base.weight.quant_state.blocksize == 0 for base in bases)
+        return not any(map(has_split_blocks, bases))
     return all(type(base) is torch.nn.Linear for base in bases)
 
 

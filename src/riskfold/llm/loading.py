@@ -12,12 +12,11 @@ from typing import Any
 import torch
 from safetensors import safe_open
 from torch.nn.functional import linear
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, BitsAndBytesConfig
+from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
 from transformers.utils import logging as transformers_logging
 
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings
-from riskfold.llm.attention import takes_prefix_tree
 from riskfold.llm.families import RUN_AS_ENCODER, WRAPPERS
 from riskfold.llm.gpus import pick_devices, refuse_bfloat16_before_ampere
 from riskfold.llm.sizes import Shape, layers_per_gpu
@@ -69,8 +68,7 @@ def load_model(
     folder: Path, config: Any, settings: BackboneSettings, auto_class: Any = AutoModelForCausalLM
 ) -> Any:
     """The part of the stored model that `config` and `auto_class` describe."""
-    if settings.fast_paths and takes_prefix_tree(config):
-        refuse_bfloat16_before_ampere(settings)
+    refuse_bfloat16_before_ampere(config, settings)
     dtype = getattr(torch, settings.dtype)
     options = {"dtype": dtype, "device_map": device_map(config, settings, auto_class)}
     if settings.quantisation == "nf4":
@@ -91,17 +89,6 @@ def load_model(
     keep_4bit_trainable(model)
     _unpack_split_blocks_in_one_row(model)
     return model
-
-
-def load_trainable_encoder(folder: Path) -> Any:
-    """A model that gives a state for each token, in fp32 on the CPU, for training all its weights."""
-    config = load_config(folder)
-    with _listing_no_weights():
-        model, report = AutoModel.from_pretrained(
-            folder, config=config, dtype=torch.float32, local_files_only=True, output_loading_info=True
-        )
-    refuse_missing_weights(folder, _used(report["missing_keys"], config))
-    return for_token_states(model)
 
 
 def for_token_states(model: Any) -> Any:
@@ -128,10 +115,15 @@ def _listing_no_weights() -> Iterator[None]:
         transformers_logging.set_verbosity(verbosity)
 
 
+def has_split_blocks(layer: Any) -> bool:
+    """Say whether it is an NF4 layer in which a block of weights that share a scale spans two rows."""
+    state = getattr(getattr(layer, "weight", None), "quant_state", None)
+    return bool(state and layer.in_features % state.blocksize)
+
+
 def _unpack_split_blocks_in_one_row(model: Any) -> None:
     for module in model.modules():
-        state = getattr(getattr(module, "weight", None), "quant_state", None)
-        if state and module.weight.is_cpu and module.in_features % state.blocksize:
+        if has_split_blocks(module) and module.weight.is_cpu:
             # Weakly, so that a model that is unloaded frees its memory at once.
             module.forward = partial(_forward_from_one_row, weakref.proxy(module))
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import torch
+from torch.optim.lr_scheduler import LRScheduler
 from transformers import get_cosine_schedule_with_warmup
 
 from riskfold.core.errors import NodeFault, NotFinite
@@ -94,13 +95,26 @@ def accumulate_gradients(backbone: Backbone, step: Sequence[Example], loss_mean:
 class Run(ABC, Generic[Item]):
     """All that changes as training goes on. The order of the data follows from the seed and the step."""
 
-    _optimiser: torch.optim.Optimizer
-    _schedule: torch.optim.lr_scheduler.LRScheduler
-
-    def __init__(self, model: torch.nn.Module, steps: list[list[Item]], max_grad_norm: float | None) -> None:
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        steps: list[list[Item]],
+        recipe: Any,
+        schedule: Callable[..., LRScheduler],
+        groups: Sequence[dict[str, Any]] = (),
+        **options: Any,
+    ) -> None:
+        """Set up AdamW with these `options`, for the parameter `groups` or else all trained weights."""
         self._weights = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self._gpus = list(dict.fromkeys(weight.device for weight in model.parameters() if weight.is_cuda))
-        self._steps, self._max_grad_norm = steps, max_grad_norm or math.inf
+        self._steps, self._max_grad_norm = steps, recipe.max_grad_norm or math.inf
+        self._optimiser = torch.optim.AdamW(
+            groups or self._weights.values(),
+            recipe.learning_rate,
+            weight_decay=recipe.weight_decay,
+            **options,
+        )
+        self._schedule = schedule(self._optimiser, math.ceil(recipe.warmup_share * len(steps)), len(steps))
         self.records: list[StepRecord] = []
 
     @abstractmethod
@@ -199,16 +213,10 @@ class LanguageRun(Run[Example]):
     def __init__(self, backbone: Backbone, examples: Sequence[Example], settings: Training) -> None:
         backbone.prepare_for_length(max(len(example.trunk) + len(example.branch) for example in examples))
         steps = plan_steps(examples, settings.epochs, settings.examples_per_step, settings.seed)
-        super().__init__(backbone.model, steps, settings.max_grad_norm)
-        self._backbone, self._settings = backbone, settings
-        self._optimiser = torch.optim.AdamW(
-            self._weights.values(),
-            lr=settings.learning_rate,
-            weight_decay=settings.weight_decay,
-            foreach=self._foreach,
+        super().__init__(
+            backbone.model, steps, settings, get_cosine_schedule_with_warmup, foreach=self._foreach
         )
-        warmup = math.ceil(settings.warmup_share * len(steps))
-        self._schedule = get_cosine_schedule_with_warmup(self._optimiser, warmup, len(steps))
+        self._backbone, self._settings = backbone, settings
 
     def _gradients(self, step: Sequence[Example]) -> float:
         def attempt() -> float:

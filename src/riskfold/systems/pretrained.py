@@ -1,7 +1,9 @@
 """What the kinds share that start from one of the study's backbones."""
 
 import json
-from collections.abc import Iterable
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,14 +15,48 @@ from riskfold.core.recipes import BackboneSettings, Resources, Training
 from riskfold.llm.sizes import splits_nf4_blocks
 from riskfold.llm.tokenizer import has_vocabulary
 from riskfold.systems.base import Entry, Step, System, model_name
-from riskfold.systems.preview import Preview
 from riskfold.systems.workload import TRAINING_WORK as TRAINING_WORK
-from riskfold.systems.workload import BackboneFacts, Workload
+from riskfold.systems.workload import FactsOf, Workload
 from riskfold.systems.workspace import Workspace
+
+log = logging.getLogger(__name__)
 
 SMOKE_STEPS = 2
 # Each post with its gold answer to one task.
 LabelledPosts = Iterable[tuple[str, Any]]
+
+
+@dataclass(frozen=True)
+class Preview:
+    """One training example, decoded from its tokens."""
+
+    text: str
+    # Empty for a system that is not trained.
+    taught: str
+
+
+def decode(tokenizer: Any, tokens: Sequence[int]) -> str:
+    """Return the text of these tokens, control tokens included."""
+    return tokenizer.decode(list(tokens), skip_special_tokens=False, clean_up_tokenization_spaces=False)
+
+
+def annotated_rows(task: str, gold: pd.Series, role: str) -> list[int]:
+    """Return the positions of the posts that are annotated for the task, and refuse if there are none."""
+    if not (rows := gold.notna().to_numpy().nonzero()[0].tolist()):
+        raise Refusal(f"No {role} post is annotated for {task}. Use fewer folds, or annotate more posts.")
+    return rows
+
+
+def training_targets(
+    task: str, posts: Sequence[Any], gold: pd.Series, target_of: Callable[[Any, Any], Any]
+) -> dict[int, Any]:
+    """Return the target of each annotated post by its position, without those whose target is None."""
+    targets = {row: target_of(posts[row], gold.iloc[row]) for row in annotated_rows(task, gold, "training")}
+    if not (usable := {row: target for row, target in targets.items() if target is not None}):
+        raise Refusal(f"No training post has {task} phrases that can be found in it.")
+    if skipped := len(targets) - len(usable):
+        log.warning("%s: %d post(s) left out, as none of their phrases is in the text read.", task, skipped)
+    return usable
 
 
 def stored_quantisation(folder: Path) -> str:
@@ -152,7 +188,7 @@ class Pretrained(System):
             return settings.resources
         return settings.resources.model_copy(update={"gpus": 0 if settings.device == "cpu" else 1})
 
-    def workload(self, backbone: BackboneFacts, labelled: pd.DataFrame) -> Workload | None:
+    def workload(self, facts: FactsOf, labelled: pd.DataFrame) -> Workload | None:
         """Return the estimates for its jobs, if its kind has any. `labelled` holds all training posts."""
         return None
 

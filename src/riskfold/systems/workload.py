@@ -1,7 +1,7 @@
 """The interface by which a kind of system estimates the tokens and the GPU memory of its jobs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -23,6 +23,10 @@ class BackboneFacts(Protocol):
     @property
     def is_known_decoder(self) -> bool: ...
     def count(self, text: str) -> int: ...
+
+
+# Takes a backbone's name. A call may download its config and tokenizer.
+FactsOf = Callable[[str], BackboneFacts]
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,4 @@
-"""The system of the preset `strong`: one pass over a post, and a small head for each task."""
+"""The kinds `heads` and `encoder` put a small head for each task on a backbone's token states.
+
+`network.py` has what they share. The kind `encoder` is in `encoder*.py`, and `heads` starts in `system.py`.
+"""

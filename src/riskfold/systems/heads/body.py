@@ -7,24 +7,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import rms_norm
-from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModel
 
-from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings, Training
-from riskfold.llm.adapters import disable_input_casting
-from riskfold.llm.backbone import absent_modules, autocast
+from riskfold.llm.adapters import add_lora
+from riskfold.llm.backbone import autocast
 from riskfold.llm.chat import Example
 from riskfold.llm.families import family_of, is_default
 from riskfold.llm.fast_paths import TRIAL_POST_TOKENS, FastPaths
 from riskfold.llm.loading import for_token_states, load_config, load_model
 from riskfold.llm.packing import Tree
+from riskfold.systems.heads.batching import batch_by_length, pad_batch, padded_size
 from riskfold.systems.heads.recipe import kept_layers
-from riskfold.systems.heads.windows import Windows
+from riskfold.systems.heads.windows import Tokenised, Windows
 
 # Of the random head on which the fast paths are tried: a new head is zero, and would pass on no gradient.
 TRIAL_CLASSES = 16
@@ -44,17 +42,13 @@ def load_lower_layers(folder: Path, settings: BackboneSettings, share: float | N
     return for_token_states(load_model(folder, config, settings, AutoModel))
 
 
-def _adapted_modules(model: Any, recipe: Training) -> list[str] | str:
-    """Every linear layer, unless the study names some."""
-    if is_default(recipe.lora_modules):
-        return "all-linear"
-    if absent := absent_modules(model, recipe.lora_modules):
-        raise Refusal(f"training.lora_modules: the backbone has no {', '.join(absent)}.")
-    return recipe.lora_modules
+def checkpoint_activations(model: Any, settings: BackboneSettings) -> None:
+    if settings.gradient_checkpointing and model.supports_gradient_checkpointing:
+        model.activation_checkpointing_enable({"use_reentrant": False})
 
 
 class Body(torch.nn.Module):
-    """What the heads sit on."""
+    """The lower layers of a backbone, with their adapter."""
 
     def __init__(self, model: Any, settings: BackboneSettings, windows: Windows, recipe: Training) -> None:
         super().__init__()
@@ -63,25 +57,19 @@ class Body(torch.nn.Module):
         self._longest = len(windows.before) + recipe.max_post_tokens
         self.fast_paths = FastPaths(model, settings)
         self.fast_paths.choose(self._longest)
-        if settings.gradient_checkpointing and model.supports_gradient_checkpointing:
-            model.activation_checkpointing_enable({"use_reentrant": False})
-        adapter = LoraConfig(
-            r=recipe.lora_rank,
-            lora_alpha=recipe.lora_alpha,
-            lora_dropout=recipe.lora_dropout,
-            target_modules=_adapted_modules(model, recipe),
-        )
-        self.model = get_peft_model(model, adapter)
-        disable_input_casting(self.model)
+        checkpoint_activations(model, settings)
+        modules = None if is_default(recipe.lora_modules) else recipe.lora_modules
+        self.model = add_lora(model, settings, recipe, modules)
 
     @property
     def is_packed(self) -> bool:
         return self.fast_paths.are_on
 
-    def check_fast_paths(self, windows: Sequence[list[int]], *, training: bool) -> None:
-        """Hold them against stock transformers, on the longest of the windows that a job will read."""
-        if not (self.is_packed and windows):
+    def check_fast_paths(self, posts: Sequence[Tokenised], *, training: bool) -> None:
+        """Compare them with stock transformers, on the longest of these posts' first windows."""
+        if not (self.is_packed and posts):
             return
+        windows = [post.windows[0] for post in posts]
         longest, start = nlargest(len(TRIAL_POST_TOKENS), windows, key=len), len(self._windows.before)
         rows = self.fast_paths.trial_rows(start, longest, self._longest)
         head = torch.randn(self.width, TRIAL_CLASSES, generator=torch.Generator().manual_seed(0))
@@ -119,24 +107,14 @@ class Body(torch.nn.Module):
         return list(output.last_hidden_state[0, len(trunk) :].split(list(map(len, windows))))
 
     def _padded(self, windows: Sequence[list[int]]) -> list[Tensor]:
-        before, after, states = self._windows.before, self._windows.after, {}
-        for group in _of_like_length(windows):
-            rows = [torch.tensor([*before, *windows[index], *after], device=self.device) for index in group]
-            tokens = pad_sequence(rows, batch_first=True, padding_value=self._windows.padding)
-            mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
+        start, states = len(self._windows.before), {}
+        # At most a fifth of a batch is padding.
+        for batch in batch_by_length(
+            list(map(len, windows)), lambda rows: padded_size(rows) <= 1.25 * sum(rows)
+        ):
+            rows = [self._windows.framed(windows[index]) for index in batch]
+            tokens, mask = pad_batch(rows, self._windows.padding, self.device)
             output = self.model(input_ids=tokens, attention_mask=mask).last_hidden_state
-            for index, row in zip(group, output, strict=True):
-                states[index] = row[len(before) : len(before) + len(windows[index])]
+            for index, row in zip(batch, output, strict=True):
+                states[index] = row[start : start + len(windows[index])]
         return [states[index] for index in range(len(windows))]
-
-
-def _of_like_length(windows: Sequence[list[int]]) -> Iterator[list[int]]:
-    """Groups of indices, in each of which at most a fifth is padding."""
-    group: list[int] = []
-    for index in sorted(range(len(windows)), key=lambda index: -len(windows[index])):
-        lengths = [len(windows[member]) for member in [*group, index]]
-        if len(lengths) * lengths[0] > 1.25 * sum(lengths):
-            yield group
-            group = []
-        group.append(index)
-    yield group

@@ -16,7 +16,7 @@ UNINFORMED_LOSS, DIVERGED_LOSS, LOSS_MARGIN = 0.95, 1.25, 0.1
 
 
 @dataclass(frozen=True)
-class Fit:
+class LayerFit:
     """How one linear layer does on some rows."""
 
     # Of its standardised features, over the rows. It is 1 as training begins.
@@ -25,7 +25,7 @@ class Fit:
     base_rate_loss: float
 
     @classmethod
-    def of(cls, features: Tensor, logits: Tensor, targets: Tensor) -> "Fit":
+    def of(cls, features: Tensor, logits: Tensor, targets: Tensor) -> "LayerFit":
         """`targets` holds each row's class, or else [rows, logits] of yes or no."""
         if targets.ndim == 1:
             loss, entropy = cross_entropy(logits, targets), entr(targets.bincount() / len(targets)).sum()
@@ -35,7 +35,7 @@ class Fit:
         return cls(features.std(dim=0).mean().item(), loss.item(), entropy.item())
 
 
-def sign_of_collapse(fits: Sequence[Fit]) -> str | None:
+def sign_of_collapse(fits: Sequence[LayerFit]) -> str | None:
     """Labels that cannot be learnt are no collapse: the features stay varied, and the loss does not rise."""
     if any(not fit.loss <= DIVERGED_LOSS * fit.base_rate_loss + LOSS_MARGIN for fit in fits):
         return "the model predicts its own training posts worse than the labels' base rates do"

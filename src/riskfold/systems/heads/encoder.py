@@ -13,14 +13,15 @@ from riskfold.core.recipes import Resources
 from riskfold.llm.tokenizer import load_tokenizer, longest_input, require_offsets, runs_as_encoder
 from riskfold.systems.base import Step, Traits
 from riskfold.systems.heads.encoder_recipe import EncoderTraining
+from riskfold.systems.heads.windows import Truncation
 from riskfold.systems.pretrained import (
     SMOKE_STEPS,
     LabelledPosts,
     Pretrained,
     PretrainedEntry,
+    Preview,
     optimiser_settings,
 )
-from riskfold.systems.preview import Preview, spelt, taught_labels, taught_phrases
 from riskfold.systems.workspace import Scorer, Workspace
 
 if TYPE_CHECKING:
@@ -115,26 +116,17 @@ class EncoderSystem(Pretrained):
 
     def preview(self, folder: Path, task: str, posts: LabelledPosts) -> Preview | None:
         from riskfold.systems.heads.encoder_heads import build_head
-        from riskfold.systems.heads.encoder_model import PostReader
+        from riskfold.systems.heads.network import first_example
 
-        reader, asked = PostReader(folder, self.max_post_tokens), self.codebook.tasks[task]
-        head = build_head(asked, width=1, settings=self.entry.training)
-        for post, gold in posts:
-            encoded = reader.encode(post)
-            if (target := head.target(encoded, gold)) is None:
-                continue
-            text = spelt(reader.tokenizer, encoded.tokens)
-            if isinstance(asked, SpansTask):
-                return Preview(text, taught_phrases(post, encoded.offsets, target))
-            return Preview(text, taught_labels(gold))
-        return None
+        head = build_head(self.codebook.tasks[task], width=1, settings=self.entry.training)
+        return first_example(Truncation(folder, self.max_post_tokens), head, posts)
 
     def _load(self, work: Workspace) -> "Encoder":
         from riskfold.systems.heads.encoder_model import Encoder
 
         assert work.base_model
-        task = self.codebook.tasks[self.tasks[0]]
-        return Encoder(work.base_model, self.settings_in(work), task, self.entry.training)
+        tasks = {task: self.codebook.tasks[task] for task in self.tasks}
+        return Encoder(work.base_model, self.settings_in(work), tasks, self.entry.training)
 
     def fit(self, posts: pd.DataFrame, work: Workspace) -> None:
         from riskfold.llm.training import write_losses
@@ -152,8 +144,8 @@ class EncoderSystem(Pretrained):
                 annotated = posts.dropna(subset=task)
                 longest = annotated["post"].str.len().nlargest(encoder.recipe.examples_per_step)
                 training = validation = annotated.loc[longest.index]
-            examples = encoder.examples(list(training["post"]), list(training[task]))
-            run = EncoderRun(encoder, examples, list(validation["post"]), list(validation[task]))
+            examples = encoder.examples(training)
+            run = EncoderRun(encoder, examples, validation)
             write_losses(work.loss_log, run.train(work.checkpoint))
         run.keep_best()
         encoder.save(work.folder / self.model_file)
@@ -167,9 +159,9 @@ class EncoderSystem(Pretrained):
 
     def open(self, work: Workspace) -> Scorer:
         from riskfold.systems.devices import on_device
-        from riskfold.systems.heads.encoder_model import EncoderScorer
+        from riskfold.systems.heads.network import NetworkScorer
 
         with on_device(self.settings_in(work), work):
             encoder = work.last_model.get(self.name, lambda: self._load(work))
             encoder.load(work.folder / self.model_file)
-        return EncoderScorer(self.codebook, work, encoder)
+        return NetworkScorer(self.codebook, work, encoder)

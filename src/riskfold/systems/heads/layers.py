@@ -1,9 +1,7 @@
-"""The head of each kind of task: a linear layer on features of a post's states."""
+"""The heads of the kind `heads`: linear layers on pooled features of a post's token states."""
 
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,12 +9,11 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, dropout, pad
 
-from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask, Task
-from riskfold.core.evidence import gold_spans
+from riskfold.core.codebook import ChoiceTask, SpansTask, Task
 from riskfold.core.predictions import Output, ScoredEvidence
-from riskfold.systems.heads.collapse import Fit
-from riskfold.systems.heads.tagging import token_tags
-from riskfold.systems.heads.tags import possible_phrases
+from riskfold.systems.heads.collapse import LayerFit
+from riskfold.systems.heads.network import Head
+from riskfold.systems.heads.tagging import possible_phrases
 from riskfold.systems.heads.windows import Tokenised
 
 DROPOUT = 0.1
@@ -29,7 +26,7 @@ LOOKAHEAD = 3
 SENTENCE_END = re.compile(r"[.!?\n。！？]+")
 
 
-class Probe(torch.nn.Module):
+class StandardisedLinear(torch.nn.Module):
     """A linear layer on standardised features. Its logits are groups of classes, each with its softmax.
 
     A group of one logit is a yes or no.
@@ -73,8 +70,8 @@ class Probe(torch.nn.Module):
         self.weight.copy_(torch.from_numpy(weight))
         self.bias.copy_(torch.from_numpy(bias))
 
-    def fit_to(self, features: Tensor, targets: Tensor) -> Fit:
-        return Fit.of(features / self.scale.cpu(), self(features.to(self.mean)).cpu(), targets)
+    def fit_to(self, features: Tensor, targets: Tensor) -> LayerFit:
+        return LayerFit.of(features / self.scale.cpu(), self(features.to(self.mean)).cpu(), targets)
 
 
 def _regression(
@@ -107,12 +104,12 @@ def token_features(states: Tensor, post: Tokenised) -> Tensor:
     return torch.cat([states, following / count[:, None], torch.cat(means)], dim=1)
 
 
-class Head(torch.nn.Module, ABC):
-    """One task's targets, loss and read-out. `states` is always one post's [tokens, width]."""
+class PooledHead(Head):
+    """A linear layer on a post's pooled states. `states` is always one post's [tokens, width]."""
 
-    def __init__(self, width: int, logits: int) -> None:
-        super().__init__()
-        self.of_post = Probe(2 * width, logits)
+    def __init__(self, task: Task, width: int, logits: int) -> None:
+        super().__init__(task)
+        self.of_post = StandardisedLinear(2 * width, logits)
         # At zero, all tokens weigh the same.
         self.query = torch.nn.Parameter(torch.zeros(width))
 
@@ -121,15 +118,17 @@ class Head(torch.nn.Module, ABC):
         attention = (ATTENTION_GAIN * states @ self.query).softmax(dim=0)
         return torch.cat([attention @ states, states.amax(dim=0)])
 
-    @abstractmethod
-    def target(self, post: Tokenised, gold: Any) -> Tensor | None:
-        """None if the post cannot be learnt from."""
+    def forward(self, states: Tensor) -> Tensor:
+        return self.of_post(self.post_features(states))
 
-    @abstractmethod
-    def loss(self, states: Tensor, post: Tokenised, target: Tensor) -> Tensor: ...
+    def loss(self, states: Tensor, post: Tokenised, target: Tensor) -> Tensor:
+        if isinstance(self.task, ChoiceTask):
+            return cross_entropy(self(states), target)
+        # Between the sum, which would drown the other tasks, and the mean, which would starve each label.
+        return binary_cross_entropy_with_logits(self(states), target, reduction="sum") / len(target) ** 0.5
 
-    @abstractmethod
-    def read(self, states: Tensor, post: Tokenised) -> Output: ...
+    def read(self, states: Tensor, post: Tokenised) -> Output:
+        return self.probabilities(self(states))
 
     def sample(self, states: Tensor, post: Tokenised, target: Tensor, token_share: float) -> list[Tensor]:
         """What `start` needs of one post: features and targets, with a row for each item."""
@@ -139,61 +138,17 @@ class Head(torch.nn.Module, ABC):
         features, targets, *_ = samples
         self.of_post.start(features, targets, inverse_penalty)
 
-    def fits(self, samples: Sequence[Tensor]) -> list[Fit]:
+    def fits(self, samples: Sequence[Tensor]) -> list[LayerFit]:
         features, targets, *_ = samples
         return [self.of_post.fit_to(features, targets)]
 
 
-class ChoiceHead(Head):
-    """A softmax over the labels."""
-
-    def __init__(self, task: ChoiceTask, width: int) -> None:
-        super().__init__(width, len(task.labels))
-        self._labels = list(task.labels)
-
-    def target(self, post: Tokenised, gold: str) -> Tensor:
-        return torch.tensor(self._labels.index(gold))
-
-    def loss(self, states: Tensor, post: Tokenised, target: Tensor) -> Tensor:
-        return cross_entropy(self.of_post(self.post_features(states)), target)
-
-    def read(self, states: Tensor, post: Tokenised) -> Output:
-        return self.of_post(self.post_features(states)).double().softmax(dim=0).tolist()
-
-
-class ChecklistHead(Head):
-    """A sigmoid for each label, so that no label depends on the answer to another."""
-
-    def __init__(self, task: ChecklistTask, width: int) -> None:
-        super().__init__(width, len(task.labels))
-        self._labels = list(task.labels)
-
-    def target(self, post: Tokenised, gold: list[str]) -> Tensor:
-        return torch.tensor([float(label in gold) for label in self._labels])
-
-    def loss(self, states: Tensor, post: Tokenised, target: Tensor) -> Tensor:
-        summed = binary_cross_entropy_with_logits(
-            self.of_post(self.post_features(states)), target, reduction="sum"
-        )
-        # Between the sum, which would drown the other tasks, and the mean, which would starve each label.
-        return summed / len(target) ** 0.5
-
-    def read(self, states: Tensor, post: Tokenised) -> Output:
-        return self.of_post(self.post_features(states)).double().sigmoid().tolist()
-
-
-class SpansHead(Head):
+class TaggingHead(PooledHead):
     """Tags each token as outside, beginning or inside a phrase, and says whether the post has any."""
 
-    def __init__(self, width: int) -> None:
-        super().__init__(width, 1)
-        self.of_token = Probe(3 * width, 3)
-
-    def target(self, post: Tokenised, gold: list[str]) -> Tensor | None:
-        spans = gold_spans(post.post, gold)
-        tags = token_tags(post.offsets, spans or [])
-        # With its evidence out of sight, "none" would be a false target.
-        return None if gold and not any(tags) else torch.tensor(tags)
+    def __init__(self, task: SpansTask, width: int) -> None:
+        super().__init__(task, width, 1)
+        self.of_token = StandardisedLinear(3 * width, 3)
 
     def sample(self, states: Tensor, post: Tokenised, target: Tensor, token_share: float) -> list[Tensor]:
         drawn = (torch.rand(len(target)) < token_share).to(states.device)
@@ -205,12 +160,12 @@ class SpansHead(Head):
         *_, features, tags = samples
         self.of_token.start(features, tags, TOKEN_INVERSE_PENALTY if inverse_penalty else None)
 
-    def fits(self, samples: Sequence[Tensor]) -> list[Fit]:
+    def fits(self, samples: Sequence[Tensor]) -> list[LayerFit]:
         *_, features, tags = samples
         return [*super().fits(samples), self.of_token.fit_to(features, tags)]
 
     def loss(self, states: Tensor, post: Tokenised, target: Tensor) -> Tensor:
-        has_any = self.of_post(self.post_features(states))
+        has_any = self(states)
         of_tokens = cross_entropy(self.of_token(token_features(states, post)), target, reduction="sum")
         # As for a checklist's labels. A post of nine tokens then weighs as much as one answer.
         of_tokens = of_tokens / (9 * len(target)) ** 0.5
@@ -218,15 +173,11 @@ class SpansHead(Head):
 
     def read(self, states: Tensor, post: Tokenised) -> Output:
         tags = self.of_token(token_features(states, post)).double().softmax(dim=1).cpu().numpy()
-        has_any = self.of_post(self.post_features(states)).double().sigmoid().item()
+        (has_any,) = self.probabilities(self(states))
         return ScoredEvidence(has_any, possible_phrases(post, tags))
 
 
-def build_head(task: Task, width: int) -> Head:
-    match task:
-        case ChoiceTask():
-            return ChoiceHead(task, width)
-        case ChecklistTask():
-            return ChecklistHead(task, width)
-        case SpansTask():
-            return SpansHead(width)
+def build_head(task: Task, width: int) -> PooledHead:
+    return (
+        TaggingHead(task, width) if isinstance(task, SpansTask) else PooledHead(task, width, len(task.labels))
+    )

@@ -1,10 +1,12 @@
 """A body with its heads, and the files that hold what was trained."""
 
-import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from heapq import nlargest
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from peft import get_peft_model_state_dict, set_peft_model_state_dict
@@ -13,21 +15,28 @@ from torch import Tensor
 
 from riskfold.core.codebook import Task
 from riskfold.core.errors import Refusal
+from riskfold.core.predictions import Output
 from riskfold.core.recipes import BackboneSettings, Training
 from riskfold.core.storage import ADAPTER_FILES, atomic
-from riskfold.llm.memory import within_memory
+from riskfold.llm.adapters import portable_config
+from riskfold.llm.decoding import finite
+from riskfold.llm.fast_paths import TRIAL_POST_TOKENS
+from riskfold.systems.devices import on_device, timed
 from riskfold.systems.heads.body import Body, load_lower_layers
-from riskfold.systems.heads.layers import Head, build_head
-from riskfold.systems.heads.recipe import HeadsEntry
+from riskfold.systems.heads.layers import PooledHead, build_head
+from riskfold.systems.heads.network import LabelledPost, Network, Result
+from riskfold.systems.heads.recipe import SCORING_WORK, HeadsEntry
 from riskfold.systems.heads.windows import Tokenised, Windows
+from riskfold.systems.workspace import Posts, Workspace
 
-Result = TypeVar("Result")
 # Before the heads' tensors in the adapter's file, where peft passes them over.
 HEADS_PREFIX = "heads."
 
 
-class HeadsModel(torch.nn.Module):
-    """One body, and on it a head for each task."""
+class HeadsModel(Network):
+    """The lower layers of a backbone with an adapter, and on them a head for each task."""
+
+    heads: dict[str, PooledHead]
 
     def __init__(
         self,
@@ -39,15 +48,13 @@ class HeadsModel(torch.nn.Module):
         recipe: Training,
     ) -> None:
         super().__init__()
-        self.windows, self.settings, self.entry, self.recipe = windows, settings, entry, recipe
+        self.reader, self.settings, self.entry, self.recipe = windows, settings, entry, recipe
         self.body = Body(lower_layers, settings, windows, recipe)
-        self.fast_paths, self.useful_tokens = self.body.fast_paths, 0
+        self.device, self.fast_paths, self.useful_tokens = self.body.device, self.body.fast_paths, 0
         self.devices = list(dict.fromkeys(weight.device for weight in lower_layers.parameters()))
-        self.heads: dict[str, Head] = {
-            name: build_head(task, self.body.width) for name, task in tasks.items()
-        }
+        self.heads = {name: build_head(task, self.body.width) for name, task in tasks.items()}
         # By position, since a task's name may hold a dot.
-        self.layers = torch.nn.ModuleList(self.heads.values()).to(self.body.device)
+        self.layers = torch.nn.ModuleList(self.heads.values()).to(self.device)
 
     @classmethod
     def from_folder(
@@ -64,27 +71,41 @@ class HeadsModel(torch.nn.Module):
         return cls(lower_layers, windows, settings, tasks, entry, recipe)
 
     def run(self, work: Callable[[], Result]) -> Result:
-        """With smaller budgets if memory runs out, and on stock transformers if a fast path raises."""
-        return self.fast_paths.with_fallback(lambda: within_memory(self, work))
+        """Call `work` as any network does, and again on stock transformers if a fast path raises."""
+        return self.fast_paths.with_fallback(partial(super().run, work))
 
-    def passes(self, posts: Sequence[Tokenised]) -> Iterator[list[int]]:
-        """The posts' indices, longest first, in groups that fit the token budget. A longer one goes alone."""
-        group: list[int] = []
-        size = 0
-        for index in sorted(range(len(posts)), key=lambda index: -len(posts[index].offsets)):
-            if group and size + len(posts[index].offsets) > self.settings.token_budget:
-                yield group
-                group, size = [], 0
-            group.append(index)
-            size += len(posts[index].offsets)
-        if group:
-            yield group
+    @contextmanager
+    def scoring(self, posts: Posts, work: Workspace) -> Iterator[None]:
+        longest = nlargest(len(TRIAL_POST_TOKENS), posts.values(), key=len)
+        with on_device(self.settings, work):
+            self.body.check_fast_paths(list(map(self.reader.tokenise, longest)), training=False)
+        with timed(SCORING_WORK, self, work):
+            yield
+
+    def fits_one_pass(self, lengths: list[int]) -> bool:
+        return sum(lengths) <= self.settings.token_budget
 
     def states(self, posts: Sequence[Tokenised]) -> list[Tensor]:
         """For each post: [the tokens of all its windows, width]."""
-        self.useful_tokens += sum(len(post.offsets) for post in posts)
+        self.useful_tokens += sum(post.length for post in posts)
         of_windows = iter(self.body([window for post in posts for window in post.windows]))
         return [torch.cat([next(of_windows) for _ in post.windows]) for post in posts]
+
+    def batch_loss(self, batch: Sequence[LabelledPost], step_weight: float) -> Tensor:
+        losses = [
+            self.heads[task].loss(states, example.post, target)
+            for example, states in zip(batch, self.states([example.post for example in batch]), strict=True)
+            for task, target in example.targets.items()
+        ]
+        return torch.stack(losses).sum() / step_weight
+
+    def set_gradients(self, step: Sequence[LabelledPost]) -> float:
+        with self.body.training_attention():
+            return super().set_gradients(step)
+
+    def batch_outputs(self, batch: Sequence[Tokenised]) -> dict[str, list[Output]]:
+        states = list(map(finite, self.states(batch)))
+        return {task: list(map(head.read, states, batch)) for task, head in self.heads.items()}
 
     def _trained(self) -> dict[str, Tensor]:
         adapter = get_peft_model_state_dict(self.body.model, save_embedding_layers=False)
@@ -92,10 +113,7 @@ class HeadsModel(torch.nn.Module):
 
     def save(self, folder: Path, revision: str | None) -> None:
         config_file, weights_file = ADAPTER_FILES
-        config = copy.copy(self.body.model.peft_config["default"])
-        # The model's name, not this machine's path to it.
-        config.base_model_name_or_path, config.revision = self.settings.model, revision
-        config.target_modules = sorted(config.target_modules)
+        config = portable_config(self.body.model, self.settings, revision)
         with atomic(folder / config_file) as target, TemporaryDirectory(dir=folder, prefix=".") as scratch:
             config.save_pretrained(scratch)
             Path(scratch, config_file).replace(target)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from riskfold.core.codebook import SpansTask
 from riskfold.core.digests import DataDigests
 from riskfold.core.recipes import Training
 from riskfold.llm.families import is_default
@@ -14,9 +13,8 @@ from riskfold.systems.base import Traits
 from riskfold.systems.heads.recipe import FULL_RATE_WIDTH, RECIPE, HeadsEntry, SinglePass, rate_factor
 from riskfold.systems.heads.windows import Windows
 from riskfold.systems.heads.workload import HeadsWorkload
-from riskfold.systems.pretrained import LabelledPosts, Pretrained, lora_settings, optimiser_settings
-from riskfold.systems.preview import Preview, spelt, taught_labels, taught_phrases
-from riskfold.systems.workload import BackboneFacts
+from riskfold.systems.pretrained import LabelledPosts, Pretrained, Preview, lora_settings, optimiser_settings
+from riskfold.systems.workload import FactsOf
 from riskfold.systems.workspace import Scorer, Workspace
 
 if TYPE_CHECKING:
@@ -75,8 +73,10 @@ class Heads(Pretrained):
         share = self.entry.layer_share or "half of a decoder or all of an encoder"
         return settings | {"share of layers kept": share} | super().reported_settings()
 
-    def workload(self, backbone: BackboneFacts, labelled: pd.DataFrame) -> HeadsWorkload:
-        return HeadsWorkload(backbone, self.backbone_settings, self.training, self.tasks, self.entry)
+    def workload(self, facts: FactsOf, labelled: pd.DataFrame) -> HeadsWorkload:
+        return HeadsWorkload(
+            facts(self.backbone), self.backbone_settings, self.training, self.tasks, self.entry
+        )
 
     def _windows(self, folder: Path) -> Windows:
         return Windows(folder, self.training.max_post_tokens, self.entry.max_windows)
@@ -96,20 +96,9 @@ class Heads(Pretrained):
 
     def preview(self, folder: Path, task: str, posts: LabelledPosts) -> Preview | None:
         from riskfold.systems.heads.layers import build_head
+        from riskfold.systems.heads.network import first_example
 
-        windows, asked = self._windows(folder), self.codebook.tasks[task]
-        head = build_head(asked, width=1)
-        for post, gold in posts:
-            read = windows.tokenise(post)
-            if (target := head.target(read, gold)) is None:
-                continue
-            texts = [
-                spelt(windows.tokenizer, [*windows.before, *one, *windows.after]) for one in read.windows
-            ]
-            if isinstance(asked, SpansTask):
-                return Preview("\n".join(texts), taught_phrases(post, read.offsets, target.tolist()))
-            return Preview("\n".join(texts), taught_labels(gold))
-        return None
+        return first_example(self._windows(folder), build_head(self.codebook.tasks[task], width=1), posts)
 
     def _load(self, work: Workspace) -> "HeadsModel":
         from riskfold.systems.heads.model import HeadsModel
@@ -131,10 +120,10 @@ class Heads(Pretrained):
 
     def open(self, work: Workspace) -> Scorer:
         from riskfold.systems.devices import loading
-        from riskfold.systems.heads.scoring import HeadsScorer
+        from riskfold.systems.heads.network import NetworkScorer
 
         # A fold's weights replace all that is trained, so the folds share one model.
         shared = partial(work.last_model.get, self.name, lambda: self._load(work))
         model = loading(shared, self.settings_in(work), work)
         model.load(work.folder)
-        return HeadsScorer(self.codebook, work, model)
+        return NetworkScorer(self.codebook, work, model)

@@ -5,28 +5,24 @@ mend (Kumar et al., arXiv:2202.10054).
 """
 
 import logging
-import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
-from transformers import get_linear_schedule_with_warmup
 
 from riskfold.core.errors import Refusal
-from riskfold.llm.memory import within_memory
-from riskfold.llm.training import Outcome, Run, plan_steps, write_losses
+from riskfold.llm.training import Outcome, plan_steps, write_losses
 from riskfold.systems.devices import timed
 from riskfold.systems.heads.collapse import sign_of_collapse
-from riskfold.systems.heads.layers import Head
+from riskfold.systems.heads.layers import PooledHead
 from riskfold.systems.heads.model import HeadsModel
+from riskfold.systems.heads.network import LabelledPost, NetworkRun
 from riskfold.systems.heads.recipe import FITTED_POSTS
-from riskfold.systems.heads.windows import Tokenised
 from riskfold.systems.pretrained import SMOKE_STEPS
 from riskfold.systems.workload import TRAINING_WORK
 from riskfold.systems.workspace import Workspace
@@ -44,47 +40,21 @@ HEAD_RATE_WIDTH = 12
 JUDGED_POSTS, FEWEST_JUDGED_POSTS = 100, 20
 
 
-@dataclass(frozen=True)
-class Labelled:
-    """A training post, with a target for each task that can be learnt from it."""
-
-    post: Tokenised
-    targets: dict[str, Tensor]
-
-
-def labelled_posts(model: HeadsModel, posts: pd.DataFrame) -> list[Labelled]:
-    examples = [Labelled(model.windows.tokenise(post), {}) for post in posts["post"]]
-    for task, head in model.heads.items():
-        annotated = [(one, gold) for one, gold in zip(examples, posts[task], strict=True) if gold is not None]
-        if not annotated:
-            raise Refusal(f"No training post is annotated for {task}.")
-        for example, gold in annotated:
-            if (target := head.target(example.post, gold)) is not None:
-                example.targets[task] = target.to(model.body.device)
-        if not (usable := sum(task in example.targets for example in examples)):
-            raise Refusal(f"No training post has {task} phrases that can be found in it.")
-        if skipped := len(annotated) - usable:
-            log.warning(
-                "%s: %d post(s) left out, as none of their phrases is in the text read.", task, skipped
-            )
-    return [example for example in examples if example.targets]
-
-
 def _samples(
-    model: HeadsModel, examples: Sequence[Labelled], posts: int
-) -> Iterator[tuple[Head, list[Tensor]]]:
+    model: HeadsModel, examples: Sequence[LabelledPost], posts: int
+) -> Iterator[tuple[PooledHead, list[Tensor]]]:
     """Yield each head with its features and targets, of up to so many random posts."""
     model.eval()
     order = random.Random(model.recipe.seed).sample(examples, len(examples))
-    drawn = {task: [one for one in order if task in one.targets][:posts] for task in model.heads}
-    shares = {task: FITTED_TOKENS / sum(len(one.post.offsets) for one in drawn[task]) for task in drawn}
+    drawn = {task: [example for example in order if task in example.targets][:posts] for task in model.heads}
+    shares = {task: FITTED_TOKENS / sum(example.post.length for example in drawn[task]) for task in drawn}
     chosen = {task: set(map(id, drawn[task])) for task in drawn}
-    needed = [one for one in order if any(id(one) in ids for ids in chosen.values())]
+    needed = [example for example in order if any(id(example) in ids for ids in chosen.values())]
     torch.manual_seed(model.recipe.seed)
     samples = defaultdict(list)
-    for indices in model.passes([one.post for one in needed]):
-        group = [needed[index] for index in indices]
-        for example, states in zip(group, model.states([one.post for one in group]), strict=True):
+    for indices in model.batches([example.post for example in needed]):
+        batch = [needed[index] for index in indices]
+        for example, states in zip(batch, model.states([example.post for example in batch]), strict=True):
             for task, target in example.targets.items():
                 if id(example) in chosen[task]:
                     sample = model.heads[task].sample(states, example.post, target, shares[task])
@@ -94,14 +64,14 @@ def _samples(
 
 
 @torch.no_grad()
-def start_heads(model: HeadsModel, examples: Sequence[Labelled], inverse_penalty: float) -> None:
+def start_heads(model: HeadsModel, examples: Sequence[LabelledPost], inverse_penalty: float) -> None:
     """The first stage."""
     for head, samples in _samples(model, examples, FITTED_POSTS):
         head.start(samples, inverse_penalty if model.entry.start_from_fit else None)
 
 
 @torch.no_grad()
-def refuse_collapse(model: HeadsModel, examples: Sequence[Labelled], rate: float) -> None:
+def refuse_collapse(model: HeadsModel, examples: Sequence[LabelledPost], rate: float) -> None:
     if len(examples) < FEWEST_JUDGED_POSTS:
         return
     samples = model.run(lambda: list(_samples(model, examples, JUDGED_POSTS)))
@@ -112,60 +82,32 @@ def refuse_collapse(model: HeadsModel, examples: Sequence[Labelled], rate: float
         )
 
 
-def set_gradients(model: HeadsModel, step: Sequence[Labelled]) -> float:
-    """Sets them to those of the step's loss: the mean over its posts of the sum over their tasks."""
-    model.train()
-    model.zero_grad()
-    total = 0.0
-    for indices in model.passes([example.post for example in step]):
-        group = [step[index] for index in indices]
-        losses = [
-            model.heads[task].loss(states, example.post, target)
-            for example, states in zip(group, model.states([one.post for one in group]), strict=True)
-            for task, target in example.targets.items()
-        ]
-        loss = torch.stack(losses).sum() / len(step)
-        loss.backward()
-        total += loss.item()
-    return total
+class HeadsRun(NetworkRun):
+    """The two stages of training. A checkpoint is always of the second."""
 
-
-class HeadsRun(Run[Labelled]):
-    """Both stages. A checkpoint is always of the second."""
+    _model: HeadsModel
 
     def __init__(
         self,
         model: HeadsModel,
-        examples: Sequence[Labelled],
-        steps: list[list[Labelled]],
+        examples: Sequence[LabelledPost],
+        steps: list[list[LabelledPost]],
         rate_factor: float = 1,
     ) -> None:
         """`rate_factor` scales the adapter's learning rate."""
-        recipe = model.recipe
-        super().__init__(model, steps, recipe.max_grad_norm)
-        self._model, self._examples = model, examples
-        head_rate = recipe.learning_rate * HEAD_RATE_WIDTH / model.body.width
-        groups: list[dict[str, Any]] = [
-            {"params": [weight for weight in model.body.parameters() if weight.requires_grad]},
-            {"params": list(model.layers.parameters()), "lr": head_rate},
+        rate = model.recipe.learning_rate
+        adapter = [weight for weight in model.body.parameters() if weight.requires_grad]
+        groups = [
+            {"params": adapter, "lr": rate * rate_factor},
+            {"params": list(model.layers.parameters()), "lr": rate * HEAD_RATE_WIDTH / model.body.width},
         ]
-        self._optimiser = torch.optim.AdamW(
-            groups, lr=recipe.learning_rate * rate_factor, weight_decay=recipe.weight_decay, fused=True
-        )
-        warmup = math.ceil(recipe.warmup_share * len(steps))
-        self._schedule = get_linear_schedule_with_warmup(self._optimiser, warmup, len(steps))
+        super().__init__(model, steps, model.recipe, groups)
+        self._examples = examples
 
     def _begin(self) -> None:
         log.info("Fitting the heads to the frozen backbone's states of %d posts", len(self._examples))
         fit = CLOSE_FIT if len(self._steps) < SHORT_RUN_STEPS else LOOSE_FIT
         self._model.run(partial(start_heads, self._model, self._examples, fit))
-
-    def _gradients(self, step: Sequence[Labelled]) -> float:
-        def attempt() -> float:
-            with self._model.body.training_attention():
-                return set_gradients(self._model, step)
-
-        return within_memory(self._model, attempt)
 
     def _guarded(self, step: Callable[[], Outcome]) -> Outcome:
         return self._model.fast_paths.with_fallback(step)
@@ -179,14 +121,14 @@ class HeadsRun(Run[Labelled]):
 
 
 def train_heads(model: HeadsModel, posts: pd.DataFrame, work: Workspace, rate_factor: float) -> None:
-    recipe, examples = model.recipe, labelled_posts(model, posts)
+    recipe, examples = model.recipe, model.examples(posts)
     steps = plan_steps(examples, recipe.epochs, recipe.examples_per_step, recipe.seed)
     if work.is_smoke:
-        examples.sort(key=lambda example: -len(example.post.offsets))
-        of_each_task = [next(one for one in examples if task in one.targets) for task in model.heads]
+        examples.sort(key=lambda example: -example.post.length)
+        of_each_task = [next(post for post in examples if task in post.targets) for task in model.heads]
         steps = [examples[: recipe.examples_per_step]] * SMOKE_STEPS
         examples = [*steps[0], *of_each_task]
-    model.body.check_fast_paths([example.post.windows[0] for example in examples], training=True)
+    model.body.check_fast_paths([example.post for example in examples], training=True)
     with timed(TRAINING_WORK, model, work):
         write_losses(work.loss_log, HeadsRun(model, examples, steps, rate_factor).train(work.checkpoint))
     rate = recipe.learning_rate * rate_factor

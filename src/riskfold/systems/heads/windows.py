@@ -1,8 +1,10 @@
 """A post as tokens, in pieces that the backbone can read."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from riskfold.core.errors import Refusal
 from riskfold.core.phrases import Span
@@ -28,9 +30,47 @@ class Tokenised:
     offsets: list[Span]
     is_cut: bool
 
+    @property
+    def length(self) -> int:
+        return sum(map(len, self.windows))
 
-class Windows:
-    """A backbone's tokenizer, with the tokens of its own that stand before and after each window."""
+
+class PostReader(ABC):
+    """A backbone's tokenizer, with its limit on the length of a post."""
+
+    tokenizer: Any
+
+    @abstractmethod
+    def tokenise(self, post: str) -> Tokenised: ...
+
+    def framed(self, window: list[int]) -> list[int]:
+        """Return the tokens that the backbone reads for a window."""
+        return window
+
+
+class Truncation(PostReader):
+    """Reads the start of a post as one window, which holds the special tokens too, at empty offsets."""
+
+    def __init__(self, folder: Path, max_tokens: int) -> None:
+        # A post that holds <mask> or </s> stays text.
+        self.tokenizer, self._max_tokens = load_tokenizer(folder, split_special_tokens=True), max_tokens
+        self._before, self._after = ([(0, 0)] * len(tokens) for tokens in framing_tokens(self.tokenizer))
+
+    def tokenise(self, post: str) -> Tokenised:
+        limit, has_offsets = self._max_tokens, self.tokenizer.is_fast
+        encoded = self.tokenizer(post, truncation=True, max_length=limit, return_offsets_mapping=has_offsets)
+        tokens = encoded["input_ids"]
+        if has_offsets:
+            offsets = encoded["offset_mapping"]
+        else:
+            count = len(tokens) - len(self._before) - len(self._after)
+            offsets = [*self._before, *encode_by_word(self.tokenizer, post)[1][:count], *self._after]
+        is_cut = len(self.tokenizer(post, truncation=True, max_length=limit + 1)["input_ids"]) > limit
+        return Tokenised(post, [tokens], offsets, is_cut)
+
+
+class Windows(PostReader):
+    """Reads a long post in several windows. Special tokens stand `before` and `after` each one."""
 
     def __init__(self, folder: Path, window_tokens: int, max_windows: int) -> None:
         self.tokenizer = tokenizer = load_tokenizer(folder)
@@ -54,6 +94,9 @@ class Windows:
         room = longest_input(folder, tokenizer) - len(framing)
         if room < window_tokens:
             raise Refusal(f"it reads {room} tokens of a post at once. Lower training.max_post_tokens.")
+
+    def framed(self, window: list[int]) -> list[int]:
+        return [*self.before, *window, *self.after]
 
     def _encode(self, post: str) -> tuple[list[int], list[Span]]:
         if self._plain is None:

@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from riskfold.core.codebook import SpansTask
-from riskfold.core.errors import Refusal
 from riskfold.core.predictions import Output
 from riskfold.core.recipes import Training
 from riskfold.llm.backbone import Backbone
@@ -20,7 +19,7 @@ from riskfold.systems.language.encoding import TaskEncoder, task_encoders
 from riskfold.systems.language.scoring import check_fast_paths, extract_spans, score_remaining
 from riskfold.systems.language.system import LanguageModel
 from riskfold.systems.language.workload import scoring_work
-from riskfold.systems.pretrained import SMOKE_STEPS
+from riskfold.systems.pretrained import SMOKE_STEPS, training_targets
 from riskfold.systems.workspace import POSTS_CUT, Posts, Scorer, Workspace
 
 log = logging.getLogger(__name__)
@@ -54,17 +53,10 @@ def training_plan(
     system: LanguageModel, posts: pd.DataFrame, work: Workspace
 ) -> tuple[list[Example], Training]:
     """The examples to learn, and the recipe. For `smoke`, one step of the longest, taken twice."""
-    examples, counts = [], {}
+    examples, counts = list[Example](), {}
     for task, encoder in _encoders(system, work).items():
-        if (annotated := posts[posts[task].notna()]).empty:
-            raise Refusal(f"No training post is annotated for {task}.")
-        if not (usable := list(filter(None, map(encoder.example, annotated["post"], annotated[task])))):
-            raise Refusal(f"No training post has {task} phrases that can be found in it.")
-        if skipped := len(annotated) - len(usable):
-            log.warning(
-                "%s: %d post(s) left out, as none of their phrases is in the text read.", task, skipped
-            )
-        examples += usable
+        usable = training_targets(task, list(posts["post"]), posts[task], encoder.example)
+        examples += usable.values()
         counts[task] = len(usable)
     cut = sum(encoder.visible(post) != post for post in posts["post"])
     log.info("%d examples from %d posts, %d of them cut to length", len(examples), len(posts), cut)

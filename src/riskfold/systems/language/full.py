@@ -12,7 +12,7 @@ from riskfold.systems.base import Step, Traits
 from riskfold.systems.language.system import LanguageModel
 from riskfold.systems.language.workload import PromptedWorkload
 from riskfold.systems.pretrained import PretrainedEntry, optimiser_settings
-from riskfold.systems.workload import BackboneFacts
+from riskfold.systems.workload import FactsOf
 from riskfold.systems.workspace import Scorer, Workspace
 
 # The study's learning rate is meant for adapters.
@@ -76,8 +76,8 @@ class Full(LanguageModel):
     def reported_settings(self) -> dict[str, object]:
         return optimiser_settings(self.training) | super().reported_settings()
 
-    def workload(self, backbone: BackboneFacts, labelled: pd.DataFrame) -> PromptedWorkload:
-        return replace(super().workload(backbone, labelled), processes=self.entry.processes)
+    def workload(self, facts: FactsOf, labelled: pd.DataFrame) -> PromptedWorkload:
+        return replace(super().workload(facts, labelled), processes=self.entry.processes)
 
     def check_weights(self, folder: Path) -> None:
         from riskfold.systems.model_checks import require_readable_by_rows

@@ -16,9 +16,8 @@ from riskfold.systems.language.encoding import TaskEncoder
 from riskfold.systems.language.first_encoding import FirstEncoding
 from riskfold.systems.language.workload import PromptedWorkload
 from riskfold.systems.language.workload import scoring_work as scoring_work
-from riskfold.systems.pretrained import LabelledPosts, Pretrained
-from riskfold.systems.preview import Preview, spelt
-from riskfold.systems.workload import BackboneFacts
+from riskfold.systems.pretrained import LabelledPosts, Pretrained, Preview, decode
+from riskfold.systems.workload import FactsOf
 
 # The keys of `scoring` that matter to one kind of task alone.
 READ_OUT_KEYS = {"max_new_tokens": "spans", "yes_above": "checklist"}
@@ -41,9 +40,9 @@ class LanguageModel(Pretrained):
         unused = [key for key, kind in READ_OUT_KEYS.items() if kind not in kinds]
         return self.study.scoring.digested(without=[*unused, *self.study.scoring.neutral_keys])
 
-    def workload(self, backbone: BackboneFacts, labelled: pd.DataFrame) -> PromptedWorkload:
+    def workload(self, facts: FactsOf, labelled: pd.DataFrame) -> PromptedWorkload:
         tasks = {task: self.codebook.tasks[task] for task in self.tasks}
-        return PromptedWorkload(backbone, self.backbone_settings, self.training, tasks, labelled)
+        return PromptedWorkload(facts(self.backbone), self.backbone_settings, self.training, tasks, labelled)
 
     def _encoder(self, chat: ChatFormat, task: str) -> TaskEncoder:
         return TaskEncoder(self.codebook.tasks[task], chat, self.max_post_tokens)
@@ -80,13 +79,13 @@ class LanguageModel(Pretrained):
         encoder = self._encoder(chat, task)
         for post, gold in posts:
             if not self.traits.stores:
-                return Preview(spelt(chat.tokenizer, [*encoder.trunk, *encoder.question(post)]), "")
+                return Preview(decode(chat.tokenizer, [*encoder.trunk, *encoder.question(post)]), "")
             if example := encoder.example(post, gold):
                 # After another token, since a decoder may drop the space that a text starts with.
                 start, taught = example.trunk[:1], [example.branch[answer] for answer in example.answers]
                 return Preview(
-                    spelt(chat.tokenizer, [*example.trunk, *example.branch]),
-                    spelt(chat.tokenizer, [*start, *taught]).removeprefix(spelt(chat.tokenizer, start)),
+                    decode(chat.tokenizer, [*example.trunk, *example.branch]),
+                    decode(chat.tokenizer, [*start, *taught]).removeprefix(decode(chat.tokenizer, start)),
                 )
         return None
 

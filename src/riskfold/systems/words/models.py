@@ -3,9 +3,9 @@
 import json
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,9 +19,10 @@ from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.core.digests import DataDigests
 from riskfold.core.errors import Refusal
 from riskfold.core.phrases import text_key
+from riskfold.core.predictions import Output
 from riskfold.core.tally import presence
 from riskfold.systems.base import Entry, System
-from riskfold.systems.workspace import FROM_TEACHER, LEARNING_SECONDS, Scorer, Workspace
+from riskfold.systems.workspace import FROM_TEACHER, LEARNING_SECONDS, Posts, Scorer, Workspace
 
 # A bundle holds no term that fewer users wrote: from the rare ones, posts can be pieced together.
 FEWEST_USERS_TO_EXPORT = 5
@@ -75,7 +76,11 @@ class WordModel(System):
         """Not yet fitted."""
 
     @abstractmethod
-    def scorer(self, work: Workspace, model_of: Callable[[str], TaskModel]) -> Scorer: ...
+    def probabilities(self, classifier: Classifier, features: Any) -> np.ndarray:
+        """Return [posts, the classifier's classes], of which there are at least two."""
+
+    def features(self, vectorisers: Sequence[Any], posts: Sequence[str]) -> Any:
+        return transform(vectorisers, posts)
 
     def vocabulary_posts(self, posts: pd.DataFrame, task: str) -> pd.DataFrame:
         """Those of the training posts that the task's vocabulary comes from."""
@@ -101,7 +106,7 @@ class WordModel(System):
         return posts
 
     def open(self, work: Workspace) -> Scorer:
-        return self.scorer(work, self._fitter(work))
+        return _WordScorer(self, work, self._fitter(work))
 
     def _fitter(self, work: Workspace) -> Callable[[str], TaskModel]:
         """Gives each task's model. Tasks with the same posts share their vectorisers."""
@@ -119,7 +124,7 @@ class WordModel(System):
                 targets = [np.array(list(map(labels.index, gold)))]
             else:
                 targets = list(presence(gold, labels).T.astype(int))
-            return TaskModel(vectorisers, [Classifier.fit(self.classifier(), known, one) for one in targets])
+            return TaskModel(vectorisers, [Classifier.fit(self.classifier(), known, y) for y in targets])
 
         def timed_fit(task: str) -> TaskModel:
             started, model = time.monotonic(), fit(task)
@@ -154,11 +159,12 @@ class WordModel(System):
         for task in tasks:
             model = fit(task)
             self._refuse_rare_terms(model, self.vocabulary_posts(work.training_posts(), task))
-            arrays = {f"idf.{index}": one.idf_ for index, one in enumerate(model.vectorisers)}
+            arrays = {f"idf.{index}": fitted.idf_ for index, fitted in enumerate(model.vectorisers)}
             for index, classifier in enumerate(model.classifiers):
                 arrays |= {f"{name}.{index}": array for name, array in vars(classifier).items()}
             terms_file, numbers_file = _files(folder, task)
-            storage.write_json(terms_file, [list(one.get_feature_names_out()) for one in model.vectorisers])
+            terms = [list(vectoriser.get_feature_names_out()) for vectoriser in model.vectorisers]
+            storage.write_json(terms_file, terms)
             storage.write_bytes(
                 numbers_file, save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
             )
@@ -184,14 +190,38 @@ class WordModel(System):
             vectorisers = self.vectorisers(work.script_tokens)[: len(vocabularies)]
             for index, vocabulary in enumerate(vocabularies):
                 vectorisers[index].set_params(vocabulary=vocabulary).idf_ = arrays[f"idf.{index}"]
-            key = terms + b"".join(one.idf_.tobytes() for one in vectorisers)
+            key = terms + b"".join(vectoriser.idf_.tobytes() for vectoriser in vectorisers)
             classifiers = [
                 Classifier(*(arrays[f"{name}.{index}"] for name in ("classes", "weights", "biases")))
                 for index in range(sum(name.startswith("classes.") for name in arrays))
             ]
             return TaskModel(shared.setdefault(key, tuple(vectorisers)), classifiers)
 
-        return self.scorer(work, cache(read))
+        return _WordScorer(self, work, cache(read))
+
+
+class _WordScorer(Scorer):
+    def __init__(self, system: WordModel, work: Workspace, model_of: Callable[[str], TaskModel]) -> None:
+        super().__init__(system.codebook, work)
+        self._system, self._model_of = system, model_of
+        # All tasks of a job answer the same posts.
+        self._transform = lru_cache(maxsize=1)(system.features)
+
+    def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
+        asked, model = self.codebook.tasks[task], self._model_of(task)
+        features = self._transform(model.vectorisers, tuple(posts.values()))
+        if isinstance(asked, ChoiceTask):
+            probabilities = self._probabilities(model.classifiers[0], features, len(asked.labels))
+        else:
+            present = [self._probabilities(classifier, features, 2)[:, 1] for classifier in model.classifiers]
+            probabilities = np.column_stack(present)
+        return dict(zip(posts, probabilities.tolist(), strict=True))
+
+    def _probabilities(self, classifier: Classifier, features: Any, class_count: int) -> np.ndarray:
+        """Return [posts, classes]. A class that no training post has gets probability 0."""
+        result, seen = np.zeros((features.shape[0], class_count)), classifier.classes
+        result[:, seen] = 1 if len(seen) == 1 else self._system.probabilities(classifier, features)
+        return result
 
 
 def _files(folder: Path, task: str) -> tuple[Path, Path]:
@@ -223,19 +253,14 @@ def side_by_side(features: Sequence[Any]) -> Any:
 
 def transform(vectorisers: Sequence[Any], posts: Sequence[str]) -> Any:
     """[posts, terms]."""
-    return side_by_side(
-        [
-            _transform_by_word(one, posts) if one.analyzer == "char_wb" else one.transform(posts)
-            for one in vectorisers
-        ]
-    )
+    return side_by_side([_transform(vectoriser, posts) for vectoriser in vectorisers])
 
 
-def _transform_by_word(vectoriser: Any, posts: Sequence[str]) -> Any:
-    """What the vectoriser gives, sooner: its pieces lie within words, so each word is cut up only once."""
+def _transform(vectoriser: Any, posts: Sequence[str]) -> Any:
+    """Return `vectoriser.transform(posts)`. For n-grams within words, it cuts each word up only once."""
     from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 
-    if not any(post.strip() for post in posts):
+    if vectoriser.analyzer != "char_wb" or not any(post.strip() for post in posts):
         return vectoriser.transform(posts)
     words = CountVectorizer(analyzer=str.split)
     counts = words.fit_transform(posts) @ CountVectorizer.transform(vectoriser, words.get_feature_names_out())

@@ -1,6 +1,5 @@
 """TF-IDF with a linear SVM, set as the baseline in the code of Patil, Tao and Gedhu (arXiv:2505.13480)."""
 
-from collections.abc import Callable, Mapping
 from itertools import combinations
 from typing import Any, Literal
 
@@ -8,12 +7,9 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask
-from riskfold.core.predictions import Output, hard_output
 from riskfold.systems.base import Traits
-from riskfold.systems.words.models import Classifier, TaskModel, WordModel, WordModelEntry, transform
+from riskfold.systems.words.models import Classifier, WordModel, WordModelEntry
 from riskfold.systems.words.tokens import words_and_character_pairs
-from riskfold.systems.workspace import Posts, Scorer, Workspace
 
 # A word that more of the training posts hold is left out.
 COMMONEST_SHARE = 0.95
@@ -58,39 +54,14 @@ class TfidfSvm(WordModel):
             "stop words and the words of nearly every post. Use the kind tfidf."
         )
 
-    def scorer(self, work: Workspace, model_of: Callable[[str], TaskModel]) -> Scorer:
-        return _SvmScorer(self.codebook, work, model_of)
-
-
-class _SvmScorer(Scorer):
-    def __init__(self, codebook: Codebook, work: Workspace, model_of: Callable[[str], TaskModel]) -> None:
-        super().__init__(codebook, work)
-        self._model_of = model_of
-
-    def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
-        asked, model = self.codebook.tasks[task], self._model_of(task)
-        assert isinstance(asked, LabelledTask)
-        labels, features = list(asked.labels), transform(model.vectorisers, list(posts.values()))
-        classes = np.column_stack([_vote(classifier, features) for classifier in model.classifiers])
-        answers: list[str | list[str]]
-        if isinstance(asked, ChoiceTask):
-            answers = [labels[index] for index in classes[:, 0]]
-        else:
-            answers = [[labels[index] for index in np.flatnonzero(row)] for row in classes]
-        return {
-            row_id: hard_output(answer, asked, post)
-            for (row_id, post), answer in zip(posts.items(), answers, strict=True)
-        }
-
-
-def _vote(classifier: Classifier, features: Any) -> np.ndarray:
-    """Each post's class, as `SVC.predict` gives it. That needs the support vectors, which are posts."""
-    margins, count = features @ classifier.weights.T + classifier.biases, len(classifier.classes)
-    if count == 2:
-        # scikit-learn turns the sign of a single pair round.
-        margins = -margins
-    votes = np.zeros((features.shape[0], count), dtype=int)
-    for margin, (first, second) in zip(margins.T, combinations(range(count), 2), strict=True):
-        votes[:, first] += margin > 0
-        votes[:, second] += margin <= 0
-    return classifier.classes[votes.argmax(axis=1)]
+    def probabilities(self, classifier: Classifier, features: Any) -> np.ndarray:
+        """Return 1 for the class that `SVC.predict` gives. That needs the support vectors: posts."""
+        margins, count = features @ classifier.weights.T + classifier.biases, len(classifier.classes)
+        if count == 2:
+            # scikit-learn turns the sign of a single pair round.
+            margins = -margins
+        votes = np.zeros((features.shape[0], count), dtype=int)
+        for margin, (first, second) in zip(margins.T, combinations(range(count), 2), strict=True):
+            votes[:, first] += margin > 0
+            votes[:, second] += margin <= 0
+        return np.eye(count)[votes.argmax(axis=1)]
