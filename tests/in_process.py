@@ -8,12 +8,12 @@ import pandas as pd
 import yaml
 from planted import CODEBOOK, FACTORS, LEVELS, PHRASES, planted_posts
 
-from riskfold.plan.pooling import run_pool
 from riskfold.plan.prepare import prepare
 from riskfold.run.jobs import final as final_jobs
 from riskfold.run.jobs import report as report_jobs
 from riskfold.run.jobs import tables as table_jobs
 from riskfold.run.jobs.systems import run_score, run_train
+from riskfold.run.jobs.tables import run_pool
 
 AWKWARD = "a_b & 5% $x$ <b>"
 MARKUP = '😀 </script><img src=x onerror="document.title=1"> <b>red kite</b> &amp; blue lamp'

@@ -25,10 +25,9 @@ from riskfold.core.predictions import (
 )
 from riskfold.core.schema import read_yaml
 from riskfold.core.tally import presence
-from riskfold.plan.pooling import run_pool
 from riskfold.plan.prepare import prepare
 from riskfold.run.jobs.report import run_report
-from riskfold.run.jobs.tables import run_fold, run_metrics, run_tables
+from riskfold.run.jobs.tables import run_fold, run_metrics, run_pool, run_tables
 
 POSTS, USERS = 1635, 153
 

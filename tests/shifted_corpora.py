@@ -16,7 +16,7 @@ from riskfold.analysis.covariates import TextCovariates
 from riskfold.analysis.prevalence import NoCorrection
 from riskfold.data.cells.offsets import stored_text
 from riskfold.predict.answering import FinalScorer, decide
-from riskfold.predict.final_system import FinalSystem
+from riskfold.run.final_system import StoredFinalSystem
 from riskfold.run.jobs.corpus.correction import USER_GROUPS, TaskCorrection
 from riskfold.run.jobs.corpus.counts import GROUPS, counted_tasks, has_labels, post_counts
 
@@ -43,13 +43,13 @@ def shifts(posts, random):
 
 def outcomes(results, posts, scores, seed):
     """For each shift and label: whether a corrected share is given, and whether its interval holds."""
-    final, random = FinalSystem.load(results, {}), np.random.default_rng(seed)
+    final, random = StoredFinalSystem.load(results, {}), np.random.default_rng(seed)
     posts = posts.assign(month=None, user_code=pd.factorize(posts["user"])[0])
     answers = decide(final, scores, posts["post"].to_dict()).table
     of_texts = TextCovariates(final.plan.posts("heldout")["post"]).of(posts["post"].map(stored_text))
     counts = post_counts(final, posts, scores, answers, of_texts).drop(columns=GROUPS)
     of_texts_alone = shifts(posts, random)
-    for name, task in counted_tasks(final.plan).items():
+    for name, task in counted_tasks(final).items():
         correction, gold = TaskCorrection(final.plan, final, name, task), has_labels(posts[name], task)
         corpora = [(shift, kept, list(task.labels)) for shift, kept in of_texts_alone.items()]
         for label in task.labels:
@@ -94,7 +94,7 @@ if __name__ == "__main__":
             with TemporaryDirectory() as folder:
                 config, unseen = study_of_some(Path(folder), all_posts, asked, split)
                 results = Path(config["results"])
-                scored = FinalScorer(FinalSystem.load(results, {}), None, None).score(
+                scored = FinalScorer(StoredFinalSystem.load(results, {}), None, None).score(
                     unseen["post"].to_dict()
                 )
                 rows += outcomes(results, unseen, scored, split)

@@ -29,7 +29,12 @@ def test_code_outside_systems_asks_for_traits_not_for_kinds():
     # Released names: a key of stored plans, and the table that compares adapters with their backbone.
     outside = {path.removeprefix("src/riskfold/") for path in naming if "/systems/" not in path}
     # The same words with other meanings: the annotators' majority, and a key of `riskfold plan --json`.
-    assert outside == {"core/digests.py", "report/catalogue.py", "core/reading.py", "cli/forecast.py"}
+    assert outside == {
+        "store/migrations/v0_1/plans.py",
+        "report/catalogue.py",
+        "core/reading.py",
+        "cli/forecast.py",
+    }
 
 
 def test_every_public_class_says_what_it_is():

@@ -7,7 +7,8 @@ import pytest
 
 from riskfold.core.codebook import PhraseMatching
 from riskfold.core.phrase_f1 import phrase_f1
-from riskfold.core.phrases import PhraseFinder, was_found_elsewhere, words
+from riskfold.core.phrases import PhraseFinder, words
+from riskfold.store.migrations.v0_1.phrases import was_found_elsewhere
 
 
 @pytest.mark.parametrize("containment", ["characters", "tokens"])

@@ -13,14 +13,14 @@ from planted import planted_posts
 
 from riskfold.api.files import Options, predict_file
 from riskfold.core.errors import Refusal
-from riskfold.corpus.status import failed_corpus_jobs
 from riskfold.data.files import packed
 from riskfold.plan.corpus import CorpusPlan, reading_of
+from riskfold.plan.corpus_status import failed_corpus_jobs
 from riskfold.plan.forecast import sampling
 from riskfold.plan.forecast.corpus import corpus_forecast
 from riskfold.plan.prepare import prepare
 from riskfold.predict.answering import Scores, decide
-from riskfold.predict.final_system import FinalSystem
+from riskfold.run.final_system import StoredFinalSystem
 from riskfold.run.jobs.corpus import posts as posts_module
 from riskfold.run.jobs.corpus.answers import run_answer
 from riskfold.run.jobs.corpus.counts import label_column, post_counts
@@ -45,7 +45,7 @@ def due(corpus):
         (name, Path(shard.file.path).name, shard.number)
         for name in corpus.tasks_of
         for shard in corpus.shards.values()
-        if not corpus.is_scored(name, shard, store)
+        if store.status(corpus.score_job(name, shard)).is_due
     }
 
 
@@ -116,7 +116,7 @@ def test_the_correction_starts_from_each_folds_own_answers(config):
     flat = scores["label"].map({"Low": 0.33, "Middle": 0.33, "High": 0.34})
     scores["probability"] = scores["probability"].where(scores["fold"] == 0, flat)
     final, posts = (
-        FinalSystem.load(Path("results"), {}),
+        StoredFinalSystem.load(Path("results"), {}),
         pd.concat(shard_batches(corpus, corpus.shards[shard])),
     )
     factors = pd.read_parquet(corpus.folder.corpus_scored("tf_idf", shard).with_name("factors.parquet"))

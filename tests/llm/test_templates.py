@@ -5,12 +5,12 @@ import random
 import pytest
 import tokenizer_shapes as shapes
 from planted import CODEBOOK
+from riskfold.systems.language.first_encoding import FirstEncoding
 
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook
 from riskfold.core.errors import Refusal
 from riskfold.llm.chat import ChatFormat
 from riskfold.systems.language.encoding import TaskEncoder
-from riskfold.systems.language.first_encoding import FirstEncoding
 
 TASKS = Codebook(**CODEBOOK).tasks
 USER, ASSISTANT = "<|im_start|>user\nQ<|im_end|>\n", "<|im_start|>assistant\n"

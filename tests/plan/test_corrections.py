@@ -17,13 +17,14 @@ from riskfold.llm.checkpoints import Checkpoint
 from riskfold.plan.corpus import CorpusPlan
 from riskfold.plan.prepare import prepare
 from riskfold.predict.bundle import Bundle
-from riskfold.predict.final_system import FinalSystem
+from riskfold.run.final_system import StoredFinalSystem
 from riskfold.run.jobs import systems as system_jobs
 from riskfold.run.jobs.tables import run_fold
-from riskfold.store.local_models import record_path
-from riskfold.store.migrations import v0_1 as corrections
+from riskfold.store.folder import PLAN_KEY
+from riskfold.store.migrations import faults
+from riskfold.store.migrations.v0_1 import tokens
 from riskfold.store.store import Store
-from riskfold.systems.language.system import LanguageModel
+from riskfold.study.backbone_files import hub_record
 
 
 @pytest.fixture
@@ -47,6 +48,7 @@ def replan(tmp_path, monkeypatch):
     def plan(**changes):
         prepared = prepare(config | {"training": {"epochs": 1}} | changes, may_download=False)
         prepared.store()
+        storage.write_json(prepared.plan.folder.plan("earlier"), {"riskfold": "0.1.0"})
         for fold in prepared.plan.folds:
             run_fold(prepared.plan, fold)
         return prepared.plan
@@ -64,24 +66,24 @@ def run_first_fold(plan, names):
 def due(plan):
     store = Store(plan.folder)
     jobs = [job for name in plan.lineup.systems for job in plan.system_jobs(name) if "fold1" not in job.name]
-    return {job.name: store.standing(job).cause for job in jobs if store.standing(job).is_due}
+    return {job.name: store.status(job).cause for job in jobs if store.status(job).is_due}
 
 
 def test_only_the_systems_that_had_wrong_tokens_run_again(replan, monkeypatch, tmp_path):
     plan = replan()
     with monkeypatch.context() as earlier:
-        earlier.setattr(system_jobs, "RIGHT_TOKENS", {})
-        earlier.setattr("riskfold.store.job.is_earlier", lambda record: False)
+        earlier.setattr(system_jobs, "CORRECTIONS", faults.RIGHT_NF4)
+        earlier.setattr("riskfold.store.job.earlier_fault", lambda *_: None)
         run_first_fold(plan, plan.lineup.systems)
     wrong = ["train/wrong_risk/fold0", "score/wrong_risk/fold0.heldout", "score/asked/heldout"]
-    assert due(replan()) == dict.fromkeys(wrong, corrections.WRONG_TOKENS)
+    assert due(replan()) == dict.fromkeys(wrong, faults.WRONG_TOKENS)
 
     # The verdicts are remembered. Nor does the store bring a wrong result back.
-    monkeypatch.setattr(corrections, "_without_torch", None)
+    monkeypatch.setattr(tokens, "_without_torch", None)
     plan = replan()
     with pytest.raises(Refusal, match="stale"):
         plan.score_job("asked", NO_FOLD, "heldout").require_done()
-    predictor = FinalSystem(plan, {}, {}, {name: tmp_path / name for name in ("right", "wrong")}, {}, {})
+    predictor = StoredFinalSystem(plan, {}, {name: tmp_path / name for name in ("right", "wrong")})
     assert predictor.base_model(plan.lineup.systems["right_risk"])
     with pytest.raises(Refusal, match="wrong_risk must be trained again"):
         predictor.base_model(plan.lineup.systems["wrong_risk"])
@@ -105,7 +107,7 @@ def test_only_a_checkpoint_from_wrong_tokens_is_passed_over(replan, monkeypatch)
     for _ in ("today", "as earlier"):
         system_jobs.run_train(plan, "right_risk", 0)
         system_jobs.run_train(plan, "wrong_risk", 0)
-        monkeypatch.setattr(LanguageModel, "had_wrong_tokens", lambda *_: False)
+        monkeypatch.setattr(tokens, "had_wrong_tokens", lambda *_: False)
     assert {name: len(made_from) for name, made_from in stamps.items()} == {"right_risk": 1, "wrong_risk": 2}
 
 
@@ -113,12 +115,13 @@ def test_a_missing_tokenizer_was_wrong_unless_a_purge_took_it(replan, tmp_path, 
     monkeypatch.setattr(subprocess, "run", None)
     plan = replan(backbones={"wrong": {"model": "lab/wrong"}}, grid=[])
     folder, files = tmp_path / "wrong", ["config.json", "model.safetensors"]
-    path = record_path(plan.folder, plan.study.backbones["wrong"])
+    path = hub_record(plan.folder.models, plan.study.backbones["wrong"])
     for name in ("tokenizer.json", "model.safetensors"):
         (folder / name).unlink()
 
     def verdicts(names):
-        return [corrections.had_wrong_tokens(plan.folder, plan.lineup.systems[name], None) for name in names]
+        tokens.remembered_verdict.cache_clear()
+        return [tokens.remembered_verdict(plan.lineup.systems[name], plan.folder) for name in names]
 
     storage.write_record(path, path.stem, commit="a", folder=str(folder), files=[*files, "tokenizer.json"])
     assert verdicts(["asked", "heads"]) == [False, False]
@@ -156,7 +159,7 @@ def as_before_the_nf4_correction(monkeypatch, **changes):
         "record",
         lambda run: {key: value for key, value in record(run).items() if key != "nf4_version"} | changes,
     )
-    monkeypatch.setattr("riskfold.store.job.Job.earlier_fault", lambda *_: None)
+    monkeypatch.setattr("riskfold.store.job.earlier_fault", lambda *_: None)
 
 
 def test_only_a_cpus_results_on_nf4_rows_that_split_a_block_are_made_again(replan_nf4, monkeypatch, tmp_path):
@@ -167,18 +170,18 @@ def test_only_a_cpus_results_on_nf4_rows_that_split_a_block_are_made_again(repla
     wrong = ["train/split_risk/fold0", "score/split_risk/fold0.heldout", "score/asked/heldout"]
     plan = replan_nf4()
     assert due(plan).keys() == set(wrong)
-    assert set(due(plan).values()) == {corrections.WRONG_NF4}
+    assert set(due(plan).values()) == {faults.WRONG_NF4}
 
     corpus = CorpusPlan.find(plan)
     [shard] = corpus.shards.values()
-    for details, is_scored in (({}, False), (corrections.RIGHT_NF4, True)):
-        corpus.score_job("asked", shard).write_record([], weights=[], **details)
-        assert corpus.is_scored("asked", shard, Store(plan.folder)) == is_scored
+    for details, is_scored in (({}, False), (faults.RIGHT_NF4, True)):
+        corpus.score_job("asked", shard).write_record(is_large=True, **details)
+        assert Store(plan.folder).status(corpus.score_job("asked", shard)).is_due != is_scored
 
     models = {name: tmp_path / name for name in plan.study.backbones}
     known = {name: {"content": model.content, "commit": None} for name, model in plan.data.models.items()}
-    bundle = Bundle(plan, {}, {}, models, {}, {}, manifest={"backbones": known})
-    for final in (FinalSystem(plan, {}, {}, models, {}, {}), bundle):
+    manifest = {"riskfold": "0.2.0", "plan": plan.as_config()[PLAN_KEY], "backbones": known}
+    for final in (StoredFinalSystem(plan, {}, models), Bundle(tmp_path, manifest, models)):
         assert final.base_model(plan.lineup.systems["whole_risk"])
         for name in ("split_risk", "asked"):
             with pytest.raises(Refusal, match=f"{name} must be run again"):

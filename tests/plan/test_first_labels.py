@@ -10,10 +10,10 @@ from in_process import notes, run, write_study
 from typer.testing import CliRunner
 
 from riskfold.cli.main import app
-from riskfold.plan.pooling import run_pool
 from riskfold.plan.prepare import prepare
 from riskfold.run.export import export_bundle
 from riskfold.run.jobs.systems import run_score
+from riskfold.run.jobs.tables import run_pool
 
 TRACE = "Labels were changed after this study first had results: "
 NEXT_LEVEL = {"Low": "Middle", "Middle": "High", "High": "Low"}

@@ -19,7 +19,7 @@ from riskfold.plan.forecast.jobs import forecast
 from riskfold.plan.prepare import prepare
 from riskfold.run.jobs import systems as system_jobs
 from riskfold.run.jobs import tables as table_jobs
-from riskfold.study import backbone_files as models
+from riskfold.study.backbone_files import BackboneFiles
 
 PAPER = ["--configfile", str(REPOSITORY / "workflow/studies/paper.yaml"), "--config", "labelled=posts.csv"]
 
@@ -129,7 +129,7 @@ def test_it_refuses_a_model_at_hand_as_a_run_does_and_remembers_one_that_passed(
     for _ in range(2):
         with pytest.raises(Refusal, match=r"backbones\.tiny\.model: .* it has no qkv_proj"):
             plan(training={"lora_modules": ["qkv_proj"]})
-    monkeypatch.setattr(models, "_check_model", None)
+    monkeypatch.setattr(BackboneFiles, "_check", None)
     assert plan().exit_code == 0
     assert not (tmp_path / "results").exists()
 

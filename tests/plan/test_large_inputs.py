@@ -8,12 +8,14 @@ import pytest
 from damage import change_bytes
 from studies import tiny_config, write_inputs
 
+from riskfold import __version__
 from riskfold.core import checksums, storage
 from riskfold.core.errors import Refusal
 from riskfold.plan.corpus import CorpusPlan
 from riskfold.plan.prepare import prepare
 from riskfold.predict.bundle import Bundle
 from riskfold.run.jobs.workspaces import fetched_base_model
+from riskfold.store.folder import PLAN_KEY
 
 WEIGHTS = Path("model/model.safetensors")
 
@@ -94,8 +96,10 @@ def test_an_earlier_bundle_takes_its_model_and_a_new_one_refuses_an_edited_one(r
     sampled, plan = as_sampled(replan, monkeypatch)[0].data.models["tiny"].content, replan()
 
     def model_of_bundle(content):
-        manifest = {"backbones": {"tiny": {"content": content, "commit": None}}}
-        bundle = Bundle(plan, {}, {}, {"tiny": WEIGHTS.parent}, {}, {}, manifest=manifest)
+        known = {"tiny": {"content": content, "commit": None}}
+        manifest = {"riskfold": __version__, "plan": plan.as_config()[PLAN_KEY], "backbones": known}
+        manifest["plan"]["study"] |= {"final": {}, "unlabelled": None}
+        bundle = Bundle(Path("bundle"), manifest, {"tiny": WEIGHTS.parent})
         return bundle.base_model(plan.lineup.systems["tiny_all"])
 
     whole = checksums.model_content(WEIGHTS.parent)

@@ -15,8 +15,8 @@ from riskfold.core import storage
 from riskfold.core.codebook import load_codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import Training
-from riskfold.plan.finished import finished_plan
 from riskfold.plan.prepare import prepare
+from riskfold.plan.stored_plans import finished_plan
 from riskfold.report.table import Mark
 from riskfold.report.tables.learning_curves import curves
 from riskfold.report.tables.subgroups import subgroups, subgroups_on_tests

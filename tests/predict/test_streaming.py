@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from planted import planted_posts
 
+from riskfold.api import files
 from riskfold.api.files import Options, predict_file
 from riskfold.core.errors import Refusal
 from riskfold.data.files import large_files, packed

@@ -25,7 +25,7 @@ from riskfold import Predictor, Refusal
 from riskfold.api.files import Options, predict_file
 from riskfold.report.tables.scores import RECALL_NOTE
 from riskfold.run.export import export_bundle
-from riskfold.store.result import Result
+from riskfold.store.result import Result, Status
 from riskfold.systems.words import models as word_models
 
 pytestmark = pytest.mark.xdist_group("released")
@@ -175,9 +175,9 @@ def test_the_released_results_have_got_checksums(rebuilt, pattern):
         path = rebuilt.results / "systems" / name
         home = path.parent.parent if path.parent.name == "model" else path.parent
         result = Result.found_in(home, rebuilt.results / "store")
-        assert result.inspect().state == "intact"
+        assert result.inspect().state == "done"
         with damaged(path, lambda path: change_bytes(path, 0.01 if path.suffix == ".parquet" else 0.9)):
-            assert result.inspect() == ("damaged", path)
+            assert result.inspect() == Status("damaged", path)
 
 
 def test_status_says_done(rebuilt):

@@ -20,7 +20,7 @@ from riskfold.core.errors import Refusal
 from riskfold.core.storage import read_record
 from riskfold.plan.pooling import read_pooled
 from riskfold.plan.prepare import prepare
-from riskfold.predict.final_system import FinalSystem
+from riskfold.run.final_system import StoredFinalSystem
 from riskfold.run.jobs.tables import read_heldout
 
 pytestmark = pytest.mark.xdist_group("screening")
@@ -196,7 +196,7 @@ def test_candidates_of_any_kind_keep_their_own_rule_and_only_the_chosen_one_pred
     pd.read_csv(tmp_path / "labelled.csv").assign(risk="Low").to_csv(tmp_path / "first_labelled.csv")
     config["systems"]["tf_idf"]["inverse_penalty"] = 1e-3
     plan = run(tmp_path, config, pages=False)
-    heldout, predictor = read_heldout(plan), FinalSystem.load(plan.folder.root, {})
+    heldout, predictor = read_heldout(plan), StoredFinalSystem.load(plan.folder.root, {})
     assert [predictor.combiners[task].chosen.name for task in TASKS] == ["tf_idf", "first", "first"]
     assert [system.name for system in predictor.systems] == ["tf_idf", "first"]
     assert predictor.rules["factors"].name == "half"

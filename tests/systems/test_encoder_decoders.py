@@ -21,7 +21,6 @@ from riskfold.plan.prepare import prepare
 from riskfold.run.export import export_bundle
 from riskfold.run.jobs.systems import run_score, run_train
 from riskfold.run.jobs.workspaces import fetched_base_model, workspace
-from riskfold.study.backbone_files import fetch_models
 from riskfold.systems.heads.encoder_model import Encoder
 from riskfold.systems.heads.encoder_recipe import EncoderTraining
 
@@ -53,7 +52,7 @@ def config_of(tmp_path, monkeypatch):
 def checked_plan(config):
     prepared = prepare(config, may_download=False)
     prepared.store()
-    fetch_models(prepared.plan, ["tiny"])
+    prepared.plan.backbone_files.fetch(["tiny"])
     return prepared.plan
 
 

@@ -205,7 +205,7 @@ def test_damage_to_any_of_its_files_is_noticed_and_costs_only_that_result(finish
 
     def due():
         store = Store(plan.folder)
-        return {job.name: store.standing(job).state for _, job in jobs if store.standing(job).is_due}
+        return {job.name: store.status(job).state for _, job in jobs if store.status(job).is_due}
 
     assert due() == {}
     for system, job in jobs:

@@ -18,7 +18,6 @@ from riskfold.core.errors import Refusal
 from riskfold.llm.tokenizer import encode_by_word, plain_tokenizer
 from riskfold.plan.prepare import prepare
 from riskfold.run.jobs.systems import run_score, run_train
-from riskfold.study.backbone_files import fetch_models, find_model
 
 KINDS = ["qlora", "zero_shot", "full", "encoder", "heads"]
 
@@ -56,7 +55,7 @@ def copy_of(tmp_path, tiny_model):
 
 
 def check(plan):
-    fetch_models(plan, ["tiny"])
+    plan.backbone_files.fetch(["tiny"])
 
 
 def train_and_score(plan):
@@ -69,7 +68,7 @@ def train_and_score(plan):
 
 
 def preview(plan, task, post, gold):
-    folder = find_model(plan, plan.study.backbones["tiny"]).folder
+    folder = plan.backbone_files.find("tiny").folder
     return plan.lineup.pretrained["one"].preview(folder, task, [(post, gold)])
 
 
@@ -180,7 +179,7 @@ def test_bin_shards_are_fetched_only_where_there_is_nothing_else(
         download = partial(huggingface_hub.snapshot_download, endpoint=hub.environment["HF_ENDPOINT"])
         monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
         train_and_score(plan)
-    fetched = find_model(plan, plan.study.backbones["tiny"]).folder
+    fetched = plan.backbone_files.find("tiny").folder
     assert len(list(fetched.glob("*.bin"))) == (0 if also_safetensors else 2)
     if not also_safetensors:
         with pytest.raises(Refusal, match="full fine-tuning reads each weight from safetensors"):

@@ -14,8 +14,11 @@ from riskfold.run.snakemake.scheduler import Scheduler
 def test_only_a_phrase_that_was_misplaced_changes_what_is_taught(phrase, was_wrong):
     codebook = Codebook(tasks={"evidence": {"kind": "spans", "prompt": "{post}"}})
     posts = pd.DataFrame({"post": ["आज काम की चिंता है", "Fine."], "evidence": [[phrase], None]})
-    taught = prepare._taught(posts, ["evidence"], codebook)
+    taught = prepare._taught(posts, ["evidence"], codebook, upgraded=True)
     assert (taught["evidence"] != prepare._content(posts)) == was_wrong
+    assert prepare._taught(posts, ["evidence"], codebook, upgraded=False)["evidence"] == prepare._content(
+        posts
+    )
 
 
 def test_the_profile_is_found_to_be_checked(tmp_path, monkeypatch):

@@ -99,7 +99,7 @@ def run_in_process(study):
     ready = prepared(study)
     plan, store = ready.plan, Store(ready.plan.folder)
     (name,) = plan.lineup.systems
-    jobs = [job for job in plan.system_jobs(name) if store.standing(job).is_due]
+    jobs = [job for job in plan.system_jobs(name) if store.status(job).is_due]
     settle(ready, store, plan.system_jobs(name), jobs)
     for fold in plan.folds:
         if plan.train_job(name, fold) in jobs:
@@ -192,7 +192,7 @@ def test_predict_believes_no_damaged_file_and_no_other_model(study):
 def test_one_run_mends_every_damage_with_the_fewest_jobs(study, original):
     plan = prepared(study).plan
     lost, folds = plan.score_job("first", 0, "heldout"), study.results / "systems/first"
-    for home in (lost.result.home, plan.folder.kept(lost.result)):
+    for home in (lost.result.home, lost.result.kept.home):
         change_bytes(home / "risk.parquet")
     for source, target in [("fold0", "aside"), ("fold1", "fold0"), ("aside", "fold1")]:
         (folds / target).mkdir(exist_ok=True)
@@ -242,7 +242,7 @@ def test_a_forced_rerun_replaces_the_kept_result_and_its_scores_go_with_it(study
         # As on a GPU, where training again gives other weights.
         patch.setattr("riskfold.llm.training.plan_steps", lambda examples, *_: [examples[:4]])
         system_jobs.run_train(plan, "first", 0)
-    assert (plan.folder.kept(job.result) / ADAPTER).samefile(job.result.home / ADAPTER)
+    assert (job.result.kept.home / ADAPTER).samefile(job.result.home / ADAPTER)
     assert due(study) == dict.fromkeys(
         ["score/first/fold0.heldout", "score/first/fold0.unlabelled"], "made with other weights"
     )
@@ -355,7 +355,7 @@ def start_run(study, forced=()):
     ready = prepared(study)
     store = Store(ready.plan.folder)
     jobs = [job for name in ready.plan.lineup.systems for job in ready.plan.system_jobs(name)]
-    settle(ready, store, jobs, [job for job in jobs if job.name in forced or store.standing(job).is_due])
+    settle(ready, store, jobs, [job for job in jobs if job.name in forced or store.status(job).is_due])
     return ready.plan
 
 

@@ -9,11 +9,9 @@ from pathlib import Path
 from riskfold.core import locks, storage
 from riskfold.core.checksums import file_checksum
 from riskfold.core.errors import Refusal
-from riskfold.plan.plan import PLAN_KEY
-from riskfold.plan.system_plan import results_folder
 from riskfold.predict.bundle import is_bundle
 from riskfold.predict.output import WRITERS
-from riskfold.store.folder import ResultsFolder
+from riskfold.store.folder import PLAN_KEY, ResultsFolder
 from riskfold.store.reserved import is_reserved, same_file
 from riskfold.study.config import Study
 from riskfold.study.inputs import input_paths
@@ -114,7 +112,7 @@ def _inputs(results: Path, out: Path) -> Iterator[tuple[str, Path]]:
     nearby = [Path.cwd(), *_folders_above(results), *_folders_above(out)]
     folders = {recorded_folder or Path.cwd()}
     folders.update(folder for folder in nearby if os.access(folder / "Snakefile", os.F_OK))
-    for setting in {results_folder(study).root for study in studies}:
+    for setting in {ResultsFolder.of(study).root for study in studies}:
         if not setting.is_absolute():
             folders.update(folder for folder in [results, *nearby] if same_file(folder / setting, results))
     paths = dict.fromkeys(pair for study in studies for pair in input_paths(study))

@@ -11,6 +11,6 @@ def load_final_system(folder: Path, moved_models: Mapping[str, Path]) -> FinalSy
     if is_bundle(folder):
         return Bundle.load(folder, moved_models)
     # Only a results folder needs the code that plans and runs a study.
-    from riskfold.predict.final_system import FinalSystem as StoredFinalSystem
+    from riskfold.run.final_system import StoredFinalSystem
 
     return StoredFinalSystem.load(folder, moved_models)

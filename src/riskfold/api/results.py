@@ -14,10 +14,9 @@ from riskfold.core.errors import Refusal, suggest
 from riskfold.core.predictions import Split, split_of_test
 from riskfold.core.tally import presence
 from riskfold.data.corpus.further_columns import further_columns, further_role
-from riskfold.plan.finished import finished_plan
 from riskfold.plan.plan import Plan
 from riskfold.plan.pooling import read_pooled
-from riskfold.plan.upgrade import release_notes
+from riskfold.plan.stored_plans import finished_plan, release_notes
 from riskfold.predict.bundle import is_bundle
 from riskfold.run.jobs.final import decide
 from riskfold.run.jobs.tables import read_heldout

@@ -45,14 +45,15 @@ def plan(
     """Estimate the jobs, tokens, memory, GPU hours and requests that a study still needs."""
     from riskfold.plan.forecast.corpus import corpus_forecast
     from riskfold.plan.forecast.jobs import forecast
-    from riskfold.study.backbone_files import check_models_at_hand
 
     if gpu_memory is not None and not 1 <= gpu_memory <= 10_000:
         raise Refusal(f"--gpu-memory: give one card's memory in GB, such as 40; got {gpu_memory:g}.")
     prepared = read_study(configfile, config, more_config)
     result = forecast(prepared, gpu_memory, _site_gpu(profile))
     systems = prepared.plan.lineup.pretrained
-    check_models_at_hand(prepared.plan, {systems[job.system].backbone for job in result.jobs if not job.done})
+    prepared.plan.backbone_files.check_those_on_disk(
+        {systems[job.system].backbone for job in result.jobs if not job.done}
+    )
     report, summary = _report(result), _summary(result)
     if prepared.plan.study.corpus:
         corpus = corpus_forecast(prepared)

@@ -7,7 +7,6 @@ import typer
 from riskfold.core.access import inherit_access
 from riskfold.core.predictions import NO_FOLD, Split
 from riskfold.llm.progress import start_logging
-from riskfold.plan import pooling
 from riskfold.plan.plan import Plan
 from riskfold.run.jobs import faithfulness as faithfulness_jobs
 from riskfold.run.jobs import final as final_jobs
@@ -75,7 +74,7 @@ def partial() -> None:
 def pool(name: str, split: Split) -> None:
     plan = _plan()
     for task in plan.lineup.tasks_of[name]:
-        pooling.run_pool(plan, name, split, task)
+        table_jobs.run_pool(plan, name, split, task)
 
 
 @app.command()

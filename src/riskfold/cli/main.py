@@ -185,7 +185,7 @@ def status(
 ) -> None:
     """Show each system and fold as done, running, damaged, failed, stale or pending."""
     from riskfold.cli.summaries import status_summary
-    from riskfold.corpus.status import failed_corpus_jobs
+    from riskfold.plan.corpus_status import failed_corpus_jobs
     from riskfold.plan.status import damaged_files, study_status
 
     prepared = read_study(configfile, config, more_config)

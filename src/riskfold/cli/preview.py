@@ -27,7 +27,6 @@ def preview(
     as_json: JsonOption = False,
 ) -> None:
     """Show what a model reads and is taught for one labelled post. No weights are fetched or loaded."""
-    from riskfold.study.backbone_files import checked_small_files
 
     prepared = read_study(configfile, config, more_config)
     lineup = prepared.plan.lineup
@@ -45,7 +44,7 @@ def preview(
     # A post with phrases or labels shows more than one without.
     rows = [row] if row is not None else sorted(posts.index, key=lambda row_id: not posts[task][row_id])
 
-    folder = checked_small_files(prepared.plan, chosen)
+    folder = prepared.plan.backbone_files.small_files(chosen)
     shown = chosen.preview(folder, task, ((posts["post"][row_id], posts[task][row_id]) for row_id in rows))
     if shown is None:
         raise Refusal(

@@ -1,12 +1,11 @@
 """A study's data, as the digests by which its jobs know it."""
 
 from collections.abc import Iterable
-from typing import Any
 
-from pydantic import AliasChoices, Field, model_validator
+from pydantic import Field
 
 from riskfold.core.evidence import spans_column
-from riskfold.core.predictions import REFERENCE, TEST, TRANSFER, Split
+from riskfold.core.predictions import REFERENCE, TRANSFER, Split
 from riskfold.core.schema import Settings
 
 # The key of an answer file's own answers and labels, beside the splits.
@@ -77,8 +76,8 @@ class DataDigests(Settings):
     transfer_texts: str | None = None
     # By split.
     tests: dict[Split, TestDigests] = {}
-    # Per system with answer files, and per split: its stored answers. Plans of 0.1 use the second name.
-    answers: dict[str, dict[str, str]] = Field({}, validation_alias=AliasChoices("answers", "imported"))
+    # Per system with answer files, and per split: its stored answers.
+    answers: dict[str, dict[str, str]] = {}
     # The annotators' answers, and what their table must say.
     ratings: str | None = None
     rating_remarks: list[str] = []
@@ -88,16 +87,6 @@ class DataDigests(Settings):
     remarks: list[str] = []
     # The audit's, for the report.
     findings: list[str] = []
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_a_plan_with_one_test(cls, raw: Any) -> Any:
-        """Plans that 0.1 stored have the test file's digests as keys of their own."""
-        if not isinstance(raw, dict) or "test" not in raw:
-            return raw
-        old = {"posts": "test", "texts": "test_texts", "remarks": "test_remarks", "leaks": "test_leaks"}
-        test = {key: raw[name] for key, name in old.items() if name in raw}
-        return {key: raw[key] for key in raw if key not in old.values()} | {"tests": {TEST: test}}
 
     @property
     def all_folds(self) -> list[FoldDigests]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -28,8 +28,6 @@ MARK = r"[[\p{Mn}\p{Mc}]--\p{Variation_Selector}]"
 LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}\p{{Hangul}}\u2000-\u2bff]]"
 IS_MARK = regex.compile(MARK, regex.V1)
 INSIDE_WORD = regex.compile(rf"(?<={LETTER}{MARK}*){LETTER}|(?<=\p{{L}}{MARK}*){MARK}", regex.V1)
-# The characters that version 0.1 may have taken otherwise.
-FOUND_OTHERWISE = regex.compile(rf"{MARK}|[{LETTER}--[\x00-\u0dff]]", regex.V1)
 UNSPACED_WORD = regex.compile(rf"([{UNSPACED}]{MARK}*)", regex.V1)
 
 
@@ -137,25 +135,6 @@ class PhraseFinder:
         while self._splits_word(end):
             end += 1
         return start, end
-
-
-class _FirstFinder(PhraseFinder):
-    """The finder of version 0.1, which took vowel signs for spaces, and knew no word beyond U+0E00."""
-
-    def _is_mark(self, char: str) -> bool:
-        return bool(unicodedata.combining(char))
-
-    def _splits_word(self, offset: int) -> bool:
-        around = self.post[offset - 1 : offset + 1] if offset > 0 else ""
-        return len(around) == 2 and around.isalnum() and max(around) < "\u0e00"
-
-
-def was_found_elsewhere(post: str, phrases: Sequence[str]) -> bool:
-    """Whether version 0.1 took another place for any of these gold phrases, and so taught other words."""
-    if not FOUND_OTHERWISE.search(post + "".join(phrases)):
-        return False
-    now, then = PhraseFinder(post), _FirstFinder(post)
-    return any(now.find(phrase, fuzzy=True) != then.find(phrase, fuzzy=True) for phrase in phrases)
 
 
 def phrase_key(phrase: str) -> str:

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 import pyarrow as pa
@@ -23,6 +23,9 @@ ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 CHECKSUM, SEALED = "sha256", "sealed"
 BLANK_CHECKSUM = "0" * 64
 REMEDY = "Run the workflow again, which makes only what is missing, damaged or stale."
+# Every stored result is in one of these states. One that is pending has no file yet.
+State = Literal["done", "pending", "stale", "damaged"]
+FAULTS = {"pending": "missing", "stale": "stale (made from other settings or data)", "damaged": "damaged"}
 
 
 def canonical_json(value: Any) -> str:
@@ -129,6 +132,17 @@ def read_record(path: Path) -> dict[str, Any]:
     return _read(path)[0]
 
 
+def state_of(path: Path, record: dict[str, Any], made_from: str) -> State:
+    """Judge a file by its record, against the digest that it should have."""
+    if not record:
+        return "damaged" if path.exists() else "pending"
+    return "done" if record.get("digest") == made_from else "stale"
+
+
+def unusable(path: Path, state: State) -> Refusal:
+    return Refusal(f"{path} is {FAULTS[state]}. {REMEDY}")
+
+
 def is_damaged(path: Path) -> bool:
     return path.is_file() and not read_record(path)
 
@@ -139,12 +153,9 @@ def is_current(path: Path, made_from: str) -> bool:
 
 def read_table(path: Path, made_from: str) -> pd.DataFrame:
     record, content = _read(path)
-    fault = (
-        "stale (made from other settings or data)" if record else "damaged" if path.exists() else "missing"
-    )
-    if record.get("digest") == made_from:
-        try:
-            return pq.read_table(pa.BufferReader(content)).to_pandas()
-        except (OSError, pa.ArrowException):
-            fault = "damaged"
-    raise Refusal(f"{path} is {fault}. {REMEDY}")
+    if (state := state_of(path, record, made_from)) != "done":
+        raise unusable(path, state)
+    try:
+        return pq.read_table(pa.BufferReader(content)).to_pandas()
+    except (OSError, pa.ArrowException):
+        raise unusable(path, "damaged") from None

@@ -7,7 +7,7 @@ rules then answer the shard from those scores, so that another rule or threshold
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,13 +18,10 @@ from riskfold.core.checksums import file_checksum, sampled_checksum
 from riskfold.core.codebook import Codebook, Columns
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.storage import digest
-from riskfold.corpus.records import RecordedJob
 from riskfold.plan.plan import Plan
 from riskfold.plan.pooling import fit_combiner, read_folds
 from riskfold.plan.targets import keeps_frozen_cutoffs
 from riskfold.store.job import Job
-from riskfold.store.migrations.v0_1 import is_from_earlier_cpu_job
-from riskfold.store.store import Store
 from riskfold.study.corpus import CorpusSettings, matching_files
 
 MAX_SHARDS = 20_000
@@ -77,7 +74,6 @@ class CorpusPlan:
         self.plan, self.settings, self.folder = plan, corpus_settings(plan), plan.folder
         self.files, self.tasks_of = {file.key: file for file in files}, tasks_of
         self.shards = {shard.name: shard for file in files for shard in file.shards}
-        self.weights = cache(self._weights)
 
     @classmethod
     def find(cls, plan: Plan, *, is_estimate: bool = False) -> Self:
@@ -112,7 +108,7 @@ class CorpusPlan:
             raise Refusal("A later run has taken over the corpus.")
         return found
 
-    def read_job(self, file: CorpusFile) -> RecordedJob:
+    def read_job(self, file: CorpusFile) -> Job:
         codebook, columns = reading_of(self.plan)
         settings = {
             "riskfold": __version__,
@@ -120,12 +116,18 @@ class CorpusPlan:
             "columns": [codebook.columns.model_dump(), columns, self.settings.date_column],
             "drop_bad_rows": self.settings.drop_bad_rows,
         }
-        return RecordedJob(settings, self.folder.corpus_read(file.key), name=f"corpus/read/{file.key}")
+        return Job(settings, self.folder.corpus_read(file.key), name=f"corpus/read/{file.key}")
 
-    def score_job(self, name: str, shard: Shard) -> RecordedJob:
+    def score_job(self, name: str, shard: Shard) -> Job:
         settings = {"shard": shard.name, "model": self._models[name], "tasks": self.tasks_of[name]}
-        output = self.folder.corpus_scored(name, shard.name)
-        return RecordedJob(settings, output, name=f"corpus/score/{name}/{shard.name}")
+        return Job(
+            settings,
+            self.folder.corpus_scored(name, shard.name),
+            name=f"corpus/score/{name}/{shard.name}",
+            inputs=self.plan.final_sources(name),
+            system=self.plan.lineup.systems[name],
+            folder=self.folder,
+        )
 
     @cached_property
     def _models(self) -> dict[str, str]:
@@ -136,25 +138,6 @@ class CorpusPlan:
             jobs = self.plan.prediction_jobs(name, split)
             models[name] = digest([[job.settings | {"posts": None}, job.model_content] for job in jobs])
         return models
-
-    def _weights(self, name: str, store: Store) -> list[str | None] | None:
-        """What tells this training of a system's folds from another. None while one of them is due."""
-        sources = [store.standing(job).source for job in self.plan.final_sources(name)]
-        return [source.content_id for source in sources if source] if all(sources) else None
-
-    def is_scored(self, name: str, shard: Shard, store: Store) -> bool:
-        job = self.score_job(name, shard)
-        if not job.is_done():
-            return False
-        record = job.result.record
-        return record["weights"] == self.weights(name, store) and not self._had_wrong_nf4(name, record)
-
-    def _had_wrong_nf4(self, name: str, record: dict[str, Any]) -> bool:
-        """A shard's record names no device, so it is taken to be that of the system's held-out scoring."""
-        heldout = self.plan.prediction_jobs(name, "heldout")[0]
-        if not (heldout.splits_nf4_blocks and heldout.splits_nf4_blocks()):
-            return False
-        return is_from_earlier_cpu_job(record | {"device": heldout.result.record.get("device")})
 
     @cached_property
     def predictor_inputs(self) -> list[Path]:
@@ -167,7 +150,7 @@ class CorpusPlan:
             return self.plan.predictor_job().digest
         return str(storage.read_record(self.folder.predictor)["digest"])
 
-    def answer_job(self, shard: Shard) -> RecordedJob:
+    def answer_job(self, shard: Shard) -> Job:
         # The predictor's digest covers the systems too.
         settings = {
             "shard": shard.name,
@@ -175,20 +158,20 @@ class CorpusPlan:
             "posts": self.read_job(shard.file).digest,
             "predictor": self._predictor,
         }
-        return RecordedJob(settings, self.folder.corpus_answered(shard.name))
+        return Job(settings, self.folder.corpus_answered(shard.name))
 
     def heldout_jobs(self) -> list[Job]:
         """Those from which the final system's error rates follow."""
         names = filter(self.plan.lineup.in_final, self.plan.lineup.systems)
         return [job for name in names for job in self.plan.prediction_jobs(name, "heldout")]
 
-    def summary_job(self) -> RecordedJob:
+    def summary_job(self) -> Job:
         settings: dict[str, Any] = {
             "shards": digest([self.answer_job(shard).digest for shard in self.shards.values()]),
             "notes": self.plan.notes,
             "shown": digest(self.plan.study.model_dump_json(include={"intervals", "tables"})),
         }
-        return RecordedJob(settings, self.folder.corpus_complete)
+        return Job(settings, self.folder.corpus_complete)
 
 
 def corpus_settings(plan: Plan) -> CorpusSettings:

@@ -1,6 +1,6 @@
 """The jobs behind the target `faithfulness`, and what they need of a study."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from riskfold import __version__
@@ -79,16 +79,16 @@ def _answer_settings(plan: Plan, name: str, task: str) -> dict[str, Any]:
 
 def rescore_job(plan: Plan, task: str, name: str, fold: int) -> Job:
     """One system on the altered posts of one fold. A system with no folds has a job for each, too."""
-    system = plan.lineup.systems[name]
+    system, inputs = plan.lineup.systems[name], evidence_inputs(plan, task)
     settings = {
         "version": ALTERING_VERSION,
         "model": plan.prediction_jobs(name, "heldout")[fold if system.traits.per_fold else 0].digest,
         "rows": plan.data.folds[fold].rows,
-        "predictions": [job.digest for job in evidence_inputs(plan, task)],
+        "predictions": [job.digest for job in inputs],
         "answers": {one: _answer_settings(plan, by, one) for one, by in final_systems(plan, task).items()},
     }
     output, choice = plan.folder.rescored(task, name, fold), explained_choices(plan)[task]
-    job = Job(settings, output, [choice], f"rescore/{task}/{name}/fold{fold}")
+    job = Job(settings, output, [choice], f"rescore/{task}/{name}/fold{fold}", inputs=inputs)
     return plan.scoring_with(job, name, fold if system.traits.per_fold else NO_FOLD)
 
 
@@ -104,19 +104,12 @@ def faithfulness_inputs(plan: Plan) -> list[Job]:
 
 
 def faithfulness_job(plan: Plan) -> Job:
+    inputs = faithfulness_inputs(plan)
     settings = {
         "riskfold": __version__,
-        "inputs": [job.digest for job in faithfulness_inputs(plan)],
+        "inputs": [job.digest for job in inputs],
         "labelled": plan.data.labelled,
         "notes": plan.notes,
         "shown": digest(plan.study.model_dump_json(include={"final", "decisions", "intervals", "tables"})),
     }
-    return Job(settings, plan.folder.faithfulness_record)
-
-
-def has_current_faithfulness(plan: Plan, about_to_run: Iterable[Job]) -> bool:
-    """Whether the stored table fits the study, and still will. Unlike the target, this refuses nothing."""
-    if any(faithfulness_problems(plan)) or not faithfulness_job(plan).is_done():
-        return False
-    # A fold that is trained again keeps its digest but not its weights, and a plain run leaves this table be.
-    return {job.output for job in faithfulness_inputs(plan)}.isdisjoint(job.output for job in about_to_run)
+    return Job(settings, plan.folder.faithfulness_record, inputs=inputs)

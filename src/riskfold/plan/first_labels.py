@@ -17,8 +17,8 @@ from riskfold.core.codebook import Codebook, LabelledTask, Task
 from riskfold.core.errors import Refusal
 from riskfold.core.phrases import text_key
 from riskfold.plan.plan import Plan
+from riskfold.plan.stored_plans import stored_plans
 from riskfold.plan.study_posts import StudyPosts
-from riskfold.plan.upgrade import stored_plans
 from riskfold.store.folder import ResultsFolder
 
 # Counts the posts that have one task, text and answer. Ids would not do: they may be the rows' numbers.
@@ -140,7 +140,7 @@ def _was_scored(plan: Plan) -> bool:
     """Whether any system has answered all its folds."""
     return any(
         all(
-            plan.folder.kept(job.result).exists() or job.result.inspect().state == "intact"
+            job.result.kept.home.exists() or job.result.is_done()
             for job in plan.prediction_jobs(name, "heldout")
         )
         for name in plan.lineup.systems

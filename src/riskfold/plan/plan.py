@@ -14,9 +14,9 @@ from riskfold.core.errors import Refusal
 from riskfold.core.predictions import Split, split_of_test
 from riskfold.core.storage import REMEDY, digest
 from riskfold.plan.system_plan import SystemPlan
+from riskfold.store.folder import PLAN_KEY
 from riskfold.store.job import Job
 
-PLAN_KEY = "resolved_plan"
 PLAN_VARIABLE = "RISKFOLD_PLAN"
 
 
@@ -100,7 +100,7 @@ class Plan(SystemPlan):
             shared["refit"] = True
         if self.study.decisions.tasks:
             shared["high_risk"] = self.study.tables.high_risk
-        return Job(shared | settings, output)
+        return Job(shared | settings, output, inputs=tables)
 
     def metrics_job(self) -> Job:
         settings: dict[str, Any] = {
@@ -112,8 +112,9 @@ class Plan(SystemPlan):
         return self._downstream_job(self.heldout_tables(), self.folder.metrics, **settings)
 
     def tables_job(self) -> Job:
+        metrics = self.metrics_job()
         settings = {
-            "metrics": self.metrics_job().digest,
+            "metrics": metrics.digest,
             "cells": [
                 [self.lineup.rows[name], system.entry.mix] for name, system in self.lineup.all_systems.items()
             ],
@@ -122,17 +123,20 @@ class Plan(SystemPlan):
         shown = self.study.model_dump_json(include={"tables", "comparisons", "published"})
         # A row of the ablation changes the keys that it spells out, even to their defaults.
         spelt_out = [row.model_dump_json(exclude_unset=True) for row in self.study.tables.ablation.values()]
-        return Job(settings | {"shown": digest([shown, spelt_out])}, self.folder.tables_record)
+        settings["shown"] = digest([shown, spelt_out])
+        return Job(settings, self.folder.tables_record, inputs=[metrics, *metrics.inputs])
 
     def report_job(self) -> Job:
-        settings: dict[str, Any] = {"study": self.study.study, "shown": self.tables_job().digest}
+        tables = self.tables_job()
+        settings: dict[str, Any] = {"study": self.study.study, "shown": tables.digest}
         settings["data"] = digest(self.data.model_dump())
         if self.study.test_sets:
             settings["tested"] = [
                 list(map(self.lineup.tested, self.study.test_sets)),
                 self.study.predict.min_posts,
             ]
-        return self._downstream_job(self.new_post_tables(), self.folder.report_record, **settings)
+        job = self._downstream_job(self.new_post_tables(), self.folder.report_record, **settings)
+        return replace(job, inputs=[*tables.inputs, *job.inputs])
 
     def errors_job(self) -> Job:
         settings: dict[str, Any] = {"study": self.study.study, "names": list(self.lineup.tasks_of)}

@@ -1,6 +1,5 @@
 """A system's folds, or an ensemble's members, as one prediction table."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
@@ -9,9 +8,10 @@ from riskfold.combine.combiners import Combiner, stack_members
 from riskfold.combine.cross_fit import cross_fit
 from riskfold.combine.matching import Reference
 from riskfold.core import storage
-from riskfold.core.predictions import KEY, NO_FOLD, Split, write_predictions
+from riskfold.core.predictions import KEY, Split
 from riskfold.plan.plan import Plan
 from riskfold.plan.references import Reader, refit_reference
+from riskfold.predict.final_system import join_folds
 
 
 def read_pooled(plan: Plan, name: str, split: Split, task: str) -> pd.DataFrame:
@@ -22,19 +22,14 @@ def read_folds(plan: Plan, system: str, split: Split, task: str) -> pd.DataFrame
     jobs = plan.prediction_jobs(system, split)
     for job in jobs:
         job.require_done()
-    return join_folds(plan, [storage.read_table(job.table(task), job.digest) for job in jobs], split)
-
-
-def join_folds(plan: Plan, tables: Iterable[pd.DataFrame], split: Split) -> pd.DataFrame:
-    """One system's tables as one. If it has no folds, each fold gives its answers, as ensembles need."""
+    tables = [storage.read_table(job.table(task), job.digest) for job in jobs]
+    if split != "heldout":
+        return join_folds(tables, plan.answering_folds(split))
     table = pd.concat(tables, ignore_index=True)
-    has_folds = (table["fold"] != NO_FOLD).any()
     # One model answers all of a validation part, whose folds serve only to cross-fit rules.
-    if split == "heldout" and (plan.study.validation or not has_folds):
+    if plan.study.validation or not plan.lineup.systems[system].traits.per_fold:
         return table.assign(fold=table["row_id"].map(plan.posts(split)["fold"]))
-    if has_folds:
-        return table
-    return pd.concat([table.assign(fold=fold) for fold in plan.answering_folds(split)], ignore_index=True)
+    return table
 
 
 def _members(plan: Plan, name: str, split: Split, task: str, read: Reader) -> pd.DataFrame:
@@ -84,9 +79,3 @@ def pool(plan: Plan, name: str, split: Split, task: str, read: Reader) -> tuple[
     return table.sort_values(KEY, kind="stable", ignore_index=True), {
         "selected": [one.fitted for one in per_fold]
     }
-
-
-def run_pool(plan: Plan, name: str, split: Split, task: str) -> None:
-    job = plan.pool_job(name, split, task)
-    table, details = pool(plan, name, split, task, read_pooled)
-    write_predictions(job.output, table, plan.codebook.tasks[task], job.digest, **details)

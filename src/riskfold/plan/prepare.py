@@ -1,7 +1,7 @@
 """From a config to a plan. Planning writes nothing; `store` does, once a run really starts."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,6 @@ from riskfold.core.digests import DataDigests, FoldDigests, TestDigests
 from riskfold.core.errors import Refusal, bullet_list
 from riskfold.core.evidence import spans_column, split_spans
 from riskfold.core.metrics import by_characters
-from riskfold.core.phrases import was_found_elsewhere
 from riskfold.core.predictions import NO_FOLD, split_of_test
 from riskfold.core.storage import digest
 from riskfold.data.corpus.audit import audit
@@ -31,14 +30,15 @@ from riskfold.data.splits.folds import (
 )
 from riskfold.plan.answer_files import read_answers_of
 from riskfold.plan.first_labels import FirstLabels, first_labels
-from riskfold.plan.plan import PLAN_KEY, Plan
+from riskfold.plan.plan import Plan
 from riskfold.plan.study_posts import VALIDATION, StudyPosts, read_study_posts
-from riskfold.plan.system_plan import results_folder
 from riskfold.plan.transfer import read_transfer
 from riskfold.plan.upgrade import folds_of_earlier_release, keep_unscaled_rates
-from riskfold.store.folder import ResultsFolder
+from riskfold.store.folder import PLAN_KEY, ResultsFolder
 from riskfold.store.folds import require_same_draw, stored_folds, why_drawn_anew
 from riskfold.store.local_models import identify, remember
+from riskfold.store.migrations.migrate import was_upgraded
+from riskfold.store.migrations.v0_1.phrases import was_found_elsewhere
 from riskfold.store.reserved import refuse_writing_over_inputs
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
@@ -98,7 +98,7 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     study = Study.parse(dict(config), "The study config")
     codebook = load_codebook(study.codebook).read_as(study.data.reading, "data.reading")
     lineup = Lineup(study, codebook)
-    folder = results_folder(study)
+    folder = ResultsFolder.of(study)
     if set(str(folder.root)) & set("{}"):
         raise Refusal("results: Snakemake cannot use a path that holds { or }.")
     if not (nearest := next(filter(Path.exists, [folder.root, *folder.root.absolute().parents]))).is_dir():
@@ -168,7 +168,9 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     )
     if unscorable := _why_unscorable(heldout.frame, lineup.tasks):
         report["warnings"].append(f"A run will be refused. {unscorable}")
-    plan = keep_unscaled_rates(Plan(study=study, codebook=codebook, data=data))
+    plan = Plan(study=study, codebook=codebook, data=data)
+    if frozen.was_upgraded:
+        plan = keep_unscaled_rates(plan)
     return Prepared(plan, labelled, frozen.tables, report, new_folds, unscorable, first)
 
 
@@ -176,7 +178,7 @@ class _FrozenTables:
     """Collects what `Prepared.store` will write."""
 
     def __init__(self, folder: ResultsFolder) -> None:
-        self.folder = folder
+        self.folder, self.was_upgraded = folder, was_upgraded(folder)
         self.tables: list[tuple[Path, pd.DataFrame, str]] = []
 
     def add(self, frame: pd.DataFrame) -> str:
@@ -204,7 +206,7 @@ def _by_folds(
     tasks: list[str],
     frozen: _FrozenTables,
 ) -> _Division:
-    folds, made_from = _folds(posts.labelled.frame, study, codebook, _stratifying_task(study, codebook))
+    folds, made_from = _folds(posts.labelled.frame, study, codebook, frozen)
     frame, folder = posts.labelled.frame.assign(fold=folds), frozen.folder
     require_annotated(frame, lineup.tasks)
     seen = copies_across_folds(frame)
@@ -217,7 +219,8 @@ def _by_folds(
         )
     for path in (folder.drawn_folds(made_from), folder.fold_table):
         frozen.tables.append((path, folds.rename("fold").to_frame(), made_from))
-    of_fold, count = partial(_fold_digests, labelled.frame, tasks=tasks, codebook=codebook), folds.nunique()
+    taught = partial(_taught, tasks=tasks, codebook=codebook, upgraded=frozen.was_upgraded)
+    of_fold, count = partial(_fold_digests, labelled.frame, taught), folds.nunique()
     digests = {"folds": list(map(of_fold, range(count))), "refit": of_fold(count) if study.refit else None}
     return _Division(labelled, labelled, digests, why_drawn_anew(folder, folds, made_from), remarks)
 
@@ -252,9 +255,9 @@ def _by_validation_part(
     frozen.tables.append((frozen.folder.fold_table, folds.to_frame(), _content(folds.to_frame())))
     fold = FoldDigests(
         rows=_content(folds.sort_index().to_frame()),
-        training=_taught(training, tasks, codebook),
+        training=_taught(training, tasks, codebook, frozen.was_upgraded),
         heldout=_texts(validation),
-        validation=_taught(validation, tasks, codebook),
+        validation=_taught(validation, tasks, codebook, frozen.was_upgraded),
     )
     digests = {"training": frozen.add(training), "folds": [fold]}
     return _Division(
@@ -285,9 +288,9 @@ def _stratifying_task(study: Study, codebook: Codebook) -> str | None:
 
 
 def _folds(
-    posts: pd.DataFrame, study: Study, codebook: Codebook, stratify: str | None
+    posts: pd.DataFrame, study: Study, codebook: Codebook, frozen: _FrozenTables
 ) -> tuple[pd.Series, str]:
-    settings = study.folds
+    settings, folder, stratify = study.folds, frozen.folder, _stratifying_task(study, codebook)
     if settings.table:
         id_column = study.data.columns.get("row_id", codebook.columns.row_id)
         folds = read_folds(Path(settings.table).expanduser(), posts, settings, codebook, id_column)
@@ -297,16 +300,14 @@ def _folds(
     users = _users(by_id)
     made_from = digest({"users": users, "count": settings.count, "seed": settings.seed, "stratify": stratify})
     # Earlier draws are kept too, so that a trial on a sample does not cost the study its folds.
-    folder = results_folder(study)
-    if (earlier := folds_of_earlier_release(folder, made_from, by_id, settings)) is not None:
+    earlier = folds_of_earlier_release(folder, made_from, by_id, settings) if frozen.was_upgraded else None
+    if earlier is not None:
         return earlier, made_from
     if (stored := stored_folds(folder, made_from, by_id)) is not None:
         return stored, made_from
     source = study.labelled[0].file if len(study.labelled) == 1 else "the data"
     folds = make_folds(posts, settings, stratify, source)
-    rows = [
-        _fold_digests(posts.assign(fold=folds), fold, [], codebook).rows for fold in range(settings.count)
-    ]
+    rows = [_held_out_rows(folds.reindex(posts.index), fold) for fold in range(settings.count)]
     require_same_draw(folder, made_from, rows)
     return folds, made_from
 
@@ -325,12 +326,13 @@ def _users(users: pd.Series) -> str:
     return _content(pd.DataFrame({"user": pd.factorize(by_id)[0]}, index=by_id.index))
 
 
-def _taught(posts: pd.DataFrame, tasks: list[str], codebook: Codebook) -> dict[str, str]:
+def _taught(posts: pd.DataFrame, tasks: list[str], codebook: Codebook, upgraded: bool) -> dict[str, str]:
+    """Return a digest of the posts with their labels for each task."""
     # Places are digested apart from their phrases, so that they rerun only the systems that learn from them.
     posts = split_spans(posts.sort_index())
     taught = [*tasks, *(name for name in map(spans_column, tasks) if name in posts)]
     digests = {name: _content(posts[["post", name]]) for name in taught}
-    for name in tasks:
+    for name in tasks if upgraded else []:
         if isinstance(task := codebook.tasks[name], SpansTask) and not by_characters(task):
             # Only where version 0.1 taught the wrong words must a model learn again.
             annotated = posts[["post", name]].dropna().to_numpy()
@@ -339,10 +341,16 @@ def _taught(posts: pd.DataFrame, tasks: list[str], codebook: Codebook) -> dict[s
     return digests
 
 
-def _fold_digests(posts: pd.DataFrame, fold: int, tasks: list[str], codebook: Codebook) -> FoldDigests:
+def _held_out_rows(folds: pd.Series, fold: int) -> str:
+    return _content((folds == fold).rename("fold").sort_index().to_frame())
+
+
+def _fold_digests(
+    posts: pd.DataFrame, taught: Callable[[pd.DataFrame], dict[str, str]], fold: int
+) -> FoldDigests:
     heldout = posts["fold"] == fold
     return FoldDigests(
-        rows=_content(heldout.sort_index().to_frame()),
-        training=_taught(posts[~heldout], tasks, codebook),
+        rows=_held_out_rows(posts["fold"], fold),
+        training=taught(posts[~heldout]),
         heldout=_texts(posts[heldout]),
     )

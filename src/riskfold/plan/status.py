@@ -76,10 +76,10 @@ def _job_state(plan: Plan, store: Store, job: Job) -> tuple[str, str | None]:
         log = plan.folder.log(job.name)
         lines = log.read_text(errors="replace").splitlines() if log.exists() else []
         return "running", lines[-1] if lines else None
-    standing = store.standing(job)
-    if standing.is_due and standing.state != "damaged" and (cause := last_failure(plan.folder, job)):
+    status = store.status(job)
+    if status.is_due and status.state != "damaged" and (cause := last_failure(plan.folder, job)):
         return "failed", cause
-    return standing.state, standing.cause
+    return status.state, status.cause
 
 
 def fold_warnings(prepared: Prepared, store: Store) -> Iterator[str]:
@@ -88,7 +88,7 @@ def fold_warnings(prepared: Prepared, store: Store) -> Iterator[str]:
     jobs = (
         [job for name in plan.lineup.systems for job in plan.train_jobs(name)] if prepared.new_folds else []
     )
-    if due := sum(store.standing(job).is_due for job in jobs):
+    if due := sum(store.status(job).is_due for job in jobs):
         yield (
             f"The folds are drawn anew, because {prepared.new_folds}. So {due} of {len(jobs)} trainings will "
             "run, with their scoring. The earlier results are kept, and come back if you undo this."
@@ -109,7 +109,7 @@ def damaged_files(prepared: Prepared) -> list[Path]:
     if plan.study.unlabelled:
         jobs.append(plan.submission_job())
     paths = [path for path, _, _ in prepared.tables if storage.is_damaged(path)]
-    paths += [path for state, path in (job.inspect() for job in jobs) if state == "damaged"]
+    paths += [status.path for status in map(Job.inspect, jobs) if status.state == "damaged"]
     return list(dict.fromkeys(paths))
 
 

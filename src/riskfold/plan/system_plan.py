@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,12 @@ from riskfold.core.schema import Settings
 from riskfold.core.storage import ADAPTER_FILES, digest
 from riskfold.data.splits.copies import without_seen_labels
 from riskfold.data.splits.folds import share_of_users
+from riskfold.predict.final_system import answering_folds
+from riskfold.store.checkpoints import checkpoint_path
 from riskfold.store.folder import ResultsFolder
 from riskfold.store.folds import fold_job
 from riskfold.store.job import Job
-from riskfold.store.migrations.v0_1 import had_wrong_tokens, splits_nf4_blocks
+from riskfold.study.backbone_files import BackboneFiles
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 from riskfold.systems.language.system import LanguageModel
@@ -53,7 +55,12 @@ class SystemPlan(Settings):
 
     @cached_property
     def folder(self) -> ResultsFolder:
-        return results_folder(self.study)
+        return ResultsFolder.of(self.study)
+
+    @cached_property
+    def backbone_files(self) -> BackboneFiles:
+        cache = self.scratch / "models" if self.scratch else None
+        return BackboneFiles(self.study.backbones, self.lineup, self.folder.models, cache)
 
     @property
     def folds(self) -> range:
@@ -66,7 +73,7 @@ class SystemPlan(Settings):
 
     def answering_folds(self, split: Split) -> range:
         """The folds whose models answer these posts."""
-        return self.all_folds[-1:] if self.study.refit and split != "heldout" else self.folds
+        return self.folds if split == "heldout" else answering_folds(self.study, len(self.folds))
 
     @property
     def scratch(self) -> Path | None:
@@ -75,13 +82,13 @@ class SystemPlan(Settings):
     @property
     def checkpoint_folder(self) -> Path:
         if not self.scratch:
-            return self.folder.root / "checkpoints"
+            return self.folder.checkpoints
         # Locks are per results folder, so two folders must not share a checkpoint.
         owner = f"{self.study.study}-{digest(str(self.folder.root.resolve()))[:8]}"
         return self.scratch / "checkpoints" / owner
 
     def checkpoint_path(self, job: Job) -> Path:
-        return self.checkpoint_folder / f"{job.name}.pt"
+        return checkpoint_path(self.checkpoint_folder, job)
 
     def posts(self, split: Split) -> pd.DataFrame:
         """The held-out posts (all folds, or the validation part), or new ones, with the labels to score."""
@@ -170,31 +177,16 @@ class SystemPlan(Settings):
 
     def _kept(self, job: Job, name: str, fold: int) -> Job:
         """A job of this system and fold, with what the store must know of it."""
-        identity = self.data.models.get(self.lineup.systems[name].backbone or "")
+        system = self.lineup.systems[name]
+        identity = self.data.models.get(system.backbone or "")
         return replace(
             job,
-            store=self.folder.store,
+            system=system,
+            folder=self.folder,
+            is_kept=True,
             fold_file=None if fold == NO_FOLD else self.folder.fold(fold),
             model_content=identity.content if identity else None,
-            had_wrong_tokens=self._had_wrong_tokens.get(name),
-            splits_nf4_blocks=self._splits_nf4_blocks.get(name),
-            asks_a_host=self.lineup.systems[name].host is not None,
         )
-
-    @cached_property
-    def _had_wrong_tokens(self) -> dict[str, Callable[[], bool]]:
-        return self._per_pretrained(had_wrong_tokens)
-
-    @cached_property
-    def _splits_nf4_blocks(self) -> dict[str, Callable[[], bool]]:
-        return self._per_pretrained(splits_nf4_blocks)
-
-    def _per_pretrained(self, question: Callable[..., bool]) -> dict[str, Callable[[], bool]]:
-        """Per system on a backbone. Each is worked out at most once."""
-        return {
-            name: cache(partial(question, self.folder, system, self.data.models.get(system.backbone)))
-            for name, system in self.lineup.pretrained.items()
-        }
 
     def scoring_with(self, job: Job, name: str, fold: int) -> Job:
         """A job that scores with this fold of a system."""
@@ -289,8 +281,9 @@ class SystemPlan(Settings):
     def pool_job(self, name: str, split: Split, task: str) -> Job:
         """One table for a system's folds, or for an ensemble's members."""
         settings: dict[str, Any] = {"riskfold": self.release, "task": task}
+        inputs = self.pool_inputs(name, split, task)
         if ensemble := self.study.ensembles.get(name):
-            settings["members"] = [job.digest for job in self.pool_inputs(name, split, task)]
+            settings["members"] = [job.digest for job in inputs]
             settings |= ensemble.digested(without=["members", "tasks"])
             if by_characters(self.codebook.tasks[task]):
                 settings["by_place"] = True
@@ -298,12 +291,18 @@ class SystemPlan(Settings):
                 settings |= {"names": ensemble.members, "labelled": self.data.labelled}
                 settings |= combiner.result_settings()
         else:
-            settings["folds"] = [job.digest for job in self.pool_inputs(name, split, task)]
+            settings["folds"] = [job.digest for job in inputs]
             if self.study.validation or not self.lineup.systems[name].traits.per_fold:
                 settings["rows"] = [fold.rows for fold in self.data.folds]
             if self.study.refit and split != "heldout":
                 settings["refit"] = True
-        return Job(settings, self.folder.pooled(name, split, task))
+        return Job(settings, self.folder.pooled(name, split, task), inputs=inputs)
+
+    def pool_jobs(self) -> list[Job]:
+        """List the pooling of every system, ensemble, split and task, whether or not a target needs it."""
+        splits = ["heldout", *self.new_splits, *([REFERENCE] if self.data.reference else [])]
+        answered = [(name, task) for name, tasks in self.lineup.tasks_of.items() for task in tasks]
+        return [self.pool_job(name, split, task) for name, task in answered for split in splits]
 
     def pool_inputs(self, name: str, split: Split, task: str) -> list[Job]:
         if not (combiner := self.lineup.combiner(name, task)):
@@ -330,7 +329,3 @@ def training_rows(posts: pd.DataFrame, fold: int, user_share: float) -> pd.DataF
     """What a fold learns from, of all labelled posts or of the training part."""
     posts = posts[posts["fold"] != fold]
     return share_of_users(posts, user_share) if user_share < 1 else posts
-
-
-def results_folder(study: Study) -> ResultsFolder:
-    return ResultsFolder(Path(study.results or f"results/{study.study}").expanduser())

@@ -1,6 +1,6 @@
 """The files that a run asks for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 from pathlib import Path
 
@@ -12,26 +12,50 @@ from riskfold.report import catalogue
 from riskfold.report.figures.plots import FIGURE_FORMATS
 from riskfold.report.for_paper import PAPER_FILES
 from riskfold.report.render.formats import FORMATS
+from riskfold.store.folder import ResultsFolder
+
+
+def table_paths(folder: ResultsFolder, names: Iterable[str]) -> list[Path]:
+    return [folder.table(name, extension) for name, extension in product(names, FORMATS)]
 
 
 def table_files(plan: Plan) -> list[Path]:
-    tables = catalogue.heldout_tables(plan)
-    return [plan.folder.table(*one) for one in product(tables, FORMATS)]
+    return table_paths(plan.folder, catalogue.heldout_tables(plan))
+
+
+def any_table_files(plan: Plan) -> list[Path]:
+    """List every file that the tables' job can write, whatever the config is or was."""
+    return table_paths(plan.folder, catalogue.any_heldout_tables(plan.codebook))
 
 
 def report_outputs(plan: Plan) -> list[Path]:
-    folder, figures = plan.folder, catalogue.figures_of(plan)
+    tables, figures = catalogue.further_tables(plan), catalogue.figures_of(plan)
     return [
-        *(folder.report, folder.model_card, folder.macros, folder.report_record),
+        *_report_files(plan.folder, tables, figures, bool(plan.study.test_sets)),
+        plan.folder.report_record,
+    ]
+
+
+def any_report_files(plan: Plan) -> list[Path]:
+    """List every file that the report's job can write, whatever the config is or was."""
+    tables, figures = catalogue.any_further_tables(plan.codebook), catalogue.any_figures(plan.codebook)
+    return _report_files(plan.folder, tables, figures, has_tests=True)
+
+
+def _report_files(
+    folder: ResultsFolder, tables: Iterable[str], figures: Iterable[str], has_tests: bool
+) -> list[Path]:
+    return [
+        *(folder.report, folder.model_card, folder.macros),
         *map(folder.for_paper, PAPER_FILES),
-        *([folder.test_metrics, folder.test_metrics_alone] if plan.study.test_sets else []),
-        *(folder.table(*one) for one in product(catalogue.further_tables(plan), FORMATS)),
-        *(folder.figure(*one) for one in product(figures, FIGURE_FORMATS)),
+        *([folder.test_metrics, folder.test_metrics_alone] if has_tests else []),
+        *table_paths(folder, tables),
+        *(folder.figure(name, extension) for name, extension in product(figures, FIGURE_FORMATS)),
     ]
 
 
 def faithfulness_files(plan: Plan) -> list[Path]:
-    return [plan.folder.table(catalogue.FAITHFULNESS, extension) for extension in FORMATS]
+    return table_paths(plan.folder, [catalogue.FAITHFULNESS])
 
 
 def keeps_frozen_cutoffs(plan: Plan) -> bool:

@@ -1,62 +1,17 @@
-"""The plans and folds that any release stored, as today's code reads them."""
+"""In a folder of an earlier release, a new plan keeps the learning rates and folds that made its results."""
 
-import json
-from collections.abc import Collection, Iterator
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from collections.abc import Collection
 
 import pandas as pd
 
-from riskfold import __version__
 from riskfold.core import storage
-from riskfold.core.errors import Refusal
 from riskfold.data.settings import Folds
 from riskfold.data.splits.folds import is_very_uneven
-from riskfold.plan.plan import PLAN_KEY, Plan
+from riskfold.plan.plan import Plan
+from riskfold.plan.stored_plans import stored_plans
 from riskfold.store.folder import ResultsFolder
 from riskfold.store.folds import fold_job
-
-EARLIER_RELEASES = ("0.1.0", "0.2.0")
-
-
-def plan_of_release(keys: dict[str, Any], release: str, source: str) -> Plan:
-    """A stored plan holds only the keys that were given, so it gets the defaults of its own release."""
-    if release in EARLIER_RELEASES:
-        for options in keys["study"].get("decisions", {}).get("tasks", {}).values():
-            if options["rule"] == "max_missed":
-                options.setdefault("confidence", None)
-        for backbone in keys["study"].get("backbones", {}).values():
-            backbone.setdefault("scale_rate", False)
-    return Plan.parse(keys | {"release": release}, source)
-
-
-def release_notes(plan: Plan) -> list[str]:
-    """What a reader of an earlier release's stored results must know."""
-    if plan.release == __version__:
-        return []
-    return [
-        f"riskfold {plan.release} made these results. Run the workflow again to get its later corrections."
-    ]
-
-
-def stored_plans(folder: ResultsFolder) -> Iterator[Plan]:
-    """Those that can be read, the latest first. The folder may have been moved."""
-    return (plan for _, plan in _plan_files(folder))
-
-
-def plans_of_earlier_releases(folder: ResultsFolder) -> set[Path]:
-    """These must stay: they alone show that a result has the defaults of its own release."""
-    return {path for path, plan in _plan_files(folder) if plan.release in EARLIER_RELEASES}
-
-
-def _plan_files(folder: ResultsFolder) -> Iterator[tuple[Path, Plan]]:
-    for path in sorted(folder.plans.glob("*.json"), key=lambda path: path.stat().st_mtime, reverse=True):
-        with suppress(ValueError, KeyError, Refusal):
-            stored = json.loads(path.read_bytes())
-            stored[PLAN_KEY]["study"]["results"] = str(folder.root.absolute())
-            release = stored.get("riskfold", EARLIER_RELEASES[0])
-            yield path, plan_of_release(stored[PLAN_KEY], release, str(path))
+from riskfold.study.releases import EARLIER_RELEASES
 
 
 def keep_unscaled_rates(plan: Plan) -> Plan:
@@ -76,11 +31,9 @@ def keep_unscaled_rates(plan: Plan) -> Plan:
         system.backbone
         for system in scaled
         for job in earlier.train_jobs(system.name)
-        if plan.folder.kept(job.result).exists() or job.result.record.get("digest") == job.digest
+        if job.result.kept.home.exists() or job.result.record.get("digest") == job.digest
     }
-    if trained and plans_of_earlier_releases(plan.folder):
-        return _with_unscaled_rates(plan, trained)
-    return plan
+    return _with_unscaled_rates(plan, trained) if trained else plan
 
 
 def _with_unscaled_rates(plan: Plan, names: Collection[str]) -> Plan:

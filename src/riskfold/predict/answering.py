@@ -11,8 +11,7 @@ from riskfold.combine.combiners import stack_members
 from riskfold.combine.matching import one_fold
 from riskfold.core.errors import Refusal
 from riskfold.data.cells.offsets import stored_text
-from riskfold.plan.pooling import join_folds
-from riskfold.predict.final_system import FinalSystem
+from riskfold.predict.final_system import FinalSystem, join_folds
 from riskfold.predict.output import PredictedPosts
 from riskfold.systems.base import System
 from riskfold.systems.workspace import LastModel, Posts, Scorer
@@ -70,7 +69,7 @@ class FinalScorer:
             # Or it would keep its model in memory while the next one loads.
             del scorer
             advance(sum(map(len, parts.values())) * len(posts) - done)
-        tables = {key: join_folds(final.plan, of_folds, "unlabelled") for key, of_folds in parts.items()}
+        tables = {key: join_folds(of_folds, final.folds) for key, of_folds in parts.items()}
         return Scores(combine(final, tables), cut)
 
     def _open(self, system: System, fold: int, advance: Callable[[int], None]) -> Scorer:
@@ -85,13 +84,13 @@ class FinalScorer:
 
 def combine(final: FinalSystem, tables: Mapping[tuple[str, str], pd.DataFrame]) -> dict[str, pd.DataFrame]:
     """Per task: the table of its final system or ensemble, from those by system and task."""
-    plan, combined = final.plan, {}
-    for task in filter(plan.study.final.__contains__, plan.codebook.tasks):
+    combined = {}
+    for task in filter(final.study.final.__contains__, final.codebook.tasks):
         if combiner := final.combiners.get(task):
             members = {member: tables[member, task] for member in combiner.used_members}
             combined[task] = combiner.apply(stack_members(members))
         else:
-            combined[task] = tables[plan.study.final[task], task]
+            combined[task] = tables[final.study.final[task], task]
     return combined
 
 
@@ -100,7 +99,7 @@ def check_systems(final: FinalSystem, *, allow_sending_posts: bool) -> None:
     final.require_usable()
     for system in final.systems:
         if system.host is not None:
-            host = final.plan.study.hosts[system.host]
+            host = final.study.hosts[system.host]
             # The study's consent was given for the study's posts.
             if not host.is_local and not allow_sending_posts:
                 raise Refusal(
@@ -114,10 +113,10 @@ def decide(
     final: FinalSystem, scores: Scores, texts: Posts, file_rows: Sequence[int] = (), *, together: bool = False
 ) -> PredictedPosts:
     """Each post is decided alone, or else `together`, as the submission's are."""
-    plan, predicted = final.plan, PredictedPosts(texts, list(file_rows))
+    predicted = PredictedPosts(texts, list(file_rows))
     for task, table in scores.tables.items():
         rule = final.rules[task]
-        if source := plan.lineup.level_source(plan.study.final[task], task):
+        if source := final.lineup.level_source(final.study.final[task], task):
             level_rule, levels = final.rules[source[1]], scores.tables[source[1]]
             apply = level_rule.apply if together else level_rule.apply_alone
             rule = rule.with_levels(answered=apply(level_rule.rows_to_read(levels, texts)))

@@ -1,21 +1,21 @@
-"""A bundle: a final system in a folder of its own, without the study's posts. `export.py` writes it."""
+"""A bundle is a final system in a folder of its own, without the study's posts. `run/export.py` writes it."""
 
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from riskfold.core import storage
 from riskfold.core.checksums import cache_folder, first_mismatch, holds_model
+from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal, refuse_if_any, unknown
-from riskfold.plan.upgrade import plan_of_release
 from riskfold.predict.final_system import FinalSystem
 from riskfold.predict.typical import Typical
-from riskfold.store.folder import ResultsFolder
-from riskfold.store.migrations.v0_1 import WRONG_NF4, is_from_earlier_cpu_job
-from riskfold.study.backbone_files import LocalModel, fetch_models, find_model
+from riskfold.study.backbone_files import BackboneFiles, LocalModel
+from riskfold.study.config import Study
+from riskfold.study.lineup import Lineup
+from riskfold.study.releases import EARLIER_RELEASES, WRONG_NF4, with_released_defaults
 from riskfold.systems.base import System
 from riskfold.systems.workspace import Scorer, Workspace
 
@@ -30,15 +30,9 @@ def is_bundle(folder: Path) -> bool:
     return any(os.access(folder / name, os.F_OK) for name in (MANIFEST, GUIDE))
 
 
-def load_final_system(folder: Path, moved_models: Mapping[str, Path]) -> FinalSystem:
-    """From a bundle or a results folder."""
-    return (Bundle if is_bundle(folder) else FinalSystem).load(folder, moved_models)
-
-
 def model_folder(root: Path, system: System, fold: int) -> Path:
-    """As in a results folder."""
-    folder = ResultsFolder(root)
-    return (folder.model if system.traits.stores == "model" else folder.adapter)(system.name, fold)
+    folder = root / "systems" / system.name / f"fold{fold}"
+    return folder / "model" if system.traits.stores == "model" else folder
 
 
 def place_note(content: str) -> Path:
@@ -46,23 +40,29 @@ def place_note(content: str) -> Path:
     return cache_folder() / "backbones" / content
 
 
-@dataclass(frozen=True)
 class Bundle(FinalSystem):
     """A final system that needs nothing of its study."""
 
-    root: Path = Path()
-    manifest: dict[str, Any] = field(default_factory=dict)
+    def __init__(self, root: Path, manifest: dict[str, Any], moved_models: Mapping[str, Path]) -> None:
+        self.root, self.manifest = root, manifest
+        stored, source = manifest["plan"], str(root / MANIFEST)
+        study = Study.parse(with_released_defaults(stored["study"], manifest["riskfold"]), source)
+        codebook = Codebook.parse(stored["codebook"], source)
+        super().__init__(
+            study,
+            codebook,
+            Lineup(study, codebook),
+            manifest,
+            fold_count=len(stored["data"]["folds"]),
+            notes=list(filter(None, [study.notice, *stored["data"].get("remarks", [])])),
+            local_models=moved_models,
+        )
 
     @classmethod
-    def load(cls, results: Path, moved_models: Mapping[str, Path]) -> Self:
-        manifest = _checked_manifest(results)
+    def load(cls, root: Path, moved_models: Mapping[str, Path]) -> Self:
+        manifest = _checked_manifest(root)
         refuse_if_any("--model", list(unknown("backbone", moved_models, manifest["backbones"], "backbone")))
-        # Fetching a model from the hub leaves a record in a results folder, and a bundle is never written to.
-        study = manifest["plan"]["study"] | {"results": str(cache_folder() / "bundles")}
-        plan = plan_of_release(
-            manifest["plan"] | {"study": study}, manifest["riskfold"], str(results / MANIFEST)
-        )
-        return replace(cls.from_fitted(plan, manifest, {**moved_models}), root=results, manifest=manifest)
+        return cls(root, manifest, moved_models)
 
     def fingerprint(self) -> str:
         return storage.digest(self.manifest)
@@ -70,27 +70,41 @@ class Bundle(FinalSystem):
     def typical(self) -> Typical | None:
         return self.manifest["typical"] and Typical.parse(self.manifest["typical"], MANIFEST)
 
-    def require_trained(self) -> None:
-        """Loading has checked every file."""
+    def workspace(self, system: System, fold: int, base_model: LocalModel | None) -> Workspace:
+        def no_posts() -> NoReturn:
+            raise Refusal(f"{system.name} needs its study's posts, and a bundle holds none.")
+
+        return Workspace(
+            fold=fold,
+            fold_count=self.fold_count,
+            folder=model_folder(self.root, system, fold),
+            loss_log=Path(os.devnull),
+            replies=_writable_folder() / "replies",
+            training_posts=no_posts,
+            given_answers=no_posts,
+            script_tokens=self.manifest["plan"]["data"].get("script_tokens", False),
+            base_model=base_model.folder if base_model else None,
+            base_commit=base_model.commit if base_model else None,
+        )
 
     def open(self, system: System, work: Workspace) -> Scorer:
-        return system.open_exported(replace(work, folder=model_folder(self.root, system, work.fold)))
+        return system.open_exported(work)
 
     def base_model(self, system: System) -> LocalModel | None:
-        model = self._find_base_model(system)
-        if model and (pretrained := self.plan.lineup.pretrained[system.name]).splits_nf4_blocks(model.folder):
-            # A bundle holds no job's record, so only its settings tell the device.
-            device = pretrained.backbone_settings.device.upper()
-            if is_from_earlier_cpu_job(self.manifest | {"device": device}):
-                raise Refusal(
-                    f"{system.name} must be run again, as {WRONG_NF4}. Run its study, and export it again."
-                )
+        if system.backbone is None:
+            return None
+        model, pretrained = self._find_base_model(system.backbone), self.lineup.pretrained[system.name]
+        # A bundle holds no job's record, so only its settings tell the device.
+        ran_on_cpu = pretrained.backbone_settings.device == "cpu"
+        is_earlier = self.manifest["riskfold"] in EARLIER_RELEASES
+        if is_earlier and ran_on_cpu and pretrained.splits_nf4_blocks(model.folder):
+            raise Refusal(
+                f"{system.name} must be run again, as {WRONG_NF4}. Run its study, and export it again."
+            )
         return model
 
-    def _find_base_model(self, system: System) -> LocalModel | None:
-        if (backbone := system.backbone) is None:
-            return None
-        known, settings = self.manifest["backbones"][backbone], self.plan.study.backbones[backbone]
+    def _find_base_model(self, backbone: str) -> LocalModel:
+        known, settings = self.manifest["backbones"][backbone], self.study.backbones[backbone]
         if folder := self.local_models.get(backbone):
             if not folder.is_dir() or not holds_model(folder, known["content"]):
                 raise Refusal(
@@ -106,12 +120,18 @@ class Bundle(FinalSystem):
                 f"The bundle needs the local model {settings.model}. "
                 f"Say where it is, with --model {backbone}=DIR."
             )
-        if not find_model(self.plan, settings):
-            fetch_models(self.plan, [backbone])
-        model = find_model(self.plan, settings)
+        files = BackboneFiles(self.study.backbones, self.lineup, _writable_folder() / "models")
+        if not files.find(backbone):
+            files.fetch([backbone])
+        model = files.find(backbone)
         if not model or model.commit != known["commit"]:
             raise Refusal(f"{settings.model} here is not the model at the commit {known['commit']}.")
         return model
+
+
+def _writable_folder() -> Path:
+    """Return where a bundle's working files go, since it is never written to."""
+    return cache_folder() / "bundles"
 
 
 def _checked_manifest(root: Path) -> dict[str, Any]:
@@ -123,10 +143,10 @@ def _checked_manifest(root: Path) -> dict[str, Any]:
     if damaged := first_mismatch(manifest["files"], root, fresh=True):
         raise Refusal(f"{damaged} is missing or damaged. {REMEDY}")
     # A library could load such a file in place of ours. Hidden ones come from file browsers.
-    strangers = [
+    unlisted_files = [
         str(path)
         for path in root.glob("systems/**/[!.]*")
         if path.is_file() and path.relative_to(root).as_posix() not in manifest["files"]
     ]
-    refuse_if_any("These files are no part of the bundle; remove them", strangers)
+    refuse_if_any("These files are no part of the bundle; remove them", unlisted_files)
     return manifest

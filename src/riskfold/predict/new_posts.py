@@ -75,9 +75,9 @@ def answer_file(
         answer = run.answer_together if options.rate_match else run.answer_alone
         tables, summary = answer(batches())
     with replacing(out) as scratch:
-        WRITERS[out.suffix.lower()](scratch, tables, final.plan.codebook, storage.digest(run.made_from))
+        WRITERS[out.suffix.lower()](scratch, tables, final.codebook, storage.digest(run.made_from))
     parts.remove()
-    notes = [*final.plan.notes, *survey.findings(), *summary.sentences(), *_uncalibrated(final)]
+    notes = [*final.notes, *survey.findings(), *summary.sentences(), *_uncalibrated(final)]
     if typical:
         notes += typical.length_warnings(survey.lengths)
         notes += typical.flag_warnings(summary.flagged, summary.answered)
@@ -92,10 +92,9 @@ def answer_file(
 
 
 def _batch_reader(final: FinalSystem, path: Path, options: Options) -> Callable[[], Iterable[Rows]]:
-    plan = final.plan
     # The study's names of columns are looked for, but this file need not have its id column.
-    usual = {role: name for role, name in plan.study.data.columns.items() if role in Columns.model_fields}
-    codebook = plan.codebook.model_copy(update={"columns": plan.codebook.columns.model_copy(update=usual)})
+    usual = {role: name for role, name in final.study.data.columns.items() if role in Columns.model_fields}
+    codebook = final.codebook.model_copy(update={"columns": final.codebook.columns.model_copy(update=usual)})
     codebook = codebook.read_as(options.reading, "reading")
     read = partial(read_batches, path, codebook, options.columns, final.batch_size)
     # A pipe can be read only once.
@@ -103,10 +102,9 @@ def _batch_reader(final: FinalSystem, path: Path, options: Options) -> Callable[
 
 
 def _uncalibrated(final: FinalSystem) -> Iterator[str]:
-    plan = final.plan
-    if plan.study.predict.calibrate or plan.study.predict.defer:
+    if final.study.predict.calibrate or final.study.predict.defer:
         for task, rule in final.rules.items():
-            if isinstance(rule.task, LabelledTask) and not plan.lineup.has_further_columns(task):
+            if isinstance(rule.task, LabelledTask) and not final.lineup.has_further_columns(task):
                 yield f"{task}: its final system can give hard answers, so nothing is calibrated or deferred."
 
 
@@ -179,7 +177,7 @@ class _Run:
 
     def answer_together(self, batches: Iterable[Rows]) -> tuple[Iterable[pa.Table], Summary]:
         """Cutoffs over a file need the scores of all its posts at once."""
-        codebook, texts, file_rows = self.final.plan.codebook, {}, []
+        codebook, texts, file_rows = self.final.codebook, {}, []
         tasks = [task for task in codebook.tasks if task in self.final.rules]
         tables, cut = defaultdict(list), defaultdict[str, set[str]](set)
         for number, rows, made_from in self._numbered(batches):

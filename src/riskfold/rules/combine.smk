@@ -6,8 +6,7 @@ for number, (tasks, names) in enumerate(study.names_by_tasks().items(), 1):
         name:
             "pool" if number == 1 else f"pool_{number}"
         input:
-            study.pool_inputs,
-            pool_jobs.force_if_stale,
+            pool_jobs.inputs,
         output:
             [folder.pooled("{name}", "{split}", task) for task in tasks],
         log:
@@ -28,8 +27,7 @@ if plan.study.unlabelled:
 
     rule submission:
         input:
-            outputs_of(plan.submission_tables()),
-            submission_job.force_if_stale,
+            submission_job.inputs,
         output:
             folder.submission,
             folder.thresholds,
@@ -49,8 +47,7 @@ if plan.study.final:
 
     rule predictor:
         input:
-            outputs_of(plan.predictor_inputs()),
-            predictor_job.force_if_stale,
+            predictor_job.inputs,
         output:
             folder.predictor,
         log:

@@ -14,7 +14,7 @@ wildcard_constraints:
 
 rule corpus_read:
     input:
-        read_job.force_if_stale,
+        read_job.inputs,
     output:
         folder.corpus_read("{file}"),
     log:
@@ -32,7 +32,7 @@ rule corpus_read:
 rule corpus_score:
     input:
         study.shard_score_inputs,
-        system_job.force_if_stale,
+        system_job.inputs,
     output:
         folder.corpus_scored("{system}", "{shard}"),
     log:
@@ -54,7 +54,7 @@ rule corpus_score:
 rule corpus_hosted:
     input:
         study.shard_score_inputs,
-        system_job.force_if_stale,
+        system_job.inputs,
     output:
         folder.corpus_scored("{system}", "{shard}"),
     log:
@@ -74,7 +74,7 @@ rule corpus_hosted:
 rule corpus_answer:
     input:
         study.answer_inputs,
-        answer_job.force_if_stale,
+        answer_job.inputs,
     output:
         folder.corpus_answered("{shard}"),
         folder.corpus_part("{shard}"),
@@ -93,7 +93,7 @@ rule corpus_answer:
 rule corpus_summary:
     input:
         study.summary_inputs,
-        summary_job.force_if_stale,
+        summary_job.inputs,
     output:
         study.prevalence_files,
         folder.corpus_complete,

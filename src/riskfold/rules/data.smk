@@ -1,7 +1,7 @@
 # One file per fold, so that forcing it reruns that fold and no other.
 rule fold:
     input:
-        fold_job.force_if_stale,
+        fold_job.inputs,
     output:
         folder.fold("{fold}"),
     log:

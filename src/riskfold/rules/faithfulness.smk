@@ -3,8 +3,7 @@
 
 rule rescore:
     input:
-        study.rescore_inputs,
-        system_job.force_if_stale,
+        system_job.inputs,
     output:
         directory(folder.rescored("{task}", "{system}", "{fold}")),
     log:
@@ -24,8 +23,7 @@ rule rescore:
 
 rule rescore_local:
     input:
-        study.rescore_inputs,
-        system_job.force_if_stale,
+        system_job.inputs,
     output:
         directory(folder.rescored("{task}", "{system}", "{fold}")),
     log:
@@ -45,8 +43,7 @@ rule rescore_local:
 rule faithfulness:
     """Whether the final system's answers rest on the evidence that it quotes."""
     input:
-        study.faithfulness_inputs,
-        faithfulness_job.force_if_stale,
+        faithfulness_job.inputs,
     output:
         faithfulness_files(plan),
         folder.faithfulness_record,

@@ -10,7 +10,7 @@ from riskfold.plan.targets import (
     smoke_targets,
     table_files,
 )
-from riskfold.run.snakemake.workflow import one_of, outputs_of
+from riskfold.run.snakemake.workflow import one_of
 
 min_version("9.27")
 

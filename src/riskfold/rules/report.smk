@@ -1,7 +1,6 @@
 rule metrics:
     input:
-        outputs_of(plan.heldout_tables()),
-        metrics_job.force_if_stale,
+        metrics_job.inputs,
     output:
         folder.metrics,
     log:
@@ -18,9 +17,7 @@ rule metrics:
 
 rule tables:
     input:
-        folder.metrics,
-        outputs_of(plan.heldout_tables()),
-        tables_job.force_if_stale,
+        tables_job.inputs,
     output:
         table_files(plan),
         folder.tables_record,
@@ -38,9 +35,7 @@ rule tables:
 
 rule report:
     input:
-        folder.metrics,
-        outputs_of(plan.heldout_tables() + plan.new_post_tables()),
-        report_job.force_if_stale,
+        report_job.inputs,
     output:
         report_outputs(plan),
     log:
@@ -59,8 +54,7 @@ rule report:
 # The job also writes private/labels.csv. As an output, Snakemake would delete it with the verdicts in it.
 rule errors:
     input:
-        outputs_of(plan.heldout_tables()),
-        errors_job.force_if_stale,
+        errors_job.inputs,
     output:
         folder.errors_page,
         folder.errors_record,

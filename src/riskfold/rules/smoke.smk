@@ -1,6 +1,6 @@
 rule smoke_backbone:
     input:
-        system_job.force_if_stale,
+        system_job.inputs,
     output:
         folder.smoke("{backbone}"),
     log:
@@ -16,7 +16,7 @@ rule smoke_backbone:
 
 rule smoke_system:
     input:
-        system_job.force_if_stale,
+        system_job.inputs,
     output:
         folder.system_smoke("{system}"),
     log:
@@ -34,7 +34,7 @@ rule smoke_system:
 
 rule smoke_local:
     input:
-        system_job.force_if_stale,
+        system_job.inputs,
     output:
         folder.system_smoke("{system}"),
     log:

@@ -5,7 +5,7 @@
 # Only a job that is due waits for this one, so it never runs for a finished study.
 rule quantise:
     input:
-        system_job.force_if_stale,
+        system_job.inputs,
     output:
         folder.quantised_record("{quantised}"),
     log:
@@ -24,7 +24,7 @@ rule quantise:
 rule train:
     input:
         folder.fold("{fold}"),
-        system_job.force_if_stale,
+        system_job.inputs,
     output:
         # First: Snakemake touches outputs in turn, and an equal system's record is both linked and an input.
         folder.training_record("{system}", "{fold}"),
@@ -59,7 +59,7 @@ rule score:
         folder.training_record("{system}", "{fold}"),
         # Too large for Snakemake's checksums, so a mere touch would count as a change.
         ancient(folder.adapter_files("{system}", "{fold}")),
-        system_job.force_if_stale,
+        system_job.inputs,
     output:
         directory(folder.scored("{system}", "{fold}", "{split}")),
     log:
@@ -81,14 +81,14 @@ use rule score as score_model with:
     input:
         folder.training_record("{system}", "{fold}"),
         ancient(folder.model("{system}", "{fold}")),
-        system_job.force_if_stale,
+        system_job.inputs,
     wildcard_constraints:
         system=study.systems(stores="model"),
 
 
 rule zero_shot:
     input:
-        system_job.force_if_stale,
+        system_job.inputs,
     output:
         directory(folder.answered("{system}", "{split}")),
     log:
@@ -110,7 +110,7 @@ rule zero_shot:
 rule floor:
     input:
         folder.fold("{fold}"),
-        system_job.force_if_stale,
+        system_job.inputs,
     output:
         directory(folder.scored("{system}", "{fold}", "{split}")),
     log:
@@ -129,7 +129,7 @@ rule floor:
 
 rule hosted:
     input:
-        system_job.force_if_stale,
+        system_job.inputs,
     output:
         directory(folder.answered("{system}", "{split}")),
     log:

@@ -12,9 +12,9 @@ from riskfold.core.locks import is_locked
 from riskfold.plan.faithfulness import faithfulness_inputs, faithfulness_problems
 from riskfold.plan.plan import Plan
 from riskfold.plan.quantised import copies_folder, quantise_job_of
-from riskfold.plan.upgrade import plans_of_earlier_releases
 from riskfold.store.checkpoints import checkpoints, parts_of
 from riskfold.store.edits import keep_edits
+from riskfold.store.migrations.migrate import plans_of_earlier_releases
 from riskfold.store.result import Result
 from riskfold.store.store import Store
 
@@ -61,7 +61,7 @@ def _unused_paths(plan: Plan) -> Iterator[tuple[Path, str]]:
         for note in folder.notes.glob(f"*/{name}/*")
     }
     # Until a run has kept and shown it, a renamed system's result may lie only under its former name.
-    sources = [source.home for job in jobs if (source := store.standing(job).source)]
+    sources = [source.home for job in jobs if (source := store.status(job).source)]
     former = [
         path
         for path in sorted(folder.root.glob("systems/*/"))
@@ -77,7 +77,7 @@ def _unused_paths(plan: Plan) -> Iterator[tuple[Path, str]]:
     for path in sorted(folder.root.glob("predictions/*/")):
         if path.name not in lineup.all_tasks_of:
             yield path, "pooled tables of a former system or ensemble"
-    for path, name, digest in checkpoints(plan):
+    for path, name, digest in checkpoints(folder, plan.checkpoint_folder):
         if digest and digest not in used and off.isdisjoint(name.split("/")):
             yield from ((part, "a checkpoint of other settings") for part in parts_of(path))
     yield from _unused_copies(plan, store)
@@ -102,7 +102,7 @@ def _unused_copies(plan: Plan, store: Store) -> Iterator[tuple[Path, str]]:
     needed = set()
     for name, system in plan.lineup.systems.items():
         first = quantise_job_of(plan, system)
-        if first and any(store.standing(job).is_due for job in plan.system_jobs(name)) and first.is_done():
+        if first and any(store.status(job).is_due for job in plan.system_jobs(name)) and first.is_done():
             needed |= {first.output, first.files[0].parent}
     paths = {*plan.folder.quantised.glob("*.json"), *plan.folder.quantised.glob("weights/*")}
     for path in sorted({*paths, *copies_folder(plan).glob("*")} - needed):

@@ -7,8 +7,7 @@ from riskfold.analysis.heldout import HeldOut
 from riskfold.combine.rules.base import Rule
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.predictions import split_of_test
-from riskfold.plan.finished import finished_plan
-from riskfold.plan.upgrade import release_notes
+from riskfold.plan.stored_plans import finished_plan, release_notes
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import MARK_MEANINGS, Mark
 from riskfold.report.two_studies import Side

@@ -17,8 +17,8 @@ from riskfold.core.checksums import checksums, model_content
 from riskfold.core.codebook import Columns
 from riskfold.core.errors import Refusal
 from riskfold.core.reading import MAJORITY
-from riskfold.plan.finished import finished_plan
-from riskfold.plan.plan import PLAN_KEY, Plan
+from riskfold.plan.plan import Plan
+from riskfold.plan.stored_plans import finished_plan
 from riskfold.predict.bundle import (
     BUNDLE_VERSION,
     GUIDE,
@@ -28,8 +28,8 @@ from riskfold.predict.bundle import (
     model_folder,
     place_note,
 )
-from riskfold.predict.final_system import FinalSystem
-from riskfold.store.migrations.v0_1 import RIGHT_NF4
+from riskfold.run.final_system import StoredFinalSystem
+from riskfold.store.folder import PLAN_KEY
 from riskfold.store.reserved import is_reserved
 from riskfold.store.result import trained_files
 from riskfold.study.backbone_files import LocalModel
@@ -75,7 +75,7 @@ def export_bundle(results: Path, out: Path, moved_models: Mapping[str, Path]) ->
         raise taken
     if is_reserved(out, results):
         raise Refusal(f"--out: {out} is among riskfold's own files in {results}. Give another name.")
-    final = FinalSystem.load(results, moved_models)
+    final = StoredFinalSystem.load(results, moved_models)
     final.require_usable()
     place = out.resolve()
     scratch = place.with_name(f".{place.name}.{uuid.uuid4().hex}.part")
@@ -96,7 +96,7 @@ def export_bundle(results: Path, out: Path, moved_models: Mapping[str, Path]) ->
     return [*notes, f"Wrote the bundle {out}. {MEMORISING}"]
 
 
-def _write(final: FinalSystem, root: Path) -> list[str]:
+def _write(final: StoredFinalSystem, root: Path) -> list[str]:
     plan, backbones, notes = final.plan, {}, []
     shared = _shared_plan(final)
     for system in final.systems:
@@ -128,7 +128,6 @@ def _write(final: FinalSystem, root: Path) -> list[str]:
         final.fingerprint(),
         bundle_version=BUNDLE_VERSION,
         riskfold=__version__,
-        **RIGHT_NF4,
         **final.fitted(),
         typical=typical and typical.model_dump(),
         backbones=backbones,
@@ -148,7 +147,7 @@ def _refer_to(model: LocalModel, settings: dict[str, Any]) -> dict[str, str | No
     return {"content": content, "commit": model.commit}
 
 
-def _copy_trained(final: FinalSystem, system: System, fold: int, root: Path) -> None:
+def _copy_trained(final: StoredFinalSystem, system: System, fold: int, root: Path) -> None:
     folder = final.plan.model_folder(system.name, fold)
     is_adapter = system.traits.stores == "adapter"
     for source in [folder / name for name in storage.ADAPTER_FILES] if is_adapter else trained_files(folder):
@@ -163,7 +162,7 @@ def _copy_trained(final: FinalSystem, system: System, fold: int, root: Path) -> 
                 storage.write_json(target, keys | names)
 
 
-def _model_name(final: FinalSystem, backbone: str) -> str:
+def _model_name(final: StoredFinalSystem, backbone: str) -> str:
     """Its name on the hub, or the name of its folder."""
     model = final.plan.study.backbones[backbone].model
     # A folder that is switched off need not exist.
@@ -180,7 +179,7 @@ def _model_card(plan: Plan) -> Path | None:
     return None
 
 
-def _shared_plan(final: FinalSystem) -> dict[str, Any]:
+def _shared_plan(final: StoredFinalSystem) -> dict[str, Any]:
     """The plan without what it says of files, machines and single posts."""
     plan = final.plan
     whole = plan.as_config()[PLAN_KEY]

@@ -13,11 +13,12 @@ from riskfold.plan.plan import Plan
 from riskfold.plan.prepare import Prepared
 from riskfold.plan.status import is_running
 from riskfold.run.attempts import claim
-from riskfold.run.stale import retire_results_of
+from riskfold.run.stale import retire_stale_results
 from riskfold.store import keeping
 from riskfold.store.checkpoints import arrange_checkpoints
 from riskfold.store.folder import ResultsFolder
 from riskfold.store.job import Job
+from riskfold.store.migrations.migrate import migrate
 from riskfold.store.reserved import our_paths
 from riskfold.store.store import Store
 
@@ -38,12 +39,12 @@ def settle(prepared: Prepared, store: Store, needed: Sequence[Job], planned: Seq
     `needed` is the training and scoring behind the run's targets, and `planned` the jobs that will run.
     """
     plan, folder = prepared.plan, prepared.plan.folder
-    due, names = [job for job in planned if job.store], {job.name for job in planned}
-    sources = {job.name: store.standing(job).source for job in needed if job.name not in names}
-    spared = [job for job in needed if sources.get(job.name)]
-    misplaced = [job for job in spared if sources[job.name] != job.result]
+    due, names = [job for job in planned if job.is_kept], {job.name for job in planned}
+    sources = {job.name: store.status(job).source for job in needed if job.name not in names}
+    cached = [job for job in needed if sources.get(job.name)]
+    misplaced = [job for job in cached if sources[job.name] != job.result]
     # An earlier run may have left another job in the queue under the same name.
-    taken_over = [job for job in spared if job in misplaced or _was_planned_otherwise(folder, job)]
+    taken_over = [job for job in cached if job in misplaced or _was_planned_otherwise(folder, job)]
     refuse_if_any(
         "Jobs of an earlier run are still running. Wait for them, or cancel them",
         [job.name for job in [*planned, *taken_over] if is_running(folder, job)],
@@ -52,23 +53,24 @@ def settle(prepared: Prepared, store: Store, needed: Sequence[Job], planned: Seq
     set_access(folder.plans, [*our_paths(folder.root), plan.checkpoint_folder], plan.study.share_with_group)
     inherit_access(folder.plans)
     prepared.store()
+    migrate(folder, store.shown)
     _mend_folds(plan)
     claim(folder, [*planned, *taken_over])
 
     homes = [job.result.home for job in needed if not is_running(folder, job)]
     for home in dict.fromkeys([*(source.home for source in sources.values() if source), *homes]):
         if not home.is_relative_to(folder.store):
-            keeping.keep_shown(folder, home, store.shown)
-    retire_results_of(plan, due, misplaced)
-    arrange_checkpoints(plan, [*due, *taken_over], due)
+            keeping.keep_shown(folder, home)
+    retire_stale_results(plan, planned, store)
+    arrange_checkpoints(folder, plan.checkpoint_folder, [*due, *taken_over], due)
     for job in misplaced:
         keeping.show(folder, job)
     if misplaced:
         print(f"{len(misplaced)} kept result(s) were put back, with no job.", file=sys.stderr)
-    keeping.note(folder, spared, "shown")
+    keeping.note(folder, cached, "shown")
     _forget_former_names(plan)
     for job in due:
-        details = {"replaces": store.earlier_results(job), "checkpoints": str(plan.checkpoint_folder)}
+        details = {"replaces": store.earlier_runs(job), "checkpoints": str(plan.checkpoint_folder)}
         storage.write_record(folder.note(job.name), job.digest, stage="planned", **details)
 
 

@@ -10,11 +10,16 @@ from pathlib import Path
 
 from riskfold.core import storage
 from riskfold.core.locks import is_locked
-from riskfold.plan.plan import Plan
+from riskfold.store.folder import ResultsFolder
 from riskfold.store.job import Job
 from riskfold.store.keeping import link_or_copy
 
 PARKED = "parked"
+
+
+def checkpoint_path(root: Path, job: Job) -> Path:
+    """Return where a job saves its progress. `root` is the results folder's own, or one under `scratch`."""
+    return root / f"{job.name}.pt"
 
 
 def parts_of(checkpoint: Path) -> list[Path]:
@@ -23,22 +28,20 @@ def parts_of(checkpoint: Path) -> list[Path]:
     return [*beside, checkpoint] if checkpoint.exists() else beside
 
 
-def checkpoints(plan: Plan) -> Iterator[tuple[Path, str, str | None]]:
+def checkpoints(folder: ResultsFolder, root: Path) -> Iterator[tuple[Path, str, str | None]]:
     """Each of the folder's checkpoints, with its job's name and, if that is known, its digest."""
-    for path in sorted(plan.checkpoint_folder.rglob("*.pt")):
-        name = path.relative_to(plan.checkpoint_folder).with_suffix("").as_posix()
-        if path.parent == plan.checkpoint_folder / PARKED:
+    for path in sorted(root.rglob("*.pt")):
+        name = path.relative_to(root).with_suffix("").as_posix()
+        if path.parent == root / PARKED:
             yield path, name, path.stem
         else:
             # 0.1 wrote only the second.
-            record = storage.read_record(plan.folder.note(name)) or storage.read_record(
-                plan.folder.attempt(name)
-            )
+            record = storage.read_record(folder.note(name)) or storage.read_record(folder.attempt(name))
             yield path, name, record.get("digest")
 
 
-def _parked(plan: Plan, digest: str) -> Path:
-    return plan.checkpoint_folder / PARKED / f"{digest}.pt"
+def _parked(root: Path, digest: str) -> Path:
+    return root / PARKED / f"{digest}.pt"
 
 
 def _renamed(part: Path, source: Path, target: Path) -> Path:
@@ -53,31 +56,33 @@ def _move(source: Path, target: Path) -> None:
         part.rename(_renamed(part, source, target))
 
 
-def arrange_checkpoints(plan: Plan, current: Sequence[Job], due: Sequence[Job]) -> None:
+def arrange_checkpoints(
+    folder: ResultsFolder, root: Path, current: Sequence[Job], due: Sequence[Job]
+) -> None:
     """Parks those that lie under a current job's name but are another's, and brings the due jobs' back."""
     # Linked and not moved, since the folder that this one is a copy of may still use them.
-    for digest_before, path in _at_former_places(plan).items() if plan.scratch else ():
-        if not (parked := _parked(plan, digest_before)).exists():
+    for digest_before, path in _at_former_places(folder, root).items() if root != folder.checkpoints else ():
+        if not (parked := _parked(root, digest_before)).exists():
             _link(path, parked)
     digests, idle = {job.name: job.digest for job in current}, {}
-    for path, name, digest in list(checkpoints(plan)):
-        if not digest or digests.get(name) == digest or is_locked(plan.folder.lock(name)):
+    for path, name, digest in list(checkpoints(folder, root)):
+        if not digest or digests.get(name) == digest or is_locked(folder.lock(name)):
             continue
-        idle[digest] = _parked(plan, digest) if name in digests else path
+        idle[digest] = _parked(root, digest) if name in digests else path
         if name in digests:
             _move(path, idle[digest])
     for job in due:
-        target = plan.checkpoint_path(job)
+        target = checkpoint_path(root, job)
         if not target.exists() and (source := idle.pop(job.digest, None)):
             _move(source, target)
 
 
-def _at_former_places(plan: Plan) -> dict[str, Path]:
+def _at_former_places(folder: ResultsFolder, root: Path) -> dict[str, Path]:
     """By digest: the checkpoints that the results folder had under `scratch` before a move or a copy."""
-    notes, found = plan.folder.notes, dict[str, Path]()
+    notes, found = folder.notes, dict[str, Path]()
     for path in notes.rglob("*.json"):
         record = storage.read_record(path)
-        if (former := Path(record.get("checkpoints", plan.checkpoint_folder))) != plan.checkpoint_folder:
+        if (former := Path(record.get("checkpoints", root))) != root:
             found |= {parked.stem: parked for parked in former.glob(f"{PARKED}/*.pt")}
             if (named := former / path.relative_to(notes).with_suffix(".pt")).exists():
                 found[record["digest"]] = named

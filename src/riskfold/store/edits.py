@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from riskfold.core import storage
-from riskfold.core.checksums import file_checksum
+from riskfold.core.checksums import checksums, file_checksum
 from riskfold.core.errors import bullet_list
 from riskfold.store.folder import ResultsFolder
 
@@ -57,6 +57,22 @@ def keep_edits(folder: ResultsFolder, paths: Iterable[Path]) -> None:
         kept.append(str(path.rename(target)))
     if kept:
         print(f"Results that may have been edited were moved to:\n{bullet_list(kept)}", file=sys.stderr)
+
+
+def retire(folder: ResultsFolder, paths: Iterable[Path]) -> None:
+    """Move these files to `stale/`, or to `kept_edits/` if they were edited."""
+    targets = {path: folder.stale / path.relative_to(folder.root) for path in paths if path.exists()}
+    keep_edits(folder, [*targets, *targets.values()])
+    if not (targets := {path: target for path, target in targets.items() if path.exists()}):
+        return
+    for path, target in targets.items():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        path.replace(target)
+    # So that an edit in `stale/` can be told too.
+    moved = checksums(for_people(folder, targets.values()), folder.stale)
+    earlier = storage.read_record(folder.stale_record).get("files", {})
+    storage.write_record(folder.stale_record, "stale", files=earlier | moved)
+    print(f"Results that no longer fit the study were moved to {folder.stale}", file=sys.stderr)
 
 
 def _records(folder: ResultsFolder) -> list[Path]:

@@ -4,7 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from riskfold.core.storage import ADAPTER_FILES
-from riskfold.store.result import LOSS_LOG, MODEL_FOLDER, TRAINING_RECORD, Result
+from riskfold.study.config import Study
+
+TRAINING_RECORD, LOSS_LOG, MODEL_FOLDER = "training.json", "loss.csv", "model"
+# The key of the plan in each file under `plans/`.
+PLAN_KEY = "resolved_plan"
 
 
 @dataclass(frozen=True)
@@ -12,6 +16,10 @@ class ResultsFolder:
     """The paths within a study's results folder."""
 
     root: Path
+
+    @classmethod
+    def of(cls, study: Study) -> "ResultsFolder":
+        return cls(Path(study.results or f"results/{study.study}").expanduser())
 
     @property
     def plans(self) -> Path:
@@ -26,11 +34,12 @@ class ResultsFolder:
     def drawn_folds(self, digest: str) -> Path:
         return self.root / "data" / f"folds.{digest}.parquet"
 
-    def model_record(self, digest: str) -> Path:
-        return self.root / "models" / f"{digest}.json"
+    @property
+    def models(self) -> Path:
+        return self.root / "models"
 
     def local_model(self, content: str) -> Path:
-        return self.root / "models" / "local" / f"{content}.json"
+        return self.models / "local" / f"{content}.json"
 
     @property
     def quantised(self) -> Path:
@@ -43,8 +52,9 @@ class ResultsFolder:
     def store(self) -> Path:
         return self.root / "store"
 
-    def kept(self, result: Result) -> Path:
-        return self.store / result.key
+    @property
+    def migration(self) -> Path:
+        return self.store / "migration.json"
 
     @property
     def first_labels(self) -> Path:
@@ -232,6 +242,10 @@ class ResultsFolder:
     @property
     def submission(self) -> Path:
         return self.root / "submission.csv"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.root / "checkpoints"
 
     @property
     def replies(self) -> Path:

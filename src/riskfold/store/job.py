@@ -1,52 +1,48 @@
-"""A unit of work, known by everything that decides its result."""
+"""A job is a unit of work, known by the digest of everything that decides its result."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from riskfold.core import storage
-from riskfold.core.errors import Refusal
-from riskfold.store.migrations.v0_1 import (
-    NO_ANSWER,
-    WRONG_NF4,
-    WRONG_TOKENS,
-    holds_no_answer,
-    is_earlier,
-    is_from_earlier_cpu_job,
-)
-from riskfold.store.result import Finding, Result, weights_id
+from riskfold.core.checksums import checksums
+from riskfold.store.folder import ResultsFolder
+from riskfold.store.migrations.faults import earlier_fault
+from riskfold.store.result import Result, Status, size_and_time, weights_id
+from riskfold.systems.base import System
 
 
 @dataclass(frozen=True)
 class Job:
-    """One job: the settings that decide its result, and where it stores that."""
+    """One job: the settings that decide its result, what it reads, and where it writes."""
 
     settings: dict[str, Any]
-    # A file that stores the digest, or a folder with one such table for each of `tasks`.
+    # A file with a record, or a folder with one prediction table for each of `tasks`.
     output: Path
     tasks: Sequence[str] = ()
-    # A system's jobs only: where their log, lock and checkpoint are.
+    # A cluster job's name, which gives its log, lock and checkpoint.
     name: str = ""
-    # Outputs that store no digest.
+    # Further outputs, which hold no record.
     files: Sequence[Path] = ()
-    # Training and scoring only: the folder in which the result is kept under its digest.
-    store: Path | None = None
+    # The jobs whose results it reads. Snakemake waits for them, and its record has their checksums.
+    inputs: Sequence["Job"] = ()
+
+    # The rest is for a job that runs a system.
+    system: System | None = None
+    folder: ResultsFolder | None = None
+    # Whether its result is kept in `store/`, and so comes back after an edit is undone.
+    is_kept: bool = False
     # The job whose model it scores with.
     training: "Job | None" = None
     # The jobs whose predictions it learns from.
     teachers: Sequence["Job"] = ()
-    # The file of its fold. Deleting that asks for the job again.
+    # The file of its fold, if a fold owns it. Deleting that file asks for the job again.
     fold_file: Path | None = None
-    # That of its backbone, if this is a local folder.
+    # The checksum of its backbone, if that is a local folder.
     model_content: str | None = None
-    # Whether an earlier riskfold gave its backbone the wrong tokens. Asked only of a result from then.
-    had_wrong_tokens: Callable[[], bool] | None = field(default=None, compare=False)
-    # Whether an earlier riskfold could unpack its backbone wrongly on a CPU.
-    splits_nf4_blocks: Callable[[], bool] | None = field(default=None, compare=False)
-    # Whether it asks a hosted model, and so fails if no reply to a task is usable.
-    asks_a_host: bool = False
 
     @cached_property
     def digest(self) -> str:
@@ -56,47 +52,61 @@ class Job:
         return self.output / f"{task}.parquet"
 
     @property
-    def stamped(self) -> Sequence[Path]:
-        return list(map(self.table, self.tasks)) or [self.output]
-
-    @property
     def result(self) -> Result:
-        names = [path.name for path in self.stamped]
-        return Result.shown_in(self.stamped[0].parent, self.digest, names, self.store)
+        paths = list(map(self.table, self.tasks)) or [self.output]
+        store = self.folder.store if self.folder and self.is_kept else None
+        return Result.shown_in(paths[0].parent, self.digest, [path.name for path in paths], store)
 
-    def inspect(self, *, fresh: bool = False) -> Finding:
-        finding = self.result.inspect(fresh=fresh)
-        if finding.state == "intact" and self.earlier_fault(self.result):
-            return Finding("other", finding.path)
-        lacking = [path for path in self.files if not path.exists()]
-        return Finding("missing", lacking[0]) if lacking and finding.state == "intact" else finding
+    @cached_property
+    def upstream(self) -> set[Path]:
+        """The outputs of all jobs that it depends on, directly or not."""
+        direct = [*self.inputs, *self.teachers, *filter(None, [self.training])]
+        return {job.output for job in direct}.union(*(job.upstream for job in direct))
 
-    def earlier_fault(self, result: Result) -> str | None:
-        """Why this intact result of it, if an earlier riskfold made it, must be made again."""
-        if self.splits_nf4_blocks and self.splits_nf4_blocks() and is_from_earlier_cpu_job(result.record):
-            return WRONG_NF4
-        if not ((self.had_wrong_tokens or self.asks_a_host) and is_earlier(result.record)):
-            return None
-        if self.had_wrong_tokens and self.had_wrong_tokens():
-            return WRONG_TOKENS
-        return NO_ANSWER if self.asks_a_host and any(map(holds_no_answer, result.files)) else None
+    def input_checksums(self) -> list[str | None]:
+        """Return what its record must hold under `inputs`."""
+        return [job.result.content_id for job in self.inputs]
+
+    def write_record(self, files: Iterable[Path] = (), *, is_large: bool = False, **details: Any) -> None:
+        """Finish the job by recording the checksums of its inputs and of the files that it wrote.
+
+        Large files are read again only once their size or time changes, or before they are used.
+        """
+        home = self.output.parent
+        written = checksums(files, home)
+        if is_large:
+            details["stamps"] = {name: size_and_time(home / name) for name in written}
+        storage.write_record(
+            self.output, self.digest, inputs=self.input_checksums(), files=written, **details
+        )
+
+    def inspect(self, result: Result | None = None, *, fresh: bool = False) -> Status:
+        """Judge one result alone, by default the one at the job's path. `Store` also judges inputs."""
+        result = result or self.result
+        status = result.inspect(fresh=fresh)
+        if status.state != "done":
+            return status
+        if self.system and self.folder and (fault := earlier_fault(result, self.system, self.folder)):
+            return Status("stale", status.path, fault)
+        if result == self.result and (lacking := [path for path in self.files if not path.exists()]):
+            return Status("pending", lacking[0])
+        return status
 
     def is_done(self) -> bool:
-        return self.inspect().state == "intact"
+        return self.inspect().state == "done"
 
     def fits_model(self, scores: Result) -> bool:
-        """False if these were made with other weights than its fold has now."""
+        """Return whether these scores were made with the weights that the job's fold has now."""
         model = self.training.result.record if self.training else {}
         return not model or scores.record.get("weights") == weights_id(model)
 
     def require_done(self) -> None:
-        """Before its result is used: reads every byte of it."""
-        state, path = self.inspect(fresh=True)
-        if state == "intact" and not self.fits_model(self.result):
-            state = "other"
-        if state != "intact":
-            fault = "stale (made from other settings or data)" if state == "other" else state
-            raise Refusal(f"{path} is {fault}. {storage.REMEDY}")
-
-    def stale_outputs(self) -> list[Path]:
-        return [self.output] if self.output.exists() and not self.is_done() else []
+        """Read every byte of the result before it is used, and refuse one that is not done."""
+        status = self.inspect(fresh=True)
+        if status.state == "damaged" and "stamps" in self.result.record:
+            # Damage that keeps a file's size and time is seen only here, so the next run must be told.
+            os.utime(status.path)
+        if status.state != "done":
+            raise storage.unusable(status.path, status.state)
+        if not self.fits_model(self.result):
+            raise storage.unusable(status.path, "stale")

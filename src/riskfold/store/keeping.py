@@ -5,13 +5,16 @@ import shutil
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 from riskfold.core import storage
-from riskfold.core.checksums import checksums
-from riskfold.store.folder import ResultsFolder
+from riskfold.store.folder import LOSS_LOG, MODEL_FOLDER, TRAINING_RECORD, ResultsFolder
 from riskfold.store.job import Job
-from riskfold.store.result import LOSS_LOG, MODEL_FOLDER, TRAINING_RECORD, Result, trained_files
-from riskfold.store.store import Stage
+from riskfold.store.result import Result, trained_files
+
+# What a note can say. A run has planned the job; the job has ended; a run has since seen its result in place.
+# Only after that does a missing file mean that the user deleted it, and not Snakemake, after a failure.
+Stage = Literal["planned", "finished", "shown"]
 
 
 def link_or_copy(source: Path | str, target: Path | str) -> None:
@@ -32,9 +35,9 @@ def _place(result: Result, home: Path) -> None:
         shutil.copy2(result.home / LOSS_LOG, home / LOSS_LOG)
 
 
-def keep(folder: ResultsFolder, result: Result) -> None:
+def keep(result: Result) -> None:
     """In place of any earlier result with this digest, which goes only once this one is whole."""
-    target = folder.kept(result)
+    target = result.kept.home
     new, old = (target.with_name(f".{target.name}.{uuid.uuid4().hex}.part") for _ in range(2))
     try:
         _place(result, new)
@@ -48,21 +51,11 @@ def keep(folder: ResultsFolder, result: Result) -> None:
             shutil.rmtree(leftover, ignore_errors=True)
 
 
-def keep_shown(folder: ResultsFolder, home: Path, others: Iterable[Result] = ()) -> None:
-    """Keeps what a path shows, if that is sound and the store lacks it.
-
-    A result of 0.1 gets its checksums, and so do those of the `others` that are from an equal job.
-    """
+def keep_shown(folder: ResultsFolder, home: Path) -> None:
+    """Keep what a path shows, if that is sound and the store lacks it."""
     result = Result.found_in(home, folder.store)
-    if not result or result.inspect().state != "intact":
-        return
-    assert result.ledger
-    if not result.record.get(storage.SEALED) and not storage.read_record(result.ledger):
-        equals = [one for one in others if one.key == result.key and one.inspect().state == "intact"]
-        listed = {one.identity: checksums(one.files, one.home) for one in equals or [result]}
-        storage.write_record(result.ledger, result.digest, by_identity=listed)
-    if result.at(folder.kept(result)).inspect().state != "intact":
-        keep(folder, result)
+    if result and result.is_done() and not result.kept.is_done():
+        keep(result)
 
 
 def clear(job: Job) -> None:
@@ -81,7 +74,7 @@ def show(folder: ResultsFolder, job: Job) -> None:
     """Puts the job's kept result at its path."""
     note(folder, [job], "finished")
     clear(job)
-    _place(job.result.at(folder.kept(job.result)), job.result.home)
+    _place(job.result.kept, job.result.home)
 
 
 def note(folder: ResultsFolder, jobs: Iterable[Job], stage: Stage) -> None:

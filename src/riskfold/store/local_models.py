@@ -15,11 +15,6 @@ from riskfold.core.recipes import BackboneSettings
 from riskfold.store.folder import ResultsFolder
 
 
-def record_path(folder: ResultsFolder, backbone: BackboneSettings) -> Path:
-    """The file that says where a model from the hub was put, and at which commit."""
-    return folder.model_record(storage.digest([backbone.model, backbone.revision]))
-
-
 def _records_by_content(folder: ResultsFolder) -> dict[str, dict[str, Any]]:
     """Each has the model's `checksum`, and under `names` its name in digests by each path it was given as."""
     records = (storage.read_record(path) for path in sorted(folder.local_model("*").parent.glob("*.json")))

@@ -1,39 +1,53 @@
-"""What one job left in one folder, and whether it still is what the job wrote."""
+"""A result is the files that one job left in one folder."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
-
-import pyarrow as pa
-import pyarrow.parquet as pq
+from typing import Any
 
 from riskfold.core import storage
 from riskfold.core.checksums import first_mismatch
 from riskfold.core.predictions import SPLIT_PATTERN
+from riskfold.core.storage import State
+from riskfold.store.folder import LOSS_LOG, MODEL_FOLDER, TRAINING_RECORD
+from riskfold.store.migrations.v0_1.checksums import first_unsound_file
 
-TRAINING_RECORD, LOSS_LOG, MODEL_FOLDER = "training.json", "loss.csv", "model"
-PLACES = rf"fold\d+|{SPLIT_PATTERN}"
+FOLD_OR_SPLIT = rf"fold\d+|{SPLIT_PATTERN}"
 
 
-class Finding(NamedTuple):
-    """The state of a result, and the file that decides it. `other` is sound, but from another job."""
+@dataclass(frozen=True)
+class Status:
+    """The state of a job's result, and the file that decides it."""
 
-    state: Literal["intact", "missing", "other", "damaged"]
+    state: State
     path: Path
+    cause: str | None = None
+    # A sound result of the job. With one, the job does not run, even if its path shows a damaged copy.
+    source: "Result | None" = None
+
+    @property
+    def is_due(self) -> bool:
+        return self.source is None
 
 
-def weights_id(training_record: dict[str, Any]) -> str | None:
-    """On a GPU, a fold that is trained again has the same digest but not quite the same weights."""
+def weights_id(training_record: Mapping[str, Any]) -> str | None:
+    """Identify a fold's weights. On a GPU, training it again gives the same digest but other weights."""
     return storage.digest(training_record["files"]) if "files" in training_record else None
 
 
 def trained_files(home: Path) -> list[Path]:
-    """The adapter or the model in a fold's folder."""
+    """List the files of the adapter or model in a fold's folder."""
     paths = [*home.glob("*"), *(home / MODEL_FOLDER).rglob("*")]
     notes = (home / TRAINING_RECORD, home / LOSS_LOG)
     return sorted(path for path in paths if path.is_file() and path not in notes and path.name[0] != ".")
+
+
+def size_and_time(path: Path) -> list[int] | None:
+    if not path.is_file():
+        return None
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns]
 
 
 @dataclass(frozen=True)
@@ -42,100 +56,88 @@ class Result:
 
     digest: str
     home: Path
-    # Those that say what made them. Each holds its own checksum, and under `files` those of the others.
-    stamped: Sequence[str]
-    # Where riskfold 0.1's files, which hold no checksum, have theirs.
-    ledgers: Path | None = None
-    # Its name in the store.
+    # The files with a record. Each holds the digest, its own checksum, and those of the other files.
+    record_names: Sequence[str]
+    # Training and scoring only: the folder `store/`, and the result's name in it.
+    store: Path | None = None
     key: str = ""
 
     @classmethod
-    def shown_in(cls, home: Path, digest: str, stamped: Sequence[str], ledgers: Path | None) -> "Result":
-        """A table names its fold and split, which the digest leaves out. So they are part of its key."""
-        place = [part for part in (home.parent.name, home.name) if re.fullmatch(PLACES, part)]
-        return cls(
-            digest,
-            home,
-            stamped,
-            ledgers,
-            "-".join([digest, *place]) if stamped != [TRAINING_RECORD] else digest,
-        )
+    def shown_in(cls, home: Path, digest: str, record_names: Sequence[str], store: Path | None) -> "Result":
+        # A table names its fold and split, which the digest leaves out. So they are part of its key.
+        place = [part for part in (home.parent.name, home.name) if re.fullmatch(FOLD_OR_SPLIT, part)]
+        key = digest if record_names == [TRAINING_RECORD] else "-".join([digest, *place])
+        return cls(digest, home, record_names, store, key)
 
     @classmethod
-    def found_in(cls, home: Path, ledgers: Path) -> "Result | None":
-        """Whatever training or scoring a folder holds, if it says."""
+    def found_in(cls, home: Path, store: Path) -> "Result | None":
+        """Return the training or scoring that a folder holds, whichever job made it."""
         paths = list(home.glob(TRAINING_RECORD)) or sorted(home.glob("*.parquet"))
         if not (paths and (made_from := storage.read_record(paths[0]).get("digest"))):
             return None
-        return cls.shown_in(home, made_from, [path.name for path in paths], ledgers)
+        return cls.shown_in(home, made_from, [path.name for path in paths], store)
 
     def at(self, home: Path) -> "Result":
         return replace(self, home=home)
 
     @property
+    def kept(self) -> "Result":
+        """The copy of it in `store/`."""
+        assert self.store
+        return self.at(self.store / self.key)
+
+    @property
     def is_training(self) -> bool:
-        return TRAINING_RECORD in self.stamped
+        return TRAINING_RECORD in self.record_names
 
     @property
     def record(self) -> dict[str, Any]:
         # A job's tables can differ in their times, so the same one is read in whatever order they are named.
-        return storage.read_record(self.home / min(self.stamped))
+        return storage.read_record(self.home / min(self.record_names))
 
     @property
-    def identity(self) -> str:
-        """Tells apart two runs of one job."""
+    def run_id(self) -> str:
+        """A checksum that differs between two runs of one job."""
         return storage.digest(self.record)
 
     @property
     def content_id(self) -> str | None:
-        """Changes if its job runs again and may give other numbers."""
-        return weights_id(self.record) if self.is_training else self.identity
+        """A checksum that changes if the job runs again and may give other numbers."""
+        return weights_id(self.record) if self.is_training else self.run_id
 
     @property
     def files(self) -> list[Path]:
-        """Of a system's job. The record comes last, as it is written last."""
+        """The files of a training or scoring. The record comes last, as it is written last."""
         trained = trained_files(self.home) if self.is_training else []
-        return [*trained, *(self.home / name for name in self.stamped)]
+        return [*trained, *(self.home / name for name in self.record_names)]
 
     @property
-    def ledger(self) -> Path | None:
-        return self.ledgers / f"{self.key}.json" if self.ledgers else None
+    def checksum_file(self) -> Path | None:
+        """Where the migration has put the checksums of a result that holds none."""
+        return self.store / f"{self.key}.json" if self.store else None
 
-    def inspect(self, *, fresh: bool = False) -> Finding:
-        """With `fresh`, even large files that look untouched are read."""
-        records = {self.home / name: storage.read_record(self.home / name) for name in self.stamped}
+    def inspect(self, *, fresh: bool = False) -> Status:
+        """Compare the files with their digest and checksums. With `fresh`, every byte is read."""
+        records = {self.home / name: storage.read_record(self.home / name) for name in self.record_names}
         for path, record in records.items():
-            if not record:
-                return Finding("damaged" if path.exists() else "missing", path)
-            if record.get("digest") != self.digest:
-                return Finding("other", path)
+            if (state := storage.state_of(path, record, self.digest)) != "done":
+                return Status(state, path)
         first, record = next(iter(records.items()))
         if record.get(storage.SEALED):
-            wrong = first_mismatch(record.get("files", {}), self.home, fresh=fresh)
-        elif self.ledger and (listed := storage.read_record(self.ledger)):
-            # 0.1 ran equal jobs once for each of their names.
-            expected = listed["by_identity"].get(self.identity)
-            wrong = first_mismatch(expected, self.home, fresh=fresh) if expected else first
-        elif self.is_training and not any(path.suffix == ".safetensors" for path in self.files):
-            wrong = self.home / storage.ADAPTER_FILES[1]
+            wrong = first_mismatch(self._checksums_to_verify(record, fresh), self.home, fresh=fresh)
         else:
-            wrong = next((path for path in self.files if not _opens(path)), None)
+            wrong = first_unsound_file(self.home, self.files, self.checksum_file, self.run_id, fresh=fresh)
         if wrong:
-            return Finding("damaged" if wrong.exists() else "missing", wrong)
-        return Finding("intact", first)
+            return Status("damaged" if wrong.exists() else "pending", wrong)
+        return Status("done", first, source=self)
 
+    def _checksums_to_verify(self, record: Mapping[str, Any], fresh: bool) -> dict[str, str]:
+        stamps = {} if fresh else record.get("stamps", {})
+        return {
+            name: checksum
+            for name, checksum in record.get("files", {}).items()
+            if name not in stamps or stamps[name] != size_and_time(self.home / name)
+        }
 
-def _opens(path: Path) -> bool:
-    """All that can be asked of a file that has no checksum yet."""
-    from safetensors import SafetensorError, safe_open
-
-    try:
-        if path.suffix == ".safetensors":
-            safe_open(path, "numpy")
-        elif path.suffix == ".parquet" and "probability" in (table := pq.read_table(path)).column_names:
-            return bool(table["probability"].to_pandas().dropna().between(0, 1).all())
-    except PermissionError:
-        raise
-    except (SafetensorError, pa.ArrowException, OSError):
-        return False
-    return True
+    def is_done(self) -> bool:
+        return self.inspect().state == "done"

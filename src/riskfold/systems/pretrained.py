@@ -13,7 +13,6 @@ import pandas as pd
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings, Resources, Training
 from riskfold.llm.sizes import splits_nf4_blocks
-from riskfold.llm.tokenizer import has_vocabulary
 from riskfold.systems.base import Entry, Step, System, model_name
 from riskfold.systems.workload import TRAINING_WORK as TRAINING_WORK
 from riskfold.systems.workload import FactsOf, Workload
@@ -168,10 +167,6 @@ class Pretrained(System):
 
     def check_weights(self, folder: Path) -> None:
         """Refuses a backbone by the names in its files of weights, once those are on disk."""
-
-    def had_wrong_tokens(self, folder: Path) -> bool:
-        """Whether riskfold 0.1 gave this system other tokens than the model's own. It must not need torch."""
-        return not has_vocabulary(folder)
 
     def splits_nf4_blocks(self, folder: Path) -> bool:
         """Whether an earlier riskfold could unpack this system's weights wrongly on a CPU."""

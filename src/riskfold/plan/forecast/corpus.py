@@ -86,7 +86,7 @@ def _shards_forecast(
     total, on_backbone = ShardsForecast(name), corpus.plan.lineup.pretrained.get(name)
     of_system = SystemForecast(inputs, store, on_backbone, None, None) if on_backbone else None
     for file, found in samples.items():
-        if not (jobs := sum(not corpus.is_scored(name, shard, store) for shard in file.shards)):
+        if not (jobs := sum(store.status(corpus.score_job(name, shard)).is_due for shard in file.shards)):
             continue
         posts_each = found.posts / file.shard_count
         total.jobs, total.posts = total.jobs + jobs, total.posts + round(jobs * posts_each)

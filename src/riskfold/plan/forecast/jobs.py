@@ -8,7 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import Split
 from riskfold.core.recipes import Resources
@@ -121,9 +120,9 @@ class SystemForecast:
             if finished and not (hours and hours[1] == "jobs"):
                 hours = fmean(finished), "jobs"
             duration, source = hours or (None, None)
-            standing = self._store.standing(job)
-            reason = (standing.cause or "it has not run yet") if standing.is_due else None
-            done = not standing.is_due
+            status = self._store.status(job)
+            reason = (status.cause or "it has not run yet") if status.is_due else None
+            done = not status.is_due
             yield JobForecast(job.name, system.name, done, gpus, tokens, duration, source, *memory, reason)
 
     def on_new_posts(self, tasks: list[str], sample: pd.Series, posts: float) -> JobForecast:
@@ -170,7 +169,7 @@ class SystemForecast:
 
 
 def _finished(jobs: list[Job]) -> list[dict[str, Any]]:
-    return [storage.read_record(job.stamped[0]) for job in jobs if job.is_done()]
+    return [job.result.record for job in jobs if job.is_done()]
 
 
 def forecast(prepared: Prepared, gpu_gb: float | None = None, site_gpu: str | None = None) -> Forecast:

@@ -13,7 +13,6 @@ from riskfold.core.recipes import BackboneSettings
 from riskfold.llm.families import family_of, longest_in_tree
 from riskfold.llm.sizes import PAPER_SHAPES, Shape
 from riskfold.plan.plan import Plan
-from riskfold.study.backbone_files import find_model
 
 # About what a language model's tokenizer makes of English.
 ROUGH_TOKEN = re.compile(r"\w{1,9}|[^\w\s]|\n")
@@ -56,7 +55,7 @@ class ModelFacts:
 def _small_file(plan: Plan, backbone: BackboneSettings, name: str, *, may_download: bool) -> Path | None:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    if model := find_model(plan, backbone):
+    if model := plan.backbone_files.find(name):
         return model.folder / name if (model.folder / name).is_file() else None
     cache = plan.scratch / "models" if plan.scratch else None
     if isinstance(cached := try_to_load_from_cache(backbone.model, name, cache, backbone.revision), str):

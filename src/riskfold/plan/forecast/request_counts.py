@@ -35,9 +35,7 @@ def request_forecasts(inputs: StudyTokens, store: Store) -> Iterator[RequestFore
         if system.host is None:
             continue
         due = [
-            split
-            for split in plan.splits(name)
-            if store.standing(plan.prediction_jobs(name, split)[0]).is_due
+            split for split in plan.splits(name) if store.status(plan.prediction_jobs(name, split)[0]).is_due
         ]
         forecast = RequestForecast(name, system.host, len(due))
         posts = [post for split in due for post in inputs.posts(split)["post"]]

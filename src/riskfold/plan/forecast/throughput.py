@@ -60,7 +60,7 @@ def _record_paths(plan: Plan, system: Pretrained) -> Iterator[Path]:
     for name in prompted if system.traits.prompted else [system.name]:
         yield from (job.output for job in plan.train_jobs(name))
         for split in plan.splits(name):
-            yield from (job.stamped[0] for job in plan.prediction_jobs(name, split))
+            yield from (job.table(job.tasks[0]) for job in plan.prediction_jobs(name, split))
 
 
 def _applies(record: dict[str, Any], settings: BackboneSettings) -> bool:

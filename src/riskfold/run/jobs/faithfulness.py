@@ -9,7 +9,6 @@ from riskfold.combine.average import average_folds
 from riskfold.combine.combiners import stack_members
 from riskfold.combine.cross_fit import cross_fit
 from riskfold.core import storage
-from riskfold.core.checksums import checksums
 from riskfold.core.codebook import ChoiceTask
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import NO_FOLD
@@ -66,7 +65,7 @@ def _read_rescored(plan: Plan, task: str, name: str, altered: pd.DataFrame) -> p
     tables = []
     for fold in plan.folds:
         job = rescore_job(plan, task, name, fold)
-        table = storage.read_table(job.stamped[0], job.digest)
+        table = storage.read_table(job.table(job.tasks[0]), job.digest)
         if set(table["row_id"]) != set(plan.held_out_by(fold, altered)["key"]):
             raise Refusal(
                 f"{job.output} was scored with other evidence than the study has now. "
@@ -94,7 +93,7 @@ def _cut_any_post(plan: Plan, task: str, name: str) -> bool:
     jobs = plan.prediction_jobs(name, "heldout") + [
         rescore_job(plan, task, name, fold) for fold in plan.folds
     ]
-    return any(storage.read_record(job.stamped[0]).get(POSTS_CUT) for job in jobs)
+    return any(job.result.record.get(POSTS_CUT) for job in jobs)
 
 
 def measure_faithfulness(plan: Plan, task: str) -> Faithfulness:
@@ -115,4 +114,4 @@ def run_faithfulness(plan: Plan) -> None:
     # It lends the study's notes and style. The table shows none of the stored scores.
     scoreboard = Scoreboard(_heldout(plan, {}), metrics_table({}), plan.notes)
     write_tables(plan, {FAITHFULNESS: faithfulness_table(scoreboard, results)}, in_place_of=[])
-    storage.write_record(job.output, job.digest, files=checksums(faithfulness_files(plan), job.output.parent))
+    job.write_record(faithfulness_files(plan))

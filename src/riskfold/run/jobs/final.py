@@ -21,8 +21,9 @@ from riskfold.core.checksums import checksums
 from riskfold.core.codebook import LabelledTask
 from riskfold.core.predictions import Split
 from riskfold.data.corpus.submission import submission_csv
-from riskfold.plan.plan import PLAN_KEY, Plan
+from riskfold.plan.plan import Plan
 from riskfold.plan.pooling import fit_combiner, pooled_reference, read_pooled
+from riskfold.store.folder import PLAN_KEY
 
 log = logging.getLogger(__name__)
 
@@ -125,12 +126,12 @@ def run_submission(plan: Plan) -> None:
     text = submission_csv(plan.posts("unlabelled").index, answers, plan.codebook)
     storage.write_text(plan.folder.submission, text)
     frame = pd.DataFrame(thresholds, columns=THRESHOLDS_SCHEMA.names)
-    made_from = plan.submission_job().digest
-    details = {"system": plan.final_digest(), "files": checksums([plan.folder.submission], plan.folder.root)}
-    storage.write_table(plan.folder.thresholds, frame, made_from, THRESHOLDS_SCHEMA, **details)
+    job, files = plan.submission_job(), checksums([plan.folder.submission], plan.folder.root)
+    details = {"system": plan.final_digest(), "files": files, "inputs": job.input_checksums()}
+    storage.write_table(job.output, frame, job.digest, THRESHOLDS_SCHEMA, **details)
 
 
-def _further_columns(plan: Plan) -> dict[str, dict[str, Any]]:
+def _further_columns(plan: Plan) -> dict[str, Any]:
     """What `predict.calibrate` and `predict.defer` need, for each task that has probabilities."""
     settings, calibrators, cutoffs = plan.study.predict, {}, {}
     for task, name in plan.study.final.items():
@@ -157,9 +158,7 @@ def run_predictor(plan: Plan) -> None:
     }
     # `predict` may run in another folder, where a relative path would lead nowhere.
     folders = {name: Path(backbone.model).expanduser() for name, backbone in plan.study.backbones.items()}
-    storage.write_record(
-        plan.folder.predictor,
-        plan.predictor_job().digest,
+    plan.predictor_job().write_record(
         riskfold=__version__,
         system=plan.final_digest(),
         has_unlabelled=bool(plan.study.unlabelled),

@@ -33,7 +33,7 @@ from riskfold.systems.workspace import POSTS_CUT
 
 
 def run_report(plan: Plan) -> None:
-    folder, made_from = plan.folder, plan.report_job().digest
+    folder, job = plan.folder, plan.report_job()
     scoreboard = read_scoreboard(plan, _read_further(plan))
     if tests := [one for test in scoreboard.further.tests.values() for one in test.with_whole]:
         for path, alone in ((folder.test_metrics, False), (folder.test_metrics_alone, True)):
@@ -42,7 +42,7 @@ def run_report(plan: Plan) -> None:
                 for test in tests
                 for name in test.shown
             }
-            storage.write_table(path, metrics_table(scores), made_from, METRICS_SCHEMA)
+            storage.write_table(path, metrics_table(scores), job.digest, METRICS_SCHEMA)
     tables = catalogue.build_tables(catalogue.further_tables(plan), scoreboard)
     write_tables(plan, tables, catalogue.any_further_tables(plan.codebook))
     figures = _write_figures(plan, scoreboard)
@@ -56,8 +56,7 @@ def run_report(plan: Plan) -> None:
         storage.write_text(path, text)
     by_name = {path.relative_to(folder.root).as_posix(): text for path, text in texts.items()}
     storage.write_text(folder.report, pages.report(scoreboard, tables, figures, by_name, plan.data.findings))
-    files = checksums(set(report_outputs(plan)) - {folder.report_record}, folder.report_record.parent)
-    storage.write_record(folder.report_record, made_from, files=files)
+    job.write_record(set(report_outputs(plan)) - {job.output})
 
 
 def _write_figures(plan: Plan, scoreboard: Scoreboard) -> FigureFiles:
@@ -107,11 +106,11 @@ def _records(plan: Plan, name: str) -> dict[str, list[dict[str, Any]]]:
         "train": plan.train_jobs(name),
         "score": [job for split in plan.splits(name) for job in plan.prediction_jobs(name, split)],
     }
-    return {step: [storage.read_record(job.stamped[-1]) for job in jobs] for step, jobs in steps.items()}
+    return {step: [job.result.record for job in jobs] for step, jobs in steps.items()}
 
 
 def _posts_cut(plan: Plan, name: str, split: Split) -> int | None:
-    records = [storage.read_record(job.stamped[-1]) for job in plan.prediction_jobs(name, split)]
+    records = [job.result.record for job in plan.prediction_jobs(name, split)]
     if not all(POSTS_CUT in record for record in records):
         return None
     counts: list[int] = [record[POSTS_CUT] for record in records]
@@ -123,7 +122,7 @@ def run_errors(plan: Plan) -> None:
     folder, heldout, job = plan.folder, read_heldout(plan), plan.errors_job()
     _write_private(folder.errors_page, errors_page(heldout))
     _write_label_list(folder, label_list(heldout))
-    storage.write_record(job.output, job.digest, files=checksums([folder.errors_page], job.output.parent))
+    job.write_record([folder.errors_page])
 
 
 def _write_label_list(folder: ResultsFolder, text: str) -> None:

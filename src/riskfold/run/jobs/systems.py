@@ -22,20 +22,14 @@ from riskfold.core.errors import refusing_full_disk
 from riskfold.core.predictions import NO_FOLD, Split, prediction_table, write_predictions
 from riskfold.llm.checkpoints import Checkpoint
 from riskfold.plan.plan import Plan
-from riskfold.plan.quantised import copies_folder, quantise_job, sound_copy
+from riskfold.plan.quantised import copies_folder, quantise_job
 from riskfold.run.attempts import RUN_VARIABLE, attempt, progress_path
-from riskfold.run.jobs.workspaces import (
-    fetched_base_model,
-    require_trained_on,
-    splits_nf4_blocks_here,
-    workspace,
-)
+from riskfold.run.jobs.workspaces import job_workspace, require_trained_on
 from riskfold.store import keeping
 from riskfold.store.job import Job
-from riskfold.store.migrations.v0_1 import RIGHT_NF4, RIGHT_TOKENS
+from riskfold.store.migrations.faults import CORRECTIONS, checkpoint_digest
 from riskfold.store.result import trained_files, weights_id
 from riskfold.systems.base import System
-from riskfold.systems.pretrained import Pretrained
 from riskfold.systems.workspace import ANSWERING, LEARNING_SECONDS, Posts, Workspace
 
 log = logging.getLogger(__name__)
@@ -53,15 +47,13 @@ def run_train(plan: Plan, name: str, fold: int) -> None:
         files = trained_files(job.result.home)
         for path in files:
             apply_access(path)
-        storage.write_record(job.output, job.digest, **run.record(), files=checksums(files, job.result.home))
+        job.write_record(files, **run.record())
 
 
 def _show_if_just_made(plan: Plan, job: Job) -> bool:
     """Whether this run has the result already: from an equal system, or from an attempt that failed late."""
-    kept, run = job.result.at(plan.folder.kept(job.result)), os.environ.get(RUN_VARIABLE)
-    if not (
-        run and kept.record.get("run") == run and kept.inspect().state == "intact" and job.fits_model(kept)
-    ):
+    kept, run = job.result.kept, os.environ.get(RUN_VARIABLE)
+    if not (run and kept.record.get("run") == run and kept.is_done() and job.fits_model(kept)):
         return False
     log.info("This run has made the result already, as %s.", kept.record["job"])
     keeping.show(plan.folder, job)
@@ -111,9 +103,7 @@ def run_quantise(plan: Plan, backbone: str) -> None:
         files = sorted(copy.iterdir())
         for path in files:
             apply_access(path)
-        storage.write_record(
-            job.output, job.digest, **run.record(), files=checksums(files, job.output.parent)
-        )
+        job.write_record(files, **run.record())
 
 
 def run_backbone_smoke(plan: Plan, backbone: str) -> None:
@@ -150,7 +140,7 @@ def _smoke(plan: Plan, job: Job, system: System) -> None:
             )
         longest = posts["post"][posts["post"].str.len().nlargest(SMOKE_POSTS).index]
         system.open(replace(work, checkpoint=None)).score(system.tasks, longest.to_dict(), "heldout")
-        storage.write_record(job.output, job.digest, **run.record())
+        job.write_record(**run.record())
         log.info("%s works.", system.name)
 
 
@@ -162,27 +152,31 @@ class _SystemRun:
         self.work, self.checkpoint = replace(work, checkpoint=checkpoint, must_answer=True), checkpoint
 
     def record(self) -> dict[str, Any]:
-        libraries = {library: version(library) for library in self._system.libraries}
-        return {
-            "job": self._job.name,
-            "run": os.environ.get(RUN_VARIABLE),
-            "settings": self._job.settings,
-            "versions": {"riskfold": __version__} | libraries,
-            "seconds": round(self.checkpoint.earlier_seconds + time.monotonic() - self._started, 1),
-            "peak_memory_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
-            "model_commit": self.work.base_commit,
-            "model_content": self._job.model_content,
-            **RIGHT_TOKENS,
-            **RIGHT_NF4,
-        } | self.work.record
+        seconds = self.checkpoint.earlier_seconds + time.monotonic() - self._started
+        return job_record(self._job, self._system, self.work, seconds)
+
+
+def job_record(job: Job, system: System, work: Workspace, seconds: float) -> dict[str, Any]:
+    """Return what the record of any job that ran a system says of how it was made."""
+    libraries = {library: version(library) for library in system.libraries}
+    return {
+        "job": job.name,
+        "run": os.environ.get(RUN_VARIABLE),
+        "settings": job.settings,
+        "versions": {"riskfold": __version__} | libraries,
+        "seconds": round(seconds, 1),
+        "peak_memory_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+        "model_commit": work.base_commit,
+        "model_content": job.model_content,
+        **CORRECTIONS,
+    } | work.record
 
 
 @contextmanager
 def _running(plan: Plan, job: Job, system: System, fold: int, split: Split) -> Iterator[_SystemRun]:
     """Holds the job's lock. Once the block has succeeded, its result is kept and its checkpoint removed."""
     with attempt(plan.folder, job, progress_path(plan, job, system)), refusing_full_disk():
-        work = workspace(plan, system, fold, split, fetched_base_model(plan, system))
-        work = replace(work, quantised_model=sound_copy(plan, system, work.base_commit))
+        work = job_workspace(plan, system, fold, split)
         model_checksums = []
         if job.training:
             require_trained_on(plan, system, fold, work.base_commit)
@@ -190,19 +184,15 @@ def _running(plan: Plan, job: Job, system: System, fold: int, split: Split) -> I
             # A whole model is too large to read again, and its record changes with it.
             files = job.training.files if system.traits.stores == "adapter" else [job.training.output]
             model_checksums = list(checksums(files, job.training.result.home).values())
-        taught_by = [teacher.result.identity for teacher in job.teachers]
+        taught_by = [teacher.result.run_id for teacher in job.teachers]
         made_from = storage.digest([job.digest, work.base_commit, *model_checksums, *taught_by])
-        if isinstance(system, Pretrained) and work.base_model and system.had_wrong_tokens(work.base_model):
-            # So that it does not go on from a checkpoint of an earlier riskfold.
-            made_from = storage.digest([made_from, RIGHT_TOKENS])
-        if splits_nf4_blocks_here(system, work.base_model):
-            made_from = storage.digest([made_from, RIGHT_NF4])
+        made_from = checkpoint_digest(made_from, system, plan.folder, work.base_model)
         checkpoint = Checkpoint(plan.checkpoint_path(job), made_from, plan.study.checkpoint_seconds)
-        if job.store:
+        if job.is_kept:
             keeping.keep_shown(plan.folder, job.result.home)
             keeping.clear(job)
         yield _SystemRun(job, system, work, checkpoint)
-        if job.store:
-            keeping.keep(plan.folder, job.result)
+        if job.is_kept:
+            keeping.keep(job.result)
             keeping.note(plan.folder, [job], "finished")
         checkpoint.remove()

@@ -14,17 +14,17 @@ from riskfold.analysis.heldout import HeldOut
 from riskfold.analysis.scores import METRICS_SCHEMA, metrics_table, study_scores, with_composites
 from riskfold.core import storage
 from riskfold.core.checksums import checksums
+from riskfold.core.predictions import Split, write_predictions
 from riskfold.plan.answer_files import GOLD
 from riskfold.plan.plan import Plan
 from riskfold.plan.pooling import pool, read_folds, read_pooled
-from riskfold.plan.targets import table_files
+from riskfold.plan.targets import any_report_files, any_table_files, table_files, table_paths
 from riskfold.report.catalogue import any_heldout_tables, build_tables, heldout_tables
 from riskfold.report.further import Further
 from riskfold.report.render.formats import FORMATS
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import Table
-from riskfold.run.stale import report_files, retire
-from riskfold.store.edits import keep_edits
+from riskfold.store.edits import keep_edits, retire
 from riskfold.study.publishing_checks import own_file_row
 
 log = logging.getLogger(__name__)
@@ -39,6 +39,13 @@ def run_fold(plan: Plan, fold: int) -> None:
     storage.write_table(
         plan.folder.fold(fold), heldout.rename("heldout").reset_index(), plan.fold_job(fold).digest
     )
+
+
+def run_pool(plan: Plan, name: str, split: Split, task: str) -> None:
+    job = plan.pool_job(name, split, task)
+    table, details = pool(plan, name, split, task, read_pooled)
+    details["inputs"] = job.input_checksums()
+    write_predictions(job.output, table, plan.codebook.tasks[task], job.digest, **details)
 
 
 def read_heldout(plan: Plan) -> HeldOut:
@@ -77,25 +84,24 @@ def run_metrics(plan: Plan) -> None:
             log.warning(warning)
         for warning in heldout.rule_warnings(name, task):
             log.warning(warning)
-    metrics = _metrics(plan, heldout)
+    job, metrics = plan.metrics_job(), _metrics(plan, heldout)
     storage.write_table(
-        plan.folder.metrics, metrics, plan.metrics_job().digest, METRICS_SCHEMA, notes=plan.notes
+        job.output, metrics, job.digest, METRICS_SCHEMA, notes=plan.notes, inputs=job.input_checksums()
     )
 
 
 def run_tables(plan: Plan) -> None:
     tables = build_tables(heldout_tables(plan), read_scoreboard(plan))
     write_tables(plan, tables, any_heldout_tables(plan.codebook))
-    job = plan.tables_job()
-    storage.write_record(job.output, job.digest, files=checksums(table_files(plan), job.output.parent))
+    plan.tables_job().write_record(table_files(plan))
 
 
 def write_tables(plan: Plan, tables: Mapping[str, Table], in_place_of: Iterable[str]) -> None:
     for name, extension in product(tables, FORMATS):
         storage.write_text(plan.folder.table(name, extension), FORMATS[extension](tables[name], name))
     # Those that the study no longer has would pass for current ones.
-    for name, extension in product(set(in_place_of) - tables.keys(), FORMATS):
-        plan.folder.table(name, extension).unlink(missing_ok=True)
+    for path in table_paths(plan.folder, set(in_place_of) - tables.keys()):
+        path.unlink(missing_ok=True)
 
 
 def run_partial(plan: Plan) -> None:
@@ -118,15 +124,15 @@ def run_partial(plan: Plan) -> None:
         notes.append(f"Partial: left out for lack of a fold: {', '.join(left_out)}.")
     heldout = HeldOut(tables, plan.posts("heldout"), plan.study, plan.codebook)
     metrics = _metrics(plan, heldout)
-    retire(folder, report_files(plan))
-    table_paths = [folder.table(*table) for table in product(any_heldout_tables(plan.codebook), FORMATS)]
-    keep_edits(folder, [folder.metrics, *table_paths])
+    retire(folder, any_report_files(plan))
+    paths = any_table_files(plan)
+    keep_edits(folder, [folder.metrics, *paths])
     storage.write_table(folder.metrics, metrics, PARTIAL, METRICS_SCHEMA, notes=notes)
     built = build_tables(heldout_tables(plan), Scoreboard(heldout, metrics, notes))
     filled = {name: table for name, table in built.items() if not table.is_empty}
     write_tables(plan, filled, any_heldout_tables(plan.codebook))
     storage.write_record(
-        folder.tables_record, PARTIAL, files=checksums(filter(Path.exists, table_paths), folder.tables)
+        folder.tables_record, PARTIAL, files=checksums(filter(Path.exists, paths), folder.tables)
     )
     shown = len(lineup.tasks_of) - len(left_out)
     print(f"{folder.tables} holds {shown} of {len(lineup.tasks_of)} systems and ensembles.", file=sys.stderr)

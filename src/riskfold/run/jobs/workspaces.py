@@ -1,7 +1,7 @@
 """A system's workspace within a results folder."""
 
+from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
 
 import pandas as pd
 
@@ -9,11 +9,11 @@ from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import NO_FOLD, Split
 from riskfold.plan.plan import Plan
+from riskfold.plan.quantised import sound_copy
 from riskfold.run.jobs.teaching import with_transfer_posts
 from riskfold.store.local_models import require_unchanged
-from riskfold.study.backbone_files import LocalModel, find_model
+from riskfold.study.backbone_files import LocalModel
 from riskfold.systems.base import System
-from riskfold.systems.pretrained import Pretrained
 from riskfold.systems.workspace import Workspace
 
 
@@ -47,19 +47,16 @@ def fetched_base_model(plan: Plan, system: System) -> LocalModel | None:
     if system.backbone is None:
         return None
     settings = plan.study.backbones[system.backbone]
-    if not (model := find_model(plan, settings)):
+    if not (model := plan.backbone_files.find(system.backbone)):
         raise Refusal(f"{settings.model} is no longer on disk. Run the workflow again to fetch it.")
     require_unchanged(model.folder, plan.data.models.get(system.backbone))
     return model
 
 
-def splits_nf4_blocks_here(system: System, model: Path | None) -> bool:
-    """Whether this job must not go on from the work that an earlier riskfold saved on the same device."""
-    if not (isinstance(system, Pretrained) and model and system.splits_nf4_blocks(model)):
-        return False
-    from riskfold.llm.gpus import pick_device
-
-    return pick_device(system.backbone_settings).type == "cpu"
+def job_workspace(plan: Plan, system: System, fold: int, split: Split) -> Workspace:
+    """Return a job's workspace, with the fetched backbone and any quantised copy of it."""
+    work = workspace(plan, system, fold, split, fetched_base_model(plan, system))
+    return replace(work, quantised_model=sound_copy(plan, system, work.base_commit))
 
 
 def require_trained_on(plan: Plan, system: System, fold: int, commit: str | None) -> None:
@@ -69,5 +66,5 @@ def require_trained_on(plan: Plan, system: System, fold: int, commit: str | None
     if (trained_on := storage.read_record(training.output)["model_commit"]) != commit:
         raise Refusal(
             f"Fold {fold} of {system.name} was trained on the model's commit {trained_on}, but {commit} was "
-            f"fetched. Restore {plan.folder.root / 'models'}, or rerun the fold."
+            f"fetched. Restore {plan.folder.models}, or rerun the fold."
         )

@@ -8,16 +8,16 @@ from typing import Any
 from riskfold.core.recipes import Resources
 from riskfold.plan.corpus import PREVALENCE, CorpusPlan
 from riskfold.plan.quantised import quantise_job_of
-from riskfold.report.render.formats import FORMATS
+from riskfold.plan.targets import table_paths
 from riskfold.run.snakemake.workflow import StudyWorkflow, Wildcards, one_of, outputs_of, refusals
-from riskfold.run.stale import retire
+from riskfold.store.edits import retire
 from riskfold.store.folder import ResultsFolder
 from riskfold.store.job import Job
 from riskfold.systems.base import Step
 
 
 def _prevalence_files(folder: ResultsFolder) -> list[Path]:
-    return [folder.table(PREVALENCE, extension) for extension in FORMATS]
+    return table_paths(folder, [PREVALENCE])
 
 
 def retire_answers_of_another_system(folder: ResultsFolder) -> None:
@@ -37,25 +37,6 @@ class WorkflowWithCorpus(StudyWorkflow):
             if self._scheduler.is_main_process:
                 return CorpusPlan.find(self.plan)
             return CorpusPlan.of_job(self.plan)
-
-    @cached_property
-    def _spared(self) -> dict[Path, bool]:
-        """By the output of a job that reads or scores: whether it is done."""
-        corpus = self.corpus
-        spared = {job.output: job.is_done() for job in map(corpus.read_job, corpus.files.values())}
-        for name in corpus.tasks_of:
-            for shard in corpus.shards.values():
-                spared[corpus.score_job(name, shard).output] = corpus.is_scored(name, shard, self._store)
-        return spared
-
-    def _decide(self, job: Job) -> None:
-        super()._decide(job)
-        if not job.name.startswith("corpus/"):
-            return
-        if self._spared[job.output]:
-            self._scheduler.have(job.output, is_in_place=True)
-        elif job.output.exists():
-            self._scheduler.force([job.output])
 
     def hosted_systems(self, is_hosted: bool) -> str:
         systems = self.plan.lineup.systems
@@ -83,13 +64,13 @@ class WorkflowWithCorpus(StudyWorkflow):
         return self.plan.folder.corpus_read(self.corpus.shards[wildcards.shard].file.key)
 
     def shard_score_inputs(self, wildcards: Wildcards) -> list[Path]:
-        models = outputs_of(self.plan.final_sources(wildcards.system))
+        if not self._scheduler.is_main_process:
+            return [self._copy_of(wildcards)]
         # Or reading the file again, as for another date column, would score it again.
-        if self._scheduler.is_main_process and self._spared[self.system_job(wildcards).output]:
-            return models
-        if self._scheduler.is_main_process and (first := quantise_job_of(self.plan, self._system(wildcards))):
-            models.append(first.output)
-        return [*models, self._copy_of(wildcards)]
+        if not self._store.status(self.system_job(wildcards)).is_due:
+            return []
+        quantising = quantise_job_of(self.plan, self._system(wildcards))
+        return [self._copy_of(wildcards), *([quantising.output] if quantising else [])]
 
     def answer_inputs(self, wildcards: Wildcards) -> list[Path]:
         scores = [self.plan.folder.corpus_scored(name, wildcards.shard) for name in self.corpus.tasks_of]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from riskfold.core.storage import read_record
 from riskfold.llm.comparison import Comparison
 from riskfold.store.job import Job
 from riskfold.systems.workspace import FAST_PATHS
@@ -11,7 +10,7 @@ from riskfold.systems.workspace import FAST_PATHS
 def fast_path_notes(jobs: Iterable[Job]) -> Iterator[str]:
     """Yield a line for each job that gave them up, and for each comparison of a smoke test."""
     for job in jobs:
-        outcome = read_record(job.stamped[0]).get(FAST_PATHS, {})
+        outcome = job.result.record.get(FAST_PATHS, {})
         if problem := outcome.get("problem"):
             yield f"{job.name} used stock transformers, which is slower: the fast paths {problem}."
         elif job.name.startswith("smoke/"):

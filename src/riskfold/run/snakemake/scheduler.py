@@ -18,8 +18,7 @@ class Scheduler:
 
     def __init__(self, workflow: Any) -> None:
         self._workflow = workflow
-        # By output: whether it has yet to be put in place.
-        self._had: dict[str, bool] = {}
+        self._cached_outputs: set[str] = set()
 
     @property
     def is_main_process(self) -> bool:
@@ -99,37 +98,33 @@ class Scheduler:
 
             job_type.remove_existing_output = notify_first
 
-    def have(self, output: Path, *, is_in_place: bool) -> None:
-        """This output's job will not run, whatever times and params say, unless it or an input is forced."""
-        self._had[str(output)] = not is_in_place
+    def mark_cached(self, output: Path) -> None:
+        """Skip this output's job, whatever times and params say, unless it or an input is forced."""
+        self._cached_outputs.add(str(output))
 
-    def honour_what_is_had(self, when_decided: Callable[[], None]) -> None:
-        """Call once the graph of jobs exists. Snakemake asks nothing about a job that has finished."""
+    def skip_cached_jobs(self, when_decided: Callable[[], None]) -> None:
+        """Show cached jobs as finished while Snakemake decides what to run. The graph must exist."""
         dag = self._workflow.dag
         decide = dag.update_needrun
 
         async def decide_the_rest(**options: Any) -> None:
-            had = self._jobs_had()
-            dag._finished |= had
+            cached = self._cached_jobs()
+            dag._finished |= cached
             await decide(**options)
-            dag._finished -= had
-            dag._len -= len(had)
+            dag._finished -= cached
+            dag._len -= len(cached)
             when_decided()
 
         dag.update_needrun = decide_the_rest
 
-    def _jobs_had(self) -> set[Any]:
-        dag, had = self._workflow.dag, set[Any]()
+    def _cached_jobs(self) -> set[Any]:
+        dag, cached = self._workflow.dag, set[Any]()
         for job in (job for level in dag.toposorted() for job in level):
             is_forced = job.rule in dag.forcerules or not dag.forcefiles.isdisjoint(job.output)
-            is_had = not self._had.keys().isdisjoint(job.output) and job not in dag._finished
-            if is_had and not is_forced and had.issuperset(dag._dependencies[job]):
-                had.add(job)
-        # What was computed from the result that a path showed before is computed again.
-        for job in had:
-            if any(map(self._had.get, job.output)):
-                self.force(output for reader in dag.depending[job].keys() - had for output in reader.output)
-        return had
+            is_marked = not self._cached_outputs.isdisjoint(job.output) and job not in dag._finished
+            if is_marked and not is_forced and cached.issuperset(dag._dependencies[job]):
+                cached.add(job)
+        return cached
 
     @property
     def is_locked(self) -> bool:

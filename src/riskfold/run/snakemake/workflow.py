@@ -16,7 +16,7 @@ from riskfold.core.predictions import NO_FOLD
 from riskfold.core.recipes import Resources
 from riskfold.core.schema import read_yaml
 from riskfold.core.storage import canonical_json
-from riskfold.plan.faithfulness import evidence_inputs, faithfulness_inputs, faithfulness_job, rescore_job
+from riskfold.plan.faithfulness import faithfulness_job, rescore_job
 from riskfold.plan.plan import PLAN_VARIABLE
 from riskfold.plan.prepare import prepare
 from riskfold.plan.quantised import quantise_job, quantise_job_of
@@ -34,11 +34,9 @@ from riskfold.run.snakemake.slurm_plugin import (
     require_tried_versions,
 )
 from riskfold.run.snakemake.slurm_watch import watch_slurm_jobs
-from riskfold.run.stale import retire_stale_results
 from riskfold.store.edits import keep_edits
 from riskfold.store.job import Job
 from riskfold.store.store import Store
-from riskfold.study.backbone_files import check_models_at_hand, fetch_models
 from riskfold.systems.base import Step, System
 
 # Snakemake's: each value is an attribute, and `get` gives None for one that the rule lacks.
@@ -73,8 +71,8 @@ class Tracked:
 
     # A param. Snakemake sees every change in a string, but not in an object.
     settings: Callable[[Wildcards], str]
-    # An input: the results that it waits for. It forces a stale or damaged result, and spares a kept one.
-    force_if_stale: Callable[[Wildcards], list[str]]
+    # The results that it waits for. Asking for them also forces a stale job, and skips a cached one.
+    inputs: Callable[[Wildcards], list[str]]
 
 
 class StudyWorkflow:
@@ -111,51 +109,51 @@ class StudyWorkflow:
         os.environ.update({"PATH": search_path, PLAN_VARIABLE: str(self.plan.path.absolute())})
 
     def tracked(self, job_of: Callable[[Wildcards], Job]) -> Tracked:
-        def force_if_stale(wildcards: Wildcards) -> list[str]:
+        def inputs(wildcards: Wildcards) -> list[str]:
             with refusals():
                 job = job_of(wildcards)
                 # Here, because a cluster job goes on to delete its outputs.
                 require_claim(self.plan.folder, job)
                 if self._scheduler.is_main_process:
                     self._decide(job)
-                teachers = list(map(str, outputs_of(job.teachers)))
-                return teachers + self._first_of_equals(job) + self._quantised_backbone(job, wildcards)
+                waits_for = list(map(str, outputs_of([*job.inputs, *job.teachers])))
+                return waits_for + self._first_of_equals(job) + self._quantised_backbone(job, wildcards)
 
-        return Tracked(lambda wildcards: canonical_json(job_of(wildcards).settings), force_if_stale)
+        return Tracked(lambda wildcards: canonical_json(job_of(wildcards).settings), inputs)
 
     def _decide(self, job: Job) -> None:
-        """Tells Snakemake what the store says of a job."""
-        scheduler = self._scheduler
+        """Tell Snakemake what the store says of a job."""
+        scheduler, status = self._scheduler, self._store.status(job)
         if not self._is_watching:
-            scheduler.honour_what_is_had(self._when_decided)
+            scheduler.skip_cached_jobs(self._when_decided)
             self._is_watching = True
+        if job.is_kept:
+            self._needed[job.name] = job
         if job.output.parent == self.plan.folder.fold(0).parent:
             # Only deleting or forcing a fold's file reruns its jobs. Any other fault is mended in passing.
             if job.output.exists():
-                scheduler.have(job.output, is_in_place=True)
-        elif not job.store:
-            scheduler.force(job.stale_outputs())
-        else:
-            self._needed[job.name] = job
-            if source := self._store.standing(job).source:
-                scheduler.have(job.output, is_in_place=source == job.result)
-            elif job.output.exists():
+                scheduler.mark_cached(job.output)
+        elif status.is_due:
+            if job.output.exists():
                 scheduler.force([job.output])
+        elif job.is_kept or job.name.startswith("corpus/"):
+            # Snakemake may rerun a cheap job for its files' times, but not one of these.
+            scheduler.mark_cached(job.output)
 
     def _first_of_equals(self, job: Job) -> list[str]:
         """A due job waits for an earlier system's with the same digest, and then takes its result."""
-        first = self._by_key.get(job.result.key, job) if job.store else job
+        first = self._by_key.get(job.result.key, job) if job.is_kept else job
         if (
             first.name == job.name
             or not self._scheduler.is_main_process
-            or not self._store.standing(job).is_due
+            or not self._store.status(job).is_due
         ):
             return []
         return [str(first.output)]
 
     def _quantised_backbone(self, job: Job, wildcards: Wildcards) -> list[str]:
         """A due job waits for the copy of its backbone. For any other, that is no input."""
-        if not (job.store and self._scheduler.is_main_process and self._store.standing(job).is_due):
+        if not (job.is_kept and self._scheduler.is_main_process and self._store.status(job).is_due):
             return []
         first = quantise_job_of(self.plan, self._system(wildcards))
         return [str(first.output)] if first else []
@@ -175,7 +173,7 @@ class StudyWorkflow:
             leave_own_allocation()
         if scheduler.is_dry_run:
             with refusals():
-                check_models_at_hand(self.plan, self._backbones_of(scheduler.planned_jobs()))
+                self.plan.backbone_files.check_those_on_disk(self._backbones_of(scheduler.planned_jobs()))
         elif self._needed and scheduler.executes and not (scheduler.planned_jobs() or scheduler.is_locked):
             with refusals():
                 settle(self._prepared, self._store, list(self._needed.values()), [])
@@ -257,32 +255,20 @@ class StudyWorkflow:
             name, split = wildcards.name, wildcards.split
             return [self.plan.pool_job(name, split, task) for task in self.plan.lineup.tasks_of[name]]
 
-        def force_if_stale(wildcards: Wildcards) -> list[str]:
+        def inputs(wildcards: Wildcards) -> list[str]:
             with refusals():
                 for job in jobs(wildcards) if self._scheduler.is_main_process else []:
                     self._decide(job)
-            return []
+            return list(dict.fromkeys(str(read.output) for job in jobs(wildcards) for read in job.inputs))
 
-        return Tracked(lambda wildcards: " ".join(job.digest for job in jobs(wildcards)), force_if_stale)
-
-    def pool_inputs(self, wildcards: Wildcards) -> list[Path]:
-        name, split = wildcards.name, wildcards.split
-        of_tasks = (self.plan.pool_inputs(name, split, task) for task in self.plan.lineup.tasks_of[name])
-        return list(dict.fromkeys(job.output for jobs in of_tasks for job in jobs))
+        return Tracked(lambda wildcards: " ".join(job.digest for job in jobs(wildcards)), inputs)
 
     def submission_files(self, wildcards: Wildcards) -> list[Path]:
         with refusals():
             return final_targets(self.plan)
 
-    def rescore_inputs(self, wildcards: Wildcards) -> list[Path]:
-        return outputs_of(evidence_inputs(self.plan, wildcards.task))
-
     def faithfulness_job(self, wildcards: Wildcards) -> Job:
         return faithfulness_job(self.plan)
-
-    def faithfulness_inputs(self, wildcards: Wildcards) -> list[Path]:
-        with refusals():
-            return outputs_of(faithfulness_inputs(self.plan))
 
     def start(self) -> None:
         """Freezes settings and data for the jobs, and fetches the models that they need."""
@@ -306,10 +292,9 @@ class StudyWorkflow:
             for system in systems:
                 system.check_ready()
             # Before anything is written in private: the models' cache may be shared.
-            fetch_models(plan, self._backbones_of(planned))
+            plan.backbone_files.fetch(self._backbones_of(planned))
             settle(self._prepared, self._store, list(self._needed.values()), jobs)
             self._run_lock = hold_folder(plan.folder)
-            retire_stale_results(plan, jobs)
         scheduler.before_deleting_outputs(partial(keep_edits, plan.folder))
         watch_slurm_jobs(scheduler.executor, plan.folder, attempted)
         # The stored plan, not files that may be edited while a job waits.

@@ -11,9 +11,7 @@ from riskfold.core.errors import Refusal
 from riskfold.core.prompts import build_prompt
 from riskfold.core.storage import digest
 from riskfold.llm.chat import ChatFormat
-from riskfold.llm.tokenizer import load_tokenizer
 from riskfold.systems.language.encoding import TaskEncoder
-from riskfold.systems.language.first_encoding import FirstEncoding
 from riskfold.systems.language.workload import PromptedWorkload
 from riskfold.systems.language.workload import scoring_work as scoring_work
 from riskfold.systems.pretrained import LabelledPosts, Pretrained, Preview, decode
@@ -60,19 +58,6 @@ class LanguageModel(Pretrained):
             print(
                 f"{self.name}: its model has no chat template, so it is asked in plain text.", file=sys.stderr
             )
-
-    def had_wrong_tokens(self, folder: Path) -> bool:
-        if super().had_wrong_tokens(folder):
-            return True
-        tokenizer = load_tokenizer(folder)
-        try:
-            chat = ChatFormat(tokenizer)
-            encoders = [self._encoder(chat, task) for task in self.tasks]
-            for encoder in encoders:
-                encoder.check()
-            return not all(FirstEncoding(encoder).was_right() for encoder in encoders)
-        except Refusal:
-            return True
 
     def preview(self, folder: Path, task: str, posts: LabelledPosts) -> Preview | None:
         chat = ChatFormat.load(folder)

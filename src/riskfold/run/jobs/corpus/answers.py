@@ -16,9 +16,9 @@ from riskfold.data.cells.offsets import stored_text
 from riskfold.data.tools.reddit import is_placeholder
 from riskfold.plan.corpus import CorpusPlan, Shard
 from riskfold.plan.plan import Plan
-from riskfold.plan.pooling import join_folds
 from riskfold.predict.answering import Scores, combine, decide
-from riskfold.predict.final_system import FinalSystem
+from riskfold.predict.final_system import FinalSystem, join_folds
+from riskfold.run.final_system import StoredFinalSystem
 from riskfold.run.jobs.corpus.counts import GROUPS, post_counts
 from riskfold.run.jobs.corpus.posts import shard_batches, texts_digest
 from riskfold.run.jobs.corpus.scores import read_scores
@@ -36,7 +36,7 @@ def run_answer(plan: Plan, shard_name: str) -> None:
         plan.folder.corpus_part(shard_name),
         shard_batches(corpus, shard),
     )
-    final = FinalSystem.load(corpus.folder.root, {})
+    final = StoredFinalSystem.load(corpus.folder.root, {})
     texts = pd.concat(posts["text"] for posts in batches)
     placeholders = texts.map(is_placeholder)
     learnt = texts.map(text_key).isin(_training_texts(final)) & ~placeholders
@@ -51,10 +51,12 @@ def run_answer(plan: Plan, shard_name: str) -> None:
     if shard.number == 1:
         # It answers for its whole file, since the summary does not need the copy.
         noted |= {name: corpus.read_job(shard.file).result.record[name] for name in ("dropped", "no_user")}
-    job.write_record([part, counts_path(corpus, shard)], noted=noted, lengths=_lengths(texts[counted]))
+    job.write_record(
+        [part, counts_path(corpus, shard)], is_large=True, noted=noted, lengths=_lengths(texts[counted])
+    )
 
 
-def _training_texts(final: FinalSystem) -> set[str]:
+def _training_texts(final: StoredFinalSystem) -> set[str]:
     """The `text_key` of each post that the final system learnt from. Its error rates do not hold for them."""
     data, stored = final.plan.data, []
     if any(system.traits.per_fold for system in final.systems):
@@ -85,7 +87,7 @@ def _answers(
         for system in final.systems:
             of_tasks, cut_posts = next(stored[system.name])
             for task, table in of_tasks.items():
-                tables[system.name, task] = join_folds(final.plan, [table], "unlabelled")
+                tables[system.name, task] = join_folds([table], final.folds)
             if system.backbone:
                 cut[system.name] = cut_posts
         scores = Scores(combine(final, tables), cut)

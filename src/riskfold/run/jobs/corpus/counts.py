@@ -10,7 +10,6 @@ from riskfold.analysis.covariates import PROBABILITY_CUTOFFS
 from riskfold.combine.average import by_fold
 from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.core.tally import presence
-from riskfold.plan.plan import Plan
 from riskfold.predict.answering import Scores
 from riskfold.predict.final_system import FinalSystem
 
@@ -41,10 +40,10 @@ def covariate_columns(task: str, labels: list[str], columns: Iterable[str]) -> l
     ]
 
 
-def counted_tasks(plan: Plan) -> dict[str, LabelledTask]:
+def counted_tasks(final: FinalSystem) -> dict[str, LabelledTask]:
     """The final system's tasks that have labels."""
-    tasks = plan.codebook.tasks.items()
-    return {name: task for name, task in tasks if name in plan.study.final and isinstance(task, LabelledTask)}
+    tasks = final.codebook.tasks.items()
+    return {name: task for name, task in tasks if name in final.rules and isinstance(task, LabelledTask)}
 
 
 def has_labels(answers: pd.Series, task: LabelledTask) -> pd.DataFrame:
@@ -72,7 +71,7 @@ def post_counts(
 ) -> pd.DataFrame:
     """[posts, counts]. `answers` are the dataset's, and `of_texts` the posts' `TextCovariates`."""
     columns, covariates = {POSTS: pd.Series(1.0, posts.index)}, []
-    for name, task in counted_tasks(final.plan).items():
+    for name, task in counted_tasks(final).items():
         together = pd.Series(answers[task.submission_column or name].to_pylist(), posts.index, dtype=object)
         singly = [final.rules[name].apply_alone(rows) for _, rows in scores.tables[name].groupby("fold")]
         answerers: dict[AnsweredBy, list[pd.Series]] = {"all folds": [together], "one fold": singly}

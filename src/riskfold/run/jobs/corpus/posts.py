@@ -1,6 +1,7 @@
 """The copy of a file's posts. Unlike a compressed file, it can be read from any post on."""
 
 import logging
+import os
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
@@ -22,7 +23,7 @@ from riskfold.data.corpus.rows import Rows
 from riskfold.data.tools.reddit import is_placeholder
 from riskfold.plan.corpus import CorpusFile, CorpusPlan, Shard, reading_of
 from riskfold.plan.plan import Plan
-from riskfold.run.attempts import attempt
+from riskfold.run.attempts import RUN_VARIABLE, attempt
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def run_read(plan: Plan, key: str) -> None:
                     counts.update(counted)
             if file_checksum(Path(file.path)) != file.checksum:
                 raise Refusal(f"{file.path} has changed since this run began. Run the workflow again.")
-        job.write_record([path], **counts)
+        job.write_record([path], is_large=True, run=os.environ.get(RUN_VARIABLE), **counts)
     log.info("%s holds %d posts. %d bad row(s) were dropped.", file.path, counts["posts"], counts["dropped"])
 
 

@@ -19,18 +19,12 @@ from riskfold.core.predictions import write_predictions
 from riskfold.data.cells.offsets import stored_text
 from riskfold.plan.corpus import CorpusPlan, Shard
 from riskfold.plan.plan import Plan
-from riskfold.plan.quantised import sound_copy
 from riskfold.run.attempts import attempt
 from riskfold.run.jobs.corpus.posts import shard_batches, texts_digest
-from riskfold.run.jobs.workspaces import (
-    fetched_base_model,
-    require_trained_on,
-    splits_nf4_blocks_here,
-    workspace,
-)
-from riskfold.store.migrations.v0_1 import RIGHT_NF4
-from riskfold.store.store import Store
-from riskfold.systems.workspace import FAST_PATHS, LastModel
+from riskfold.run.jobs.systems import job_record
+from riskfold.run.jobs.workspaces import job_workspace, require_trained_on
+from riskfold.store.migrations.faults import checkpoint_digest
+from riskfold.systems.workspace import LastModel
 
 log = logging.getLogger(__name__)
 
@@ -45,35 +39,38 @@ class _ShardScoring:
         self._plan = plan = corpus.plan
         self._system, self._tasks = plan.lineup.systems[name], corpus.tasks_of[name]
         self._job, self._folds = corpus.score_job(name, shard), plan.folds_of(name, "unlabelled")
-        self._batches, self._base = shard_batches(corpus, shard), fetched_base_model(plan, self._system)
-        commit = self._base.commit if self._base else None
-        for fold in self._folds if self._system.traits.stores else []:
-            require_trained_on(plan, self._system, fold, commit)
-        self._details = {
-            "weights": corpus.weights(name, Store(plan.folder)),
-            "texts": texts_digest(self._batches),
+        self._batches, self._home = shard_batches(corpus, shard), self._job.output.parent
+        # All folds share the loaded backbone, and one record.
+        last_model, record = LastModel(), dict[str, Any]()
+        self._workspaces = {
+            fold: replace(
+                job_workspace(plan, self._system, fold, "unlabelled"), last_model=last_model, record=record
+            )
+            for fold in self._folds
         }
-        self._made_from = storage.digest([self._job.digest, self._details, commit])
-        if splits_nf4_blocks_here(self._system, self._base.folder if self._base else None):
-            self._made_from = storage.digest([self._made_from, RIGHT_NF4])
-        self._home = self._job.output.parent
-        # What the system records of this attempt, over all folds.
-        self._record: dict[str, Any] = {}
+        work, self._texts = self._workspaces[self._folds[0]], texts_digest(self._batches)
+        for fold in self._folds if self._system.traits.stores else []:
+            require_trained_on(plan, self._system, fold, work.base_commit)
+        read = {"weights": self._job.input_checksums(), "texts": self._texts}
+        made_from = storage.digest([self._job.digest, read, work.base_commit])
+        self._made_from = checkpoint_digest(
+            made_from, self._system, plan.folder, work.base_model, is_shard=True
+        )
 
     def _saved(self, fold: int, batch: int, task: str) -> Path:
         return self._home / UNFINISHED / f"fold{fold}.batch{batch}.{task}.parquet"
 
     def run(self) -> None:
-        last_model, started = LastModel(), time.monotonic()
+        started = time.monotonic()
         for fold in self._folds:
-            self._score_fold(fold, last_model)
+            self._score_fold(fold)
         files = [*map(self._join, self._tasks), self._list_cut_posts()]
-        seconds = round(time.monotonic() - started, 1)
-        checks = {FAST_PATHS: self._record[FAST_PATHS]} if FAST_PATHS in self._record else {}
-        self._job.write_record(files, **self._details, **RIGHT_NF4, **checks, seconds_of_last_attempt=seconds)
+        work, seconds = self._workspaces[self._folds[0]], time.monotonic() - started
+        record = job_record(self._job, self._system, work, seconds)
+        self._job.write_record(files, is_large=True, texts=self._texts, **record)
         shutil.rmtree(self._home / UNFINISHED)
 
-    def _score_fold(self, fold: int, last_model: LastModel) -> None:
+    def _score_fold(self, fold: int) -> None:
         due = [
             number
             for number in range(len(self._batches))
@@ -85,10 +82,7 @@ class _ShardScoring:
             log.info("Resuming fold %d after %d of %d batches", fold, saved, len(self._batches))
         if not due:
             return
-        work = workspace(self._plan, self._system, fold, "unlabelled", self._base)
-        quantised = sound_copy(self._plan, self._system, work.base_commit)
-        work = replace(work, last_model=last_model, quantised_model=quantised, record=self._record)
-        scorer = self._system.open(work)
+        scorer = self._system.open(self._workspaces[fold])
         for number in due:
             posts = self._batches[number]["text"].map(stored_text).to_dict()
             # Every fold cuts the same posts.

@@ -10,9 +10,9 @@ from riskfold.analysis.prevalence import NoCorrection
 from riskfold.core import storage
 from riskfold.plan.corpus import PREVALENCE, CorpusPlan
 from riskfold.plan.plan import Plan
-from riskfold.predict.final_system import FinalSystem
-from riskfold.report.render.formats import FORMATS
+from riskfold.plan.targets import table_paths
 from riskfold.report.table import Cell, MarkedScore, Table
+from riskfold.run.final_system import StoredFinalSystem
 from riskfold.run.jobs.corpus.answers import counts_path
 from riskfold.run.jobs.corpus.correction import USER_GROUPS, TaskCorrection
 from riskfold.run.jobs.corpus.counts import GROUPS, POSTS, UNDATED, answered_column, counted_tasks
@@ -165,10 +165,10 @@ def _notes(
 
 
 def run_summary(plan: Plan) -> None:
-    corpus, final = CorpusPlan.of_job(plan), FinalSystem.load(plan.folder.root, {})
+    corpus, final = CorpusPlan.of_job(plan), StoredFinalSystem.load(plan.folder.root, {})
     counts = read_counts(corpus)
     corrections = {
-        name: TaskCorrection(plan, final, name, task) for name, task in counted_tasks(plan).items()
+        name: TaskCorrection(plan, final, name, task) for name, task in counted_tasks(final).items()
     }
     rows = list(_rows(counts, corrections, plan.study.tables.min_group_users))
     corrected = {task for _, task, *_, share in rows if isinstance(share, MarkedScore)}
@@ -181,4 +181,4 @@ def run_summary(plan: Plan) -> None:
     )
     header = ["month", "task", "label", "posts", "raw", "corrected"]
     write_tables(plan, {PREVALENCE: Table(caption, header, rows, notes, plan.study.tables)}, in_place_of=[])
-    corpus.summary_job().write_record(plan.folder.table(PREVALENCE, extension) for extension in FORMATS)
+    corpus.summary_job().write_record(table_paths(plan.folder, [PREVALENCE]))
