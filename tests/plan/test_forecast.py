@@ -14,7 +14,6 @@ from riskfold.cli.main import app
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.llm.sizes import Shape
-from riskfold.plan.forecast import token_counts
 from riskfold.plan.forecast.jobs import forecast
 from riskfold.plan.prepare import prepare
 from riskfold.run.jobs import systems as system_jobs
@@ -49,7 +48,7 @@ def by_name(prepared, gpu_gb=None):
 
 def test_tokens_and_hours_agree_with_the_jobs_that_then_run(study, monkeypatch):
     # The tiny tokenizer spells its chat template out letter by letter.
-    monkeypatch.setattr(token_counts, "HANDOVER_TOKENS", 12)
+    monkeypatch.setattr("riskfold.systems.language.workload.HANDOVER_TOKENS", 12)
     prepared, first, second = study(), "train/tiny_all/fold0", "train/tiny_all/fold1"
     plan, before = prepared.plan, by_name(prepared)
     assert len(before) == 2 * 2 + 3 * 2

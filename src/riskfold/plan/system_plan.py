@@ -30,7 +30,7 @@ from riskfold.store.job import Job
 from riskfold.study.backbone_files import BackboneFiles
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
-from riskfold.systems.language.system import LanguageModel
+from riskfold.systems.pretrained import Pretrained
 
 # A backbone's keys whose change calls for no new smoke test.
 NOT_IN_SMOKE = ("store_quantised", "scale_rate")
@@ -244,12 +244,12 @@ class SystemPlan(Settings):
     def prediction_jobs(self, name: str, split: Split) -> list[Job]:
         return [self.score_job(name, fold, split) for fold in self.folds_of(name, split)]
 
-    def frozen_backbone_systems(self, backbone: str) -> list[LanguageModel]:
+    def frozen_backbone_systems(self, backbone: str) -> list[Pretrained]:
         """The language models that leave this backbone's weights as they are. They share one smoke test."""
         return [
             system
             for system in self.lineup.systems_on(backbone)
-            if isinstance(system, LanguageModel) and system.traits.stores != "model"
+            if system.traits.prompted and system.traits.stores != "model"
         ]
 
     def smoke_job(self, backbone: str) -> Job:

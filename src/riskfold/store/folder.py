@@ -211,6 +211,9 @@ class ResultsFolder:
         """The record beside the copy of a file's posts."""
         return self.corpus / "posts" / f"{file}.json"
 
+    def corpus_posts(self, file: str) -> Path:
+        return self.corpus_read(file).with_suffix(".parquet")
+
     def corpus_scored(self, system: str, shard: str) -> Path:
         """The record beside a system's prediction tables for a shard."""
         return self.corpus / "scores" / system / shard / "record.json"
@@ -218,6 +221,9 @@ class ResultsFolder:
     def corpus_answered(self, shard: str) -> Path:
         """The record beside the counts of a shard's answers."""
         return self.corpus / "counts" / f"{shard}.json"
+
+    def corpus_counts(self, shard: str) -> Path:
+        return self.corpus_answered(shard).with_suffix(".parquet")
 
     @property
     def corpus_dataset(self) -> Path:

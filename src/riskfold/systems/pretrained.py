@@ -14,7 +14,6 @@ from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings, Resources, Training
 from riskfold.llm.sizes import splits_nf4_blocks
 from riskfold.systems.base import Entry, Step, System, model_name
-from riskfold.systems.workload import TRAINING_WORK as TRAINING_WORK
 from riskfold.systems.workload import FactsOf, Workload
 from riskfold.systems.workspace import Workspace
 
@@ -138,10 +137,6 @@ class Pretrained(System):
     def max_post_tokens(self) -> int:
         """The number of tokens after which it cuts a post."""
         return self.training.max_post_tokens
-
-    @property
-    def single_pass(self) -> Any:
-        return None
 
     @property
     def scales_rate(self) -> bool:

@@ -11,7 +11,6 @@ from riskfold.plan.forecast.jobs import SystemForecast
 from riskfold.plan.forecast.sampling import Sample, sample
 from riskfold.plan.forecast.token_counts import StudyTokens
 from riskfold.plan.prepare import Prepared
-from riskfold.run.jobs.corpus.posts import copy_path
 from riskfold.store.store import Store
 
 
@@ -76,7 +75,7 @@ def corpus_forecast(prepared: Prepared) -> CorpusForecast:
 def _sample(corpus: CorpusPlan, file: CorpusFile) -> Sample:
     if not corpus.read_job(file).is_done():
         return sample(Path(file.path), *reading_of(corpus.plan))
-    with pq.ParquetFile(copy_path(corpus, file)) as copy:
+    with pq.ParquetFile(corpus.folder.corpus_posts(file.key)) as copy:
         return Sample(copy.read_row_group(0)["text"].to_pandas(), copy.metadata.num_rows)
 
 

@@ -16,12 +16,12 @@ from riskfold.plan.forecast.model_facts import ModelFacts
 from riskfold.plan.forecast.request_counts import RequestForecast, request_forecasts
 from riskfold.plan.forecast.throughput import Throughput, on_gpu
 from riskfold.plan.forecast.token_counts import StudyTokens
-from riskfold.plan.forecast.workloads import Workload, workload_of
 from riskfold.plan.prepare import Prepared
 from riskfold.plan.status import fold_warnings
 from riskfold.store.job import Job
 from riskfold.store.store import Store
-from riskfold.systems.pretrained import TRAINING_WORK, Pretrained
+from riskfold.systems.pretrained import Pretrained
+from riskfold.systems.workload import TRAINING_WORK, Work, Workload
 
 # Until something is measured: the paper's 80 GB A100, at half its rated bfloat16 operations a second.
 ASSUMED_GPU_GB, ASSUMED_RATE = 80, 156e12
@@ -80,7 +80,7 @@ class SystemForecast:
     ) -> None:
         plan = inputs.plan
         self._inputs, self._system, self._settings = inputs, system, system.backbone_settings
-        self._store, self._workload = store, workload_of(inputs, system)
+        self._store, self._workload = store, inputs.workload(system)
         self._speed = Throughput.of(plan, system)
         self._steps: dict[Split | None, list[Job]] = {None: plan.train_jobs(system.name)}
         self._steps |= {split: plan.prediction_jobs(system.name, split) for split in plan.splits(system.name)}
@@ -112,10 +112,10 @@ class SystemForecast:
         for fold, job in enumerate(jobs):
             tokens, hours, memory = None, None, NO_MEMORY
             if self._workload:
-                work = self._workload.of_job(split, fold)
+                work = self._work(self._workload, split, fold)
                 tokens, hours = sum(work.tokens.values()), self._hours(self._workload, work.tokens, gpus)
                 if gpus:
-                    memory = self._memory(self._workload, split, work.longest)
+                    memory = self._memory(self._workload, split, work)
             # Other folds of the very same work say more than anything but a real job's rate.
             if finished and not (hours and hours[1] == "jobs"):
                 hours = fmean(finished), "jobs"
@@ -135,13 +135,18 @@ class SystemForecast:
             None,
         )
         if self._workload:
-            work = self._workload.of_new_posts(tasks, sample, answers)
+            work = self._workload.scoring(tasks, sample, answers / len(sample)).tokens
             tokens, hours = sum(work.values()), self._hours(self._workload, work, gpus)
         if not hours and len(finished := _finished(heldout)) == len(heldout):
             seconds = sum(record["seconds"] for record in finished)
             hours = answers * seconds / len(self._inputs.posts("heldout")) / 3600, "jobs"
         duration, source = hours or (None, None)
         return JobForecast("", system.name, False, gpus, tokens, duration, source)
+
+    def _work(self, workload: Workload, split: Split | None, fold: int) -> Work:
+        if split is None:
+            return workload.training(self._inputs.training_posts(self._system, fold))
+        return workload.scoring(self._system.tasks, self._inputs.scored_posts(self._system, split, fold))
 
     def _hours(self, workload: Workload, work: dict[str, int], gpus: int) -> tuple[float, str] | None:
         seconds, sources = self._speed.load_seconds, []
@@ -160,11 +165,11 @@ class SystemForecast:
             sources.append(rate[1])
         return seconds / 3600, max(sources, key=SOURCES.index)
 
-    def _memory(self, workload: Workload, split: Split | None, longest: int) -> Memory:
-        if not (shape := workload.shape):
+    def _memory(self, workload: Workload, split: Split | None, work: Work) -> Memory:
+        if not workload.shape:
             return NO_MEMORY
         gpu_bytes = self._gpu_bytes(split)
-        least, usual = workload.memory(shape, split, longest, gpu_bytes)
+        least, usual = workload.memory(work, gpu_bytes)
         return max(least, usual) / GB, least / GB, gpu_bytes / GB
 
 
@@ -181,7 +186,7 @@ def forecast(prepared: Prepared, gpu_gb: float | None = None, site_gpu: str | No
         jobs = list(SystemForecast(inputs, store, system, gpu_gb, site_gpu).jobs())
         result.jobs += jobs
         result.warnings += _memory_warnings(name, [job for job in jobs if not job.done])
-        if workload_of(inputs, system):
+        if inputs.workload(system):
             result.warnings += _unknowns(system.backbone, inputs.facts(system.backbone))
     result.hosted = list(request_forecasts(inputs, store))
     result.warnings = list(dict.fromkeys(result.warnings))

@@ -9,7 +9,6 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from riskfold.core.errors import Refusal
-from riskfold.core.recipes import BackboneSettings
 from riskfold.llm.families import family_of, longest_in_tree
 from riskfold.llm.sizes import PAPER_SHAPES, Shape
 from riskfold.plan.plan import Plan
@@ -30,10 +29,11 @@ class ModelFacts:
     is_known_decoder: bool
 
     @classmethod
-    def of(cls, plan: Plan, backbone: BackboneSettings) -> "ModelFacts":
+    def of(cls, plan: Plan, name: str) -> "ModelFacts":
+        backbone = plan.study.backbones[name]
         known = PAPER_SHAPES.get(backbone.model)
-        config = _small_file(plan, backbone, "config.json", may_download=not known)
-        vocabulary = config and _small_file(plan, backbone, "tokenizer.json", may_download=not known)
+        config = _small_file(plan, name, "config.json", may_download=not known)
+        vocabulary = config and _small_file(plan, name, "tokenizer.json", may_download=not known)
         try:
             keys = json.loads(config.read_bytes()) if config else {}
             shape = Shape.of(keys) if config else known
@@ -52,16 +52,16 @@ class ModelFacts:
         return len(ROUGH_TOKEN.findall(text))
 
 
-def _small_file(plan: Plan, backbone: BackboneSettings, name: str, *, may_download: bool) -> Path | None:
+def _small_file(plan: Plan, name: str, file: str, *, may_download: bool) -> Path | None:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     if model := plan.backbone_files.find(name):
-        return model.folder / name if (model.folder / name).is_file() else None
-    cache = plan.scratch / "models" if plan.scratch else None
-    if isinstance(cached := try_to_load_from_cache(backbone.model, name, cache, backbone.revision), str):
+        return model.folder / file if (model.folder / file).is_file() else None
+    backbone, cache = plan.study.backbones[name], plan.backbone_files.cache
+    if isinstance(cached := try_to_load_from_cache(backbone.model, file, cache, backbone.revision), str):
         return Path(cached)
     if may_download:
         # The hub's and its HTTP client's errors share no base class. The forecast says what it lacks.
         with suppress(Exception):
-            return Path(hf_hub_download(backbone.model, name, revision=backbone.revision, cache_dir=cache))
+            return Path(hf_hub_download(backbone.model, file, revision=backbone.revision, cache_dir=cache))
     return None

@@ -10,8 +10,9 @@ import pandas as pd
 
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Task
 from riskfold.plan.forecast.model_facts import ROUGH_TOKEN
-from riskfold.plan.forecast.token_counts import HANDOVER_TOKENS, OPENING_TOKENS, StudyTokens
+from riskfold.plan.forecast.token_counts import StudyTokens
 from riskfold.store.store import Store
+from riskfold.systems.language.workload import HANDOVER_TOKENS, OPENING_TOKENS
 
 
 @dataclass

@@ -15,7 +15,6 @@ from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.tables.pairs import tested
 from riskfold.report.text.wording import has_users, unit_of
 from riskfold.systems.base import System, model_name
-from riskfold.systems.descriptions import settings_of, summary
 
 # A longer list of systems is given as their number.
 MOST_NAMES = 6
@@ -112,7 +111,10 @@ def _spelt_out(settings: Iterable[tuple[str, str]]) -> str:
 
 
 def _settings(scoreboard: Scoreboard, system: System) -> dict[str, str]:
-    settings = settings_of(system)
+    settings = {
+        name: f"{value:g}" if isinstance(value, float) else str(value)
+        for name, value in system.reported_settings().items()
+    }
     if (share := system.entry.user_share) < 1:
         training = scoreboard.further.training_part
         unit = scoreboard.unit if training is None else unit_of(training["user"])
@@ -124,7 +126,7 @@ def systems(scoreboard: Scoreboard) -> Iterator[str]:
     """Each kind of system, with the settings that most of them have, and then what the others change."""
     by_kind: dict[str, dict[str, dict[str, str]]] = {}
     for name, system in scoreboard.lineup.systems.items():
-        what = summary(system, scoreboard.further.script_tokens)
+        what = system.summary(scoreboard.further.script_tokens)
         by_kind.setdefault(what, {})[name] = _settings(scoreboard, system)
     for what, of_kind in by_kind.items():
         shared = [key for key in next(iter(of_kind.values())) if all(key in one for one in of_kind.values())]

@@ -1,6 +1,6 @@
 """The config keys and defaults of the kind `heads`, and how they follow its backbone's size."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import Field
@@ -36,14 +36,6 @@ class HeadsEntry(PretrainedEntry):
     start_from_fit: bool = True
     # A longer post than `training.max_post_tokens` is read in up to this many pieces.
     max_windows: int = Field(8, ge=1)
-
-
-@dataclass(frozen=True)
-class SinglePass:
-    """What the cost of a system follows from, if it reads each post once for all its tasks."""
-
-    training: Training
-    layer_share: float | None
 
 
 def rate_factor(width: int) -> float:

@@ -10,7 +10,7 @@ from riskfold.core.digests import DataDigests
 from riskfold.core.recipes import Training
 from riskfold.llm.families import is_default
 from riskfold.systems.base import Traits
-from riskfold.systems.heads.recipe import FULL_RATE_WIDTH, RECIPE, HeadsEntry, SinglePass, rate_factor
+from riskfold.systems.heads.recipe import FULL_RATE_WIDTH, RECIPE, HeadsEntry, rate_factor
 from riskfold.systems.heads.windows import Windows
 from riskfold.systems.heads.workload import HeadsWorkload
 from riskfold.systems.pretrained import LabelledPosts, Pretrained, Preview, lora_settings, optimiser_settings
@@ -31,10 +31,6 @@ class Heads(Pretrained):
 
     def training_overrides(self) -> list[Training]:
         return [*super().training_overrides(), self.entry.training]
-
-    @property
-    def single_pass(self) -> SinglePass:
-        return SinglePass(self.training, self.entry.layer_share)
 
     @property
     def scales_rate(self) -> bool:

@@ -55,10 +55,6 @@ class Full(LanguageModel):
         recipe = self.training.digested(without=[*ADAPTER_KEYS, *Training.neutral_keys])
         return super().result_settings() | {"training": recipe}
 
-    @property
-    def processes(self) -> int:
-        return self.entry.processes
-
     def resources(self, step: Step) -> Resources:
         usual = super().resources(step)
         if step == "score":

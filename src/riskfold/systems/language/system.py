@@ -7,13 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from riskfold.core.errors import Refusal
 from riskfold.core.prompts import build_prompt
 from riskfold.core.storage import digest
 from riskfold.llm.chat import ChatFormat
 from riskfold.systems.language.encoding import TaskEncoder
 from riskfold.systems.language.workload import PromptedWorkload
-from riskfold.systems.language.workload import scoring_work as scoring_work
 from riskfold.systems.pretrained import LabelledPosts, Pretrained, Preview, decode
 from riskfold.systems.workload import FactsOf
 
@@ -23,11 +21,6 @@ READ_OUT_KEYS = {"max_new_tokens": "spans", "yes_above": "checklist"}
 
 class LanguageModel(Pretrained):
     """A causal language model that answers the codebook's prompts, trained or not."""
-
-    @property
-    def processes(self) -> int:
-        """How many share its training."""
-        return 1
 
     def result_settings(self) -> dict[str, Any]:
         prompts = {task: digest(asdict(build_prompt(self.codebook.tasks[task]))) for task in self.tasks}

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -24,10 +23,6 @@ from riskfold.run.jobs.corpus.posts import shard_batches, texts_digest
 from riskfold.run.jobs.corpus.scores import read_scores
 
 
-def counts_path(corpus: CorpusPlan, shard: Shard) -> Path:
-    return corpus.folder.corpus_answered(shard.name).with_suffix(".parquet")
-
-
 def run_answer(plan: Plan, shard_name: str) -> None:
     corpus = CorpusPlan.of_job(plan)
     shard = corpus.shards[shard_name]
@@ -46,13 +41,16 @@ def run_answer(plan: Plan, shard_name: str) -> None:
     with storage.atomic(part) as scratch:
         pq.write_table(table, scratch, compression="zstd")
     counts = pd.concat(of_batches)[counted].groupby(GROUPS, as_index=False).sum()
-    storage.write_table(counts_path(corpus, shard), counts, job.digest)
+    storage.write_table(corpus.folder.corpus_counts(shard.name), counts, job.digest)
     noted = {"placeholders": int(placeholders.sum()), "learnt": int(learnt.sum())}
     if shard.number == 1:
         # It answers for its whole file, since the summary does not need the copy.
         noted |= {name: corpus.read_job(shard.file).result.record[name] for name in ("dropped", "no_user")}
     job.write_record(
-        [part, counts_path(corpus, shard)], is_large=True, noted=noted, lengths=_lengths(texts[counted])
+        [part, corpus.folder.corpus_counts(shard.name)],
+        is_large=True,
+        noted=noted,
+        lengths=_lengths(texts[counted]),
     )
 
 

@@ -43,14 +43,10 @@ SCHEMA = pa.schema(
 )
 
 
-def copy_path(corpus: CorpusPlan, file: CorpusFile) -> Path:
-    return corpus.folder.corpus_read(file.key).with_suffix(".parquet")
-
-
 def run_read(plan: Plan, key: str) -> None:
     corpus = CorpusPlan.of_job(plan)
     file = corpus.files[key]
-    job, path, counts = corpus.read_job(file), copy_path(corpus, file), Counter[str]()
+    job, path, counts = corpus.read_job(file), plan.folder.corpus_posts(key), Counter[str]()
     with attempt(plan.folder, job), refusing_full_disk():
         with storage.atomic(path) as scratch:
             with pq.ParquetWriter(scratch, SCHEMA, compression="zstd", write_page_checksum=True) as writer:
@@ -114,7 +110,7 @@ def _first_filled(rows: Rows, columns: list[str]) -> pd.Series:
 
 def shard_batches(corpus: CorpusPlan, shard: Shard) -> list[pd.DataFrame]:
     """A shard's posts. Their index is their position in the file, as a text that sorts as the number does."""
-    job, path = corpus.read_job(shard.file), copy_path(corpus, shard.file)
+    job, path = corpus.read_job(shard.file), corpus.folder.corpus_posts(shard.file.key)
     # The whole copy is too large for each of its shards to check. Its pages have checksums of their own.
     if not job.is_done():
         job.require_done()

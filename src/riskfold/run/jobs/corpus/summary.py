@@ -13,7 +13,6 @@ from riskfold.plan.plan import Plan
 from riskfold.plan.targets import table_paths
 from riskfold.report.table import Cell, MarkedScore, Table
 from riskfold.run.final_system import StoredFinalSystem
-from riskfold.run.jobs.corpus.answers import counts_path
 from riskfold.run.jobs.corpus.correction import USER_GROUPS, TaskCorrection
 from riskfold.run.jobs.corpus.counts import GROUPS, POSTS, UNDATED, answered_column, counted_tasks
 from riskfold.run.jobs.tables import write_tables
@@ -87,7 +86,9 @@ def read_counts(corpus: CorpusPlan) -> Counts:
         job.require_done()
         noted.update(job.result.record["noted"])
         lengths.update(dict(job.result.record["lengths"]))
-        for month, rows in storage.read_table(counts_path(corpus, shard), job.digest).groupby("month"):
+        for month, rows in storage.read_table(corpus.folder.corpus_counts(shard.name), job.digest).groupby(
+            "month"
+        ):
             if len(users[month]) < fewest:
                 users[month].update(rows["user_code"])
             grouped = rows.drop(columns=GROUPS).groupby(rows["user_code"] % USER_GROUPS).sum()
