@@ -99,7 +99,7 @@ def test_only_an_earlier_output_is_replaced_unasked(root, name):
 
 def test_every_path_of_a_results_folder_is_reserved(tmp_path):
     folder = ResultsFolder(tmp_path)
-    for name in filter(lambda name: name[0] != "_" and name not in ("root", "kept"), dir(folder)):
+    for name in filter(lambda name: name[0] != "_" and name not in ("root", "of"), dir(folder)):
         if callable(found := getattr(folder, name)):
             found = found(*["0" * 24] * len(inspect.signature(found).parameters))
         assert all(is_reserved(path, tmp_path) for path in (found if isinstance(found, list) else [found]))

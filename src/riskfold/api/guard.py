@@ -21,7 +21,7 @@ CONFIG_PATTERNS = ("*.yaml", "*.yml", "workflow/studies/*.yaml")
 
 
 def check_output(out: Path, posts: Path, results: Path, *, overwrite: bool) -> None:
-    """Refuses all but a new file or an unedited output. With `overwrite`, also allows a file of no study."""
+    """Refuse all but a new file or an unedited output. `overwrite` also allows a file of no study."""
     if out.suffix.lower() not in WRITERS:
         raise Refusal(f"--out: give a file that ends in {', '.join(WRITERS)}.")
     if out.is_dir() or same_file(out, posts):
@@ -46,7 +46,7 @@ def check_output(out: Path, posts: Path, results: Path, *, overwrite: bool) -> N
 
 @contextmanager
 def hold_output(out: Path) -> Iterator[None]:
-    """Two runs with one output would share its saved batches, and mix their rows."""
+    """Lock the output. Two runs would share its saved batches, and mix their rows."""
     out.parent.mkdir(parents=True, exist_ok=True)
     # The file stays. If it were removed, two runs could each lock a file of that name.
     if not (lock := locks.acquire(out.with_name(f".{out.name}.lock"))):
@@ -61,7 +61,7 @@ def hold_output(out: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing_output(out: Path, *, overwrite: bool) -> Iterator[Path]:
-    """A scratch path that becomes `out`. Its checksum is recorded, so that an edit can be told."""
+    """Yield a scratch path that becomes `out`, and record its checksum so that an edit shows."""
     with storage.atomic(out) as scratch:
         yield scratch
         checksum = file_checksum(scratch)
@@ -87,7 +87,7 @@ def _refuse_other_content(out: Path, overwrite: bool) -> None:
 
 
 def _folders_above(path: Path) -> list[Path]:
-    """As it is written, and once links are followed."""
+    """List a path's parents, both as it is written and once links are followed."""
     return list(dict.fromkeys([*path.absolute().parents, *Path(os.path.realpath(path)).parents]))
 
 
@@ -106,7 +106,7 @@ def _is_hard_link_into(out: Path, results: Path) -> bool:
 
 
 def _inputs(results: Path, out: Path) -> Iterator[tuple[str, Path]]:
-    """Where the inputs of any run of this study may be now, each after its key."""
+    """Yield each place where an input of any run of this study may be now, after its key."""
     studies, recorded_folder = _recorded_studies(results)
     # A study may have been moved since, and riskfold 0.1 recorded no folder.
     nearby = [Path.cwd(), *_folders_above(results), *_folders_above(out)]
@@ -122,7 +122,7 @@ def _inputs(results: Path, out: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _recorded_studies(results: Path) -> tuple[list[Study], Path | None]:
-    """The config of each run, since one can name files that the predictor's lacks, and where they ran."""
+    """Read the config of each run, as one can name files that another lacks, and where they ran."""
     studies, folder = [], None
     # A predictor that cannot be read is refused when it is loaded, before anything is written.
     unreadable = (OSError, ValueError, LookupError, TypeError, Refusal)

@@ -35,7 +35,7 @@ class Predictor:
         allow_sending_posts: bool = False,
         replies: str | Path | None = None,
     ) -> Self:
-        """From a bundle, or the results folder of a finished study.
+        """Load a bundle, or the results folder of a finished study.
 
         `models` says where local backbones are now, by their names in the study. `replies` is the folder that
         keeps a hosted model's replies, which can quote posts.
@@ -48,7 +48,7 @@ class Predictor:
         return cls(final, FinalScorer(final, device, Path(replies).expanduser() if replies else None))
 
     def predict(self, texts: "Iterable[str] | Mapping[str, str] | pd.Series") -> pd.DataFrame:
-        """The columns of `riskfold predict`, with a row for each text. No answer depends on the other texts.
+        """Return the columns of `riskfold predict`, with a row for each text. Each is decided alone.
 
         The index is that of a Series, the keys of a mapping, or else the positions from 0.
         """
@@ -82,5 +82,5 @@ class Predictor:
         return frame.set_axis(texts.index)
 
     def answer_batch(self, posts: Mapping[str, str]) -> pa.Table:
-        """The table that `riskfold predict` writes for these posts by id. All batches have one schema."""
+        """Return the table that `riskfold predict` writes for these posts. All batches have one schema."""
         return decide(self._final, self._scorer.score(posts), posts).table

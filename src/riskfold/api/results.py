@@ -39,7 +39,7 @@ class Results:
 
 
 def load_results(folder: str | Path, test: str | None = None) -> Results:
-    """From a finished study's results folder. With `test`, for that test set and not the held-out posts."""
+    """Read a finished study's results folder: the held-out posts, or with `test` that test set."""
     if is_bundle(folder := Path(folder).expanduser()):
         raise Refusal(f"{folder} is a bundle, which holds no posts or answers. Give a results folder.")
     plan = finished_plan(folder)
@@ -59,7 +59,7 @@ def load_results(folder: str | Path, test: str | None = None) -> Results:
 
 
 def _test_scores(plan: Plan, test: str) -> pd.DataFrame:
-    """Under the systems' own names. In the file, each is followed by that of its test set."""
+    """Read one test set's scores, without the name of that set after each system's."""
     scores, ending = storage.read_table(plan.folder.test_metrics, plan.report_job().digest), f" ({test})"
     scores = scores[scores["system"].str.endswith(ending)].reset_index(drop=True)
     return scores.assign(system=scores["system"].str.removesuffix(ending))
@@ -98,7 +98,7 @@ def _results(
 
 
 def _confidence(task: LabelledTask, stated: pd.DataFrame, answers: pd.Series) -> pd.Series:
-    """The probability of the answer that was given. Of a checklist, its mean over the labels' yes or no."""
+    """Return the given answer's probability. Of a checklist, it is the mean over each yes or no."""
     if isinstance(task, ChoiceTask):
         return stated.where(presence([[label] for label in answers], list(task.labels))).max(axis=1)
     return pd.Series(

@@ -116,7 +116,7 @@ def _memory(job: "JobForecast") -> float:
 
 
 def _reasons(jobs: "list[JobForecast]") -> list[str]:
-    """One line for each system, step and reason."""
+    """Return one line for each system, step and reason."""
     counts = Counter((job.system, job.job.partition("/")[0], job.reason) for job in jobs if not job.done)
     return [f"{system}, {count} {step} job(s): {reason}" for (system, step, reason), count in counts.items()]
 
@@ -140,7 +140,7 @@ def _backbone_blocks(jobs: "list[JobForecast]") -> list[str]:
 
 
 def _hosted_blocks(systems: "list[RequestForecast]") -> list[str]:
-    counts = [[one.jobs, one.requests, one.prompt_tokens, one.reply_tokens] for one in systems]
+    counts = [[system.jobs, system.requests, system.prompt_tokens, system.reply_tokens] for system in systems]
     rows = [["hosted system", "host", "jobs to run", "requests", "prompt tokens", "reply tokens"]]
     for system, numbers in zip(systems, counts, strict=True):
         rows.append([system.system, system.host, *(f"{number:,}" for number in numbers)])

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import typer
 
 from riskfold import __version__
-from riskfold.cli import agreement, cleaning, comparison, forecast, gpu_check, jobs, preview
+from riskfold.cli import agreement, cleaning, comparison, forecast, gpu_check, preview
 from riskfold.cli.init.command import init
 from riskfold.cli.options import (
     CodebookOption,
@@ -34,7 +34,6 @@ app = typer.Typer(
     # A traceback that shows local variables would show posts.
     pretty_exceptions_enable=False,
 )
-app.add_typer(jobs.app, name="job", hidden=True)
 
 ColumnOption = Annotated[
     list[str] | None,
@@ -193,6 +192,17 @@ def status(
     damaged = list(map(str, damaged_files(prepared)))
     report = {"folds": [asdict(fold) for fold in folds], "damaged": damaged}
     print(json.dumps(report) if as_json else status_summary(folds, damaged))
+
+
+@app.command(hidden=True)
+def job(arguments: list[str]) -> None:
+    """Run one job of the workflow. The rules call this, and it is no part of the public interface."""
+    # Before any library reads them. Models were fetched before the job, and bars make a log unreadable.
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
+    from riskfold.run.jobs.dispatch import run_job
+
+    start_logging()
+    run_job(arguments)
 
 
 app.command()(init)

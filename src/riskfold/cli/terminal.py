@@ -13,7 +13,7 @@ UNLIMITED = 1_000_000
 def text_table(
     rows: Sequence[Sequence[object]], right_aligned: Collection[int] = (), heading: str | None = None
 ) -> str:
-    """The rows in aligned columns, indented under the heading if there is one. Each cell stays as it is."""
+    """Align the rows in columns, indented under any heading. Each cell stays as it is."""
     # Every job starts through the command, and need not wait for these.
     from rich.console import Console
     from rich.table import Table
@@ -46,7 +46,7 @@ def interval_text(bounds: Sequence[float] | None) -> str:
 
 
 def closing_notes(report: Mapping[str, Any], column_option: str) -> Iterator[str]:
-    """What a report's intervals resample, and its warnings. `column_option` can name the users' column."""
+    """Say what a report's intervals resample, and warn. `column_option` can name the users' column."""
     if report["users"] < report["posts"]:
         yield f"Brackets: 95% intervals from resampling the {report['users']} users."
     else:

@@ -26,7 +26,7 @@ def _is_shared(example: Path) -> bool:
 
 
 def set_access(example: Path, tops: Sequence[Path], group: str | bool | None) -> None:
-    """Makes these files and trees private, or shares them with a group: with True, their present one.
+    """Make these files and trees private, or share them with a group: with True, their present one.
 
     `example` is the folder that the others follow. None keeps a group's access that was given here
     earlier. Any other access is not by choice: riskfold 0.1 left it to the umask.
@@ -53,11 +53,11 @@ def set_access(example: Path, tops: Sequence[Path], group: str | bool | None) ->
 
 
 def inherit_access(example: Path) -> None:
-    """From now on this process, and those that it starts, write private files, or its group's if shared."""
+    """Set the umask, so that this process and its children write private or group-shared files."""
     os.umask(0o777 & ~(SHARED if _is_shared(example) else PRIVATE))
 
 
 def apply_access(path: Path) -> None:
-    """For a file that a library made, with permissions of its own choosing."""
+    """Apply the umask to a file that a library made with permissions of its own choosing."""
     os.umask(mask := os.umask(0o077))
     path.chmod(0o666 & ~mask)

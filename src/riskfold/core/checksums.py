@@ -21,7 +21,7 @@ SAMPLED_BLOCKS, BLOCK_BYTES = 256, 2**16
 
 
 def cache_folder() -> Path:
-    """For what can be worked out again."""
+    """Return the folder for what can be worked out again."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "riskfold")
 
 
@@ -42,7 +42,7 @@ def _sampled(path: Path) -> str:
 
 
 def _remembered(compute: Callable[[Path], str], path: Path, fresh: bool) -> str:
-    """Every write sets a file's ctime, which no program can set back. Only a failing disk gets past it."""
+    """Cache a large file's checksum by its ctime, which every write sets and no program can set back."""
     status = path.stat()
     if status.st_size < REMEMBERED_BYTES:
         return compute(path)
@@ -60,12 +60,12 @@ def _remembered(compute: Callable[[Path], str], path: Path, fresh: bool) -> str:
 
 
 def checksums(paths: Iterable[Path], home: Path) -> dict[str, str]:
-    """Each file's SHA-256, by its path from `home`."""
+    """Return each file's SHA-256, by its path from `home`."""
     return {os.path.relpath(path, home): _whole(path) for path in sorted(paths)}
 
 
 def first_mismatch(expected: Mapping[str, str], home: Path, *, fresh: bool) -> Path | None:
-    """A file that is missing or not as `checksums` found it. With `fresh`, every byte is read."""
+    """Find a file that is missing or not as `checksums` found it. With `fresh`, every byte is read."""
     for name, checksum in expected.items():
         path = Path(os.path.normpath(home / name))
         if not path.is_file():
@@ -79,22 +79,22 @@ def first_mismatch(expected: Mapping[str, str], home: Path, *, fresh: bool) -> P
 
 
 def file_checksum(path: Path) -> str:
-    """The SHA-256 of a file of any size. A large one is read again only after a write."""
+    """Return the SHA-256 of a file of any size. A large one is read again only after a write."""
     return _remembered(_whole, path, False)
 
 
 def sampled_checksum(path: Path) -> str:
-    """Quick, but blind to most small edits of a large file. It equals `file_checksum` for a small one."""
+    """Hash a sample of a large file, or all of a small one. It is blind to most small edits."""
     return _remembered(_sampled, path, False)
 
 
 def model_content(folder: Path, checksum: Callable[[Path], str] = file_checksum) -> str:
-    """What a local model is known by, wherever it lies."""
+    """Return the checksum by which a local model is known, wherever it lies."""
     paths = sorted({path for pattern in MODEL_FILES for path in folder.glob(pattern) if path.is_file()})
     listing = "".join(f"{path.name} {checksum(path)}\n" for path in paths)
     return hashlib.sha256(listing.encode()).hexdigest()[:24]
 
 
 def holds_model(folder: Path, content: str) -> bool:
-    """Whether its files have this `model_content`, which an earlier predictor or bundle may have sampled."""
+    """Return whether a model has this `model_content`, which an earlier release may have sampled."""
     return any(model_content(folder, checksum) == content for checksum in (sampled_checksum, file_checksum))

@@ -25,7 +25,7 @@ class FoldDigests(Settings):
     validation: dict[str, str] = {}
 
     def gold_spans(self, tasks: Iterable[str]) -> dict[str, str]:
-        """What a system that learns from `gold_spans` adds to its digest, beside the tasks' `training`.
+        """Return the digests of the evidence's places, for a system that learns from `gold_spans`.
 
         Empty for tasks that are not scored by characters: there the places follow from the phrases.
         """

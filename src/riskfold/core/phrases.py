@@ -32,7 +32,7 @@ UNSPACED_WORD = regex.compile(rf"([{UNSPACED}]{MARK}*)", regex.V1)
 
 
 def words(text: str) -> list[str]:
-    """The text's words. In a script without spaces, each character with its marks counts as one."""
+    """Split a text into words. In a script without spaces, each character with its marks is one."""
     if text.isascii():
         return text.split()
     found: list[str] = []
@@ -51,7 +51,7 @@ class PhraseFinder:
         self.post = post
 
     def find(self, phrase: str, *, fuzzy: bool) -> list[Span]:
-        """One span, several for a phrase with '...' gaps, or none.
+        """Return one span, several for a phrase with '...' gaps, or none.
 
         `fuzzy` also allows a few changed letters or a lost piece, as in an annotator's retyping.
         """
@@ -70,7 +70,7 @@ class PhraseFinder:
         return self._fold(self.post)
 
     def _fold(self, text: str) -> tuple[str, list[int]]:
-        """Lower-case words with single spaces between, and each character's offset in the text."""
+        """Return lower-case words with single spaces between, and each character's offset in the text."""
         chars: list[str] = []
         offsets: list[int] = []
         for offset, char in enumerate(text):
@@ -138,17 +138,17 @@ class PhraseFinder:
 
 
 def phrase_key(phrase: str) -> str:
-    """Equal for phrases that differ only in case, white space or the way that an accent is stored."""
+    """Return a key that ignores case, white space and the way that an accent is stored."""
     return " ".join(unicodedata.normalize("NFC", phrase.casefold()).split())
 
 
 def text_key(text: str) -> str:
-    """Like `phrase_key`, and equal for curly and straight quotes."""
+    """Return a `phrase_key` that also takes curly quotes for straight ones."""
     return phrase_key(text if text.isascii() else text.translate(STRAIGHT_QUOTES))
 
 
 def locate_all(post: str, phrases: list[str], *, fuzzy: bool) -> list[Span]:
-    """The distinct spans of the phrases that can be found, in the order of the post."""
+    """Return the distinct spans of the phrases that can be found, in the order of the post."""
     finder = PhraseFinder(post)
     spans = sorted(span for phrase in phrases for span in finder.find(phrase, fuzzy=fuzzy))
     distinct: dict[str, Span] = {}
@@ -165,7 +165,7 @@ class Located(NamedTuple):
 
 
 def locate_each(post: str, phrases: Iterable[str]) -> Located:
-    """Each phrase of a file at its first place. One that is listed again takes its next place, if any."""
+    """Locate each phrase at its first place. One that is listed again takes its next place, if any."""
     spans: set[Span] = set()
     unlocated = 0
     finder = PhraseFinder(post)

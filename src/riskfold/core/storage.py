@@ -37,14 +37,14 @@ def digest(value: Any) -> str:
 
 
 def flush(path: Path) -> None:
-    """Or a node that crashes could leave the file's name with no content."""
+    """Force a file to disk, or a node that crashes could leave its name with no content."""
     with path.open("rb+") as file:
         os.fsync(file)
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """A scratch path that takes the place of `path` once the block has finished."""
+    """Yield a scratch path that takes the place of `path` once the block has finished."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
     try:
@@ -103,7 +103,7 @@ def write_table(
 
 
 def _read(path: Path) -> tuple[dict[str, Any], bytes]:
-    """A file's record, which is empty if the file is missing or damaged, and its content."""
+    """Return a file's record, which is empty if the file is missing or damaged, and its content."""
     try:
         content = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
@@ -128,7 +128,7 @@ def _read(path: Path) -> tuple[dict[str, Any], bytes]:
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    """What a table or JSON record says of its origin; empty if it is missing or damaged."""
+    """Read what a table or JSON file says of its origin. That is empty if it is missing or damaged."""
     return _read(path)[0]
 
 

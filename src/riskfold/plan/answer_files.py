@@ -31,7 +31,7 @@ def read_answers_of(
     *,
     may_download: bool,
 ) -> dict[str, pd.DataFrame]:
-    """A table for each split of `posts`, and for the file's own labels. Empty while a download is pending.
+    """Read imported answers for each split and for the file's own labels, unless a download is due.
 
     `labelled` are the posts that are learnt from.
     """
@@ -67,25 +67,25 @@ def read_answers_of(
 
 
 def _refuse_clashing_ids(path: Path, answers: Rows, posts: Rows, parts: list[Rows]) -> None:
-    """Files often number their posts from 1 each. Answers to a larger one then fit a smaller one's ids."""
+    """Refuse answers whose ids fit two files, as when each numbers its posts from 1."""
     further = answers.frame.index.difference([*posts.numbers, *posts.frame.index])
     if any(further.isin(part.frame.index).any() and _clashes(answers, posts, part) for part in parts):
         raise Refusal(_CLASH.format(path))
 
 
-def _clashes(answers: Rows, one: Rows, other: Rows) -> bool:
-    """Whether an answer that is known by its id alone could be to either of two different posts."""
-    if "post" in answers.frame or not (answers.has_ids and one.has_ids and other.has_ids):
+def _clashes(answers: Rows, first: Rows, other: Rows) -> bool:
+    """Return whether an answer that is known by its id alone could be to either of two different posts."""
+    if "post" in answers.frame or not (answers.has_ids and first.has_ids and other.has_ids):
         return False
-    ids = answers.frame.index.intersection(one.frame.index).intersection(other.frame.index)
-    ours, theirs = (rows.frame.loc[ids, "post"].map(pairing_key) for rows in (one, other))
+    ids = answers.frame.index.intersection(first.frame.index).intersection(other.frame.index)
+    ours, theirs = (rows.frame.loc[ids, "post"].map(pairing_key) for rows in (first, other))
     return bool((ours != theirs).any())
 
 
 def _files_for_new_posts(
     entry: AnswerFiles, study: Study, main_file: Path
 ) -> dict[Split, tuple[str, str | None]]:
-    """Per split: the config key of its answers, and their file."""
+    """Return, for each split, the config key of its answers and their file."""
     files = {"unlabelled": ("unlabelled_file", entry.unlabelled_file)}
     for name, test in study.test_sets.items():
         key = f"test_files.{name}" if name in study.tests else "test_file"

@@ -70,21 +70,21 @@ class CorpusPlan:
     """A study's corpus as one run of the workflow has found it."""
 
     def __init__(self, plan: Plan, files: list[CorpusFile], tasks_of: dict[str, list[str]]) -> None:
-        """`tasks_of` has each system that scores, with the tasks that the final system takes from it."""
+        """Take in `tasks_of` each system that scores, with the tasks that the final system needs of it."""
         self.plan, self.settings, self.folder = plan, corpus_settings(plan), plan.folder
         self.files, self.tasks_of = {file.key: file for file in files}, tasks_of
         self.shards = {shard.name: shard for file in files for shard in file.shards}
 
     @classmethod
     def find(cls, plan: Plan, *, is_estimate: bool = False) -> Self:
-        """Refuses a corpus that cannot be scored. An estimate counts all candidates until one is chosen."""
+        """Find the files, or refuse the corpus. An estimate counts all candidates until one is chosen."""
         settings = corpus_settings(plan)
         tasks_of = _scoring_systems(plan, is_estimate)
         refuse_if_any("The target `corpus` cannot be made", list(_system_problems(plan, tasks_of)))
         return cls(plan, _find_files(plan, settings), tasks_of)
 
     def store(self) -> None:
-        """Freezes the list of files, so that a file which is added later cannot reach a job that waits."""
+        """Freeze the list of files, so that a file which is added later cannot reach a job that waits."""
         for file in self.files.values():
             storage.write_record(self.folder.corpus_checksum(file.key), file.key, checksum=file.checksum)
         files = list(map(asdict, self.files.values()))
@@ -100,7 +100,7 @@ class CorpusPlan:
 
     @classmethod
     def of_job(cls, plan: Plan) -> Self:
-        """As the run that started this job stored it."""
+        """Load the corpus as the run that started this job stored it."""
         if not (
             storage.is_current(plan.folder.corpus_listing, plan.path.stem)
             and (found := cls.last_stored(plan))
@@ -161,7 +161,7 @@ class CorpusPlan:
         return Job(settings, self.folder.corpus_answered(shard.name))
 
     def heldout_jobs(self) -> list[Job]:
-        """Those from which the final system's error rates follow."""
+        """List the scoring jobs from which the final system's error rates follow."""
         names = filter(self.plan.lineup.in_final, self.plan.lineup.systems)
         return [job for name in names for job in self.plan.prediction_jobs(name, "heldout")]
 
@@ -181,7 +181,7 @@ def corpus_settings(plan: Plan) -> CorpusSettings:
 
 
 def reading_of(plan: Plan) -> tuple[Codebook, dict[str, str]]:
-    """The codebook and the columns by which the files are read, as `riskfold predict` would read them."""
+    """Return the codebook and columns by which the files are read, as in `riskfold predict`."""
     settings, codebook = corpus_settings(plan), plan.codebook
     usual = {role: name for role, name in plan.study.data.columns.items() if role in Columns.model_fields}
     codebook = codebook.model_copy(update={"columns": codebook.columns.model_copy(update=usual)})

@@ -8,7 +8,7 @@ from riskfold.plan.status import FoldStatus, is_running, last_failure
 
 
 def failed_corpus_jobs(plan: Plan) -> Iterator[FoldStatus]:
-    """Of the files that the last run found. A corpus has too many shards to list those that went well."""
+    """Yield the failed jobs of the last run's files. There are too many shards to list the others."""
     if not plan.study.corpus or not (corpus := CorpusPlan.last_stored(plan)):
         return
     jobs = {f"read {file.path}": corpus.read_job(file) for file in corpus.files.values()}

@@ -16,7 +16,7 @@ ALTERING_VERSION = 1
 
 
 def explained_choices(plan: Plan) -> dict[str, str]:
-    """Per spans task of the study: the choice task that it explains, if it names one."""
+    """Map each spans task to the choice task that it explains, if it names one."""
     return {name: task.explains for name, task in _spans_tasks(plan).items() if task.explains}
 
 
@@ -26,14 +26,14 @@ def _spans_tasks(plan: Plan) -> dict[str, SpansTask]:
 
 
 def faithfulness_problems(plan: Plan) -> Iterator[str]:
-    """Why the study cannot have the table. Each problem begins with its key."""
+    """Yield the reasons why the study cannot have the table, each after its key."""
     if not _spans_tasks(plan):
         yield "mixes: no system answers a spans task, so there is no evidence to test"
     elif not explained_choices(plan):
         for task in _spans_tasks(plan):
             yield f"tasks.{task}.explains: in the codebook, name the choice task that it is evidence for"
     for task, choice in explained_choices(plan).items():
-        for lacking in (one for one in (task, choice) if one not in plan.study.final):
+        for lacking in (needed for needed in (task, choice) if needed not in plan.study.final):
             yield f"final.{lacking}: name the system or ensemble that answers it"
         if choice not in plan.study.final:
             continue
@@ -47,17 +47,17 @@ def faithfulness_problems(plan: Plan) -> Iterator[str]:
 
 
 def rescoring_systems(plan: Plan, task: str) -> list[str]:
-    """The systems behind the final answer to the choice that this spans task explains."""
+    """Return the systems behind the final answer to the choice that this spans task explains."""
     return plan.lineup.members(plan.study.final[explained_choices(plan)[task]])
 
 
 def final_systems(plan: Plan, task: str) -> dict[str, str]:
-    """The final system of a spans task, and that of the choice which it explains, by task."""
-    return {one: plan.study.final[one] for one in (task, explained_choices(plan)[task])}
+    """Return the final system of a spans task, and that of the choice which it explains, by task."""
+    return {name: plan.study.final[name] for name in (task, explained_choices(plan)[task])}
 
 
 def evidence_inputs(plan: Plan, task: str) -> list[Job]:
-    """The folds' predictions from which the evidence and the decided label follow.
+    """Return the folds' predictions from which the evidence and the decided label follow.
 
     Not the pooled tables: every upgrade rebuilds those, and must not cost a GPU job.
     """
@@ -66,7 +66,7 @@ def evidence_inputs(plan: Plan, task: str) -> list[Job]:
 
 
 def _answer_settings(plan: Plan, name: str, task: str) -> dict[str, Any]:
-    """What makes answers of the members' predictions. Defaults are left out, so a new key reruns nothing."""
+    """Return the settings that make the answers, without defaults so that a new key reruns nothing."""
     rule, ensemble = plan.lineup.rule(name, task), plan.study.ensembles.get(name)
     combiner = plan.lineup.combiner(name, task)
     return (combiner.result_settings() if combiner else {}) | {
@@ -78,14 +78,16 @@ def _answer_settings(plan: Plan, name: str, task: str) -> dict[str, Any]:
 
 
 def rescore_job(plan: Plan, task: str, name: str, fold: int) -> Job:
-    """One system on the altered posts of one fold. A system with no folds has a job for each, too."""
+    """Return the job that scores one fold's altered posts, even for a system that has no folds."""
     system, inputs = plan.lineup.systems[name], evidence_inputs(plan, task)
     settings = {
         "version": ALTERING_VERSION,
         "model": plan.prediction_jobs(name, "heldout")[fold if system.traits.per_fold else 0].digest,
         "rows": plan.data.folds[fold].rows,
         "predictions": [job.digest for job in inputs],
-        "answers": {one: _answer_settings(plan, by, one) for one, by in final_systems(plan, task).items()},
+        "answers": {
+            asked: _answer_settings(plan, by, asked) for asked, by in final_systems(plan, task).items()
+        },
     }
     output, choice = plan.folder.rescored(task, name, fold), explained_choices(plan)[task]
     job = Job(settings, output, [choice], f"rescore/{task}/{name}/fold{fold}", inputs=inputs)
@@ -93,7 +95,7 @@ def rescore_job(plan: Plan, task: str, name: str, fold: int) -> Job:
 
 
 def faithfulness_inputs(plan: Plan) -> list[Job]:
-    """All that the table is made from. Refuses a study that cannot have it."""
+    """List the jobs that the table is made from, or refuse a study that cannot have it."""
     refuse_if_any("The target `faithfulness` cannot be made", list(faithfulness_problems(plan)))
     jobs = []
     for task in explained_choices(plan):

@@ -58,7 +58,7 @@ class FirstLabels:
 
 
 def first_labels(folder: ResultsFolder, codebook: Codebook, posts: StudyPosts) -> FirstLabels:
-    """Compares the labels of all parts of a study, its test sets too, with those that its folder knows."""
+    """Compare the labels of all parts of a study with those that its results folder knows."""
     parts = [posts.labelled, posts.validation, *(test.rows for test in posts.tests.values())]
     current = _count([part.frame for part in parts if part], codebook)
     record = storage.read_record(folder.first_labels)
@@ -99,7 +99,7 @@ def _as_json(task: Task, answer: Any) -> str:
 
 
 def _compare(first: Labels, current: Labels, codebook: Codebook) -> tuple[Counter[str], Labels]:
-    """Per task, the posts whose first answer was replaced or withdrawn; and the labels that are new."""
+    """Count each task's posts whose first answer was changed or withdrawn, and find the new labels."""
     lost: Counter[tuple[str, str]] = Counter()
     for (task, text, answer), count in (first - current).items():
         if task in codebook.tasks and _is_still_an_answer(codebook.tasks[task], answer):
@@ -118,12 +118,12 @@ def _compare(first: Labels, current: Labels, codebook: Codebook) -> tuple[Counte
 
 
 def _is_still_an_answer(task: Task, answer: str) -> bool:
-    """False if the codebook has renamed or merged one of its labels, which corrects no post."""
+    """Return False if the codebook has renamed or merged one of its labels, which corrects no post."""
     return not isinstance(task, LabelledTask) or set(json.loads(answer)) <= set(task.labels)
 
 
 def _of_earlier_runs(folder: ResultsFolder) -> Iterator[tuple[Labels, Codebook]]:
-    """For a folder with no record: the labels of its stored plans, from its first results on."""
+    """Yield the labels of a folder's stored plans, from its first results on."""
     had_results, seen = False, set()
     for plan in reversed(list(stored_plans(folder))):
         data = plan.data
@@ -137,7 +137,7 @@ def _of_earlier_runs(folder: ResultsFolder) -> Iterator[tuple[Labels, Codebook]]
 
 
 def _was_scored(plan: Plan) -> bool:
-    """Whether any system has answered all its folds."""
+    """Return whether any system has answered all its folds."""
     return any(
         all(
             job.result.kept.home.exists() or job.result.is_done()

@@ -25,7 +25,7 @@ class Plan(SystemPlan):
 
     @classmethod
     def from_environment(cls) -> "Plan":
-        """The plan that the workflow stored for its jobs."""
+        """Load the plan that the workflow stored for its jobs."""
         path = Path(os.environ.get(PLAN_VARIABLE, ""))
         if not path.is_file():
             raise Refusal("There is no stored plan. Jobs are started by snakemake, without --no-hooks.")
@@ -68,7 +68,7 @@ class Plan(SystemPlan):
         ]
 
     def new_post_tables(self) -> list[Job]:
-        """The final system's tables for the unlabelled posts, and those of all that answer a test set."""
+        """List the pooled tables of the unlabelled posts, the test sets and the reference posts."""
         jobs = self.final_tables(["unlabelled"]) if self.study.unlabelled else []
         for test in self.study.test_sets:
             jobs += [
@@ -77,7 +77,7 @@ class Plan(SystemPlan):
         return jobs + [job for pair in self.lineup.matched for job in self.reference_tables(*pair)]
 
     def _rule_tables(self, splits: Iterable[Split]) -> list[Job]:
-        """The final system's tables for the tasks whose rule is fitted."""
+        """Return the final system's tables for the tasks whose rule is fitted."""
         fitted = {task: name for task, name in self.study.final.items() if self.lineup.is_fitted(task)}
         jobs = [self.pool_job(name, split, task) for split in splits for task, name in fitted.items()]
         return jobs + [
@@ -146,7 +146,7 @@ class Plan(SystemPlan):
         return replace(job, files=[self.folder.doubtful_labels])
 
     def predictor_inputs(self) -> list[Job]:
-        """The final system's models, and the tables that its rules and combiners are fitted to."""
+        """Return the final system's models, and the tables that its rules and combiners are fitted to."""
         names = filter(self.lineup.in_final, self.lineup.systems)
         jobs = [job for name in names for job in self.final_sources(name)]
         for task, name in self.study.final.items():
@@ -164,7 +164,7 @@ class Plan(SystemPlan):
         )
 
     def final_digest(self) -> str:
-        """What decides the final system's answers, whichever posts it is given."""
+        """Return the digest of what decides the final system's answers, whichever posts it is given."""
         return self._downstream_job(self.final_tables(["heldout"]), self.folder.thresholds).digest
 
     @property

@@ -45,7 +45,7 @@ def _fit_to_folds(plan: Plan, name: str, task: str, read: Reader) -> Combiner:
 
 
 def fit_combiner(plan: Plan, name: str, task: str, read: Reader) -> Combiner:
-    """An ensemble's combiner for new posts: fitted to all labelled ones, and matched to refitted members."""
+    """Fit an ensemble's combiner to all labelled posts, and match it to any refitted members."""
     combiner = _fit_to_folds(plan, name, task, read)
     if not (combiner.learns and plan.reference_tables(name, task)):
         return combiner
@@ -53,7 +53,7 @@ def fit_combiner(plan: Plan, name: str, task: str, read: Reader) -> Combiner:
 
 
 def pooled_reference(plan: Plan, name: str, task: str) -> Reference | None:
-    """With `refit`, what a system's or an ensemble's rule is matched on."""
+    """Return the predictions on which a rule is matched to a refitted system or ensemble."""
     if not plan.reference_tables(name, task):
         return None
     members = refit_reference(plan, plan.lineup.members(name), task, read_pooled)
@@ -64,7 +64,7 @@ def pooled_reference(plan: Plan, name: str, task: str) -> Reference | None:
 
 
 def pool(plan: Plan, name: str, split: Split, task: str, read: Reader) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """The table, and what its record says of it. `read` gives the table of an ensemble's member."""
+    """Return the pooled table and the details for its record. `read` gives a member's table."""
     if not (combiner := plan.lineup.combiner(name, task)):
         return read_folds(plan, name, split, task), {}
     members = _members(plan, name, split, task, read)
@@ -77,5 +77,5 @@ def pool(plan: Plan, name: str, split: Split, task: str, read: Reader) -> tuple[
     if not combiner.learns:
         return table, {}
     return table.sort_values(KEY, kind="stable", ignore_index=True), {
-        "selected": [one.fitted for one in per_fold]
+        "selected": [of_fold.fitted for of_fold in per_fold]
     }

@@ -64,12 +64,12 @@ class Prepared:
     first_labels: FirstLabels | None = None
 
     def require_scorable(self) -> None:
-        """Only a real run is refused, so that a study can be sized on a few posts that are repeated."""
+        """Refuse a real run with too few posts. A study can still be sized on a few repeated ones."""
         if self.unscorable:
             raise Refusal(self.unscorable)
 
     def store(self) -> None:
-        """Freezes the data and settings, so that editing them cannot reach a job that waits."""
+        """Freeze the data and settings, so that editing them cannot reach a job that waits."""
         if self.labelled is None:
             return
         self.require_scorable()
@@ -85,7 +85,7 @@ class Prepared:
         storage.write_json(plan.folder.audit, self.audit())
 
     def audit(self) -> dict[str, Any]:
-        """Also prints its warnings."""
+        """Print the audit's warnings, and return the audit."""
         if self.report.get("warnings"):
             print(f"Data audit:\n{bullet_list(self.report['warnings'])}", file=sys.stderr)
         return self.report
@@ -182,7 +182,7 @@ class _FrozenTables:
         self.tables: list[tuple[Path, pd.DataFrame, str]] = []
 
     def add(self, frame: pd.DataFrame) -> str:
-        """Returns the digest under which the table is stored."""
+        """Add a table, and return the digest under which it is stored."""
         made_from = _content(frame)
         self.tables.append((self.folder.posts(made_from), frame, made_from))
         return made_from
@@ -266,7 +266,7 @@ def _by_validation_part(
 
 
 def _awaiting_download(study: Study, lineup: Lineup) -> DataDigests:
-    """Enough for a dry run to list the jobs."""
+    """Make placeholder digests, which are enough for a dry run to list the jobs."""
     pending = "not downloaded yet"
     fold = FoldDigests(rows=pending, training=dict.fromkeys(lineup.tasks, pending), heldout=pending)
     unlabelled = pending if study.unlabelled else None
@@ -321,7 +321,7 @@ def _texts(posts: pd.DataFrame) -> str:
 
 
 def _users(users: pd.Series) -> str:
-    """Which posts belong together, whatever the order of the users' names."""
+    """Return a digest of which posts belong together, whatever the order of the users' names."""
     by_id = users.sort_index()
     return _content(pd.DataFrame({"user": pd.factorize(by_id)[0]}, index=by_id.index))
 

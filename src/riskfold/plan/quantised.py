@@ -9,7 +9,7 @@ from riskfold.systems.base import System
 
 
 def copies_folder(plan: SystemPlan) -> Path:
-    """Where the weights lie, in a folder for each backbone. Their records are always among the results."""
+    """Return the folder of the quantised weights. Their records are always among the results."""
     if plan.scratch:
         return plan.scratch / "quantised" / plan.checkpoint_folder.name
     return plan.folder.quantised / "weights"
@@ -30,7 +30,7 @@ def quantise_job(plan: SystemPlan, backbone: str) -> Job:
 
 
 def quantise_job_of(plan: SystemPlan, system: System) -> Job | None:
-    """The job whose copy this system loads, if it loads one."""
+    """Return the job whose copy this system loads, if it loads one."""
     if system.backbone is None:
         return None
     settings = plan.study.backbones[system.backbone]
@@ -41,7 +41,7 @@ def quantise_job_of(plan: SystemPlan, system: System) -> Job | None:
 
 
 def sound_copy(plan: SystemPlan, system: System, commit: str | None) -> Path | None:
-    """The folder of the system's quantised backbone, if it is intact and was made from this commit."""
+    """Return the folder of the system's quantised backbone, if it is intact and was made from this commit."""
     job = quantise_job_of(plan, system)
     if job and job.is_done() and storage.read_record(job.output)["model_commit"] == commit:
         return job.files[0].parent

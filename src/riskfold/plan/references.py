@@ -14,7 +14,7 @@ Reader = Callable[[Plan, str, Split, str], pd.DataFrame]
 
 
 def refit_reference(plan: Plan, members: Sequence[str], task: str, read: Reader) -> Reference:
-    """These systems' held-out tables, as they are and as if refitted, with a column `member`."""
+    """Stack these systems' held-out tables, both as they are and as if the systems were refitted."""
     heldout = {member: read(plan, member, "heldout", task) for member in members}
     refitted = {
         member: _as_if_refitted(plan, task, table, read(plan, member, REFERENCE, task))

@@ -45,7 +45,7 @@ class Site(Settings):
 
 
 def request(needs: Resources, step: Step, attempt: int, site: Site) -> dict[str, Any]:
-    """The Snakemake resources of one attempt at a job. None leaves one out."""
+    """Return the Snakemake resources of one attempt at a job. None leaves one out."""
     gpus = needs.gpus or 0
     gpu_model = (needs.gpu_model or site.gpu_model) if gpus else None
     usual = {"train": needs.train_minutes, "score": needs.score_minutes, "smoke": SMOKE_MINUTES}[step]

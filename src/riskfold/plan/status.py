@@ -66,7 +66,7 @@ def _fold_status(plan: Plan, store: Store, system: str, fold: int | None) -> Fol
 
 
 def _urgency(state: str, training_state: str) -> int:
-    """Until training is done, what its scoring jobs left behind says nothing."""
+    """Rank a job's state. Until training is done, what its scoring jobs left behind says nothing."""
     order = ["running", "damaged", "failed", "stale", "pending", "done"]
     return -1 if state == training_state != "done" else order.index(state)
 
@@ -83,7 +83,7 @@ def _job_state(plan: Plan, store: Store, job: Job) -> tuple[str, str | None]:
 
 
 def fold_warnings(prepared: Prepared, store: Store) -> Iterator[str]:
-    """What new folds will cost, before they are stored."""
+    """Yield a warning of what new folds will cost, before they are stored."""
     plan = prepared.plan
     jobs = (
         [job for name in plan.lineup.systems for job in plan.train_jobs(name)] if prepared.new_folds else []
@@ -96,7 +96,7 @@ def fold_warnings(prepared: Prepared, store: Store) -> Iterator[str]:
 
 
 def damaged_files(prepared: Prepared) -> list[Path]:
-    """Those that belong to no system. A run mends them without a GPU."""
+    """List the damaged files that belong to no system. A run mends them without a GPU."""
     plan = prepared.plan
     jobs = [*map(plan.fold_job, plan.all_folds), *plan.heldout_tables(), *plan.new_post_tables()]
     jobs += [

@@ -46,7 +46,7 @@ class StudyPosts:
 def read_study_posts(
     study: Study, codebook: Codebook, lineup: Lineup, tasks: Sequence[str], *, may_download: bool
 ) -> StudyPosts | None:
-    """With their labels for `tasks`. None while a download is pending."""
+    """Read the posts with their labels for `tasks`, or return None while a download is pending."""
     files = locate_files(study.labelled, study.labelled_folder, study.data, may_download=may_download)
     located = {
         key: _locate(key, part, study, may_download) for key, part in study.posts_apart.items() if part.file
@@ -97,7 +97,7 @@ def read_study_posts(
 
     tests = {}
     for name in study.test_sets:
-        tested = [task for task in codebook.tasks if any(task == one for _, one in lineup.tested(name))]
+        tested = [task for task in codebook.tasks if any(task == asked for _, asked in lineup.tested(name))]
         rows, notes = read(study.test_key(name), "the test file", tested)
         if not rows.has_users:
             notes.append("The test file has no user column, so each post counts as a user.")
@@ -121,7 +121,7 @@ def _refuse_repeated_files(files: Sequence[LabelledFile], located: dict[str, Lab
 def _unshared_keys(
     labelled: Sequence[LabelledFile], file: LabelledFile, rows: Rows, read: Callable[[LabelledFile], Rows]
 ) -> str | None:
-    """Names the keys of a labelled file that `file` lacks, if they fit it too but give other `rows`."""
+    """Name the keys of a labelled file that `file` lacks, if they fit it too but give other `rows`."""
     for keys in _keys_to_try(labelled, file):
         with suppress(Refusal):
             other = read(file.model_copy(update=keys)).frame
@@ -131,7 +131,7 @@ def _unshared_keys(
 
 
 def _keys_to_try(labelled: Sequence[LabelledFile], file: LabelledFile) -> Iterator[dict[str, Any]]:
-    """Each key that a labelled file has and `file` lacks, then all of them together."""
+    """Yield each key that a labelled file has and `file` lacks, then all of them together."""
     for source in labelled:
         given = {
             # A null says what that one file lacks.
@@ -146,7 +146,7 @@ def _keys_to_try(labelled: Sequence[LabelledFile], file: LabelledFile) -> Iterat
 
 
 def _refuse_user_names(rows: Rows, columns: Sequence[str]) -> None:
-    """Further columns are stored and shown. One that a tool's reader has taken the users from must not be."""
+    """Refuse a further column that holds the users, since further columns are stored and shown."""
     names = {row_id: name for row_id, name in rows.user_names.items() if row_id in rows.frame.index}
     for column in columns:
         cells = rows.frame.get(further_role(column))
@@ -161,7 +161,7 @@ def _require_column(rows: Rows, column: str, key: str, posts: str) -> None:
 
 
 def _without_copies(learnt_from: dict[str, Rows], key: str, name: str, rows: Rows) -> tuple[Rows, list[str]]:
-    """The rows, with the copies of posts that were learnt from marked as seen, and what tables must say."""
+    """Mark the copies of training posts as seen, and return the rows with a note for the tables."""
     if not len(seen := copies_of([known.frame for known in learnt_from.values()], rows.frame)):
         return rows, []
     copies = f"copies of {' or '.join(learnt_from)} posts"
@@ -172,7 +172,7 @@ def _without_copies(learnt_from: dict[str, Rows], key: str, name: str, rows: Row
 
 
 def _leaks(learnt_from: dict[str, Rows], name: str, rows: Rows) -> list[str]:
-    """The users that these rows share with the posts that were learnt from. Only scored posts count."""
+    """Describe the users that the scored rows share with the training posts."""
     scored = replace(rows, frame=rows.frame[~is_seen(rows.frame)])
     return [
         f"{leak.sentence}."

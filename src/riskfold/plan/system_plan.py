@@ -72,7 +72,7 @@ class SystemPlan(Settings):
         return range(len(self.data.all_folds))
 
     def answering_folds(self, split: Split) -> range:
-        """The folds whose models answer these posts."""
+        """Return the folds whose models answer these posts."""
         return self.folds if split == "heldout" else answering_folds(self.study, len(self.folds))
 
     @property
@@ -91,11 +91,11 @@ class SystemPlan(Settings):
         return checkpoint_path(self.checkpoint_folder, job)
 
     def posts(self, split: Split) -> pd.DataFrame:
-        """The held-out posts (all folds, or the validation part), or new ones, with the labels to score."""
+        """Read a split's posts. Those that have a copy in training come without their labels."""
         return without_seen_labels(self.stored_posts(split), self.codebook.tasks)
 
     def stored_posts(self, split: Split) -> pd.DataFrame:
-        """The same, with the labels of the posts that training has seen too."""
+        """Read a split's posts with all their labels."""
         return self.stored(str(self.data.stored(split)))
 
     def stored(self, made_from: str) -> pd.DataFrame:
@@ -111,11 +111,11 @@ class SystemPlan(Settings):
         return training_rows(posts, fold, user_share)
 
     def held_out_by(self, fold: int, posts: pd.DataFrame) -> pd.DataFrame:
-        """Those of the held-out posts that this fold's model answers. Of a validation part, that is all."""
+        """Select the held-out posts that this fold's model answers: of a validation part, all."""
         return posts if self.study.validation or fold == NO_FOLD else posts[posts["fold"] == fold]
 
     def texts(self, split: Split, fold: int = NO_FOLD) -> dict[str, str]:
-        """What a job answers: a fold's held-out posts, or else all of the split."""
+        """Return the texts that a job answers: a fold's held-out posts, or else the whole split."""
         posts = self.posts(split).sort_index()
         return (self.held_out_by(fold, posts) if split == "heldout" else posts)["post"].to_dict()
 
@@ -123,7 +123,7 @@ class SystemPlan(Settings):
         return fold_job(self.folder, fold, self.data.all_folds[fold].rows)
 
     def model_folder(self, name: str, fold: int) -> Path:
-        """Where a system stores one fold's adapter or model."""
+        """Return where a system stores one fold's adapter or model."""
         is_adapter = self.lineup.systems[name].traits.stores == "adapter"
         return self.folder.adapter(name, fold) if is_adapter else self.folder.model(name, fold)
 
@@ -150,7 +150,7 @@ class SystemPlan(Settings):
         return self._kept(job, name, fold)
 
     def teacher_jobs(self, name: str, fold: int) -> dict[str, Job]:
-        """By system: the scoring of the transfer posts that this fold of a student learns from."""
+        """Return each teacher's scoring of the transfer posts for this fold of a student."""
         return {
             member: self.score_job(
                 member, fold if self.lineup.systems[member].traits.per_fold else NO_FOLD, TRANSFER
@@ -159,7 +159,7 @@ class SystemPlan(Settings):
         }
 
     def _teaching(self, name: str, fold: int) -> dict[str, Any]:
-        """What a student's jobs add to their settings."""
+        """Return what a student's jobs add to their settings."""
         if not (teacher := self.lineup.systems[name].entry.teacher):
             return {}
         ensemble, tasks = self.study.ensembles.get(teacher), self.lineup.taught_tasks(name)
@@ -176,7 +176,7 @@ class SystemPlan(Settings):
         return {"teacher": taught}
 
     def _kept(self, job: Job, name: str, fold: int) -> Job:
-        """A job of this system and fold, with what the store must know of it."""
+        """Add what the store must know to keep a job of this system and fold."""
         system = self.lineup.systems[name]
         identity = self.data.models.get(system.backbone or "")
         return replace(
@@ -189,7 +189,7 @@ class SystemPlan(Settings):
         )
 
     def scoring_with(self, job: Job, name: str, fold: int) -> Job:
-        """A job that scores with this fold of a system."""
+        """Complete a job that scores with this fold of a system."""
         kept = self._kept(job, name, fold)
         if self.lineup.systems[name].traits.stores:
             return replace(kept, training=self.train_job(name, fold))
@@ -197,15 +197,15 @@ class SystemPlan(Settings):
         return replace(kept, teachers=list(self.teacher_jobs(name, fold).values()))
 
     def train_jobs(self, name: str) -> list[Job]:
-        """One for each fold, or none if the system stores no model."""
+        """List a system's training job for each fold, or none if it stores no model."""
         return self._train_jobs(name, self.learning_folds(name))
 
     def final_train_jobs(self, name: str) -> list[Job]:
-        """Those whose models answer new posts."""
+        """List the training jobs whose models answer new posts."""
         return self._train_jobs(name, self.answering_folds("unlabelled"))
 
     def final_sources(self, name: str) -> list[Job]:
-        """What it needs to answer new posts: its models, or if it stores none, its teacher's answers."""
+        """List the jobs that a system needs for new posts: its trainings, or else its teacher's scoring."""
         folds = self.folds_of(name, "unlabelled")
         taught = {job.name: job for fold in folds for job in self.teacher_jobs(name, fold).values()}
         return self.final_train_jobs(name) or list(taught.values())
@@ -215,11 +215,11 @@ class SystemPlan(Settings):
         return [self.train_job(name, fold) for fold in folds] if stores else []
 
     def learning_folds(self, name: str) -> range:
-        """All folds for which a system has a model, if it learns at all."""
+        """Return all folds for which a system has a model, if it learns at all."""
         return self.all_folds if self.lineup.is_refitted(name) else self.folds
 
     def folds_of(self, name: str, split: Split = "heldout") -> list[int]:
-        """A system's folds that answer these posts, or NO_FOLD alone if it learns nothing from the labels."""
+        """List the folds that answer these posts, or NO_FOLD alone for a system that does not learn."""
         if not self.lineup.systems[name].traits.per_fold:
             return [NO_FOLD]
         if split == TRANSFER:
@@ -237,7 +237,7 @@ class SystemPlan(Settings):
         return self.scoring_with(Job(settings, output, system.tasks, job_name), name, fold)
 
     def system_jobs(self, name: str) -> list[Job]:
-        """All of a system's training and scoring."""
+        """Return all of a system's training and scoring."""
         scoring = [job for split in self.splits(name) for job in self.prediction_jobs(name, split)]
         return self.train_jobs(name) + scoring
 
@@ -245,7 +245,7 @@ class SystemPlan(Settings):
         return [self.score_job(name, fold, split) for fold in self.folds_of(name, split)]
 
     def frozen_backbone_systems(self, backbone: str) -> list[Pretrained]:
-        """The language models that leave this backbone's weights as they are. They share one smoke test."""
+        """List the language models that leave this backbone's weights frozen. They share a smoke test."""
         return [
             system
             for system in self.lineup.systems_on(backbone)
@@ -279,7 +279,7 @@ class SystemPlan(Settings):
         return [split for split in self.lineup.splits(system) if split != REFERENCE or self.data.reference]
 
     def pool_job(self, name: str, split: Split, task: str) -> Job:
-        """One table for a system's folds, or for an ensemble's members."""
+        """Return the job that makes one table of a system's folds, or of an ensemble's members."""
         settings: dict[str, Any] = {"riskfold": self.release, "task": task}
         inputs = self.pool_inputs(name, split, task)
         if ensemble := self.study.ensembles.get(name):
@@ -314,7 +314,7 @@ class SystemPlan(Settings):
         return jobs
 
     def reference_tables(self, name: str, task: str) -> list[Job]:
-        """With `refit`: the tables on which this system's or ensemble's fitted values are matched, if any."""
+        """List the tables on which fitted values are matched to a refitted system or ensemble."""
         if not (self.data.reference and (name, task) in self.lineup.matched):
             return []
         members = self.lineup.members(name)
@@ -326,6 +326,6 @@ class SystemPlan(Settings):
 
 
 def training_rows(posts: pd.DataFrame, fold: int, user_share: float) -> pd.DataFrame:
-    """What a fold learns from, of all labelled posts or of the training part."""
+    """Select the posts that a fold learns from."""
     posts = posts[posts["fold"] != fold]
     return share_of_users(posts, user_share) if user_share < 1 else posts

@@ -59,7 +59,7 @@ def faithfulness_files(plan: Plan) -> list[Path]:
 
 
 def keeps_frozen_cutoffs(plan: Plan) -> bool:
-    """A run that leaves out the unlabelled posts keeps the cutoffs that were frozen from them."""
+    """Return whether the predictor has cutoffs from unlabelled posts that this run leaves out."""
     stored = storage.read_record(plan.folder.predictor)
     if plan.study.unlabelled or not stored.get("has_unlabelled"):
         return False
@@ -91,7 +91,7 @@ def final_targets(plan: Plan) -> list[Path]:
 
 
 def smoke_targets(plan: Plan) -> list[Path]:
-    """Every system is tried, except those that would be paid for or that only read answers from a file."""
+    """List a smoke test for every system, except the hosted and the imported ones."""
     targets, covered = [], set()
     for backbone in sorted(plan.lineup.backbones):
         if systems := plan.frozen_backbone_systems(backbone):
@@ -104,7 +104,7 @@ def smoke_targets(plan: Plan) -> list[Path]:
 
 
 def _per_fold_files(plan: Plan, name: str, split: Split) -> Iterator[Path]:
-    """Unless these are asked for, Snakemake does not miss a deleted fold."""
+    """Yield each fold's files. Unless they are targets, Snakemake does not miss a deleted fold."""
     folder, traits = plan.folder, plan.lineup.systems[name].traits
     yield from (job.output for job in plan.prediction_jobs(name, split))
     if not traits.per_fold:

@@ -17,7 +17,7 @@ from riskfold.study.lineup import Lineup
 def read_transfer(
     study: Study, codebook: Codebook, lineup: Lineup, others: Iterable[Rows]
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The posts with their users, and what tables must say of them. `others` are the study's other posts.
+    """Read the transfer posts, with notes for the tables. `others` are the study's other posts.
 
     A post is left out if one of `others` has its text or its user. A student would learn its teacher's answer
     by heart, and then be scored as if it were the teacher.

@@ -48,7 +48,7 @@ def _with_unscaled_rates(plan: Plan, names: Collection[str]) -> Plan:
 def folds_of_earlier_release(
     folder: ResultsFolder, made_from: str, users: pd.Series, settings: Folds
 ) -> pd.Series | None:
-    """The folder's present folds, if 0.1 or 0.2 drew them for these posts and settings, and they are even.
+    """Return the folder's folds, if they are even and 0.1 or 0.2 drew them for these posts.
 
     Those releases could join users who shared a text, and took each spelling of a name for a user. So their
     folds can have another digest than `made_from`. A user whom they split moves to the fold with most of that
@@ -66,7 +66,7 @@ def folds_of_earlier_release(
 
 
 def _drew(plan: Plan, folder: ResultsFolder, settings: Folds) -> bool:
-    """Whether this is a plan of 0.1 or 0.2, whose folds the folder still shows, with these settings."""
+    """Return whether this plan of 0.1 or 0.2 drew the folder's present folds, with these settings."""
     return (
         plan.release in EARLIER_RELEASES
         and not plan.study.validation

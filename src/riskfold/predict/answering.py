@@ -48,7 +48,7 @@ class FinalScorer:
             disable_progress_bar()
 
     def score(self, texts: Posts, on_progress: OnProgress = lambda share: None) -> Scores:
-        """`texts` are as their file has them."""
+        """Score these texts, which are as their file has them."""
         final, posts = self._final, {row_id: stored_text(texts[row_id]) for row_id in sorted(texts)}
         passes = [(system, fold) for system in final.systems for fold in final.folds_of(system)]
         total, done = len(posts) * sum(len(final.tasks_of(system)) for system, _ in passes), 0
@@ -83,7 +83,7 @@ class FinalScorer:
 
 
 def combine(final: FinalSystem, tables: Mapping[tuple[str, str], pd.DataFrame]) -> dict[str, pd.DataFrame]:
-    """Per task: the table of its final system or ensemble, from those by system and task."""
+    """Return each task's final prediction table, from the tables by system and task."""
     combined = {}
     for task in filter(final.study.final.__contains__, final.codebook.tasks):
         if combiner := final.combiners.get(task):
@@ -95,7 +95,7 @@ def combine(final: FinalSystem, tables: Mapping[tuple[str, str], pd.DataFrame]) 
 
 
 def check_systems(final: FinalSystem, *, allow_sending_posts: bool) -> None:
-    """Refuses a final system that cannot answer new posts, before any model loads."""
+    """Refuse a final system that cannot answer new posts, before any model loads."""
     final.require_usable()
     for system in final.systems:
         if system.host is not None:
@@ -112,7 +112,7 @@ def check_systems(final: FinalSystem, *, allow_sending_posts: bool) -> None:
 def decide(
     final: FinalSystem, scores: Scores, texts: Posts, file_rows: Sequence[int] = (), *, together: bool = False
 ) -> PredictedPosts:
-    """Each post is decided alone, or else `together`, as the submission's are."""
+    """Turn scores into answers. Each post is decided alone, or else `together` as in the submission."""
     predicted = PredictedPosts(texts, list(file_rows))
     for task, table in scores.tables.items():
         rule = final.rules[task]

@@ -26,7 +26,7 @@ REMEDY = "Copy the bundle again, or export it again."
 
 
 def is_bundle(folder: Path) -> bool:
-    """Whether it is meant to be one, even if it is damaged."""
+    """Return whether a folder is meant to be a bundle, even a damaged one."""
     return any(os.access(folder / name, os.F_OK) for name in (MANIFEST, GUIDE))
 
 
@@ -36,7 +36,7 @@ def model_folder(root: Path, system: System, fold: int) -> Path:
 
 
 def place_note(content: str) -> Path:
-    """The file that says where this machine keeps a backbone. A path in a bundle could name its owner."""
+    """Return the file that says where this machine keeps a backbone. A path could name its owner."""
     return cache_folder() / "backbones" / content
 
 

@@ -51,7 +51,7 @@ class FinalSystem(ABC):
         notes: list[str],
         local_models: Mapping[str, Path],
     ) -> None:
-        """`fitted` is what the method of that name returns."""
+        """Restore the rules and combiners from `fitted`, which is what the method of that name returns."""
         self.study, self.codebook, self.lineup = study, codebook, lineup
         self.fold_count, self.folds = fold_count, answering_folds(study, fold_count)
         # What every table of the study says of its data.

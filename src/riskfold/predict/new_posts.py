@@ -176,7 +176,7 @@ class _Run:
         return (pq.read_table(self.parts.answers(number)) for number in range(len(self.made_from))), summary
 
     def answer_together(self, batches: Iterable[Rows]) -> tuple[Iterable[pa.Table], Summary]:
-        """Cutoffs over a file need the scores of all its posts at once."""
+        """Decide all posts at once, as cutoffs over a file need the scores of all of them."""
         codebook, texts, file_rows = self.final.codebook, {}, []
         tasks = [task for task in codebook.tasks if task in self.final.rules]
         tables, cut = defaultdict(list), defaultdict[str, set[str]](set)
@@ -196,7 +196,7 @@ class _Run:
         return [predicted.table], predicted.summary(self.typical)
 
     def _numbered(self, batches: Iterable[Rows]) -> Iterator[tuple[int, Rows, str]]:
-        """Each batch, between its number and the digest of all that decides its scores."""
+        """Yield each batch between its number and the digest of all that decides its scores."""
         system, expected = [__version__, self.final.fingerprint(), self.device], self.survey.contents
         changed = Refusal("The file of posts changed while it was read. Run the command again.")
         for number, rows in enumerate(batches):

@@ -66,7 +66,7 @@ class PredictedPosts:
     """The columns that `riskfold predict` writes, filled task by task."""
 
     def __init__(self, posts: Mapping[str, str], file_rows: list[int]) -> None:
-        """`posts` are as their file has them. Where it has no ids, `file_rows` says where each stands."""
+        """Take the posts as their file has them. If it has no ids, `file_rows` says where each stands."""
         self._posts = posts
         self._answers = {"row_id": Column(pa.string(), list(posts))}
         self._details = {FILE_ROW: Column(pa.int64(), file_rows)} if file_rows else {}
@@ -87,7 +87,7 @@ class PredictedPosts:
         return Summary(notes=self._notes, counts=self._counts, flagged=flagged, answered=answered)
 
     def add(self, name: str, table: pd.DataFrame, rule: Rule, *, over_a_file: bool) -> None:
-        """Decides one task from the predictions of all folds."""
+        """Decide one task from the predictions of all folds."""
         task, rows = rule.task, rule.rows_to_read(table, self._posts)
         answers = rule.apply(rows) if over_a_file else rule.apply_alone(rows)
         kind = pa.string() if isinstance(task, ChoiceTask) else pa.list_(pa.string())
@@ -113,14 +113,14 @@ class PredictedPosts:
         self._add_probabilities(f"{name} calibrated p", calibrator.apply(table), calibrator.task)
 
     def add_deferred(self, name: str, table: pd.DataFrame, task: Task, cutoff: float) -> None:
-        """Marks the posts with more doubt than this, or with no answer."""
+        """Mark the posts with more doubt than this, or with no answer."""
         assert isinstance(task, LabelledTask)
         deferred = [value is None or value > cutoff for value in self._in_order(doubt(task, table))]
         self._details[f"{name} deferred"] = Column(pa.bool_(), deferred)
         self._counts[f"{name}: {COUNT} post(s) are marked as deferred, for a person to read."] = sum(deferred)
 
     def add_cut(self, by_system: Mapping[str, set[str]]) -> None:
-        """Marks the posts of which any system read only the start."""
+        """Mark the posts of which any system read only the start."""
         cut = set().union(*by_system.values())
         self._details[CUT] = Column(pa.bool_(), [row_id in cut for row_id in self._posts])
         for system, row_ids in by_system.items():
@@ -136,9 +136,11 @@ class PredictedPosts:
 
 
 def _offsets(post: str, phrases: list[tuple[int, str]]) -> list[list[int]]:
-    """In the post as its file has it. Models read it without outer spaces, and with LF for CRLF."""
+    """Return offsets into the post as its file has it. Models read it stripped, with LF for CRLF."""
     indent = len(post) - len(post.lstrip())
-    places = [indent + one.start() for one in re.finditer(r"\r\n|.", post[indent:], re.DOTALL)] + [len(post)]
+    places = [
+        indent + character.start() for character in re.finditer(r"\r\n|.", post[indent:], re.DOTALL)
+    ] + [len(post)]
     return [[places[start], places[start + len(text)]] for start, text in phrases]
 
 

@@ -45,7 +45,7 @@ class Parts:
         return Scores(tables, {system: set(row_ids) for system, row_ids in cut.items()})
 
     def remove(self) -> None:
-        """Leaves any file that is not ours."""
+        """Remove the saved batches, and leave any file that is not ours."""
         patterns = ("batch-[0-9]*.parquet", "batch-[0-9]*.scores", ".batch-[0-9]*.part")
         for path in list(chain.from_iterable(map(self.folder.glob, patterns))):
             path.unlink()

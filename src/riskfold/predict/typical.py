@@ -35,7 +35,7 @@ class Typical(Settings):
     flags: list[Flag]
 
     def length_warnings(self, lengths: Counter[int]) -> Iterator[str]:
-        """`lengths` counts the new posts by their characters."""
+        """Warn of unusual lengths. `lengths` counts the new posts by their characters."""
         if lengths.total() < FEWEST_POSTS:
             return
         median, usual = _median(lengths), self.median_characters
@@ -46,7 +46,7 @@ class Typical(Settings):
             )
 
     def flag_warnings(self, flagged: Counter[str], answered: Counter[str]) -> Iterator[str]:
-        """Both count new posts by a flag's name."""
+        """Warn of unusual shares of flagged posts. Both arguments count posts by a flag's name."""
         for flag in self.flags:
             if (count := answered[flag.name]) < FEWEST_POSTS:
                 continue
@@ -59,7 +59,7 @@ class Typical(Settings):
 
 
 def count_flagged(answers: Iterable[str | list[str] | None], labels: list[str]) -> tuple[int, int]:
-    """How many of the answers hold any of the labels, and how many answers there are."""
+    """Count the answers that hold any of the labels, and all answers."""
     given = [[answer] if isinstance(answer, str) else answer for answer in answers if answer is not None]
     return sum(any(label in answer for label in labels) for answer in given), len(given)
 

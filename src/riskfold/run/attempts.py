@@ -55,7 +55,7 @@ class _Record:
         return self.crashes >= MAX_CRASHES or self.stalls >= MAX_STALLS
 
     def settled(self, preempted: bool) -> "_Record":
-        """With the last attempt counted, once it has ended. Preemption is no fault of the job's."""
+        """Count the last attempt, once it has ended. Preemption is no fault of the job's."""
         if self.is_final:
             return self
         cause = PREEMPTED if preempted and self.cause == STOPPED else self.cause
@@ -66,7 +66,7 @@ class _Record:
 
 
 def _read(folder: ResultsFolder, job: Job) -> _Record | None:
-    """None if the job has not begun in this run, or has succeeded."""
+    """Read the job's attempts, or return None if it has not begun in this run or has succeeded."""
     stored, run = storage.read_record(folder.attempt(job.name)), os.environ.get(RUN_VARIABLE)
     if not run or (stored.get("run"), stored.get("digest")) != (run, job.digest):
         return None
@@ -92,7 +92,7 @@ def _time_of_change(path: str | None) -> int | None:
 
 
 def progress_path(plan: Plan, job: Job, system: System) -> Path | None:
-    """What changes whenever the job saves work that its next attempt goes on from."""
+    """Return the path that changes whenever the job saves work for its next attempt."""
     if job.name.startswith(("smoke/", "quantise/")):
         return None
     return plan.folder.replies if system.host else plan.checkpoint_path(job)
@@ -100,7 +100,7 @@ def progress_path(plan: Plan, job: Job, system: System) -> Path | None:
 
 @contextmanager
 def attempt(folder: ResultsFolder, job: Job, progress: Path | None = None) -> Iterator[None]:
-    """Holds the job's lock, and leaves a record unless the block succeeds."""
+    """Hold the job's lock, and leave a record unless the block succeeds."""
     folder.attempt(job.name).parent.mkdir(parents=True, exist_ok=True)
     if not (lock := locks.acquire(folder.lock(job.name), LOCK_WAIT_SECONDS)):
         raise Refusal(f"Another process is running {job.name}. Wait for it, or cancel it.")
@@ -158,12 +158,12 @@ def _spare_record(folder: ResultsFolder, job: Job) -> Path:
 
 
 def record_rejection(folder: ResultsFolder, job: Job, cause: str) -> None:
-    """For a job that SLURM would not take, so that `riskfold status` names the cause."""
+    """Record why SLURM would not take a job, so that `riskfold status` names the cause."""
     _write(folder, job, _Record(os.environ.get(RUN_VARIABLE), cause, crashes=MAX_CRASHES))
 
 
 def reason_to_give_up(folder: ResultsFolder, job: Job, preempted: bool) -> str | None:
-    """For the main process, as a job has failed: why another attempt would end at once, if it would."""
+    """Return why another attempt at a failed job would end at once, if it would."""
     # This raises on a full disk, where an attempt cannot even record its start.
     storage.write_text(probe := _spare_record(folder, job).with_suffix(".probe"), "room")
     probe.unlink()
@@ -177,7 +177,7 @@ def reason_to_give_up(folder: ResultsFolder, job: Job, preempted: bool) -> str |
 
 
 def claim(folder: ResultsFolder, jobs: Iterable[Job]) -> None:
-    """Names a new run, which takes these jobs over from any that an earlier run left in the queue."""
+    """Name a new run, which takes these jobs over from any that an earlier run left in the queue."""
     run = os.environ[RUN_VARIABLE] = uuid.uuid4().hex
     for job in jobs:
         storage.write_text(folder.owner(job.name), run)

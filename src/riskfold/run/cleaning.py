@@ -67,7 +67,7 @@ def _unused_paths(plan: Plan) -> Iterator[tuple[Path, str]]:
         for path in sorted(folder.root.glob("systems/*/"))
         if path.name not in lineup.all_systems and not any(home.is_relative_to(path) for home in sources)
     ]
-    used |= {one.digest for one in store.shown if not any(map(one.home.is_relative_to, former))}
+    used |= {result.digest for result in store.shown if not any(map(result.home.is_relative_to, former))}
 
     for path in sorted(folder.store.glob("*")):
         if (digest_of := DIGEST.match(path.name)) and digest_of[0] not in used:
@@ -98,7 +98,7 @@ def _unused_paths(plan: Plan) -> Iterator[tuple[Path, str]]:
 
 
 def _unused_copies(plan: Plan, store: Store) -> Iterator[tuple[Path, str]]:
-    """A quantised backbone is quickly made again, so it stays only while a job that loads it is due."""
+    """Yield the quantised backbones that no due job loads. They are quickly made again."""
     needed = set()
     for name, system in plan.lineup.systems.items():
         first = quantise_job_of(plan, system)

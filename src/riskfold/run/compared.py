@@ -16,7 +16,7 @@ from riskfold.run.jobs.tables import read_scoreboard
 
 
 def read_side(results: Path, system: str | None, test: str | None) -> Side:
-    """The answers of `system`, or of each task's leading one, to this test set or to the held-out posts."""
+    """Read the answers of `system`, or of each task's leader, to a test set or the held-out posts."""
     plan = finished_plan(results)
     scoreboard = read_scoreboard(plan)
     fitted_to = {"training": plan.stored(plan.data.training)} if plan.data.training else {}
@@ -53,7 +53,7 @@ def _heldout_rule(heldout: HeldOut, name: str, task: str) -> str:
 
 
 def _spell_out(rule: Rule, on_new_posts: bool = False) -> str:
-    """Its name, with its options and those of the shared keys that it reads."""
+    """Return a rule's name, with its options and the shared keys that it reads."""
     settings = rule.options.model_dump(mode="json", exclude={"rule"}, exclude_none=True)
     settings |= rule.shared_settings(on_new_posts)
     listed = ", ".join(f"{key}: {value}" for key, value in settings.items())
@@ -63,7 +63,7 @@ def _spell_out(rule: Rule, on_new_posts: bool = False) -> str:
 def _systems(
     scoreboard: Scoreboard, answered: Sequence[tuple[str, str]], system: str | None, where: str
 ) -> dict[str, str]:
-    """What stands for the study on each task, of the systems and tasks that have `answered`."""
+    """Choose the system that stands for the study on each task, among those that `answered`."""
     names = dict.fromkeys(name for name, _ in answered)
     if system is not None and system not in names:
         raise Refusal(f"{where} has no answers of {system!r}; {suggest(system, names)}")

@@ -67,7 +67,7 @@ Exported by riskfold {version}.
 
 
 def export_bundle(results: Path, out: Path, moved_models: Mapping[str, Path]) -> list[str]:
-    """Writes the folder whole or not at all, and returns what the user must know of it."""
+    """Write the folder whole or not at all, and return what the user must know of it."""
     if is_bundle(results):
         raise Refusal(f"{results} is a bundle already. Copy it as any folder.")
     taken = Refusal(f"--out: {out} exists. Give a new or an empty folder.")
@@ -138,7 +138,7 @@ def _write(final: StoredFinalSystem, root: Path) -> list[str]:
 
 
 def _refer_to(model: LocalModel, settings: dict[str, Any]) -> dict[str, str | None]:
-    """What a bundle knows a backbone by. The commit also becomes the revision in its settings."""
+    """Return a backbone's checksum and commit. The commit also becomes the revision in `settings`."""
     content = model_content(model.folder)
     with suppress(OSError):
         storage.write_text(place_note(content), str(model.folder.absolute()))
@@ -163,7 +163,7 @@ def _copy_trained(final: StoredFinalSystem, system: System, fold: int, root: Pat
 
 
 def _model_name(final: StoredFinalSystem, backbone: str) -> str:
-    """Its name on the hub, or the name of its folder."""
+    """Return a backbone's name on the hub, or the name of its folder."""
     model = final.plan.study.backbones[backbone].model
     # A folder that is switched off need not exist.
     is_local = backbone in final.local_models or model.startswith(("/", "~", "."))
@@ -171,7 +171,7 @@ def _model_name(final: StoredFinalSystem, backbone: str) -> str:
 
 
 def _model_card(plan: Plan) -> Path | None:
-    """The study's, if it is of this very final system."""
+    """Return the study's model card, if it describes this very final system."""
     with suppress(Refusal):
         scored = finished_plan(plan.folder.root)
         if scored.final_digest() == plan.final_digest() and scored.report_job().is_done():
@@ -180,7 +180,7 @@ def _model_card(plan: Plan) -> Path | None:
 
 
 def _shared_plan(final: StoredFinalSystem) -> dict[str, Any]:
-    """The plan without what it says of files, machines and single posts."""
+    """Return the plan without what it says of files, machines and single posts."""
     plan = final.plan
     whole = plan.as_config()[PLAN_KEY]
     study = {key: value for key, value in whole["study"].items() if key in KEPT_KEYS}

@@ -24,7 +24,7 @@ from riskfold.store.store import Store
 
 
 def hold_folder(folder: ResultsFolder) -> BaseFileLock | None:
-    """A lock by which `riskfold clean` knows that a run is under way, for as long as this process lives."""
+    """Take a lock, by which `riskfold clean` knows that a run is under way while this process lives."""
     path = folder.lock(f"runs/{uuid.uuid4().hex}")
     path.parent.mkdir(parents=True, exist_ok=True)
     for ended in path.parent.glob("*.lock"):
@@ -34,7 +34,7 @@ def hold_folder(folder: ResultsFolder) -> BaseFileLock | None:
 
 
 def settle(prepared: Prepared, store: Store, needed: Sequence[Job], planned: Sequence[Job]) -> None:
-    """Stores the posts and settings, keeps what is about to be replaced, and shows what was kept.
+    """Store the posts and settings, keep what is about to be replaced, and show what was kept.
 
     `needed` is the training and scoring behind the run's targets, and `planned` the jobs that will run.
     """
@@ -80,7 +80,7 @@ def _was_planned_otherwise(folder: ResultsFolder, job: Job) -> bool:
 
 
 def _forget_former_names(plan: Plan) -> None:
-    """To delete the folder of a system that the study no longer has is no request to run it again."""
+    """Drop the notes of former systems, so that deleting their folders asks for no job."""
     for path in plan.folder.notes.rglob("*.json"):
         if (
             path.parent.name not in plan.lineup.all_systems
@@ -101,6 +101,6 @@ def _mend_folds(plan: Plan) -> None:
 
 
 def confirm(folder: ResultsFolder, jobs: Iterable[Job]) -> None:
-    """As a run ends. From now on, deleting one of these results asks for its job again."""
+    """Note, as a run ends, that these results are in place. Deleting one now asks for its job again."""
     finished = [job for job in jobs if keeping.stage_of(folder, job) == "finished" and job.output.exists()]
     keeping.note(folder, finished, "shown")

@@ -23,13 +23,13 @@ def checkpoint_path(root: Path, job: Job) -> Path:
 
 
 def parts_of(checkpoint: Path) -> list[Path]:
-    """A sharded job's files beside it, then the checkpoint itself."""
+    """List a checkpoint's files: a sharded job's parts first, and the checkpoint itself last."""
     beside = sorted(checkpoint.parent.glob(f"{glob.escape(checkpoint.name)}.*"))
     return [*beside, checkpoint] if checkpoint.exists() else beside
 
 
 def checkpoints(folder: ResultsFolder, root: Path) -> Iterator[tuple[Path, str, str | None]]:
-    """Each of the folder's checkpoints, with its job's name and, if that is known, its digest."""
+    """Yield each checkpoint with its job's name and, if that is known, its digest."""
     for path in sorted(root.rglob("*.pt")):
         name = path.relative_to(root).with_suffix("").as_posix()
         if path.parent == root / PARKED:
@@ -59,7 +59,7 @@ def _move(source: Path, target: Path) -> None:
 def arrange_checkpoints(
     folder: ResultsFolder, root: Path, current: Sequence[Job], due: Sequence[Job]
 ) -> None:
-    """Parks those that lie under a current job's name but are another's, and brings the due jobs' back."""
+    """Park each checkpoint whose name now means another job, and bring back those of due jobs."""
     # Linked and not moved, since the folder that this one is a copy of may still use them.
     for digest_before, path in _at_former_places(folder, root).items() if root != folder.checkpoints else ():
         if not (parked := _parked(root, digest_before)).exists():
@@ -78,7 +78,7 @@ def arrange_checkpoints(
 
 
 def _at_former_places(folder: ResultsFolder, root: Path) -> dict[str, Path]:
-    """By digest: the checkpoints that the results folder had under `scratch` before a move or a copy."""
+    """Find, by digest, the checkpoints that the folder had under `scratch` before it was moved."""
     notes, found = folder.notes, dict[str, Path]()
     for path in notes.rglob("*.json"):
         record = storage.read_record(path)

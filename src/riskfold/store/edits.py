@@ -13,7 +13,7 @@ from riskfold.store.folder import ResultsFolder
 
 
 def for_people(folder: ResultsFolder, paths: Iterable[Path]) -> list[Path]:
-    """Those of these files that a person might edit: all in `stale/` too, but for a corpus's dataset."""
+    """Select the files that a person might edit. All in `stale/` count, except a corpus's dataset."""
     places = [
         *(folder.tables, folder.report_record.parent, folder.for_paper(""), folder.errors_page.parent),
         *(folder.report, folder.model_card, folder.macros, folder.submission, folder.predictor),
@@ -28,7 +28,7 @@ def for_people(folder: ResultsFolder, paths: Iterable[Path]) -> list[Path]:
 
 
 def edited(folder: ResultsFolder, paths: Iterable[Path]) -> list[Path]:
-    """Those of the files `for_people` that are not known to be as riskfold wrote them."""
+    """Select the files that a person might have edited: their checksums are unknown or differ."""
     if not (present := for_people(folder, paths)):
         return []
     written = {
@@ -46,7 +46,7 @@ def edited(folder: ResultsFolder, paths: Iterable[Path]) -> list[Path]:
 
 
 def keep_edits(folder: ResultsFolder, paths: Iterable[Path]) -> None:
-    """Moves the edited ones to `kept_edits/`, where nothing is ever replaced or removed."""
+    """Move any edited files to `kept_edits/`, where nothing is ever replaced or removed."""
     kept = []
     for path in edited(folder, paths):
         home = folder.stale if path.is_relative_to(folder.stale) else folder.root
@@ -76,7 +76,7 @@ def retire(folder: ResultsFolder, paths: Iterable[Path]) -> None:
 
 
 def _records(folder: ResultsFolder) -> list[Path]:
-    """Each has the checksums of the files that were written with it."""
+    """List the records that hold the checksums of published files."""
     return [
         *(folder.tables_record, folder.report_record, folder.errors_record, folder.doubtful_labels_record),
         *(folder.faithfulness_record, folder.corpus_complete, folder.stale_record),

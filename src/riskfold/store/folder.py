@@ -1,6 +1,5 @@
 """Where each result lives. Rules pass wildcards such as "{fold}" for the same paths."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from riskfold.core.storage import ADAPTER_FILES
@@ -11,19 +10,61 @@ TRAINING_RECORD, LOSS_LOG, MODEL_FOLDER = "training.json", "loss.csv", "model"
 PLAN_KEY = "resolved_plan"
 
 
-@dataclass(frozen=True)
 class ResultsFolder:
     """The paths within a study's results folder."""
 
-    root: Path
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+        # What a run freezes for its jobs, and what it keeps of them.
+        self.plans = root / "plans"
+        self.models = root / "models"
+        self.quantised = root / "quantised"
+        self.checkpoints = root / "checkpoints"
+        self.replies = root / "replies"
+        self.store = root / "store"
+        self.notes = self.store / "notes"
+        self.migration = self.store / "migration.json"
+        self.first_labels = self.store / "first_labels.parquet"
+
+        # What users read.
+        self.fold_table = root / "folds.parquet"
+        self.audit = root / "audit.json"
+        self.metrics = root / "metrics.parquet"
+        self.test_metrics = root / "test_metrics.parquet"
+        # With each post decided by itself.
+        self.test_metrics_alone = root / "test_metrics_alone.parquet"
+        self.tables = root / "tables"
+        self.report = root / "report.html"
+        self.model_card = root / "model_card.md"
+        self.macros = root / "macros.tex"
+        self.predictor = root / "predictor.json"
+        self.thresholds = root / "thresholds.parquet"
+        self.submission = root / "submission.csv"
+        self.errors_page = root / "private" / "errors.html"
+        self.doubtful_labels = root / "private" / "labels.csv"
+        self.stale = root / "stale"
+        self.kept_edits = root / "kept_edits"
+
+        # The records of jobs that write several files.
+        self.tables_record = self.tables / "record.json"
+        self.report_record = root / "figures" / "record.json"
+        self.errors_record = root / "private" / "record.json"
+        # Unlike `errors_record`, it outlasts a rerun, so that the job can tell an edited list.
+        self.doubtful_labels_record = root / "private" / "labels.json"
+        self.faithfulness_record = root / "faithfulness" / "record.json"
+        self.stale_record = self.stale / "record.json"
+
+        # Not "corpus": with `results: .`, that may be the user's own folder.
+        self.corpus = root / "scored_corpus"
+        self.corpus_listing = self.corpus / "files.json"
+        self.corpus_dataset = self.corpus / "dataset"
+        # Readers of a Parquet dataset skip a name that starts with an underscore.
+        self.corpus_complete = self.corpus_dataset / "_complete.json"
 
     @classmethod
     def of(cls, study: Study) -> "ResultsFolder":
         return cls(Path(study.results or f"results/{study.study}").expanduser())
-
-    @property
-    def plans(self) -> Path:
-        return self.root / "plans"
 
     def plan(self, digest: str) -> Path:
         return self.plans / f"{digest}.json"
@@ -34,38 +75,14 @@ class ResultsFolder:
     def drawn_folds(self, digest: str) -> Path:
         return self.root / "data" / f"folds.{digest}.parquet"
 
-    @property
-    def models(self) -> Path:
-        return self.root / "models"
-
     def local_model(self, content: str) -> Path:
         return self.models / "local" / f"{content}.json"
-
-    @property
-    def quantised(self) -> Path:
-        return self.root / "quantised"
 
     def quantised_record(self, backbone: str) -> Path:
         return self.quantised / f"{backbone}.json"
 
-    @property
-    def store(self) -> Path:
-        return self.root / "store"
-
-    @property
-    def migration(self) -> Path:
-        return self.store / "migration.json"
-
-    @property
-    def first_labels(self) -> Path:
-        return self.store / "first_labels.parquet"
-
-    @property
-    def notes(self) -> Path:
-        return self.store / "notes"
-
     def note(self, job_name: str) -> Path:
-        """Which result the job's path was last meant to show."""
+        """Return the note that says which result the job's path was last meant to show."""
         return self.notes / f"{job_name}.json"
 
     def fold(self, fold: int | str) -> Path:
@@ -78,7 +95,7 @@ class ResultsFolder:
         return [self.adapter(system, fold) / name for name in ADAPTER_FILES]
 
     def model(self, system: str, fold: int | str) -> Path:
-        """In place of an adapter, for a system that trains all its weights."""
+        """Return the folder of a model whose weights were all trained, and which has no adapter."""
         return self.adapter(system, fold) / MODEL_FOLDER
 
     def training_record(self, system: str, fold: int | str) -> Path:
@@ -91,11 +108,11 @@ class ResultsFolder:
         return self.adapter(system, fold) / split
 
     def answered(self, system: str, split: str) -> Path:
-        """In place of `scored`, for a system that has no folds."""
+        """Return the folder of predictions of a system that has no folds."""
         return self.root / "systems" / system / split
 
     def rescored(self, task: str, system: str, fold: int | str) -> Path:
-        """A system's predictions for a fold's posts, altered by the phrases of this spans task."""
+        """Return the folder of a fold's predictions for posts with this task's evidence taken out."""
         return self.root / "faithfulness" / task / system / f"fold{fold}"
 
     def pooled(self, name: str, split: str, task: str) -> Path:
@@ -125,146 +142,30 @@ class ResultsFolder:
     def lock(self, job_name: str) -> Path:
         return self.root / "attempts" / f"{job_name}.lock"
 
-    @property
-    def fold_table(self) -> Path:
-        return self.root / "folds.parquet"
-
-    @property
-    def audit(self) -> Path:
-        return self.root / "audit.json"
-
-    @property
-    def metrics(self) -> Path:
-        return self.root / "metrics.parquet"
-
-    @property
-    def tables(self) -> Path:
-        return self.root / "tables"
-
-    @property
-    def tables_record(self) -> Path:
-        return self.tables / "record.json"
-
-    @property
-    def test_metrics(self) -> Path:
-        return self.root / "test_metrics.parquet"
-
-    @property
-    def test_metrics_alone(self) -> Path:
-        """With each post decided by itself."""
-        return self.root / "test_metrics_alone.parquet"
-
-    @property
-    def report(self) -> Path:
-        return self.root / "report.html"
-
-    @property
-    def report_record(self) -> Path:
-        return self.root / "figures" / "record.json"
-
-    @property
-    def model_card(self) -> Path:
-        return self.root / "model_card.md"
-
-    @property
-    def macros(self) -> Path:
-        return self.root / "macros.tex"
-
     def for_paper(self, name: str) -> Path:
         return self.root / "for_paper" / name
 
-    @property
-    def errors_page(self) -> Path:
-        return self.root / "private" / "errors.html"
-
-    @property
-    def doubtful_labels(self) -> Path:
-        return self.root / "private" / "labels.csv"
-
-    @property
-    def doubtful_labels_record(self) -> Path:
-        """Unlike `errors_record`, it outlasts a rerun, so that the job can tell an edited list."""
-        return self.root / "private" / "labels.json"
-
-    @property
-    def errors_record(self) -> Path:
-        return self.root / "private" / "record.json"
-
-    @property
-    def faithfulness_record(self) -> Path:
-        return self.root / "faithfulness" / "record.json"
-
-    @property
-    def corpus(self) -> Path:
-        # Not "corpus": with `results: .`, that may be the user's own folder.
-        return self.root / "scored_corpus"
-
-    @property
-    def corpus_listing(self) -> Path:
-        return self.corpus / "files.json"
-
     def corpus_checksum(self, file: str) -> Path:
-        """Which bytes a file's key stands for."""
+        """Return the record of which bytes a corpus file's key stands for."""
         return self.corpus / "checksums" / f"{file}.json"
 
     def corpus_read(self, file: str) -> Path:
-        """The record beside the copy of a file's posts."""
+        """Return the record beside the copy of a file's posts."""
         return self.corpus / "posts" / f"{file}.json"
 
     def corpus_posts(self, file: str) -> Path:
         return self.corpus_read(file).with_suffix(".parquet")
 
     def corpus_scored(self, system: str, shard: str) -> Path:
-        """The record beside a system's prediction tables for a shard."""
+        """Return the record beside a system's prediction tables for a shard."""
         return self.corpus / "scores" / system / shard / "record.json"
 
     def corpus_answered(self, shard: str) -> Path:
-        """The record beside the counts of a shard's answers."""
+        """Return the record beside the counts of a shard's answers."""
         return self.corpus / "counts" / f"{shard}.json"
 
     def corpus_counts(self, shard: str) -> Path:
         return self.corpus_answered(shard).with_suffix(".parquet")
 
-    @property
-    def corpus_dataset(self) -> Path:
-        return self.corpus / "dataset"
-
     def corpus_part(self, shard: str) -> Path:
         return self.corpus_dataset / f"{shard}.parquet"
-
-    @property
-    def corpus_complete(self) -> Path:
-        """Readers of a Parquet dataset skip a name that starts with an underscore."""
-        return self.corpus_dataset / "_complete.json"
-
-    @property
-    def predictor(self) -> Path:
-        return self.root / "predictor.json"
-
-    @property
-    def thresholds(self) -> Path:
-        return self.root / "thresholds.parquet"
-
-    @property
-    def submission(self) -> Path:
-        return self.root / "submission.csv"
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.root / "checkpoints"
-
-    @property
-    def replies(self) -> Path:
-        return self.root / "replies"
-
-    @property
-    def stale(self) -> Path:
-        return self.root / "stale"
-
-    @property
-    def stale_record(self) -> Path:
-        return self.stale / "record.json"
-
-    @property
-    def kept_edits(self) -> Path:
-        return self.root / "kept_edits"

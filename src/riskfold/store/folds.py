@@ -10,12 +10,12 @@ from riskfold.store.job import Job
 
 
 def fold_job(folder: ResultsFolder, fold: int, rows: str) -> Job:
-    """`rows` is the digest of which posts it holds out."""
+    """Return the job of a fold's file. `rows` is the digest of which posts it holds out."""
     return Job({"rows": rows}, folder.fold(fold))
 
 
 def stored_folds(folder: ResultsFolder, made_from: str, groups: pd.Series) -> pd.Series | None:
-    """Each post's fold, from the first copy that is sound. `groups` says which posts belong together."""
+    """Read each post's fold from the first sound copy. `groups` says which posts belong together."""
     for path in (folder.fold_table, folder.drawn_folds(made_from)):
         try:
             folds = storage.read_table(path, made_from).set_index("row_id")["fold"]
@@ -28,7 +28,7 @@ def stored_folds(folder: ResultsFolder, made_from: str, groups: pd.Series) -> pd
 
 
 def require_same_draw(folder: ResultsFolder, made_from: str, rows: list[str]) -> None:
-    """Refuses a new draw in place of a damaged one, unless its `rows` are those of the folds' own files."""
+    """Refuse to replace a damaged draw, unless the new `rows` are those of the folds' own files."""
     path = folder.drawn_folds(made_from)
     same = (fold_job(folder, fold, of_fold).is_done() for fold, of_fold in enumerate(rows))
     if path.exists() and not any(same):
@@ -39,7 +39,7 @@ def require_same_draw(folder: ResultsFolder, made_from: str, rows: list[str]) ->
 
 
 def why_drawn_anew(folder: ResultsFolder, folds: pd.Series, made_from: str) -> str | None:
-    """None for the first folds, for those of the last run, and for earlier ones that come back."""
+    """Explain why the folds are new. First folds, and any that were drawn before, need no reason."""
     last = storage.read_record(folder.fold_table).get("digest")
     if last in (None, made_from) or folder.drawn_folds(made_from).exists():
         return None

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,7 @@ class Job:
 
     # The rest is for a job that runs a system.
     system: System | None = None
-    folder: ResultsFolder | None = None
+    folder: ResultsFolder | None = field(default=None, compare=False)
     # Whether its result is kept in `store/`, and so comes back after an edit is undone.
     is_kept: bool = False
     # The job whose model it scores with.

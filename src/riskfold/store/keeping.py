@@ -18,7 +18,7 @@ Stage = Literal["planned", "finished", "shown"]
 
 
 def link_or_copy(source: Path | str, target: Path | str) -> None:
-    """A hard link takes no space. Some file systems have none."""
+    """Make a hard link, which takes no space, or a copy on a file system that has no links."""
     Path(target).parent.mkdir(parents=True, exist_ok=True)
     try:
         os.link(source, target)
@@ -36,7 +36,7 @@ def _place(result: Result, home: Path) -> None:
 
 
 def keep(result: Result) -> None:
-    """In place of any earlier result with this digest, which goes only once this one is whole."""
+    """Put a result in the store. An earlier one with its digest goes only once this one is whole."""
     target = result.kept.home
     new, old = (target.with_name(f".{target.name}.{uuid.uuid4().hex}.part") for _ in range(2))
     try:
@@ -59,7 +59,7 @@ def keep_shown(folder: ResultsFolder, home: Path) -> None:
 
 
 def clear(job: Job) -> None:
-    """Empties the job's path. A job must never write into files that the store shares."""
+    """Empty the job's path, since a job must never write into files that the store shares."""
     home = job.result.home
     if job.result.is_training:
         for path in [home / TRAINING_RECORD, *trained_files(home)]:
@@ -71,7 +71,7 @@ def clear(job: Job) -> None:
 
 
 def show(folder: ResultsFolder, job: Job) -> None:
-    """Puts the job's kept result at its path."""
+    """Put the job's kept result at its path."""
     note(folder, [job], "finished")
     clear(job)
     _place(job.result.kept, job.result.home)

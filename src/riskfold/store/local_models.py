@@ -16,19 +16,19 @@ from riskfold.store.folder import ResultsFolder
 
 
 def _records_by_content(folder: ResultsFolder) -> dict[str, dict[str, Any]]:
-    """Each has the model's `checksum`, and under `names` its name in digests by each path it was given as."""
+    """Read each known model's `checksum`, and under `names` what digests call it for each path."""
     records = (storage.read_record(path) for path in sorted(folder.local_model("*").parent.glob("*.json")))
     return {record["digest"]: record for record in records if record}
 
 
 def _content(path: Path, checksum: str, known: Mapping[str, Mapping[str, Any]]) -> str:
-    """A sampled checksum of an earlier release stays the name of the first files that were seen with it."""
+    """Return the checksum by which results know these files. An earlier release's is sampled."""
     sampled = model_content(path, sampled_checksum)
     return sampled if sampled in known and known[sampled].get("checksum", checksum) == checksum else checksum
 
 
 def identify(folder: ResultsFolder, backbones: Mapping[str, BackboneSettings]) -> dict[str, ModelIdentity]:
-    """The backbones that are folders."""
+    """Identify each backbone that is a local folder."""
     known, identities = _records_by_content(folder), {}
     taken = {name for record in known.values() for name in record["names"].values()}
     for backbone, settings in backbones.items():

@@ -23,7 +23,7 @@ NAMED_BY_DIGEST = re.compile(r"(folds\.)?[0-9a-f]{24}\.\w+")
 
 
 def same_file(first: Path, second: Path) -> bool:
-    """Whether both exist and are one, by whatever links or spelling."""
+    """Return whether both paths exist and are one file, by whatever links or spelling."""
     try:
         return first.samefile(second)
     except OSError:
@@ -31,7 +31,7 @@ def same_file(first: Path, second: Path) -> bool:
 
 
 def lies_in(path: Path, place: Path) -> bool:
-    """Whether `path` is `place` or under it, as written or once links are followed. Neither need exist."""
+    """Return whether `path` is `place` or under it, with or without links. Neither need exist."""
     real_place = Path(os.path.realpath(place))
     target, link = Path(os.path.realpath(path)), Path(os.path.realpath(path.parent), path.name)
     steps = {target, *target.parents, link, *link.parents}
@@ -39,7 +39,7 @@ def lies_in(path: Path, place: Path) -> bool:
 
 
 def is_reserved(path: Path, results: Path) -> bool:
-    """Whether the workflow may write, move or remove this path within that results folder."""
+    """Return whether the workflow may write, move or remove this path within that results folder."""
     names = list(RESERVED_NAMES)
     if NAMED_BY_DIGEST.fullmatch(Path(os.path.realpath(path)).name):
         names += SHARED_FOLDERS
@@ -47,7 +47,7 @@ def is_reserved(path: Path, results: Path) -> bool:
 
 
 def our_paths(results: Path) -> list[Path]:
-    """The results folder if it holds nothing of the user's, and else what in it is riskfold's."""
+    """List riskfold's own paths: the whole folder, unless it also holds files of the user's."""
     inner = [path for name in SHARED_FOLDERS for path in (results / name).glob("*")]
     ours = [
         path for path in inner if NAMED_BY_DIGEST.fullmatch(path.name) or path == results / "models/local"

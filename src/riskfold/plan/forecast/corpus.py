@@ -41,7 +41,7 @@ class CorpusForecast:
 
 
 def corpus_forecast(prepared: Prepared) -> CorpusForecast:
-    """A corpus that cannot be scored is only warned of, since the rest of the study can still run."""
+    """Estimate the corpus's jobs. A refusal is only a warning here, as the study can still run."""
     try:
         corpus = CorpusPlan.find(prepared.plan, is_estimate=True)
     except Refusal as refusal:

@@ -106,7 +106,7 @@ class SystemForecast:
             yield from self._of_step(jobs, split)
 
     def _of_step(self, jobs: list[Job], split: Split | None) -> Iterator[JobForecast]:
-        """One job for each fold."""
+        """Estimate one step's job for each fold."""
         system, gpus = self._system, 0 if self._on_cpu else self._resources(split).gpus or 0
         finished = [record["seconds"] / 3600 for record in _finished(jobs) if on_gpu(record) == bool(gpus)]
         for fold, job in enumerate(jobs):
@@ -126,7 +126,7 @@ class SystemForecast:
             yield JobForecast(job.name, system.name, done, gpus, tokens, duration, source, *memory, reason)
 
     def on_new_posts(self, tasks: list[str], sample: pd.Series, posts: float) -> JobForecast:
-        """One job in which every fold answers this many posts, whose texts are like the sample's."""
+        """Estimate a job in which every fold answers this many posts like those of the sample."""
         system, heldout = self._system, self._steps["heldout"]
         gpus = 0 if self._on_cpu else self._resources("unlabelled").gpus or 0
         answers, tokens, hours = (

@@ -53,7 +53,7 @@ def request_forecasts(inputs: StudyTokens, store: Store) -> Iterator[RequestFore
 
 
 def _reply_tokens(name: str, task: Task, gold: pd.Series) -> int:
-    """Of an average reply. Evidence is taken to be as long as that of the labelled posts."""
+    """Count the tokens of an average reply, with evidence as long as that of the labelled posts."""
     answers: list[object]
     if isinstance(task, ChoiceTask):
         answers = list(task.labels)

@@ -53,7 +53,7 @@ def _whole(path: Path, codebook: Codebook, columns: dict[str, str]) -> Sample:
 
 
 def _unpacked_start(head: Path) -> tuple[bytes, int]:
-    """The first of what a file that was cut off unpacks to, and the length of all of it."""
+    """Unpack a truncated file, and return the first bytes and the whole unpacked length."""
     start, length = b"", 0
     with suppress(*packed.ERRORS):
         for chunk in packed.unpacked_chunks(head):
@@ -63,7 +63,7 @@ def _unpacked_start(head: Path) -> tuple[bytes, int]:
 
 
 def _whole_rows(start: bytes) -> bytes:
-    """Up to the last line's end that is not within a quoted cell. JSON Lines have none within one."""
+    """Cut at the last line break that is outside a quoted cell. JSON Lines have none inside one."""
     end = start.rfind(b"\n")
     while end > 0 and not start.lstrip().startswith(b"{") and start.count(b'"', 0, end) % 2:
         end = start.rfind(b"\n", 0, end)

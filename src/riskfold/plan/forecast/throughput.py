@@ -29,7 +29,7 @@ class Throughput:
         smoke = folder.smoke(system.backbone) if system.traits.prompted else folder.system_smoke(system.name)
         paths = [path for path in [*_record_paths(plan, system), smoke] if path.exists()]
         records = {
-            path: storage.read_record(path) for path in sorted(paths, key=lambda one: one.stat().st_mtime)
+            path: storage.read_record(path) for path in sorted(paths, key=lambda path: path.stat().st_mtime)
         }
         records = {path: record for path, record in records.items() if _applies(record, settings)}
         devices = [record["device"] for record in records.values()]
@@ -46,7 +46,7 @@ class Throughput:
         return fmean([record["speed"]["load_seconds"] for record in self.jobs or self.smoke] or [0])
 
     def tokens_per_second(self, work: str) -> tuple[float, str] | None:
-        """With its source. Real jobs come first: smoke takes only the longest examples."""
+        """Return the rate and its source. Real jobs come first, as smoke takes the longest examples."""
         for source, records in (("jobs", self.jobs), ("smoke", self.smoke)):
             spans = [record["speed"]["work"][work] for record in records if work in record["speed"]["work"]]
             if spans:

@@ -24,7 +24,7 @@ class StudyTokens:
         self.facts = cache(self._facts)
 
     def posts(self, split: Split) -> pd.DataFrame:
-        """`TRAINING` gives all the posts that some fold learns from."""
+        """Return a split's posts. `TRAINING` gives all those that some fold learns from."""
         data = self.plan.data
         return self._frames[
             (data.training or data.labelled) if split == TRAINING else str(data.stored(split))

@@ -31,7 +31,7 @@ from riskfold.systems.workspace import POSTS_CUT
 
 
 def _heldout(plan: Plan, systems: dict[str, str]) -> HeldOut:
-    """With the table of one system or ensemble for each of these tasks, and those of its members."""
+    """Pool the held-out tables of one system or ensemble for each task, and those of its members."""
     tables = {
         (name, task): pool(plan, name, "heldout", task, read_folds)[0]
         for task, system in systems.items()
@@ -45,7 +45,7 @@ def _altered(plan: Plan, heldout: HeldOut, task: str) -> pd.DataFrame:
 
 
 def _choice(plan: Plan, task: str) -> tuple[str, ChoiceTask]:
-    """The name and the definition of the choice that this task explains."""
+    """Return the name and the definition of the choice that this task explains."""
     choice = explained_choices(plan)[task]
     asked = plan.codebook.tasks[choice]
     assert isinstance(asked, ChoiceTask)
@@ -61,7 +61,7 @@ def run_rescore(plan: Plan, task: str, name: str, fold: int) -> None:
 
 
 def _read_rescored(plan: Plan, task: str, name: str, altered: pd.DataFrame) -> pd.DataFrame:
-    """One system's prediction table for the altered posts, whose keys are its row ids."""
+    """Return one system's prediction table for the altered posts, whose keys are its row ids."""
     tables = []
     for fold in plan.folds:
         job = rescore_job(plan, task, name, fold)
@@ -76,7 +76,7 @@ def _read_rescored(plan: Plan, task: str, name: str, altered: pd.DataFrame) -> p
 
 
 def _final_probabilities(plan: Plan, task: str, altered: pd.DataFrame) -> pd.DataFrame:
-    """[keys, labels]. An ensemble combines each fold's altered posts just as it did the whole ones."""
+    """Return [keys, labels]. An ensemble combines a fold's altered posts as it did the whole ones."""
     choice, asked = _choice(plan, task)
     name, members = plan.study.final[choice], rescoring_systems(plan, task)
     table = stack_members({member: _read_rescored(plan, task, member, altered) for member in members})

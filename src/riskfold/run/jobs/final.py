@@ -41,7 +41,7 @@ def _final_table(plan: Plan, split: Split, task: str) -> pd.DataFrame:
 
 
 def final_out_of_fold(plan: Plan, name: str, task: str) -> tuple[str, pd.DataFrame]:
-    """Who answers new posts, and its out-of-fold table. For a selection, that is the chosen candidate."""
+    """Return the name and out-of-fold table of what answers new posts, such as a chosen candidate."""
     if not isinstance(combiner := plan.lineup.combiner(name, task), Best):
         return name, read_pooled(plan, name, "heldout", task)
     members = stack_members(
@@ -53,7 +53,7 @@ def final_out_of_fold(plan: Plan, name: str, task: str) -> tuple[str, pd.DataFra
 
 
 def fit_to_folds(plan: Plan, name: str, task: str) -> tuple[Rule, pd.DataFrame]:
-    """The rule as fitted to the held-out predictions of all labelled posts, and those predictions."""
+    """Fit the rule to all out-of-fold predictions, and return it with those predictions."""
     posts, (chosen, table) = plan.posts("heldout"), final_out_of_fold(plan, name, task)
     rule = plan.lineup.rule(chosen, task).with_users(posts["user"])
     if source := plan.lineup.level_source(name, task):
@@ -62,7 +62,7 @@ def fit_to_folds(plan: Plan, name: str, task: str) -> tuple[Rule, pd.DataFrame]:
 
 
 def _fitted_rule(plan: Plan, name: str, task: str) -> Rule:
-    """The rule that answers new posts: matched to what answers them, where there are posts to match it on."""
+    """Fit the rule for new posts, and match it to the model that answers them where that is possible."""
     if not (rule := plan.lineup.rule(name, task)).learns:
         return rule
     rule, _ = fit_to_folds(plan, name, task)
@@ -79,7 +79,7 @@ def _fitted_rule(plan: Plan, name: str, task: str) -> Rule:
 
 
 def _enough_unlabelled(plan: Plan, rule: Rule, name: str, task: str) -> pd.DataFrame | None:
-    """The final system's table of the unlabelled posts, if enough of them have an answer."""
+    """Return the final system's table of the unlabelled posts, if enough of them have an answer."""
     if not (rule.learns and plan.study.unlabelled and name == plan.study.final.get(task)):
         return None
     table = _final_table(plan, "unlabelled", task)
@@ -96,7 +96,7 @@ def _rows_to_read(plan: Plan, rule: Rule, name: str, split: Split, task: str) ->
 
 
 def decide(plan: Plan, name: str, split: Split, task: str) -> Decided:
-    """A system's or an ensemble's answers to new posts."""
+    """Answer a split of new posts with a system or an ensemble."""
     rule = _fitted_rule(plan, name, task)
     table = _rows_to_read(plan, rule, name, split, task)
     alone = _frozen(plan, rule, name, task)
@@ -132,7 +132,7 @@ def run_submission(plan: Plan) -> None:
 
 
 def _further_columns(plan: Plan) -> dict[str, Any]:
-    """What `predict.calibrate` and `predict.defer` need, for each task that has probabilities."""
+    """Fit what `predict.calibrate` and `predict.defer` need, for each task with probabilities."""
     settings, calibrators, cutoffs = plan.study.predict, {}, {}
     for task, name in plan.study.final.items():
         if not plan.lineup.has_further_columns(task):

@@ -35,7 +35,7 @@ from riskfold.systems.workspace import POSTS_CUT
 def run_report(plan: Plan) -> None:
     folder, job = plan.folder, plan.report_job()
     scoreboard = read_scoreboard(plan, _read_further(plan))
-    if tests := [one for test in scoreboard.further.tests.values() for one in test.with_whole]:
+    if tests := [variant for test in scoreboard.further.tests.values() for variant in test.with_whole]:
         for path, alone in ((folder.test_metrics, False), (folder.test_metrics_alone, True)):
             scores = {
                 f"{name} ({test.name})": test.system_scores(name, alone)
@@ -126,7 +126,7 @@ def run_errors(plan: Plan) -> None:
 
 
 def _write_label_list(folder: ResultsFolder, text: str) -> None:
-    """People type their verdicts into this file, so it is replaced only by another list."""
+    """Write the list only if it differs, since people type their verdicts into this file."""
     path, record, made_from = folder.doubtful_labels, folder.doubtful_labels_record, storage.digest(text)
     if not (path.exists() and storage.is_current(record, made_from)):
         keep_edits(folder, [path])

@@ -51,7 +51,7 @@ def run_train(plan: Plan, name: str, fold: int) -> None:
 
 
 def _show_if_just_made(plan: Plan, job: Job) -> bool:
-    """Whether this run has the result already: from an equal system, or from an attempt that failed late."""
+    """Reuse a result of this run: an equal system's, or that of an attempt that failed late."""
     kept, run = job.result.kept, os.environ.get(RUN_VARIABLE)
     if not (run and kept.record.get("run") == run and kept.is_done() and job.fits_model(kept)):
         return False
@@ -61,13 +61,13 @@ def _show_if_just_made(plan: Plan, job: Job) -> bool:
 
 
 def run_score(plan: Plan, name: str, fold: int, split: Split) -> None:
-    """`fold` is NO_FOLD for a system that has none."""
+    """Score one split. `fold` is NO_FOLD for a system that has none."""
     system, job = plan.lineup.systems[name], plan.score_job(name, fold, split)
     score_posts(plan, job, system, fold, split, plan.texts(split, fold))
 
 
 def score_posts(plan: Plan, job: Job, system: System, fold: int, split: Split, posts: Posts) -> None:
-    """Stores one fold's answers to these posts as the job's tables."""
+    """Store one fold's answers to these posts as the job's tables."""
     if _show_if_just_made(plan, job):
         return
     with _running(plan, job, system, fold, split) as run:
@@ -107,7 +107,7 @@ def run_quantise(plan: Plan, backbone: str) -> None:
 
 
 def run_backbone_smoke(plan: Plan, backbone: str) -> None:
-    """One trial for the systems that leave this backbone frozen: the largest, with all their tasks."""
+    """Try the largest system that leaves this backbone frozen, with the tasks of all such systems."""
     systems = plan.frozen_backbone_systems(backbone)
     largest = max(
         systems,
@@ -122,7 +122,7 @@ def run_system_smoke(plan: Plan, name: str) -> None:
 
 
 def _smoke(plan: Plan, job: Job, system: System) -> None:
-    """All that the system's real jobs do, on the longest posts and in a folder that is then removed."""
+    """Do all that the system's real jobs do, on the longest posts and in a temporary folder."""
     posts, fold = plan.posts("heldout"), 0 if system.traits.per_fold else NO_FOLD
     with (
         _running(plan, job, system, fold, "heldout") as run,
@@ -174,7 +174,7 @@ def job_record(job: Job, system: System, work: Workspace, seconds: float) -> dic
 
 @contextmanager
 def _running(plan: Plan, job: Job, system: System, fold: int, split: Split) -> Iterator[_SystemRun]:
-    """Holds the job's lock. Once the block has succeeded, its result is kept and its checkpoint removed."""
+    """Hold the job's lock. Once the block has succeeded, keep its result and remove its checkpoint."""
     with attempt(plan.folder, job, progress_path(plan, job, system)), refusing_full_disk():
         work = job_workspace(plan, system, fold, split)
         model_checksums = []

@@ -105,7 +105,7 @@ def write_tables(plan: Plan, tables: Mapping[str, Table], in_place_of: Iterable[
 
 
 def run_partial(plan: Plan) -> None:
-    """Writes tables of the systems that are complete, in place of any that are out of date."""
+    """Write tables of the systems that are complete, in place of any that are out of date."""
     folder, lineup = plan.folder, plan.lineup
     complete = {
         name for name in lineup.systems if all(job.is_done() for job in plan.prediction_jobs(name, "heldout"))

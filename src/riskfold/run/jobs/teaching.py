@@ -19,7 +19,7 @@ from riskfold.systems.workspace import FROM_TEACHER
 
 
 def with_transfer_posts(plan: Plan, student: System, fold: int, labelled: pd.DataFrame) -> pd.DataFrame:
-    """A task that the teacher lacks, or left unanswered, counts as not annotated."""
+    """Add the teacher's answers. A task that it lacks or left unanswered counts as not annotated."""
     for job in plan.teacher_jobs(student.name, fold).values():
         job.require_done()
     answers = {task: _answers(plan, student, fold, task) for task in plan.lineup.taught_tasks(student.name)}
@@ -37,7 +37,7 @@ def with_transfer_posts(plan: Plan, student: System, fold: int, labelled: pd.Dat
 
 
 def _answers(plan: Plan, student: System, fold: int, task: str) -> pd.Series:
-    """The likeliest label, the labels above 0.5, or the phrases."""
+    """Return the likeliest label, the labels above 0.5, or the phrases."""
     teacher, asked = str(student.entry.teacher), plan.codebook.tasks[task]
     tables = {
         member: storage.read_table(job.table(task), job.digest).assign(fold=fold)

@@ -18,7 +18,7 @@ from riskfold.systems.workspace import Workspace
 
 
 def workspace(plan: Plan, system: System, fold: int, split: Split, base: LocalModel | None) -> Workspace:
-    """For one fold of a system, and the posts of one split. It reads no stored table until one is needed."""
+    """Return the workspace of one fold and split. It reads no stored table until one is needed."""
 
     def training_posts() -> pd.DataFrame:
         if fold == NO_FOLD:
@@ -43,7 +43,7 @@ def workspace(plan: Plan, system: System, fold: int, split: Split, base: LocalMo
 
 
 def fetched_base_model(plan: Plan, system: System) -> LocalModel | None:
-    """The files of the system's backbone, if it has one."""
+    """Return the files of the system's backbone, if it has one."""
     if system.backbone is None:
         return None
     settings = plan.study.backbones[system.backbone]
@@ -60,7 +60,7 @@ def job_workspace(plan: Plan, system: System, fold: int, split: Split) -> Worksp
 
 
 def require_trained_on(plan: Plan, system: System, fold: int, commit: str | None) -> None:
-    """Refuses a fold that is damaged or out of date, or was trained on another commit of its backbone."""
+    """Refuse a fold that is damaged or stale, or was trained on another commit of its backbone."""
     training = plan.train_job(system.name, fold)
     training.require_done()
     if (trained_on := storage.read_record(training.output)["model_commit"]) != commit:

@@ -21,7 +21,7 @@ def _prevalence_files(folder: ResultsFolder) -> list[Path]:
 
 
 def retire_answers_of_another_system(folder: ResultsFolder) -> None:
-    """For a run without `corpus`. The predictor has been moved aside if the final system changes."""
+    """Move the corpus's answers aside if the predictor was, in a run that has no `corpus`."""
     if folder.corpus_listing.exists() and not folder.predictor.exists():
         parts = folder.corpus_dataset.glob("*.parquet")
         retire(folder, [*parts, folder.corpus_complete, *_prevalence_files(folder)])
@@ -81,7 +81,7 @@ class WorkflowWithCorpus(StudyWorkflow):
         return [*answered, *outputs_of(self.corpus.heldout_jobs())]
 
     def corpus_targets(self, wildcards: Wildcards) -> list[Path]:
-        """Unless they are asked for, Snakemake does not miss a shard's deleted files."""
+        """List every shard's files. Unless they are targets, Snakemake does not miss deleted ones."""
         folder, corpus = self.plan.folder, self.corpus
         scores = [folder.corpus_scored(name, shard) for name in corpus.tasks_of for shard in corpus.shards]
         return [folder.corpus_complete, *map(folder.corpus_answered, corpus.shards), *scores]
@@ -114,7 +114,7 @@ class WorkflowWithCorpus(StudyWorkflow):
                 self._retire_answers(corpus, is_planned)
 
     def _retire_answers(self, corpus: CorpusPlan, is_planned: bool) -> None:
-        """A part of another rule, or of a file that is gone, would pass for one of the dataset."""
+        """Move aside the parts of another rule or of a file that is gone. They would pass for current."""
         folder, current = self.plan.folder, set()
         # It has been moved aside if the final system changes.
         if folder.predictor.exists():

@@ -89,7 +89,7 @@ class Scheduler:
         return list(self._workflow.dag.needrun_jobs())
 
     def before_deleting_outputs(self, notify: Callable[[list[Path]], None]) -> None:
-        """Snakemake deletes a job's outputs as the job starts, which can be days after the run did."""
+        """Call `notify` before Snakemake deletes a starting job's outputs, maybe days into the run."""
         for job_type in {type(job) for job in self.planned_jobs()}:
 
             async def notify_first(job: Any, delete: Any = job_type.remove_existing_output) -> None:
@@ -132,5 +132,5 @@ class Scheduler:
         return bool(self._workflow.persistence.locked)
 
     def hand_config_to_jobs(self, path: Path) -> None:
-        """Jobs on a cluster parse the workflow again. They then read this file as their config."""
+        """Make cluster jobs, which parse the workflow again, read this file as their config."""
         self._workflow.config_settings.configfiles = [path]

@@ -31,7 +31,7 @@ def require_tried_versions() -> None:
 
 
 def leave_own_allocation() -> None:
-    """For a Snakemake that itself runs as a job. The plugin would delete all of SLURM's variables."""
+    """Drop the variables of Snakemake's own job. The plugin would delete all of SLURM's."""
     if "SLURM_JOB_ID" in os.environ:
         for name in [name for name in os.environ if name.startswith("SLURM_")]:
             if name not in CONFIG_VARIABLES:
@@ -39,7 +39,7 @@ def leave_own_allocation() -> None:
 
 
 def keep_config_for_job_step() -> None:
-    """Inside a job. The job-step plugin calls `srun` without these variables, and has no option for them."""
+    """Pass SLURM's config on inside a job. The job-step plugin calls `srun` without it."""
     config = {name: os.environ[name] for name in CONFIG_VARIABLES if name in os.environ}
 
     def start(command: str, *, env: dict[str, str], **options: Any) -> subprocess.Popen[Any]:

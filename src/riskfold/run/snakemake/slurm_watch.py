@@ -39,7 +39,7 @@ Submission = Any
 
 
 def watch_slurm_jobs(executor: Any, folder: ResultsFolder, jobs: Mapping[Any, Job]) -> None:
-    """`jobs` gives riskfold's job for each of Snakemake's. With another executor, nothing changes."""
+    """Watch a SLURM executor's jobs. `jobs` gives riskfold's job for each of Snakemake's."""
     if type(executor).__module__ == PLUGIN:
         _Watch(executor, folder, jobs).install()
 
@@ -81,12 +81,12 @@ class _Watch:
             self._executor.run_job(self._rejected.popleft())
 
     def _ended(self, submissions: list[Submission]) -> dict[str, str]:
-        """By squeue, whatever the plugin polls: sacct can say PREEMPTED of a job that is requeued."""
+        """Ask squeue which jobs have ended. sacct can say PREEMPTED of a job that is requeued."""
         if not submissions:
             return {}
         if (listed := _users_jobs([submission.job for submission in submissions], "all")) is None:
             return {}
-        states = {one.external_jobid: listed.get(one.external_jobid, FORGOTTEN) for one in submissions}
+        states = {job.external_jobid: listed.get(job.external_jobid, FORGOTTEN) for job in submissions}
         return {job_id: state for job_id, state in states.items() if state in (PREEMPTED, FORGOTTEN)}
 
     def _has_finished(self, planned: Any) -> bool:

@@ -46,7 +46,7 @@ SYSTEM_WILDCARDS = ("system", "backbone", "quantised")
 
 
 def one_of(names: Iterable[object]) -> str:
-    """A wildcard's pattern. With no names, it matches nothing."""
+    """Return a wildcard's pattern for these names. With no names, it matches nothing."""
     return "|".join(re.escape(str(name)) for name in names) or "(?!)"
 
 
@@ -56,7 +56,7 @@ def outputs_of(jobs: Iterable[Job]) -> list[Path]:
 
 @contextmanager
 def refusals() -> Iterator[None]:
-    """Snakemake would show a refusal as a traceback."""
+    """Print a refusal as a message and exit. Snakemake would show it as a traceback."""
     try:
         with refusing_full_disk():
             yield
@@ -141,7 +141,7 @@ class StudyWorkflow:
             scheduler.mark_cached(job.output)
 
     def _first_of_equals(self, job: Job) -> list[str]:
-        """A due job waits for an earlier system's with the same digest, and then takes its result."""
+        """Make a due job wait for an earlier system's with the same digest, whose result it then takes."""
         first = self._by_key.get(job.result.key, job) if job.is_kept else job
         if (
             first.name == job.name
@@ -152,7 +152,7 @@ class StudyWorkflow:
         return [str(first.output)]
 
     def _quantised_backbone(self, job: Job, wildcards: Wildcards) -> list[str]:
-        """A due job waits for the copy of its backbone. For any other, that is no input."""
+        """Make a due job wait for the quantised copy of its backbone."""
         if not (job.is_kept and self._scheduler.is_main_process and self._store.status(job).is_due):
             return []
         first = quantise_job_of(self.plan, self._system(wildcards))
@@ -164,7 +164,7 @@ class StudyWorkflow:
         return {job.result.key: job for job in reversed(jobs)}
 
     def _when_decided(self) -> None:
-        """Snakemake calls no handler in a dry run. Nor with no job to run, when files may need mending."""
+        """Do what no handler can, since Snakemake calls none in a dry run or with no job to run."""
         scheduler = self._scheduler
         if scheduler.executor_module == PLUGIN:
             # Snakemake is about to make the executor.
@@ -180,7 +180,7 @@ class StudyWorkflow:
             self._needed.clear()
 
     def systems(self, **traits: object) -> str:
-        """A pattern for the names of the systems that have these traits, or this value of `on_cluster`."""
+        """Return a pattern for the systems that have these traits, or this value of `on_cluster`."""
         return one_of(
             name
             for name, system in self.plan.lineup.systems.items()
@@ -223,7 +223,7 @@ class StudyWorkflow:
         return self._needs(wildcards).threads
 
     def resources(self) -> dict[str, Callable[[Wildcards, int], Any]]:
-        """A function for each resource of a cluster job."""
+        """Return a function for each resource of a cluster job."""
 
         def resource(key: str) -> Callable[[Wildcards, int], Any]:
             def amount(wildcards: Wildcards, attempt: int) -> Any:
@@ -242,14 +242,14 @@ class StudyWorkflow:
         return self.plan.fold_job(int(wildcards.fold))
 
     def names_by_tasks(self) -> dict[tuple[str, ...], list[str]]:
-        """The systems and ensembles, grouped by the tasks that they answer."""
+        """Return the systems and ensembles, grouped by the tasks that they answer."""
         groups: dict[tuple[str, ...], list[str]] = {}
         for name, tasks in self.plan.lineup.tasks_of.items():
             groups.setdefault(tuple(tasks), []).append(name)
         return groups
 
     def tracked_pooling(self) -> Tracked:
-        """One of Snakemake's jobs writes the tables of all tasks, each under its own digest."""
+        """Track the pooling, where one job of Snakemake's writes each task's table under its own digest."""
 
         def jobs(wildcards: Wildcards) -> list[Job]:
             name, split = wildcards.name, wildcards.split
@@ -271,7 +271,7 @@ class StudyWorkflow:
         return faithfulness_job(self.plan)
 
     def start(self) -> None:
-        """Freezes settings and data for the jobs, and fetches the models that they need."""
+        """Freeze settings and data for the jobs, and fetch the models that they need."""
         plan, scheduler = self.plan, self._scheduler
         if not scheduler.executes:
             return
@@ -301,14 +301,14 @@ class StudyWorkflow:
         scheduler.hand_config_to_jobs(plan.path.absolute())
 
     def _backbones_of(self, planned: list[Any]) -> set[str]:
-        """Those that these jobs of Snakemake's load or fetch."""
+        """Return the backbones that these jobs of Snakemake's load or fetch."""
         if any(job.rule.name == "fetch" for job in planned):
             return set(self.plan.lineup.backbones)
         of_systems = (job.wildcards for job in planned if any(map(job.wildcards.get, SYSTEM_WILDCARDS)))
         return {system.backbone for system in map(self._system, of_systems) if system.backbone}
 
     def _other_jobs(self, planned: list[Any]) -> dict[Any, Job]:
-        """For those of Snakemake's jobs that are submitted but belong to no system: riskfold's job."""
+        """Map Snakemake's cluster jobs that run no system to riskfold's jobs."""
         return {}
 
     def announce_results(self) -> None:
@@ -318,7 +318,7 @@ class StudyWorkflow:
         print(f"Results are in {self.plan.folder.root}", *notes, sep="\n", file=sys.stderr)
 
     def salvage_results(self) -> None:
-        """After a failure: the tables of the systems that are complete."""
+        """Write the tables of the systems that are complete, after a failure."""
         from riskfold.run.jobs.tables import run_partial  # slow to import, and most runs never need it
 
         with refusals():

@@ -55,7 +55,7 @@ def run_answer(plan: Plan, shard_name: str) -> None:
 
 
 def _training_texts(final: StoredFinalSystem) -> set[str]:
-    """The `text_key` of each post that the final system learnt from. Its error rates do not hold for them."""
+    """Return the `text_key` of each training post. The system's error rates do not hold for them."""
     data, stored = final.plan.data, []
     if any(system.traits.per_fold for system in final.systems):
         stored.append(data.training or data.labelled)
@@ -65,14 +65,14 @@ def _training_texts(final: StoredFinalSystem) -> set[str]:
 
 
 def _lengths(texts: pd.Series) -> list[tuple[int, int]]:
-    """How many posts have each number of characters. Two digits of it keep the list short."""
+    """Count the posts by their number of characters, rounded to two digits to keep the list short."""
     return sorted(Counter(int(float(f"{len(text.strip()):.2g}")) for text in texts).items())
 
 
 def _answers(
     corpus: CorpusPlan, final: FinalSystem, shard: Shard, batches: list[pd.DataFrame]
 ) -> Iterator[tuple[pa.Table, pd.DataFrame]]:
-    """For each batch: the columns of `riskfold predict` with the file and the month, and the counts."""
+    """Yield each batch's answers, with the file and the month, and its counts."""
     texts = texts_digest(batches)
     if {system.name: set(final.tasks_of(system)) for system in final.systems} != {
         name: set(tasks) for name, tasks in corpus.tasks_of.items()

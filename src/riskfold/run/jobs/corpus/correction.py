@@ -67,7 +67,7 @@ class TaskCorrection:
             )
 
     def _classes(self, counts: np.ndarray, posts: np.ndarray | int) -> np.ndarray:
-        """From [rows, labels]: [rows, classes that exclude each other]."""
+        """Turn counts of [rows, labels] into counts of [rows, classes that exclude each other]."""
         if isinstance(self._task, ChoiceTask):
             return counts
         return np.column_stack([counts[:, 0], posts - counts[:, 0]])
@@ -100,7 +100,7 @@ class TaskCorrection:
         return corrected
 
     def prevalence(self, period: pd.DataFrame, corpus: pd.DataFrame) -> dict[str, Prevalence]:
-        """By label, for a period of a corpus. Both have a row of counts for each group of users."""
+        """Estimate each label's share in a period. Both tables have a row for each group of users."""
         shares = {}
         for labels, (correction, test) in zip(self._label_sets, self._methods, strict=True):
             raw = correction.prevalence(self._answers(period, labels, "all folds"))

@@ -33,7 +33,7 @@ def _probability_column(task: str, label: str, cutoff: float) -> str:
 
 
 def covariate_columns(task: str, labels: list[str], columns: Iterable[str]) -> list[str]:
-    """Those of the columns by which these labels are tested for a shift."""
+    """Select the columns by which these labels are tested for a shift."""
     of_texts = [column for column in columns if column.startswith(f"{task} text covariate ")]
     return of_texts + [
         _probability_column(task, label, cutoff) for label in labels for cutoff in PROBABILITY_CUTOFFS
@@ -41,13 +41,13 @@ def covariate_columns(task: str, labels: list[str], columns: Iterable[str]) -> l
 
 
 def counted_tasks(final: FinalSystem) -> dict[str, LabelledTask]:
-    """The final system's tasks that have labels."""
+    """Return the final system's tasks that have labels."""
     tasks = final.codebook.tasks.items()
     return {name: task for name, task in tasks if name in final.rules and isinstance(task, LabelledTask)}
 
 
 def has_labels(answers: pd.Series, task: LabelledTask) -> pd.DataFrame:
-    """[posts that have an answer, labels], as truth values."""
+    """Return a truth table of [posts that have an answer, labels]."""
     given = answers.dropna()
     lists = [[answer] if isinstance(task, ChoiceTask) else list(answer) for answer in given]
     return pd.DataFrame(presence(lists, list(task.labels)), given.index, list(task.labels))
@@ -56,7 +56,7 @@ def has_labels(answers: pd.Series, task: LabelledTask) -> pd.DataFrame:
 def task_covariates(
     name: str, task: LabelledTask, table: pd.DataFrame, of_texts: pd.DataFrame
 ) -> pd.DataFrame:
-    """[posts of `of_texts`, covariates]. Those of the prediction table are shares of a post's folds."""
+    """Return [posts, covariates]. Those of the prediction table are shares of a post's folds."""
     probabilities = by_fold(table, task.labels)
     over = {
         _probability_column(name, label, cutoff): probabilities[label] > cutoff
@@ -69,14 +69,14 @@ def task_covariates(
 def post_counts(
     final: FinalSystem, posts: pd.DataFrame, scores: Scores, answers: pa.Table, of_texts: pd.DataFrame
 ) -> pd.DataFrame:
-    """[posts, counts]. `answers` are the dataset's, and `of_texts` the posts' `TextCovariates`."""
+    """Return [posts, counts], from the dataset's `answers` and the posts' `TextCovariates`."""
     columns, covariates = {POSTS: pd.Series(1.0, posts.index)}, []
     for name, task in counted_tasks(final).items():
         together = pd.Series(answers[task.submission_column or name].to_pylist(), posts.index, dtype=object)
         singly = [final.rules[name].apply_alone(rows) for _, rows in scores.tables[name].groupby("fold")]
         answerers: dict[AnsweredBy, list[pd.Series]] = {"all folds": [together], "one fold": singly}
         for by, given in answerers.items():
-            has = pd.concat([has_labels(one, task) for one in given])
+            has = pd.concat([has_labels(of_model, task) for of_model in given])
             columns[answered_column(name, by)] = has.groupby(level=0).size() / len(given)
             for label, shares in (has.groupby(level=0).sum() / len(given)).items():
                 columns[label_column(name, label, by)] = shares

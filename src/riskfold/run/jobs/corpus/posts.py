@@ -60,7 +60,7 @@ def run_read(plan: Plan, key: str) -> None:
 
 
 def _tables(corpus: CorpusPlan, file: CorpusFile) -> Iterator[tuple[pa.Table, dict[str, int]]]:
-    """Each batch of the copy, with its numbers of posts, of posts with no user, and of dropped rows."""
+    """Yield each batch of the copy, and count its posts, posts with no user, and dropped rows."""
     codebook, columns = reading_of(corpus.plan)
     users = column_spellings(codebook, ["user"], columns)["user"]
     if "user" not in columns:
@@ -75,7 +75,7 @@ def _tables(corpus: CorpusPlan, file: CorpusFile) -> Iterator[tuple[pa.Table, di
 
     @cache
     def days_of_file() -> set[str]:
-        """It takes a pass of its own, and only dates such as 03/04/2021 need it."""
+        """Collect the file's dates in a pass of its own. Only those such as 03/04/2021 need it."""
         return {day for rows in batches() for day in numeric_days(_first_filled(rows, dates))}
 
     for rows in batches():
@@ -101,7 +101,7 @@ def _tables(corpus: CorpusPlan, file: CorpusFile) -> Iterator[tuple[pa.Table, di
 
 
 def _first_filled(rows: Rows, columns: list[str]) -> pd.Series:
-    """For each post, the first of these cells that is not blank."""
+    """Take, for each post, the first of these cells that is not blank."""
     found = pd.Series("", rows.frame.index, dtype=object)
     for column in columns:
         found = found.where(found != "", rows.frame[further_role(column)].str.strip())
@@ -109,7 +109,7 @@ def _first_filled(rows: Rows, columns: list[str]) -> pd.Series:
 
 
 def shard_batches(corpus: CorpusPlan, shard: Shard) -> list[pd.DataFrame]:
-    """A shard's posts. Their index is their position in the file, as a text that sorts as the number does."""
+    """Read a shard's posts. Their index is their position in the file, padded with zeros."""
     job, path = corpus.read_job(shard.file), corpus.folder.corpus_posts(shard.file.key)
     # The whole copy is too large for each of its shards to check. Its pages have checksums of their own.
     if not job.is_done():

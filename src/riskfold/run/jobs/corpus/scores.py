@@ -92,7 +92,7 @@ class _ShardScoring:
                 write_predictions(self._saved(fold, number, task), table, asked, self._made_from, cut=cut)
 
     def _join(self, task: str) -> Path:
-        """One file, with a row group for each batch that holds all its folds."""
+        """Write one file, with a row group for each batch that holds all its folds."""
         path = self._home / f"{task}.parquet"
         schema = pq.read_schema(self._saved(self._folds[0], 0, task)).remove_metadata()
         with storage.atomic(path) as scratch, pq.ParquetWriter(scratch, schema, compression="zstd") as writer:
@@ -124,7 +124,7 @@ def run_score(plan: Plan, name: str, shard_name: str) -> None:
 def read_scores(
     corpus: CorpusPlan, name: str, shard: Shard, texts: str
 ) -> Iterator[tuple[dict[str, pd.DataFrame], set[str]]]:
-    """For each batch: a table of all folds for each task, and the posts that were cut to length.
+    """Yield for each batch a table of all folds for each task, and the posts that were cut.
 
     `texts` is the `texts_digest` of the shard's posts as they are read now.
     """

@@ -97,7 +97,7 @@ def read_counts(corpus: CorpusPlan) -> Counts:
 
 
 def periods(users: dict[str, set[int]], fewest: int) -> dict[str, list[str]]:
-    """The periods that may be shown, each with its months. Small months are shown only together.
+    """Group the months into periods that may be shown. Small months are shown only together.
 
     If those are too few even so, the total less the other months would give them away. So they take in
     the first month that was large enough.
@@ -139,7 +139,7 @@ def _rows(counts: Counts, corrections: dict[str, TaskCorrection], fewest: int) -
 def _notes(
     plan: Plan, counts: Counts, corrections: dict[str, TaskCorrection], corrected: set[Cell]
 ) -> Iterator[str]:
-    """`corrected` are the tasks that have a corrected share."""
+    """Yield the table's notes. `corrected` are the tasks that have a corrected share."""
     source = "validation" if plan.study.validation else "out-of-fold"
     yield MEANINGS
     for task, correction in corrections.items():
