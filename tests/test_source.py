@@ -1,6 +1,7 @@
 """Rules for the source that no linter of ours holds."""
 
 import ast
+from collections import Counter
 
 from studies import REPOSITORY
 
@@ -35,6 +36,11 @@ def test_code_outside_systems_asks_for_traits_not_for_kinds():
         "core/reading.py",
         "cli/forecast.py",
     }
+
+
+def test_no_folder_is_a_heap():
+    files = Counter(path.parent for path in PACKAGE.rglob("*.py"))
+    assert {folder: count for folder, count in files.items() if count > 22} == {}
 
 
 def test_every_public_class_says_what_it_is():

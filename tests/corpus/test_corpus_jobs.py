@@ -160,7 +160,7 @@ def test_only_what_changes_scores_makes_them_due(config):
 
 
 def test_a_new_version_answers_the_corpus_again_but_scores_nothing(config, monkeypatch):
-    for module in ("corpus.plan", "plan.plan", "plan.system_plan"):
+    for module in ("plan.corpus", "plan.plan", "plan.system_plan"):
         monkeypatch.setattr(f"riskfold.{module}.__version__", "99")
     corpus = planned(config)
     assert not any(corpus.answer_job(shard).is_done() for shard in corpus.shards.values())

@@ -26,6 +26,19 @@ def test_the_example_in_the_docs_runs(exported, capsys):
     assert "weighted_f1" in capsys.readouterr().out
 
 
+def test_a_bundle_answers_without_the_code_that_plans_runs_and_reports(exported):
+    code = (
+        "import riskfold, sys\n"
+        "print(riskfold.Predictor.load(sys.argv[1]).predict(['a red kite'])['risk'][0])\n"
+        "print(*{name.split('.')[1] for name in sys.modules if name.startswith('riskfold.')})"
+    )
+    output = subprocess.check_output([sys.executable, "-c", code, exported / "bundle"], text=True)
+    answer, packages = output.splitlines()
+    assert answer == riskfold.Predictor.load(exported / "results").predict(["a red kite"])["risk"][0]
+    assert "predict" in packages.split()
+    assert {"plan", "run", "report", "store"}.isdisjoint(packages.split())
+
+
 def test_importing_the_package_loads_nothing():
     code = "import riskfold, sys; assert 'pandas' not in sys.modules and 'Predictor' in dir(riskfold)"
     subprocess.run([sys.executable, "-c", code], check=True)

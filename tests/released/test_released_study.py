@@ -25,7 +25,10 @@ from riskfold import Predictor, Refusal
 from riskfold.api.files import Options, predict_file
 from riskfold.report.tables.scores import RECALL_NOTE
 from riskfold.run.export import export_bundle
+from riskfold.store.folder import ResultsFolder
+from riskfold.store.migrations.migrate import migrate, was_upgraded
 from riskfold.store.result import Result, Status
+from riskfold.store.store import Store
 from riskfold.systems.words import models as word_models
 
 pytestmark = pytest.mark.xdist_group("released")
@@ -178,6 +181,18 @@ def test_the_released_results_have_got_checksums(rebuilt, pattern):
         assert result.inspect().state == "done"
         with damaged(path, lambda path: change_bytes(path, 0.01 if path.suffix == ".parquet" else 0.9)):
             assert result.inspect() == Status("damaged", path)
+
+
+def test_the_migration_runs_once_and_is_remembered_without_the_released_plans(tmp_path):
+    folder = ResultsFolder(unpack(tmp_path).results)
+    shown = Store(folder).shown
+    assert was_upgraded(folder) and not any(result.checksum_file.exists() for result in shown)
+    migrate(folder, shown)
+    assert shown and all(result.checksum_file.exists() and result.is_done() for result in shown)
+    shown[0].checksum_file.unlink()
+    shutil.rmtree(folder.plans)
+    migrate(folder, shown)
+    assert was_upgraded(folder) and not shown[0].checksum_file.exists()
 
 
 def test_status_says_done(rebuilt):

@@ -20,7 +20,6 @@ from studies import KILL_AT_TRAINING, StudyFolder, finish
 from riskfold.api.files import Options, predict_file
 from riskfold.core import storage
 from riskfold.core.errors import Refusal, refusing_full_disk
-from riskfold.plan import pooling
 from riskfold.plan.forecast.jobs import forecast
 from riskfold.plan.prepare import prepare
 from riskfold.plan.status import damaged_files, study_status
@@ -108,7 +107,7 @@ def run_in_process(study):
             if plan.score_job(name, fold, split) in jobs:
                 system_jobs.run_score(plan, name, fold, split)
     for split in plan.splits(name):
-        pooling.run_pool(plan, name, split, "risk")
+        table_jobs.run_pool(plan, name, split, "risk")
     for job in (table_jobs.run_metrics, final_jobs.run_submission, final_jobs.run_predictor):
         job(plan)
     return [job.name for job in jobs]
@@ -246,6 +245,19 @@ def test_a_forced_rerun_replaces_the_kept_result_and_its_scores_go_with_it(study
     assert due(study) == dict.fromkeys(
         ["score/first/fold0.heldout", "score/first/fold0.unlabelled"], "made with other weights"
     )
+
+
+def test_results_that_were_computed_from_an_earlier_scoring_are_stale_though_their_digests_fit(study):
+    plan = prepared(study).plan
+    computed = [*plan.heldout_tables(), plan.metrics_job(), plan.tables_job(), plan.report_job()]
+    assert {Store(plan.folder).status(job).state for job in computed} == {"done"}
+    # As by a cluster job that outlived its run, so that nothing was moved aside.
+    system_jobs.run_score(plan, "first", 0, "heldout")
+    assert all(job.is_done() for job in computed)
+    assert {Store(plan.folder).status(job).state for job in computed} == {"stale"}
+    assert Store(plan.folder).status(plan.pool_job("first", "unlabelled", "risk")).state == "done"
+    assert started(study.snakemake()) == set()
+    assert {Store(plan.folder).status(job).state for job in computed} == {"done"}
 
 
 def test_equal_systems_in_one_run_are_trained_once(study):
