@@ -5,6 +5,10 @@ from collections import Counter
 
 from studies import REPOSITORY
 
+from riskfold.combine.combiners import Combiner
+from riskfold.combine.rules.base import Rule, RuleOptions
+from riskfold.combine.rules.registry import RULES
+from riskfold.combine.settings import METHODS
 from riskfold.systems.registry import KINDS
 
 PACKAGE = REPOSITORY / "src/riskfold"
@@ -41,6 +45,29 @@ def test_code_outside_systems_asks_for_traits_not_for_kinds():
 def test_no_folder_is_a_heap():
     files = Counter(path.parent for path in PACKAGE.rglob("*.py"))
     assert {folder: count for folder, count in files.items() if count > 22} == {}
+
+
+def subclasses(base):
+    return {kind for child in base.__subclasses__() for kind in (child, *subclasses(child))}
+
+
+def test_code_outside_combine_asks_for_traits_not_for_rules_or_combiners():
+    kinds = subclasses(Rule) | subclasses(RuleOptions) | subclasses(Combiner)
+    classes = {kind.__name__ for kind in kinds}
+    assert {*METHODS.values(), *RULES.values()} <= kinds
+    # These two are also plain words: the name of a column, and a count of posts.
+    names = RULES.keys() - {"threshold", "scored"}
+    naming = set()
+    for path, node in nodes(PACKAGE):
+        is_import = isinstance(node, ast.ImportFrom) and node.module.startswith("riskfold.combine")
+        if (is_import and classes & {alias.name for alias in node.names}) or (
+            isinstance(node, ast.Constant) and node.value in names
+        ):
+            naming.add(path.removeprefix("src/riskfold/"))
+    assert "combine/settings.py" in naming
+    # A preset chooses rules as a user does, and a stored plan gets the defaults of its release.
+    allowed = ("combine/", "study/presets.py", "store/migrations/", "plan/upgrade.py")
+    assert [path for path in naming if not path.startswith(allowed)] == []
 
 
 def test_every_public_class_says_what_it_is():

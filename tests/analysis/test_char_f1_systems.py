@@ -6,9 +6,10 @@ import pytest
 from marked import CHARACTERS, marked_posts, reference_f1, write_study
 
 from riskfold.core.evidence import Evidence
-from riskfold.systems.heads.encoder_heads import OUTSIDE, Encoded, SpansHead, tagged_spans
+from riskfold.systems.heads.encoder_heads import CrfHead
 from riskfold.systems.heads.encoder_recipe import EncoderTraining
-from riskfold.systems.heads.tagging import BEGIN
+from riskfold.systems.heads.tagging import BEGIN, OUTSIDE, tagged_spans
+from riskfold.systems.heads.windows import Tokenised
 
 
 def test_imported_offsets_and_their_consensus_score_as_the_reference(tmp_path):
@@ -25,8 +26,8 @@ def test_imported_offsets_and_their_consensus_score_as_the_reference(tmp_path):
 
 
 def test_an_encoder_learns_and_is_selected_by_places():
-    head = SpansHead(CHARACTERS.tasks["spans"], 4, EncoderTraining())
-    post = Encoded("kite kite", [1, 2], [(0, 4), (5, 9)])
+    head = CrfHead(CHARACTERS.tasks["spans"], 4, EncoderTraining())
+    post = Tokenised("kite kite", [[1, 2]], [(0, 4), (5, 9)], is_cut=False)
     gold = Evidence.at(post.post, [(5, 9)])
     assert head.target(post, gold) == [OUTSIDE, BEGIN]
     both = tagged_spans(post, [BEGIN, BEGIN], repeats=True)

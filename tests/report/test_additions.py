@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 from in_process import run, table, write_study
 
+from riskfold.combine.rules.base import SpansRule
 from riskfold.combine.rules.registry import RULES
-from riskfold.combine.rules.votes import SpansRule
 from riskfold.core.codebook import ChoiceTask
 from riskfold.core.metrics import METRICS, NON_NEGATIVE, metric
 from riskfold.plan.targets import report_outputs, table_files

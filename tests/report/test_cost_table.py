@@ -25,7 +25,9 @@ def test_hours_count_each_model_that_answers_and_not_the_learning(tmp_path, monk
     for module in (system_jobs, word_models):
         monkeypatch.setattr(module, "time", clock)
     # 3.6 ms for a post are an hour for a million.
-    monkeypatch.setattr(tfidf, "transform", taking(lambda _, posts: 0.0036 * len(posts), tfidf.transform))
+    monkeypatch.setattr(
+        word_models, "transform", taking(lambda _, posts: 0.0036 * len(posts), word_models.transform)
+    )
     monkeypatch.setattr(tfidf.Tfidf, "classifier", taking(lambda _: 50, tfidf.Tfidf.classifier))
     config = write_study(tmp_path, test=None, unlabelled=None, comparisons=[], intervals={"resamples": 100})
     words = {"kind": "tfidf", "mix": "risk"}

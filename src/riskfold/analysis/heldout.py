@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import cache, cached_property
-from typing import cast
 
 import pandas as pd
 
@@ -14,8 +13,6 @@ from riskfold.combine.combiners import stack_members
 from riskfold.combine.cross_fit import CrossFitted, cross_fit
 from riskfold.combine.nesting import NestedFold, nested_fit, nested_folds
 from riskfold.combine.rules.base import Rule
-from riskfold.combine.rules.votes import SpansRule
-from riskfold.combine.selection import Best
 from riskfold.core.codebook import Codebook, LabelledTask
 from riskfold.core.errors import Refusal
 from riskfold.core.metrics import metrics_of
@@ -108,9 +105,9 @@ class HeldOut:
 
     def _chosen(self, name: str, task: str) -> str:
         """Of a selection, the candidate that answers new posts. Any other name stands for itself."""
-        if not isinstance(combiner := self.lineup.combiner(name, task), Best):
+        if not ((combiner := self.lineup.combiner(name, task)) and combiner.picks_one):
             return name
-        return combiner.fit(self.member_tables(name, task), self.posts[task]).chosen.name
+        return combiner.fit(self.member_tables(name, task), self.posts[task]).chosen_name
 
     def high_risk(self, task: str) -> list[str]:
         """The labels that the metric `missed_share` counts. Empty if the task lacks that metric."""
@@ -124,10 +121,9 @@ class HeldOut:
     def located_phrases(self, name: str, task: str) -> pd.Series:
         """The phrases of `answers`, each as its start in the post and its text."""
         rule, table = self._with_levels(self.lineup.rule(name, task), name, task), self.tables[name, task]
-        assert isinstance(rule, SpansRule)
         if not rule.learns:
             return rule.locate(table)
-        rules = cast(list[SpansRule], self.answered(name, task).per_fold)
+        rules = self.answered(name, task).per_fold
         per_fold = zip(rules, table.groupby("fold"), strict=True)
         return pd.concat([fitted.locate(rows) for fitted, (_, rows) in per_fold])
 

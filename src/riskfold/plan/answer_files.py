@@ -6,7 +6,7 @@ import pandas as pd
 
 from riskfold.core.digests import OWN_FILE
 from riskfold.core.errors import Refusal
-from riskfold.core.predictions import Split, split_of_test
+from riskfold.core.predictions import TEST, Split, split_of_test
 from riskfold.core.sources import AnswerFiles
 from riskfold.data.cells.record import pairing_key
 from riskfold.data.corpus.answer_files import pair_with_posts, read_answer_file, read_own_labels, refuse_gold
@@ -88,7 +88,7 @@ def _files_for_new_posts(
     """Return, for each split, the config key of its answers and their file."""
     files = {"unlabelled": ("unlabelled_file", entry.unlabelled_file)}
     for name, test in study.test_sets.items():
-        key = f"test_files.{name}" if name in study.tests else "test_file"
+        key = "test_file" if name == TEST else f"test_files.{name}"
         files[split_of_test(name)] = (
             key,
             entry.file_for_test(name) or (str(main_file) if test.column else None),

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from riskfold import __version__
-from riskfold.combine.selection import Best
 from riskfold.core import storage
 from riskfold.core.checksums import file_checksum, sampled_checksum
 from riskfold.core.codebook import Codebook, Columns
@@ -233,7 +232,7 @@ def _scoring_systems(plan: Plan, is_estimate: bool) -> dict[str, list[str]]:
         name = plan.study.final[task]
         members: Iterable[str] = plan.lineup.members(name)
         # Only the chosen candidate is worth a GPU's time.
-        if isinstance(plan.lineup.combiner(name, task), Best):
+        if plan.lineup.is_selection(name):
             if all(job.is_done() for member in members for job in plan.prediction_jobs(member, "heldout")):
                 members = fit_combiner(plan, name, task, read_folds).used_members
             elif not is_estimate:

@@ -18,7 +18,6 @@ from riskfold.combine.average import average_folds
 from riskfold.combine.calibration import Calibrator
 from riskfold.combine.deferral import doubt
 from riskfold.combine.rules.base import Rule
-from riskfold.combine.rules.votes import SpansRule
 from riskfold.core import storage
 from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask, SpansTask, Task
 from riskfold.core.formulas import guard
@@ -95,7 +94,6 @@ class PredictedPosts:
         self._by_task[name] = column.values
         self._answers[task.submission_column or name] = column
         if isinstance(task, SpansTask):
-            assert isinstance(rule, SpansRule)
             found = zip(self._posts.values(), self._in_order(rule.locate(rows)), strict=True)
             offsets = [phrases and _offsets(post, phrases) for post, phrases in found]
             self._details[f"{name} offsets"] = Column(pa.list_(pa.list_(pa.int32())), offsets)

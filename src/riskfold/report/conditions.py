@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, SpansTask
+from riskfold.core.predictions import TEST
 from riskfold.report.tables.learning_curves import curves
 from riskfold.report.tables.pairs import untrained_controls
 from riskfold.study.config import Study
@@ -105,7 +106,9 @@ def _tested(outline: Outline, task: str) -> list[str]:
 def has_tested_systems(outline: Outline, task: str) -> bool:
     """Whether there is more to show than `study/test` does."""
     tested = _tested(outline, task)
-    return bool(tested) and (bool(outline.study.tests) or tested != [outline.study.final.get(task)])
+    return bool(tested) and (
+        list(outline.study.test_sets) != [TEST] or tested != [outline.study.final.get(task)]
+    )
 
 
 def has_tested_misses(outline: Outline, task: str) -> bool:
@@ -124,7 +127,7 @@ def has_tested_comparisons(outline: Outline) -> bool:
 
 
 def has_final_on_test(outline: Outline) -> bool:
-    return bool(outline.study.test and outline.study.final)
+    return TEST in outline.study.test_sets and bool(outline.study.final)
 
 
 def has_subgroups(outline: Outline, task: str) -> bool:

@@ -263,15 +263,6 @@ class Scoreboard:
         return list(map(self.worded, notes))
 
     def _ensemble_notes(self, name: str, task: str) -> list[str]:
-        if self.lineup.is_selection(name):
-            candidates = ", ".join(self.lineup.candidates(name))
-            return [
-                f"Nested: in each fold, {name} is the one of {candidates} that did best on the other folds."
-            ]
-        if not (self.lineup.is_stack(name) and self.lineup.has_probabilities(name, task)):
-            return []
-        note = f"Nested: in each fold, the stack {name} is fitted to its members' answers in the other folds."
-        is_trained = any(self.lineup.systems[member].traits.per_fold for member in self.lineup.members(name))
-        if is_trained and not self.study.validation:
-            note += " The models behind those may have trained on this fold, so a slight leak remains."
-        return [note]
+        members_saw_folds = self.lineup.has_fold_models(name) and not self.study.validation
+        combiner = self.lineup.combiner(name, task)
+        return combiner.notes(name, members_saw_folds=members_saw_folds) if combiner else []

@@ -24,5 +24,3 @@ RULE_TYPES: list[type[Rule]] = [
     Costs,
 ]
 RULES = {rule.name: rule for rule in RULE_TYPES}
-# For a system whose answers are final.
-AS_GIVEN = {"choice": Likeliest.name, "checklist": Half.name}

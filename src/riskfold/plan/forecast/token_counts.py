@@ -34,7 +34,7 @@ class StudyTokens:
         return ModelFacts.of(self.plan, backbone)
 
     def workload(self, system: Pretrained) -> Workload | None:
-        return system.workload(self.facts(system.backbone), self.posts(TRAINING))
+        return system.workload(self.facts, self.posts(TRAINING))
 
     def training_posts(self, system: Pretrained, fold: int) -> pd.DataFrame:
         """Return the posts that a fold learns from. True stands for each answer that a teacher will give."""

@@ -12,10 +12,9 @@ def _under(heldout: HeldOut, variant: Variant) -> HeldOut:
     """The same predictions, answered by the variant's rules."""
     decisions = heldout.study.decisions.overridden(variant.decisions, heldout.codebook.tasks)
     # Without `final`, every row's evidence follows the level from its own system.
-    changes = {"decisions": decisions, "final": {}, "unlabelled": None, "test": None, "tests": {}}
+    study = heldout.study.without_new_posts().model_copy(update={"decisions": decisions})
     # These can ask for what only the study's own rules give, such as the metric `missed_share`.
-    unused = {"predict": Predict(), "comparisons": []}
-    study = heldout.study.model_copy(update=changes | unused)
+    study = study.model_copy(update={"predict": Predict(), "comparisons": []})
     names = {variant.system, *heldout.lineup.members(variant.system)}
     tables = {key: table for key, table in heldout.tables.items() if key[0] in names}
     return HeldOut(tables, heldout.posts, study, heldout.codebook)

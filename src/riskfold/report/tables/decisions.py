@@ -4,7 +4,6 @@ from riskfold.analysis import probabilities
 from riskfold.analysis.bootstrap import Estimate
 from riskfold.analysis.labels import label_f1
 from riskfold.combine.rules.base import Rule
-from riskfold.combine.rules.cutoffs import Threshold
 from riskfold.combine.settings import plain_rules
 from riskfold.core.codebook import ChecklistTask, LabelledTask
 from riskfold.core.metrics import scorable
@@ -84,11 +83,8 @@ def labels(scoreboard: Scoreboard, task: str) -> Table:
     chosen = heldout.chosen(name, task)
     support, decided = gold[posts].explode().value_counts(), scoreboard.lineup.is_decided(chosen, task)
     rows: list[list[Cell]] = []
-    rule = scoreboard.lineup.rule(name, task)
-    if not isinstance(rule, Threshold):
-        rule = scoreboard.study.decisions.plain_rule(Threshold.name, asked)
+    rule = scoreboard.study.decisions.threshold_rule(scoreboard.lineup.rule(name, task))
     cutoffs = rule.with_users(heldout.posts["user"]).fit(heldout.tables[chosen, task], gold)
-    assert isinstance(cutoffs, Threshold)
     for label in asked.labels:
         scores = (
             MarkedScore.of(score, scoreboard.marks(name, task))

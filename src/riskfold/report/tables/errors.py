@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from riskfold.analysis import errors
-from riskfold.combine.rules.max_missed import high_levels
+from riskfold.combine.rules.base import high_levels
 from riskfold.core.codebook import ChoiceTask
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import Cell, Table

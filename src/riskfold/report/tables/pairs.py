@@ -142,7 +142,7 @@ def disagreement(scoreboard: Scoreboard, task: str) -> Table:
     for ensemble in filter(scoreboard.lineup.combines, heldout.answering(task)):
         members = scoreboard.lineup.members(ensemble)
         posts = errors.disputed(gold, [heldout.answers(member, task) for member in members])
-        together = "their stack" if scoreboard.lineup.is_stack(ensemble) else "their average"
+        together = f"their {scoreboard.study.ensembles[ensemble].combiner_type.noun}"
         for name in [*members, ensemble]:
             accuracy = heldout.bootstrap.share(errors.correct(gold, heldout.answers(name, task), posts))
             rows.append([ensemble, together if name == ensemble else name, len(posts)])

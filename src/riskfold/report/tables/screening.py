@@ -10,7 +10,6 @@ from riskfold.analysis.probabilities import calibration
 from riskfold.combine.average import average_folds
 from riskfold.combine.calibration import Calibrator
 from riskfold.combine.deferral import doubt, doubt_cutoff
-from riskfold.combine.rules.max_missed import MaxMissed, MaxMissedOptions
 from riskfold.core.codebook import ChecklistTask, ChoiceTask
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import Cell, Mark, MarkedScore, Table
@@ -66,8 +65,8 @@ def _under_limits(scoreboard: Scoreboard, task: str, screen: Screen) -> Iterator
     if not (isinstance(asked, ChoiceTask) and rivals and name == scoreboard.lead_among(task, rivals)):
         return
     for share in SHARES:
-        options = MaxMissedOptions(rule=MaxMissed.name, share=share, labels=screen.labels)
-        crossed = heldout.cross_fitted(scoreboard.study.decisions.rule_with(options, asked), name, task)
+        rule = scoreboard.study.decisions.miss_limit_rule(asked, share, screen.labels)
+        crossed = heldout.cross_fitted(rule, name, task)
         too_few = any(rule.fitted["too_few"] for rule in crossed.per_fold)
         yield f"miss {share:.0%}{' (too few posts)' if too_few else ''}", crossed.output
 
@@ -152,7 +151,7 @@ def selection(scoreboard: Scoreboard, task: str) -> Table:
     heldout, rows = scoreboard.heldout, list[list[Cell]]()
     names = list(filter(scoreboard.lineup.is_selection, heldout.answering(task)))
     for name in names:
-        chosen = [fold.combiner.fitted["chosen"] for fold in heldout.nested(name, task)]
+        chosen = [fold.combiner.chosen_name for fold in heldout.nested(name, task)]
         metric = scoreboard.codebook.tasks[task].metric
         for candidate in scoreboard.study.ensembles[name].members:
             rows.append(

@@ -3,7 +3,6 @@
 import pandas as pd
 
 from riskfold.combine.quoting import quote
-from riskfold.combine.rules.votes import Votes
 from riskfold.core.codebook import ChoiceTask, SpansTask
 from riskfold.core.phrases import words
 from riskfold.report.scoreboard import Scoreboard
@@ -64,7 +63,7 @@ def consensus(scoreboard: Scoreboard, task: str) -> Table:
     ]
     folds = heldout.posts["fold"].nunique()
     further, rule = scoreboard.further, scoreboard.lineup.rule(name, task)
-    votes_used = rule.shared.min_votes if rule.name == Votes.name else None
+    votes_used = rule.min_votes
     for split in further.posts:
         table = further.predictions(name, split, task)
         for votes in range(1, folds + 1):

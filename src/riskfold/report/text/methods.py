@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import pandas as pd
 
 from riskfold import __version__
-from riskfold.combine.combiners import Mean
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Task
+from riskfold.core.predictions import TEST
 from riskfold.data.splits.copies import is_seen
 from riskfold.report.render.formats import escape_markdown
 from riskfold.report.render.latex import escape
@@ -180,7 +180,7 @@ def ensembles(scoreboard: Scoreboard) -> Iterator[str]:
         combiners = {task: lineup.combiner(name, task) for task in lineup.tasks_of[name]}
         for task, combiner in combiners.items():
             if combiner:
-                is_vote = lineup.is_vote(name) and isinstance(combiner, Mean)
+                is_vote = lineup.is_vote(name) and combiner.counts_votes
                 ways.setdefault("their votes" if is_vote else combiner.describe(), []).append(task)
         how = listing(
             f"{way} for {listing(of_way)}" if len(ways) > 1 else way for way, of_way in ways.items()
@@ -236,7 +236,7 @@ def final(scoreboard: Scoreboard) -> Iterator[str]:
 
 def test_sets(scoreboard: Scoreboard) -> Iterator[str]:
     for test in scoreboard.further.tests.values():
-        named = f"test set {test.name}" if test.name in scoreboard.study.tests else "test set"
+        named = "test set" if test.name == TEST else f"test set {test.name}"
         yield f"The {named} has {_counted(test.all_posts)}; no model or rule was fitted to its labels."
         if test.whole:
             yield f"Its scores are of the {len(test.posts)} posts that are no copies of training posts."

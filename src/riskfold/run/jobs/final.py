@@ -14,8 +14,6 @@ from riskfold.combine.combiners import stack_members
 from riskfold.combine.deferral import doubt, doubt_cutoff, matched_doubt_cutoff
 from riskfold.combine.matching import Reference
 from riskfold.combine.rules.base import Rule
-from riskfold.combine.rules.cutoffs import CutoffRule
-from riskfold.combine.selection import Best
 from riskfold.core import storage
 from riskfold.core.checksums import checksums
 from riskfold.core.codebook import LabelledTask
@@ -42,14 +40,14 @@ def _final_table(plan: Plan, split: Split, task: str) -> pd.DataFrame:
 
 def final_out_of_fold(plan: Plan, name: str, task: str) -> tuple[str, pd.DataFrame]:
     """Return the name and out-of-fold table of what answers new posts, such as a chosen candidate."""
-    if not isinstance(combiner := plan.lineup.combiner(name, task), Best):
+    if not ((combiner := plan.lineup.combiner(name, task)) and combiner.picks_one):
         return name, read_pooled(plan, name, "heldout", task)
     members = stack_members(
         {member: read_pooled(plan, member, "heldout", task) for member in combiner.members}
     )
     gold = plan.posts("heldout")[task]
     fitted = combiner.fit(members, gold)
-    return fitted.chosen.name, fitted.out_of_fold(members, gold)
+    return fitted.chosen_name, fitted.out_of_fold(members, gold)
 
 
 def fit_to_folds(plan: Plan, name: str, task: str) -> tuple[Rule, pd.DataFrame]:
@@ -120,9 +118,8 @@ def run_submission(plan: Plan) -> None:
         rule, answers[task] = decided.rule, decided.over_the_file
         for warning in rule.warnings():
             log.warning("Warning: on %s, %s", task, warning)
-        if isinstance(rule, CutoffRule):
-            table = _rows_to_read(plan, rule, name, "unlabelled", task)
-            thresholds += [(task, *row) for row in rule.label_rows(table)]
+        table = _rows_to_read(plan, rule, name, "unlabelled", task)
+        thresholds += [(task, *row) for row in rule.label_rows(table)]
     text = submission_csv(plan.posts("unlabelled").index, answers, plan.codebook)
     storage.write_text(plan.folder.submission, text)
     frame = pd.DataFrame(thresholds, columns=THRESHOLDS_SCHEMA.names)

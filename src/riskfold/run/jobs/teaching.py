@@ -8,7 +8,6 @@ import pandas as pd
 
 from riskfold.combine.combiners import stack_members
 from riskfold.combine.quoting import quote
-from riskfold.combine.rules.registry import AS_GIVEN
 from riskfold.core import storage
 from riskfold.core.codebook import SpansTask
 from riskfold.core.errors import Refusal
@@ -47,4 +46,4 @@ def _answers(plan: Plan, student: System, fold: int, task: str) -> pd.Series:
     table = combiner.apply(stack_members(tables)) if combiner else tables[teacher]
     if isinstance(asked, SpansTask):
         return quote(table, asked, min_votes=1)
-    return plan.study.decisions.plain_rule(AS_GIVEN[asked.kind], asked).apply(table)
+    return plan.study.decisions.as_given(asked).apply(table)

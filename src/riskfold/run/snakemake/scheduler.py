@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -87,6 +88,24 @@ class Scheduler:
 
     def planned_jobs(self) -> list[Any]:
         return list(self._workflow.dag.needrun_jobs())
+
+    def keep_one_timer(self) -> None:
+        """Make each wake-up of the scheduling loop cancel the one before it.
+
+        Snakemake's rate limiter starts a timer at every pass, and every timer causes a pass. So each job
+        that ends would add one pass per second, and each pass looks at the inputs of all ready jobs.
+        """
+        scheduler, timers = self._workflow.scheduler, list[threading.Timer]()
+
+        def wake_after(seconds: float) -> None:
+            if timers:
+                timers.pop().cancel()
+            timer = threading.Timer(seconds, scheduler._open_jobs.release)
+            timer.daemon = True
+            timer.start()
+            timers.append(timer)
+
+        scheduler._schedule_reevalutation = wake_after
 
     def before_deleting_outputs(self, notify: Callable[[list[Path]], None]) -> None:
         """Call `notify` before Snakemake deletes a starting job's outputs, maybe days into the run."""

@@ -295,6 +295,7 @@ class StudyWorkflow:
             plan.backbone_files.fetch(self._backbones_of(planned))
             settle(self._prepared, self._store, list(self._needed.values()), jobs)
             self._run_lock = hold_folder(plan.folder)
+        scheduler.keep_one_timer()
         scheduler.before_deleting_outputs(partial(keep_edits, plan.folder))
         watch_slurm_jobs(scheduler.executor, plan.folder, attempted)
         # The stored plan, not files that may be edited while a job waits.

@@ -19,7 +19,6 @@ from riskfold.core.tally import presence
 from riskfold.core.thresholds import best_threshold
 from riskfold.systems.heads.encoder_recipe import EncoderTraining
 from riskfold.systems.heads.network import Head
-from riskfold.systems.heads.tagging import OUTSIDE as OUTSIDE
 from riskfold.systems.heads.tagging import tagged_spans, token_tags
 from riskfold.systems.heads.windows import Tokenised
 
@@ -145,10 +144,3 @@ def build_head(task: Task, width: int, settings: EncoderTraining) -> EncoderHead
         case SpansTask():
             return CrfHead(task, width, settings)
     return EncoderHead(task, width, settings)
-
-
-SpansHead = CrfHead
-
-
-def Encoded(post: str, tokens: list[int], offsets: list[Span]) -> Tokenised:
-    return Tokenised(post, [tokens], offsets, False)

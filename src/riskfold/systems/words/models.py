@@ -79,9 +79,6 @@ class WordModel(System):
     def probabilities(self, classifier: Classifier, features: Any) -> np.ndarray:
         """Return [posts, the classifier's classes], of which there are at least two."""
 
-    def features(self, vectorisers: Sequence[Any], posts: Sequence[str]) -> Any:
-        return transform(vectorisers, posts)
-
     def vocabulary_posts(self, posts: pd.DataFrame, task: str) -> pd.DataFrame:
         """Those of the training posts that the task's vocabulary comes from."""
         return posts
@@ -205,7 +202,7 @@ class _WordScorer(Scorer):
         super().__init__(system.codebook, work)
         self._system, self._model_of = system, model_of
         # All tasks of a job answer the same posts.
-        self._transform = lru_cache(maxsize=1)(system.features)
+        self._transform = lru_cache(maxsize=1)(transform)
 
     def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
         asked, model = self.codebook.tasks[task], self._model_of(task)

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from riskfold.systems.base import Traits
-from riskfold.systems.words.models import Classifier, WordModel, WordModelEntry, transform
+from riskfold.systems.words.models import Classifier, WordModel, WordModelEntry
 from riskfold.systems.words.tokens import words_and_symbols
 
 
@@ -53,6 +53,3 @@ class Tfidf(WordModel):
             classifier.biases,
         )
         return model.predict_proba(features)
-
-    def features(self, vectorisers: Any, posts: Any) -> Any:
-        return transform(vectorisers, posts)

@@ -10,7 +10,6 @@ from riskfold.analysis.covariates import TextCovariates
 from riskfold.analysis.prevalence import Correction, NoCorrection, Prevalence
 from riskfold.analysis.shift import Gaps, ShiftTest
 from riskfold.combine.combiners import stack_members
-from riskfold.combine.selection import Best
 from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.plan.plan import Plan
 from riskfold.plan.pooling import pool, read_folds
@@ -29,7 +28,7 @@ USER_GROUPS = 512
 
 
 def _held_out_table(plan: Plan, final: FinalSystem, task: str) -> pd.DataFrame:
-    if isinstance(combiner := final.combiners.get(task), Best):
+    if (combiner := final.combiners.get(task)) and combiner.picks_one:
         members = {member: read_folds(plan, member, "heldout", task) for member in combiner.members}
         return combiner.out_of_fold(stack_members(members), plan.posts("heldout")[task])
     return pool(plan, plan.study.final[task], "heldout", task, read_folds)[0]
