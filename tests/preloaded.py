@@ -57,7 +57,10 @@ SLOW_IMPORTS = [
     *("snakemake.storage", "smart_open", "yte", "chardet", "ftfy", "openpyxl", "pyarrow.dataset"),
     *("bitsandbytes", "openai", "sklearn.linear_model", "sklearn.feature_extraction.text"),
     *(f"transformers.models.{name}.modeling_{name}" for name in ("qwen2", "qwen3", "llama", "roberta")),
-    *("matplotlib.backends.backend_pdf", "matplotlib.backends.backend_agg"),
+    *("transformers.models.qwen2.tokenization_qwen2", "transformers.integrations.bitsandbytes"),
+    *("peft.tuners.lora.bnb", "peft.utils.transformers_weight_conversion", "pandas.core.reshape.reshape"),
+    *("matplotlib.backends.backend_pdf", "matplotlib.backends.backend_agg", "PIL.JpegImagePlugin"),
+    "typer._adapters",
 ]
 # Names the folder of the server that the workers of one run share.
 SERVER_VARIABLE = "RISKFOLD_TEST_SERVER"

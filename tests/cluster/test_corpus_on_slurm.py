@@ -13,7 +13,7 @@ from riskfold.api.files import Options, predict_file
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
-# The first job to have saved a fold hangs before it saves the next, and writes down its id.
+# The first shard's job hangs once, before it saves its second fold, and writes down its id.
 HOLD = """
 import asyncio, os, sys, time
 
@@ -23,7 +23,8 @@ def hold(event, arguments):
         open("held", "w").write(os.environ["SLURM_JOB_ID"])
         time.sleep(900)
 
-sys.addaudithook(hold)
+if sys.argv[-1].endswith("1-of-00002"):
+    sys.addaudithook(hold)
 asyncio.sleep = lambda seconds, sleep=asyncio.sleep: sleep(min(seconds, 1))
 """
 
@@ -51,9 +52,7 @@ def test_a_corpus_runs_in_shards_outlasts_scancel_and_equals_predict(slurm, unbr
     assert estimate["tokens"] > 0
 
     (tmp_path / "hold").touch()
-    # Only the first job to score is a process of its own, which SLURM can end.
-    others = "command[1:2] == ['job'] and not (command[-1].endswith('1-of-00002') and os.path.exists('hold'))"
-    environment = slurm.environment | study.on_start_up(preloaded.client_code(others) + HOLD)
+    environment = slurm.environment | study.on_start_up(preloaded.client_code(hook=HOLD))
     controller, held = (
         study.start("snakemake", "--profile", "slurm", "corpus", environment=environment),
         tmp_path / "held",

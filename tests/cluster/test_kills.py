@@ -4,6 +4,7 @@ import signal
 import time
 
 import pandas as pd
+import preloaded
 import pytest
 from studies import finish
 
@@ -31,7 +32,7 @@ def test_jobs_killed_at_any_moment_end_as_unbroken_ones(study, unbroken):
     train = ["riskfold", "job", "train", "tiny_all", 0]
     checkpoint = study.results / "checkpoints/train/tiny_all/fold0.pt"
 
-    finish(study.start(*train, environment=plan | study.on_start_up(DIE_WHILE_SAVING)), -signal.SIGKILL)
+    finish(study.start(*train, environment=plan | study.preloaded_with(DIE_WHILE_SAVING)), -signal.SIGKILL)
     assert len(list(checkpoint.parent.iterdir())) == 2
     rng = random.Random(0)
     for _ in range(2):
@@ -44,7 +45,8 @@ def test_jobs_killed_at_any_moment_end_as_unbroken_ones(study, unbroken):
         assert "Resuming after step" in finish(job, -signal.SIGKILL)
     assert "stopped from outside" in study.status()["tiny_all", 0]["cause"]
 
-    assert "Resuming after step" in finish(study.start(*train, environment=plan))
+    output = finish(study.start(*train, environment=plan | preloaded.environment()))
+    assert "Resuming after step" in output
     assert study.adapters()["fold0"] == unbroken.adapters()["fold0"]
     assert (
         len(
@@ -55,7 +57,8 @@ def test_jobs_killed_at_any_moment_end_as_unbroken_ones(study, unbroken):
     assert not list(checkpoint.parent.iterdir())
 
     score = ["riskfold", "job", "score", "tiny_all", 0, "heldout"]
-    finish(study.start(*score, environment=plan | study.on_start_up(DIE_WHILE_SAVING)), -signal.SIGKILL)
-    assert "Resuming evidence after 24 of 24 posts" in finish(study.start(*score, environment=plan))
+    finish(study.start(*score, environment=plan | study.preloaded_with(DIE_WHILE_SAVING)), -signal.SIGKILL)
+    output = finish(study.start(*score, environment=plan | preloaded.environment()))
+    assert "Resuming evidence after 24 of 24 posts" in output
     for path in unbroken.results.glob("systems/tiny_all/fold0/heldout/*.parquet"):
         assert pd.read_parquet(path).equals(pd.read_parquet(study.root / path.relative_to(unbroken.root)))

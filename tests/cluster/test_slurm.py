@@ -36,8 +36,11 @@ asyncio.sleep = lambda seconds, sleep=asyncio.sleep: sleep(min(seconds, 1))
 """
 
 
-def set_up(study, slurm, code="", **site):
-    """Returns the environment for a run in which both folds' first training jobs will hang."""
+def set_up(study, slurm, code="", unforked="False", **site):
+    """Return the environment for a run in which both folds' first training jobs will hang.
+
+    A `command` that meets the condition `unforked` starts as it does for users.
+    """
 
     def edit_profile(profile):
         profile["default-resources"] |= {"slurm_partition": "accelerated", "gpu_model": "a100", **site}
@@ -47,9 +50,8 @@ def set_up(study, slurm, code="", **site):
     (study.root / "hold").mkdir()
     for fold in "01":
         (study.root / f"hold/fold{fold}.pt").touch()
-    # Snakemake and training are processes of their own, since the tests kill them.
-    others = preloaded.client_code("command[1:2] == ['job'] and command[2] != 'train'")
-    return slurm.environment | study.on_start_up(others + HOLD + IMPATIENT + code)
+    hook = HOLD + IMPATIENT + code
+    return slurm.environment | study.on_start_up(preloaded.client_code(f"not ({unforked})", hook=hook) + hook)
 
 
 def wait_until_held(study, controller):
@@ -64,7 +66,10 @@ def tables(study):
 def test_a_cluster_run_outlasts_scancel_the_time_limit_and_an_edit(slurm, study, unbroken):
     needs = {"gpus": 1, "threads": 1, "memory_gb": 3, "train_minutes": 2, "score_minutes": 30}
     study.edit("config.yaml", lambda config: config["backbones"]["tiny"].update(resources=needs))
-    controller = study.start(*ON_SLURM, environment=set_up(study, slurm, max_minutes=3, max_memory_gb=4))
+    # Snakemake and the jobs that SLURM will end.
+    unforked = "any(name.endswith('.pt') for name in os.listdir('hold')) and command[2:3] != ['fold']"
+    environment = set_up(study, slurm, unforked=unforked, max_minutes=3, max_memory_gb=4)
+    controller = study.start(*ON_SLURM, environment=environment)
     wait_until_held(study, controller)
     assert [fold["state"] for fold in study.status().values()] == ["running", "running"]
 
@@ -123,7 +128,8 @@ def test_a_preempted_job_goes_on_once_and_one_that_is_always_killed_is_given_up(
     study.edit("config.yaml", add_doomed)
     folds = ["tiny_all/fold0", "tiny_all/fold1", "doomed_all/fold0"]
     targets = [f"results/tiny/systems/{fold}/training.json" for fold in folds]
-    controller = study.start(*ON_SLURM, *targets, environment=set_up(study, slurm, KILL_DOOMED))
+    environment = set_up(study, slurm, KILL_DOOMED, unforked="'doomed_all' in command")
+    controller = study.start(*ON_SLURM, *targets, environment=environment)
     try:
         wait_until_held(study, controller)
         requeued = preempt("REQUEUE", GPUS - 1, "PENDING")
@@ -254,9 +260,8 @@ def test_a_backbone_gets_its_constraint_and_qos_and_a_card_with_a_hyphen(study):
     study.edit("config.yaml", lambda config: config["backbones"]["tiny"].update(keys))
     site = {"gpu_model": "a100-80gb", "constraint": "other", "qos": "short", "slurm_extra": "'--nice=7'"}
     with cluster("a100-80gb") as slurm:
-        environment = set_up(study, slurm, TELL, **site)
-        # This job must be a process of its own to tell its cards.
-        environment |= study.on_start_up("import os, sys" + IMPATIENT + TELL)
+        # One job goes its whole way through SLURM as it does for users.
+        environment = set_up(study, slurm, TELL, unforked="True", **site)
         finish(study.start(*ON_SLURM, "results/tiny/quantised/tiny.json", environment=environment))
         (job,) = slurm.jobs(study)
     assert (job["JobState"], job["Features"], job["Nice"]) == ("COMPLETED", "large&fast", "7")
