@@ -18,9 +18,28 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 gc.set_threshold(50_000)
 
 
+# These take longest or mostly wait, so they start first and no core idles at the end.
+FIRST_GROUPS = ["cluster", "paper", "finished", "workflow/test_init", "recipes", "published", "kinds", "full"]
+
+
 def pytest_configure(config):
+    # Or xdist would start the groups with the most tests first.
+    config.option.loadscopereorder = False
     if config.getoption("numprocesses", None):
         os.environ[preloaded.SERVER_VARIABLE] = str(preloaded.start_server())
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Keep each group on one worker, which builds its fixtures once. By default a file is a group."""
+    groups = {name: [] for name in FIRST_GROUPS}
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            file = item.nodeid.partition("::")[0]
+            item.add_marker(pytest.mark.xdist_group(file.removeprefix("tests/").removesuffix(".py")))
+        groups.setdefault(item.get_closest_marker("xdist_group").args[0], []).append(item)
+    if hasattr(config, "workerinput"):
+        items[:] = [item for group in groups.values() for item in group]
 
 
 def pytest_collection_finish():
