@@ -7,7 +7,9 @@ def finished(tmp_path_factory, tiny_model):
     """The planted study, run to its end. Tests that change it take `study`."""
     folder = StudyFolder.of_workflow(tmp_path_factory.mktemp("a study"))
     write_inputs(folder.root, 300)
-    folder.write("config.yaml", tiny_config(tiny_model()))
+    config = tiny_config(tiny_model())
+    config["training"]["epochs"] = 12
+    folder.write("config.yaml", config)
     folder.snakemake()
     return folder
 

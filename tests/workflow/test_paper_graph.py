@@ -34,7 +34,7 @@ def paper(tmp_path_factory, tiny_model, cup):
         config["hosts"]["gpt-5.4"] = {"model": "scripted", "url": server.url}
         config |= {"not_run": [], "training": {"epochs": 1}, "scoring": {"max_new_tokens": 2}}
         config |= {"results": "results/tiny", "labelled": str(SAMPLES / "labelled.csv")}
-        config["folds"] = {"count": FOLDS}
+        config |= {"folds": {"count": FOLDS}, "intervals": {"resamples": 100}}
         config["unlabelled"] = str(SAMPLES / "unlabelled.csv")
         for system in config["systems"].values():
             if system["kind"] == "encoder":

@@ -64,7 +64,7 @@ def test_a_single_post_gets_the_answer_that_it_gets_in_a_file(finished, copied, 
 
 def test_cutoffs_that_are_frozen_from_the_unlabelled_posts_give_their_submission(study):
     study.edit("config.yaml", lambda config: config.update(predict={"min_posts": 60}))
-    study.snakemake()
+    study.snakemake("final")
     pd.read_csv(study.root / "unlabelled.csv")[:9].to_csv(study.root / "some.csv")
     predict_file(study.results, study.root / "some.csv", study.root / "out.csv", Options())
     predicted = pd.read_csv(study.root / "out.csv")

@@ -190,7 +190,7 @@ def test_a_system_that_lacks_one_fold_is_left_out_until_it_has_it(study, tmp_pat
     assert study.status()["tiny_risk", 1]["state"] == "pending"
     aside.rename(fold)
     assert not study.planned_gpu_jobs()
-    study.snakemake()
+    study.snakemake("results/tiny/tables/risk.md")
     assert (study.results / "tables/risk.md").read_text() == whole
 
 
