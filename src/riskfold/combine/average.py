@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from riskfold.core.codebook import ChoiceTask
+from riskfold.core.codebook import ChoiceTask, LabelledTask
+from riskfold.core.metrics import scorable
 from riskfold.core.predictions import KEY
 
 
@@ -13,6 +14,13 @@ def average_folds(table: pd.DataFrame, labels: Iterable[str]) -> pd.DataFrame:
     """Return the folds' mean as [posts, labels]. A held-out post has one fold, and a new post has all."""
     means = table.groupby(["row_id", "label"])["probability"].mean(skipna=False)
     return means.unstack()[list(labels)]
+
+
+def training_set(task: LabelledTask, table: pd.DataFrame, gold: pd.Series) -> tuple[pd.DataFrame, pd.Series]:
+    """Return [posts, labels] of probabilities and the gold answers, for the annotated, answered posts."""
+    probabilities = average_folds(table, task.labels)
+    posts = scorable(gold, probabilities)
+    return probabilities.loc[posts], gold.loc[posts]
 
 
 def best_positions(scores: np.ndarray, task: ChoiceTask) -> np.ndarray:

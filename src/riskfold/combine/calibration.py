@@ -6,11 +6,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from riskfold.combine.average import average_folds, by_fold, long_form
+from riskfold.combine.average import by_fold, long_form, training_set
 from riskfold.combine.cross_fit import Fittable
 from riskfold.combine.matching import Reference, matched_moments
 from riskfold.core.codebook import ChoiceTask, LabelledTask
-from riskfold.core.metrics import scorable
 from riskfold.core.tally import presence
 
 # Probabilities are kept this far from 0 and 1, so that each has a logarithm.
@@ -32,11 +31,10 @@ class Calibrator(Fittable):
     fitted: dict[str, Any] = field(default_factory=dict)
 
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
-        stated = average_folds(table, self.task.labels)
-        posts = scorable(gold, stated)
-        answers = [[label] for label in gold[posts]] if isinstance(self.task, ChoiceTask) else gold[posts]
+        stated, gold = training_set(self.task, table, gold)
+        answers = [[label] for label in gold] if isinstance(self.task, ChoiceTask) else gold
         truth = presence(list(answers), list(self.task.labels)).astype(float)
-        slopes, biases = _fit(self._logarithms(stated.loc[posts].to_numpy()), self._questions(truth))
+        slopes, biases = _fit(self._logarithms(stated.to_numpy()), self._questions(truth))
         return {"slopes": slopes.tolist(), "biases": biases.tolist()}
 
     def apply(self, table: pd.DataFrame) -> pd.DataFrame:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from riskfold.combine.average import average_folds, best_positions
+from riskfold.combine.average import average_folds, best_positions, training_set
 from riskfold.combine.matching import Reference, matched_cutoff, matched_weights
 from riskfold.combine.rules.base import Rule
 from riskfold.combine.rules.cutoffs import Threshold
 from riskfold.core.codebook import ChoiceTask
-from riskfold.core.metrics import METRICS, scorable, score_confusions
+from riskfold.core.metrics import METRICS, score_confusions
 
 # From 1/8 to 8.
 WEIGHTS = 2 ** (np.arange(-6, 7) / 2)
@@ -41,9 +41,9 @@ class BestMetric(Rule):
         return METRICS[self.task.metric].needs_order
 
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
-        probabilities = average_folds(table, self.task.labels)
-        posts, size = scorable(gold, probabilities), len(self.task.labels)
-        stated, truth = probabilities.loc[posts].to_numpy(), probabilities.columns.get_indexer(gold[posts])
+        probabilities, gold = training_set(self.task, table, gold)
+        stated, truth = probabilities.to_numpy(), probabilities.columns.get_indexer(gold)
+        size = len(self.task.labels)
 
         def scores(decide: Decide, trials: Sequence[np.ndarray]) -> np.ndarray:
             confusions = [
@@ -54,7 +54,7 @@ class BestMetric(Rule):
         if not self._has_cuts:
             weights = _climb(np.ones(size), WEIGHTS, lambda trials: scores(self._by_weights, trials))
             return {"weights": weights.tolist()}
-        steps = np.quantile(_expected_level(stated), QUANTILES) if len(posts) else np.array([])
+        steps = np.quantile(_expected_level(stated), QUANTILES) if len(gold) else np.array([])
         cuts = _climb(np.arange(size - 1) + 0.5, steps, lambda trials: scores(_by_cuts, trials))
         return {"cuts": sorted(cuts.tolist())}
 

@@ -9,11 +9,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from riskfold.combine.average import average_folds
+from riskfold.combine.average import average_folds, training_set
 from riskfold.combine.matching import Reference, matched_cutoff
 from riskfold.combine.rules.base import Rule
 from riskfold.core.codebook import ChecklistTask
-from riskfold.core.metrics import scorable
 from riskfold.core.tally import presence
 from riskfold.core.thresholds import ALWAYS, NEVER, best_threshold, cutoff_at_rate, finite, shrunk_thresholds
 
@@ -38,9 +37,8 @@ class CutoffRule(Rule):
 
     def _known(self, table: pd.DataFrame, gold: pd.Series) -> tuple[pd.DataFrame, np.ndarray]:
         """Return the probabilities and the truth of the annotated, answered posts, as [posts, labels]."""
-        probabilities = average_folds(table, self.task.labels)
-        known = probabilities.loc[scorable(gold, probabilities)]
-        return known, presence(gold.loc[known.index].tolist(), list(known))
+        probabilities, gold = training_set(self.task, table, gold)
+        return probabilities, presence(gold.tolist(), list(probabilities))
 
     def threshold(self, label: str) -> float:
         stored = self.fitted["labels"][label]["threshold"]

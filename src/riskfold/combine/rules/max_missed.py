@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from riskfold.combine.average import average_folds, best_label
+from riskfold.combine.average import average_folds, best_label, training_set
 from riskfold.combine.matching import Reference, matched_cutoff
 from riskfold.combine.rules.base import Rule, RuleOptions, high_levels
 from riskfold.combine.rules.cutoffs import Threshold, fitted_label
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, LabelledTask, Task
 from riskfold.core.errors import unknown
-from riskfold.core.metrics import scorable
 from riskfold.core.schema import Names
 from riskfold.core.thresholds import ALWAYS, cutoff_at_rate
 
@@ -211,10 +210,9 @@ class MaxMissed(Rule):
             yield "labels: leave at least one label for the posts that are not flagged"
 
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
-        probabilities = average_folds(table, self.task.labels)
-        posts = scorable(gold, probabilities)
-        scores = probabilities.loc[posts, self._high].sum(axis=1)
-        return _limit(scores, gold[posts].isin(self._high).to_numpy(), self.users, self.options)
+        probabilities, gold = training_set(self.task, table, gold)
+        scores = probabilities[self._high].sum(axis=1)
+        return _limit(scores, gold.isin(self._high).to_numpy(), self.users, self.options)
 
     def apply(self, table: pd.DataFrame) -> pd.Series:
         probabilities = average_folds(table, self.task.labels)

@@ -4,11 +4,11 @@ from typing import Any
 
 import pandas as pd
 
-from riskfold.combine.average import average_folds, best_label
+from riskfold.combine.average import average_folds, best_label, training_set
 from riskfold.combine.matching import Reference, matched_weights
 from riskfold.combine.rules.base import Rule
 from riskfold.core.codebook import ChoiceTask
-from riskfold.core.metrics import METRICS, scorable, score_task
+from riskfold.core.metrics import METRICS, score_task
 
 # 0 gives the likeliest label, and 1 treats the rare ones as if of average size. Of equals, the first wins.
 STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -24,10 +24,9 @@ class Rebalanced(Rule):
     task: ChoiceTask
 
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
-        probabilities = average_folds(table, self.task.labels)
-        known = probabilities.loc[scorable(gold, probabilities)]
+        known, known_gold = training_set(self.task, table, gold)
         # One more of each, so that a label that no post has gets a finite weight.
-        counts = gold[known.index].value_counts().reindex(known.columns, fill_value=0) + 1
+        counts = known_gold.value_counts().reindex(known.columns, fill_value=0) + 1
         weights = [(counts.mean() / counts).clip(lower=1) ** strength for strength in STRENGTHS]
         answers = [best_label(known * of_labels, self.task) for of_labels in weights]
         scores = pd.Series([score_task(self.task, gold, said)[self.task.metric].value for said in answers])

@@ -19,13 +19,13 @@ class Votes(SpansRule):
 
     def locate(self, table: pd.DataFrame) -> pd.Series:
         is_heldout = (table["split"] == "heldout").all()
-        return located(table, self.task, 1 if is_heldout else self.shared.min_votes)
+        return located(table, self.task, 1 if is_heldout else self.min_votes)
 
     def describe(self) -> str:
         return "A post gets the phrases of the fold that held it out."
 
     def describe_on_new_posts(self) -> str:
-        return f"the phrases that at least {self.shared.min_votes} folds produced"
+        return f"the phrases that at least {self.min_votes} folds produced"
 
     def shared_settings(self, on_new_posts: bool) -> dict[str, Any]:
-        return {"min_votes": self.shared.min_votes} if on_new_posts else {}
+        return {"min_votes": self.min_votes} if on_new_posts else {}
