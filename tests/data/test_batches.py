@@ -37,7 +37,7 @@ def invented(count=60):
 
 def reddit(frame, path):
     records = [
-        {"id": one, "author": "a", "title": text, "selftext": "[removed]"} for one, text in frame.values
+        {"id": row_id, "author": "a", "title": text, "selftext": "[removed]"} for row_id, text in frame.values
     ]
     # A key that only the last record has.
     records[-1] = {"id": "c", "author": "b", "body": "a comment", "created_utc": 17}

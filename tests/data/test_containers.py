@@ -148,7 +148,7 @@ def test_value_labels_of_stata_and_spss(tmp_path, name):
     # The codes run against the labels' order, and 2 means no.
     ticks = {f"topics_{topic}": [1 if topic in post["topics"] else 2 for post in POSTS] for topic in TOPICS}
     table = TABLE.drop(columns="topics").assign(
-        level=[3 - LEVELS.index(one) for one in TABLE["level"]], **ticks
+        level=[3 - LEVELS.index(level) for level in TABLE["level"]], **ticks
     )
     names = {"level": {3: "Low", 2: "Medium", 1: "High"}, **{column: {1: "Yes", 2: "No"} for column in ticks}}
     if name == "a.dta":

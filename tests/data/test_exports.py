@@ -46,7 +46,9 @@ def annotation(post, annotator=1, controls=tuple(TASKS), **keys):
         [{"choices": post["topics"]}] if post["topics"] else [],
     ]
     results = [
-        {"from_name": name, "value": one} for name, some in zip(controls, values, strict=True) for one in some
+        {"from_name": name, "value": item}
+        for name, some in zip(controls, values, strict=True)
+        for item in some
     ]
     return {"completed_by": annotator, "result": [*results, {"type": "relation"}], **keys}
 
@@ -81,7 +83,9 @@ def test_label_studio_with_a_row_for_each_annotation(tmp_path, name):
         answers = {"level": post["level"], "evidence": spans(post, labels=["Stress"]), "topics": topics}
         if name == "a.csv":
             answers = {
-                key: one if isinstance(one, str) else json.dumps(one) for key, one in answers.items() if one
+                key: item if isinstance(item, str) else json.dumps(item)
+                for key, item in answers.items()
+                if item
             }
         records.append(
             {"id": number, "text": post["post"], "annotator": "1", "annotation_id": number, **answers}
@@ -230,7 +234,7 @@ def test_doccano_with_a_file_for_each_annotator(tmp_path):
         archive.writestr(
             "cy.jsonl", json_lines(doccano(post | {"level": "low"}, n) for n, post in enumerate(POSTS))
         )
-        archive.writestr("admin.jsonl", json_lines(one | {"cats": [], "entities": []} for one in records))
+        archive.writestr("admin.jsonl", json_lines(item | {"cats": [], "entities": []} for item in records))
     with pytest.raises(Refusal, match="choose from: ann, bo, cy"):
         read(path)
     assert_all_posts(read(path, annotator="ann"))
@@ -274,7 +278,7 @@ def test_qualtrics_with_a_column_for_each_choice(tmp_path, name):
         "Post",
         "How strong?",
         "Words?",
-        *(f"Topics? - {one}" for one in TOPICS),
+        *(f"Topics? - {item}" for item in TOPICS),
     ]
     rows = [
         ["R", "IP Address", post["post"], post["level"], "; ".join(post["evidence"]) or "-99"]
@@ -286,7 +290,7 @@ def test_qualtrics_with_a_column_for_each_choice(tmp_path, name):
         save(
             tmp_path,
             name,
-            as_csv([header, questions, [json.dumps({"ImportId": one}) for one in header], *rows]),
+            as_csv([header, questions, [json.dumps({"ImportId": item}) for item in header], *rows]),
         )
     else:
         pd.DataFrame([questions, *rows], columns=header).to_excel(tmp_path / name, index=False)
@@ -418,8 +422,8 @@ def damaged(value, draw):
             [None, "", "x", 0, -1, 1.5, True, [], {}, [[]], [{}], [None], {"start": [1]}, [1, 2, "x"]]
         )
     if isinstance(value, dict):
-        return {key: damaged(one, draw) for key, one in value.items() if draw.random() > 0.02}
-    return [damaged(one, draw) for one in value] if isinstance(value, list) else value
+        return {key: damaged(item, draw) for key, item in value.items() if draw.random() > 0.02}
+    return [damaged(item, draw) for item in value] if isinstance(value, list) else value
 
 
 SHAPES = {
@@ -427,7 +431,7 @@ SHAPES = {
     "doccano": lambda n, post: doccano(post, n),
     "prodigy": lambda n, post: {
         "text": post["post"],
-        "options": [{"id": one, "text": one} for one in TOPICS],
+        "options": [{"id": item, "text": item} for item in TOPICS],
         "accept": post["topics"],
         "label": post["level"],
         "spans": spans(post, label="evidence"),
@@ -468,7 +472,7 @@ def test_labels_as_riskfold_writes_them_are_never_multi_hot(tmp_path):
 def test_qualtrics_blanks_in_a_column_for_each_choice(tmp_path, cells, finished, expected):
     rows = [
         ["ResponseId", "Status", "DistributionChannel", "Finished", "post", "Q3_1", "Q3_2", "Q3_3"],
-        ["", "", "", "", "Post", *(f"Topics? - {one}" for one in TOPICS)],
+        ["", "", "", "", "Post", *(f"Topics? - {item}" for item in TOPICS)],
         ['{"ImportId":"_recordId"}', *[""] * 7],
         ["R1", "IP-Adresse", "anonymous", finished, "One.", *cells],
         ["R2", "Umfragevorschau", "preview", 1, "Two.", *TOPICS],

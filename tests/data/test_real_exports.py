@@ -44,7 +44,7 @@ def label_studio(folder, results, data=lambda number: {}, **about):
             "annotations": [
                 {
                     "completed_by": 1,
-                    "result": [{"from_name": name, "value": one} for name, one in results(number)],
+                    "result": [{"from_name": name, "value": value} for name, value in results(number)],
                 }
                 | about
             ],

@@ -1,4 +1,4 @@
-"""`riskfold agree`."""
+"""The command `riskfold agree`."""
 
 import json
 from collections import defaultdict
@@ -40,7 +40,7 @@ def agree(
 
 
 def annotator_files(paths: Sequence[Path], columns: Sequence[str]) -> list["AnnotatorFile"]:
-    """A role that is named several times has a column for each file, or for each annotator of one file."""
+    """Return a file for each annotator. A role that is named several times has a column for each."""
     from riskfold.data.settings import AnnotatorFile
 
     names = defaultdict(list)
@@ -61,7 +61,7 @@ def annotator_files(paths: Sequence[Path], columns: Sequence[str]) -> list["Anno
 
 
 def agreement_summary(report: Mapping[str, Any]) -> str:
-    """The report, for people."""
+    """Return the report as text for a terminal."""
     blocks = [f"{len(report['annotators'])} annotators; {report['posts']} posts have two of them or more."]
     for task, statistics in report["tasks"].items():
         intervals = report["intervals"][task]

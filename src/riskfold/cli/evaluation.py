@@ -1,4 +1,4 @@
-"""The report of `riskfold evaluate`, for people."""
+"""The report of `riskfold evaluate` as text for a terminal."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -30,7 +30,7 @@ def _score_blocks(report: Mapping[str, Any], prefix: str) -> Iterator[str]:
 
 
 def comparison_table(tests: Sequence[Mapping[str, Any]], heading: str, sides: Sequence[str] = ()) -> str:
-    """The paired tests, with the score of each of these `sides`."""
+    """Return a table of the paired tests, with the score of each of these `sides`."""
     rows = [["task", "metric", *sides, "difference", "interval", "p", "Holm p", "posts"]]
     for test in tests:
         scores = (number_text(test[key]) for key in (*sides, "difference"))
@@ -42,5 +42,5 @@ def comparison_table(tests: Sequence[Mapping[str, Any]], heading: str, sides: Se
 
 
 def _p_text(value: float | None) -> str:
-    """A p-value, which is never rounded to 0."""
+    """Return a p-value as text, never rounded to 0."""
     return "<0.0001" if value is not None and value < 0.0001 else number_text(value)

@@ -19,7 +19,7 @@ ReadingOption = Annotated[
 
 
 def parse_reading(texts: list[str] | None) -> Reading:
-    """From the likes of `header=[post,topics]` and `codes.topics=from 0`."""
+    """Parse options such as `header=[post,topics]` and `codes.topics=from 0`."""
     keys: dict[str, Any] = {}
     for path, text in read_pairs(texts, "KEY=VALUE (such as annotator=majority)").items():
         try:
@@ -33,7 +33,7 @@ def parse_reading(texts: list[str] | None) -> Reading:
 
 
 def codebook_reading(name_or_path: str, texts: list[str] | None) -> "Codebook":
-    """The codebook, with the keys of `--reading` in place of its own."""
+    """Load a codebook, with the keys of `--reading` in place of its own."""
     from riskfold.core.codebook import load_codebook
 
     return load_codebook(name_or_path).read_as(parse_reading(texts), "reading")

@@ -1,4 +1,4 @@
-"""Ids and labels that a spreadsheet program would run as a formula."""
+"""Escaping ids and labels that a spreadsheet program would run as a formula."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""How large a study and its codebook may be: far above any real use, so that a slip is refused at once."""
+"""The size limits of a study and its codebook: far above any real use, so that a slip is refused at once."""
 
 from typing import Any
 
@@ -18,13 +18,13 @@ def over_limit(count: int, what: str, limit: int) -> str:
 
 
 def check_count(count: int, what: str, limit: int, key: str = "") -> None:
-    """For validators. Those of a whole model give the `key` that the message is about."""
+    """Raise a validator's error for a count over its limit. That of a whole model names the `key`."""
     if count > limit:
         raise ValueError((f"{key}: " if key else "") + over_limit(count, what, limit))
 
 
 def check_entries(settings: Any) -> None:
-    """Checks the length of every list and mapping, before anything is done for each of their entries."""
+    """Check the length of every list and mapping, before anything is done for each of their entries."""
     waiting: list[tuple[str, Any]] = [("", settings)]
     # YAML's aliases can repeat a list any number of times, even within itself.
     seen = set()

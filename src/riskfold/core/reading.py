@@ -13,7 +13,7 @@ NO_COLUMN = "none"
 
 
 def _numbered(codes: Any) -> Any:
-    """A list of names as a label for each code, from 0."""
+    """Validate codes, and turn a list of labels into a label for each code from 0."""
     if isinstance(codes, list):
         return {str(number): label for number, label in enumerate(codes)}
     if not isinstance(codes, dict) and codes not in ("from 0", "from 1", MULTI_HOT):
@@ -41,12 +41,12 @@ Quotes = Literal["doubled", "backslash", "none"]
 
 
 def _is_unset(value: Any) -> bool:
-    """A key that came after a release stays out of dumps until it is given, so that stored digests hold."""
+    """Return whether a later release's key is unset, and so stays out of dumps and digests."""
     return value is None
 
 
 class Reading(Settings):
-    """What a file leaves unsaid. A codebook, a study's `data` and one labelled file can each say it."""
+    """The keys under `reading`, of a codebook, of a study's `data` or of one labelled file."""
 
     # The names of the columns, for a file that has no header.
     header: list[str] = []
@@ -78,5 +78,5 @@ class Reading(Settings):
 
 
 def reading_field() -> Any:
-    """A field that is left out of dumps while it says nothing, so that older digests still hold."""
+    """Return a field that is left out of dumps while it is empty, so that older digests still hold."""
     return Field(Reading(), exclude_if=lambda reading: not reading.model_fields_set)

@@ -1,1 +1,1 @@
-"""Reading, folding and auditing the files that users bring."""
+"""Reading the files that users bring. A post passes files/, tools/, cells/, corpus/ and splits/ in turn."""

@@ -1,4 +1,4 @@
-"""Which column of a file holds each role."""
+"""Finding the column that holds each role: the id, the user, the post or a task."""
 
 import re
 from collections import Counter
@@ -19,7 +19,7 @@ ANNOTATOR_WORDS = {"annotator", "annotatorid", "rater", "coder", "worker", "work
 
 @dataclass
 class ColumnPlaces:
-    """Where in a header each role was found, and what is missing or ambiguous."""
+    """The columns that were found for each role, and the problems with those that were not."""
 
     # Per role: the index of its column.
     columns: dict[str, int] = field(default_factory=dict)
@@ -38,6 +38,7 @@ class ColumnPlaces:
 def column_spellings(
     codebook: Codebook, roles: list[str], columns: Mapping[str, str]
 ) -> dict[str, list[str]]:
+    """Return the names that each role's column may have. A name in `columns` replaces them all."""
     known = {role: [name, role] for role, name in codebook.columns}
     for role, task in codebook.tasks.items():
         known[role] = [name for name in (task.column or role, task.submission_column, role) if name]
@@ -49,7 +50,7 @@ def column_spellings(
 
 
 def quotable(header: Iterable[str]) -> list[str]:
-    """The names that a message may show. In a file without a header, a longer name would be a post."""
+    """Return the headers that a message may show. In a file with no header, a long one is a post."""
     return [name for name in header if 0 < len(name) <= MAX_QUOTED_CHARS]
 
 
@@ -58,7 +59,9 @@ def columns_named(header: Sequence[str], names: Iterable[str]) -> list[int]:
     found = {index: key for index, name in enumerate(header) if (key := header_key(name)) in keys}
     # Where `user.id` is asked for, the object `user` is no rival.
     return [
-        index for index, key in found.items() if not any(one.startswith(f"{key}.") for one in found.values())
+        index
+        for index, key in found.items()
+        if not any(other.startswith(f"{key}.") for other in found.values())
     ]
 
 
@@ -69,7 +72,7 @@ def name_words(name: str) -> set[str]:
 
 
 def annotator_advice(header: Sequence[str], codebook: Codebook) -> str:
-    """The end of a message on repeated ids, if the file may have a row for each annotator."""
+    """Return advice to add to a message on repeated ids, if the file may have a row per annotator."""
     if columns_named(header, [codebook.reading.annotator_column]):
         return ", or set reading.annotator to a name or to majority"
     if any(name_words(name) & ANNOTATOR_WORDS for name in header):
@@ -84,7 +87,7 @@ def find_columns(
     required: Collection[str],
     helpful: Collection[str],
 ) -> ColumnPlaces:
-    """The column of each role. One that is only `helpful` is passed over where two columns could be it."""
+    """Find each role's column. A role that is only `helpful` is skipped if two columns could be it."""
     places = ColumnPlaces()
     for role, names in spellings.items():
         matches = columns_named(header, names)
@@ -99,7 +102,7 @@ def find_columns(
 
 
 def usual_user_column(header: Sequence[str], taken: Collection[int]) -> int | None:
-    """The first free column with a usual name for the writer."""
+    """Return the first free column with a usual name for the writer."""
     found = (index for name in USUAL_USER_COLUMNS for index in columns_named(header, [name]))
     return next((index for index in found if index not in taken), None)
 
@@ -113,14 +116,14 @@ def _advice(header: Sequence[str], role: str, names: Sequence[str]) -> str:
 
 
 def _words(name: str) -> str:
-    """A column's name without punctuation, which R and pandas turn into dots and underscores."""
+    """Return a column's name without punctuation, which R and pandas turn into dots and underscores."""
     return " ".join(regex.findall(r"[\p{L}\p{M}\p{N}]+", spelling_key(name)))
 
 
 def _find_ticks(
     places: ColumnPlaces, header: Sequence[str], role: str, prefixes: Sequence[str], codebook: Codebook
 ) -> bool:
-    """Whether the file spreads a checklist over columns named `LABEL`, `PREFIX LABEL` or `PREFIX CODE`."""
+    """Add a checklist's columns named `LABEL`, `PREFIX LABEL` or `PREFIX CODE`; return whether any fit."""
     checklists = {name: task for name, task in codebook.tasks.items() if isinstance(task, ChecklistTask)}
     if role not in checklists:
         return False

@@ -1,4 +1,4 @@
-"""What can be wrong with a row, and how a user is told."""
+"""The errors and warnings of reading, and the words in which a user gets them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ class NoAnswer(BadCell):
 
 
 class Fault(NamedTuple):
-    """What is wrong with one row, or with one of its cells."""
+    """An error in one row, or in one of its cells."""
 
     row: int
     # None for a fault of the whole row.
@@ -51,8 +51,8 @@ class DroppedRow(NamedTuple):
         return (f"{self.file}, " if self.file else "") + "; ".join(texts)
 
 
-class Finding(NamedTuple):
-    """One thing that the audit warns of."""
+class DataFinding(NamedTuple):
+    """A warning about the data, which the audit shows."""
 
     # Counts and the codebook's names only: this goes into reports that are shared.
     sentence: str
@@ -77,7 +77,7 @@ def _place(rows: Sequence[int], column: str | None) -> str:
 
 
 def describe(faults: Sequence[Fault]) -> list[str]:
-    """A line for each. Where there are too many to show, a fault that repeats must not hide the others."""
+    """Return a line for each fault. If there are many, equal ones share a line and columns take turns."""
     if len(faults) <= SHOWN_PROBLEMS:
         return list(map(str, faults))
     alike = defaultdict(list)

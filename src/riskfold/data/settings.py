@@ -33,7 +33,7 @@ class LabelledFile(Settings):
     reading: Reading = reading_field()
 
     def path(self, folder: str | None = None) -> Path:
-        """Where the file is: as written, or under its name in `folder`."""
+        """Return the file's path: as written, or under its name in `folder`."""
         path = Path(self.file).expanduser()
         return Path(folder).expanduser() / path.name if folder else path
 
@@ -53,7 +53,7 @@ class AnnotatorFile(Settings):
 
 
 def _list_of_files(files: Any) -> Any:
-    """A list of mappings, from one item or several, each a path or a mapping."""
+    """Return a list of mappings, from one item or several, each a path or a mapping."""
     if isinstance(files, str) and files.startswith(("[", "{")):
         # `--config labelled=[a.csv,b.csv]` reaches riskfold's commands as text. Snakemake reads it so.
         with suppress(yaml.YAMLError):
@@ -65,7 +65,7 @@ def _list_of_files(files: Any) -> Any:
 
 
 def _plain_where_possible(files: list[LabelledFile], dump: SerializerFunctionWrapHandler) -> Any:
-    """No file as None and one plain file as its path, since a stored plan is named by its content."""
+    """Dump no file as None and one plain file as its path: a stored plan is named by its content."""
     if len(files) == 1 and files[0].model_fields_set == {"file"}:
         return files[0].file
     return dump(files) or None
@@ -79,7 +79,7 @@ Join = Literal["row_id", "post", "position"]
 
 
 class Data(Settings):
-    """How a study's files are read."""
+    """The keys under `data`, which say how a study's files are read."""
 
     columns: dict[str, str] = {}
     reading: Reading = reading_field()
@@ -155,7 +155,7 @@ BlankIsNone = BeforeValidator(lambda raw: raw or None)
 
 
 class Folds(Settings):
-    """How the labelled posts are split into folds."""
+    """The keys under `folds`, which say how the labelled posts are split for cross-validation."""
 
     count: int = Field(5, ge=2, le=MAX_FOLDS)
     seed: int = Field(42, ge=0, lt=2**32)

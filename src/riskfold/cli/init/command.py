@@ -1,4 +1,4 @@
-"""The command and its options."""
+"""The command `riskfold init` and its options."""
 
 import shlex
 from pathlib import Path

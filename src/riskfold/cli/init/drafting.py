@@ -1,4 +1,4 @@
-"""A codebook and a study for a file of labelled posts, from what its columns seem to hold."""
+"""Drafting a codebook and a study for a file of labelled posts, and trying them out."""
 
 import math
 import re
@@ -29,7 +29,7 @@ DIGIT_NAMES = "zero one two three four five six seven eight nine"
 
 
 def _as_yaml(value: Any) -> str:
-    """The value on one line, with any text quoted where YAML would take it for something else."""
+    """Return the value on one line, with any text quoted where YAML would take it for something else."""
 
     def dump(style: str | None) -> str:
         line = yaml.safe_dump(

@@ -1,8 +1,8 @@
-"""What the cells of a new study's choice or checklist mean: its kind, its order and its codes."""
+"""Settling the kind, order and codes of a new study's choice or checklist."""
 
 from typing import Any
 
-from riskfold.cli.init.questions import Candidate, Question
+from riskfold.cli.init.questions import PossibleAnswer, Question
 from riskfold.core.codebook import NOT_ANNOTATED, spelling_key
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.reading import MULTI_HOT
@@ -29,7 +29,7 @@ def settle_kind(task: TaskGuess, kind: str | None) -> Question | None:
             "checklist": "a 0 or 1 for each label" if has_flags else "the labels that apply",
         }
         candidates = [
-            Candidate(["--kind", f"{column.name}={name}"], meaning, name == kind)
+            PossibleAnswer(["--kind", f"{column.name}={name}"], meaning, name == kind)
             for name, meaning in meanings.items()
         ]
         question = Question(f"What are the values in one cell of {column.name!r}?", candidates)
@@ -58,8 +58,8 @@ def settle_order(task: TaskGuess, order: str | None) -> Question | None:
     elif len(task.labels) > 2 and len(steps) > 1:
         example = ",".join(dict.fromkeys([*steps, *task.labels]))
         candidates = [
-            Candidate(["--order", f"{column.name}={example}"], "yes; put them in order, lowest first"),
-            Candidate(["--kind", f"{column.name}=choice"], "no, they have no order", is_likeliest=True),
+            PossibleAnswer(["--order", f"{column.name}={example}"], "yes; put them in order, lowest first"),
+            PossibleAnswer(["--kind", f"{column.name}=choice"], "no, they have no order", is_likeliest=True),
         ]
         return Question(f"Are the labels of {column.name!r} a scale?", candidates)
     return None

@@ -22,7 +22,7 @@ class Statements:
     reading: Reading = field(default_factory=Reading)
 
 
-class Candidate(NamedTuple):
+class PossibleAnswer(NamedTuple):
     """One answer to a question."""
 
     # The words that give it on the command line.
@@ -35,7 +35,7 @@ class Question(NamedTuple):
     """Something that the file leaves open."""
 
     text: str
-    candidates: Sequence[Candidate]
+    candidates: Sequence[PossibleAnswer]
 
 
 def refuse_open_questions(questions: Sequence[Question], command: Sequence[str]) -> None:
@@ -46,6 +46,6 @@ def refuse_open_questions(questions: Sequence[Question], command: Sequence[str])
     for question in questions:
         rows = [[shlex.join(candidate.options), candidate.evidence] for candidate in question.candidates]
         blocks.append(text_table(rows, heading=question.text))
-        answers += [word for one in question.candidates if one.is_likeliest for word in one.options]
+        answers += [word for answer in question.candidates if answer.is_likeliest for word in answer.options]
     blocks.append("This command has the likeliest answers. Correct them where they are wrong, and run it:")
     raise Refusal("\n\n".join([*blocks, shlex.join([*command, *answers])]))

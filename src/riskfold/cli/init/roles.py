@@ -1,9 +1,9 @@
-"""The post, id, annotator and user of a new study: as the user says, as is plain, or else as a question."""
+"""Settling a new study's post, id, annotator and user: from the options, by a safe guess, or by asking."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from riskfold.cli.init.questions import Candidate, Question, Statements
+from riskfold.cli.init.questions import PossibleAnswer, Question, Statements
 from riskfold.core.codebook import Columns
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.reading import MAJORITY, NO_COLUMN
@@ -12,7 +12,7 @@ from riskfold.data.columns import ANNOTATOR_WORDS, USUAL_USER_COLUMNS, quotable
 from riskfold.data.files.fields import name_parts, with_fields
 from riskfold.data.files.grid import header_key
 from riskfold.data.guess import roles
-from riskfold.data.guess.column import Column
+from riskfold.data.guess.column import RawColumn
 from riskfold.data.guess.file import columns_of, lacks_header, read_unknown
 from riskfold.data.guess.tasks import guess_tasks
 from riskfold.data.tools.reddit import joined_post
@@ -59,9 +59,12 @@ class SettledRoles:
         self.split_column, self.parts = self._settle_split()
         self._settle_user(annotators)
 
-    def column(self, name: str) -> Column:
+    def column(self, name: str) -> RawColumn:
         """Return the column of this name, or else the responses to a question of this name."""
-        for names in ([one.name for one in self._all], [question_of(one.name) for one in self._all]):
+        for names in (
+            [column.name for column in self._all],
+            [question_of(column.name) for column in self._all],
+        ):
             for column, its_name in zip(self._all, names, strict=True):
                 if header_key(its_name) == header_key(name):
                     return column
@@ -74,7 +77,7 @@ class SettledRoles:
 
     @property
     def mapped(self) -> dict[str, str | None]:
-        """The roles that the study must map, since the readers would also find another column by its name."""
+        """Return the roles that the study must map, as the readers would find another column by name."""
         mapped: dict[str, str | None] = {}
         for role in Columns.model_fields:
             name = self.columns[role][0] if role in self.columns else None
@@ -99,15 +102,15 @@ class SettledRoles:
     def _ask(
         self, text: str, option: Sequence[str], answers: Sequence[tuple[str, str]], likeliest: str
     ) -> None:
-        """`option` is the option and its key, and `answers` are its values with their evidence."""
+        """Add a question. `option` is the option and its key; `answers` are values with their evidence."""
         candidates = [
-            Candidate([option[0], f"{option[1]}={name}"], evidence, name == likeliest)
+            PossibleAnswer([option[0], f"{option[1]}={name}"], evidence, name == likeliest)
             for name, evidence in answers
         ]
         self.questions.append(Question(text, candidates))
 
     def _ask_about_status(self, named: Sequence[str]) -> None:
-        """A column that is only called `status` can be about the post, and still say "draft"."""
+        """Ask about a column that is only called `status`: it can be about the post, and say "draft"."""
         if (
             "status_column" in self.reading
             or not self.sheet.findings
@@ -124,7 +127,7 @@ class SettledRoles:
                 f"Is {names[0]!r} about the annotation?", ("--reading", "status_column"), answers, names[0]
             )
 
-    def _settle_post(self) -> Column:
+    def _settle_post(self) -> RawColumn:
         if self._take_stated("post"):
             return self._joined(self.columns["post"][0])
         if not (texts := roles.likely_posts(self.free, self._stated_tasks)[:MAX_CANDIDATES]):
@@ -154,15 +157,15 @@ class SettledRoles:
         self._take("post", names[0], "it holds the texts")
         return self._joined(names[0])
 
-    def _joined(self, name: str) -> Column:
+    def _joined(self, name: str) -> RawColumn:
         """Return the post as the readers give it, where it is made of several columns."""
         parts = name.split("+")
         if "|" in name and (sheet := with_fields(self.sheet, [name])).has(name):
-            return Column(name, sheet.column(name))
+            return RawColumn(name, sheet.column(name))
         if len(parts) == 1 or not all(self.sheet.named([part]) for part in parts):
             return self.column(name)
         rows = zip(*(self.column(part).cells for part in parts), strict=True)
-        return Column(name, list(map(joined_post, rows)))
+        return RawColumn(name, list(map(joined_post, rows)))
 
     def _settle_annotator(self) -> list[str] | None:
         """Return each row's annotator, if a post can have several."""
@@ -224,7 +227,11 @@ class SettledRoles:
         ]
         tasks = guess_tasks(others, self.post, are_answers=False)
         labels = [*self._stated_tasks, *(column for task in tasks for column in task.columns)]
-        free = [one for one in self.free if one not in labels and one.name not in self.sheet.answer_columns]
+        free = [
+            column
+            for column in self.free
+            if column not in labels and column.name not in self.sheet.answer_columns
+        ]
         if annotators:
             free = [column for column in free if roles.is_shared_by_votes(column, self.post, annotators)]
         found = list(roles.likely_users(free, labels, self.post))

@@ -1,4 +1,4 @@
-"""A new study folder, from the installed package."""
+"""Copying the template of a study folder from the installed package."""
 
 import json
 import shutil
@@ -19,7 +19,7 @@ IGNORED = (
 
 
 def init_study(folder: Path, drafted: Mapping[str, str] | None = None) -> None:
-    """Copies the template. `drafted` has the text of further files by name, or of those that it replaces."""
+    """Copy the template. `drafted` has the text of further or replacing files, by name."""
     drafted = drafted or {}
     names = dict.fromkeys([*CONTENTS, "slurm", *drafted])
     taken = [name for name in names if (folder / name).exists() or (folder / name).is_symlink()]
@@ -46,7 +46,7 @@ def init_study(folder: Path, drafted: Mapping[str, str] | None = None) -> None:
 
 
 def _own_requirement() -> str:
-    """Installs this same riskfold again, from where pip recorded that it came (PEP 610)."""
+    """Return the pip requirement that installs this same riskfold, from its recorded origin (PEP 610)."""
     origin = json.loads(distribution("riskfold").read_text("direct_url.json") or "{}")
     if vcs := origin.get("vcs_info"):
         return f"riskfold @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"

@@ -1,4 +1,4 @@
-"""The tasks of a new study: as the user says, as is plain, or else as a question."""
+"""Settling a new study's tasks: from the options, by a safe guess, or by asking."""
 
 import re
 import shlex
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from riskfold.cli.init.labels import needed_codes, settle_kind, settle_order, stated_labels
-from riskfold.cli.init.questions import Candidate, Question, Statements
+from riskfold.cli.init.questions import PossibleAnswer, Question, Statements
 from riskfold.cli.init.roles import SettledRoles
 from riskfold.core.codebook import RESERVED_TASK_NAMES, spelling_key
 from riskfold.core.errors import Refusal
@@ -15,7 +15,7 @@ from riskfold.data.cells.span_column import count_span_labels
 from riskfold.data.columns import ANNOTATOR_WORDS, quotable
 from riskfold.data.faults import MAX_QUOTED_CHARS
 from riskfold.data.files.grid import header_key
-from riskfold.data.guess.column import GAPS, Column
+from riskfold.data.guess.column import GAPS, RawColumn
 from riskfold.data.guess.roles import NOT_LABELS
 from riskfold.data.guess.tasks import NUMBER, SCALE_WORDS, TaskGuess, guess_tasks
 from riskfold.data.tools.responses import question_of
@@ -51,7 +51,7 @@ class SettledTasks:
                 self._add(name, part)
         self.unused = quotable(column.name for column in roles.free if column.name not in used)
 
-    def _guess(self, columns: list[Column], *, are_answers: bool) -> list[TaskGuess]:
+    def _guess(self, columns: list[RawColumn], *, are_answers: bool) -> list[TaskGuess]:
         # A 0/1 column that is called `label` is no part of a checklist of flags.
         apart = [
             column for column in columns if self._kinds.get(column.name) == "choice" or _is_label(column)
@@ -69,7 +69,9 @@ class SettledTasks:
 
     def _found(self) -> list[TaskGuess]:
         free, answer_columns = self._roles.free, self._roles.sheet.answer_columns
-        if tasks := self._guess([one for one in free if one.name in answer_columns], are_answers=True):
+        if tasks := self._guess(
+            [column for column in free if column.name in answer_columns], are_answers=True
+        ):
             return tasks
         free = [column for column in free if ANSWER_PREFIX.match(column.name)] or free
         metadata = [column for column in free if column.words & NOT_LABELS or column.name.startswith("_")]
@@ -102,7 +104,7 @@ class SettledTasks:
         """Yield the task with its name; or one for each label of its spans, unless those are a choice's."""
         types = sorted(count_span_labels(task.columns[0].cells)) if task.kind == "spans" else []
         is_evidence = any(
-            set(map(spelling_key, types)) <= set(map(spelling_key, one.labels)) for one in chosen
+            set(map(spelling_key, types)) <= set(map(spelling_key, other.labels)) for other in chosen
         )
         if len(types) < 2 or "span_labels" in self._said.reading.model_fields_set:
             yield self._name(task, task.column or ""), task
@@ -146,16 +148,16 @@ class SettledTasks:
             self.reading["codes"] = self.reading.get("codes", {}) | {name: codes}
 
 
-def _is_label(column: Column) -> bool:
+def _is_label(column: RawColumn) -> bool:
     return bool(column.words) and column.words <= LABEL_WORDS and not column.name[-1].isdigit()
 
 
-def _is_rating(column: Column) -> bool:
+def _is_rating(column: RawColumn) -> bool:
     """Return whether its name tells of labels, as `user_risk` and `rater2` do."""
     return bool(column.words & LABEL_WORDS or (column.words & ANNOTATOR_WORDS and column.name[-1].isdigit()))
 
 
-def _is_plain(task: TaskGuess, others: list[Column]) -> bool:
+def _is_plain(task: TaskGuess, others: list[RawColumn]) -> bool:
     """Return whether a file's only candidate is surely its task."""
     if len(task.columns) == 1:
         return _is_rating(task.columns[0]) or not any(map(_could_be_gold, others))
@@ -165,13 +167,13 @@ def _is_plain(task: TaskGuess, others: list[Column]) -> bool:
     return has_name or (len(gaps) == 1 and any(gaps.pop()))
 
 
-def _could_be_gold(column: Column) -> bool:
+def _could_be_gold(column: RawColumn) -> bool:
     """Return whether it may hold labels in a form that was not recognised: numbers, or repeated values."""
     repeats = 1 < len(column.values) < len(column.filled) / 2 and column.mean_length <= MAX_QUOTED_CHARS
     return repeats or (len(column.values) > 1 and all(map(NUMBER.fullmatch, column.values)))
 
 
-def _candidate(task: TaskGuess, is_likeliest: bool) -> Candidate:
+def _candidate(task: TaskGuess, is_likeliest: bool) -> PossibleAnswer:
     options = [word for column in task.columns for word in ("--task", column.name)]
     shown = ", ".join(task.labels[:SHOWN_LABELS]) + (", …" if len(task.labels) > SHOWN_LABELS else "")
-    return Candidate(options, f"{task.reason}: {shown}" if shown else task.reason, is_likeliest)
+    return PossibleAnswer(options, f"{task.reason}: {shown}" if shown else task.reason, is_likeliest)

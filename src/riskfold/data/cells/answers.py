@@ -1,4 +1,4 @@
-"""One cell of a file as an answer to a task."""
+"""Reading one cell as an answer to a task."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -41,7 +41,7 @@ Answer = str | list[str] | None
 
 
 class ValueMap(NamedTuple):
-    """What the values in a choice's column stand for. It takes the place of the labels' names."""
+    """The label that each value of a choice's column stands for, as `values` in the config gives it."""
 
     # Where the config has it.
     key: str
@@ -72,7 +72,7 @@ class CellReader:
         file_order: Sequence[str] = (),
         evidence: EvidenceReader | None = None,
     ) -> None:
-        """`file_order` is the file's own name for each place in its lists of zeros and ones.
+        """Inspect the column. `file_order` is the file's name for each place in its multi-hot lists.
 
         A spans task needs the `evidence` reader of its column.
         """
@@ -101,7 +101,7 @@ class CellReader:
         self._multi_hot = isinstance(task, LabelledTask) and self._is_multi_hot(name, codebook, cells)
 
     def _is_multi_hot(self, name: str, codebook: Codebook, cells: Sequence[Cell]) -> bool:
-        """Whether each list has a 0 or 1 for every label. Sets the `problem` if their meaning is open."""
+        """Return whether each list has a 0 or 1 for every label. Set `problem` if that is unclear."""
         gaps = ("", NOT_ANNOTATED, *GAP_WORDS)
         answers = (cell for cell in cells if header_key(self._short_key(cell)) not in gaps)
         if codebook.multi_hot_order(name):
@@ -138,7 +138,7 @@ class CellReader:
         return len(self._flags(cell)) == len(self._order or self._labels) > 1
 
     def _flags(self, cell: Cell) -> list[bool]:
-        """The cell's zeros and ones, if it holds nothing else."""
+        """Return the cell's zeros and ones, if it holds nothing else."""
         # "1,0" is how a German spreadsheet writes the label 1.
         if isinstance(self._task, ChoiceTask) and self._short_key(cell) in (*self._labels, *self._codes):
             return []
@@ -165,7 +165,7 @@ class CellReader:
                 return self._evidence.read(cell, post)
 
     def read_ticks(self, cells: Mapping[str, Cell]) -> Answer:
-        """The labels whose cell is ticked. Where the columns hold no 0 at all, a blank is one."""
+        """Return the ticked labels. A blank counts as 0 only if the columns hold no 0 at all."""
         keys = {label: self._short_key(cell).replace("_", " ") for label, cell in cells.items()}
         # Qualtrics and REDCap can write a ticked label's own name.
         keys |= {
@@ -186,7 +186,7 @@ class CellReader:
         return [label for label, key in keys.items() if TICKS.get(key)]
 
     def _short_key(self, cell: Cell) -> str:
-        """The cell's key for comparison with single words. Longer cells would fill the cache."""
+        """Return a short cell's spelling key, or a long cell's text, which would only fill the cache."""
         text = str(cell).strip()
         return self._key(text) if len(text) <= MAX_QUOTED_CHARS else text
 
@@ -241,7 +241,7 @@ class CellReader:
         )
 
     def _listed(self, cell: Cell, items: list[Any]) -> list[str]:
-        """The labels that a cell's items stand for, in the codebook's order."""
+        """Return the labels that a cell's items stand for, in the codebook's order."""
         labels = list(self._labels.values())
         if self._multi_hot:
             if not self._has_flag_per_label(cell):
@@ -256,7 +256,7 @@ class CellReader:
         return [label for label in labels if label in present]
 
     def _split(self, text: str, separators: str) -> list[str]:
-        """The names in `text`, split at one separator after another: a label's name may hold a comma."""
+        """Split a text into names, at one separator after another: a label may hold a comma."""
         if not separators or self._is_one_label(text):
             return [text]
         parts, names = text.split(separators[0]), []
@@ -268,14 +268,14 @@ class CellReader:
         return names
 
     def _is_one_label(self, text: str) -> bool:
-        """Where 0 is a label, `2,0` is two of them, and no decimal number."""
+        """Return whether the text is a single label. Where 0 is a label, `2,0` is two of them."""
         return self._key(text) in self._labels and not (
             "0" in self._labels and re.fullmatch(r"\s*\d+,0\s*", text)
         )
 
 
 def multi_hot_names(names: Mapping[str, str], cells: Sequence[Cell]) -> list[str]:
-    """A file's names for the codes from 0, if its lists are no codes but have a 0 or 1 for each name."""
+    """Return a file's value labels in order, if its lists have a 0 or 1 for each and hold no codes."""
     order = [name for code, name in names.items() if code.isdecimal()]
     lists = [cell for cell in cells if isinstance(cell, list)]
     has_flags = all(len(cell) == len(order) and all(item in (0, 1) for item in cell) for cell in lists)

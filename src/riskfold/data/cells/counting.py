@@ -1,4 +1,4 @@
-"""How a column's offsets count the characters of its posts."""
+"""Working out whether a column's offsets count characters, UTF-16 units or bytes."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from typing import NamedTuple, get_args
 
 from riskfold.core.phrases import PhraseFinder, Span
 from riskfold.core.reading import OffsetUnit
-from riskfold.data.cells.offsets import Mark, stored_text, unix_lines
+from riskfold.data.cells.offsets import MarkedPhrase, stored_text, unix_lines
 from riskfold.data.faults import BadCell
 
 # Offsets drift where a tool has counted another form of these: other letters, HTML, or white space.
@@ -28,13 +28,17 @@ class Quote(NamedTuple):
     is_widened: bool = False
 
 
-class Fit(IntEnum):
-    """How well offsets fit a post."""
+class OffsetFit(IntEnum):
+    """A grade of how well offsets fit a post."""
 
     OUTSIDE = -1
     CUT = 0
     WITH_SPACES = 1
     EXACT = 2
+
+
+# Few tools count bytes, so one span that fits by chance must not decide for them.
+BYTES_PENALTY = OffsetFit.EXACT - OffsetFit.OUTSIDE
 
 
 class Counting(NamedTuple):
@@ -52,18 +56,18 @@ class Counting(NamedTuple):
             start, end = characters.get(start, -1), characters.get(end, -1)
         return (text, (start, end)) if 0 <= start < end <= len(text) else None
 
-    def fit(self, post: str, mark: Mark) -> Fit:
+    def fit(self, post: str, mark: MarkedPhrase) -> OffsetFit:
         if not mark.span or not (located := self.locate(post, mark.span)):
-            return Fit.OUTSIDE
+            return OffsetFit.OUTSIDE
         text, span = located
         phrase = text[slice(*span)]
         if mark.text is not None:
-            return Fit.EXACT if phrase.split() == _unescaped(mark.text, post).split() else Fit.CUT
+            return OffsetFit.EXACT if phrase.split() == _unescaped(mark.text, post).split() else OffsetFit.CUT
         if not phrase.strip() or PhraseFinder(text).whole_words(*span) != span:
-            return Fit.CUT
-        return Fit.EXACT if phrase == phrase.strip() else Fit.WITH_SPACES
+            return OffsetFit.CUT
+        return OffsetFit.EXACT if phrase == phrase.strip() else OffsetFit.WITH_SPACES
 
-    def is_large_miss(self, post: str, mark: Mark) -> bool:
+    def is_large_miss(self, post: str, mark: MarkedPhrase) -> bool:
         """Return whether offsets that cut a word miss much of it, or are off at both ends."""
         if mark.text is not None or not mark.span or not (located := self.locate(post, mark.span)):
             return False
@@ -85,7 +89,7 @@ def _characters_by_offset(text: str, unit: OffsetUnit) -> dict[int, int]:
 
 
 def _unescaped(phrase: str, post: str) -> str:
-    """Label Studio's editor writes a line break in a span's text as a backslash and an n."""
+    """Restore the line breaks that Label Studio writes as a backslash and an n."""
     return phrase if phrase in post else phrase.replace("\\n", "\n")
 
 
@@ -93,9 +97,9 @@ class Offsets:
     """The way of counting that fits all of a column's offsets best."""
 
     def __init__(
-        self, marked: Sequence[tuple[str, Mark]], unit: OffsetUnit | None, *, may_cut_words: bool
+        self, marked: Sequence[tuple[str, MarkedPhrase]], unit: OffsetUnit | None, *, may_cut_words: bool
     ) -> None:
-        """`marked` are the marks that have offsets, each with its post. `unit` is what the user said."""
+        """Choose the counting by `marked`, the phrases with offsets and their posts, unless `unit` is set."""
         self._may_cut_words = may_cut_words
         # Where any character can be marked, nothing shows the unit.
         unit = unit or ("characters" if may_cut_words else None)
@@ -105,10 +109,15 @@ class Offsets:
         for post, mark in telling:
             for counting in countings:
                 scores[counting] += counting.fit(post, mark)
-        # Few tools count bytes, so one span that fits by chance must not decide for them.
-        scores |= {one: scores[one] - (Fit.EXACT - Fit.OUTSIDE) for one in countings if one.unit == "utf-8"}
+        scores |= {
+            counting: scores[counting] - BYTES_PENALTY for counting in countings if counting.unit == "utf-8"
+        }
         self._counting = best = max(countings, key=scores.__getitem__)
-        in_utf16 = [one for one in countings if one.unit == "utf-16" and scores[one] == scores[best]]
+        in_utf16 = [
+            counting
+            for counting in countings
+            if counting.unit == "utf-16" and scores[counting] == scores[best]
+        ]
         bare = [(post, mark.span) for post, mark in telling if mark.text is None and mark.span]
         # Offsets without a text may fit two ways equally well, and mark other characters in each.
         self.is_ambiguous = bool(in_utf16) and any(
@@ -116,12 +125,12 @@ class Offsets:
         )
         fits = [(post, mark, best.fit(post, mark)) for post, mark in marked]
         self.score = sum(fit for *_, fit in fits)
-        large_misses = sum(best.is_large_miss(post, mark) for post, mark, fit in fits if fit == Fit.CUT)
+        large_misses = sum(best.is_large_miss(post, mark) for post, mark, fit in fits if fit == OffsetFit.CUT)
         self._has_only_slips = large_misses <= max(1, MAX_LARGE_MISSES * len(fits)) and _has_only_slips(
             [(post[: mark.span[1]], fit) for post, mark, fit in fits if mark.text is None and mark.span]
         )
 
-    def quote(self, mark: Mark, post: str | None) -> Quote:
+    def quote(self, mark: MarkedPhrase, post: str | None) -> Quote:
         if mark.text is not None:
             return Quote(mark.text) if post is None else self._checked(mark.text, mark, post)
         if post is None:
@@ -129,7 +138,7 @@ class Offsets:
         assert mark.span
         if located := self._counting.locate(post, mark.span):
             text, span = located
-            if self._may_cut_words or self._counting.fit(post, mark) > Fit.CUT:
+            if self._may_cut_words or self._counting.fit(post, mark) > OffsetFit.CUT:
                 return _quote(text, span)
             if self._has_only_slips:
                 return _quote(text, PhraseFinder(text).whole_words(*span))._replace(is_widened=True)
@@ -138,11 +147,11 @@ class Offsets:
             "count from 0, and end after the phrase's last character"
         )
 
-    def _checked(self, phrase: str, mark: Mark, post: str) -> Quote:
+    def _checked(self, phrase: str, mark: MarkedPhrase, post: str) -> Quote:
         """Return an object's own text, with its offsets if the post has that text there."""
         unescaped = _unescaped(phrase, post)
         for counting in (self._counting, *COUNTINGS):
-            if mark.span and counting.fit(post, mark) == Fit.EXACT:
+            if mark.span and counting.fit(post, mark) == OffsetFit.EXACT:
                 located = counting.locate(post, mark.span)
                 assert located
                 quote = _quote(*located)
@@ -150,20 +159,22 @@ class Offsets:
         return Quote(unescaped if mark.span else phrase)
 
 
-def _has_only_slips(fits: Sequence[tuple[str, Fit]]) -> bool:
+def _has_only_slips(fits: Sequence[tuple[str, OffsetFit]]) -> bool:
     """Return whether the spans that cut a word are an annotator's slips, and no sign of shifted offsets.
 
     Each span is given by its post up to its end. Shifted offsets cut a word in most spans.
     """
 
-    def misfits(group: Sequence[Fit]) -> int:
-        count = sum(fit <= Fit.CUT for fit in group)
+    def misfits(group: Sequence[OffsetFit]) -> int:
+        count = sum(fit <= OffsetFit.CUT for fit in group)
         return count if 2 * count >= len(group) else 0
 
-    if all(fit > Fit.CUT for _, fit in fits):
+    if all(fit > OffsetFit.CUT for _, fit in fits):
         return True
     groups = ([fit for before, fit in fits if cause.search(before)] for cause in CAUSES_OF_DRIFT)
-    return not misfits([fit for _, fit in fits]) and all(misfits(one) < MIN_DRIFTED_SPANS for one in groups)
+    return not misfits([fit for _, fit in fits]) and all(
+        misfits(group) < MIN_DRIFTED_SPANS for group in groups
+    )
 
 
 def _quote(text: str, span: Span) -> Quote:

@@ -1,4 +1,4 @@
-"""A column of dates, however it spells them."""
+"""Reading a column of dates, in any common format."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ _UNIX_RANGES = {"s": (6e8, 2e9), "ms": (6e11, 2e12)}
 
 
 def read_dates(cells: pd.Series, key: str, days_of_column: Callable[[], set[str]] = set) -> pd.Series:
-    """Times in UTC, and NaT for blank cells. A time with no zone is taken to be in UTC.
+    """Return times in UTC, and NaT for blank cells. A time with no zone is taken to be in UTC.
 
     The index holds the posts' ids. `key` begins the message if a cell is no date, or could be two.
     If `cells` are only a part of a column, `days_of_column` gives the `numeric_days` of all of it.
@@ -52,12 +52,12 @@ def read_dates(cells: pd.Series, key: str, days_of_column: Callable[[], set[str]
 
 
 def numeric_days(texts: pd.Series) -> set[str]:
-    """The days that are written as 03/04/2021 or 3.4.21 are, whose order only the whole column shows."""
+    """Return the days that are written like 03/04/2021, whose order only the whole column shows."""
     return set(texts.str.extract(_NUMERIC_DAY)[0].dropna())
 
 
 def _is_day_first(days: set[str], key: str) -> bool:
-    """Whether 03/04/2021 is in April."""
+    """Return whether 03/04/2021 is in April."""
     texts = pd.Series(sorted(days))
     first, second, third = (part.astype(int) for _, part in texts.str.split("[./-]", expand=True).items())
     could_be_year_first = texts.str.fullmatch(r"\d\d\D\d\d?\D\d\d") & second.le(12) & third.between(1, 31)

@@ -13,7 +13,7 @@ from riskfold.core.phrases import Span, locate_each, text_key
 from riskfold.core.reading import OffsetUnit
 from riskfold.data.cells.counting import Offsets, Quote
 from riskfold.data.cells.offsets import (
-    Mark,
+    MarkedPhrase,
     listed_marks,
     lists_indices,
     runs,
@@ -49,18 +49,18 @@ class FileEvidence(Evidence):
     def __init__(
         self, post: str, phrases: Iterable[str], exact: Iterable[Span], loose: Sequence[str]
     ) -> None:
-        """`exact` are the places that the file gives, and `loose` the phrases for which it gives none."""
+        """Take the `exact` spans that the file gives, and look up the `loose` phrases in the post."""
         located = locate_each(post, loose)
         super().__init__(phrases, [*exact, *located.spans])
         self.post, self.unlocated = post, located.unlocated
 
 
-def same_but_for_spaces(one: str, other: str) -> bool:
-    return "".join(one.split()) == "".join(other.split())
+def same_but_for_spaces(text: str, other: str) -> bool:
+    return "".join(text.split()) == "".join(other.split())
 
 
 def placed_in(post: str, answer: Any) -> Any:
-    """The answer, with any evidence moved from its own file's copy of the post to this one.
+    """Return the answer, with any evidence moved from its own file's copy of the post to this one.
 
     Places carry over if the two differ only in white space. Otherwise the phrases are looked up.
     """
@@ -85,7 +85,7 @@ class EvidenceReader:
     def __init__(
         self, task: SpansTask, rows: Sequence[tuple[Cell, str | None]], unit: OffsetUnit | None = None
     ) -> None:
-        """`rows` are the cells, each with its post as the file has it."""
+        """Inspect `rows`: each cell, with its post as the file has it."""
         self._task = task
         self.lists_indices = lists_indices(cell for cell, _ in rows)
         marked = []
@@ -109,9 +109,9 @@ class EvidenceReader:
         loose = _phrases([quote for quote in quotes if not quote.span], self._task)
         return FileEvidence(stored_text(post), phrases, exact, loose)
 
-    def _marks(self, cell: Cell, post: str | None) -> list[Mark]:
+    def _marks(self, cell: Cell, post: str | None) -> list[MarkedPhrase]:
         if self.lists_indices and (indices := whole_numbers(cell)):
-            return [Mark(span=span) for span in runs(indices)]
+            return [MarkedPhrase(span=span) for span in runs(indices)]
         return listed_marks(cell) if isinstance(cell, list) else _from_text(cell, self._task, post)
 
 
@@ -122,20 +122,20 @@ def _phrases(quotes: list[Quote], task: SpansTask) -> list[str]:
 
 
 def needs_post(cell: Cell) -> bool:
-    """Whether the cell may mean something else than is read without its post."""
+    """Return whether the cell may be misread without its post."""
     if isinstance(cell, list) or LIST.match(cell := cell.strip()):
         return False
     return "\n" in unix_lines(cell) or bool(typed_offsets(cell))
 
 
-def _from_text(cell: str, task: SpansTask, post: str | None) -> list[Mark]:
+def _from_text(cell: str, task: SpansTask, post: str | None) -> list[MarkedPhrase]:
     text = cell.strip()
     # "10-15" can be words of the post.
     spans = typed_offsets(text)
     if not spans and len(numbers := whole_numbers(text)) == 2:
         return listed_marks(numbers)
     if spans and post is not None and not all(part.strip() in post for part in text.split(task.separator)):
-        return [Mark(span=span) for span in spans]
+        return [MarkedPhrase(span=span) for span in spans]
     if LIST.match(text) or OTHER_LIST.fullmatch(text) or CUT_ARRAY.fullmatch(text):
         return listed_marks(parse_list(text))
     if ONE_OBJECT.fullmatch(text):
@@ -151,11 +151,11 @@ def _from_text(cell: str, task: SpansTask, post: str | None) -> list[Mark]:
     parts = unix_lines(text).split(task.separator)
     if post is not None:
         parts = [phrase for part in parts for phrase in _split_lines(part, post)]
-    return [Mark(part) for part in parts]
+    return [MarkedPhrase(part) for part in parts]
 
 
 def _split_lines(part: str, post: str) -> list[str]:
-    """The phrases in `part`. A line break ends one, unless the post has the words around it in a row."""
+    """Split phrases at line breaks, except where the post has the words around one in a row."""
     lines = list(re.finditer(r"\S.*", part))
     if len(lines) < 2:
         return [part]

@@ -1,4 +1,4 @@
-"""One row of a file, once its cells are read."""
+"""The rows of a file once their cells are read, and what a kind of file may lack."""
 
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
@@ -8,17 +8,17 @@ from typing import Any
 
 from riskfold.core.errors import refuse_if_any
 from riskfold.data.cells.answers import Blank
-from riskfold.data.faults import DroppedRow, Fault, Finding, describe
+from riskfold.data.faults import DataFinding, DroppedRow, Fault, describe
 
 
 def pairing_key(post: str) -> str:
-    """A text that is equal for copies of a post in two files, whatever their white space."""
+    """Return a key that is equal for a post in two files, whatever its white space."""
     return " ".join(unicodedata.normalize("NFC", post).split())
 
 
 @dataclass
 class Record:
-    """One row of a file, read."""
+    """The values and faults of one row."""
 
     # As a spreadsheet program shows it.
     number: int
@@ -31,7 +31,7 @@ class Record:
     faults: list[Fault] = field(default_factory=list)
 
     def key(self, role: str) -> str | None:
-        """What pairs it with other rows, by `row_id`, `post` or `position`. None if that was unreadable."""
+        """Return its `row_id`, `post` or `position` as a key for pairing, or None if it was unreadable."""
         if role == "position":
             return str(self.position)
         value = self.values.get(role)
@@ -40,7 +40,7 @@ class Record:
 
 @dataclass(frozen=True)
 class Leniency:
-    """What a kind of file may lack."""
+    """The faults that are allowed in a kind of file, and what stands in for missing columns."""
 
     drop_bad_rows: bool = False
     allow_missing: bool = False
@@ -71,14 +71,14 @@ class Records:
     dropped: list[DroppedRow]
     unused: list[str]
     notes: list[str]
-    findings: list[Finding]
+    findings: list[DataFinding]
 
     @property
     def usable(self) -> list[Record]:
         return [record for record in self.records if not record.faults]
 
     def refuse_problems(self, further: Sequence[str] = (), repeats: Sequence[Fault] = ()) -> None:
-        """Refuses all that is wrong with the file in one message, with what the caller has found."""
+        """Refuse all that is wrong with the file in one message, with what the caller has found."""
         faults = sorted([*repeats, *self.faults], key=lambda fault: fault.row)
         problems = [*self.column_problems, *further]
         if count := len(problems) + len(faults):
@@ -86,6 +86,10 @@ class Records:
             hints = [f"{finding.sentence}. {finding.advice}" for finding in self.findings if finding.advice]
             refuse_if_any(f"{self.path} has {count} problem(s)", [*problems, *describe(faults), *hints])
         if not self.usable:
-            left_out = [f"{one.sentence}. {one.advice}".strip() for one in self.findings if one.for_tables]
+            left_out = [
+                f"{finding.sentence}. {finding.advice}".strip()
+                for finding in self.findings
+                if finding.for_tables
+            ]
             causes = [*map(str, self.dropped), *left_out] or ["there is nothing under the header"]
             refuse_if_any(f"{self.path} has no usable row", causes)

@@ -1,4 +1,4 @@
-"""Each row of a sheet as values by role, with its faults."""
+"""Reading each row of a sheet as values by role, with its faults."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -18,7 +18,7 @@ from riskfold.data.cells.table_checks import (
 )
 from riskfold.data.cells.votes import chosen_rows, placing_spans, post_positions, vote
 from riskfold.data.columns import ColumnPlaces, columns_named, find_columns, quotable, usual_user_column
-from riskfold.data.faults import BadCell, DroppedRow, Fault, Finding, NoAnswer, name_rows
+from riskfold.data.faults import BadCell, DataFinding, DroppedRow, Fault, NoAnswer, name_rows
 from riskfold.data.files.grid import Cell, Sheet, Spellings, is_blank, with_code_names
 from riskfold.data.tools.reddit import is_placeholder
 
@@ -157,13 +157,15 @@ def _text(role: str, cell: Cell) -> str:
 
 
 def _with_usual_users(sheet: Sheet, places: ColumnPlaces, codebook: Codebook) -> Sheet:
-    """Left unread, such a column would let one writer's posts fall on both sides of a fold."""
+    """Read a column such as `author` as the user, or one writer's posts would be in several folds."""
     taken = {*places.used, *columns_named(sheet.header, [codebook.reading.annotator_column])}
     if (index := usual_user_column(sheet.header, taken)) is None:
         return sheet
     places.columns["user"] = index
     advice = "If it names no writer, set user to null under the file's columns."
-    return sheet.noting(Finding(f"The column {sheet.header[index]!r} was read as the user", advice=advice))
+    return sheet.noting(
+        DataFinding(f"The column {sheet.header[index]!r} was read as the user", advice=advice)
+    )
 
 
 def read_records(
@@ -174,7 +176,7 @@ def read_records(
     leniency: Leniency,
     value_maps: Mapping[str, ValueMap] | None = None,
 ) -> Records:
-    """The sheet's rows with their faults. The caller must go on to `refuse_problems`."""
+    """Read every row of a sheet. The caller must go on to `Records.refuse_problems`."""
     places = find_columns(sheet.header, spellings, codebook, required, leniency.helpful)
     if not places.used:
         expected = f"expected one of {', '.join(repr(names[0]) for names in spellings.values())}"
@@ -197,7 +199,7 @@ def read_records(
     span_columns = reader.span_columns.values()
     findings = [*sheet.findings, *(finding for column in span_columns for finding in column.findings())]
     if is_vote:
-        records, of_vote = vote(records, [one.annotator for one in sheet.annotations], codebook)
+        records, of_vote = vote(records, [annotation.annotator for annotation in sheet.annotations], codebook)
         findings += of_vote
     faults, dropped = [], []
     for record in records:

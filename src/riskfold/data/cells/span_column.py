@@ -8,7 +8,7 @@ from riskfold.core.codebook import Codebook, LabelledTask, SpansTask
 from riskfold.data.cells.answers import Answer, Blank, CellReader
 from riskfold.data.cells.evidence import EvidenceReader, needs_post, placed_in
 from riskfold.data.cells.offsets import stored_text
-from riskfold.data.faults import MAX_QUOTED_CHARS, Finding, name_rows
+from riskfold.data.faults import MAX_QUOTED_CHARS, DataFinding, name_rows
 from riskfold.data.files.grid import Cell, Sheet, header_key, is_blank
 from riskfold.data.files.lists import listed_items
 
@@ -16,7 +16,7 @@ LABEL_KEYS = ("label", "labels", "type", "tag", "entity", "entity_group")
 
 
 class SpanColumn:
-    """What holds for all cells of the column, and what reading them has found."""
+    """The reader of a spans task's column, which also collects its warnings."""
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class SpanColumn:
             self._widened.append(number)
         return answer
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[DataFinding]:
         if self._choice.finding:
             yield self._choice.finding
         if self._widened:
@@ -75,11 +75,11 @@ class SpanColumn:
                 f"{self._name}: {self._evidence.widened} span(s) cut a word, and were widened to whole words"
             )
             advice = "If a text was edited after it was annotated, other spans may be shifted too."
-            yield Finding(sentence, advice=advice, place=name_rows(self._widened), for_tables=True)
+            yield DataFinding(sentence, advice=advice, place=name_rows(self._widened), for_tables=True)
 
 
 def _spans(cell: Cell) -> list[Any]:
-    """The items of a cell that may hold labelled spans."""
+    """Return the items of a cell that may hold labelled spans."""
     if isinstance(cell, str) and not any(bracket in cell.strip()[1:] for bracket in "[({:"):
         return []
     match listed_items(cell):
@@ -114,12 +114,12 @@ def _labelled_spans(column: Iterable[Cell]) -> list[Any]:
 
 
 def _quotes_itself(span: Any) -> bool:
-    """Whether it reads as `[start, end, text]` rather than `[start, end, label]`."""
+    """Return whether it reads as `[start, end, text]` rather than `[start, end, label]`."""
     return isinstance(span, list | tuple) and len(span[2]) == span[1] - span[0]
 
 
 class SpanChoice:
-    """The labels of one column whose spans answer a task, or the `problem` that they are not known."""
+    """The span labels of a column that answer a task, or the `problem` that they are not known."""
 
     def __init__(self, name: str, codebook: Codebook, column: Iterable[Cell]) -> None:
         labelled = _labelled_spans(column)
@@ -135,14 +135,14 @@ class SpanChoice:
             self.problem = f"the spans have the labels {shown}; list those that answer {name} under {key}"
         elif left_out := sum(not self._is_own(span) for span in labelled):
             sentence = f"{name}: {left_out} span(s) have another label, and were left out"
-            self.finding = Finding(sentence, advice=f"{key} chooses among the labels.")
+            self.finding = DataFinding(sentence, advice=f"{key} chooses among the labels.")
 
     def _is_own(self, span: Any) -> bool:
         labels = set(map(header_key, _labels(span)))
         return not labels or not labels <= self._others
 
     def own_spans(self, cell: Cell) -> Cell:
-        """The cell without the spans of other labels."""
+        """Return the cell without the spans of other labels."""
         spans = _spans(cell)
         if not self._others and not isinstance(cell, list):
             return cell
@@ -150,7 +150,7 @@ class SpanChoice:
 
 
 def _given_labels(name: str, codebook: Codebook) -> set[str]:
-    """The labels that the codebook gives a task's spans: those that it lists, or the task's own names."""
+    """Return the span labels that the codebook lists for a task, or else the task's own names."""
     task = codebook.tasks[name]
     return set(map(header_key, codebook.reading.span_labels.get(name) or [name, task.column or name]))
 

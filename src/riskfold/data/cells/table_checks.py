@@ -23,7 +23,7 @@ ADDRESS = re.compile(
 
 
 def summary_rows(sheet: Sheet) -> set[int]:
-    """The numbers of the last rows, as long as they hold only a word like Total, and figures."""
+    """Return the numbers of the last rows, as long as they hold only a word like Total, and figures."""
     numbers = set()
     for number, cells in reversed(sheet.rows if sheet.is_last else []):
         first, *others = (str(cell).strip() for cell in cells if not is_blank(cell))
@@ -76,7 +76,7 @@ def rounded_ids_problem(column: str, ids: Sequence[str]) -> str | None:
 
 
 def rounded_users_problem(column: str, users: Sequence[str]) -> str | None:
-    """Also where long numbers all end in zeros. A post's id may, as a time in nanoseconds does."""
+    """Return the same problem, also where long numbers all end in zeros, as only a post's id may."""
     last_digits = "".join(user[KEPT_DIGITS:] for user in set(users) if user.isdecimal())
     ends_in_zeros = len(last_digits) >= MIN_LOST_DIGITS and not last_digits.strip("0")
     return _rounded(column) if ends_in_zeros else rounded_ids_problem(column, users)
@@ -101,7 +101,7 @@ def addresses_problem(column: str, posts: Sequence[str]) -> str | None:
 
 
 def content_problems(sheet: Sheet, places: ColumnPlaces, *, wants_labels: bool) -> list[str]:
-    """Columns whose cells have lost what they should hold. No row of them is a bad row by itself."""
+    """Return the problems of columns that lost their content, though no single row looks bad."""
     checks: dict[str, Callable[[str, Sequence[str]], str | None]] = {"row_id": rounded_ids_problem}
     # Unlabelled posts are never grouped, and a file's last batch can be a few links.
     if wants_labels:

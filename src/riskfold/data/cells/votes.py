@@ -1,4 +1,4 @@
-"""One answer for each post, from a file that has several annotators' answers."""
+"""Choosing one annotator's answers, or taking a majority vote, where a post has several."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from riskfold.core.reading import MAJORITY
 from riskfold.data.cells.evidence import FileEvidence
 from riskfold.data.cells.offsets import runs
 from riskfold.data.cells.record import Record
-from riskfold.data.faults import Fault, Finding, name_rows
+from riskfold.data.faults import DataFinding, Fault, name_rows
 from riskfold.data.files.grid import Sheet
 
 REPEATED_ANSWER = (
@@ -23,21 +23,21 @@ REPEATED_ANSWER = (
 
 
 def chosen_rows(sheet: Sheet, annotator: str | None, *, wants_labels: bool) -> Sheet:
-    """The rows that `reading.annotator` lets count. Only for the majority can a post still have several."""
+    """Keep the rows that `reading.annotator` selects. Only for a majority vote may a post keep several."""
     if not sheet.annotations:
         return sheet
-    posts = [one.post for one in sheet.annotations]
+    posts = [annotation.post for annotation in sheet.annotations]
     if not wants_labels:
         return sheet.keeping(_is_first(posts))
-    names = sorted({one.annotator for one in sheet.annotations})
+    names = sorted({annotation.annotator for annotation in sheet.annotations})
     if annotator not in (None, MAJORITY):
         if annotator not in names:
             advice = suggest(str(annotator), names)
             raise Refusal(f"reading.annotator: {sheet.path} has no annotator {annotator!r}; {advice}")
-        theirs = {one.post for one in sheet.annotations if one.annotator == annotator}
+        theirs = {annotation.post for annotation in sheet.annotations if annotation.annotator == annotator}
         lacking = [first and post not in theirs for first, post in zip(_is_first(posts), posts, strict=True)]
         sheet = sheet.leaving_out(lacking, "post(s) that only other annotators have")
-        sheet = sheet.keeping([one.annotator == annotator for one in sheet.annotations])
+        sheet = sheet.keeping([annotation.annotator == annotator for annotation in sheet.annotations])
     elif annotator is None and len(set(sheet.annotations)) > len(set(posts)):
         raise Refusal(
             f"{sheet.path} has several annotators for one post ({_later_rows(sheet, posts)}). Set "
@@ -57,16 +57,16 @@ def _later_rows(sheet: Sheet, keys: Sequence[Any]) -> str:
 
 
 def post_positions(sheet: Sheet) -> list[int]:
-    """For each row, the position of its post among the file's posts, from 1."""
+    """Return the position of each row's post among the file's posts, from 1."""
     first = sheet.posts_before + 1
     if not sheet.annotations:
         return list(range(first, first + len(sheet.rows)))
     positions: dict[str, int] = {}
-    return [positions.setdefault(one.post, first + len(positions)) for one in sheet.annotations]
+    return [positions.setdefault(annotation.post, first + len(positions)) for annotation in sheet.annotations]
 
 
 def placing_spans(codebook: Codebook) -> Codebook:
-    """The codebook by which all evidence is read with its places."""
+    """Return a copy of the codebook by which all evidence is read with its offsets."""
     spans = {name: task for name, task in codebook.tasks.items() if isinstance(task, SpansTask)}
     placing = {name: task.model_copy(update={"metric": "char_f1"}) for name, task in spans.items()}
     return codebook.model_copy(update={"tasks": codebook.tasks | placing})
@@ -74,8 +74,8 @@ def placing_spans(codebook: Codebook) -> Codebook:
 
 def vote(
     records: Sequence[Record], annotators: Sequence[str], codebook: Codebook
-) -> tuple[list[Record], list[Finding]]:
-    """One record for each post, then those with faults, which have no vote. Also what tables must say."""
+) -> tuple[list[Record], list[DataFinding]]:
+    """Return one record for each post followed by the faulty ones, and the findings of the vote."""
     by_post: dict[int, dict[str, Record]] = defaultdict(dict)
     for record, annotator in zip(records, annotators, strict=True):
         if record.faults:
@@ -89,7 +89,9 @@ def vote(
     for first, *others in (ballots.values() for ballots in by_post.values()):
         values = dict(first.values)
         for name in filter(codebook.tasks.__contains__, first.values):
-            if answers := [one.values[name] for one in (first, *others) if one.values[name] is not None]:
+            if answers := [
+                ballot.values[name] for ballot in (first, *others) if ballot.values[name] is not None
+            ]:
                 values[name] = majority(codebook.tasks[name], answers)
                 if values[name] is None:
                     ties[name].append(first.number)
@@ -97,20 +99,20 @@ def vote(
     findings = []
     if shared := sum(len(ballots) > 1 for ballots in by_post.values()):
         findings.append(
-            Finding(
+            DataFinding(
                 f"{shared} post(s) have several annotators, and the answer of their majority", for_tables=True
             )
         )
     for name, numbers in ties.items():
         sentence = f"{name}: {len(numbers)} post(s) are tied between labels, and count as not annotated"
-        findings.append(Finding(sentence, place=name_rows(numbers), for_tables=True))
+        findings.append(DataFinding(sentence, place=name_rows(numbers), for_tables=True))
     # Without an id, a bad row is no repeat of its post's record.
     faulty = [replace(record, values={"row_id": None}) for record in records if record.faults]
     return [*settled, *faulty], findings
 
 
 def majority(task: Task, answers: Sequence[Any]) -> Any:
-    """The most chosen label, or None in a tie; the labels or characters that more than half have marked."""
+    """Return the commonest label, or None in a tie; or the labels or characters that over half marked."""
     if isinstance(task, ChoiceTask):
         (label, count), *others = Counter(answers).most_common(2)
         return None if others and others[0][1] == count else label

@@ -1,4 +1,4 @@
-"""Another system's answers from a file, paired with a study's posts."""
+"""Reading another system's answers from a file, and pairing them with a study's posts."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -35,14 +35,14 @@ def _read_sheet(
 def read_answer_file(
     path: Path, codebook: Codebook, tasks: Sequence[str], entry: AnswerFiles, posts: Rows | None = None
 ) -> Rows:
-    """The file's answers. Evidence is read against the file's own posts, or else against `posts`."""
+    """Read a system's answers. Evidence is read against the file's own posts, or else against `posts`."""
     leniency = Leniency(allow_missing=True, blank=entry.blank, posts=posts.texts if posts else {})
     sheet, spellings = _read_sheet(path, codebook, tasks, entry)
     return read_rows(sheet, spellings, [*tasks, *entry.columns], codebook, leniency)
 
 
 def refuse_gold(path: Path, paired: pd.DataFrame, posts: Rows, named: Collection[str]) -> None:
-    """Refuses answers that are the gold labels, which such files often hold under the default name."""
+    """Refuse answers that are the gold labels, which such files often hold under the default name."""
     problems = []
     for task in paired.columns.difference(list(named)):
         both = pd.concat({"given": paired[task], "gold": posts.frame[task]}, axis=1).dropna().map(repr)
@@ -54,7 +54,7 @@ def refuse_gold(path: Path, paired: pd.DataFrame, posts: Rows, named: Collection
 def read_own_labels(
     path: Path, codebook: Codebook, tasks: Sequence[str], entry: AnswerFiles, posts: Rows
 ) -> pd.DataFrame:
-    """Gold labels and numbered users, from the very rows that `read_answer_file` reads."""
+    """Read the gold labels and numbered users of the same rows that `read_answer_file` reads."""
     roles = ["row_id", "post", "user", *entry.own_labels]
     spellings = column_spellings(codebook, roles, entry.columns | entry.own_labels)
     sheet, _ = _read_sheet(path, codebook, tasks, entry)
@@ -70,7 +70,7 @@ def read_own_labels(
 
 
 def pair_with_posts(path: Path, answers: Rows, posts: Rows) -> pd.DataFrame:
-    """The answers under the posts' ids, by id if both files have ids, else by text. Never by position."""
+    """Return the answers under the posts' ids. They pair by id or else by text, never by position."""
     frame, texts = answers.frame, posts.frame["post"].map(pairing_key)
     if answers.has_ids and (posts.has_ids or "post" not in frame):
         if not posts.has_ids:
@@ -99,7 +99,7 @@ def pair_with_posts(path: Path, answers: Rows, posts: Rows) -> pd.DataFrame:
 
 
 def _refuse_other_ids(path: Path, frame: pd.DataFrame, unanswered: pd.Series, posts: Rows) -> None:
-    """Refuses ids that are left over on both sides: they were probably shifted, or lost leading zeros."""
+    """Refuse ids that are left over on both sides: they were probably shifted, or lost leading zeros."""
     # `numbers` also has the rows that were dropped or not sampled.
     strays = frame[~frame.index.isin([*posts.numbers, *posts.frame.index])]
     if "post" in frame:

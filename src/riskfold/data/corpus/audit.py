@@ -1,4 +1,4 @@
-"""What a labelled file holds, and what in it could bias a result. It quotes no cell."""
+"""The audit: what a labelled file holds, and what in it could bias a result. It quotes no cell."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ from riskfold.core.phrases import PhraseFinder, text_key
 from riskfold.core.recipes import Training
 from riskfold.data.corpus.placing import count_unlocated
 from riskfold.data.corpus.rows import Rows
-from riskfold.data.faults import Finding, name_rows
+from riskfold.data.faults import DataFinding, name_rows
 from riskfold.data.files.text_files import is_garbled
 from riskfold.data.settings import Folds
 from riskfold.data.splits.leaks import repeated_posts, shared_with, user_spellings
@@ -32,7 +32,7 @@ def audit(
     others: Mapping[str, Rows] | None = None,
     token_limits: Collection[int] = (Training().max_post_tokens,),
 ) -> dict[str, Any]:
-    """Counts and warnings for `rows`. `others` are the study's other files, by a name such as "test".
+    """Return counts and warnings for `rows`. `others` are the study's other files, by name.
 
     `warnings` may name rows and headers. `findings` says the same with counts only, and is safe to share.
     """
@@ -58,7 +58,7 @@ def audit(
         if skipped := list(posts.index[posts[name].isna()]):
             tasks[name]["not_annotated"] = len(skipped)
             sentence = f"{name}: {len(skipped)} post(s) are not annotated; they are neither taught nor scored"
-            findings.append(Finding(sentence, skipped))
+            findings.append(DataFinding(sentence, skipped))
         findings += task_findings
     report = {
         "posts": len(posts),
@@ -73,8 +73,8 @@ def audit(
     return report
 
 
-def _warning(finding: Finding, rows: Rows) -> str:
-    """A finding with its rows and advice. Posts go by their row, since ids may be user names."""
+def _warning(finding: DataFinding, rows: Rows) -> str:
+    """Return a finding with its rows and advice. Posts go by their row, since ids may be user names."""
     place = finding.place or _name_posts(finding.ids, rows)
     shown = f" ({place})" if place else ""
     return f"{finding.sentence}{shown}. {finding.advice}".strip()
@@ -91,50 +91,56 @@ def _name_posts(ids: Sequence[str], rows: Rows) -> str:
     )
 
 
-def _file_findings(rows: Rows) -> Iterator[Finding]:
+def _file_findings(rows: Rows) -> Iterator[DataFinding]:
     # Stacked files have said so already, each for itself.
     if not rows.has_ids and len(set(rows.paths.values())) < 2:
-        yield Finding("There is no id column, so rows are numbered from 1 in the order of the file")
+        yield DataFinding("There is no id column, so rows are numbered from 1 in the order of the file")
     if not rows.has_users:
         likely = rows.unused_like("user", "username", "userid", "author", "writer", "subject")
-        yield Finding(
+        yield DataFinding(
             "There is no user column, so each post is its own group: "
             "one writer's posts can fall on both sides of a fold",
             advice=f"If {likely!r} names the writer, map user to it." if likely else "",
         )
     if rows.dropped:
-        yield Finding(f"{len(rows.dropped)} bad row(s) were dropped")
+        yield DataFinding(f"{len(rows.dropped)} bad row(s) were dropped")
     if lost := list(rows.frame.index[rows.frame["post"].isin(FORMULA_ERRORS)]):
-        yield Finding(f"{len(lost)} post(s) hold a spreadsheet's formula error in place of their text", lost)
+        yield DataFinding(
+            f"{len(lost)} post(s) hold a spreadsheet's formula error in place of their text", lost
+        )
     if garbled := list(rows.frame.index[rows.frame["post"].map(is_garbled)]):
         advice = "The file was once opened in the wrong encoding. Use an earlier copy, or mend it with ftfy."
-        yield Finding(f"{len(garbled)} post(s) hold garbled characters, such as â€™ for ’", garbled, advice)
+        yield DataFinding(
+            f"{len(garbled)} post(s) hold garbled characters, such as â€™ for ’", garbled, advice
+        )
     yield from _reddit_findings(rows)
     if "fold" not in rows.frame and (users := rows.frame["user"].nunique()) < DEFAULT_FOLDS:
-        yield Finding(f"{users} user(s) are too few for {DEFAULT_FOLDS} folds")
+        yield DataFinding(f"{users} user(s) are too few for {DEFAULT_FOLDS} folds")
 
 
-def _reddit_findings(rows: Rows) -> Iterator[Finding]:
+def _reddit_findings(rows: Rows) -> Iterator[DataFinding]:
     posts = rows.frame["post"]
     if rows.user_names and (unknown := [key for key in posts.index if key not in rows.user_names]):
-        yield Finding(f"{len(unknown)} post(s) have no known author, so each is its own group", unknown)
+        yield DataFinding(f"{len(unknown)} post(s) have no known author, so each is its own group", unknown)
     if removed := list(posts.index[posts.map(is_placeholder)]):
         advice = "Remove them, or map post to title+selftext."
-        yield Finding(f"{len(removed)} post(s) are only a placeholder such as [removed]", removed, advice)
+        yield DataFinding(f"{len(removed)} post(s) are only a placeholder such as [removed]", removed, advice)
     if escaped := list(posts.index[posts.str.contains(HTML_ESCAPE)]):
-        yield Finding(
+        yield DataFinding(
             f"{len(escaped)} post(s) hold HTML escapes such as &amp;, which are read as written", escaped
         )
 
 
-def _long_posts(posts: pd.Series, token_limits: Collection[int]) -> Iterator[Finding]:
+def _long_posts(posts: pd.Series, token_limits: Collection[int]) -> Iterator[DataFinding]:
     tokens = posts.map(lambda post: max(len(post.encode()) / BYTES_PER_TOKEN, len(post.split())))
     for limit in sorted(token_limits):
         if long := list(posts.index[tokens > limit]):
-            yield Finding(f"About {len(long)} post(s) are cut by a model that reads {limit} tokens", long)
+            yield DataFinding(f"About {len(long)} post(s) are cut by a model that reads {limit} tokens", long)
 
 
-def _audit_phrases(name: str, task: SpansTask, posts: pd.DataFrame) -> tuple[dict[str, Any], list[Finding]]:
+def _audit_phrases(
+    name: str, task: SpansTask, posts: pd.DataFrame
+) -> tuple[dict[str, Any], list[DataFinding]]:
     inexact, unlocated = 0, []
     for row_id, post, phrases in zip(posts.index, posts["post"], posts[name], strict=True):
         finder = PhraseFinder(post)
@@ -153,20 +159,20 @@ def _audit_phrases(name: str, task: SpansTask, posts: pd.DataFrame) -> tuple[dic
     # Where characters are scored, reading has said so already.
     if unlocated and not by_characters(task):
         sentence = f"{name}: {len(unlocated)} phrase(s) are not in their post; they are scored, not taught"
-        findings.append(Finding(sentence, list(dict.fromkeys(unlocated))))
+        findings.append(DataFinding(sentence, list(dict.fromkeys(unlocated))))
     if len(posts) and not counts["phrases"]:
-        findings.append(Finding(f"{name}: no post has a phrase, and a blank cell counts as no evidence"))
+        findings.append(DataFinding(f"{name}: no post has a phrase, and a blank cell counts as no evidence"))
     return counts, findings
 
 
 def _audit_labels(
     name: str, task: LabelledTask, posts: pd.DataFrame, folds: pd.Series | None
-) -> tuple[dict[str, Any], list[Finding]]:
+) -> tuple[dict[str, Any], list[DataFinding]]:
     given = posts[name].explode().dropna()
     counts = Counter(given)
     findings = []
     if unused := task.labels.keys() - counts.keys():
-        findings.append(Finding(f"{name}: no post has the label(s) {', '.join(sorted(unused))}"))
+        findings.append(DataFinding(f"{name}: no post has the label(s) {', '.join(sorted(unused))}"))
     if folds is None:
         # However the folds are drawn, a user's posts are in one of them.
         owners, needed = posts["user"], DEFAULT_FOLDS
@@ -175,5 +181,5 @@ def _audit_labels(
         owners, needed, problem = folds, folds.nunique(), "some fold holds out no post with"
     spread = Counter(label for label, _ in set(zip(given, owners.loc[given.index], strict=True)))
     if lacking := sorted(label for label, count in spread.items() if count < needed):
-        findings.append(Finding(f"{name}: {problem} {', '.join(lacking)}"))
+        findings.append(DataFinding(f"{name}: {problem} {', '.join(lacking)}"))
     return {"labels": {label: counts[label] for label in task.labels}}, findings

@@ -1,4 +1,4 @@
-"""The posts of a file of any size, batch by batch."""
+"""Reading the posts of a file of any size, batch by batch."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -27,7 +27,7 @@ def read_batches(
     *,
     drop_bad_rows: bool = False,
 ) -> Iterator[Rows]:
-    """The posts that `read_posts` gives without labels, at most `size` at a time, in the file's order.
+    """Yield the posts that `read_posts` gives without labels, at most `size` at a time, in order.
 
     A batch's frame has `post`, and the `further_role` of each column in `keep`: as text, blank if the file
     lacks it. A bad row is refused when it is reached, and an id that two batches share at the end.

@@ -7,7 +7,7 @@ _PREFIX = "column "
 
 
 def further_role(column: str) -> str:
-    """What a table of posts calls this column of the user's file."""
+    """Return the name that this column of the user's file has in a table of posts."""
     return _PREFIX + column
 
 
@@ -16,5 +16,5 @@ def is_further(role: str) -> bool:
 
 
 def further_columns(posts: pd.DataFrame) -> pd.DataFrame:
-    """Those of these posts, under their names in the study's config."""
+    """Return the posts' further columns, under their names in the study's config."""
     return posts[list(filter(is_further, posts))].rename(columns=lambda role: role.removeprefix(_PREFIX))

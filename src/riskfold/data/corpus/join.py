@@ -1,4 +1,4 @@
-"""Files that hold the same posts, side by side. The first gives the posts, and the others add labels."""
+"""Joining files that hold the same posts. The first gives the posts, and the others add labels."""
 
 from collections.abc import Collection, Sequence
 
@@ -7,7 +7,7 @@ from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.data.cells.evidence import placed_in
 from riskfold.data.cells.record import Record
 from riskfold.data.corpus.mapping import label_roles, lacking_roles
-from riskfold.data.corpus.parts import KEY_NAMES, Part, same_value
+from riskfold.data.corpus.parts import KEY_NAMES, LabelledPart, same_value
 from riskfold.data.settings import Join
 
 # Copies of a corpus differ in a few texts, by their encoding or cleaning. Shifted rows differ in nearly all.
@@ -17,8 +17,8 @@ MAX_DIFFERING_TEXTS = 0.5
 Pairs = Sequence[tuple[Record, Record]]
 
 
-def join(parts: Sequence[Part], on: Join, codebook: Codebook, tasks: Collection[str]) -> None:
-    """Reads the parts, and adds the others' labels to the kept rows of the first."""
+def join(parts: Sequence[LabelledPart], on: Join, codebook: Codebook, tasks: Collection[str]) -> None:
+    """Read the parts, and add the others' labels to the kept rows of the first."""
     first, *others = parts
     keys = [] if on == "position" else [on]
     required = {"post", *keys, *first.mapping.named_for_all & {"row_id"}}
@@ -42,8 +42,8 @@ def join(parts: Sequence[Part], on: Join, codebook: Codebook, tasks: Collection[
         first.report(f"No file names the user of {len(alone)} post(s), so each is its own group", alone)
 
 
-def _pair(first: Part, part: Part, on: Join) -> Pairs:
-    """The rows that belong together. Those without a partner are counted."""
+def _pair(first: LabelledPart, part: LabelledPart, on: Join) -> Pairs:
+    """Pair the rows of two files, and count those without a partner."""
     partners = {record.key(on): record for record in part.kept}
     pairs = [(record, partners[key]) for record in first.kept if (key := record.key(on)) in partners]
     if not pairs:
@@ -68,7 +68,7 @@ def _pair(first: Part, part: Part, on: Join) -> Pairs:
     return pairs
 
 
-def _check_order(first: Part, part: Part, pairs: Pairs) -> None:
+def _check_order(first: LabelledPart, part: LabelledPart, pairs: Pairs) -> None:
     if len(first.file.records) != len(part.file.records):
         raise Refusal(
             f"data.join: pairing by position needs as many rows in each file, but {first.path} has "
@@ -83,9 +83,9 @@ def _check_order(first: Part, part: Part, pairs: Pairs) -> None:
         )
 
 
-def _refuse_shifted_ids(first: Part, part: Part) -> None:
-    """Refuses ids from 0 beside ids from 1, which match nearly everywhere, and everywhere wrongly."""
-    ours, theirs = ({record.key("row_id") or "" for record in one.file.records} for one in (first, part))
+def _refuse_shifted_ids(first: LabelledPart, part: LabelledPart) -> None:
+    """Refuse ids from 0 beside ids from 1, which match nearly everywhere, and everywhere wrongly."""
+    ours, theirs = ({record.key("row_id") or "" for record in side.file.records} for side in (first, part))
     if all(row_id.isdecimal() and len(row_id) < 19 for row_id in ours | theirs):
         numbers = set(map(int, theirs))
         if any({int(row_id) + shift for row_id in ours} == numbers for shift in (-1, 1)):
@@ -95,7 +95,7 @@ def _refuse_shifted_ids(first: Part, part: Part) -> None:
             )
 
 
-def _compare_texts(part: Part, pairs: Pairs, on: Join) -> None:
+def _compare_texts(part: LabelledPart, pairs: Pairs, on: Join) -> None:
     both = [(record, partner) for record, partner in pairs if partner.values.get("post")]
     differing = [
         partner
@@ -114,8 +114,8 @@ def _compare_texts(part: Part, pairs: Pairs, on: Join) -> None:
         part.report(sentence, differing)
 
 
-def _add_labels(part: Part, pairs: Pairs) -> None:
-    """Fills in what the posts lack. Where two files annotate one post for a task, they must agree."""
+def _add_labels(part: LabelledPart, pairs: Pairs) -> None:
+    """Fill in what the posts lack. Where two files annotate one post for a task, they must agree."""
     roles = [role for role in part.file.roles if role not in ("row_id", "post")]
     if not roles:
         part.report(f"Nothing that the study uses was found in {part.name}")
@@ -140,7 +140,7 @@ def _add_labels(part: Part, pairs: Pairs) -> None:
 
 
 def _require_roles(
-    parts: Sequence[Part], given: set[str], codebook: Codebook, tasks: Collection[str]
+    parts: Sequence[LabelledPart], given: set[str], codebook: Codebook, tasks: Collection[str]
 ) -> None:
     lacking = [role for task in tasks for role in lacking_roles(codebook, task, given)]
     if "user" not in given and any("user" in part.mapping.named_for_all for part in parts):

@@ -1,4 +1,4 @@
-"""A study's labelled posts, from one file or several."""
+"""Reading a study's labelled posts, from one file or several."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from riskfold.core.storage import digest
 from riskfold.data.corpus.further_columns import further_role, is_further
 from riskfold.data.corpus.join import join
 from riskfold.data.corpus.mapping import gather_checklist, label_roles, map_file
-from riskfold.data.corpus.parts import Part
+from riskfold.data.corpus.parts import LabelledPart
 from riskfold.data.corpus.placing import without_unplaced_gold
 from riskfold.data.corpus.rows import Rows, number_users
 from riskfold.data.corpus.stack import stack
@@ -24,7 +24,7 @@ from riskfold.data.settings import Data, LabelledFile
 def locate_files(
     files: Sequence[LabelledFile], folder: str | None, settings: Data, *, may_download: bool
 ) -> list[LabelledFile] | None:
-    """The study's labelled files, each with the path where it lies. None while a download is pending."""
+    """Return the study's labelled files with their real paths, or None while a download is pending."""
     if not files:
         assert settings.download
         if folder:
@@ -50,7 +50,7 @@ def locate_files(
 def locate_file(
     source: LabelledFile, key: str, folder: str | None, *, may_download: bool
 ) -> LabelledFile | None:
-    """The file at the config's `key`, with the path where it lies. None while its download is pending."""
+    """Return the file at the config's `key` with its real path, or None while its download is pending."""
     path: Path | None = source.path(folder)
     if source.download and not folder and not source.path().exists():
         way_out = f"put it at {path}, or add: --config labelled_folder=DIR"
@@ -66,7 +66,7 @@ def read_corpus(
     further: Sequence[str] = (),
     called: tuple[str, str] | None = None,
 ) -> tuple[Rows, list[str]]:
-    """The posts with their labels for `tasks`, and what every table must say of them.
+    """Read the posts with their labels for `tasks`. Also return the remarks that every table must show.
 
     Of the `further` columns, those that the files have are kept. `called` is the config key and the name
     of a single file that is not under `labelled`.
@@ -80,7 +80,7 @@ def read_corpus(
         if index == 0 or not settings.join:
             spellings = mapping.spellings | {further_role(column): [column] for column in further}
             mapping = replace(mapping, spellings=spellings)
-        parts.append(Part(source.path(), key, name, mapping, settings))
+        parts.append(LabelledPart(source.path(), key, name, mapping, settings))
     if settings.join and len(parts) > 1:
         join(parts, settings.join, codebook, tasks)
         with_posts = parts[:1]
@@ -105,7 +105,7 @@ def read_corpus(
     return rows, remarks
 
 
-def _gather_checklists(part: Part, codebook: Codebook, tasks: Sequence[str]) -> None:
+def _gather_checklists(part: LabelledPart, codebook: Codebook, tasks: Sequence[str]) -> None:
     for task in tasks:
         if not (labels := label_roles(codebook, task)):
             continue
@@ -117,8 +117,8 @@ def _gather_checklists(part: Part, codebook: Codebook, tasks: Sequence[str]) -> 
             part.report(sentence, partial, for_tables=True)
 
 
-def _further_roles(parts: Sequence[Part]) -> list[str]:
-    """The further columns that any of these files has. They are stored and shown, so none may name people."""
+def _further_roles(parts: Sequence[LabelledPart]) -> list[str]:
+    """Return the files' further columns. They are stored and shown, so none may hold users or posts."""
     for part in parts:
         private = {part.file.roles.get(role) for role in ("user", "post")}
         for role, column in part.file.roles.items():
@@ -129,8 +129,8 @@ def _further_roles(parts: Sequence[Part]) -> list[str]:
     return list(dict.fromkeys(role for part in parts for role in part.file.roles if is_further(role)))
 
 
-def _as_rows(parts: Sequence[Part], with_posts: Sequence[Part], tasks: Sequence[str]) -> Rows:
-    """The kept rows of the parts `with_posts`, and what was found in all `parts`."""
+def _as_rows(parts: Sequence[LabelledPart], with_posts: Sequence[LabelledPart], tasks: Sequence[str]) -> Rows:
+    """Return the kept rows of the parts `with_posts`, with the findings of all `parts`."""
     several = len(parts) > 1
     kept = [record for part in with_posts for record in part.kept]
     has_users = any("user" in part.file.roles for part in parts)

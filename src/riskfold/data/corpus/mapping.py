@@ -21,7 +21,7 @@ USUAL_TICKS = {cell: PRESENT if ticked else ABSENT for cell, ticked in TICKS.ite
 
 @dataclass(frozen=True)
 class FileMapping:
-    """What to look for in one file."""
+    """The columns and values to look for in one file."""
 
     # The study's, with a further task for each `checklist.label`.
     codebook: Codebook
@@ -34,7 +34,7 @@ class FileMapping:
 
 
 def label_roles(codebook: Codebook, task: str) -> dict[str, str]:
-    """The labels of a checklist, by their role. Empty for any other task."""
+    """Return the labels of a checklist by their role, or nothing for any other task."""
     checklist = codebook.tasks[task]
     if not isinstance(checklist, ChecklistTask):
         return {}
@@ -44,7 +44,7 @@ def label_roles(codebook: Codebook, task: str) -> dict[str, str]:
 def map_file(
     source: LabelledFile, key: str, codebook: Codebook, tasks: Collection[str], shared: Mapping[str, str]
 ) -> FileMapping:
-    """How to read `tasks` from the file that the config has at `key`. `shared` is `data.columns`."""
+    """Return how to read `tasks` from the file at the config's `key`. `shared` is `data.columns`."""
     codebook = codebook.read_as(source.reading, f"{key}.reading")
     labels = {role: ONE_LABEL for task in codebook.tasks for role in label_roles(codebook, task)}
     extended = codebook.model_copy(update={"tasks": codebook.tasks | labels})
@@ -68,7 +68,7 @@ def map_file(
 
 
 def _meanings(codebook: Codebook, role: str) -> dict[str, str | None]:
-    """What a value may stand for, by spelling key: a label, or None for not annotated."""
+    """Return what a value may stand for, by spelling key: a label, or None for not annotated."""
     task = codebook.tasks[role]
     assert isinstance(task, ChoiceTask)
     return {NOT_ANNOTATED: None, **{spelling_key(label): label for label in task.labels}}
@@ -103,7 +103,7 @@ def _value_problems(source: LabelledFile, labels: Collection[str], extended: Cod
 
 
 def lacking_roles(codebook: Codebook, task: str, given: Collection[str]) -> list[str]:
-    """What the roles `given` lack to answer `task`: the task itself, some of its labels, or nothing."""
+    """Return the roles that `given` lacks to answer `task`: the task, some of its labels, or none."""
     labels = label_roles(codebook, task)
     if any(role in given for role in labels):
         return [role for role in labels if role not in given]
@@ -111,7 +111,7 @@ def lacking_roles(codebook: Codebook, task: str, given: Collection[str]) -> list
 
 
 def gather_checklist(values: dict[str, Any], task: str, labels: Mapping[str, str]) -> bool:
-    """Puts a checklist in place of its `labels`' roles. False if only some of them have an answer.
+    """Replace the roles of `labels` by their checklist. Return False if only some have an answer.
 
     The checklist is then not annotated: a label that nobody judged must not count as absent.
     """

@@ -11,7 +11,7 @@ from riskfold.data.cells.row_reader import read_records
 from riskfold.data.columns import annotator_advice
 from riskfold.data.corpus.further_columns import is_further
 from riskfold.data.corpus.mapping import FileMapping
-from riskfold.data.faults import Finding, name_rows
+from riskfold.data.faults import DataFinding, name_rows
 from riskfold.data.settings import Data
 from riskfold.data.tools.exports import read_table
 
@@ -19,8 +19,8 @@ KEY_NAMES = {"row_id": "id", "post": "text", "position": "position"}
 
 
 @dataclass
-class Part:
-    """A labelled file, on its way into a corpus."""
+class LabelledPart:
+    """One labelled file with its rows, while files are stacked or joined."""
 
     path: Path
     # Where the config has it, such as `labelled.1`.
@@ -34,7 +34,7 @@ class Part:
     kept: list[Record] = field(init=False)
     # For audit.json.
     counts: dict[str, int] = field(default_factory=dict)
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[DataFinding] = field(default_factory=list)
 
     def read(
         self,
@@ -44,7 +44,7 @@ class Part:
         posts: Mapping[str, str] | None = None,
         column_advice: str = "",
     ) -> None:
-        """Reads the file, with one row for each value of the `unique` roles that it has.
+        """Read the file, with one row for each value of the `unique` roles that it has.
 
         `posts` are those of the file that this one is joined to, by id or position.
         `column_advice` ends the message if a column is missing.
@@ -86,7 +86,7 @@ class Part:
             raise Refusal(f"{refusal}\n{advice}".strip()) from None
 
     def drop_repeats(self, role: str, seen: dict[str, Record]) -> list[str]:
-        """Leaves out rows whose `role` is in an earlier row or in `seen`. Returns the problem, if any."""
+        """Drop rows whose `role` is in an earlier row or in `seen`, or return that as a problem."""
         refuses = self.settings.repeated == "refuse"
         where = "an earlier file's row" if seen else "an earlier row"
         repeats, differing = [], 0
@@ -115,25 +115,25 @@ class Part:
     def report(
         self, sentence: str, records: Sequence[Record] = (), advice: str = "", *, for_tables: bool = False
     ) -> None:
-        """Adds a finding on these rows of the file."""
+        """Add a finding on these rows of the file."""
         place = self.name_rows(records) if records else str(self.path)
-        self.findings.append(Finding(sentence, advice=advice, place=place, for_tables=for_tables))
+        self.findings.append(DataFinding(sentence, advice=advice, place=place, for_tables=for_tables))
 
     def name_rows(self, records: Sequence[Record]) -> str:
         return f"{name_rows([record.number for record in records])} of {self.path}"
 
 
-def same_value(role: str, one: object, other: object) -> bool:
-    """Whether two cells say the same. White space in a post and the order of phrases do not count."""
-    if isinstance(one, Evidence) and isinstance(other, Evidence) and (one.spans or other.spans):
-        return characters(one) == characters(other)
-    if isinstance(one, list) and isinstance(other, list):
-        return set(one) == set(other)
-    if role == "post" and isinstance(one, str) and isinstance(other, str):
-        return one == other or pairing_key(one) == pairing_key(other)
-    return one == other
+def same_value(role: str, first: object, second: object) -> bool:
+    """Return whether two cells agree. White space in a post and the order of phrases do not count."""
+    if isinstance(first, Evidence) and isinstance(second, Evidence) and (first.spans or second.spans):
+        return characters(first) == characters(second)
+    if isinstance(first, list) and isinstance(second, list):
+        return set(first) == set(second)
+    if role == "post" and isinstance(first, str) and isinstance(second, str):
+        return first == second or pairing_key(first) == pairing_key(second)
+    return first == second
 
 
-def _differ(one: Record, other: Record) -> bool:
-    roles = (one.values.keys() | other.values.keys()) - {"row_id"}
-    return not all(same_value(role, one.values.get(role), other.values.get(role)) for role in roles)
+def _differ(first: Record, second: Record) -> bool:
+    roles = (first.values.keys() | second.values.keys()) - {"row_id"}
+    return not all(same_value(role, first.values.get(role), second.values.get(role)) for role in roles)

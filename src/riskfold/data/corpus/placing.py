@@ -1,4 +1,4 @@
-"""Evidence from a file, placed in the post that it is scored on. Only for tasks scored by characters."""
+"""Placing a file's evidence in the post that it is scored on, for tasks scored by characters."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -12,11 +12,11 @@ from riskfold.core.errors import Refusal
 from riskfold.core.metrics import by_characters
 from riskfold.data.cells.evidence import FileEvidence, placed_in
 from riskfold.data.corpus.rows import Rows
-from riskfold.data.faults import Finding, name_rows
+from riskfold.data.faults import DataFinding, name_rows
 
 
 def placed_answers(answers: pd.DataFrame, posts: Mapping[str, str]) -> pd.DataFrame:
-    """The answers, with `placed_in` applied to each row's evidence."""
+    """Return the answers, with `placed_in` applied to each row's evidence."""
     placed = {}
     for name in _evidence_columns(answers):
         cells = [placed_in(posts[row_id], answer) for row_id, answer in answers[name].items()]
@@ -29,12 +29,12 @@ def _evidence_columns(frame: pd.DataFrame) -> list[str]:
 
 
 def count_unlocated(cells: Iterable[Any]) -> int:
-    """How many phrases of a column are not in their post."""
+    """Count the phrases of a column that are not in their post."""
     return sum(cell.unlocated for cell in cells if isinstance(cell, FileEvidence))
 
 
 def require_posts(path: Path, gold: Rows, codebook: Codebook, known: Collection[str] = ()) -> None:
-    """Refuses gold labels that are scored by characters, unless each row has a post or a `known` id."""
+    """Refuse gold labels that are scored by characters, unless each row has a post or a `known` id."""
     tasks = [name for name, task in codebook.tasks.items() if name in gold.frame and by_characters(task)]
     lacking = [gold.numbers[key] for key in gold.frame.index if key not in gold.texts and key not in known]
     if tasks and lacking:
@@ -45,7 +45,7 @@ def require_posts(path: Path, gold: Rows, codebook: Codebook, known: Collection[
 
 
 def without_unplaced_gold(rows: Rows) -> Rows:
-    """The rows, with a post as not annotated if none of its phrases is in it.
+    """Mark a post as not annotated if none of its gold phrases is in it.
 
     It has evidence, but no characters to compare: left in, it would reward a system for marking nothing.
     """
@@ -61,5 +61,5 @@ def without_unplaced_gold(rows: Rows) -> Rows:
         )
         if unplaced:
             sentence += f"; {len(unplaced)} post(s) have no other, and count as not annotated"
-        findings.append(Finding(sentence, list(gold), for_tables=True))
+        findings.append(DataFinding(sentence, list(gold), for_tables=True))
     return replace(rows, frame=frame, findings=findings)

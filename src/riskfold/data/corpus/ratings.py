@@ -1,4 +1,4 @@
-"""Several annotators' answers to the same posts, from files that may overlap in part, in any order."""
+"""Reading several annotators' answers, from files that may overlap in part and in any order."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ MAX_REPEATED_TEXTS, FEW_REPEATS = 0.02, 5
 
 @dataclass(frozen=True)
 class Ratings:
-    """What was read of the posts that two annotators or more have."""
+    """The answers to the posts that two annotators or more have."""
 
     # In the order of their numbers.
     annotators: list[str]
@@ -62,7 +62,7 @@ class _Annotator:
 
 
 def characters_column(task: str) -> str:
-    """The column that has a task's phrases as `Evidence`, or None where their places are not known."""
+    """Return the name of the column that has a task's phrases as `Evidence`, where their places are known."""
     return f"{task} (characters)"
 
 
@@ -119,7 +119,7 @@ def _annotators(files: Sequence[AnnotatorFile], codebook: Codebook) -> list[_Ann
 
 
 def read_each_annotator(path: Path, wanted: Spellings, codebook: Codebook) -> dict[str, Sheet]:
-    """Each annotator's rows by their name, whatever `reading.annotator` says, for `read_rows`.
+    """Return each annotator's sheet by name, whatever `reading.annotator` says.
 
     A file that names no annotator gives one sheet, under the name "".
     """
@@ -134,7 +134,7 @@ def read_each_annotator(path: Path, wanted: Spellings, codebook: Codebook) -> di
 
 
 def _read(annotators: Sequence[_Annotator], codebook: Codebook) -> list[Rows]:
-    """Each annotator's rows. Evidence has its places wherever one of the files has the post."""
+    """Read each annotator's rows. Evidence has its places wherever one of the files has the post."""
     codebook = placing_spans(codebook)
     posts: dict[str, str] = {}
     rows = {}
@@ -151,7 +151,7 @@ def _read(annotators: Sequence[_Annotator], codebook: Codebook) -> list[Rows]:
 
 
 def _with_skipped_rows_marked(annotator: _Annotator, codebook: Codebook) -> Sheet:
-    """The sheet, with "not annotated" in each row that lacks a choice and every other answer too.
+    """Mark each row as not annotated that lacks a choice and every other answer too.
 
     In a sheet that lists all posts, the blanks of a skipped one would count as no label and no evidence.
     """
@@ -169,7 +169,7 @@ def _with_skipped_rows_marked(annotator: _Annotator, codebook: Codebook) -> Shee
 
 
 def _paired(annotators: Sequence[_Annotator], rows: Sequence[Rows], remarks: list[str]) -> pd.DataFrame:
-    """All rows, each with its `KEY` and `TEXT`. Adds to `remarks`."""
+    """Return all rows, each with its `KEY` and `TEXT`, and add to `remarks`."""
     frames = []
     for number, read in enumerate(rows):
         texts = read.frame.get("post")
@@ -214,7 +214,7 @@ def _paired(annotators: Sequence[_Annotator], rows: Sequence[Rows], remarks: lis
 
 
 def _check_ids(frame: pd.DataFrame, texts: pd.Series, remarks: list[str]) -> None:
-    """Refuses an id that stands for two posts, as when each export counts from 1. Adds to `remarks`."""
+    """Refuse an id that stands for two posts, as when each export counts from 1. Add to `remarks`."""
     versions = texts.dropna().str.replace(" ", "").groupby(frame[KEY]).nunique()
     refuse_if_any(
         "The annotators' files give one id to different posts. Remove the ids to pair the posts by their "
@@ -227,13 +227,13 @@ def _check_ids(frame: pd.DataFrame, texts: pd.Series, remarks: list[str]) -> Non
 
 
 def _of_shared_posts(frame: pd.DataFrame, tasks: Sequence[str]) -> pd.DataFrame:
-    """The rows of the posts that have two answers to some task."""
+    """Return the rows of the posts that have two answers to some task."""
     answers = frame[list(tasks)].notna().groupby(frame[KEY]).transform("sum")
     return frame[(answers > 1).any(axis=1)]
 
 
 def _with_characters(frame: pd.DataFrame, task: str, remarks: list[str]) -> pd.DataFrame:
-    """The task as plain phrases, and as their places in one copy of each post. Adds to `remarks`."""
+    """Give the task as plain phrases, and as their places in one copy of each post. Add to `remarks`."""
     copies: dict[str, str] = {}
     for key, answer in zip(frame[KEY], frame[task], strict=True):
         if isinstance(answer, FileEvidence):
@@ -256,7 +256,7 @@ def _with_characters(frame: pd.DataFrame, task: str, remarks: list[str]) -> pd.D
 
 
 def _users(frame: pd.DataFrame, remarks: list[str]) -> pd.Series:
-    """The number of each row's user. A post with none counts as a user by itself. Adds to `remarks`."""
+    """Number each row's user. A post with none counts as a user by itself. Add to `remarks`."""
     # A name has no outer spaces, so none can equal these.
     users = " " + frame[KEY]
     if "user" in frame:

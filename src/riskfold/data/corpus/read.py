@@ -1,4 +1,4 @@
-"""Posts, labels and answers from a user's file, through the codebook's column names."""
+"""Reading posts, labels or answers from a single file, for the commands that need no study."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -29,7 +29,7 @@ def read_posts(
     *,
     drop_bad_rows: bool = False,
 ) -> Rows:
-    """Posts with their labels for `tasks`. Users become numbers, so that no name reaches a result."""
+    """Read posts with their labels for `tasks`. Users become numbers, so that no name reaches a result."""
     spellings, required = post_columns(codebook, tasks, columns or {})
     sheet = read_table(path, spellings, codebook)
     if tasks:

@@ -1,4 +1,4 @@
-"""A sheet's rows as a frame with a column per role, or a refusal that names every fault."""
+"""The posts of a file as a data frame, with a column for each role."""
 
 import re
 from collections.abc import Collection
@@ -12,13 +12,13 @@ from riskfold.core.codebook import Codebook, spelling_key
 from riskfold.data.cells.record import Leniency
 from riskfold.data.cells.row_reader import read_records
 from riskfold.data.columns import annotator_advice, name_words
-from riskfold.data.faults import MAX_QUOTED_CHARS, DroppedRow, Fault, Finding
+from riskfold.data.faults import MAX_QUOTED_CHARS, DataFinding, DroppedRow, Fault
 from riskfold.data.files.grid import Sheet, Spellings
 
 
 @dataclass(frozen=True)
 class Rows:
-    """What was read from one file, or from the files of one corpus."""
+    """The posts of one file or corpus, with what was found while they were read."""
 
     # Indexed by row_id, with a column per role: `user`, `post`, and each task (None if not annotated).
     frame: pd.DataFrame
@@ -32,7 +32,7 @@ class Rows:
     # By row id: its row in the file, and its post as written. Neither is stored.
     numbers: dict[str, int] = field(default_factory=dict, repr=False)
     texts: dict[str, str] = field(default_factory=dict, repr=False)
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[DataFinding] = field(default_factory=list)
     # By row id: its user's name, which is not stored, and its file if there are several.
     user_names: dict[str, str] = field(default_factory=dict, repr=False)
     paths: dict[str, Path] = field(default_factory=dict, repr=False)
@@ -51,7 +51,7 @@ def read_rows(
     codebook: Codebook,
     leniency: Leniency | None = None,
 ) -> Rows:
-    """The rows of a file that must hold each id once."""
+    """Read a sheet that must hold each id once, or refuse it with all its faults."""
     file = read_records(sheet, spellings, required, codebook, leniency or Leniency())
     numbers: dict[str, int] = {}
     repeats = []
@@ -80,12 +80,12 @@ def cells_of_posts(sheet: Sheet, header: str, rows: Rows) -> list[str]:
 
 
 def user_key(name: str) -> str:
-    """Equal for the spellings of one user's name: in any letter case, and with or without `u/` or `@`."""
+    """Return a key that ignores a user name's letter case, and a leading `u/` or `@`."""
     return re.sub(r"^(/?u/|@)(?=.)", "", spelling_key(name))
 
 
 def number_users(rows: Rows) -> Rows:
-    """The rows with a number in place of each user's name. A post with no user gets a number to itself."""
+    """Replace each user's name by a number. A post with no user gets a number of its own."""
     names = rows.frame["user"].dropna() if rows.has_users else pd.Series(dtype=object)
     # The spellings of one name are numbered as the first of them.
     first_spellings = {user_key(name): name for name in sorted(set(names), reverse=True)}

@@ -1,4 +1,4 @@
-"""Files that hold different posts, one after the other."""
+"""Stacking files that hold different posts."""
 
 from collections.abc import Collection, Sequence
 
@@ -6,7 +6,7 @@ from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.data.cells.record import Record
 from riskfold.data.corpus.mapping import lacking_roles
-from riskfold.data.corpus.parts import Part, same_value
+from riskfold.data.corpus.parts import LabelledPart, same_value
 
 LACKING_COLUMN = (
     "stacked files each need every task. If this one was not annotated for a task, set the task to null "
@@ -14,8 +14,8 @@ LACKING_COLUMN = (
 )
 
 
-def stack(parts: Sequence[Part], codebook: Codebook, tasks: Collection[str]) -> None:
-    """Reads the parts, so that their kept rows together hold each id once."""
+def stack(parts: Sequence[LabelledPart], codebook: Codebook, tasks: Collection[str]) -> None:
+    """Read the parts, so that their kept rows together hold each id once."""
     for part in parts:
         required = {"post", *part.mapping.named_for_all, *part.mapping.spellings.keys() - {"row_id", "user"}}
         part.read(required, ["row_id"], column_advice=LACKING_COLUMN if len(parts) > 1 else "")
@@ -35,7 +35,7 @@ def stack(parts: Sequence[Part], codebook: Codebook, tasks: Collection[str]) -> 
     _report_users(parts)
 
 
-def _check_tasks(part: Part, codebook: Codebook, tasks: Collection[str]) -> None:
+def _check_tasks(part: LabelledPart, codebook: Codebook, tasks: Collection[str]) -> None:
     for task in tasks:
         lacking = lacking_roles(codebook, task, part.file.roles)
         if lacking == [task]:
@@ -48,8 +48,8 @@ def _check_tasks(part: Part, codebook: Codebook, tasks: Collection[str]) -> None
             )
 
 
-def _refuse_clashes(part: Part, seen: dict[str, Record]) -> None:
-    """Refuses ids that stand for other posts in an earlier file: `data.repeated` would lose those posts."""
+def _refuse_clashes(part: LabelledPart, seen: dict[str, Record]) -> None:
+    """Refuse ids that stand for other posts in an earlier file: `data.repeated` would lose those posts."""
     clashes = [
         record
         for record in part.kept
@@ -64,14 +64,14 @@ def _refuse_clashes(part: Part, seen: dict[str, Record]) -> None:
         )
 
 
-def _repeats(part: Part, seen: dict[str, Record]) -> list[str]:
+def _repeats(part: LabelledPart, seen: dict[str, Record]) -> list[str]:
     if seen:
         return part.drop_repeats("row_id", seen)
     seen.update((record.values["row_id"], record) for record in part.kept)
     return []
 
 
-def _report_users(parts: Sequence[Part]) -> None:
+def _report_users(parts: Sequence[LabelledPart]) -> None:
     if not any("user" in part.file.roles for part in parts):
         return
     earlier: set[str] = set()

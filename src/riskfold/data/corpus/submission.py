@@ -1,4 +1,4 @@
-"""Answers as a CSV in the codebook's spelling."""
+"""Writing answers as a CSV file in the codebook's spelling."""
 
 import csv
 import io
@@ -47,6 +47,6 @@ def answer_cell(answer: str | list[str], task: Task) -> str:
 
 
 def _looks_like_no_phrase(cell: str) -> bool:
-    """Whether a cell would read back as something else, as the word "nan" or brackets around quotes would."""
+    """Return whether a cell would read back as something else, as the word "nan" would."""
     is_word = spelling_key(re.sub("[_-]", " ", cell)) in {*GAP_WORDS, NOT_ANNOTATED}
     return is_word or bool(re.fullmatch(r"""\(\s*(['"].*)?[\])]|\{\s*['"].*}""", cell, re.DOTALL))

@@ -1,4 +1,4 @@
-"""Public data, fetched once and checked."""
+"""Downloading a public file once, and checking its checksum."""
 
 import hashlib
 import os
@@ -17,7 +17,7 @@ KEY, WAY_OUT = "data.download", "add: --config labelled=FILE"
 
 
 def download_path(source: Download) -> Path:
-    """Where the file is kept: outside the results folder, because originals can carry user names."""
+    """Return where a download is kept: outside the results folder, as it may hold user names."""
     name = Path(file_name(source))
     # A compressed file's format is in the suffix before.
     inner = Path(name.stem).suffix if name.suffix.lower() in packed.SUFFIXES else ""
@@ -29,7 +29,7 @@ def file_name(source: Download) -> str:
 
 
 def fetch(source: Download, key: str = KEY, way_out: str = WAY_OUT, *, may_download: bool) -> Path | None:
-    """The path of the downloaded file. None if it is not there yet and may not be fetched now."""
+    """Return the path of the downloaded file, or None if it is not there and may not be fetched now."""
     if not (path := download_path(source)).exists():
         if not may_download:
             return None

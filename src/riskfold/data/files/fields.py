@@ -1,4 +1,4 @@
-"""Columns that a name makes of others: a nested field (`user.id`), several (`a+b`), or the first (`a|b`)."""
+"""Derived columns: a nested field (`user.id`), several joined (`a+b`), or the first filled one (`a|b`)."""
 
 import re
 from collections import Counter
@@ -44,7 +44,9 @@ def with_nested_fields(sheet: Sheet, name: str) -> Sheet:
         sheet = _with_path(sheet, path)
     if columns := _part_columns(sheet, name, "|"):
         rows = zip(*map(sheet.column, columns), strict=True)
-        return sheet.with_column(name, (next((one for one in row if not is_blank(one)), "") for row in rows))
+        return sheet.with_column(
+            name, (next((cell for cell in row if not is_blank(cell)), "") for row in rows)
+        )
     return sheet
 
 
@@ -84,7 +86,7 @@ def _lookup(value: Any, keys: Sequence[str]) -> Any:
         return None
     if keys[0].isdecimal() and int(keys[0]) < len(value):
         return _lookup(value[int(keys[0])], keys[1:])
-    found = [one for item in value if (one := _lookup(item, keys)) is not None]
+    found = [inner for item in value if (inner := _lookup(item, keys)) is not None]
     # A cell holds an object as a list of one.
     return found if len(found) > 1 else next(iter(found), None)
 

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from riskfold.core.codebook import NOT_ANNOTATED, spelling_key
-from riskfold.data.faults import Finding, name_rows
+from riskfold.data.faults import DataFinding, name_rows
 
 Cell = str | list[Any]
 # Beyond this, a float has lost a whole number's last digits.
@@ -28,7 +29,7 @@ class RawTable(NamedTuple):
 
 
 class Annotation(NamedTuple):
-    """Who wrote a row, and about which post."""
+    """The post that a row is about, and the annotator who wrote it."""
 
     # Equal for the rows of one post.
     post: str
@@ -50,7 +51,7 @@ class Sheet:
     value_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     # One for each row, if the file names annotators.
     annotations: Sequence[Annotation] = ()
-    findings: Sequence[Finding] = ()
+    findings: Sequence[DataFinding] = ()
     # The columns that hold annotators' own answers, if the file is known to be a tool's export.
     answer_columns: Sequence[str] = ()
     # The column of the text that the tool showed, which may differ from the post.
@@ -61,16 +62,16 @@ class Sheet:
     is_last: bool = True
 
     def has(self, *names: str) -> bool:
-        """Whether it has all these columns, spelt just so, as a program writes them."""
+        """Return whether it has all these columns, spelt exactly so."""
         return all(name in self.header for name in names)
 
     def named(self, names: Iterable[str]) -> list[str]:
-        """The headers that are one of these names, in any spelling."""
+        """Return the headers that are one of these names, in any spelling."""
         keys = set(map(header_key, names))
         return [name for name in self.header if header_key(name) in keys]
 
     def column(self, name: str) -> list[Cell]:
-        """Its cells, which are blank if there is no such column."""
+        """Return a column's cells, which are blank if there is no such column."""
         if name not in self.header:
             return [""] * len(self.rows)
         index = self.header.index(name)
@@ -80,7 +81,7 @@ class Sheet:
         return [str(cell).strip() for cell in self.column(name)]
 
     def with_column(self, name: str, cells: Iterable[Cell]) -> "Sheet":
-        """The sheet with these cells under `name`. A new column comes first: rows differ in length."""
+        """Return the sheet with these cells under `name`. A new column comes first, as rows may be ragged."""
         pairs = zip(self.rows, cells, strict=True)
         if name in self.header:
             at = self.header.index(name)
@@ -101,7 +102,7 @@ class Sheet:
         return self.with_column(name, [NOT_ANNOTATED if flag else cell for flag, cell in cells])
 
     def with_copy(self, source: str, name: str) -> "Sheet":
-        """The sheet with a column under a further name, which has the same names for its codes."""
+        """Return the sheet with a copy of a column and of its value labels."""
         value_labels = {**self.value_labels, name: self.value_labels.get(source, {})}
         return replace(self.with_column(name, self.column(source)), value_labels=value_labels)
 
@@ -111,23 +112,25 @@ class Sheet:
         )
 
     def leaving_out(self, unwanted: Sequence[bool], what: str, advice: str = "") -> "Sheet":
-        """The sheet without these rows, and with their count. `what` names them, in the plural."""
+        """Return the sheet without these rows, and with a finding that counts them as `what`."""
         counted = self.counting(unwanted, f"{what} were left out", advice, for_tables=True)
         return counted.keeping([not flag for flag in unwanted])
 
     def counting(
         self, rows: Sequence[bool], what: str, advice: str = "", *, for_tables: bool = False
     ) -> "Sheet":
-        """The sheet with a finding that is the count of these rows and then `what`, if there are any."""
+        """Return the sheet with the finding "N `what`", if any row is flagged."""
         numbers = [number for (number, _), flag in zip(self.rows, rows, strict=True) if flag]
         if not numbers:
             return self
-        return self.noting(Finding(f"{len(numbers)} {what}", (), advice, name_rows(numbers), for_tables))
+        return self.noting(DataFinding(f"{len(numbers)} {what}", (), advice, name_rows(numbers), for_tables))
 
-    def noting(self, finding: Finding) -> "Sheet":
+    def noting(self, finding: DataFinding) -> "Sheet":
         return replace(self, findings=[*self.findings, finding])
 
 
+# Most cells and headers that it gets repeat.
+@lru_cache(maxsize=1024)
 def header_key(name: str) -> str:
     return spelling_key(name.replace("_", " ").replace("-", " "))
 
@@ -137,7 +140,7 @@ def is_blank(cell: Cell) -> bool:
 
 
 def as_cell(value: Any) -> Cell:
-    """Any value as text or a list. An object becomes a list of one."""
+    """Return any value as text or a list. An object becomes a list of one."""
     if isinstance(value, str | list):
         return value
     if isinstance(value, dict):
@@ -159,5 +162,5 @@ def with_code_names(cell: Cell, names: Mapping[str, str]) -> Cell:
 
 
 def objects(cell: Any) -> list[dict[str, Any]]:
-    """The JSON objects in a cell."""
+    """Return the JSON objects in a cell."""
     return [item for item in cell if isinstance(item, dict)] if isinstance(cell, list) else []

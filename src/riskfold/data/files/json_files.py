@@ -31,7 +31,7 @@ def _storable(record: Any) -> JsonObject:
 
 
 def json_lines(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, JsonObject]]:
-    """Each line's object, with the line's number."""
+    """Yield each line's number and object."""
     for number, line in enumerate(lines, start=1):
         if line.strip():
             try:
@@ -42,7 +42,7 @@ def json_lines(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, JsonObje
 
 
 def json_records(path: Path, text: str, is_wanted: Callable[[str], bool]) -> Iterator[tuple[int, JsonObject]]:
-    """Each record with its number, whether the file has one on each line or is one table."""
+    """Yield each record with its number, whether the file has one on each line or is one table."""
     text = text.rstrip()
     if not text:
         return
@@ -70,7 +70,7 @@ def json_table(header: list[str], records: Iterable[tuple[int, JsonObject]]) -> 
 
 
 def _records(table: Any, is_wanted: Callable[[str], bool]) -> Iterator[Any]:
-    """The rows of a table in any of the layouts of pandas' `to_json`, or of lists by column."""
+    """Yield the rows of a table in any of the layouts of pandas' `to_json`, or of lists by column."""
     match table:
         case list():
             yield from table

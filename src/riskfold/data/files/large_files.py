@@ -1,4 +1,4 @@
-"""A large file as one sheet after another, of which only two are in memory at a time."""
+"""Reading a large file piece by piece, so that memory does not grow with it."""
 
 import codecs
 import io
@@ -62,7 +62,7 @@ def _json_keys(path: Path) -> list[str]:
 
 
 def _has_record_lines(path: Path) -> bool:
-    """Whether a `.json` file is JSON Lines."""
+    """Return whether a `.json` file is JSON Lines."""
     with _open_text(path) as file:
         lines = [file.readline(LARGE_BYTES) for _ in range(2)]
     try:

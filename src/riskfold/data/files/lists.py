@@ -1,4 +1,4 @@
-"""A list that was printed into a cell, by JSON, Python, NumPy or R."""
+"""Parsing a list that JSON, Python, NumPy or R has printed into a cell."""
 
 import ast
 import json
@@ -21,12 +21,12 @@ COLLECTION = re.compile(r"""\[|\{\s*['"]|\(\s*['"0-9].*,.*\)$|(set)?\(\)$""", re
 
 
 def is_printed_list(text: str) -> bool:
-    """Whether the text is a list, tuple, set or object, or starts as one."""
+    """Return whether the text is a list, tuple, set or object, or starts as one."""
     return bool(COLLECTION.match(text := text.strip()) or OTHER_LIST.fullmatch(text))
 
 
 def parse_list(text: str) -> list[Any]:
-    """The items of a printed list. An object becomes a list of one."""
+    """Return the items of a printed list. An object becomes a list of one."""
     items = None
     with suppress(ValueError, RecursionError):
         items = json.loads(text)
@@ -58,7 +58,7 @@ def _parse_python(text: str) -> Any:
 
 
 def _as_python(text: str) -> str:
-    """The text without wrappers, and with the commas that NumPy omits: Python would join 'a' 'b' into one."""
+    """Return the text as a Python literal. NumPy omits commas, and Python would join 'a' 'b' into one."""
     tokens: list[str] = []
     end = 0
     for match in TOKEN.finditer(text):
@@ -74,7 +74,7 @@ def _as_python(text: str) -> str:
 
 
 def listed_items(cell: Cell) -> list[Any]:
-    """The items of a cell that is a list or a valid printed one. Any other cell has none."""
+    """Return the items of a cell that is a list or a valid printed one. Any other cell has none."""
     if isinstance(cell, list):
         return cell
     with suppress(BadCell):
@@ -83,7 +83,7 @@ def listed_items(cell: Cell) -> list[Any]:
 
 
 def label_names(items: list[Any], known: Container[str] | None = None) -> list[Any]:
-    """The labels in a list, each of which may stand in an annotation tool's object.
+    """Return the labels in a list, each of which may stand in an annotation tool's object.
 
     A path in a taxonomy is `work > hours`, or only `hours` if the `known` spelling keys lack the whole.
     """

@@ -1,4 +1,4 @@
-"""The files inside a compressed file or a zip archive."""
+"""Unpacking a compressed file or a zip archive."""
 
 import re
 import zlib
@@ -24,7 +24,7 @@ NOT_DATA = re.compile(
 
 
 def unpack(path: Path, limit: int, part: str | None) -> dict[str, bytes]:
-    """The content of each file inside, by its name. It stops as soon as it has more than `limit` bytes.
+    """Return the content of each file inside, by its name. Stop after `limit` bytes.
 
     A file that is not packed is its own content. `part` chooses one file of an archive.
     """
@@ -49,7 +49,7 @@ def open_unpacked(path: Path) -> Iterator[BinaryIO]:
 
 
 def unpacked_chunks(path: Path) -> Iterator[bytes]:
-    """The content of a file that may be compressed, piece by piece."""
+    """Yield the content of a file that may be compressed, piece by piece."""
     with open_unpacked(path) as file:
         try:
             while chunk := file.read(STEP):

@@ -1,4 +1,4 @@
-"""A user's file, in any format, as rows of text under a header."""
+"""Reading a file of any format as a `Sheet`: rows of text under a header."""
 
 import csv
 import re
@@ -17,7 +17,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 from riskfold.core.codebook import spelling_key
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.reading import Reading
-from riskfold.data.faults import Finding
+from riskfold.data.faults import DataFinding
 from riskfold.data.files import packed, typed_files
 from riskfold.data.files.fields import source_columns
 from riskfold.data.files.grid import RawTable, Sheet, Spellings, as_cell, header_key, is_blank
@@ -56,7 +56,9 @@ def read_sheets(path: Path, wanted: Spellings, reading: Reading) -> dict[str, Sh
         check_limits(path, size=sum(map(len, files.values())))
         if len(files) > 1:
             if len(tables := [name for name in files if not _is_note(name, files[name])]) == 1:
-                note = Finding("The archive's other files hold no table, and were not read", place=tables[0])
+                note = DataFinding(
+                    "The archive's other files hold no table, and were not read", place=tables[0]
+                )
                 return {tables[0]: reader.read(tables[0], files[tables[0]]).noting(note)}
             if len({PurePosixPath(name).suffix for name in files}) > 1:
                 raise _several_files(path, files)
@@ -105,7 +107,7 @@ def refusing_unreadable(path: Path) -> Iterator[None]:
 
 
 def text_format(suffix: str, start: str) -> Literal["json", "json lines", "delimited"]:
-    """By a file's suffix and the start of its text."""
+    """Return a text file's format, by its suffix and the start of its text."""
     # Reddit's dumps have no suffix but that of their compression.
     is_json = suffix in (".jsonl", ".ndjson") or (suffix not in (".csv", ".tsv") and JSON_START.match(start))
     if suffix == ".json" or (is_json and start.startswith("[")):
@@ -169,7 +171,7 @@ class SheetReader:
         )
 
     def _find_header(self, rows: Sequence[Sequence[Any]]) -> tuple[int, int]:
-        """How many wanted columns the likeliest header names, and its index."""
+        """Return how many wanted columns the likeliest header names, and its index."""
         keys = []
         for row in rows:
             keys.append({header_key(str(as_cell(value))) for value in row[:MAX_COLUMNS]} - {""})
@@ -182,7 +184,7 @@ class SheetReader:
         return 0, next((index for index, row in enumerate(keys) if row), 0)
 
     def _lacks_header(self, top: Sequence[Sequence[Any]]) -> bool:
-        """Whether `reading.header` holds. One cell that reads like a column's name can be a label."""
+        """Return whether `reading.header` applies. One cell that reads like a header can be a label."""
         named, index = self._find_header(top)
         given = len(self._reading.header)
         return given > 0 and (named == 0 or (named == 1 and len(top[index]) == given > 1))
@@ -198,7 +200,7 @@ class SheetReader:
         return RawTable(top[index], enumerate(chain(top[index + 1 :], rows), start=index + 2))
 
     def _fit(self, rows: Iterator[list[str]]) -> tuple[int, int, bool]:
-        """How well a separator splits the first rows. More is better."""
+        """Score how well a separator splits the first rows. Higher is better."""
         top = list(islice(rows, HEADER_SEARCH_ROWS)) or [[]]
         if self._lacks_header(top):
             return 0, sum(len(row) == len(self._reading.header) for row in top), True
@@ -260,7 +262,7 @@ def has_extra_cell(sheet: Sheet) -> bool:
 
 
 def _has_row_names(sheet: Sheet, text: str, separator: str) -> bool:
-    """Whether each row starts with a name that the header has no cell for, as R's write.table saves it."""
+    """Return whether each row starts with a name that has no header, as R's write.table saves it."""
     if not has_extra_cell(sheet):
         return False
     rows = [cells for _, cells in sheet.rows]

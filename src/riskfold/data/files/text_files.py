@@ -1,4 +1,4 @@
-"""A file's bytes as text, and the rows of a CSV file."""
+"""Decoding a text file, and splitting a CSV file into rows."""
 
 import csv
 import io
@@ -56,7 +56,7 @@ def is_garbled(text: str) -> bool:
 
 
 def lines_of(text: str) -> Iterator[str]:
-    """With their ends. Not splitlines(), which also breaks at Unicode separators inside a post."""
+    """Return the lines with their ends. `splitlines` would also break at Unicode separators in a post."""
     return io.StringIO(text, newline="")
 
 
@@ -68,7 +68,9 @@ class DelimitedText:
     ) -> None:
         self._path, self._lines = path, lines
         separators = [" "] if SPACED_HEADER.match(next(lines(), "")) else SEPARATORS
-        self.separator = max(separators, key=lambda one: fit(self._split(one, "doubled", strict=False)))
+        self.separator = max(
+            separators, key=lambda separator: fit(self._split(separator, "doubled", strict=False))
+        )
 
     def _split(self, separator: str, quotes: Quotes, *, strict: bool = True) -> Iterator[list[str]]:
         lines = self._lines()
@@ -98,7 +100,7 @@ class DelimitedText:
             ) from None
 
     def _quotes(self) -> Quotes:
-        """How the file writes a quotation mark. The usual way holds unless it breaks the table."""
+        """Return how the file writes a quotation mark. The usual way holds unless it breaks the table."""
         if not self._holds('"'):
             return "doubled"
         is_table, swallowing = self._is_table("doubled"), self._swallowing_row()
@@ -122,7 +124,7 @@ class DelimitedText:
         return any(text in line for line in self._lines())
 
     def _is_table(self, quotes: Quotes) -> bool:
-        """Whether no row is shorter than the one before it, as only a title or R's header may be."""
+        """Return whether no row is shorter than the one before: only a title or R's header may be short."""
         widths = (len(row) for row in self._split(self.separator, quotes) if any(map(str.strip, row)))
         try:
             return all(before <= after for before, after in pairwise(widths))
@@ -130,7 +132,7 @@ class DelimitedText:
             return False
 
     def _swallowing_row(self) -> int | None:
-        """The number of the first row with line breaks whose lines each have as many cells as the whole."""
+        """Return the first row whose lines each have as many cells as the whole, and so look like rows."""
         separator = self.separator[0]
         # Prose has commas, so it takes more to doubt the quotes of a file that is separated by them.
         if separator != "\t" and (self._holds(f"{separator} ") or not self._is_table("none")):

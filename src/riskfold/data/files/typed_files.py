@@ -1,4 +1,4 @@
-"""Files whose columns have types, and can have names for their codes: Parquet, Arrow, Stata and SPSS."""
+"""Parquet, Arrow, Stata and SPSS files, whose columns have types and may have value labels."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -28,7 +28,7 @@ def read_parquet(content: bytes, check: CheckLimits) -> RawTable:
 
 
 def read_arrow(content: bytes, check: CheckLimits) -> RawTable:
-    """A Feather file, or the stream that `datasets` saves to disk."""
+    """Read a Feather file, or the stream that `datasets` saves to disk."""
     if content.startswith(b"ARROW1"):
         reader = pa.ipc.open_file(content)
         batches = map(reader.get_batch, range(reader.num_record_batches))
@@ -51,7 +51,7 @@ def arrow_table(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> RawTabl
 
 
 def _class_labels(schema: pa.Schema) -> Iterator[tuple[str, dict[int, str]]]:
-    """Each column that Hugging Face's `datasets` calls a `ClassLabel` or a list of them, with its names."""
+    """Yield each column that `datasets` calls a `ClassLabel` or a list of them, with its names."""
     match json.loads((schema.metadata or {}).get(b"huggingface", "{}")):
         case {"info": {"features": dict(features)}}:
             for column, feature in features.items():
@@ -65,7 +65,7 @@ def _class_labels(schema: pa.Schema) -> Iterator[tuple[str, dict[int, str]]]:
 
 
 def _read_statistical(read: Callable[..., Any], content: bytes, check: CheckLimits) -> RawTable:
-    """A value that the file declares missing comes as None."""
+    """Read a Stata or SPSS file. A value that it declares missing comes as None."""
     _, about = read(BytesIO(content), metadataonly=True, output_format="dict")
     rows = about.number_rows or 0
     check(rows, about.number_columns, rows * sum(about.variable_storage_width.values()))

@@ -1,4 +1,4 @@
-"""What python-calamine, which reads the values, does not tell about an xlsx file."""
+"""The sizes and failed formulas of an xlsx file, which python-calamine does not report."""
 
 import warnings
 from collections.abc import Set
@@ -22,7 +22,7 @@ def unpacked_size(content: bytes) -> int:
 
 
 def cells_without_value(path: Path, content: bytes, sheet: str, blanks: Set[Place]) -> set[Place]:
-    """Those `blanks` that hold an error or an uncomputed formula, and so must not be read as "none"."""
+    """Return those `blanks` that hold an error or an uncomputed formula, and so do not mean "none"."""
     written = _cells(path, content, sheet, blanks, computed=False)
     errors = {place for place, cell in written.items() if cell.data_type == "e"}
     formulas = {place for place, cell in written.items() if cell.data_type == "f"}
@@ -32,7 +32,7 @@ def cells_without_value(path: Path, content: bytes, sheet: str, blanks: Set[Plac
 
 
 def _cells(path: Path, content: bytes, sheet: str, places: Set[Place], *, computed: bool) -> dict[Place, Any]:
-    """The cells at `places`. openpyxl gives either a cell's formula or its result, never both."""
+    """Return the cells at `places`. openpyxl gives either a cell's formula or its result, never both."""
     if not places:
         return {}
     # Slow to import, and rarely needed.

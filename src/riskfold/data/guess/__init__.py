@@ -1,1 +1,1 @@
-"""What the columns of a file are likely to hold, for a draft that its user checks. No study reads by it."""
+"""Guessing what a file's columns hold, for `riskfold init` to draft a study. No study reads by it."""

@@ -16,7 +16,7 @@ GAPS = frozenset({"", NOT_ANNOTATED, *GAP_WORDS})
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class RawColumn:
     """A column's name and cells."""
 
     name: str
@@ -28,14 +28,14 @@ class Column:
 
     @cached_property
     def keys(self) -> list[str]:
-        """Each cell as a text that is equal for spellings of one label."""
+        """Return each cell as a text that is equal for spellings of one label."""
         texts = [str(cell).strip() for cell in self.cells]
         key_of = {text: spelling_key(text) if len(text) <= MAX_QUOTED_CHARS else text for text in set(texts)}
         return [key_of[text] for text in texts]
 
     @cached_property
     def values(self) -> Counter[str]:
-        """How often each value occurs, by its key. A blank or `n/a` is none."""
+        """Count each value, by its key. A blank or `n/a` is no value."""
         return Counter(key for key in self.keys if key not in GAPS)
 
     @cached_property
@@ -46,17 +46,17 @@ class Column:
     def mean_length(self) -> float:
         return sum(len(str(cell)) for cell in self.filled) / max(len(self.filled), 1)
 
-    def recodes(self, other: "Column") -> bool:
+    def recodes(self, other: "RawColumn") -> bool:
         """Return whether the two columns split the rows alike, as a name and its number do."""
         return (
             len(set(zip(self.keys, other.keys, strict=True))) == len(set(self.keys)) == len(set(other.keys))
         )
 
-    def with_names(self, names: Mapping[str, str]) -> "Column":
+    def with_names(self, names: Mapping[str, str]) -> "RawColumn":
         """Return the column with these names in place of their codes, or of its zeros and ones."""
         order = multi_hot_names(names, self.cells)
         cells = [
             list(compress(order, cell)) if order and isinstance(cell, list) else with_code_names(cell, names)
             for cell in self.cells
         ]
-        return Column(self.name, cells)
+        return RawColumn(self.name, cells)

@@ -1,4 +1,4 @@
-"""A file's table and columns, read without a codebook."""
+"""Reading a file's table and columns without a codebook."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from riskfold.core.reading import Reading
 from riskfold.data.faults import MAX_QUOTED_CHARS
 from riskfold.data.files.fields import nested_names, with_fields
 from riskfold.data.files.grid import Sheet, header_key
-from riskfold.data.guess.column import Column
+from riskfold.data.guess.column import RawColumn
 from riskfold.data.guess.roles import ID_WORDS, POST_WORDS, USER_WORDS
 from riskfold.data.guess.tasks import guess_labels
 from riskfold.data.tools.exports import read_table
@@ -33,24 +33,24 @@ def read_unknown(path: Path, reading: Mapping[str, Any], named: Sequence[str]) -
 
 def lacks_header(sheet: Sheet) -> bool:
     """Return whether the first row looks like the others: it has a sentence, or a value of its own column."""
-    columns = [Column(name, sheet.column(name)) for name in sheet.header]
+    columns = [RawColumn(name, sheet.column(name)) for name in sheet.header]
     longest = max(columns, key=lambda column: column.mean_length).name
     is_sentence = len(longest.split()) > 3 and not all(name[:1].isalpha() for name in sheet.header)
     is_value = any(spelling_key(column.name) in column.values for column in columns)
     return not sheet.named(POST_WORDS) and (len(longest) > MAX_QUOTED_CHARS or is_sentence or is_value)
 
 
-def columns_of(sheet: Sheet) -> list[Column]:
+def columns_of(sheet: Sheet) -> list[RawColumn]:
     """Return the columns and nested fields that a codebook can name: no other has the same name."""
     for name in [name for name in sheet.header if name not in sheet.answer_columns]:
         paths = nested_names(sheet, name)
         # An object can also be one answer: a span, or a 0 or 1 for each label.
         is_span = any(path.endswith((".start", ".start_offset")) for path in paths)
-        if paths and not is_span and not guess_labels(Column(name, sheet.column(name))):
+        if paths and not is_span and not guess_labels(RawColumn(name, sheet.column(name))):
             sheet = with_fields(sheet, paths)
     counts = Counter(map(header_key, sheet.header))
     names = [name for name in sheet.header if name.strip() and counts[header_key(name)] == 1]
     return [
-        Column(name.strip(), sheet.column(name)).with_names(sheet.value_labels.get(name, {}))
+        RawColumn(name.strip(), sheet.column(name)).with_names(sheet.value_labels.get(name, {}))
         for name in names
     ]

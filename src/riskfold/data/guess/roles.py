@@ -1,4 +1,4 @@
-"""Which columns hold the post, its id, its annotator and its writer."""
+"""Guessing which columns hold the post, its id, its annotator and its writer."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from itertools import combinations, pairwise
 from riskfold.data.columns import ANNOTATOR_WORDS
 from riskfold.data.faults import MAX_QUOTED_CHARS
 from riskfold.data.files.lists import listed_items
-from riskfold.data.guess.column import Column
+from riskfold.data.guess.column import RawColumn
 from riskfold.data.guess.tasks import MAX_CHOICES, guess_spans
 
 # Words in the names of columns.
@@ -36,7 +36,7 @@ MIN_DISTINCTIVE_CHARS = 25
 MIN_USERS = 5
 
 
-def likely_posts(columns: Sequence[Column], answers: Sequence[Column]) -> list[Column]:
+def likely_posts(columns: Sequence[RawColumn], answers: Sequence[RawColumn]) -> list[RawColumn]:
     """Return the texts that another column quotes, or else those named like a post. The longest is first."""
     texts = sorted(filter(_holds_text, columns), key=lambda column: -column.mean_length)
     others = [*answers, *(column for column in columns if column not in texts)]
@@ -49,10 +49,10 @@ def likely_posts(columns: Sequence[Column], answers: Sequence[Column]) -> list[C
     return [text for text in named if text.name.casefold() == "post"] or named or quoted or texts
 
 
-def _holds_text(column: Column) -> bool:
+def _holds_text(column: RawColumn) -> bool:
     sample = column.filled[:100]
     items = (item for cell in sample for item in listed_items(cell))
-    is_text = all(isinstance(one, str) for one in [*sample, *items])
+    is_text = all(isinstance(item, str) for item in [*sample, *items])
     is_varied = len(column.values) > len(column.cells) / 2 or bool(column.words & POST_WORDS)
     # A link or an id can be long too.
     has_words = any(" " in key or not key.isascii() for key in column.values)
@@ -60,22 +60,22 @@ def _holds_text(column: Column) -> bool:
     return is_text and has_words and is_long and len(column.values) > 1
 
 
-def is_named(column: Column, words: set[str]) -> bool:
+def is_named(column: RawColumn, words: set[str]) -> bool:
     """Return whether its name says that it names people of this kind."""
     return bool(column.words & words) and column.words <= words | NAME_WORDS and _holds_names(column)
 
 
-def _holds_names(column: Column) -> bool:
+def _holds_names(column: RawColumn) -> bool:
     is_text = not any(isinstance(cell, list) for cell in column.filled)
     return bool(column.values) and is_text and column.mean_length <= 2 * MAX_QUOTED_CHARS
 
 
-def likely_annotators(columns: Sequence[Column], post: Column) -> list[Column]:
+def likely_annotators(columns: Sequence[RawColumn], post: RawColumn) -> list[RawColumn]:
     """Return the columns that tell the rows of one post apart, if a tenth of the rows repeat a post."""
     rows = [row for row, key in enumerate(post.keys) if len(key) >= MIN_DISTINCTIVE_CHARS]
     rows = rows or list(range(len(post.keys)))
     repeats = len(rows) - len({post.keys[row] for row in rows})
-    found: list[Column] = []
+    found: list[RawColumn] = []
     for column in filter(_holds_names, columns if repeats else []):
         left = len(rows) - len({(post.keys[row], column.keys[row]) for row in rows})
         if is_named(column, ANNOTATOR_WORDS) and left < repeats:
@@ -85,13 +85,15 @@ def likely_annotators(columns: Sequence[Column], post: Column) -> list[Column]:
     return found
 
 
-def is_shared_by_votes(column: Column, post: Column, annotators: Sequence[str]) -> bool:
+def is_shared_by_votes(column: RawColumn, post: RawColumn, annotators: Sequence[str]) -> bool:
     """Return whether the annotators of a post have the same value, as they do for its writer."""
     pairs = list(zip(post.keys, column.keys, strict=True))
     return len(set(pairs)) < len(set(zip(pairs, annotators, strict=True)))
 
 
-def find_id(columns: Sequence[Column], post: Column, annotators: Sequence[str] | None) -> Sequence[Column]:
+def find_id(
+    columns: Sequence[RawColumn], post: RawColumn, annotators: Sequence[str] | None
+) -> Sequence[RawColumn]:
     """Return the id-like columns with one row for each value; or with votes, one for each annotator."""
     # No user's name may end up in an id.
     ids = [column for column in columns if column.words & ID_WORDS or _is_unnamed_id(column)]
@@ -108,13 +110,13 @@ def find_id(columns: Sequence[Column], post: Column, annotators: Sequence[str] |
     return []
 
 
-def _is_unnamed_id(column: Column) -> bool:
+def _is_unnamed_id(column: RawColumn) -> bool:
     return bool(re.fullmatch(r"column\d+", column.name)) and not any(" " in key for key in column.values)
 
 
 def likely_users(
-    columns: Sequence[Column], labels: Sequence[Column], post: Column
-) -> Iterator[tuple[Column, str, bool]]:
+    columns: Sequence[RawColumn], labels: Sequence[RawColumn], post: RawColumn
+) -> Iterator[tuple[RawColumn, str, bool]]:
     """Yield each column that could group the posts, with its evidence, and whether that speaks for it."""
     for column in sorted(filter(_holds_names, columns), key=lambda column: len(column.values)):
         count, rows = len(column.values), len(column.filled)
@@ -134,7 +136,7 @@ def likely_users(
         yield column, f"{count} values in {rows} rows{doubt}", not doubt and (is_person or is_id)
 
 
-def split_parts(column: Column) -> dict[str, str]:
+def split_parts(column: RawColumn) -> dict[str, str]:
     """Return the column's value for each part of an official split, if it holds nothing else."""
     parts = {part: value for part, names in PARTS.items() for value in column.values if value in names}
     return parts if "training" in parts and len(parts) == len(column.values) > 1 else {}

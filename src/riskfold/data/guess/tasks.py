@@ -1,4 +1,4 @@
-"""The task that a column's cells suggest."""
+"""Guessing the task that a column holds, and whether its labels are a scale."""
 
 import re
 from collections import Counter
@@ -16,7 +16,7 @@ from riskfold.data.cells.offsets import whole_numbers
 from riskfold.data.faults import MAX_QUOTED_CHARS, BadCell
 from riskfold.data.files.grid import Cell, as_cell, header_key
 from riskfold.data.files.lists import label_names, listed_items
-from riskfold.data.guess.column import GAPS, Column
+from riskfold.data.guess.column import GAPS, RawColumn
 
 MAX_CHOICES, MAX_CHECKLIST = 30, 100
 # Fewer 0/1 columns are no checklist.
@@ -47,7 +47,7 @@ class TaskGuess:
     # Of a checklist with a 0/1 column for each label: what their names begin with, if anything.
     column: str | None
     reason: str
-    columns: Sequence[Column]
+    columns: Sequence[RawColumn]
     labels: list[str] = field(default_factory=list)
     separator: str | None = None
     metric: str | None = None
@@ -57,7 +57,7 @@ class TaskGuess:
 
 
 def guess_tasks(
-    columns: Sequence[Column], post: Column, *, are_answers: bool, apart: Collection[Column] = ()
+    columns: Sequence[RawColumn], post: RawColumn, *, are_answers: bool, apart: Collection[RawColumn] = ()
 ) -> list[TaskGuess]:
     """Return the tasks of those columns that could hold one. Known answers may have many, rare labels.
 
@@ -71,7 +71,7 @@ def guess_tasks(
     return [*filter(None, found), *([_guess_ticks(ticks)] if ticks else [])]
 
 
-def guess_spans(column: Column, post: Column) -> TaskGuess | None:
+def guess_spans(column: RawColumn, post: RawColumn) -> TaskGuess | None:
     """Return evidence, if the cells are offsets into the post, or phrases that mostly stand in it."""
     if all(map(NUMBER.fullmatch, column.values)):
         return None
@@ -125,7 +125,7 @@ def labels_in(cell: Cell, separator: str | None) -> list[str]:
     return [text for item in items if spelling_key(text := str(as_cell(item)).strip()) not in GAPS]
 
 
-def guess_labels(column: Column, *, are_answers: bool = False) -> TaskGuess | None:
+def guess_labels(column: RawColumn, *, are_answers: bool = False) -> TaskGuess | None:
     """Return a checklist or a choice, if the cells hold a few short values that repeat."""
     cells = list({str(cell): cell for cell in column.filled}.values())
     for separator in (*";|,#", None) if not any(map(_is_nested, cells)) else ():
@@ -157,7 +157,7 @@ def distinct_labels(items: Iterable[str]) -> list[str]:
     return [spellings[key] for key in [*numbers, *sorted(spellings.keys() - {"", *numbers})]]
 
 
-def _guess_ticks(columns: Sequence[Column]) -> TaskGuess:
+def _guess_ticks(columns: Sequence[RawColumn]) -> TaskGuess:
     """Return the checklist that has these 0/1 columns, named `LABEL` or `PREFIX LABEL`."""
     parts = [re.fullmatch(r"([^\W_]+)[\W_]+(?:choice=)?([^\W_].*?)\)?", column.name) for column in columns]
     named = [match.groups() for match in parts if match]
@@ -171,7 +171,7 @@ def known_steps(labels: Sequence[str]) -> list[str]:
     """Return those labels that are different steps of one known scale, lowest first."""
 
     def on(scale: Sequence[str]) -> list[str]:
-        steps = ([one for one in labels if re.match(rf"({step})\b", header_key(one))] for step in scale)
+        steps = ([label for label in labels if re.match(rf"({step})\b", header_key(label))] for step in scale)
         return [matching[0] for matching in steps if matching]
 
     return max(map(on, SCALES), key=len)

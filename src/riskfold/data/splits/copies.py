@@ -1,4 +1,4 @@
-"""Copies of a post. A model that has learnt a post gets its copy right for nothing."""
+"""Finding copies of a post, which would leak between training and scoring."""
 
 import re
 from collections import Counter
@@ -32,7 +32,7 @@ def _word_pattern() -> re.Pattern[str]:
 
 
 def copy_groups(posts: pd.Series) -> pd.Series:
-    """For each post that has a copy, exact or lightly reworded: a number that its copies share."""
+    """Return a group number for each post that has a copy, exact or lightly reworded."""
     groups = pd.Series(_copy_groups(tuple(posts)), posts.index)
     return groups[(groups >= 0) & groups.duplicated(keep=False)]
 
@@ -40,7 +40,7 @@ def copy_groups(posts: pd.Series) -> pd.Series:
 # Planning asks several times: to draw the folds, to score them, and for the audit.
 @lru_cache(maxsize=2)
 def _copy_groups(posts: tuple[str, ...]) -> np.ndarray:
-    """A group's number for each post, or -1 for a stock phrase."""
+    """Return a group's number for each post, or -1 for a stock phrase."""
     from riskfold.data.splits.near_duplicates import near_duplicate_groups  # slow to import
 
     texts = [tuple(_word_pattern().findall(text_key(post))) for post in posts]
@@ -59,25 +59,25 @@ def _copy_groups(posts: tuple[str, ...]) -> np.ndarray:
 
 
 def copies_across_folds(posts: pd.DataFrame) -> pd.Index:
-    """The ids of the posts that have a copy in another fold."""
+    """Return the ids of the posts that have a copy in another fold."""
     groups = copy_groups(posts["post"])
     return groups.index[posts["fold"].loc[groups.index].groupby(groups).transform("nunique") > 1]
 
 
 def copies_of(known: Iterable[pd.DataFrame], posts: pd.DataFrame) -> pd.Index:
-    """The ids of those of `posts` that are copies of any `known` post."""
+    """Return the ids of those `posts` that are copies of any `known` post."""
     groups = copy_groups(pd.concat([frame["post"] for frame in (posts, *known)], ignore_index=True))
     is_ours = groups.index < len(posts)
     return posts.index[groups.index[is_ours & groups.isin(groups[~is_ours])]]
 
 
 def mark_seen(posts: pd.DataFrame, row_ids: pd.Index) -> pd.DataFrame:
-    """With no such post, the table and so its digest stay as they are."""
+    """Flag these posts as seen in training. If there are none, the table and its digest do not change."""
     return posts.assign(**{SEEN: posts.index.isin(row_ids)}) if len(row_ids) else posts
 
 
 def without_seen_labels(posts: pd.DataFrame, tasks: Iterable[str]) -> pd.DataFrame:
-    """A seen post counts as not annotated, so that no score, rule or stack rests on it."""
+    """Mark seen posts as not annotated, so that no score, rule or stack rests on them."""
     if SEEN not in posts:
         return posts
     labelled = filter(posts.__contains__, tasks)

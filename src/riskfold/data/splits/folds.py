@@ -1,4 +1,4 @@
-"""Which fold holds out each labelled post."""
+"""Assigning labelled posts to cross-validation folds."""
 
 import re
 import warnings
@@ -26,7 +26,7 @@ MAX_FOLD_RATIO = 4
 
 
 def fold_groups(posts: pd.DataFrame, count: int) -> pd.Series:
-    """A number per post, equal within a user and, as far as `count` even folds allow, among copies."""
+    """Return a group number for each post. A group holds whole users, and copies if folds stay even."""
     users, copies = posts["user"], copy_groups(posts["post"])
     sizes, limit = users.value_counts().to_dict(), LARGEST_GROUP * len(posts) / count
     # Each user's group, known by its lowest user, and each group's users.
@@ -51,7 +51,7 @@ def is_very_uneven(folds: pd.Series) -> bool:
 def make_folds(
     posts: pd.DataFrame, settings: Folds, stratify: str | None, source: str = "the data"
 ) -> pd.Series:
-    """Folds that keep each user whole and balance the labels of the task `stratify`."""
+    """Draw folds that keep each user whole and balance the labels of the task `stratify`."""
     from sklearn.model_selection import StratifiedGroupKFold  # slow to import, and rarely needed
 
     posts = posts.sort_index()
@@ -86,7 +86,7 @@ def make_folds(
 def read_folds(
     path: Path, posts: pd.DataFrame, settings: Folds, codebook: Codebook, id_column: str
 ) -> pd.Series:
-    """A user's own table of `row_id` and `fold`. It may list more posts than the study uses."""
+    """Read a user's own table of `row_id` and `fold`. It may list more posts than the study uses."""
     spellings = {"row_id": ["row_id", id_column], "fold": ["fold"]}
     sheet = only_sheet(read_sheets(path, spellings, Reading()))
     if not sheet.named(["row_id"]):
@@ -118,25 +118,25 @@ def read_folds(
 
 
 def _drawn_order(groups: pd.Series, seed: int) -> pd.Series:
-    """Each post's group, renumbered from 0 in an order that no label, name or library version changes."""
+    """Renumber the groups from 0, in an order that no label, name or library version changes."""
     first_ids = groups.index.to_series().groupby(groups).min()
     ranks = first_ids.map(lambda row_id: digest([seed, row_id])).rank(method="first").astype(int) - 1
     return groups.map(ranks)
 
 
 def validation_folds(posts: pd.DataFrame, settings: Folds) -> pd.Series:
-    """Groups of the validation part's users. One model answers all, and rules are cross-fitted over them."""
+    """Assign the validation part's users to folds, over which decision rules are cross-fitted."""
     return (_drawn_order(posts["user"], settings.seed) % settings.count).rename("fold")
 
 
 def share_of_users(posts: pd.DataFrame, share: float) -> pd.DataFrame:
-    """All posts of this share of the users. A smaller share's posts are among a larger one's."""
+    """Return all posts of this share of the users. A smaller share is a subset of a larger one."""
     order = _drawn_order(posts["user"], 0)
     return posts[order < max(1, round(share * order.nunique()))]
 
 
 def require_annotated(posts: pd.DataFrame, tasks: Iterable[str]) -> None:
-    """Refuses a task for which some fold has no labels in the other folds to learn from."""
+    """Refuse a task for which some fold has no labels in the other folds to learn from."""
     problems = [
         f"{task}: {len(folds)} post(s) are annotated, in {folds.nunique()} fold(s)"
         for task in tasks
@@ -148,7 +148,7 @@ def require_annotated(posts: pd.DataFrame, tasks: Iterable[str]) -> None:
 
 
 def require_annotated_parts(training: pd.DataFrame, validation: pd.DataFrame, tasks: Iterable[str]) -> None:
-    """The same for an official split. Rules are cross-fitted, so the validation part needs two folds."""
+    """Refuse a task that lacks training labels, or validation labels in two folds to cross-fit on."""
     problems = []
     for task in tasks:
         if training[task].isna().all():

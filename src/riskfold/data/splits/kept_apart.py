@@ -1,4 +1,4 @@
-"""The posts that a study keeps apart from training: a file of their own, or rows of the labelled files."""
+"""Taking a validation part and test sets out of the labelled rows, by a column's value or date."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -25,7 +25,7 @@ MAX_LISTED_VALUES = 10
 
 
 def split_rows(rows: Rows, apart: Mapping[str, PostsApart]) -> tuple[Rows, dict[str, Rows], list[str]]:
-    """The rest of the rows, those of each part by its config key, and what the tables must say.
+    """Return the remaining rows, each part's rows by its config key, and remarks for the tables.
 
     A test set's rows are never validation rows, so that two dates cut a corpus in three.
     """
@@ -76,7 +76,7 @@ def _having(values: pd.Series, wanted: str, key: str) -> pd.Series:
 
 
 def _unused_values(rest: pd.DataFrame, key: str, part: Validation) -> list[str]:
-    """The ids of the remaining rows that are not for training. A test part must not become so unasked."""
+    """Return the ids of remaining rows that are not for training. Refuse if that is unclear."""
     if part.value is None:
         return []
     values = _values(rest, part)

@@ -1,4 +1,4 @@
-"""Posts and users that stand on both sides of a split."""
+"""Finding posts and users that stand on both sides of a split."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,12 +8,12 @@ import pandas as pd
 
 from riskfold.core.phrases import text_key
 from riskfold.data.corpus.rows import Rows, user_key
-from riskfold.data.faults import Finding
+from riskfold.data.faults import DataFinding
 from riskfold.data.splits.copies import copies_across_folds, copies_of, copy_groups
 
 
-def repeated_posts(posts: pd.DataFrame, texts: pd.Series, tasks: Iterable[str]) -> Iterator[Finding]:
-    """Findings on copies, and on equal texts with different labels. `texts` holds each `text_key`."""
+def repeated_posts(posts: pd.DataFrame, texts: pd.Series, tasks: Iterable[str]) -> Iterator[DataFinding]:
+    """Yield findings on copies, and on equal texts with different labels. `texts` are `text_key`s."""
     groups = copy_groups(posts["post"])
     if len(groups):
         of_others = posts["user"].loc[groups.index].groupby(groups).transform("nunique") > 1
@@ -22,7 +22,7 @@ def repeated_posts(posts: pd.DataFrame, texts: pd.Series, tasks: Iterable[str]) 
         )
         if "fold" in posts:
             sentence += f" and {len(copies_across_folds(posts))} in another fold"
-        yield Finding(sentence, list(groups.index))
+        yield DataFinding(sentence, list(groups.index))
 
     texts = texts[texts.duplicated(keep=False)]
     copies = posts.loc[texts.index]
@@ -33,7 +33,7 @@ def repeated_posts(posts: pd.DataFrame, texts: pd.Series, tasks: Iterable[str]) 
     for task in tasks:
         if len(conflicts := differing(copies[task].map(_answer_key, na_action="ignore"))):
             sentence = f"{task}: {conflicts.nunique()} repeated text(s) have different labels"
-            yield Finding(sentence, list(conflicts.index))
+            yield DataFinding(sentence, list(conflicts.index))
 
 
 def _answer_key(answer: Any) -> str:
@@ -41,13 +41,13 @@ def _answer_key(answer: Any) -> str:
 
 
 def _user_keys(rows: Rows) -> dict[str, str]:
-    """The spelling key of each used row's user, by row id."""
+    """Return the spelling key of each used row's user, by row id."""
     keys = {name: user_key(name) for name in set(rows.user_names.values())}
-    return {one: keys[rows.user_names[one]] for one in rows.frame.index if one in rows.user_names}
+    return {row_id: keys[rows.user_names[row_id]] for row_id in rows.frame.index if row_id in rows.user_names}
 
 
 def missing_user_notes(rows: Rows) -> list[str]:
-    """What every table must say if the folds cannot keep each writer's posts together."""
+    """Return the warning for every table, if the folds cannot keep each writer's posts together."""
     risk = "so one writer's posts can be on both sides of a fold, and the scores can be far too high."
     if not rows.has_users:
         return [f"The labelled posts have no user column, {risk}"]
@@ -56,12 +56,12 @@ def missing_user_notes(rows: Rows) -> list[str]:
     return []
 
 
-def user_spellings(rows: Rows) -> Iterator[Finding]:
+def user_spellings(rows: Rows) -> Iterator[DataFinding]:
     first_rows: dict[str, dict[str, str]] = defaultdict(dict)
     for row_id, key in _user_keys(rows).items():
         first_rows[key].setdefault(rows.user_names[row_id], row_id)
     if twins := [list(spellings.values()) for spellings in first_rows.values() if len(spellings) > 1]:
-        yield Finding(
+        yield DataFinding(
             f"{len(twins)} user name(s) have several spellings, such as in another letter case, "
             "and each name counts as one user",
             [row_id for row_ids in twins for row_id in row_ids],
@@ -69,7 +69,7 @@ def user_spellings(rows: Rows) -> Iterator[Finding]:
 
 
 def shared_rows(rows: Rows, other: Rows) -> list[str]:
-    """The ids of those of `rows` whose user, text or near-copy `other` has too."""
+    """Return the ids of those `rows` whose user, text or near-copy `other` has too."""
     users, texts = set(_user_keys(other).values()), set(map(text_key, other.frame["post"]))
     user_of, copies = _user_keys(rows), set(copies_of([other.frame], rows.frame))
     return [
@@ -79,16 +79,16 @@ def shared_rows(rows: Rows, other: Rows) -> list[str]:
     ]
 
 
-def shared_users(rows: Rows, name: str, other: Rows, part: str = "labelled") -> Iterator[Finding]:
-    """The users that `other` shares with `rows`. Messages call them the `name` and the `part` file."""
+def shared_users(rows: Rows, name: str, other: Rows, part: str = "labelled") -> Iterator[DataFinding]:
+    """Yield a finding if users are in both `rows`, the `part` file, and `other`, the `name` file."""
     ours, theirs = _user_keys(rows), set(_user_keys(other).values())
     if shared := {row_id: user for row_id, user in ours.items() if user in theirs}:
         sentence = f"{len(set(shared.values()))} user(s) are in both the {part} and the {name} file"
-        yield Finding(sentence, list(shared))
+        yield DataFinding(sentence, list(shared))
 
 
-def shared_with(rows: Rows, name: str, other: Rows) -> Iterator[Finding]:
-    """The users and posts that the labelled `rows` share with the file of this name."""
+def shared_with(rows: Rows, name: str, other: Rows) -> Iterator[DataFinding]:
+    """Yield findings on the users and posts that the labelled `rows` share with the `name` file."""
     yield from shared_users(rows, name, other)
     if len(copies := copies_of([other.frame], rows.frame)):
-        yield Finding(f"{len(copies)} labelled post(s) have a copy in the {name} file", list(copies))
+        yield DataFinding(f"{len(copies)} labelled post(s) have a copy in the {name} file", list(copies))

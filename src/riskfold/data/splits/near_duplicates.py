@@ -1,4 +1,4 @@
-"""Texts that are equal but for small changes.
+"""Grouping texts that are equal but for small changes.
 
 Comparing all pairs of 200,000 posts would take hours. MinHash (Broder, 1997) proposes the pairs that may be
 alike, and only those are compared. It can miss a pair, but never links two texts that are not alike.
@@ -23,7 +23,7 @@ BANDS, HASHES_PER_BAND = 50, 3
 
 
 def near_duplicate_groups(texts: Sequence[Sequence[str]]) -> np.ndarray:
-    """A group's number for each text, a list of two words or more. Copies of copies form one group."""
+    """Return a group number for each text of two words or more. Copies of copies form one group."""
     if not texts:
         return np.array([], int)
     pairs, hashes = _word_pairs(texts)
@@ -36,7 +36,7 @@ def near_duplicate_groups(texts: Sequence[Sequence[str]]) -> np.ndarray:
 
 
 def _word_pairs(texts: Sequence[Sequence[str]]) -> tuple[csr_array, np.ndarray]:
-    """[texts, pairs of adjacent words] with a 1 where the text has the pair, and each pair's hash."""
+    """Return a 0/1 matrix of [texts, pairs of adjacent words], and each pair's hash."""
     words = pd.util.hash_array(np.array(list(chain.from_iterable(texts)), object))
     rows = np.repeat(np.arange(len(texts)), list(map(len, texts)))
     is_pair = rows[:-1] == rows[1:]
@@ -46,7 +46,7 @@ def _word_pairs(texts: Sequence[Sequence[str]]) -> tuple[csr_array, np.ndarray]:
 
 
 def _linked_rows(pairs: csr_array, hashes: np.ndarray, least_similarity: np.ndarray) -> np.ndarray:
-    """A group's number for each row. Two rows must reach the higher of their `least_similarity`."""
+    """Return a group number for each row. Two rows must reach the higher of their `least_similarity`."""
     count, sizes = pairs.shape[0], np.diff(pairs.indptr)
     groups = np.arange(count)
     for first, second in _proposed_pairs(hashes[pairs.indices], pairs.indptr[:-1]):
@@ -63,7 +63,7 @@ def _linked_rows(pairs: csr_array, hashes: np.ndarray, least_similarity: np.ndar
 
 
 def _proposed_pairs(features: np.ndarray, starts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Per band: rows whose hashes agree. Each meets only the next, so that many copies cost little."""
+    """Yield, per band, the rows whose hashes agree. Each meets only the next, so that copies cost little."""
     odd_factors = pd.util.hash_array(np.arange(1, BANDS * HASHES_PER_BAND + 1)).astype(np.uint32) | 1
     previous = np.zeros((1, len(starts)), np.uint32)
     for band in odd_factors.reshape(BANDS, HASHES_PER_BAND):

@@ -1,1 +1,1 @@
-"""One small reader for the shape of each tool's export. Each makes a plain table of a `Sheet`."""
+"""The second stage of reading: an annotation tool's export becomes a plain table."""

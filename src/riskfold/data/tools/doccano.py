@@ -37,14 +37,18 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
 
 
 def _without_idle_members(sheet: Sheet, columns: list[str]) -> Sheet:
-    """Without the project's members who gave no answer at all, since each gets a file of all posts."""
+    """Drop the project's members who gave no answer at all: doccano writes a file for each."""
     answers = zip(sheet.annotations, *map(sheet.texts, columns), strict=True)
-    active = {one.annotator for one, *cells in answers if not set(cells) <= {"", "[]"}}
-    return sheet.keeping([one.annotator in active for one in sheet.annotations]) if active else sheet
+    active = {annotation.annotator for annotation, *cells in answers if not set(cells) <= {"", "[]"}}
+    return (
+        sheet.keeping([annotation.annotator in active for annotation in sheet.annotations])
+        if active
+        else sheet
+    )
 
 
 def _text_column(sheet: Sheet) -> str | None:
-    """Some versions call it `data`."""
+    """Return the column of the texts, which some versions call `data`."""
     return next((name for name in ("text", "data") if sheet.has(name)), None)
 
 
@@ -60,7 +64,7 @@ def _posts(sheet: Sheet) -> set[tuple[str, str]]:
 
 
 def _share_posts(sheets: Collection[Sheet]) -> bool:
-    """Whether these files of one archive are annotators' copies of one project."""
+    """Return whether these files of one archive are annotators' copies of one project."""
     if not all(sheet.has("id") for sheet in sheets):
         return False
     posts = [post for sheet in sheets for post in _posts(sheet)]

@@ -64,7 +64,7 @@ def stream_table(path: Path, wanted: Spellings, codebook: Codebook) -> Iterator[
 
 
 def _as_plain_table(sheet: Sheet, wanted: Spellings, codebook: Codebook, *, needs_post: bool = True) -> Sheet:
-    """A row for each post and annotator, with a column for each role that the export gives."""
+    """Return a row for each post and annotator, with a column for each role that the export gives."""
     usual = column_spellings(codebook, ["row_id", "user", "post", *codebook.tasks], {})
     roles = Roles({**usual, **wanted}, codebook, any(role in codebook.tasks for role in wanted), needs_post)
     sheet = _with_named_fields(sheet, roles)

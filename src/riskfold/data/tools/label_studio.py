@@ -40,7 +40,7 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
 
 
 def _flatten(sheet: Sheet, key: str, roles: Roles) -> tuple[Sheet, list[str], list[str]]:
-    """A row for each annotation, as in JSON-MIN, and the names of the controls for labels and for spans."""
+    """Return a row for each annotation, as in JSON-MIN, and the controls for labels and for spans."""
     rows = []
     labels: dict[str, None] = {}
     spans: dict[str, None] = {}
@@ -49,7 +49,7 @@ def _flatten(sheet: Sheet, key: str, roles: Roles) -> tuple[Sheet, list[str], li
     unusable = []
     for number, cells in sheet.rows:
         task = dict(zip(sheet.header, cells, strict=False))
-        done = [one for one in objects(task[key]) if not is_unusable_work(one)]
+        done = [work for work in objects(task[key]) if not is_unusable_work(work)]
         unusable.append(len(done) < len(objects(task[key])))
         nested = {name: cell for name, cell in task.items() if name.startswith(("data.", "meta."))}
         data = {"id": task.get("id") or number, **nested, **objects(task["data"])[0]}
@@ -83,7 +83,7 @@ def _flatten(sheet: Sheet, key: str, roles: Roles) -> tuple[Sheet, list[str], li
 
 
 def _results(annotation: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The values of an annotation, each with the name of its control. A relation has none."""
+    """Yield the values of an annotation, each with the name of its control. A relation has none."""
     for result in objects(annotation.get("result")):
         match result:
             case {"from_name": str(control), "value": dict(value)}:
@@ -91,7 +91,7 @@ def _results(annotation: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]
 
 
 def _describes_span(value: dict[str, Any]) -> bool:
-    """Whether this is a choice or a comment on one span, by a control with `perRegion`."""
+    """Return whether this is a choice or a comment on one span, by a control with `perRegion`."""
     return "start" in value and bool(LABEL_VALUES & value.keys() or isinstance(value.get("text"), list))
 
 

@@ -49,7 +49,7 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
 
 
 def _answer_columns(sheet: Sheet) -> list[str]:
-    """The options and spans that were chosen; or else the label that was asked about, if it is not one."""
+    """Return the columns of chosen options and spans, or else `label` if it varies, or else `answer`."""
     views = set(sheet.texts("_view_id"))
     chosen = [name for name in ("accept", "spans") if any(sheet.column(name))]
     if chosen := [name for name in chosen if name == "accept" or not views <= LABEL_VIEWS]:
@@ -58,7 +58,7 @@ def _answer_columns(sheet: Sheet) -> list[str]:
 
 
 def _with_accepted_labels(sheet: Sheet) -> Sheet:
-    """For a file that is read without a task: each line with all labels that its post was given."""
+    """Give each line all accepted labels of its post, for a file that is read without a task."""
     accepted = defaultdict(list)
     for key, label, answer in zip(
         sheet.annotations, sheet.texts("label"), sheet.texts("answer"), strict=True
@@ -69,7 +69,7 @@ def _with_accepted_labels(sheet: Sheet) -> Sheet:
 
 
 def _without_unasked(sheet: Sheet, columns: list[str], roles: Roles) -> Sheet:
-    """The sheet with a task as not annotated where a line did not ask it, as in merged datasets.
+    """Mark a task as not annotated where a line did not ask it, as in merged datasets.
 
     `columns` are the file's own.
     """
@@ -90,18 +90,18 @@ def _accepted_spans(cell: Cell) -> Cell:
 
 
 def _option_names(ids: Cell, options: Cell, roles: Roles) -> Cell:
-    """The ids of the chosen options, or their texts where those are the codebook's labels."""
+    """Return the ids of the chosen options, or their texts where those are the codebook's labels."""
     if not isinstance(ids, list):
         return ids or []
     known = roles.all_label_keys()
     texts = {str(option.get("id")): str(option.get("text")) for option in objects(options)}
     if all(spelling_key(text) in known for text in texts.values()):
-        return [texts.get(str(one), one) for one in ids]
+        return [texts.get(str(chosen), chosen) for chosen in ids]
     return ids
 
 
 def _asked_label_by_label(sheet: Sheet, roles: Roles) -> dict[str, LabelledTask]:
-    """The tasks for which each line asks whether one `label` applies."""
+    """Return the tasks for which each line asks whether one `label` applies."""
     asked = set(map(spelling_key, sheet.texts("label")))
 
     def is_imported(task: str) -> bool:
@@ -118,7 +118,7 @@ def _asked_label_by_label(sheet: Sheet, roles: Roles) -> dict[str, LabelledTask]
 
 
 def _gather_labels(sheet: Sheet, tasks: dict[str, LabelledTask], roles: Roles) -> Sheet:
-    """One row for each post and annotator, with the labels that their answers settle."""
+    """Return one row for each post and annotator, with the labels that their answers settle."""
     verdicts: dict[tuple[str, str], dict[str, bool]] = defaultdict(dict)
     firsts = []
     for (number, _), key, label, answer in zip(
@@ -147,7 +147,7 @@ def _gather_labels(sheet: Sheet, tasks: dict[str, LabelledTask], roles: Roles) -
 
 
 def _settled(task: LabelledTask, verdicts: dict[str, bool], known: set[str]) -> Cell:
-    """The task's answer. A label that was never asked about does not count as absent."""
+    """Return the task's answer. A label that was never asked about does not count as absent."""
     labels = list(map(spelling_key, task.labels))
     # An unknown label stays, to be refused.
     accepted = [

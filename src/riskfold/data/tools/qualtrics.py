@@ -43,7 +43,7 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
 
 
 def _with_choice(name: str, question: str, roles: Roles) -> str:
-    """`Q3 work` for `Q3_1`, the column of one choice, whose question ends in `- work`."""
+    """Return `Q3 work` for `Q3_1`, the column of one choice, whose question ends in `- work`."""
     checklists = (task for task in roles.codebook.tasks.values() if isinstance(task, ChecklistTask))
     labels = (label for task in checklists for label in task.labels)
     ending = [label for label in labels if spelling_key(question).endswith(f" - {spelling_key(label)}")]
@@ -54,7 +54,7 @@ def _with_choice(name: str, question: str, roles: Roles) -> str:
 
 
 def _with_answers(sheet: Sheet, columns: list[str], unfinished: list[bool]) -> Sheet:
-    """The sheet with one question's blanks as not annotated, where its respondent may never have seen it."""
+    """Mark a question's blanks as not annotated, where its respondent may never have seen it."""
     rows = list(zip(*map(sheet.column, columns), strict=True))
     marks_seen = any(SEEN_BUT_UNANSWERED in row for row in rows)
     unseen = [

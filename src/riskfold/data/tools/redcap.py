@@ -34,7 +34,7 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
 
 
 def _task_name(question: str, questions: dict[str, dict[str, str]], roles: Roles) -> str:
-    """The checklist whose labels this question alone offers, or else the question."""
+    """Return the checklist whose labels this question alone offers, or else the question."""
     if any(roles.is_spelling(question, role) for role in roles.spellings):
         return question
     for name, task in roles.codebook.tasks.items():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from riskfold.data.faults import Finding
+from riskfold.data.faults import DataFinding
 from riskfold.data.files.grid import Cell, Sheet
 from riskfold.data.tools import doccano
 from riskfold.data.tools.roles import Roles
@@ -36,13 +36,13 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
         return roles.borrow(sheet, row_id="id", user="author")
     if roles.header(sheet, "post") == "selftext" and sheet.has("title"):
         return sheet.noting(
-            Finding("The posts' titles are not read", advice="To read them, map post to title+selftext.")
+            DataFinding("The posts' titles are not read", advice="To read them, map post to title+selftext.")
         )
     return sheet
 
 
 def join_named_columns(sheet: Sheet, roles: Roles) -> Sheet:
-    """The sheet with its post, if that is mapped to several columns, as in `title+selftext`."""
+    """Return the sheet with its post, if that is mapped to several columns, as in `title+selftext`."""
     columns = [sheet.named([name]) for name in roles.spellings["post"][0].split("+")]
     if roles.header(sheet, "post") or len(columns) < 2 or not all(columns):
         return sheet

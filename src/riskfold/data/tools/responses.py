@@ -1,4 +1,4 @@
-"""Rows that hold several annotators' answers in one cell, as a row for each annotator."""
+"""Argilla's exports and lists of votes, in which one cell holds several annotators' answers."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from riskfold.core.codebook import GAP_WORDS, NOT_ANNOTATED, ChoiceTask, spelling_key
-from riskfold.data.faults import Finding
+from riskfold.data.faults import DataFinding
 from riskfold.data.files.fields import nested_names, with_fields
 from riskfold.data.files.grid import Annotation, Cell, Sheet, as_cell, header_key, is_blank, objects
 from riskfold.data.files.lists import listed_items
@@ -53,7 +53,9 @@ def read(sheet: Sheet, roles: Roles) -> Sheet:
     asked = {name: found for name, found in responses.items() if name in headers or not headers}
     if not any(response.status for rows in asked.values() for row in rows for response in row):
         sentence = "The responses have no status, so drafts and discarded ones count too"
-        whole = whole.noting(Finding(sentence, advice="Argilla's to_datasets() keeps it.", for_tables=True))
+        whole = whole.noting(
+            DataFinding(sentence, advice="Argilla's to_datasets() keeps it.", for_tables=True)
+        )
     return replace(
         _row_for_each(roles.borrow(whole, post="text", row_id="id"), asked), answer_columns=[*asked]
     )

@@ -1,4 +1,4 @@
-"""What a tool's reader knows of the columns that are asked for."""
+"""The lookups and edits that all tools' readers share."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Any
 from riskfold.core.codebook import NOT_ANNOTATED, BaseTask, ChoiceTask, Codebook, LabelledTask, spelling_key
 from riskfold.core.errors import Refusal
 from riskfold.data.columns import columns_named, find_columns
-from riskfold.data.faults import Finding
+from riskfold.data.faults import DataFinding
 from riskfold.data.files.grid import Annotation, Cell, Sheet, Spellings, as_cell, header_key, is_blank
 from riskfold.data.files.lists import label_names, listed_items
 
@@ -23,7 +23,7 @@ class Roles:
     needs_post: bool
 
     def header(self, sheet: Sheet, role: str) -> str | None:
-        """The name of the role's column, if the sheet has it."""
+        """Return the name of the role's column, if the sheet has it."""
         return next(
             (sheet.header[index] for index in columns_named(sheet.header, self.spellings[role])), None
         )
@@ -43,29 +43,29 @@ class Roles:
         return header_key(name) in map(header_key, self.spellings[role])
 
     def is_named(self, role: str) -> bool:
-        """Whether the user has mapped the role to a column of this file."""
+        """Return whether the user has mapped the role to a column of this file."""
         return len(self.spellings[role]) == 1
 
     def is_open(self, sheet: Sheet, role: str) -> bool:
-        """Whether the role has no column, and the user has named none."""
+        """Return whether the role has no column, and the user has named none."""
         spellings = {role: self.spellings[role]}
         places = find_columns(sheet.header, spellings, self.codebook, [], [])
         return role in spellings[role] and not places.used and not places.problems
 
     def wants_post(self, sheet: Sheet) -> bool:
-        """Whether the tool's own column should serve as the post. Answers with their ids need none."""
+        """Return whether the tool's text should serve as the post. Answers with ids need no post."""
         is_complete = not self.needs_post and self.task_headers(sheet) and self.header(sheet, "row_id")
         return self.is_open(sheet, "post") and not is_complete
 
     def borrow(self, sheet: Sheet, **columns: str) -> Sheet:
-        """The sheet with the tool's own column for each of these roles that is open."""
+        """Return the sheet with the tool's own column for each of these roles that has none yet."""
         for role, name in columns.items():
             if sheet.has(name) and self.is_open(sheet, role):
                 sheet = sheet.with_copy(name, role)
         return sheet
 
     def route(self, sheet: Sheet, *, labels: Sequence[str], spans: Sequence[str]) -> Sheet:
-        """The sheet with a column for each task that just one of the tool's columns answers.
+        """Return the sheet with a column for each task that just one of the tool's columns answers.
 
         If the sheet has `answer_columns`, these win over a column that was imported with the posts.
         """
@@ -87,11 +87,11 @@ class Roles:
                 cause = "the column of this name was imported" if header else "no column has this name"
                 sheet = sheet.with_copy(column, header or name).with_column(header or name, cells)
                 sentence = f"{name}: {cause}, so the tool's own was read"
-                sheet = sheet.noting(Finding(sentence, place=f"the column {column!r}"))
+                sheet = sheet.noting(DataFinding(sentence, place=f"the column {column!r}"))
         return sheet
 
     def refuse_rivals(self, sheet: Sheet, columns: Sequence[str]) -> None:
-        """Refuse a task that its own column and one of these answer differently: either may be imported."""
+        """Refuse a task whose column disagrees with one of these, as either may be the imported one."""
         taken = self.task_headers(sheet).values()
         for name, header in self.task_headers(sheet, LabelledTask).items():
             if self.codebook.tasks[name].column or self.is_named(name):
@@ -111,7 +111,7 @@ class Roles:
         )
 
     def label_keys(self, name: str) -> set[str]:
-        """The spelling keys of all that stands for a label of this task."""
+        """Return the spelling keys of all that stands for a label of this task."""
         task = self.codebook.tasks[name]
         labels = task.labels if isinstance(task, LabelledTask) else {}
         return {*map(spelling_key, labels), *self.codebook.codes(name)}
@@ -120,7 +120,7 @@ class Roles:
         return {key for task in self.codebook.tasks for key in self.label_keys(task)}
 
     def _answers(self, sheet: Sheet, column: str, name: str) -> list[Cell]:
-        """A column without the labels of other tasks. Empty unless it is sure to answer this one."""
+        """Return a column without other tasks' labels, or nothing unless it surely answers this task."""
         of_task = self.label_keys(name)
         rivals = [task for task in self.codebook.tasks if task != name and not self.header(sheet, task)]
         if any(of_task & self.label_keys(task) for task in rivals):
@@ -136,13 +136,13 @@ class Roles:
         return [[label for label in cell if spelling_key(str(label)) not in others] for cell in cells]
 
     def unanswered(self, sheet: Sheet) -> Sheet:
-        """The sheet with its blank choices as not annotated: the annotator did not answer that question."""
+        """Mark blank choices as not annotated: the annotator did not answer that question."""
         return self.map_answers(
             sheet, ChoiceTask, lambda cell: NOT_ANNOTATED if is_blank(cell) or not cell else cell
         )
 
     def annotated_by(self, sheet: Sheet, annotators: Sequence[str], tool_ids: str = "") -> Sheet:
-        """The sheet with the annotator of each row. A post is known by its id, the tool's id or its text."""
+        """Record each row's annotator. A post is known by its id, the tool's id or its text."""
         name = self.header(sheet, "row_id") or (tool_ids if sheet.has(tool_ids) else None)
         if not (name := name or self.header(sheet, "post")):
             return sheet
@@ -152,7 +152,7 @@ class Roles:
 
 
 def _labels(cell: Cell, known: set[str]) -> list[Any]:
-    """The labels in a cell. doccano's CSV joins them with #."""
+    """Return the labels in a cell. doccano's CSV joins them with #."""
     if names := label_names(listed_items(cell), known):
         return names
     if not isinstance(cell, str) or cell.strip() in ("", "[]"):
@@ -165,7 +165,7 @@ def _label_keys(cell: Cell, known: set[str]) -> set[str]:
 
 
 def from_records(sheet: Sheet, records: Sequence[tuple[int, Mapping[str, object]]]) -> Sheet:
-    """The sheet with these numbered records in place of its header and rows."""
+    """Return the sheet with these numbered records in place of its header and rows."""
     header = list(dict.fromkeys(key for _, record in records for key in record))
     rows = [(number, [as_cell(record.get(key)) for key in header]) for number, record in records]
     return replace(sheet, header=header, rows=rows, without_value=())

@@ -1,4 +1,4 @@
-"""Work that a tool marks as rejected, discarded or unfinished, and that is therefore no answer."""
+"""Leaving out work that a tool marks as rejected, discarded or unfinished."""
 
 import re
 from collections.abc import Mapping
