@@ -10,6 +10,7 @@ from sklearn.metrics import accuracy_score
 from studies import write_inputs
 
 from riskfold import Refusal, load_results
+from riskfold.data.splits import copies as copies_module
 from riskfold.plan.prepare import prepare
 
 
@@ -92,7 +93,7 @@ def cssrs(real_data, tmp_path):
             "labelled": "posts.csv",
             "results": str(tmp_path / "out"),
             "mixes": {"all": ["severity"]},
-            "systems": {"tfidf": {"kind": "tfidf", "mix": "all"}},
+            "systems": {"tfidf": {"kind": "tfidf_svm", "mix": "all"}},
             "final": {"severity": "tfidf"},
             "intervals": {"resamples": 200},
         }
@@ -210,9 +211,7 @@ def test_posts_of_a_file_without_users_are_counted_beside_the_scores(tmp_path, m
 
 
 def copy_groups(texts):
-    from riskfold.data.splits.copies import copy_groups
-
-    return copy_groups(pd.Series(texts))
+    return copies_module.copy_groups(pd.Series(texts))
 
 
 def test_groups_are_the_planted_ones_in_any_order_of_rows():

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from riskfold.cli.terminal import text_table
@@ -14,12 +14,12 @@ from riskfold.core.reading import Reading
 class Statements:
     """The options of `riskfold init`. Each wins over any guess."""
 
-    columns: Mapping[str, str] = field(default_factory=dict)
-    tasks: Sequence[str] = ()
+    columns: Mapping[str, str]
+    tasks: Sequence[str]
     # By a task's column: its kind; and its labels between commas, lowest first.
-    kinds: Mapping[str, str] = field(default_factory=dict)
-    orders: Mapping[str, str] = field(default_factory=dict)
-    reading: Reading = field(default_factory=Reading)
+    kinds: Mapping[str, str]
+    orders: Mapping[str, str]
+    reading: Reading
 
 
 class PossibleAnswer(NamedTuple):

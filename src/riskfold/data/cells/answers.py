@@ -31,6 +31,7 @@ TICKS = {
 # Between the names in a cell, after the task's own separator. doccano writes #.
 SEPARATORS = "\n|,#"
 MAX_PARTS_OF_LABEL = 8
+MISSING_LABEL = f"the label is missing; fill it in, or write {NOT_ANNOTATED!r}"
 VOTES_ADVICE = f"if these are several annotators' votes, set reading.annotator to {MAJORITY}"
 FLAGS = {"0": False, "1": True, "false": False, "true": True}
 
@@ -153,7 +154,7 @@ class CellReader:
         match self._task:
             case ChoiceTask():
                 if key in self._gaps or (key == "none" and key not in self._labels):
-                    raise NoAnswer(f"the label is missing; fill it in, or write {NOT_ANNOTATED!r}")
+                    raise NoAnswer(MISSING_LABEL)
                 return self._choice(cell, key)
             case _ if self._blank and key in self._gaps:
                 nothing = self._gap(key)
@@ -218,7 +219,7 @@ class CellReader:
             return self._label(str(cell))
         labels = self._listed(cell, listed_items(cell))
         if not labels:
-            raise NoAnswer(f"the label is missing; fill it in, or write {NOT_ANNOTATED!r}")
+            raise NoAnswer(MISSING_LABEL)
         if len(labels) > 1:
             raise BadCell(f"{len(labels)} labels, where a choice has one; {VOTES_ADVICE}")
         return labels[0]

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, SpansTask, Task
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.evidence import characters
@@ -27,33 +29,25 @@ def chosen_rows(sheet: Sheet, annotator: str | None, *, wants_labels: bool) -> S
     if not sheet.annotations:
         return sheet
     posts = [annotation.post for annotation in sheet.annotations]
+    is_first = (~pd.Index(posts).duplicated()).tolist()
     if not wants_labels:
-        return sheet.keeping(_is_first(posts))
+        return sheet.keeping(is_first)
     names = sorted({annotation.annotator for annotation in sheet.annotations})
     if annotator not in (None, MAJORITY):
         if annotator not in names:
             advice = suggest(str(annotator), names)
             raise Refusal(f"reading.annotator: {sheet.path} has no annotator {annotator!r}; {advice}")
         theirs = {annotation.post for annotation in sheet.annotations if annotation.annotator == annotator}
-        lacking = [first and post not in theirs for first, post in zip(_is_first(posts), posts, strict=True)]
+        lacking = [first and post not in theirs for first, post in zip(is_first, posts, strict=True)]
         sheet = sheet.leaving_out(lacking, "post(s) that only other annotators have")
         sheet = sheet.keeping([annotation.annotator == annotator for annotation in sheet.annotations])
     elif annotator is None and len(set(sheet.annotations)) > len(set(posts)):
+        later = [number for (number, _), first in zip(sheet.rows, is_first, strict=True) if not first]
         raise Refusal(
-            f"{sheet.path} has several annotators for one post ({_later_rows(sheet, posts)}). Set "
+            f"{sheet.path} has several annotators for one post ({name_rows(later)}). Set "
             f"reading.annotator to {MAJORITY}, or {suggest('', names)}. `riskfold agree` compares them."
         )
     return sheet
-
-
-def _is_first(keys: Sequence[Any]) -> list[bool]:
-    firsts: dict[Any, int] = {}
-    return [firsts.setdefault(key, index) == index for index, key in enumerate(keys)]
-
-
-def _later_rows(sheet: Sheet, keys: Sequence[Any]) -> str:
-    numbers = (number for (number, _), first in zip(sheet.rows, _is_first(keys), strict=True) if not first)
-    return name_rows(list(numbers))
 
 
 def post_positions(sheet: Sheet) -> list[int]:
@@ -98,11 +92,8 @@ def vote(
         settled.append(replace(first, values=values))
     findings = []
     if shared := sum(len(ballots) > 1 for ballots in by_post.values()):
-        findings.append(
-            DataFinding(
-                f"{shared} post(s) have several annotators, and the answer of their majority", for_tables=True
-            )
-        )
+        sentence = f"{shared} post(s) have several annotators, and the answer of their majority"
+        findings.append(DataFinding(sentence, for_tables=True))
     for name, numbers in ties.items():
         sentence = f"{name}: {len(numbers)} post(s) are tied between labels, and count as not annotated"
         findings.append(DataFinding(sentence, place=name_rows(numbers), for_tables=True))

@@ -14,7 +14,6 @@ from riskfold.data.corpus.further_columns import further_role
 from riskfold.data.corpus.read import post_columns
 from riskfold.data.corpus.rows import Rows, cells_of_posts, read_rows
 from riskfold.data.files.fields import with_fields
-from riskfold.data.files.grid import Sheet
 from riskfold.data.tools.exports import stream_table
 
 
@@ -41,14 +40,10 @@ def read_batches(
         count += len(rows.frame) + len(rows.dropped)
         if rows.has_ids:
             ids.add(rows.numbers)
-        further = {further_role(name): _cells(sheet, name, rows) for name in keep}
+        headers = {further_role(name): next(iter(sheet.named([name])), name) for name in keep}
+        further = {role: cells_of_posts(sheet, header, rows) for role, header in headers.items()}
         yield from _split(replace(rows, frame=rows.frame[["post"]].assign(**further)), size)
     ids.refuse_repeats(path)
-
-
-def _cells(sheet: Sheet, name: str, rows: Rows) -> list[str]:
-    header = next(iter(sheet.named([name])), name)
-    return [cell.strip() for cell in cells_of_posts(sheet, header, rows)]
 
 
 def _split(rows: Rows, size: int) -> Iterator[Rows]:

@@ -72,10 +72,10 @@ def read_rows(
 
 
 def cells_of_posts(sheet: Sheet, header: str, rows: Rows) -> list[str]:
-    """Return a column's cell for each of the posts that were read from this sheet."""
+    """Return a column's text for each of the posts that were read from this sheet."""
     by_number: dict[int, str] = {}
-    for (number, _), cell in zip(sheet.rows, sheet.column(header), strict=True):
-        by_number.setdefault(number, str(cell))
+    for (number, _), text in zip(sheet.rows, sheet.texts(header), strict=True):
+        by_number.setdefault(number, text)
     return [by_number[rows.numbers[row_id]] for row_id in rows.frame.index]
 
 
