@@ -6,6 +6,8 @@ from riskfold.core.storage import ADAPTER_FILES
 from riskfold.study.config import Study
 
 TRAINING_RECORD, LOSS_LOG, MODEL_FOLDER = "training.json", "loss.csv", "model"
+# The record of a kept result that is neither a training nor prediction tables.
+RECORD = "record.json"
 # The key of the plan in each file under `plans/`.
 PLAN_KEY = "resolved_plan"
 

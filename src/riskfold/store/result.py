@@ -10,7 +10,7 @@ from riskfold.core import storage
 from riskfold.core.checksums import first_mismatch
 from riskfold.core.predictions import SPLIT_PATTERN
 from riskfold.core.storage import State
-from riskfold.store.folder import LOSS_LOG, MODEL_FOLDER, TRAINING_RECORD
+from riskfold.store.folder import LOSS_LOG, MODEL_FOLDER, RECORD, TRAINING_RECORD
 from riskfold.store.migrations.v0_1.checksums import first_unsound_file
 
 FOLD_OR_SPLIT = rf"fold\d+|{SPLIT_PATTERN}"
@@ -58,7 +58,7 @@ class Result:
     home: Path
     # The files with a record. Each holds the digest, its own checksum, and those of the other files.
     record_names: Sequence[str]
-    # Training and scoring only: the folder `store/`, and the result's name in it.
+    # A kept result only: the folder `store/`, and the result's name in it.
     store: Path | None = None
     key: str = ""
 
@@ -66,13 +66,13 @@ class Result:
     def shown_in(cls, home: Path, digest: str, record_names: Sequence[str], store: Path | None) -> "Result":
         # A table names its fold and split, which the digest leaves out. So they are part of its key.
         place = [part for part in (home.parent.name, home.name) if re.fullmatch(FOLD_OR_SPLIT, part)]
-        key = digest if record_names == [TRAINING_RECORD] else "-".join([digest, *place])
+        key = "-".join([digest, *place]) if record_names[0].endswith(".parquet") else digest
         return cls(digest, home, record_names, store, key)
 
     @classmethod
     def found_in(cls, home: Path, store: Path) -> "Result | None":
-        """Return the training or scoring that a folder holds, whichever job made it."""
-        paths = list(home.glob(TRAINING_RECORD)) or sorted(home.glob("*.parquet"))
+        """Return the result that a folder holds, whichever job made it."""
+        paths = [*home.glob(TRAINING_RECORD), *home.glob(RECORD)] or sorted(home.glob("*.parquet"))
         if not (paths and (made_from := storage.read_record(paths[0]).get("digest"))):
             return None
         return cls.shown_in(home, made_from, [path.name for path in paths], store)
@@ -107,9 +107,10 @@ class Result:
 
     @property
     def files(self) -> list[Path]:
-        """The files of a training or scoring. The record comes last, as it is written last."""
-        trained = trained_files(self.home) if self.is_training else []
-        return [*trained, *(self.home / name for name in self.record_names)]
+        """The files of a kept result. The record comes last, as it is written last."""
+        listed = [self.home / name for name in self.record.get("files", {})]
+        others = trained_files(self.home) if self.is_training else listed
+        return [*others, *(self.home / name for name in self.record_names)]
 
     @property
     def checksum_file(self) -> Path | None:
