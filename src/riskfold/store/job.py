@@ -31,7 +31,7 @@ class Job:
     inputs: Sequence["Job"] = ()
 
     # The rest is for a job that runs a system.
-    system: System | None = None
+    system: System | None = field(default=None, compare=False)
     folder: ResultsFolder | None = field(default=None, compare=False)
     # Whether its result is kept in `store/`, and so comes back after an edit is undone.
     is_kept: bool = False
