@@ -22,6 +22,7 @@ pytestmark = pytest.mark.xdist_group("additions")
 
 
 def letters(tally):
+    """The mean length of an answer."""
     return tally.mean([len(answer) for answer in tally.answers])
 
 
@@ -82,7 +83,9 @@ def test_a_new_metric_is_scored_shown_compared_and_can_be_the_main_one(extended)
     assert "risk, letters per answer" in table(extended, "study/test")
     assert "risk, letters per answer: first vs second" in table(extended, "study/comparisons")
     assert "{score/first/risk/letters}" in extended.folder.macros.read_text()
-    assert ">letters per answer</button></th>" in extended.folder.report.read_text()
+    page = extended.folder.report.read_text()
+    assert ">letters per answer</button></th>" in page
+    assert '<dd id="term-letters-per-answer">The mean length of an answer.</dd>' in page
     assert ChoiceTask(kind="choice", labels=["a", "b"], prompt="{post}", metric="letters").metric == "letters"
 
 

@@ -18,7 +18,7 @@ from riskfold.report.text.checklist import checklist
 from riskfold.report.text.ranking import short_ranking
 from riskfold.report.text.sentences import ordinal, plain
 from riskfold.report.text.task_findings import TaskFindings
-from riskfold.report.text.terms import OF_METRICS, Terms
+from riskfold.report.text.terms import Terms
 from riskfold.run.jobs.report import _read_further
 from riskfold.run.jobs.tables import read_scoreboard
 
@@ -212,7 +212,7 @@ def test_the_model_card_takes_its_purpose_from_the_codebook(scoreboard):
 
 
 def test_every_metric_is_explained_and_no_name_is_taken_for_a_term():
-    assert OF_METRICS.keys() == METRICS.keys()
+    assert [name for name, metric in METRICS.items() if not metric.explanation] == []
     terms = Terms(["support", "social support"])
     assert terms.anchors("support") == terms.anchors("social support") == terms.anchors("floors") == ""
     assert terms.anchors("Nested out-of-fold macro F1") == "term-nested term-out-of-fold term-macro-f1"

@@ -129,9 +129,8 @@ def _alphas(tally: Tally) -> Values:
         steps = np.arange(counts.shape[1])[None]
         for name, places in {"ordinal_alpha": mean_ranks, "interval_alpha": steps}.items():
             distances = (places[:, :, None] - places[:, None, :]) ** 2
-            within = (tally.confusion * distances).sum(axis=(1, 2))
             between = (counts[:, :, None] * counts[:, None, :] * distances).sum(axis=(1, 2))
-            alphas[name] = 1 - (total - 1) * ratio(within, between)
+            alphas[name] = 1 - (total - 1) * ratio(tally.cost(distances), between)
     return alphas
 
 
@@ -151,7 +150,7 @@ def _kappas_over_pairs(bootstrap: Bootstrap, task: Task, rated: pd.DataFrame, na
             kappas.append(_kappas(tally))
             weights.append(len(first))
     keys = kappas[0] if kappas else ()
-    return {key: _mean_of_defined(np.array([one[key] for one in kappas]), weights) for key in keys}
+    return {key: _mean_of_defined(np.array([pair[key] for pair in kappas]), weights) for key in keys}
 
 
 def _kappas(tally: Tally) -> Values:
@@ -161,17 +160,11 @@ def _kappas(tally: Tally) -> Values:
         posts = tally.posts[:, None]
         by_chance = first * (posts - second) + second * (posts - first)
         return {"kappa": 1 - ratio((first + second - 2 * hits) * posts, by_chance)}
-
-    def kappa(costs: np.ndarray) -> np.ndarray:
-        by_chance = np.einsum("sf,fg,sg->s", first, costs, second)
-        return 1 - ratio((tally.confusion * costs).sum(axis=(1, 2)) * tally.posts, by_chance)
-
-    levels = np.arange(first.shape[1])
-    steps = np.abs(levels[:, None] - levels)
-    if not tally.task.ordered:
-        return {"kappa": kappa(steps > 0)}
-    on_a_scale = {name: METRICS[name].compute(tally).values for name in ("qwk", "spearman")}
-    return {"kappa": kappa(steps > 0), "linear_kappa": kappa(steps), **on_a_scale}
+    kappas = {"kappa": tally.kappa(tally.steps > 0)}
+    if tally.task.ordered:
+        kappas["linear_kappa"] = tally.kappa(tally.steps)
+        kappas |= {name: METRICS[name].compute(tally).values for name in ("qwk", "spearman")}
+    return kappas
 
 
 def _mean_of_defined(values: np.ndarray, weights: Sequence[int] | None = None) -> np.ndarray:

@@ -6,7 +6,7 @@ import pandas as pd
 from riskfold.analysis.heldout import HeldOut
 from riskfold.core.codebook import ChoiceTask, LabelledTask, SpansTask
 from riskfold.core.metrics import floor_metric, scorable, score_task
-from riskfold.core.tally import auroc, presence
+from riskfold.core.tally import auroc, label_matrix, plain_totals
 
 # With fewer posts in a fold, a good model too often looks like none.
 FEWEST_POSTS = 20
@@ -62,7 +62,7 @@ def is_at_base_rate(
     The Brier score alone would accuse a model that was trained with balanced classes, whose probabilities
     are off though it tells the posts apart. So it must also fail to tell them apart.
     """
-    present, rates = _presence(task, gold), _presence(task, training_gold).mean(axis=0)
+    present, rates = label_matrix(task, gold), label_matrix(task, training_gold).mean(axis=0)
     # Per label: the pairs of a post that has it and one that does not.
     pairs = present.sum(axis=0) * (~present).sum(axis=0)
     if not pairs.any():
@@ -72,17 +72,9 @@ def is_at_base_rate(
         return False
     if isinstance(task, ChoiceTask) and answers.nunique() == 1:
         return True
-    each_once, varying = np.ones((1, len(gold))), np.flatnonzero(pairs)
-    aurocs = [
-        auroc(lambda counts: each_once @ counts, present[:, label], probabilities[:, label])[0]
-        for label in varying
-    ]
+    varying = np.flatnonzero(pairs)
+    aurocs = [auroc(plain_totals, present[:, label], probabilities[:, label])[0] for label in varying]
     return bool(np.average(aurocs, weights=pairs[varying]) < LEAST_AUROC)
-
-
-def _presence(task: LabelledTask, gold: pd.Series) -> np.ndarray:
-    answers = [[label] for label in gold] if isinstance(task, ChoiceTask) else list(gold)
-    return presence(answers, list(task.labels))
 
 
 def _is_at_floor(task: SpansTask, gold: pd.Series, answers: pd.Series) -> bool:

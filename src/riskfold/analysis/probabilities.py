@@ -9,7 +9,7 @@ import pandas as pd
 from riskfold.analysis.bootstrap import Bootstrap, Draws
 from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.core.metrics import UNIT, scorable
-from riskfold.core.tally import auroc, presence, ratio
+from riskfold.core.tally import auroc, label_matrix, presence, ratio
 
 BINS = 10
 
@@ -42,7 +42,7 @@ def calibration(
     """The calibration of a choice's likeliest label, or of every label of a checklist."""
     posts, choice = scorable(gold, probabilities), isinstance(task, ChoiceTask)
     stated = probabilities.loc[posts].to_numpy()
-    true = presence([[truth] if choice else truth for truth in gold[posts]], list(task.labels))
+    true = label_matrix(task, gold[posts])
     squares = pd.Series(((stated - true) ** 2).sum(axis=1) / (1 if choice else len(task.labels)), posts)
     if choice:
         likeliest = stated.argmax(axis=1)[:, None]

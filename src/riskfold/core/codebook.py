@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from riskfold.core.errors import Refusal, refuse_if_any, suggest, unknown
 from riskfold.core.limits import MAX_LABELS, MAX_TASKS, check_count, check_entries
 from riskfold.core.metrics import METRICS
+from riskfold.core.phrase_f1 import PhraseMatching
 from riskfold.core.reading import MULTI_HOT, Reading, reading_field
 from riskfold.core.schema import Name, Settings, read_yaml
 
@@ -142,16 +143,6 @@ class ChecklistTask(LabelledTask):
     metric: Annotated[str, _main_metric_of("checklist")] = "macro_f1"
 
 
-class PhraseMatching(Settings):
-    """Phrase F1. The organisers fix the length ratio; the other values are assumed."""
-
-    max_length_ratio: float = Field(3.0, gt=0)
-    containment: Literal["characters", "tokens"] = "characters"
-    fold_quotes: bool = True
-    assignment: Literal["maximum", "greedy"] = "maximum"
-    both_empty: float = Field(1.0, ge=0, le=1)
-
-
 class SpansTask(BaseTask):
     """A task whose answer is phrases of the post."""
 
@@ -262,9 +253,8 @@ class Codebook(Settings):
             # Keys that go by task are replaced task by task.
             given[name] = given.get(name, {}) | value if isinstance(value, dict) else value
         merged = self.model_copy(update={"reading": Reading(**given)})
-        refuse_if_any(
-            "These keys do not fit the codebook", [f"{key}.{one}" for one in merged._reading_problems()]
-        )
+        problems = [f"{key}.{problem}" for problem in merged._reading_problems()]
+        refuse_if_any("These keys do not fit the codebook", problems)
         return merged
 
     @property

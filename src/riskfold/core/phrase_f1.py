@@ -1,16 +1,23 @@
-"""The cup's score for the phrases of one post."""
-
-from __future__ import annotations
+"""Phrase F1, the cup's score for the evidence phrases of one post."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from riskfold.core.phrases import phrase_key, text_key, words
+from riskfold.core.schema import Settings
 
-if TYPE_CHECKING:
-    from riskfold.core.codebook import PhraseMatching
+
+class PhraseMatching(Settings):
+    """The settings of Phrase F1. The organisers fix the length ratio; the other values are assumed."""
+
+    max_length_ratio: float = Field(3.0, gt=0)
+    containment: Literal["characters", "tokens"] = "characters"
+    fold_quotes: bool = True
+    assignment: Literal["maximum", "greedy"] = "maximum"
+    both_empty: float = Field(1.0, ge=0, le=1)
 
 
 def phrase_f1(gold: Sequence[str], predicted: Sequence[str], rule: PhraseMatching) -> float:

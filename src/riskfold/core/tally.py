@@ -1,6 +1,6 @@
 """Counts that add up over posts. Metrics are functions of them, so all resamples are scored at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -31,6 +31,11 @@ class LabelCounts(NamedTuple):
         return np.where(self.support > 0, f1, f1[0])
 
 
+def plain_totals(counts: Any) -> np.ndarray:
+    """Sum [posts, counts] over the posts, as a single sample with no resamples."""
+    return np.ones((1, counts.shape[0])) @ counts
+
+
 @dataclass(frozen=True)
 class Tally:
     """All that a metric can read: one task's gold labels and answers, and their totals in each sample."""
@@ -40,7 +45,7 @@ class Tally:
     # One item for each post that is annotated and answered.
     gold: list[Any]
     answers: list[Any]
-    totals: Totals
+    totals: Totals = plain_totals
     # [posts, labels], where the answers came from probabilities.
     probabilities: np.ndarray | None = None
     # The labels that must not be missed, where the study screens for some.
@@ -71,6 +76,21 @@ class Tally:
         totals = self.totals(np.column_stack([truth & said, truth, said]))
         return LabelCounts(*np.split(totals, 3, axis=1))
 
+    @property
+    def steps(self) -> np.ndarray:
+        """Return the distance between two levels of a scale, as [true level, given level]."""
+        levels = np.arange(len(self.task.labels))
+        return np.abs(levels[:, None] - levels)
+
+    def cost(self, costs: np.ndarray) -> np.ndarray:
+        """Return each sample's total cost, where `costs` is [true label, given label]."""
+        return (self.confusion * costs).sum(axis=(-2, -1))
+
+    def kappa(self, costs: np.ndarray) -> np.ndarray:
+        """Return Cohen's kappa in each sample, weighted by these costs of disagreement."""
+        by_chance = np.einsum("sg,gp,sp->s", self.labels.support, costs, self.labels.chosen)
+        return 1 - ratio(self.cost(costs) * self.posts, by_chance)
+
     def per_post(self, totals: np.ndarray) -> Samples:
         """A total in each sample, divided by the sample's posts."""
         return Samples(ratio(totals, self.posts), self.posts[0])
@@ -86,9 +106,7 @@ def auroc(totals: Totals, present: np.ndarray, probabilities: np.ndarray) -> np.
     """One label's AUROC in each sample. A resample that leaves it undefined keeps the value on the data."""
     # Posts are counted per step: below, at, or between the positives' distinct probabilities.
     distinct = np.unique(probabilities[present])
-    step = np.searchsorted(distinct, probabilities, "left") + np.searchsorted(
-        distinct, probabilities, "right"
-    )
+    step = distinct.searchsorted(probabilities, "left") + distinct.searchsorted(probabilities, "right")
     steps = 2 * len(distinct) + 1
     counts = totals(one_hot(np.where(present, steps + step // 2, step), steps + len(distinct)))
     negatives, positives = counts[:, :steps], counts[:, steps:]
@@ -105,6 +123,11 @@ def presence(answers: Sequence[Sequence[str]], labels: Sequence[str]) -> np.ndar
     present = np.zeros(len(answers) * len(labels), bool)
     present[cells] = True
     return present.reshape(len(answers), len(labels))
+
+
+def label_matrix(task: Any, answers: Iterable[Any]) -> np.ndarray:
+    """Return whether each post has each label of a choice or a checklist, as [posts, labels]."""
+    return presence([[answer] if task.kind == "choice" else answer for answer in answers], list(task.labels))
 
 
 def flags(task: Any, answers: Sequence[Any], high_risk: Sequence[str]) -> np.ndarray:

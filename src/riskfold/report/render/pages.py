@@ -8,18 +8,19 @@ import jinja2
 
 from riskfold import __version__
 from riskfold.core.codebook import ChoiceTask, LabelledTask, SpansTask, Task
+from riskfold.core.metrics import METRICS
 from riskfold.report import catalogue
 from riskfold.report.render import exhibits
 from riskfold.report.render.exhibits import Exhibit, FigureFiles, Notes
 from riskfold.report.render.formats import escape_markdown, markdown
-from riskfold.report.scoreboard import Scoreboard, title
+from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import MARK_MEANINGS, ROLE_MEANINGS, Cell, MarkedScore, Table, roles_of
 from riskfold.report.tables import scores as score_tables
 from riskfold.report.text import findings, methods
 from riskfold.report.text.checklist import checklist
 from riskfold.report.text.ranking import short_ranking
 from riskfold.report.text.task_findings import TaskFindings
-from riskfold.report.text.terms import OF_METRICS, Terms
+from riskfold.report.text.terms import Terms
 from riskfold.study.high_risk import high_risk_labels
 from riskfold.study.lineup import FINAL
 
@@ -71,10 +72,9 @@ def report(
         other_files=list(files.values()),
         notes=Notes(shown, scoreboard.notes, [*warnings.main, *warnings.of_other_systems]),
         terms=Terms(_names(scoreboard)),
-        metric_meanings=OF_METRICS,
+        metrics=METRICS,
         mark_meanings=MARK_MEANINGS,
         role_meanings=ROLE_MEANINGS,
-        metric_title=title,
         roles_of=roles_of,
         short_ranking=short_ranking,
         sort_value=_sort_value,
