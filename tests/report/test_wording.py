@@ -5,9 +5,8 @@ import re
 import pytest
 from in_process import posts, run, write_study
 
-from riskfold.report import catalogue
+from riskfold.report import catalogue, wording
 from riskfold.report.render.formats import markdown
-from riskfold.report.text import wording
 from riskfold.report.text.checklist import checklist
 from riskfold.report.text.methods import paragraph, rules
 from riskfold.run.jobs.report import _read_further

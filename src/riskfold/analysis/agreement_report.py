@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from riskfold.analysis.agreement import MAX_PAIRED, Agreement, agreement, annotator_pairs, users_of
-from riskfold.analysis.bootstrap import Bootstrap, Draws
-from riskfold.analysis.evaluate import json_interval, json_number
+from riskfold.analysis.bootstrap import Bootstrap
+from riskfold.analysis.evaluate import json_intervals, json_values
 from riskfold.core.codebook import Codebook
 from riskfold.data.corpus.ratings import ANNOTATOR, AnnotatorFile, read_ratings
 from riskfold.study.publishing import Intervals
@@ -24,7 +24,7 @@ def agreement_report(files: Sequence[AnnotatorFile], codebook: Codebook) -> dict
     if len(names) > 2:
         for pair, rows in annotator_pairs(ratings.frame):
             if of_pair := _agreements(bootstrap, codebook, rows):
-                report["pairs"].append({"annotators": [names[one] for one in pair], **_summary(of_pair)})
+                report["pairs"].append({"annotators": [names[at] for at in pair], **_summary(of_pair)})
 
     warnings = [*ratings.notes, *ratings.remarks]
     warnings += [f"{task}: no post has two answers." for task in codebook.tasks if task not in of_all]
@@ -40,24 +40,20 @@ def _agreements(bootstrap: Bootstrap, codebook: Codebook, ratings: pd.DataFrame)
     return {name: of_task for name, of_task in found.items() if of_task}
 
 
-def _values(statistics: Mapping[str, Draws]) -> dict[str, float | None]:
-    return {name: json_number(draws.values[0]) for name, draws in statistics.items()}
-
-
-def _intervals(statistics: Mapping[str, Draws]) -> dict[str, list[float] | None]:
-    return {name: json_interval(draws) for name, draws in statistics.items()}
-
-
 def _summary(agreements: Mapping[str, Agreement]) -> dict[str, Any]:
     return {
-        "tasks": {task: _values(found.statistics) for task, found in agreements.items()},
-        "intervals": {task: _intervals(found.statistics) for task, found in agreements.items()},
+        "tasks": {task: json_values(found.statistics) for task, found in agreements.items()},
+        "intervals": {task: json_intervals(found.statistics) for task, found in agreements.items()},
         "scored": {task: found.posts for task, found in agreements.items()},
     }
 
 
 def _labels(found: Agreement) -> dict[str, Any]:
     return {
-        label: {"posts": found.support[label], **_values(statistics), "intervals": _intervals(statistics)}
+        label: {
+            "posts": found.support[label],
+            **json_values(statistics),
+            "intervals": json_intervals(statistics),
+        }
         for label, statistics in found.labels.items()
     }

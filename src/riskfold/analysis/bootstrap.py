@@ -147,14 +147,8 @@ class Bootstrap:
         else:
             posts = scorable(gold, answers, probabilities)
             stated = probabilities.loc[posts].to_numpy()
-        tally = Tally(
-            task,
-            gold[posts].tolist(),
-            answers[posts].tolist(),
-            partial(self.totals, posts),
-            stated,
-            high_risk,
-        )
+        totals = partial(self.totals, posts)
+        tally = Tally(task, gold[posts].tolist(), answers[posts].tolist(), totals, stated, high_risk)
         of_all_posts, scores = self.draws(tally.posts, posts, NON_NEGATIVE), {}
         for metric in metrics_of(task, with_probabilities=stated is not None, with_high_risk=bool(high_risk)):
             values, n = metric.compute(tally)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from riskfold.analysis.heldout import HeldOut
+from riskfold.analysis.heldout import HeldOut, floors
 from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.core.tally import presence
 
@@ -15,7 +15,7 @@ NO_ANSWER = -1
 
 def doubts_of(heldout: HeldOut, task: str) -> pd.DataFrame:
     """A study's doubtful labels of one task. Each system has a vote; an ensemble or a floor has none."""
-    voters = [name for name, system in heldout.lineup.systems.items() if not system.traits.is_floor]
+    voters = heldout.lineup.systems.keys() - floors(heldout.lineup)
     asked, names = heldout.codebook.tasks[task], [name for name in heldout.answering(task) if name in voters]
     if not (names and isinstance(asked, LabelledTask)):
         return pd.DataFrame(columns=COLUMNS)

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from riskfold.analysis.bootstrap import Bootstrap, Draws
-from riskfold.core.codebook import ChoiceTask
+from riskfold.core.codebook import LabelledTask
 from riskfold.core.metrics import SIGNED, scorable
 from riskfold.core.phrases import words
 from riskfold.core.tally import ratio
 
 
-def confusion(task: ChoiceTask, gold: pd.Series, answers: pd.Series) -> np.ndarray:
+def confusion(task: LabelledTask, gold: pd.Series, answers: pd.Series) -> np.ndarray:
     """[true label, given label], with a last column for no answer."""
     labels, truth = pd.Index(task.labels), gold.dropna()
     counts = np.zeros((len(labels), len(labels) + 1), dtype=int)
@@ -36,8 +36,8 @@ def correct(gold: pd.Series, answers: pd.Series, posts: pd.Index) -> pd.Series:
 def error_correlation(bootstrap: Bootstrap, gold: pd.Series, first: pd.Series, second: pd.Series) -> Draws:
     """Pearson's correlation of two systems' 0/1 vectors of errors."""
     posts = scorable(gold, first, second)
-    one, other = (~correct(gold, answers, posts) for answers in (first, second))
-    n, x, y, both = bootstrap.totals(posts, np.column_stack([np.ones(len(posts)), one, other, one & other])).T
+    wrong = np.column_stack([~correct(gold, answers, posts) for answers in (first, second)])
+    n, x, y, both = bootstrap.totals(posts, np.column_stack([np.ones(len(posts)), wrong, wrong.all(1)])).T
     return bootstrap.draws(ratio(n * both - x * y, np.sqrt(x * (n - x) * y * (n - y))), posts, SIGNED)
 
 

@@ -128,18 +128,13 @@ def _scores(
 
 
 def _summary(scores: SystemScores, codebook: Codebook, users: pd.Series) -> dict[str, Any]:
-    values = {
-        task: {metric: json_number(draws.values[0]) for metric, draws in scores[task].items()}
-        for task in scores
-    }
+    values = {task: json_values(scores[task]) for task in scores}
     means = values.pop(OVERALL)
     return {
         "tasks": values,
         "composite": means.get("composite"),
         "subscores": {name: means.get(name) for name in codebook.subscores},
-        "intervals": {
-            task: {metric: json_interval(draws) for metric, draws in scores[task].items()} for task in scores
-        },
+        "intervals": {task: json_intervals(scores[task]) for task in scores},
         "posts": len(users),
         "users": users.nunique(),
         "scored": {task: scores[task][codebook.tasks[task].metric].n for task in values},
@@ -167,6 +162,7 @@ def paired_tests(
     tests += [(OVERALL, name) for name in first[OVERALL] if len(codebook.composites[name]) > 1]
     pairs = [Pair(first[task][metric], second[task][metric]) for task, metric in tests]
     p_values = [pair.difference.p_value() for pair in pairs]
+    results = zip(tests, pairs, p_values, holm(p_values), strict=True)
     return [
         {
             "task": task,
@@ -179,9 +175,7 @@ def paired_tests(
             "p": json_number(p_value),
             "holm_p": json_number(adjusted),
         }
-        for (task, metric), pair, p_value, adjusted in zip(
-            tests, pairs, p_values, holm(p_values), strict=True
-        )
+        for (task, metric), pair, p_value, adjusted in results
     ]
 
 
@@ -209,6 +203,14 @@ def json_number(value: float) -> float | None:
 def json_interval(draws: Draws) -> list[float] | None:
     estimate = draws.estimate()
     return None if math.isnan(estimate.low) else [estimate.low, estimate.high]
+
+
+def json_values(scores: Mapping[str, Draws]) -> dict[str, float | None]:
+    return {name: json_number(draws.values[0]) for name, draws in scores.items()}
+
+
+def json_intervals(scores: Mapping[str, Draws]) -> dict[str, list[float] | None]:
+    return {name: json_interval(draws) for name, draws in scores.items()}
 
 
 def _check_pairing(rows: Rows, other: Rows, path: Path) -> None:

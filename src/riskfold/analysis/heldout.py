@@ -21,6 +21,11 @@ from riskfold.study.high_risk import scored_high_risk
 from riskfold.study.lineup import Lineup
 
 
+def floors(lineup: Lineup) -> set[str]:
+    """Return the names of the systems that ignore the post."""
+    return {name for name, system in lineup.systems.items() if system.traits.is_floor}
+
+
 class HeldOut:
     """The labelled posts, with the pooled out-of-fold predictions of each system and task in `tables`."""
 
@@ -139,6 +144,11 @@ class HeldOut:
             probabilities = self.probabilities(name, task)
         gold, answers = self.posts[task], self.answers(name, task)
         return self.bootstrap.scores(asked, gold, answers, probabilities, self.high_risk(task))
+
+    def main_score(self, task: str, answers: pd.Series) -> Draws:
+        """Score any answers by the task's main metric, on the posts that they cover."""
+        asked = self.codebook.tasks[task]
+        return self.bootstrap.scores(asked, self.posts[task], answers)[asked.metric]
 
     def _pair(self, first: str, second: str, task: str, metric: str) -> Pair:
         answers = self.answers(first, task), self.answers(second, task)

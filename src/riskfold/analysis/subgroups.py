@@ -32,9 +32,8 @@ class Subgroups:
     withheld: int
 
     def largest_gap(self, metric: str) -> Gap | None:
-        defined = {
-            value: one[metric] for value, one in self.scores.items() if not math.isnan(one[metric].values[0])
-        }
+        scores = {value: of_group[metric] for value, of_group in self.scores.items()}
+        defined = {value: score for value, score in scores.items() if not math.isnan(score.values[0])}
         if len(defined) < 2:
             return None
         lowest, *_, highest = sorted(defined, key=lambda value: defined[value].values[0])

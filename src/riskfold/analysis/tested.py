@@ -72,7 +72,7 @@ class Tested:
 
     def answering(self, task: str) -> list[str]:
         """The systems that are scored on this task: none, if these posts are not annotated for it."""
-        return [name for name, one in self.answers if one == task and self.posts[task].notna().any()]
+        return [name for name, asked in self.answers if asked == task and self.posts[task].notna().any()]
 
     def high_risk(self, task: str) -> list[str]:
         return scored_high_risk(self.study, task, self.codebook.tasks[task])

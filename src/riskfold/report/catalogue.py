@@ -4,28 +4,32 @@ The planned files, the written ones, those that are retired and the report all f
 Planning imports this module, so a builder imports matplotlib, scipy and the like only when it runs.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from riskfold.core.codebook import Codebook
 from riskfold.report import conditions as when
 from riskfold.report.conditions import Outline
-from riskfold.report.figures import plots as figures
+from riskfold.report.figures import plots
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import Table
-from riskfold.report.tables import ablation, learning_curves
-from riskfold.report.tables import agreement as agreement_table
-from riskfold.report.tables import cost as cost_table
-from riskfold.report.tables import decisions as decision_tables
-from riskfold.report.tables import errors as error_tables
-from riskfold.report.tables import evidence as evidence_tables
-from riskfold.report.tables import pairs as pair_tables
-from riskfold.report.tables import scores as score_tables
-from riskfold.report.tables import screening as screening_tables
-from riskfold.report.tables import study as study_tables
-from riskfold.report.tables import subgroups as subgroup_tables
-from riskfold.report.tables import test_sets as tested_tables
+from riskfold.report.tables import (
+    ablation,
+    agreement,
+    cost,
+    data,
+    decisions,
+    errors,
+    evidence,
+    learning_curves,
+    pairs,
+    probabilities,
+    scores,
+    screening,
+    subgroups,
+    test_sets,
+)
 from riskfold.study.lineup import FINAL
 
 # The tables that have a fixed place in the report.
@@ -36,8 +40,22 @@ FAITHFULNESS = "study/faithfulness"
 Builder = Callable[[Scoreboard], Table | None]
 
 
+@dataclass(frozen=True, kw_only=True)
+class TableKind:
+    """What a task's table and a study's table have in common."""
+
+    # It reads `Scoreboard.further`, so the report's job writes it, and a partial run does not.
+    needs_further: bool = False
+    # These two become the table's own.
+    title: str = ""
+    is_main: bool = False
+
+    def titled(self, table: Table | None) -> Table | None:
+        return table and replace(table, title=self.title or table.caption, is_main=self.is_main)
+
+
 @dataclass(frozen=True)
-class TaskTable:
+class TaskTable(TableKind):
     """A kind of table that each task can have, with the figures that stand under it in the report."""
 
     # Under `tables/`. The main tables have none.
@@ -45,42 +63,30 @@ class TaskTable:
     applies: Callable[[Outline, str], bool]
     build: Callable[[Scoreboard, str], Table]
     # By their folder under `figures/`. A task has them when it has the table.
-    drawers: Mapping[str, figures.Drawer] = field(default_factory=dict)
+    drawers: Mapping[str, plots.Drawer] = field(default_factory=dict)
     # For a table of one system: the others' tables, which only the report shows.
     of_other_systems: Callable[[Scoreboard, str], list[Table]] | None = None
-    # It reads `Scoreboard.further`, so the report's job writes it, and a partial run does not.
-    needs_further: bool = False
-    # These two become the table's own.
-    title: str = ""
-    is_main: bool = False
 
     def name_of(self, task: str) -> str:
         return f"{self.folder}/{task}" if self.folder else task
 
-    def figures_of(self, task: str) -> dict[str, figures.Drawer]:
+    def figures_of(self, task: str) -> dict[str, plots.Drawer]:
         return {f"{folder}/{task}": drawer for folder, drawer in self.drawers.items()}
 
     def build_if_answered(self, scoreboard: Scoreboard, task: str) -> Table | None:
-        return _titled(self, self.build(scoreboard, task) if scoreboard.heldout.answering(task) else None)
+        return self.titled(self.build(scoreboard, task) if scoreboard.heldout.answering(task) else None)
 
 
 @dataclass(frozen=True)
-class StudyTable:
-    """A table that a study has once. The fields mean what those of `TaskTable` do."""
+class StudyTable(TableKind):
+    """A table that a study has once."""
 
     name: str
     applies: Callable[[Outline], bool]
     build: Builder
-    needs_further: bool = False
-    title: str = ""
-    is_main: bool = False
 
     def build_if_answered(self, scoreboard: Scoreboard) -> Table | None:
-        return _titled(self, self.build(scoreboard))
-
-
-def _titled(kind: TaskTable | StudyTable, table: Table | None) -> Table | None:
-    return table and replace(table, title=kind.title or table.caption, is_main=kind.is_main)
+        return self.titled(self.build(scoreboard))
 
 
 # In the order of the report.
@@ -88,15 +94,15 @@ TASK_TABLES = [
     TaskTable(
         "",
         when.always,
-        score_tables.by_backbone_and_mix,
-        {"intervals": figures.intervals},
+        scores.by_backbone_and_mix,
+        {"intervals": plots.intervals},
         title="Main scores",
         is_main=True,
     ),
     TaskTable(
         "test",
         when.has_tested_systems,
-        tested_tables.by_system,
+        test_sets.by_system,
         needs_further=True,
         title="Test scores",
         is_main=True,
@@ -104,24 +110,24 @@ TASK_TABLES = [
     TaskTable(
         "test_details",
         when.has_tested_systems,
-        tested_tables.details,
+        test_sets.details,
         needs_further=True,
         title="Every test score",
     ),
     TaskTable(
         "test_misses",
         when.has_tested_misses,
-        tested_tables.misses,
+        test_sets.misses,
         needs_further=True,
         title="High-risk test posts missed",
     ),
-    TaskTable("details", when.always, score_tables.details, title="Every score"),
-    TaskTable("selection", when.has_selection, screening_tables.selection, title="Choice among candidates"),
-    TaskTable("subgroups", when.has_subgroups, subgroup_tables.subgroups, title="Subgroups"),
+    TaskTable("details", when.always, scores.details, title="Every score"),
+    TaskTable("selection", when.has_selection, decisions.selection, title="Choice among candidates"),
+    TaskTable("subgroups", when.has_subgroups, subgroups.subgroups, title="Subgroups"),
     TaskTable(
         "test_subgroups",
         when.has_tested_subgroups,
-        subgroup_tables.subgroups_on_tests,
+        subgroups.subgroups_on_tests,
         needs_further=True,
         title="Subgroups of test sets",
     ),
@@ -129,87 +135,68 @@ TASK_TABLES = [
         "learning_curve",
         when.has_learning_curve,
         learning_curves.table,
-        {"learning_curve": learning_curves.figure},
+        {"learning_curve": plots.learning_curve},
         needs_further=True,
         title="Learning curve",
     ),
-    TaskTable("cost", cost_table.applies, cost_table.cost, needs_further=True, title="Score against cost"),
-    TaskTable("published", when.has_published_values, score_tables.published, title="Published scores"),
     TaskTable(
-        "zero_shot", when.has_untrained_control, pair_tables.gain_from_training, title="Gain from training"
+        "cost", when.has_several_timed_systems, cost.cost, needs_further=True, title="Score against cost"
     ),
+    TaskTable("published", when.has_published_values, scores.published, title="Published scores"),
+    TaskTable("zero_shot", when.has_untrained_control, pairs.gain_from_training, title="Gain from training"),
     TaskTable(
         "confusion",
         when.is_choice,
-        error_tables.confusion,
-        {"confusion": figures.confusion},
-        of_other_systems=error_tables.other_confusions,
+        errors.confusion,
+        {"confusion": plots.confusion},
+        of_other_systems=errors.other_confusions,
         title="Confusion matrix",
         is_main=True,
     ),
-    TaskTable("triage", when.is_scale, error_tables.triage, title="Kinds of error"),
+    TaskTable("triage", when.is_scale, errors.triage, title="Kinds of error"),
     TaskTable(
         "misses",
         when.has_high_risk_labels,
-        screening_tables.misses,
-        {"misses": figures.misses},
+        screening.misses,
+        {"misses": plots.misses},
         title="High-risk posts missed",
     ),
-    TaskTable(
-        "missing", when.is_choice_that_may_go_unanswered, error_tables.missing, title="Posts with no answer"
-    ),
-    TaskTable("length", when.is_choice, error_tables.length, title="Length of posts"),
+    TaskTable("missing", when.is_choice_that_may_go_unanswered, errors.missing, title="Posts with no answer"),
+    TaskTable("length", when.is_choice, errors.length, title="Length of posts"),
     TaskTable(
         "calibration",
         when.has_label_probabilities,
-        decision_tables.calibration,
-        {"calibration": figures.calibration},
+        probabilities.calibration,
+        {"calibration": plots.calibration},
         title="Calibration",
     ),
     TaskTable(
-        "recalibration", when.has_label_probabilities, screening_tables.recalibration, title="Recalibration"
+        "recalibration", when.has_label_probabilities, probabilities.recalibration, title="Recalibration"
     ),
     TaskTable(
-        "deferral",
-        when.has_label_probabilities,
-        screening_tables.deferral,
-        title="Setting unsure posts aside",
+        "deferral", when.has_label_probabilities, probabilities.deferral, title="Setting unsure posts aside"
     ),
     TaskTable(
-        "correlations",
-        when.is_choice_with_several_systems,
-        pair_tables.correlations,
-        title="Correlation of errors",
+        "correlations", when.is_choice_with_several_systems, pairs.correlations, title="Correlation of errors"
     ),
     TaskTable(
-        "disagreement",
-        when.is_choice_with_an_ensemble,
-        pair_tables.disagreement,
-        title="Where members disagree",
+        "disagreement", when.is_choice_with_an_ensemble, pairs.disagreement, title="Where members disagree"
     ),
-    TaskTable("rules", when.is_checklist_with_a_rule, decision_tables.rules, title="Decision rules"),
-    TaskTable("labels", when.is_checklist, decision_tables.labels, title="Scores by label"),
-    TaskTable("by_level", when.explains_a_level, evidence_tables.by_level, title="Evidence by level"),
+    TaskTable("rules", when.is_checklist_with_a_rule, decisions.rules, title="Decision rules"),
+    TaskTable("labels", when.is_checklist, decisions.labels, title="Scores by label"),
+    TaskTable("by_level", when.explains_a_level, evidence.by_level, title="Evidence by level"),
     TaskTable(
-        "consensus",
-        when.quotes_new_posts,
-        study_tables.consensus,
-        needs_further=True,
-        title="Consensus of folds",
+        "consensus", when.quotes_new_posts, evidence.consensus, needs_further=True, title="Consensus of folds"
     ),
 ]
 STUDY_TABLES = [
     StudyTable(
-        FINAL,
-        lambda outline: bool(outline.study.final),
-        score_tables.final,
-        title="Final system",
-        is_main=True,
+        FINAL, lambda outline: bool(outline.study.final), scores.final, title="Final system", is_main=True
     ),
     StudyTable(
         COMPARISONS,
         lambda outline: bool(outline.study.comparisons),
-        pair_tables.comparisons,
+        pairs.comparisons,
         title="Paired comparisons",
         is_main=True,
     ),
@@ -223,23 +210,19 @@ STUDY_TABLES = [
     StudyTable(
         "study/agreement",
         lambda outline: bool(outline.study.annotators),
-        agreement_table.annotators,
+        agreement.annotators,
         needs_further=True,
         title="Agreement of annotators",
     ),
-    StudyTable(DATA, when.always, study_tables.data, needs_further=True, title="Data", is_main=True),
+    StudyTable(DATA, when.always, data.data, needs_further=True, title="Data", is_main=True),
     StudyTable(
-        "study/posts_cut",
-        when.has_length_limits,
-        study_tables.posts_cut,
-        needs_further=True,
-        title="Posts cut short",
+        "study/posts_cut", when.has_length_limits, data.posts_cut, needs_further=True, title="Posts cut short"
     ),
-    StudyTable(COMPUTE, when.always, study_tables.compute, needs_further=True, title="Compute"),
+    StudyTable(COMPUTE, when.always, cost.compute, needs_further=True, title="Compute"),
     StudyTable(
         TEST,
         when.has_final_on_test,
-        tested_tables.final_on_test,
+        test_sets.final_on_test,
         needs_further=True,
         title="Final system on the test set",
         is_main=True,
@@ -247,7 +230,7 @@ STUDY_TABLES = [
     StudyTable(
         "study/test_comparisons",
         when.has_tested_comparisons,
-        tested_tables.comparisons,
+        test_sets.comparisons,
         needs_further=True,
         title="Paired comparisons on test sets",
         is_main=True,
@@ -265,20 +248,28 @@ def study_wide_tables(outline: Outline) -> list[StudyTable]:
     return [kind for kind in STUDY_TABLES if kind.applies(outline)]
 
 
+def _planned(outline: Outline) -> Iterator[tuple[str, TableKind, Builder]]:
+    """Yield all the study's tables: each task's in turn, and then those of the whole study."""
+    for task in outline.lineup.tasks:
+        for kind in task_tables(outline, task):
+            yield kind.name_of(task), kind, partial(kind.build_if_answered, task=task)
+    yield from ((kind.name, kind, kind.build_if_answered) for kind in study_wide_tables(outline))
+
+
 def heldout_tables(outline: Outline) -> dict[str, Builder]:
-    """The study's tables that need only its out-of-fold predictions, by name."""
-    return _task_builders(outline, needs_further=False) | _study_builders(outline, needs_further=False)
+    """Return the builders of the tables that need only out-of-fold predictions, by name."""
+    return {name: build for name, kind, build in _planned(outline) if not kind.needs_further}
 
 
 def further_tables(outline: Outline) -> dict[str, Builder]:
-    """The study's other tables, by name."""
-    return _study_builders(outline, needs_further=True) | _task_builders(outline, needs_further=True)
+    """Return the builders of the study's other tables, by name."""
+    return {name: build for name, kind, build in _planned(outline) if kind.needs_further}
 
 
 def figures_of(outline: Outline) -> dict[str, Callable[[Scoreboard], dict[str, bytes]]]:
     """The study's figures by name, each as the function that gives its files."""
     return {
-        name: partial(figures.render, drawer, task=task)
+        name: partial(plots.render, drawer, task=task)
         for task in outline.lineup.tasks
         for kind in task_tables(outline, task)
         for name, drawer in kind.figures_of(task).items()
@@ -291,26 +282,8 @@ def build_tables(builders: Mapping[str, Builder], scoreboard: Scoreboard) -> dic
 
 
 def in_order(outline: Outline, tables: Mapping[str, Table]) -> dict[str, Table]:
-    """All the study's tables: each task's in turn, and then those of the whole study."""
-    names = [kind.name_of(task) for task in outline.lineup.tasks for kind in task_tables(outline, task)]
-    return {name: tables[name] for name in [*names, *(kind.name for kind in study_wide_tables(outline))]}
-
-
-def _task_builders(outline: Outline, needs_further: bool) -> dict[str, Builder]:
-    return {
-        kind.name_of(task): partial(kind.build_if_answered, task=task)
-        for task in outline.lineup.tasks
-        for kind in task_tables(outline, task)
-        if kind.needs_further == needs_further
-    }
-
-
-def _study_builders(outline: Outline, needs_further: bool) -> dict[str, Builder]:
-    return {
-        kind.name: kind.build_if_answered
-        for kind in study_wide_tables(outline)
-        if kind.needs_further == needs_further
-    }
+    """Sort the tables into the order of the report."""
+    return {name: tables[name] for name, _, _ in _planned(outline)}
 
 
 # The names that any study with this codebook can have. An earlier config may have left their files behind.

@@ -1,15 +1,18 @@
 """When a study has a table. This follows from its config alone, so that planning can name the files."""
 
+from itertools import product
 from typing import Protocol
 
+from riskfold.analysis.heldout import floors
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, SpansTask
 from riskfold.core.predictions import TEST
-from riskfold.report.tables.learning_curves import curves
-from riskfold.report.tables.pairs import untrained_controls
 from riskfold.study.config import Study
 from riskfold.study.high_risk import high_risk_labels, scored_high_risk
 from riskfold.study.lineup import Lineup
 from riskfold.study.publishing_checks import compared_tasks
+
+# First system, second system, task and metric.
+PairedTest = tuple[str, str, str, str]
 
 
 class Outline(Protocol):
@@ -21,6 +24,54 @@ class Outline(Protocol):
     def codebook(self) -> Codebook: ...
     @property
     def lineup(self) -> Lineup: ...
+
+
+def planned_tests(outline: Outline) -> list[PairedTest]:
+    """Return one test for each task of each of the config's comparisons."""
+    tests = []
+    for comparison in outline.study.comparisons:
+        first, second = comparison.systems
+        for task in compared_tasks(comparison, outline.lineup.all_tasks_of):
+            tests.append((first, second, task, comparison.metric or outline.codebook.tasks[task].metric))
+    return tests
+
+
+def curves(lineup: Lineup, task: str) -> dict[str, list[str]]:
+    """Systems that differ in `user_share` alone, smallest share first, under the name of the last."""
+    by_recipe: dict[str, list[str]] = {}
+    for system in sorted(lineup.systems.values(), key=lambda system: system.entry.user_share):
+        if task in system.tasks:
+            # A training key that is left out takes the study's value, which need not be its default.
+            recipe = system.entry.model_dump_json(exclude={"user_share"}, exclude_unset=True)
+            by_recipe.setdefault(recipe, []).append(system.name)
+    return {
+        names[-1]: names
+        for names in by_recipe.values()
+        if len({lineup.systems[name].entry.user_share for name in names}) > 1
+    }
+
+
+def untrained_controls(lineup: Lineup, task: str) -> list[tuple[str, str]]:
+    """Each adapted system, with the same backbone untrained."""
+    prompted = [
+        system for system in lineup.systems.values() if system.traits.prompted and task in system.tasks
+    ]
+    return [
+        (system.name, control.name)
+        for system, control in product(prompted, prompted)
+        if system.traits.per_fold and not control.traits.per_fold and system.backbone == control.backbone
+    ]
+
+
+def timed_systems(lineup: Lineup, task: str) -> list[str]:
+    """Return the names of the systems whose inference runs locally, without the selections."""
+    local = {
+        name for name, system in lineup.systems.items() if system.traits.answers_new_posts and not system.host
+    }
+    names = (name for name, tasks in lineup.tasks_of.items() if task in tasks)
+    return [
+        name for name in names if local.issuperset(lineup.members(name)) and not lineup.is_selection(name)
+    ]
 
 
 def _answering(outline: Outline, task: str) -> list[str]:
@@ -100,7 +151,7 @@ def quotes_new_posts(outline: Outline, task: str) -> bool:
 def _tested(outline: Outline, task: str) -> list[str]:
     """The systems that answer this task on some test set."""
     lineup = outline.lineup
-    return [name for test in outline.study.test_sets for name, one in lineup.tested(test) if one == task]
+    return [name for test in outline.study.test_sets for name, asked in lineup.tested(test) if asked == task]
 
 
 def has_tested_systems(outline: Outline, task: str) -> bool:
@@ -112,17 +163,15 @@ def has_tested_systems(outline: Outline, task: str) -> bool:
 
 
 def has_tested_misses(outline: Outline, task: str) -> bool:
-    return bool(
-        _tested(outline, task) and scored_high_risk(outline.study, task, outline.codebook.tasks[task])
-    )
+    high_risk = scored_high_risk(outline.study, task, outline.codebook.tasks[task])
+    return bool(high_risk and _tested(outline, task))
 
 
 def has_tested_comparisons(outline: Outline) -> bool:
     return any(
-        {(name, task) for name in comparison.systems} <= set(outline.lineup.tested(test))
+        {(first, task), (second, task)} <= set(outline.lineup.tested(test))
         for test in outline.study.test_sets
-        for comparison in outline.study.comparisons
-        for task in compared_tasks(comparison, outline.lineup.all_tasks_of)
+        for first, second, task, _ in planned_tests(outline)
     )
 
 
@@ -140,3 +189,7 @@ def has_tested_subgroups(outline: Outline, task: str) -> bool:
 
 def has_learning_curve(outline: Outline, task: str) -> bool:
     return bool(curves(outline.lineup, task))
+
+
+def has_several_timed_systems(outline: Outline, task: str) -> bool:
+    return len(set(timed_systems(outline.lineup, task)) - floors(outline.lineup)) > 1

@@ -10,13 +10,13 @@ import pandas as pd
 
 from riskfold.analysis.base_rate import base_rate_warning
 from riskfold.analysis.bootstrap import Draws, Estimate
-from riskfold.analysis.heldout import HeldOut
+from riskfold.analysis.heldout import HeldOut, floors
 from riskfold.analysis.scores import OVERALL, seed_rows
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask
 from riskfold.core.metrics import METRICS, floor_metric
+from riskfold.report import wording
 from riskfold.report.further import Further
-from riskfold.report.table import Cell, Mark, MarkedScore, Role, SystemName, Table, legend, mark_if
-from riskfold.report.text import wording
+from riskfold.report.table import Cell, Mark, MarkedScore, Role, Row, SystemName, Table, legend, mark_if
 from riskfold.study.lineup import FINAL, NOT_RUN
 
 ABSENT_LABEL = "A label with no positive post in a resample keeps its score on the whole data."
@@ -55,6 +55,31 @@ class Scoreboard:
         assert self._further, "only a table that is defined with needs_further=True can read this"
         return self._further
 
+    @property
+    def training_unit(self) -> str:
+        """Return what a system learns from a share of: "users" or "posts"."""
+        training = self.further.training_part
+        return self.unit if training is None else wording.unit_of(training["user"])
+
+    def metric(self, task: str) -> str:
+        """Return the name of the task's main metric."""
+        return self.codebook.tasks[task].metric
+
+    def metric_title(self, task: str) -> str:
+        return title(self.metric(task))
+
+    def labels(self, task: str) -> list[str]:
+        return list(self.labelled_task(task).labels)
+
+    def labelled_task(self, task: str) -> ChoiceTask | ChecklistTask:
+        asked = self.codebook.tasks[task]
+        assert isinstance(asked, ChoiceTask | ChecklistTask)
+        return asked
+
+    def with_probabilities(self, task: str) -> list[str]:
+        """Return the systems and ensembles that give probabilities for this task."""
+        return [name for name in self.heldout.answering(task) if self.lineup.has_probabilities(name, task)]
+
     def worded(self, sentence: str) -> str:
         """A sentence of a rule, a combiner or a warning, as it is true of this study's split and users."""
         if self.study.validation:
@@ -73,7 +98,7 @@ class Scoreboard:
 
     def main(self, name: str, task: str) -> Estimate:
         """A system's score by the task's main metric."""
-        return self.scores[name, task][self.codebook.tasks[task].metric]
+        return self.scores[name, task][self.metric(task)]
 
     def listed(self, task: str) -> list[str]:
         """The systems that a table lists: those that answered, and those that are switched off."""
@@ -114,7 +139,7 @@ class Scoreboard:
     def ranked(self, name: str, task: str, metric: str) -> Cell:
         """A stored score, which shows its system's roles if it is the task's main score."""
         cell = self.cell(name, task, metric)
-        if isinstance(cell, MarkedScore) and metric == self.codebook.tasks[task].metric:
+        if isinstance(cell, MarkedScore) and metric == self.metric(task):
             roles = self.roles(name, task)
             return replace(cell, roles=roles, is_highest=Role.BEST in roles)
         return cell
@@ -146,9 +171,7 @@ class Scoreboard:
                 seed for group in self.lineup.seed_groups if name in seed_rows(group[0]) for seed in group
             ]
             return mark_if(any(seed in self.study.tables.tuned for seed in seeds), Mark.BEST_OF_SEVERAL)
-        rivals = set(answering) - {
-            floor for floor, system in self.lineup.systems.items() if system.traits.is_floor
-        }
+        rivals = set(answering) - floors(self.lineup)
         picked = len(rivals) > 1 and name in (self.lead(task), self.best(task))
         if self.lineup.is_selection(name) and name == self.study.final.get(task):
             # Its choice was made without the labels that it is scored on.
@@ -161,28 +184,27 @@ class Scoreboard:
             + mark_if(self.main(name, task).n < self.labelled(task), Mark.FEWER_POSTS)
         )
 
-    def cell(self, name: str, task: str, metric: str) -> Cell:
-        """A stored score."""
+    def cell(self, name: str, task: str, metric: str = "") -> Cell:
+        """Return the cell of a stored score, by default the task's main one."""
         if (name, task) not in self.scores:
             return NOT_RUN
-        if not (estimate := self.scores[name, task].get(metric)):
+        if not (estimate := self.scores[name, task].get(metric or self.metric(task))):
             return None
         parts = self.codebook.composites[metric] if task == OVERALL else [task]
         return MarkedScore.of(
             estimate, *(self.marks(name, part) for part in parts if (name, part) in self.scores)
         )
 
-    def marked(self, draws: Draws, task: str, name: str) -> MarkedScore:
+    def marked(self, draws: Draws | Estimate, task: str, name: str) -> MarkedScore:
         """A score that is not stored, with this system's marks."""
-        return MarkedScore.of(draws.estimate(), self.marks(name, task))
+        return MarkedScore.of(draws, self.marks(name, task))
+
+    def row(self, name: str, task: str, *scores: Draws) -> Row:
+        """Return a system's name, followed by these scores with its marks."""
+        return [self.named(name, task), *(self.marked(score, task, name) for score in scores)]
 
     def table(
-        self,
-        caption: str,
-        header: list[str],
-        rows: list[list[Cell]],
-        notes: Iterable[str],
-        resampled: str = "",
+        self, caption: str, header: list[str], rows: list[Row], notes: Iterable[str], resampled: str = ""
     ) -> Table:
         """A table with the study's notes, and those that its scores call for."""
         notes = list(map(self.worded, notes))

@@ -4,8 +4,10 @@ import math
 from dataclasses import dataclass
 from enum import StrEnum
 
-from riskfold.analysis.bootstrap import Estimate
+from riskfold.analysis.bootstrap import Draws, Estimate
 from riskfold.study.publishing import Tables
+
+NOT_RECORDED = "not recorded"
 
 
 class Mark(StrEnum):
@@ -56,7 +58,9 @@ class MarkedScore(Estimate):
     is_highest: bool = False
 
     @classmethod
-    def of(cls, estimate: Estimate, *marks: str) -> "MarkedScore":
+    def of(cls, score: Estimate | Draws, *marks: str) -> "MarkedScore":
+        """Return the score with each of these marks once, in their usual order."""
+        estimate = score.estimate() if isinstance(score, Draws) else score
         shown = "".join(mark for mark in Mark if mark in "".join(marks))
         return cls(estimate.value, estimate.low, estimate.high, estimate.n, shown)
 
@@ -81,6 +85,7 @@ class Hours(float):
 
 # None is a cell that does not apply; NaN is a score that is undefined.
 Cell = str | int | float | MarkedScore | None
+Row = list[Cell]
 
 
 def roles_of(*cells: Cell) -> tuple[Role, ...]:
@@ -89,13 +94,34 @@ def roles_of(*cells: Cell) -> tuple[Role, ...]:
     return tuple(role for role in Role if role in found)
 
 
+def format_number(value: float, style: Tables) -> str:
+    """Write a number as the study's tables do."""
+    if math.isnan(value):
+        return "n/a"
+    if isinstance(value, Hours):
+        return f"{value:.2f}"
+    if isinstance(value, PValue) and value < 10**-style.digits:
+        return f"<{10**-style.digits:.{style.digits}f}"
+    return f"{value:z.{style.digits}f}"
+
+
+def cell_parts(cell: Cell, style: Tables) -> tuple[str, str, str]:
+    """Return a cell's text, its marks and its interval."""
+    if isinstance(cell, MarkedScore):
+        value, low, high = (format_number(number, style) for number in (cell.value, cell.low, cell.high))
+        return value, cell.marks, f"[{low}, {high}]" if cell.has_interval else ""
+    if isinstance(cell, float):
+        return format_number(cell, style), "", ""
+    return "" if cell is None else str(cell), "", ""
+
+
 @dataclass(frozen=True)
 class Table:
     """A caption, cells and notes, from which each format is made."""
 
     caption: str
     header: list[str]
-    rows: list[list[Cell]]
+    rows: list[Row]
     notes: list[str]
     style: Tables
     # A few words for a list of contents, without the task's name.
@@ -103,23 +129,8 @@ class Table:
     # Whether it belongs in the body of a paper. The others are for an appendix.
     is_main: bool = False
 
-    def number(self, value: float) -> str:
-        if math.isnan(value):
-            return "n/a"
-        if isinstance(value, Hours):
-            return f"{value:.2f}"
-        if isinstance(value, PValue) and value < 10**-self.style.digits:
-            return f"<{10**-self.style.digits:.{self.style.digits}f}"
-        return f"{value:z.{self.style.digits}f}"
-
     def parts(self, cell: Cell) -> tuple[str, str, str]:
-        """A cell's text, its marks and its interval."""
-        if isinstance(cell, MarkedScore):
-            interval = f"[{self.number(cell.low)}, {self.number(cell.high)}]" if cell.has_interval else ""
-            return self.number(cell.value), cell.marks, interval
-        if isinstance(cell, float):
-            return self.number(cell), "", ""
-        return "" if cell is None else str(cell), "", ""
+        return cell_parts(cell, self.style)
 
     @property
     def is_empty(self) -> bool:

@@ -1,4 +1,4 @@
-"""Interval plots, confusion matrices, and curves of calibration and of misses."""
+"""Interval plots, confusion matrices, and curves of calibration, misses and learning."""
 
 import io
 import textwrap
@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from riskfold.analysis.misses import miss_curve
-from riskfold.report.scoreboard import Scoreboard, title
+from riskfold.report.conditions import curves
+from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import Role, legend
-from riskfold.report.tables.decisions import calibrations
-from riskfold.report.tables.errors import choice_task, confusion_counts
-from riskfold.report.tables.screening import labelled_task, screened, screens
+from riskfold.report.tables.errors import confusion_counts
+from riskfold.report.tables.probabilities import calibrations
+from riskfold.report.tables.screening import screened, screens
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -105,10 +106,8 @@ def intervals(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
     figure.set_size_inches(6.5, 1.0 + 0.22 * len(names))
     axes = figure.add_subplot()
     for row, name in enumerate(names):
-        score, styles = (
-            scoreboard.main(name, task),
-            [ROLE_STYLES[role] for role in scoreboard.roles(name, task)],
-        )
+        score = scoreboard.main(name, task)
+        styles = [ROLE_STYLES[role] for role in scoreboard.roles(name, task)]
         colour = styles[0]["color"] if styles else OTHER
         axes.plot([score.low, score.high], [row, row], color=colour, linewidth=1.5)
         axes.plot(score.value, row, "o", color=colour, markersize=4)
@@ -117,16 +116,14 @@ def intervals(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
     labels = [_with_roles(scoreboard, name, task) + scoreboard.marks(name, task) for name in names]
     axes.set_yticks(range(len(names)), [textwrap.fill(label, 3 * LABEL_LETTERS + 6) for label in labels])
     axes.set(ylim=(-0.6, len(names) - 0.4))
-    axes.set_xlabel(
-        f"{task}: {scoreboard.held_out} {title(scoreboard.codebook.tasks[task].metric)}, with 95% interval"
-    )
+    axes.set_xlabel(f"{task}: {scoreboard.held_out} {scoreboard.metric_title(task)}, with 95% interval")
     axes.grid(axis="x", color=FAINT, linewidth=0.5)
     used = "".join(scoreboard.marks(name, task) for name in names)
     return ["Overlap does not test a difference.", *legend(used)]
 
 
 def confusion(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
-    name, labels = scoreboard.lead(task), list(choice_task(scoreboard, task).labels)
+    name, labels = scoreboard.lead(task), scoreboard.labels(task)
     counts, given = np.array(confusion_counts(scoreboard, task, name)), [*labels, "no answer"]
     if not counts[:, -1].any():
         counts, given = counts[:, :-1], labels
@@ -149,13 +146,13 @@ def confusion(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
 
 
 def calibration(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
-    curves = calibrations(scoreboard, task)
-    drawn, lines = _in_drawn_order(scoreboard, task, curves)[:CURVES], []
+    calibrated = calibrations(scoreboard, task)
+    drawn, lines = _in_drawn_order(scoreboard, task, calibrated)[:CURVES], []
     figure.set_size_inches(4.6, 4.0)
     axes = figure.add_subplot()
     axes.plot([0, 1], [0, 1], color=FAINT, linestyle="--")
     for name, marker in zip(drawn, "os^D", strict=False):
-        curve = curves[name]
+        curve = calibrated[name]
         lines += axes.plot(curve.stated, curve.observed, linewidth=1, marker=marker, markersize=3)
         sizes = 200 * curve.counts / curve.counts.sum()
         axes.scatter(
@@ -163,7 +160,7 @@ def calibration(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str
         )
     axes.set(xlabel=f"{task}: stated probability, {scoreboard.on_held_out}", ylabel="how often it was true")
     _legend(figure, lines, [_with_roles(scoreboard, name, task) for name in drawn])
-    return ["A mark's area is its bin's share of the answers.", *_drawn_of(len(drawn), len(curves))]
+    return ["A mark's area is its bin's share of the answers.", *_drawn_of(len(drawn), len(calibrated))]
 
 
 def misses(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
@@ -179,7 +176,7 @@ def misses(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
         dots += axes.plot(shares.flagged.values[0], shares.missed.values[0], marker, markersize=5, zorder=3)
         if scoreboard.lineup.has_probabilities(screen.system, task):
             stated = heldout.probabilities(screen.system, task)
-            curve = miss_curve(labelled_task(scoreboard, task), screen.labels, heldout.posts[task], stated)
+            curve = miss_curve(scoreboard.labelled_task(task), screen.labels, heldout.posts[task], stated)
             axes.plot(*curve, linewidth=1, color=dots[-1].get_color())
     axes.set(
         xlabel=f"{task}: share of posts flagged, {scoreboard.on_held_out}",
@@ -188,7 +185,7 @@ def misses(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
     axes.grid(color=FAINT, linewidth=0.5)
     # A checklist's marks are named by their labels.
     names = [
-        _with_roles(scoreboard, one.name, task) if one.name == one.system else one.name for one in everything
+        _with_roles(scoreboard, name, task) if name == system else name for name, system, _ in everything
     ]
     _legend(figure, dots, names[: len(dots)])
     return [
@@ -196,3 +193,19 @@ def misses(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
         "A cutoff that is read off a curve is not held out.",
         *_drawn_of(len(dots), len(everything)),
     ]
+
+
+def learning_curve(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
+    lines = curves(scoreboard.lineup, task)
+    figure.set_size_inches(5.5, 3.6 + 0.2 * len(lines))
+    axes = figure.add_subplot()
+    for label, names in lines.items():
+        posts = [scoreboard.further.training_size(name, task) for name in names]
+        scores = [scoreboard.main(name, task) for name in names]
+        (line,) = axes.plot(posts, [score.value for score in scores], marker="o", markersize=4, label=label)
+        low, high = [score.low for score in scores], [score.high for score in scores]
+        axes.fill_between(posts, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+    metric = scoreboard.metric_title(task)
+    axes.set(xlabel="training posts", ylabel=f"{task}: {scoreboard.held_out} {metric}", xlim=(0, None))
+    figure.legend(frameon=False, loc="outside upper left")
+    return ["Bands: 95% intervals."]

@@ -117,7 +117,7 @@ def _of_task(
 
 def tables_in(shown: Iterable[Section]) -> list[Table]:
     exhibits = [exhibit for section in shown for exhibit in section.exhibits]
-    return [one.table for exhibit in exhibits for one in (exhibit, *exhibit.of_other_systems)]
+    return [part.table for exhibit in exhibits for part in (exhibit, *exhibit.of_other_systems)]
 
 
 class Notes:

@@ -16,7 +16,7 @@ from jinja2.utils import htmlsafe_json_dumps
 
 from riskfold.analysis.doubtful_labels import doubts_of
 from riskfold.analysis.error_kinds import error_kinds, errors_in
-from riskfold.analysis.heldout import HeldOut
+from riskfold.analysis.heldout import HeldOut, floors
 from riskfold.analysis.subgroups import by_value
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, LabelledTask, SpansTask, Task
 from riskfold.core.evidence import Evidence
@@ -40,8 +40,7 @@ def errors_page(heldout: HeldOut) -> str:
     posts, lineup = heldout.posts, heldout.lineup
     answerers = {FINAL: heldout.study.final} if heldout.study.final else {}
     # The page opens on the first, and a floor's errors say nothing of the posts.
-    floors = {name for name, system in lineup.systems.items() if system.traits.is_floor}
-    for name in sorted(lineup.tasks_of, key=floors.__contains__):
+    for name in sorted(lineup.tasks_of, key=floors(lineup).__contains__):
         answerers[name] = dict.fromkeys(lineup.tasks_of[name], name)
     data = {
         "ids": posts.index.tolist(),

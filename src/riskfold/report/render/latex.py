@@ -49,6 +49,12 @@ def superscript(marks: str) -> str:
     return rf"\textsuperscript{{{escape(marks)}}}" if marks else ""
 
 
+def running_text(text: str) -> str:
+    """Return a paragraph in which names of systems and models may break, or they would overrun a column."""
+    text = escape(text).replace(r"\_", r"\_\allowbreak{}").replace("/", r"/\allowbreak{}")
+    return "\n".join([r"\begin{sloppypar}", text, r"\end{sloppypar}", ""])
+
+
 def latex(table: Table, name: str = "") -> str:
     """The text of a `.tex` file, whose first line names the packages that it needs."""
     layout, prefix = lay_out(table, _notes(table)), table.style.latex_prefix

@@ -6,7 +6,7 @@ from itertools import product
 
 from riskfold.report.render import latex
 from riskfold.report.scoreboard import Scoreboard
-from riskfold.report.table import MarkedScore, PValue, Table
+from riskfold.report.table import MarkedScore, PValue, cell_parts, format_number
 from riskfold.report.tables.pairs import tested
 from riskfold.report.tables.test_sets import marked_scores
 
@@ -39,7 +39,7 @@ def macros(scoreboard: Scoreboard) -> str:
 
 
 def _values(scoreboard: Scoreboard) -> Iterator[tuple[str, object]]:
-    style, posts = Table("", [], [], [], scoreboard.study.tables), scoreboard.heldout.posts
+    style, posts = scoreboard.study.tables, scoreboard.heldout.posts
     yield from {"count/posts": len(posts), "count/users": posts["user"].nunique()}.items()
     yield "count/folds", posts["fold"].nunique()
     scores: dict[tuple[str, ...], object] = {
@@ -48,15 +48,15 @@ def _values(scoreboard: Scoreboard) -> Iterator[tuple[str, object]]:
         for metric in metrics
     }
     for test, (pair, adjusted) in tested(scoreboard).items():
-        scores[test] = MarkedScore.of(pair.difference.estimate())
-        yield "/".join(["holm", *test]), latex.number(style.number(PValue(adjusted)))
-    for test_set in (one for test in scoreboard.further.tests.values() for one in test.with_whole):
+        scores[test] = MarkedScore.of(pair.difference)
+        yield "/".join(["holm", *test]), latex.number(format_number(PValue(adjusted), style))
+    for test_set in (part for test in scoreboard.further.tests.values() for part in test.with_whole):
         for name, alone in product(test_set.shown, [False, True]):
             row = f"{name} ({test_set.name} alone)" if alone else f"{name} ({test_set.name})"
             scores |= {(row, *key): score for key, score in marked_scores(test_set, name, alone).items()}
     for parts, score in scores.items():
         assert isinstance(score, MarkedScore)
-        key, (value, marks, interval) = "/".join(parts), style.parts(score)
+        key, (value, marks, interval) = "/".join(parts), cell_parts(score, style)
         yield f"score/{key}", latex.number(value)
         yield f"interval/{key}", f"{{{latex.number(interval or 'n/a')}}}"
         yield f"posts/{key}", score.n

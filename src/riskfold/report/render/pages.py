@@ -129,10 +129,8 @@ def model_card(scoreboard: Scoreboard, tables: Mapping[str, Table], audit: Seque
 def _purpose(task: Task) -> tuple[str, Mapping[str, str]]:
     """What the codebook asks of a post, and the labels with their definitions."""
     if isinstance(task, SpansTask):
-        return (
-            f"quotes the phrases that {f'support its {task.explains}' if task.explains else 'are asked for'}",
-            {},
-        )
+        purpose = f"support its {task.explains}" if task.explains else "are asked for"
+        return f"quotes the phrases that {purpose}", {}
     if not isinstance(task, ChoiceTask):
         return "gives any number of these labels", task.labels
     return f"gives one of these {'levels, from the lowest' if task.ordered else 'labels'}", task.labels

@@ -3,7 +3,7 @@
 from riskfold.analysis.comparisons import paired_scores
 from riskfold.analysis.heldout import HeldOut
 from riskfold.report.scoreboard import Scoreboard, title
-from riskfold.report.table import Cell, MarkedScore, Table
+from riskfold.report.table import MarkedScore, Row, Table
 from riskfold.study.lineup import NOT_RUN
 from riskfold.study.publishing import Predict, Variant
 
@@ -25,22 +25,21 @@ def ablation(scoreboard: Scoreboard) -> Table:
     (whole_name, whole), *_ = variants.items()
     reference = _under(heldout, whole)
     tasks = {task: scoreboard.codebook.tasks[task] for task in scoreboard.lineup.all_tasks_of[whole.system]}
-    rows, warnings = list[list[Cell]](), []
+    rows, warnings = list[Row](), []
     for name, variant in variants.items():
         answered = reference if name == whole_name else _under(heldout, variant)
         rows.append([name])
         for task, asked in tasks.items():
             if task not in scoreboard.lineup.all_tasks_of[variant.system]:
                 rows[-1] += [None, None]
-            elif (variant.system, task) not in answered.tables or (
-                whole.system,
-                task,
-            ) not in reference.tables:
+            elif variant.system not in answered.answering(task) or whole.system not in reference.answering(
+                task
+            ):
                 rows[-1] += [NOT_RUN, None]
             else:
                 answers = answered.answers(variant.system, task), reference.answers(whole.system, task)
                 pair = paired_scores(heldout.bootstrap, asked, heldout.posts[task], *answers)[asked.metric]
-                change = None if name == whole_name else MarkedScore.of(pair.difference.estimate())
+                change = None if name == whole_name else MarkedScore.of(pair.difference)
                 rows[-1] += [scoreboard.marked(pair.first, task, variant.system), change]
                 warnings += [f"{name}: {text}" for text in answered.rule_warnings(variant.system, task)]
     header = ["variant"]

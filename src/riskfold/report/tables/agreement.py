@@ -9,8 +9,8 @@ from riskfold.analysis.bootstrap import Bootstrap
 from riskfold.core.codebook import ChoiceTask, SpansTask, Task
 from riskfold.data.corpus.ratings import ANNOTATOR
 from riskfold.report.scoreboard import Scoreboard, title
-from riskfold.report.table import Cell, MarkedScore, Table
-from riskfold.report.text.wording import unit_of
+from riskfold.report.table import MarkedScore, Row, Table
+from riskfold.report.wording import unit_of
 
 NOTES = [
     "Annotators are scored against each other, both ways round, on the posts that two or more of them have. "
@@ -27,12 +27,12 @@ def annotators(scoreboard: Scoreboard) -> Table:
     ratings = scoreboard.further.ratings
     assert ratings is not None
     bootstrap = Bootstrap(users_of(ratings), scoreboard.study.intervals)
-    rows: list[list[Cell]] = []
+    rows: list[Row] = []
     for name, task in scoreboard.codebook.tasks.items():
         if not (found := agreement(bootstrap, name, task, ratings)):
             continue
         main = found.statistics.get(task.metric)
-        score = MarkedScore.of(main.estimate()) if main else None
+        score = MarkedScore.of(main) if main else None
         count = ratings.dropna(subset=name)[ANNOTATOR].nunique()
         row_name = f"{name}, {title(task.metric)}: {count} annotators"
         rows.append([row_name, score.n if score else found.posts, score, *_beyond_chance(task, found)])
@@ -47,33 +47,29 @@ def annotators(scoreboard: Scoreboard) -> Table:
     )
 
 
-def _system_rows(scoreboard: Scoreboard, name: str, task: Task) -> Iterator[list[Cell]]:
+def _system_rows(scoreboard: Scoreboard, name: str, task: Task) -> Iterator[Row]:
     heldout = scoreboard.heldout
     for system in heldout.answering(name):
         found = None
         if not isinstance(task, SpansTask):
-            sides = enumerate([heldout.posts[name], heldout.answers(system, name)])
-            as_annotators = pd.concat(
-                [
-                    pd.DataFrame({"post": side.index, name: side.to_numpy(), ANNOTATOR: number})
-                    for number, side in sides
-                ],
-                ignore_index=True,
-            )
-            found = agreement(heldout.bootstrap, name, task, as_annotators)
+            sides = [
+                pd.DataFrame({"post": side.index, name: side.to_numpy(), ANNOTATOR: number})
+                for number, side in enumerate([heldout.posts[name], heldout.answers(system, name)])
+            ]
+            found = agreement(heldout.bootstrap, name, task, pd.concat(sides, ignore_index=True))
         yield [
             scoreboard.named(system, name, f"{name}, {title(task.metric)}: {system}"),
             scoreboard.main(system, name).n,
-            scoreboard.cell(system, name, task.metric),
+            scoreboard.cell(system, name),
             *_beyond_chance(task, found, scoreboard.marks(system, name)),
         ]
 
 
-def _beyond_chance(task: Task, found: Agreement | None, marks: str = "") -> list[Cell]:
+def _beyond_chance(task: Task, found: Agreement | None, marks: str = "") -> Row:
     """The cells of kappa and alpha."""
     is_scale = isinstance(task, ChoiceTask) and task.ordered
     statistics = found.statistics if found else {}
     return [
-        MarkedScore.of(statistics[key].estimate(), marks) if key in statistics else None
+        MarkedScore.of(statistics[key], marks) if key in statistics else None
         for key in (("qwk", "ordinal_alpha") if is_scale else ("kappa", "alpha"))
     ]

@@ -1,13 +1,11 @@
-"""The table of each system's score beside what it costs to answer new posts."""
+"""The tables of cost: the compute that was used, and each system's score beside its time on new posts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from riskfold.report.conditions import Outline
-from riskfold.report.scoreboard import Scoreboard, title
-from riskfold.report.table import Cell, Hours, Table
-from riskfold.report.tables.study import NOT_RECORDED
-from riskfold.study.lineup import Lineup
+from riskfold.report.conditions import timed_systems
+from riskfold.report.scoreboard import Scoreboard
+from riskfold.report.table import NOT_RECORDED, Cell, Hours, Row, Table
 from riskfold.systems.workspace import ANSWERING
 
 POSTS = 1_000_000
@@ -18,30 +16,14 @@ HOURS_NOTE = (
 FOLDS_NOTE = "A score is that of one fold's model of each member, also where all folds answer a new post."
 
 
-def _timed(lineup: Lineup, task: str) -> list[str]:
-    """Those that do their own work, on the study's machines. A selection costs what its choice does."""
-
-    def works_here(member: str) -> bool:
-        system = lineup.systems[member]
-        return system.traits.answers_new_posts and not system.host
-
-    return [
-        name
-        for name, tasks in lineup.tasks_of.items()
-        if task in tasks and not lineup.is_selection(name) and all(map(works_here, lineup.members(name)))
-    ]
-
-
-def applies(outline: Outline, task: str) -> bool:
-    """Whether there is a choice to make between systems, floors aside."""
-    floors = {name for name, system in outline.lineup.systems.items() if system.traits.is_floor}
-    return len(set(_timed(outline.lineup, task)) - floors) > 1
-
-
 def _heldout_records(scoreboard: Scoreboard, system: str) -> list[Mapping[str, Any]]:
-    """Those of its jobs that were timed. Version 0.1 timed none."""
+    """Return the records of its held-out scoring jobs that have a timing."""
     records = scoreboard.further.job_records[system]["score"]
     return [record for record in records if record.get(ANSWERING, {}).get("split") == "heldout"]
+
+
+def _devices(records: Iterable[Mapping[str, Any]]) -> list[str]:
+    return sorted({record.get("device", "CPU") for record in records})
 
 
 def _models(scoreboard: Scoreboard, system: str) -> int:
@@ -63,21 +45,37 @@ def _hours(scoreboard: Scoreboard, name: str) -> Cell:
 
 
 def cost(scoreboard: Scoreboard, task: str) -> Table:
-    metric, names = scoreboard.codebook.tasks[task].metric, _timed(scoreboard.lineup, task)
-    rows: list[list[Cell]] = []
+    names, rows = timed_systems(scoreboard.lineup, task), []
     for name in names:
         members = scoreboard.lineup.members(name)
         records = [record for member in members for record in _heldout_records(scoreboard, member)]
-        rows.append(
-            [
-                scoreboard.named(name, task),
-                scoreboard.ranked(name, task, metric),
-                sum(_models(scoreboard, member) for member in members),
-                _hours(scoreboard, name),
-                "; ".join(sorted({record.get("device", "CPU") for record in records})) or None,
-            ]
-        )
-    header = ["system", title(metric), "models per post", "hours per million posts", "device"]
+        score = scoreboard.ranked(name, task, scoreboard.metric(task))
+        models = sum(_models(scoreboard, member) for member in members)
+        devices = "; ".join(_devices(records)) or None
+        rows.append([scoreboard.named(name, task), score, models, _hours(scoreboard, name), devices])
+    header = ["system", scoreboard.metric_title(task), "models per post", "hours per million posts", "device"]
     caption = f"{task}: the score {scoreboard.on_held_out}, against the cost of answering new posts."
     notes = [HOURS_NOTE] if scoreboard.study.validation else [HOURS_NOTE, FOLDS_NOTE]
     return scoreboard.table(caption, header, rows, [*notes, *scoreboard.task_notes(task, names)])
+
+
+def compute(scoreboard: Scoreboard) -> Table:
+    """Each system's jobs and hours."""
+    records = scoreboard.further.job_records
+    rows: list[Row] = []
+    totals = [0.0, 0.0, 0.0]
+    for name, steps in records.items():
+        jobs = [job for of_step in steps.values() for job in of_step]
+        hours = [sum(job.get("seconds", 0) for job in steps[step]) / 3600 for step in ("train", "score")]
+        on_gpu = [job for job in jobs if not job.get("device", "CPU").startswith("CPU")]
+        hours.append(sum(job["seconds"] * len(job.get("processes", [job])) for job in on_gpu) / 3600)
+        totals = [sum(pair) for pair in zip(totals, hours, strict=True)]
+        rows.append([name, ", ".join(_devices(jobs)), len(jobs), *map(Hours, hours)])
+    count = sum(len(of_step) for steps in records.values() for of_step in steps.values())
+    rows.append(["total", None, count, *map(Hours, totals)])
+    notes = [
+        "Wall time of the jobs behind these results, with resumed attempts. Work that was lost or replaced, "
+        "and the work of hosted models, is not counted."
+    ]
+    header = ["system", "device", "jobs", "training hours", "scoring hours", "GPU hours"]
+    return scoreboard.table("Compute used.", header, rows, notes)

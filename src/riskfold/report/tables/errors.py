@@ -5,27 +5,19 @@ from dataclasses import replace
 from riskfold.analysis import errors
 from riskfold.combine.rules.base import high_levels
 from riskfold.core.codebook import ChoiceTask
-from riskfold.report.scoreboard import Scoreboard, title
-from riskfold.report.table import Cell, Table
-
-
-def choice_task(scoreboard: Scoreboard, task: str) -> ChoiceTask:
-    asked = scoreboard.codebook.tasks[task]
-    assert isinstance(asked, ChoiceTask)
-    return asked
+from riskfold.report.scoreboard import Scoreboard
+from riskfold.report.table import Row, Table
 
 
 def confusion_counts(scoreboard: Scoreboard, task: str, name: str) -> list[list[int]]:
-    heldout = scoreboard.heldout
-    return errors.confusion(
-        choice_task(scoreboard, task), heldout.posts[task], heldout.answers(name, task)
-    ).tolist()
+    gold, answers = scoreboard.heldout.posts[task], scoreboard.heldout.answers(name, task)
+    return errors.confusion(scoreboard.labelled_task(task), gold, answers).tolist()
 
 
 def confusion(scoreboard: Scoreboard, task: str, name: str | None = None) -> Table:
-    name, labels = name or scoreboard.lead(task), list(choice_task(scoreboard, task).labels)
+    name, labels = name or scoreboard.lead(task), scoreboard.labels(task)
     counts = confusion_counts(scoreboard, task, name)
-    rows: list[list[Cell]] = [[label, *given] for label, given in zip(labels, counts, strict=True)]
+    rows: list[Row] = [[label, *given] for label, given in zip(labels, counts, strict=True)]
     caption = f"{task}: {scoreboard.held_out} answers of {name} (columns), by true label (rows)."
     return scoreboard.table(caption, ["true label", *labels, "no answer"], rows, [])
 
@@ -37,22 +29,18 @@ def other_confusions(scoreboard: Scoreboard, task: str) -> list[Table]:
 
 
 def triage(scoreboard: Scoreboard, task: str) -> Table:
-    heldout, asked, names = (
-        scoreboard.heldout,
-        choice_task(scoreboard, task),
-        scoreboard.heldout.answering(task),
-    )
-    high, rows = high_levels(asked, scoreboard.study.tables.high_risk.get(task)), list[list[Cell]]()
+    heldout, asked = scoreboard.heldout, scoreboard.codebook.tasks[task]
+    assert isinstance(asked, ChoiceTask)
+    high = high_levels(asked, scoreboard.study.tables.high_risk.get(task))
+    names, rows = heldout.answering(task), []
     for name in names:
         shares = errors.under_triage(
             heldout.bootstrap, high, heldout.posts[task], heldout.answers(name, task)
         )
-        rows.append(
-            [scoreboard.named(name, task), *(scoreboard.marked(share, task, name) for share in shares)]
-        )
-        rows[-1] += [
+        stored = (
             scoreboard.cell(name, task, metric) for metric in ("false_alarm_rate", "adjacent_error_share")
-        ]
+        )
+        rows.append([*scoreboard.row(name, task, *shares), *stored])
     notes = [
         f"Under-triage: of the {heldout.posts[task].isin(high).sum()} posts at {high[0]} or above, the share "
         "given a level below that. The next column also counts those with no answer.",
@@ -66,36 +54,23 @@ def triage(scoreboard: Scoreboard, task: str) -> Table:
 
 def missing(scoreboard: Scoreboard, task: str) -> Table:
     counts = {name: confusion_counts(scoreboard, task, name) for name in scoreboard.heldout.answering(task)}
-    rows: list[list[Cell]] = [["(all posts)", *map(sum, next(iter(counts.values())))]]
+    rows: list[Row] = [["(all posts)", *map(sum, next(iter(counts.values())))]]
     rows += [[scoreboard.named(name, task), *(row[-1] for row in matrix)] for name, matrix in counts.items()]
     note = "Scores leave these posts out, which flatters a system that declines the hard ones."
-    header = ["system", *choice_task(scoreboard, task).labels]
+    header = ["system", *scoreboard.labels(task)]
     return scoreboard.table(f"{task}: posts with no answer, by true label.", header, rows, [note])
 
 
 def length(scoreboard: Scoreboard, task: str) -> Table:
-    heldout, asked, names = (
-        scoreboard.heldout,
-        choice_task(scoreboard, task),
-        scoreboard.heldout.answering(task),
-    )
-    gold = heldout.posts[task].dropna()
-    groups = errors.by_length(heldout.posts.loc[gold.index, "post"])
-    rows: list[list[Cell]] = [["(posts)", *map(len, groups.values())]]
+    heldout, names = scoreboard.heldout, scoreboard.heldout.answering(task)
+    groups = errors.by_length(heldout.posts.dropna(subset=task)["post"])
+    rows: list[Row] = [["(posts)", *map(len, groups.values())]]
     for name in names:
-        scores = (
-            heldout.bootstrap.scores(asked, gold[posts], heldout.answers(name, task))
-            for posts in groups.values()
-        )
-        rows.append(
-            [
-                scoreboard.named(name, task),
-                *(scoreboard.marked(of_group[asked.metric], task, name) for of_group in scores),
-            ]
-        )
+        answers = (heldout.answers(name, task).reindex(posts) for posts in groups.values())
+        rows.append(scoreboard.row(name, task, *(heldout.main_score(task, given) for given in answers)))
     notes = [
         "Labels are not spread alike over lengths, which moves scores too.",
         *scoreboard.task_notes(task, names),
     ]
-    caption = f"{task}: {scoreboard.held_out} {title(asked.metric)} by the length of the post."
+    caption = f"{task}: {scoreboard.held_out} {scoreboard.metric_title(task)} by the length of the post."
     return scoreboard.table(caption, ["system", *groups], rows, notes)

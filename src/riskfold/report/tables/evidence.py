@@ -1,37 +1,60 @@
-"""How a system's evidence agrees with its level."""
+"""The tables that count quoted evidence: by level, and by the folds that agree on it."""
 
 import pandas as pd
 
-from riskfold.core.codebook import ChoiceTask, SpansTask
+from riskfold.combine.quoting import quote
+from riskfold.core.codebook import SpansTask
 from riskfold.report.scoreboard import Scoreboard
-from riskfold.report.table import Cell, Table
+from riskfold.report.table import Row, Table
+
+COUNTS_NOTE = "These are counts, not scores."
 
 
 def by_level(scoreboard: Scoreboard, task: str) -> Table:
     heldout, asked = scoreboard.heldout, scoreboard.codebook.tasks[task]
     assert isinstance(asked, SpansTask) and asked.explains
-    level, choice = asked.explains, scoreboard.codebook.tasks[asked.explains]
-    assert isinstance(choice, ChoiceTask)
+    level, labels = asked.explains, scoreboard.labels(asked.explains)
 
-    def counts(evidence: pd.Series, levels: pd.Series) -> list[Cell]:
+    def counts(evidence: pd.Series, levels: pd.Series) -> Row:
         has_evidence = evidence.dropna().map(bool)
-        of_labels = (has_evidence[levels.reindex(has_evidence.index) == label] for label in choice.labels)
+        of_labels = (has_evidence[levels.reindex(has_evidence.index) == label] for label in labels)
         return [f"{posts.sum()} of {len(posts)}" for posts in of_labels]
 
-    rows: list[list[Cell]] = [["gold", "gold", *counts(heldout.posts[task], heldout.posts[level])]]
+    rows: list[Row] = [["gold", "gold", *counts(heldout.posts[task], heldout.posts[level])]]
     for name in heldout.answering(task):
         source, _ = scoreboard.lineup.level_source(name, task) or (name, level)
         if (source, level) in heldout.tables:
-            rows.append(
-                [
-                    scoreboard.named(name, task),
-                    source,
-                    *counts(heldout.answers(name, task), heldout.answers(source, level)),
-                ]
-            )
-    return scoreboard.table(
-        f"{task}: how many posts have any, by the {level} that they were given {scoreboard.on_held_out}.",
-        [task, level, *choice.labels],
-        rows,
-        ["These are counts, not scores."],
+            given = counts(heldout.answers(name, task), heldout.answers(source, level))
+            rows.append([scoreboard.named(name, task), source, *given])
+    caption = (
+        f"{task}: how many posts have any, by the {level} that they were given {scoreboard.on_held_out}."
     )
+    return scoreboard.table(caption, [task, level, *labels], rows, [COUNTS_NOTE])
+
+
+def consensus(scoreboard: Scoreboard, task: str) -> Table:
+    """How much the final system quotes from new posts, by its rule and by any number of votes."""
+    asked, name, heldout = scoreboard.codebook.tasks[task], scoreboard.study.final[task], scoreboard.heldout
+    assert isinstance(asked, SpansTask)
+
+    def density(answers: pd.Series) -> float:
+        return float(answers.dropna().map(len).astype(float).mean())
+
+    rows: list[Row] = [
+        ["gold", "labelled", density(heldout.posts[task])],
+        ["one fold, out of fold", "labelled", density(heldout.answers(name, task))],
+    ]
+    folds = heldout.posts["fold"].nunique()
+    further, rule = scoreboard.further, scoreboard.lineup.rule(name, task)
+    votes_used = rule.min_votes
+    for split in further.posts:
+        table = further.predictions(name, split, task)
+        for votes in range(1, folds + 1):
+            used = " (used)" if votes == votes_used else ""
+            rows.append(
+                [f"at least {votes} of {folds} folds{used}", split, density(quote(table, asked, votes))]
+            )
+        if votes_used is None:
+            rows.append([f"{rule.title} (used)", split, density(further.final_answers(split)[task])])
+    caption = f"{task}: phrases per post of {name}, by the folds that must agree."
+    return scoreboard.table(caption, ["phrases", "posts", "per post"], rows, [COUNTS_NOTE])

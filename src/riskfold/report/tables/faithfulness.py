@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from riskfold.analysis.faithfulness import Fall
 from riskfold.report.scoreboard import Scoreboard
-from riskfold.report.table import Cell, MarkedScore, Table
+from riskfold.report.table import MarkedScore, Row, Table
 
 NOTES = [
     "Each figure is the mean fall in the decided label's probability, from the whole post to the post "
@@ -32,15 +32,13 @@ class Faithfulness:
 
 def faithfulness_table(scoreboard: Scoreboard, results: Sequence[Faithfulness]) -> Table:
     final, posts = scoreboard.study.final, len(scoreboard.heldout.posts)
-    rows: list[list[Cell]] = []
+    rows: list[Row] = []
     notes = list(NOTES)
     for result in results:
         task, choice = result.task, result.choice
         for measure, fall in result.falls.items():
             figures = fall.evidence, fall.random, fall.evidence.minus(fall.random)
-            rows.append(
-                [task, measure, fall.evidence.n, *(MarkedScore.of(one.estimate()) for one in figures)]
-            )
+            rows.append([task, measure, fall.evidence.n, *map(MarkedScore.of, figures)])
         if not result.falls:
             rows.append([task, None, 0, None, None, None])
         notes.append(

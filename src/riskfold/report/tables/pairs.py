@@ -1,67 +1,43 @@
 """The tables that set two systems side by side."""
 
-from itertools import product
-
 from riskfold.analysis import errors
 from riskfold.analysis.comparisons import Pair, holm
 from riskfold.core.metrics import scorable
+from riskfold.report.conditions import PairedTest, planned_tests, untrained_controls
 from riskfold.report.scoreboard import Scoreboard, title
-from riskfold.report.table import Cell, Mark, MarkedScore, PValue, Table, mark_if
-from riskfold.study.lineup import NOT_RUN, Lineup
-from riskfold.study.publishing_checks import compared_tasks
+from riskfold.report.table import Cell, Mark, MarkedScore, PValue, Row, Table, mark_if
+from riskfold.study.lineup import NOT_RUN
 
 PAIRED = "Each pair is scored on the posts that both answered, in the same resamples."
-# First system, second system, task and metric.
-PairedTest = tuple[str, str, str, str]
-
-
-def planned_tests(scoreboard: Scoreboard) -> list[PairedTest]:
-    return [
-        (
-            comparison.systems[0],
-            comparison.systems[1],
-            task,
-            comparison.metric or scoreboard.codebook.tasks[task].metric,
-        )
-        for comparison in scoreboard.study.comparisons
-        for task in compared_tasks(comparison, scoreboard.lineup.all_tasks_of)
-    ]
 
 
 def tested(scoreboard: Scoreboard) -> dict[PairedTest, tuple[Pair, float]]:
     """The config's comparisons whose systems have answered, each with its adjusted p-value."""
-    tests = [
-        (first, second, task, metric)
-        for first, second, task, metric in planned_tests(scoreboard)
-        if {first, second} <= set(scoreboard.heldout.answering(task))
-    ]
+    answering = scoreboard.heldout.answering
+    tests = [test for test in planned_tests(scoreboard) if {test[0], test[1]} <= set(answering(test[2]))]
     pairs = [scoreboard.heldout.pair(*test) for test in tests]
     adjusted = holm([pair.difference.p_value() for pair in pairs])
     return dict(zip(tests, zip(pairs, adjusted, strict=True), strict=True))
 
 
-def _pair_cells(scoreboard: Scoreboard, pair: Pair, first: str, second: str, task: str) -> list[Cell]:
-    shared = scorable(
-        scoreboard.heldout.posts[task], *(scoreboard.heldout.answers(name, task) for name in (first, second))
-    )
+def _pair_cells(scoreboard: Scoreboard, first: str, second: str, task: str, metric: str) -> Row:
+    """Return the cells of the shared posts, the two scores and their difference."""
+    heldout, pair = scoreboard.heldout, scoreboard.heldout.pair(first, second, task, metric)
+    shared = scorable(heldout.posts[task], heldout.answers(first, task), heldout.answers(second, task))
     fewer = mark_if(len(shared) < scoreboard.labelled(task), Mark.FEWER_POSTS)
     marks = scoreboard.marks(first, task) + fewer, scoreboard.marks(second, task) + fewer
-    return [
-        pair.first.n,
-        MarkedScore.of(pair.first.estimate(), marks[0]),
-        MarkedScore.of(pair.second.estimate(), marks[1]),
-        MarkedScore.of(pair.difference.estimate(), *marks),
-    ]
+    scores = map(MarkedScore.of, (pair.first, pair.second), marks)
+    return [pair.first.n, *scores, MarkedScore.of(pair.difference, *marks)]
 
 
 def comparisons(scoreboard: Scoreboard) -> Table:
-    results, rows = tested(scoreboard), list[list[Cell]]()
+    results, rows = tested(scoreboard), list[Row]()
     for test in planned_tests(scoreboard):
         first, second, task, metric = test
         name = f"{task}, {title(metric)}: {first} vs {second}"
         if test in results:
             pair, adjusted = results[test]
-            n, *scores, difference = _pair_cells(scoreboard, pair, first, second, task)
+            n, *scores, difference = _pair_cells(scoreboard, *test)
             rows.append([name, difference, PValue(pair.difference.p_value()), PValue(adjusted), n, *scores])
         else:
             rows.append([name, NOT_RUN, *[None] * 5])
@@ -74,29 +50,11 @@ def comparisons(scoreboard: Scoreboard) -> Table:
     return scoreboard.table(f"Paired comparisons of {scoreboard.held_out} scores.", header, rows, notes)
 
 
-def untrained_controls(lineup: Lineup, task: str) -> list[tuple[str, str]]:
-    """Each adapted system, with the same backbone untrained."""
-    prompted = [
-        system for system in lineup.systems.values() if system.traits.prompted and task in system.tasks
-    ]
-    return [
-        (system.name, control.name)
-        for system, control in product(prompted, prompted)
-        if system.traits.per_fold and not control.traits.per_fold and system.backbone == control.backbone
-    ]
-
-
 def gain_from_training(scoreboard: Scoreboard, task: str) -> Table:
-    metric, answering = scoreboard.codebook.tasks[task].metric, scoreboard.heldout.answering(task)
+    metric, answering = scoreboard.metric(task), scoreboard.heldout.answering(task)
     pairs = [pair for pair in untrained_controls(scoreboard.lineup, task) if set(pair) <= set(answering)]
     rows = [
-        [
-            scoreboard.named(name, task),
-            *_pair_cells(
-                scoreboard, scoreboard.heldout.pair(name, control, task, metric), name, control, task
-            ),
-            control,
-        ]
+        [scoreboard.named(name, task), *_pair_cells(scoreboard, name, control, task, metric), control]
         for name, control in pairs
     ]
     notes = [f"{PAIRED} The intervals are not corrected for their number."]
@@ -105,9 +63,8 @@ def gain_from_training(scoreboard: Scoreboard, task: str) -> Table:
         f"{task}: {scoreboard.held_out} {title(metric)} of each adapted system, "
         "against its backbone with no training."
     )
-    return scoreboard.table(
-        caption, ["system", "posts", "adapted", "zero-shot", "gain", "control"], rows, notes
-    )
+    header = ["system", "posts", "adapted", "zero-shot", "gain", "control"]
+    return scoreboard.table(caption, header, rows, notes)
 
 
 def correlations(scoreboard: Scoreboard, task: str) -> Table:
@@ -117,18 +74,12 @@ def correlations(scoreboard: Scoreboard, task: str) -> Table:
     def cell(first: str, second: str) -> Cell:
         answers = heldout.answers(first, task), heldout.answers(second, task)
         draws = errors.error_correlation(heldout.bootstrap, heldout.posts[task], *answers)
-        return MarkedScore.of(
-            draws.estimate(), mark_if(draws.n < scoreboard.labelled(task), Mark.FEWER_POSTS)
-        )
+        return MarkedScore.of(draws, mark_if(draws.n < scoreboard.labelled(task), Mark.FEWER_POSTS))
 
-    columns = range(len(names) - 1)
-    rows: list[list[Cell]] = [
-        [
-            scoreboard.named(name, task, f"({row + 1}) {name}"),
-            *(cell(name, names[column]) if column < row else None for column in columns),
-        ]
-        for row, name in enumerate(names)
-    ]
+    columns, rows = range(len(names) - 1), []
+    for row, name in enumerate(names):
+        below_diagonal = (cell(name, names[column]) if column < row else None for column in columns)
+        rows.append([scoreboard.named(name, task, f"({row + 1}) {name}"), *below_diagonal])
     notes = [
         "An error counts 1 and a right answer 0. The lower the value, the more an average can gain.",
         PAIRED,
@@ -138,7 +89,7 @@ def correlations(scoreboard: Scoreboard, task: str) -> Table:
 
 
 def disagreement(scoreboard: Scoreboard, task: str) -> Table:
-    heldout, gold, rows = scoreboard.heldout, scoreboard.heldout.posts[task], list[list[Cell]]()
+    heldout, gold, rows = scoreboard.heldout, scoreboard.heldout.posts[task], list[Row]()
     for ensemble in filter(scoreboard.lineup.combines, heldout.answering(task)):
         members = scoreboard.lineup.members(ensemble)
         posts = errors.disputed(gold, [heldout.answers(member, task) for member in members])

@@ -3,14 +3,12 @@
 from collections import Counter
 from dataclasses import replace
 
-import pandas as pd
-
 from riskfold.analysis.bootstrap import Estimate
 from riskfold.analysis.scores import OVERALL, seed_rows
 from riskfold.core.codebook import SpansTask
 from riskfold.core.metrics import by_characters
 from riskfold.report.scoreboard import Scoreboard, title
-from riskfold.report.table import Cell, Mark, MarkedScore, Table, mark_if
+from riskfold.report.table import Cell, Mark, MarkedScore, Row, Table, mark_if
 from riskfold.study.lineup import FINAL
 from riskfold.study.publishing import Published
 from riskfold.study.publishing_checks import own_file_row
@@ -21,10 +19,16 @@ SEED_NOTE = "SD: the standard deviation over seeds. The mean's interval holds fo
 OWN_FILE_NOTE = "Own file: all posts of the imported file, against the labels in that file."
 
 
-def _resampled_with_own_files(scoreboard: Scoreboard) -> str:
-    if scoreboard.has_users:
-        return "the users behind each row"
-    return "the posts behind each row, by writer where an own file names writers"
+def _table(
+    scoreboard: Scoreboard, caption: str, header: list[str], rows: list[Row], notes: list[str]
+) -> Table:
+    """Return a table in which a row may be scored on an imported file's own posts."""
+    resampled = ""
+    if OWN_FILE_NOTE in notes and scoreboard.has_users:
+        resampled = "the users behind each row"
+    elif OWN_FILE_NOTE in notes:
+        resampled = "the posts behind each row, by writer where an own file names writers"
+    return scoreboard.table(caption, header, rows, notes, resampled)
 
 
 def _place(scoreboard: Scoreboard, name: str) -> tuple[str, str]:
@@ -46,19 +50,13 @@ def _places(scoreboard: Scoreboard, task: str) -> dict[str, tuple[str, str]]:
 
 
 def _seed_groups(scoreboard: Scoreboard, task: str) -> list[list[str]]:
-    return [
-        seeds
-        for seeds in scoreboard.lineup.seed_groups
-        if (seed_rows(seeds[0])[0], task) in scoreboard.scores
-    ]
+    groups = scoreboard.lineup.seed_groups
+    return [seeds for seeds in groups if (seed_rows(seeds[0])[0], task) in scoreboard.scores]
 
 
 def by_backbone_and_mix(scoreboard: Scoreboard, task: str) -> Table:
     """A task's main table."""
-    metric, notes = (
-        scoreboard.codebook.tasks[task].metric,
-        scoreboard.task_notes(task, scoreboard.heldout.answering(task)),
-    )
+    metric, notes = scoreboard.metric(task), scoreboard.task_notes(task, scoreboard.heldout.answering(task))
     places = _places(scoreboard, task)
     for seeds in _seed_groups(scoreboard, task):
         row, mix = places[seeds[0]]
@@ -98,7 +96,7 @@ def details(scoreboard: Scoreboard, task: str) -> Table:
         notes.append(RECALL_NOTE)
     if seeds:
         notes.append(SEED_NOTE)
-    rows: list[list[Cell]] = [
+    rows: list[Row] = [
         [
             scoreboard.named(name, task),
             scoreboard.main(name, task).n if (name, task) in scoreboard.scores else None,
@@ -106,27 +104,16 @@ def details(scoreboard: Scoreboard, task: str) -> Table:
         ]
         for name in [*scoreboard.listed(task), *own_files, *seeds]
     ]
-    return scoreboard.table(
-        f"{task}: every {scoreboard.held_out} score.",
-        ["system", "posts", *map(title, metrics)],
-        rows,
-        notes,
-        _resampled_with_own_files(scoreboard) if own_files else "",
-    )
+    header = ["system", "posts", *map(title, metrics)]
+    return _table(scoreboard, f"{task}: every {scoreboard.held_out} score.", header, rows, notes)
 
 
 def _headline(scoreboard: Scoreboard, caption: str, systems: dict[str, str], notes: list[str]) -> Table:
-    rows: list[list[Cell]] = []
+    rows: list[Row] = []
     for name, system in systems.items():
-        task = scoreboard.codebook.tasks[name]
+        task, posts = scoreboard.codebook.tasks[name], scoreboard.main(system, name).n
         rows.append(
-            [
-                name,
-                scoreboard.named(system, name),
-                title(task.metric),
-                scoreboard.main(system, name).n,
-                scoreboard.cell(system, name, task.metric),
-            ]
+            [name, scoreboard.named(system, name), title(task.metric), posts, scoreboard.cell(system, name)]
         )
         notes += scoreboard.task_notes(name, [system])
         if isinstance(task, SpansTask) and not scoreboard.study.has_one_model:
@@ -144,11 +131,8 @@ def final(scoreboard: Scoreboard) -> Table | None:
     """The final system's scores, or None while a part of it has not answered."""
     if not any(system == FINAL for system, _ in scoreboard.scores):
         return None
-    systems = {
-        task: scoreboard.study.final[task]
-        for task in scoreboard.codebook.tasks
-        if task in scoreboard.study.final
-    }
+    chosen = scoreboard.study.final
+    systems = {task: chosen[task] for task in scoreboard.codebook.tasks if task in chosen}
     note = "If these systems were chosen by their scores on these same posts, the figures are optimistic."
     notes = [] if all(map(scoreboard.lineup.is_selection, systems.values())) else [note]
     return _headline(scoreboard, f"The final system: {scoreboard.held_out} scores.", systems, notes)
@@ -169,56 +153,37 @@ def best(scoreboard: Scoreboard) -> Table:
 
 def published(scoreboard: Scoreboard, task: str) -> Table:
     source = scoreboard.study.published[task]
-    rows: list[list[Cell]] = []
+    rows: list[Row] = []
     for name, scores in source.scores.items():
         ensemble = scoreboard.study.ensembles.get(name)
         marks = mark_if(ensemble is not None and not ensemble.is_held_out, Mark.NOT_HELD_OUT)
+        data = None
+        if (name, task) in scoreboard.scores:
+            data = "same counts" if _same_counts(scoreboard, source, name, task) else "not comparable"
+        elif name in scoreboard.lineup.tasks_of:
+            continue
         for metric, value in scores.items():
-            if name in scoreboard.lineup.tasks_of and (name, task) not in scoreboard.scores:
-                continue
-            same = (
-                None
-                if (name, task) not in scoreboard.scores
-                else _same_counts(scoreboard, source, name, task)
-            )
-            data = {None: None, True: "same counts", False: "not comparable"}[same]
-            theirs = MarkedScore.of(Estimate(value), marks)
-            rows.append(
-                [
-                    scoreboard.named(name, task),
-                    title(metric),
-                    scoreboard.cell(name, task, metric),
-                    theirs,
-                    data,
-                ]
-            )
+            ours, theirs = scoreboard.cell(name, task, metric), MarkedScore.of(Estimate(value), marks)
+            rows.append([scoreboard.named(name, task), title(metric), ours, theirs, data])
+    names = [name for name in scoreboard.heldout.answering(task) if name in source.scores]
     counted = "posts, users" if scoreboard.has_users or source.users else "posts"
     split = "split" if scoreboard.study.validation else "folds"
     notes = [
         f"Published: copied from {source.source}, not computed here.",
         f"Not comparable: our data differs from theirs in its counts of {counted} or labels. "
         f"With the same counts, {split}, prompts and scorer may still differ.",
-        *scoreboard.task_notes(
-            task, [name for name in scoreboard.heldout.answering(task) if name in source.scores]
-        ),
+        *scoreboard.task_notes(task, names),
     ]
-    own_files = not source.scores.keys() <= scoreboard.lineup.all_tasks_of.keys()
-    if own_files:
+    if not source.scores.keys() <= scoreboard.lineup.all_tasks_of.keys():
         notes.append(OWN_FILE_NOTE)
     header = ["system", "metric", "ours", "published", "data"]
-    return scoreboard.table(
-        f"{task}: our scores beside published ones.",
-        header,
-        rows,
-        notes,
-        _resampled_with_own_files(scoreboard) if own_files else "",
-    )
+    return _table(scoreboard, f"{task}: our scores beside published ones.", header, rows, notes)
 
 
 def _same_counts(scoreboard: Scoreboard, source: Published, name: str, task: str) -> bool:
     if scoreboard.main(name, task).n != source.posts_of(name):
         return False
-    posts: pd.DataFrame = scoreboard.heldout.posts
+    posts = scoreboard.heldout.posts
     labels = posts[task].explode().value_counts()
     same_labels = all(labels.get(label, 0) == count for label, count in source.labels.items())
     is_own_file = name not in scoreboard.lineup.tasks_of

@@ -9,8 +9,9 @@ from riskfold.analysis.subgroups import score_subgroups
 from riskfold.core.metrics import scorable
 from riskfold.data.corpus.further_columns import further_columns
 from riskfold.report.scoreboard import Scoreboard, title
-from riskfold.report.table import Cell, Mark, MarkedScore, PValue, Table, mark_if
-from riskfold.report.text.wording import unit_of
+from riskfold.report.table import MarkedScore, PValue, Row, Table
+from riskfold.report.tables.test_sets import leak_mark
+from riskfold.report.wording import unit_of
 
 GAP_NOTE = (
     "The largest gap is between the groups that score highest and lowest. Picked so, it is too wide on "
@@ -33,7 +34,7 @@ def subgroups_on_tests(scoreboard: Scoreboard, task: str) -> Table:
         if not (names := test.answering(task)):
             continue
         name = scoreboard.lead_among(task, names)
-        decided, marks = test.answers[name, task], mark_if(bool(test.leaks), Mark.NOT_HELD_OUT)
+        decided, marks = test.answers[name, task], leak_mark(test)
         of_test = list(_rows(scoreboard, task, test.posts, decided.over_the_file, test.bootstrap, marks))
         rows += [[test.name, name, *row] for row in of_test]
         said = [*test.leaks, *test.remarks] if of_test else ["It has none of the columns of tables.by."]
@@ -46,7 +47,7 @@ def subgroups_on_tests(scoreboard: Scoreboard, task: str) -> Table:
 
 
 def _metrics(scoreboard: Scoreboard, task: str) -> list[str]:
-    main = scoreboard.codebook.tasks[task].metric
+    main = scoreboard.metric(task)
     return [main, "missed_share"] if scoreboard.heldout.high_risk(task) else [main]
 
 
@@ -55,7 +56,7 @@ def _table(
     task: str,
     caption: str,
     first: list[str],
-    rows: list[list[Cell]],
+    rows: list[Row],
     notes: Sequence[str],
     unit: str,
 ) -> Table:
@@ -79,24 +80,23 @@ def _rows(
     answers: pd.Series,
     bootstrap: Bootstrap,
     marks: str,
-) -> Iterator[list[Cell]]:
+) -> Iterator[Row]:
     asked, settings = scoreboard.codebook.tasks[task], scoreboard.study.tables
     main, *others = metrics = _metrics(scoreboard, task)
+    high_risk = scoreboard.heldout.high_risk(task)
     columns = further_columns(posts.loc[scorable(posts[task], answers)])
 
     def score(group: pd.Index) -> dict[str, Draws]:
-        return bootstrap.scores(
-            asked, posts.loc[group, task], answers, None, scoreboard.heldout.high_risk(task)
-        )
+        return bootstrap.scores(asked, posts.loc[group, task], answers, high_risk=high_risk)
 
     for column in filter(columns.__contains__, settings.by):
         groups = score_subgroups(columns[column], posts["user"], score, settings.min_group_users)
         for value, scores in groups.scores.items():
-            shown = [MarkedScore.of(scores[metric].estimate(), marks) for metric in metrics]
+            shown = [MarkedScore.of(scores[metric], marks) for metric in metrics]
             yield [f"{column}: {value}", scores[main].n, scores[main].users, *shown, None]
         if groups.withheld:
             yield [f"{column}: {groups.withheld} other value(s), withheld", *[None] * (3 + len(metrics))]
         if gap := groups.largest_gap(main):
             name = f"{column}, largest gap: {gap.highest} minus {gap.lowest}"
-            difference = MarkedScore.of(gap.difference.estimate(), marks)
+            difference = MarkedScore.of(gap.difference, marks)
             yield [name, None, None, difference, *[None] * len(others), PValue(gap.corrected_p)]

@@ -11,13 +11,12 @@ from riskfold.analysis.scores import OVERALL
 from riskfold.analysis.tested import Tested
 from riskfold.core.codebook import ChecklistTask, ChoiceTask
 from riskfold.core.predictions import TEST
+from riskfold.report.conditions import planned_tests
 from riskfold.report.scoreboard import ABSENT_LABEL, Scoreboard, title
-from riskfold.report.table import Cell, Mark, MarkedScore, PValue, Table, mark_if
-from riskfold.report.tables.pairs import planned_tests
+from riskfold.report.table import Mark, MarkedScore, PValue, Row, Table, mark_if
 from riskfold.report.tables.scores import RECALL_NOTE
-from riskfold.report.tables.screening import SCREENING_HEADER, labelled_task, screening_notes
-from riskfold.report.text.wording import unit_of
-from riskfold.study.high_risk import scored_high_risk
+from riskfold.report.tables.screening import SCREENING_HEADER, screening_notes
+from riskfold.report.wording import unit_of
 from riskfold.study.lineup import FINAL
 
 ALONE = "each post alone"
@@ -35,19 +34,20 @@ REFITTED = (
 ONE_FOLD = "Under {}, each post is answered by one fold's model, as it is out of fold."
 
 
+def leak_mark(test: Tested) -> str:
+    """Return the mark that all scores on this test set carry."""
+    return mark_if(bool(test.leaks), Mark.NOT_HELD_OUT)
+
+
 def marked_scores(test: Tested, name: str, alone: bool = False) -> dict[tuple[str, str], MarkedScore]:
-    """The scores of a system or of `FINAL`, by task and metric."""
+    """Return the scores of a system or of `FINAL`, by task and metric."""
     codebook, scores, marked = test.codebook, test.system_scores(name, alone), {}
-    short = {
-        task
-        for task in scores.keys() - {OVERALL}
-        if scores[task][codebook.tasks[task].metric].n < len(test.posts)
-    }
-    leaked = mark_if(bool(test.leaks), Mark.NOT_HELD_OUT)
+    covered = {task: scores[task][codebook.tasks[task].metric].n for task in scores.keys() - {OVERALL}}
+    short = {task for task, posts in covered.items() if posts < len(test.posts)}
     for task, metrics in scores.items():
         for metric, draws in metrics.items():
             fewer = not short.isdisjoint(codebook.composites[metric] if task == OVERALL else [task])
-            marked[task, metric] = MarkedScore.of(draws.estimate(), leaked, mark_if(fewer, Mark.FEWER_POSTS))
+            marked[task, metric] = MarkedScore.of(draws, leak_mark(test), mark_if(fewer, Mark.FEWER_POSTS))
     return marked
 
 
@@ -64,11 +64,8 @@ def _warnings(test: Tested, name: str, task: str) -> list[str]:
 
 def _one_fold_notes(scoreboard: Scoreboard, answers: Iterable[tuple[Tested, str, str]]) -> list[str]:
     """`answers` are test sets, each with a system and its task."""
-    used = (
-        test.answers[name, task].rule
-        for test, name, task in answers
-        if scoreboard.lineup.has_fold_models(name)
-    )
+    has_folds = scoreboard.lineup.has_fold_models
+    used = (test.answers[name, task].rule for test, name, task in answers if has_folds(name))
     rules = dict.fromkeys(rule.name for rule in used if rule.reads_one_fold)
     return [ONE_FOLD.format(" and ".join(rules))] if rules and not scoreboard.study.has_one_model else []
 
@@ -77,7 +74,7 @@ def final_on_test(scoreboard: Scoreboard) -> Table:
     """Every score of the final system on the test set of the key `test`."""
     test, final = scoreboard.further.tests[TEST], scoreboard.study.final
     header, scores = ["metric", "posts", "score"], marked_scores(test, FINAL)
-    rows: list[list[Cell]] = [
+    rows: list[Row] = [
         [metric if task == OVERALL else f"{task}, {title(metric)}", score.n, score]
         for (task, metric), score in scores.items()
     ]
@@ -107,11 +104,7 @@ def final_on_test(scoreboard: Scoreboard) -> Table:
         header += ["rule", ALONE, "rule alone"]
         for row, ((task, _), alone) in zip(rows, marked_scores(test, FINAL, alone=True).items(), strict=True):
             decided = test.answers.get((final.get(task, ""), task))
-            row += (
-                [decided.rule.name, alone, decided.rule_alone.name_alone()]
-                if decided
-                else [None, alone, None]
-            )
+            row += [decided and decided.rule.name, alone, decided and decided.rule_alone.name_alone()]
         notes.append(ALONE_NOTE)
     if test.whole:
         header.append(WHOLE)
@@ -134,7 +127,7 @@ def _notes(scoreboard: Scoreboard, task: str) -> list[str]:
     notes = []
     for test in scoreboard.further.tests.values():
         notes += [f"{test.name}: {note}" for note in (*test.leaks, *test.remarks)]
-        if any(task == one for _, one in test.answers) and not test.answering(task):
+        if any(task == asked for _, asked in test.answers) and not test.answering(task):
             notes.append(f"{test.name}: no post is annotated for {task}.")
     for test, name in _answers(scoreboard, task):
         notes += _warnings(test, name, task)
@@ -157,7 +150,7 @@ def _notes(scoreboard: Scoreboard, task: str) -> list[str]:
 
 def by_system(scoreboard: Scoreboard, task: str) -> Table:
     """Each system's main score on each test set, and how far it is from the final or the best one's."""
-    metric, answers = scoreboard.codebook.tasks[task].metric, list(_answers(scoreboard, task))
+    metric, answers = scoreboard.metric(task), list(_answers(scoreboard, task))
     shows_alone = any(test.answers[name, task].depends_on_the_file for test, name in answers)
     shows_whole = any(test.whole for test, _ in answers)
     scores = {(test.name, name): marked_scores(test, name)[task, metric] for test, name in answers}
@@ -168,19 +161,9 @@ def by_system(scoreboard: Scoreboard, task: str) -> Table:
         if rivals and not (test.leaks or math.isnan(score.value)):
             score = replace(score, is_highest=not any(value > score.value for value in rivals))
         lead = leads[test.name] = scoreboard.lead_among(task, test.answering(task))
-        leaked = mark_if(bool(test.leaks), Mark.NOT_HELD_OUT)
-        gap = (
-            None
-            if name == lead
-            else MarkedScore.of(test.pair(name, lead, task, metric).difference.estimate(), leaked)
-        )
-        row: list[Cell] = [
-            scoreboard.named(name, task, f"{test.name}: {name}"),
-            score.n,
-            decided.rule.name,
-            score,
-            gap,
-        ]
+        row: Row = [scoreboard.named(name, task, f"{test.name}: {name}"), score.n, decided.rule.name, score]
+        gap = None if name == lead else test.pair(name, lead, task, metric).difference
+        row.append(gap and MarkedScore.of(gap, leak_mark(test)))
         if shows_alone:
             row += [marked_scores(test, name, alone=True)[task, metric], decided.rule_alone.name_alone()]
         if shows_whole:
@@ -196,22 +179,17 @@ def by_system(scoreboard: Scoreboard, task: str) -> Table:
     if shows_whole:
         header.append(WHOLE)
         notes.append(WHOLE_NOTE)
-    return scoreboard.table(
-        f"{task}: test {title(metric)} of each system.", header, rows, notes, _resampled(scoreboard)
-    )
+    caption = f"{task}: test {title(metric)} of each system."
+    return scoreboard.table(caption, header, rows, notes, _resampled(scoreboard))
 
 
 def details(scoreboard: Scoreboard, task: str) -> Table:
-    rows: list[list[Cell]] = []
+    rows: list[Row] = []
     metrics: list[str] = []
     for test, name in _answers(scoreboard, task):
         scores, metrics = marked_scores(test, name), list(test.scores(name, task))
-        rows.append(
-            [
-                scoreboard.named(name, task, f"{test.name}: {name}"),
-                *(scores[task, metric] for metric in metrics),
-            ]
-        )
+        row_name = scoreboard.named(name, task, f"{test.name}: {name}")
+        rows.append([row_name, *(scores[task, metric] for metric in metrics)])
     header = ["test set: system", *map(title, metrics)]
     notes = _notes(scoreboard, task)
     if "weighted_recall" in metrics:
@@ -221,14 +199,14 @@ def details(scoreboard: Scoreboard, task: str) -> Table:
 
 def misses(scoreboard: Scoreboard, task: str) -> Table:
     """Each system on a choice's high-risk labels together, or on each such label of a checklist."""
-    asked, rows = labelled_task(scoreboard, task), list[list[Cell]]()
-    high = scored_high_risk(scoreboard.study, task, asked)
+    asked, rows = scoreboard.labelled_task(task), list[Row]()
+    high = scoreboard.heldout.high_risk(task)
     screens = {"": high} if isinstance(asked, ChoiceTask) else {f", {label}": [label] for label in high}
     for (test, name), (suffix, labels) in product(_answers(scoreboard, task), screens.items()):
-        decided, leaked = test.answers[name, task], mark_if(bool(test.leaks), Mark.NOT_HELD_OUT)
+        decided = test.answers[name, task]
         shares = screening(test.bootstrap, asked, labels, test.posts[task], decided.over_the_file)
         rows.append([f"{test.name}: {name}{suffix}", decided.rule.name, shares.missed.n])
-        rows[-1] += [MarkedScore.of(share.estimate(), leaked) for share in shares]
+        rows[-1] += [MarkedScore.of(share, leak_mark(test)) for share in shares]
     header = ["test set: system", "rule", *SCREENING_HEADER]
     notes = [*screening_notes(asked, high), *_notes(scoreboard, task)]
     caption = f"{task}: test misses, against flags."
@@ -237,19 +215,16 @@ def misses(scoreboard: Scoreboard, task: str) -> Table:
 
 def comparisons(scoreboard: Scoreboard) -> Table:
     """The study's `comparisons`, on each test set that both systems answered."""
-    rows: list[list[Cell]] = []
+    rows: list[Row] = []
     for test in scoreboard.further.tests.values():
-        differences = {
-            f"{test.name}, {task}, {title(metric)}: {first} vs {second}": test.pair(
-                first, second, task, metric
-            ).difference
-            for first, second, task, metric in planned_tests(scoreboard)
-            if {first, second} <= set(test.answering(task))
-        }
+        differences = {}
+        for first, second, task, metric in planned_tests(scoreboard):
+            if {first, second} <= set(test.answering(task)):
+                name = f"{test.name}, {task}, {title(metric)}: {first} vs {second}"
+                differences[name] = test.pair(first, second, task, metric).difference
         adjusted = holm([difference.p_value() for difference in differences.values()])
-        leaked = mark_if(bool(test.leaks), Mark.NOT_HELD_OUT)
         for (name, difference), holm_p in zip(differences.items(), adjusted, strict=True):
-            score = MarkedScore.of(difference.estimate(), leaked)
+            score = MarkedScore.of(difference, leak_mark(test))
             rows.append([name, score, PValue(difference.p_value()), PValue(holm_p), score.n])
     notes = [
         "The difference is the first minus the second, on the posts that both answered.",

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from riskfold import __version__
 from riskfold.core.codebook import ChoiceTask, SpansTask
 from riskfold.report.scoreboard import Scoreboard, title
-from riskfold.report.table import MARK_MEANINGS, Cell, Mark, MarkedScore, Table
+from riskfold.report.table import MARK_MEANINGS, Mark, Row, Table, cell_parts
 from riskfold.report.text import methods
 from riskfold.report.text.methods import listing
 from riskfold.systems.base import model_name
@@ -100,12 +100,8 @@ def _outputs(scoreboard: Scoreboard) -> Iterator[str]:
         if isinstance(scoreboard.codebook.tasks[task], SpansTask):
             yield f"For {task}, systems give phrases."
         else:
-            count = sum(scoreboard.lineup.has_probabilities(name, task) for name in names)
+            count = len(scoreboard.with_probabilities(task))
             yield f"For {task}, {count} of {len(names)} give probabilities, and all end in labels."
-
-
-def _quotes(scoreboard: Scoreboard) -> bool:
-    return any(isinstance(scoreboard.codebook.tasks[task], SpansTask) for task in scoreboard.lineup.tasks)
 
 
 def _phrase_metrics(scoreboard: Scoreboard) -> Iterator[str]:
@@ -120,10 +116,9 @@ def _agreement(scoreboard: Scoreboard) -> Iterator[str]:
 
 
 def _scores(scoreboard: Scoreboard) -> Iterator[str]:
-    style = scoreboard.table("", [], [], [])
     for task in scoreboard.lineup.tasks:
-        name, metric = scoreboard.lead(task), scoreboard.codebook.tasks[task].metric
-        value, _, interval = style.parts(MarkedScore.of(scoreboard.main(name, task)))
+        name, metric = scoreboard.lead(task), scoreboard.metric(task)
+        value, _, interval = cell_parts(scoreboard.cell(name, task), scoreboard.study.tables)
         role = "final" if name == scoreboard.study.final.get(task) else "best"
         score = f"{scoreboard.held_out} {title(metric)} {value} {interval}".strip()
         if marks := scoreboard.marks(name, task):
@@ -188,7 +183,12 @@ ITEMS = [
     ),
     Item("6d", "What a model puts out, and what is made of that", (_outputs,)),
     Item("6e", "How labels and thresholds were decided, and why", (methods.rules,), "Why these rules."),
-    Item("7a", "Measures of generated text", (_phrase_metrics,), applies=_quotes),
+    Item(
+        "7a",
+        "Measures of generated text",
+        (_phrase_metrics,),
+        applies=lambda scoreboard: any(_phrase_metrics(scoreboard)),
+    ),
     Item("7b", "Why the measures matter in use, and whether people's judgement agrees"),
     Item(
         "7c",
@@ -286,7 +286,7 @@ ITEMS = [
 
 
 def checklist(scoreboard: Scoreboard) -> Table:
-    rows: list[list[Cell]] = []
+    rows: list[Row] = []
     for item in ITEMS:
         if not item.applies(scoreboard):
             rows.append([item.number, item.asks_for, "Does not apply.", None])

@@ -8,7 +8,7 @@ from riskfold.analysis.scores import OVERALL
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import MarkedScore, Table
 from riskfold.report.text.sentences import Sentence, counted, listed, named, say, with_interval
-from riskfold.report.text.task_findings import Finding, TaskFindings
+from riskfold.report.text.task_findings import KeyResult, TaskFindings
 from riskfold.study.lineup import FINAL
 from riskfold.systems.base import System
 
@@ -44,7 +44,7 @@ def what_was_run(scoreboard: Scoreboard) -> Sentence:
     return sentence
 
 
-def composites(scoreboard: Scoreboard) -> list[Finding]:
+def composites(scoreboard: Scoreboard) -> list[KeyResult]:
     """The final system's weighted means over several tasks."""
     codebook, style, found = scoreboard.codebook, scoreboard.study.tables, []
     for name, score in scoreboard.scores.get((FINAL, OVERALL), {}).items():
@@ -66,7 +66,7 @@ def composites(scoreboard: Scoreboard) -> list[Finding]:
                 tested = with_interval(draws.estimate(), style)
                 leaked = ", which is not held out" if test.leaks else ""
                 sentence += say(" On the test set {}, it scores {}{}.", named(test.name), tested, leaked)
-        found.append(Finding(name, sentence, FINAL))
+        found.append(KeyResult(name, sentence, FINAL))
     return found
 
 

@@ -1,7 +1,7 @@
 """A paragraph of methods, in sentences that are made from the study. Each topic also fills the checklist."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from statistics import mode
 
 import pandas as pd
 
@@ -9,11 +9,9 @@ from riskfold import __version__
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Task
 from riskfold.core.predictions import TEST
 from riskfold.data.splits.copies import is_seen
-from riskfold.report.render.formats import escape_markdown
-from riskfold.report.render.latex import escape
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.tables.pairs import tested
-from riskfold.report.text.wording import has_users, unit_of
+from riskfold.report.wording import has_users
 from riskfold.systems.base import System, model_name
 
 # A longer list of systems is given as their number.
@@ -26,17 +24,6 @@ def paragraph(scoreboard: Scoreboard) -> str:
     topics = (data, tasks, split, systems, backbones, ensembles, rules, final, test_sets, intervals)
     sentences = [sentence for topic in topics for sentence in topic(scoreboard)]
     return " ".join([*sentences, *scoreboard.notes, f"The study was run with riskfold {__version__}."])
-
-
-def methods_markdown(scoreboard: Scoreboard) -> str:
-    """The text of `methods.md`."""
-    return escape_markdown(paragraph(scoreboard)) + "\n"
-
-
-def methods_latex(scoreboard: Scoreboard) -> str:
-    """The text of `methods.tex`. Names of systems and models may break, or they would overrun a column."""
-    text = escape(paragraph(scoreboard)).replace(r"\_", r"\_\allowbreak{}").replace("/", r"/\allowbreak{}")
-    return "\n".join([r"\begin{sloppypar}", text, r"\end{sloppypar}", ""])
 
 
 def listing(words: Iterable[str]) -> str:
@@ -78,10 +65,9 @@ def split(scoreboard: Scoreboard) -> Iterator[str]:
     study, settings = scoreboard.study, scoreboard.study.folds
     any_learns = any(system.traits.per_fold for system in scoreboard.lineup.systems.values())
     if study.validation:
-        learnt = (
-            "Each trained system is one model, which learnt from the training part. " if any_learns else ""
-        )
-        yield f"{learnt}All systems were scored on the validation part."
+        if any_learns:
+            yield "Each trained system is one model, which learnt from the training part."
+        yield "All systems were scored on the validation part."
         return
     how = []
     if scoreboard.has_users:
@@ -116,9 +102,7 @@ def _settings(scoreboard: Scoreboard, system: System) -> dict[str, str]:
         for name, value in system.reported_settings().items()
     }
     if (share := system.entry.user_share) < 1:
-        training = scoreboard.further.training_part
-        unit = scoreboard.unit if training is None else unit_of(training["user"])
-        settings[f"share of the training {unit}"] = f"{share:g}"
+        settings[f"share of the training {scoreboard.training_unit}"] = f"{share:g}"
     return settings
 
 
@@ -129,8 +113,9 @@ def systems(scoreboard: Scoreboard) -> Iterator[str]:
         what = system.summary(scoreboard.further.script_tokens)
         by_kind.setdefault(what, {})[name] = _settings(scoreboard, system)
     for what, of_kind in by_kind.items():
-        shared = [key for key in next(iter(of_kind.values())) if all(key in one for one in of_kind.values())]
-        usual = {key: Counter(one[key] for one in of_kind.values()).most_common(1)[0][0] for key in shared}
+        settings_used = list(of_kind.values())
+        shared = [key for key in settings_used[0] if all(key in settings for settings in settings_used)]
+        usual = {key: mode(settings[key] for settings in settings_used) for key in shared}
         used = dict.fromkeys(filter(None, (scoreboard.lineup.systems[name].backbone for name in of_kind)))
         details = [f"on {listing(used)}"] if used else []
         if usual:

@@ -3,8 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from riskfold.report.table import Role
-from riskfold.report.text.sentences import number
+from riskfold.report.table import Role, format_number
 from riskfold.report.text.task_findings import TaskFindings
 
 # The best and the final system are shown wherever they rank.
@@ -42,7 +41,7 @@ def short_ranking(task: TaskFindings) -> list[Place]:
             task.rank(name),
             name,
             task.scoreboard.roles(name, task.task),
-            number(task.scores[name].value, task.style),
+            format_number(task.scores[name].value, task.style),
             task.scoreboard.marks(name, task.task),
             tuple(round(100 * (value - lowest) / (highest - lowest or 1), 1) for value in spans[name]),
             name != names[0] and task.ranking[task.ranking.index(name) - 1] not in names,

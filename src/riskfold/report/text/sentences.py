@@ -1,12 +1,11 @@
 """Sentences in which names and numbers stay apart from our own words, so that a page can set them off."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from string import Formatter
 
 from riskfold.analysis.bootstrap import Estimate
-from riskfold.report.table import Table
+from riskfold.report.table import MarkedScore, cell_parts
 from riskfold.study.publishing import Tables
 
 
@@ -65,14 +64,7 @@ def ordinal(rank: int) -> str:
     return f"{rank}{ending}"
 
 
-def number(value: float, style: Tables) -> str:
-    """A number as the study's tables write it."""
-    return Table("", [], [], [], style).number(value)
-
-
 def with_interval(score: Estimate, style: Tables, marks: str = "") -> Sentence:
-    pieces = [*strong(number(score.value, style)), Piece(marks, "marks")]
-    if not math.isnan(score.low):
-        interval = f"[{number(score.low, style)}, {number(score.high, style)}]"
-        pieces += [Piece(" "), Piece(interval, "interval")]
-    return pieces
+    value, _, interval = cell_parts(MarkedScore.of(score), style)
+    pieces = [*strong(value), Piece(marks, "marks")]
+    return [*pieces, Piece(" "), Piece(interval, "interval")] if interval else pieces

@@ -4,21 +4,19 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import pandas as pd
-
 from riskfold.analysis.bootstrap import CONFIDENCE, Estimate
+from riskfold.analysis.heldout import floors
 from riskfold.analysis.labels import label_f1
+from riskfold.analysis.misses import has_any
 from riskfold.core.codebook import ChoiceTask, LabelledTask, SpansTask
 from riskfold.core.metrics import floor_metric, scorable
-from riskfold.core.tally import flags
 from riskfold.report.scoreboard import Scoreboard, title
-from riskfold.report.table import Mark, PValue
+from riskfold.report.table import Mark, PValue, format_number
 from riskfold.report.text.sentences import (
     Sentence,
     counted,
     listed,
     named,
-    number,
     ordinal,
     say,
     strong,
@@ -30,7 +28,7 @@ WEAKEST_LABELS = 3
 
 
 @dataclass(frozen=True)
-class Finding:
+class KeyResult:
     """An answer to one question of the report's reader."""
 
     # A word or two for the question.
@@ -70,18 +68,17 @@ class TaskFindings:
         return next((self.scores[name] for name in self.ranking if self.is_floor(name)), None)
 
     def is_floor(self, name: str) -> bool:
-        system = self.scoreboard.lineup.systems.get(name)
-        return bool(system and system.traits.is_floor)
+        return name in floors(self.scoreboard.lineup)
 
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[KeyResult]:
         task, is_choice = self.task, isinstance(self.asked, ChoiceTask)
         found = [
-            Finding("Best", self._best(), task),
-            Finding("Margin", self._margin()),
-            Finding("Final", self._final(), f"details/{task}"),
-            *(Finding("Test", sentence, f"test/{task}") for sentence in self._tests()),
-            *(Finding("Missed", sentence, f"misses/{task}") for sentence in self._misses()),
-            Finding("Weakest", self._weakest(), f"confusion/{task}" if is_choice else f"labels/{task}"),
+            KeyResult("Best", self._best(), task),
+            KeyResult("Margin", self._margin()),
+            KeyResult("Final", self._final(), f"details/{task}"),
+            *(KeyResult("Test", sentence, f"test/{task}") for sentence in self._tests()),
+            *(KeyResult("Missed", sentence, f"misses/{task}") for sentence in self._misses()),
+            KeyResult("Weakest", self._weakest(), f"confusion/{task}" if is_choice else f"labels/{task}"),
         ]
         return [finding for finding in found if finding.sentence]
 
@@ -116,7 +113,7 @@ class TaskFindings:
         if higher := self.ranking[: self.rank(self.best) - 1]:
             sentence += say(" Higher, but not held out: {}.", named(*higher))
         if floor := self.floor():
-            sentence += say(" The floor is {}.", number(floor.value, self.style))
+            sentence += say(" The floor is {}.", format_number(floor.value, self.style))
         return sentence
 
     def _margin(self) -> Sentence:
@@ -136,7 +133,7 @@ class TaskFindings:
         shared = ""
         if gap.n < self.scoreboard.labelled(self.task):
             shared = f", on the {counted(gap.n, 'post')} that both answered"
-        p_text = number(PValue(p_value), self.style)
+        p_text = format_number(PValue(p_value), self.style)
         return say(
             "It is {} the next, {}{}: the difference is {}, p {}, in a paired test chosen after the fact.",
             strong(verdict),
@@ -183,14 +180,12 @@ class TaskFindings:
             yield from (self._missed([label]) for label in labels)
 
     def _missed(self, labels: list[str]) -> Sentence:
-        def has_any(answers: pd.Series) -> pd.Series:
-            return pd.Series(flags(self.asked, answers.tolist(), labels).any(axis=1), answers.index)
-
         gold, answers = self.heldout.posts[self.task].dropna(), self.heldout.answers(self.lead, self.task)
-        posts, is_high, which = scorable(gold, answers), has_any(gold), named(*labels, last="or")
+        posts, which = scorable(gold, answers), named(*labels, last="or")
+        is_high = has_any(self.asked, gold, labels)
         if not is_high.any():
             return say("No post is high risk ({}), so misses cannot be counted.", which)
-        high, flagged = is_high[posts], has_any(answers[posts])
+        high, flagged = is_high[posts], has_any(self.asked, answers[posts], labels)
         sentence = say(
             "{} misses {} high-risk posts ({}), and flags {} of the {} others.",
             named(self.lead),
@@ -207,31 +202,26 @@ class TaskFindings:
         if not isinstance(self.asked, LabelledTask):
             return []
         gold, answers = self.heldout.posts[self.task], self.heldout.answers(self.lead, self.task)
-        posts = scorable(gold, answers)
-        gold, answers = gold[posts], answers[posts]
-        support = gold.explode().value_counts()
+        support = gold[scorable(gold, answers)].explode().value_counts()
         if len(support) < 2:
             return []
-        if isinstance(self.asked, ChoiceTask):
-            gold, answers = (side.astype(object).map(lambda label: [label]) for side in (gold, answers))
         scores = label_f1(self.heldout.bootstrap, self.asked, gold, answers)
         f1 = {label: score.value for label, score in scores.items() if label in support}
         ranked = sorted(f1, key=lambda label: (f1[label], -support[label]))
         weakest = [label for label in ranked[: min(WEAKEST_LABELS, len(ranked) // 2)] if f1[label] < 1]
         if not weakest:
             return []
-        shown = (
+        shown = [
             say(
-                "{} (F1 {}, {})", named(label), number(f1[label], self.style), counted(support[label], "post")
+                "{} (F1 {}, {})",
+                named(label),
+                format_number(f1[label], self.style),
+                counted(support[label], "post"),
             )
             for label in weakest
-        )
-        sentence = say(
-            "{} does worst on the label{} {}.",
-            named(self.lead),
-            "s" if len(weakest) > 1 else "",
-            listed(shown),
-        )
+        ]
+        plural = "s" if len(weakest) > 1 else ""
+        sentence = say("{} does worst on the label{} {}.", named(self.lead), plural, listed(shown))
         if as_low := sum(f1[label] == f1[weakest[-1]] for label in ranked[len(weakest) :]):
             sentence += say(" The F1 of {} is as low.", counted(as_low, "more label"))
         return sentence

@@ -1,7 +1,6 @@
-"""Scores of probabilities themselves: how they rank posts, and whether they can be believed."""
+"""Calibration: the Brier score, the expected calibration error, and the reliability curve."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,19 +8,9 @@ import pandas as pd
 from riskfold.analysis.bootstrap import Bootstrap, Draws
 from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.core.metrics import UNIT, scorable
-from riskfold.core.tally import auroc, label_matrix, presence, ratio
+from riskfold.core.tally import label_matrix, ratio
 
 BINS = 10
-
-
-def label_auroc(bootstrap: Bootstrap, gold: pd.Series, probabilities: pd.DataFrame) -> dict[str, Draws]:
-    """The AUROC of each label of a checklist."""
-    posts = scorable(gold, probabilities)
-    present, scores = presence(gold[posts].tolist(), list(probabilities)), {}
-    for label, has in zip(probabilities, present.T, strict=True):
-        values = auroc(partial(bootstrap.totals, posts), has, probabilities.loc[posts, label].to_numpy())
-        scores[label] = bootstrap.draws(values, posts, UNIT)
-    return scores
 
 
 @dataclass(frozen=True)
@@ -36,7 +25,7 @@ class Calibration:
     counts: np.ndarray
 
 
-def calibration(
+def measure_calibration(
     bootstrap: Bootstrap, task: LabelledTask, gold: pd.Series, probabilities: pd.DataFrame
 ) -> Calibration:
     """The calibration of a choice's likeliest label, or of every label of a checklist."""
