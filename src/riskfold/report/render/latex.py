@@ -1,21 +1,24 @@
 """A table as LaTeX for a paper of one column or two: one float, unless it needs several pages."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 
 from riskfold.report.render.latex_layout import (
     COLUMN_GAP,
+    COLUMN_WIDTH,
     NOTE_SIZE,
+    PAGE_HEIGHT,
     ROW_GAP,
+    IntervalPlace,
     Layout,
-    Line,
     Panel,
-    Row,
     lay_out,
     line_height,
+    text_width,
 )
-from riskfold.report.table import Mark, MarkedScore, Role, Table
+from riskfold.report.table import Cell, Mark, MarkedScore, Role, Table
 
 # From the maths fonts: a small TeX installation has the text symbols only as bitmaps.
 MARKS = {Mark.NOT_HELD_OUT: "dagger", Mark.BEST_OF_SEVERAL: "ddagger", Mark.FEWER_POSTS: "mathsection"}
@@ -27,8 +30,14 @@ ESCAPES = str.maketrans(
 )
 BOLD_NOTE = "Bold: the best score of a system that is held out."
 UNDERLINE_NOTE = "Underlined: the final system."
-# In lines. A row with more may run over the end of a page.
-LONGEST_UNBROKEN_ROW = 8
+# Sets text on one line if LaTeX measures it within a width, and else wraps it there. Unlike tabularx, which
+# cannot be loaded from an input file, this asks nothing more of the paper's preamble.
+FIT = (
+    r"\def\fit#1#2{\sbox0{#2}\ifdim\wd0>#1pt"
+    rf"\vtop{{\hbox{{\parbox[t]{{#1pt}}{{\raggedright\hspace{{0pt}}\strut#2\strut}}}}\kern{ROW_GAP}pt}}\else\usebox0\fi}}"
+)
+# In characters. A longer text goes on in a further row, so that a page can end between them.
+LONGEST_CELL = 600
 # LaTeX can hold back only so many floats.
 FLOATS_AT_ONCE = 12
 # Or a later float would rise above the last rows, into the middle of a table.
@@ -60,7 +69,7 @@ def latex(table: Table, name: str = "") -> str:
     layout, prefix = lay_out(table, _notes(table)), table.style.latex_prefix
     key = f"tab:{prefix}:{name}" if prefix else f"tab:{name}"
     label = rf"\label{{{key}}}" if name else ""
-    if layout.fits_a_page:
+    if layout.height <= PAGE_HEIGHT:
         lines = list(_float(table, layout, label))
     else:
         on_pages = _longtables if layout.has_a_long_panel else _blocks
@@ -105,7 +114,7 @@ def _type(size: int) -> str:
 def _table_type(layout: Layout) -> str:
     return (
         rf"{_type(layout.size)}\setlength{{\tabcolsep}}{{{COLUMN_GAP // 2}pt}}\def\arraystretch{{1}}"
-        rf"\def\interval#1{{{{{_type(layout.size - 1)} #1}}}}"
+        rf"\def\interval#1{{{{{_type(layout.size - 1)} #1}}}}{FIT}"
     )
 
 
@@ -119,19 +128,19 @@ def _notes_below(table: Table) -> str:
     return rf"{{\raggedright{_small_notes(table)}\par}}"
 
 
-def _tabular(table: Table, panel: Panel) -> Iterator[str]:
+def _tabular(table: Table, layout: Layout, panel: Panel) -> Iterator[str]:
     yield rf"\begin{{tabular}}{{{_alignment(table, panel)}}}"
-    yield from (*_ruled_header(panel), *_rows(panel.rows, r"\\"))
-    yield from (r"\bottomrule", r"\end{tabular}\par\smallskip")
+    yield from (r"\toprule", *_rows(table, layout, panel, [table.header]), r"\midrule")
+    yield from (*_rows(table, layout, panel, panel.rows), r"\bottomrule", r"\end{tabular}\par\smallskip")
 
 
 def _float(table: Table, layout: Layout, label: str) -> Iterator[str]:
     # In a paper of one column, the two are the same.
-    environment = "table" if layout.in_a_column else "table*"
+    environment = "table" if layout.room <= COLUMN_WIDTH else "table*"
     yield from (rf"\begin{{{environment}}}", r"\centering", rf"\caption{{{escape(table.caption)}}}{label}")
     yield rf"\smallskip{_table_type(layout)}"
     for panel in layout.panels:
-        yield from _tabular(table, panel)
+        yield from _tabular(table, layout, panel)
     yield from (_notes_below(table), rf"\end{{{environment}}}")
 
 
@@ -144,7 +153,7 @@ def _blocks(table: Table, layout: Layout, label: str) -> Iterator[str]:
         else:
             yield r"\expandafter\def\csname @captype\endcsname{table}"
             yield rf"\caption{{{escape(table.caption)}}}{label}"
-        yield from (rf"\smallskip{_table_type(layout)}", *_tabular(table, panel))
+        yield from (rf"\smallskip{_table_type(layout)}", *_tabular(table, layout, panel))
         if panel is layout.panels[-1]:
             yield _notes_below(table)
         yield r"\end{minipage}\par\bigskip"
@@ -162,14 +171,10 @@ def _longtables(table: Table, layout: Layout, label: str) -> Iterator[str]:
             # Each longtable takes the next number, but this is still the same table.
             yield r"\addtocounter{table}{-1}"
         yield rf"\begin{{longtable}}{{{_alignment(table, panel)}}}"
-        yield from (
-            rf"{later_caption if index else first_caption}\\",
-            *_ruled_header(panel),
-            r"\endfirsthead",
-        )
-        yield from (rf"{later_caption}\\", *_ruled_header(panel), r"\endhead", r"\bottomrule", r"\endfoot")
-        # The star keeps a value and its interval on one page.
-        yield from _rows(panel.rows, r"\\*")
+        header = [r"\toprule", *_rows(table, layout, panel, [table.header]), r"\midrule"]
+        yield from (rf"{later_caption if index else first_caption}\\", *header, r"\endfirsthead")
+        yield from (rf"{later_caption}\\", *header, r"\endhead", r"\bottomrule", r"\endfoot")
+        yield from _rows(table, layout, panel, panel.rows)
         yield r"\end{longtable}"
     yield rf"\endgroup{NO_FLOAT_ABOVE}"
 
@@ -179,33 +184,50 @@ def _alignment(table: Table, panel: Panel) -> str:
     columns, numeric = table.columns, table.numeric
     sides = (
         "r" if numeric[index] and not any(isinstance(cell, MarkedScore) for cell in columns[index]) else "l"
-        for index in panel.columns
+        for index in panel.widths
     )
     return f"@{{}}{''.join(sides)}@{{}}"
 
 
-def _ruled_header(panel: Panel) -> list[str]:
-    return [r"\toprule", *_rows([panel.header], r"\\"), r"\midrule"]
-
-
-def _rows(rows: Iterable[Row], inner_break: str) -> Iterator[str]:
-    """Each row's lines, with their line breaks. Some space follows a row of several lines."""
+def _rows(table: Table, layout: Layout, panel: Panel, rows: Iterable[Sequence[Cell]]) -> Iterator[str]:
     for row in rows:
-        *inner, last = (" & ".join(map(_set, lines)) for lines in zip_longest(*row, fillvalue=Line()))
-        line_break = inner_break if len(inner) < LONGEST_UNBROKEN_ROW else r"\\"
-        yield from (f"{line} {line_break}" for line in inner)
-        yield rf"{last} \\[{ROW_GAP}pt]" if inner else rf"{last} \\"
+        cells = (
+            _text(cell, layout.size, width)
+            if isinstance(cell := row[index], str)
+            else [_score(table, layout, cell)]
+            for index, width in panel.widths.items()
+        )
+        yield from (" & ".join(parts) + r" \\" for parts in zip_longest(*cells, fillvalue=""))
 
 
-def _set(line: Line) -> str:
-    text = escape(line.text) if line.number is None else number(line.text)
-    if isinstance(score := line.number, MarkedScore):
-        if score.is_highest:
-            text = rf"\textbf{{{text}}}"
-        if Role.FINAL in score.roles:
-            text = rf"\underline{{{text}}}"
-        text += superscript(score.marks)
-    if not line.interval:
+def _text(text: str, size: int, width: float) -> list[str]:
+    """Return a text cell for LaTeX to wrap, in several parts if it is very long."""
+    if len(text) * size <= width:
+        # It fits even if each letter is as wide as an M.
+        return [escape(text)]
+
+    def breakable(word: str) -> str:
+        # A name may break after a hyphen or the like, and failing that anywhere.
+        parts = re.split(r"(?<=[-_/+])(?=.)", word) if text_width(word, size) > width else [word]
+        pieces = (piece for part in parts for piece in (part if text_width(part, size) > width else [part]))
+        return r"\allowbreak{}".join(map(escape, pieces))
+
+    parts = textwrap.wrap(text, LONGEST_CELL)
+    return [rf"\fit{{{width:.1f}}}{{{' '.join(map(breakable, part.split()))}}}" for part in parts]
+
+
+def _score(table: Table, layout: Layout, cell: Cell) -> str:
+    text, marks, interval = table.parts(cell)
+    text = number(text)
+    if isinstance(cell, MarkedScore) and cell.is_highest:
+        text = rf"\textbf{{{text}}}"
+    if isinstance(cell, MarkedScore) and Role.FINAL in cell.roles:
+        text = rf"\underline{{{text}}}"
+    text += superscript(marks)
+    if not interval:
         return text
-    interval = rf"\interval{{{number(line.interval)}}}"
-    return rf"{text} \hfill{interval}" if text else interval
+    if layout.place is IntervalPlace.BESIDE:
+        return rf"{text} \hfill\interval{{{number(interval)}}}"
+    ends = interval.split() if layout.place is IntervalPlace.STACKED else [interval]
+    below = "".join(rf"\hbox{{\strut\interval{{{number(end)}}}}}" for end in ends)
+    return rf"\vtop{{\hbox{{\strut {text}}}{below}\kern{ROW_GAP}pt}}"

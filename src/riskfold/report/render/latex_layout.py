@@ -1,15 +1,13 @@
-"""How a table's cells are broken into lines and panels, so that it fits a column or a page.
+"""This module decides a table's panels, type size and column widths. LaTeX then wraps the text to them.
 
-Sizes are in points. They are estimated for Computer Modern, which is wider than the fonts of most templates.
+Sizes are in points. Text is sized by counting its characters, which is enough to plan a page.
 """
 
 import math
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum
 from functools import cache
-from itertools import product
 
 from riskfold.report.table import Cell, MarkedScore, Table
 
@@ -19,82 +17,49 @@ COLUMN_GAP, ROW_GAP = 6, 2
 # The rules of a panel, with the space that parts it from the next.
 RULES_HEIGHT = 18
 CAPTION_SIZE, NOTE_SIZE = 11, 7
-# The widths at which text may wrap. In a single column it is not squeezed below the first of the others.
-TEXT_WIDTHS = (345, 200, 150, 120, 100, 80, 65)
-NARROWEST_IN_A_COLUMN = 100
-# In ems, at 8 points. Other letters of ASCII take 0.57, and those beyond it 1.
-LETTER_WIDTHS = {
-    letter: width
-    for width, letters in {
-        0.3: ".,:;[]!'|il",
-        0.36: " -fj",
-        0.42: "()Irst_",
-        0.48: "cez†‡§",
-        0.535: "0123456789ago/*",
-        0.6: "bdhnpu",
-        0.84: "ABCDEFGHKLNOPQRTUVXYZw&+<>=#@",
-        0.9: "m%",
-        1.1: "MW",
-    }.items()
-    for letter in letters
-}
-# Smaller type has wider letters for its size.
-WIDENING = {6: 1.15, 7: 1.07, 8: 1.0, CAPTION_SIZE: 0.95}
+# Text is not squeezed below these widths, in one column of two and on a whole page.
+NARROWEST_IN_A_COLUMN, NARROWEST_ON_A_PAGE = 100, 65
+# By type size, in Computer Modern, which is wider than the fonts of most templates.
+DIGIT_WIDTH = {6: 3.7, 7: 4.0, 8: 4.25, CAPTION_SIZE: 5.5}
 BOLD_WIDENING = 1.16
 
 
 class IntervalPlace(Enum):
-    """Where an interval stands."""
+    """Where an interval stands. The value is the number of lines that it takes below its score."""
 
-    BESIDE = auto()
-    BELOW = auto()
-    # Its two ends each take a line.
-    STACKED = auto()
-
-
-@dataclass(frozen=True)
-class Line:
-    """One line of a cell: text or a value, then an interval or one of its ends."""
-
-    text: str = ""
-    interval: str = ""
-    # Set on the line that has a number's value.
-    number: Cell = None
-
-
-# The lines of each of its cells.
-Row = list[list[Line]]
+    BESIDE = 0
+    BELOW = 1
+    STACKED = 2
 
 
 @dataclass(frozen=True)
 class Panel:
     """The columns of a table that stand side by side, of which the first names the rows."""
 
-    columns: list[int]
-    header: Row
-    rows: list[Row]
+    # By the column's index in the table.
+    widths: dict[int, float]
+    rows: list[list[Cell]]
     height: float
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A table's panels, the size of their type, and the room that they take."""
+    """One way to set a table within a width of `room`."""
 
-    panels: list[Panel]
+    room: float
     size: int
-    width: float
+    place: IntervalPlace
+    panels: list[Panel]
     # Of the caption and the notes.
     text_height: float
-    # Whether it is meant for one column of two.
-    in_a_column: bool
 
     @property
     def height(self) -> float:
         return self.text_height + sum(panel.height for panel in self.panels)
 
     @property
-    def fits_a_page(self) -> bool:
-        return self.height <= PAGE_HEIGHT
+    def fits_the_width(self) -> bool:
+        return all(_joint_width(list(panel.widths.values())) <= self.room for panel in self.panels)
 
     @property
     def has_a_long_panel(self) -> bool:
@@ -107,78 +72,100 @@ def line_height(size: int) -> float:
 
 @cache
 def text_width(text: str, size: int) -> float:
-    ems = sum(LETTER_WIDTHS.get(letter, 0.57 if letter.isascii() else 1) for letter in text)
-    return ems * size * WIDENING[size]
+    """Count a character as one digit, punctuation as less, and a capital or a sign as more."""
+    narrow = sum(character in " .,:[]()" for character in text)
+    wide = sum(
+        character.isupper() or character in "mw%&+<=>−" or not character.isascii() for character in text
+    )
+    return (len(text) - 0.4 * narrow + 0.6 * wide) * DIGIT_WIDTH[size]
 
 
 def lay_out(table: Table, notes: str) -> Layout:
-    """The first that fits: one column, the page's width, smaller type, panels. Or else it runs over pages."""
-    full_width, column_width = table.style.latex_width, min(COLUMN_WIDTH, table.style.latex_width)
-    unstacked = [IntervalPlace.BESIDE, IntervalPlace.BELOW]
-    roomy = [width for width in TEXT_WIDTHS if width >= NARROWEST_IN_A_COLUMN]
+    """Return the first layout that fits: one column, the page's width, smaller type, panels, more pages."""
+    page, unstacked = table.style.latex_width, [IntervalPlace.BESIDE, IntervalPlace.BELOW]
 
-    def layouts(
-        room: float, size: int, places: Sequence[IntervalPlace], wraps: Sequence[int] = TEXT_WIDTHS
-    ) -> list[Layout]:
-        tried = (_layout(table, notes, room, size, *choice) for choice in product(places, wraps))
-        return [layout for layout in tried if layout.width <= room]
+    def layouts(room: float, size: int, places: Sequence[IntervalPlace]) -> list[Layout]:
+        tried = (_layout(table, notes, room, size, place) for place in places)
+        return [layout for layout in tried if layout.fits_the_width]
 
-    usual = layouts(full_width, 8, unstacked)
-    tighter = layouts(full_width, 7, unstacked)
-    in_order = [layouts(column_width, 8, unstacked, roomy), usual, tighter]
-    in_order.append(layouts(full_width, 8, [IntervalPlace.STACKED]))
-    for candidates in in_order:
-        if whole := [one for one in candidates if len(one.panels) == 1 and one.fits_a_page]:
-            return min(whole, key=lambda layout: layout.height)
-    for candidates in (usual, tighter):
-        if fitting := [one for one in candidates if one.fits_a_page]:
-            return min(fitting, key=lambda layout: (len(layout.panels), layout.height))
-    # With a `latex_width` too small for any two columns, the narrowest layout has to do.
-    narrowest = _layout(table, notes, full_width, 8, IntervalPlace.BELOW, TEXT_WIDTHS[-1])
-    return min(usual or [narrowest], key=lambda one: (one.has_a_long_panel, len(one.panels), one.height))
-
-
-def _layout(table: Table, notes: str, room: float, size: int, place: IntervalPlace, wrap: int) -> Layout:
-    rows = [[_lines(table, cell, size, place, wrap) for cell in row] for row in table.rows]
-    header, widths = [], []
-    for index, name in enumerate(table.header):
-        of_cells = max((_width(table, line, size) for row in rows for line in row[index]), default=0)
-        header.append([Line(text) for text in _wrapped(name, max(of_cells, wrap / 3), size, wrap)])
-        widths.append(max(of_cells, *(_width(table, line, size) for line in header[-1])))
-    panels: list[Panel] = []
-    for columns in _column_groups(widths, room):
-        # A later panel leaves out the rows that are empty in it.
-        kept = [
-            row
-            for row, cells in zip(rows, table.rows, strict=True)
-            if not panels or any(cells[index] is not None for index in columns[1:])
+    in_a_column = layouts(min(COLUMN_WIDTH, page), 8, unstacked)
+    usual, tighter = layouts(page, 8, unstacked), layouts(page, 7, unstacked)
+    whole = [(group, 1) for group in (in_a_column, usual, tighter, layouts(page, 8, [IntervalPlace.STACKED]))]
+    for group, most_panels in [*whole, (usual, math.inf), (tighter, math.inf)]:
+        fitting = [
+            tried for tried in group if len(tried.panels) <= most_panels and tried.height <= PAGE_HEIGHT
         ]
-        first, *others = ([row[index] for index in columns] for row in [header, *kept])
-        line_counts = (max(map(len, row)) for row in [first, *others])
-        height = sum(lines * line_height(size) + (ROW_GAP if lines > 1 else 0) for lines in line_counts)
-        panels.append(Panel(columns, first, others, RULES_HEIGHT + height))
-    of_caption = _text_height(table.caption, CAPTION_SIZE, room) + 2 * CAPTION_SIZE
-    text_height = of_caption + _text_height(notes, NOTE_SIZE, room)
-    width = max(_joint_width(widths, panel.columns) for panel in panels)
-    return Layout(panels, size, width, text_height, in_a_column=room <= COLUMN_WIDTH)
+        if fitting:
+            return min(fitting, key=_cost)
+    # With a `latex_width` too small for any two columns, a layout that is too wide has to do.
+    return min(usual or [_layout(table, notes, page, 8, IntervalPlace.BELOW)], key=_cost)
 
 
-def _text_height(text: str, size: int, room: float) -> float:
+def _cost(layout: Layout) -> tuple[bool, int, float]:
+    return layout.has_a_long_panel, len(layout.panels), layout.height
+
+
+def _layout(table: Table, notes: str, room: float, size: int, place: IntervalPlace) -> Layout:
+    narrowest = (
+        NARROWEST_IN_A_COLUMN if room <= COLUMN_WIDTH < table.style.latex_width else NARROWEST_ON_A_PAGE
+    )
+
+    def least_width(cell: Cell) -> float:
+        if isinstance(cell, str):
+            return min(text_width(cell, size), narrowest)
+        return _number_width(table, cell, size, place)
+
+    def lines(cell: Cell, width: float) -> int:
+        if isinstance(cell, MarkedScore) and cell.has_interval:
+            return 1 + place.value
+        return _line_count(cell, size, width) if isinstance(cell, str) else 1
+
+    # A heading may wrap after each word.
+    columns = list(zip(table.header, table.columns, strict=True))
+    least = [max(map(least_width, [*name.split(), *cells]), default=0) for name, cells in columns]
+    texts = [
+        [text_width(cell, size) for cell in (name, *cells) if isinstance(cell, str)]
+        for name, cells in columns
+    ]
+    panels: list[Panel] = []
+    for group in _column_groups(least, room):
+        widths = _widened({index: least[index] for index in group}, texts, room)
+        # A later panel leaves out the rows that are empty in it.
+        rows = [row for row in table.rows if not panels or any(row[index] is not None for index in group[1:])]
+        counts = (max(lines(row[index], widths[index]) for index in group) for row in [table.header, *rows])
+        height = sum(count * line_height(size) + (ROW_GAP if count > 1 else 0) for count in counts)
+        panels.append(Panel(widths, rows, RULES_HEIGHT + height))
+    of_caption = (_line_count(table.caption, CAPTION_SIZE, room) + 2) * line_height(CAPTION_SIZE)
+    of_notes = _line_count(notes, NOTE_SIZE, room) * line_height(NOTE_SIZE)
+    return Layout(room, size, place, panels, of_caption + of_notes)
+
+
+def _number_width(table: Table, cell: Cell, size: int, place: IntervalPlace) -> float:
+    text, marks, interval = (part.replace("-", "−") for part in table.parts(cell))
+    is_bold = isinstance(cell, MarkedScore) and cell.is_highest
+    width = text_width(text, size) * (BOLD_WIDENING if is_bold else 1) + len(marks) * DIGIT_WIDTH[size]
+    if interval and place is IntervalPlace.BESIDE:
+        return width + text_width(f" {interval}", size - 1)
+    below = interval.split() if place is IntervalPlace.STACKED else [interval]
+    return max([width, *(text_width(line, size - 1) for line in below)])
+
+
+def _line_count(text: str, size: int, width: float) -> int:
     # Lines break at words, and so are never quite full.
-    return math.ceil(1.06 * text_width(text, size) / room) * size * 1.22
+    return 1 if text_width(text, size) <= width else math.ceil(1.05 * text_width(text, size) / width)
 
 
-def _joint_width(widths: Sequence[float], columns: Sequence[int]) -> float:
-    return sum(widths[index] for index in columns) + COLUMN_GAP * (len(columns) - 1)
+def _joint_width(widths: Sequence[float]) -> float:
+    return sum(widths) + COLUMN_GAP * (len(widths) - 1)
 
 
 def _column_groups(widths: Sequence[float], room: float) -> list[list[int]]:
-    """The columns of each panel: as few panels as fit, and as even as they can be."""
+    """Return the columns of each panel: as few panels as fit, and as even as they can be."""
 
     def filled(limit: float) -> list[list[int]]:
         groups = [[0]]
         for index in range(1, len(widths)):
-            if len(groups[-1]) > 1 and _joint_width(widths, [*groups[-1], index]) > limit:
+            if len(groups[-1]) > 1 and _joint_width([widths[at] for at in (*groups[-1], index)]) > limit:
                 groups.append([0])
             groups[-1].append(index)
         return groups
@@ -188,46 +175,12 @@ def _column_groups(widths: Sequence[float], room: float) -> list[list[int]]:
     return next((groups for groups in narrower if len(groups) == len(fewest)), fewest)
 
 
-def _lines(table: Table, cell: Cell, size: int, place: IntervalPlace, wrap: int) -> list[Line]:
-    text, _, interval = table.parts(cell)
-    if isinstance(cell, str):
-        return [Line(line) for line in _wrapped(text, wrap, size, wrap)]
-    if place is IntervalPlace.BESIDE or not interval:
-        return [Line(text, interval, cell)]
-    ends = interval.split() if place is IntervalPlace.STACKED else [interval]
-    return [Line(text, number=cell), *(Line(interval=end) for end in ends)]
+def _widened(widths: dict[int, float], texts: Sequence[Sequence[float]], room: float) -> dict[int, float]:
+    """Hand out the spare room in small steps, each to the column where it saves the most lines of text."""
 
+    def saving(index: int) -> float:
+        return sum(text / widths[index] ** 2 for text in texts[index] if text > widths[index])
 
-def _width(table: Table, line: Line, size: int) -> float:
-    # A minus is as wide as a plus, unlike a hyphen.
-    text = line.text if line.number is None else line.text.replace("-", "+")
-    width = text_width(text, size)
-    if isinstance(line.number, MarkedScore):
-        width *= BOLD_WIDENING if line.number.is_highest else 1
-        width += text_width(line.number.marks, size)
-    if line.interval:
-        width += text_width((" " if line.text else "") + line.interval.replace("-", "+"), size - 1)
-    return width
-
-
-@cache
-def _wrapped(text: str, width: float, size: int, longest_word: float) -> tuple[str, ...]:
-    lines = [""]
-    for word in text.split():
-        if lines[-1] and text_width(f"{lines[-1]} {word}", size) <= width:
-            lines[-1] += f" {word}"
-        else:
-            lines += _pieces(word, longest_word, size)
-    return tuple(lines[1:] or lines)
-
-
-def _pieces(word: str, width: float, size: int) -> Iterator[str]:
-    """A word, broken only if it is too wide: after a hyphen or the like, and failing that anywhere."""
-    piece = ""
-    for part in re.split(r"(?<=[-_/+])", word):
-        for unit in [part] if text_width(part, size) <= width else part:
-            if piece and text_width(piece + unit, size) > width:
-                yield piece
-                piece = ""
-            piece += unit
-    yield piece
+    for _ in range(int(min(room - _joint_width(list(widths.values())), 1000) // 3)):
+        widths[max(widths, key=saving)] += 3
+    return widths
