@@ -61,9 +61,9 @@ def coverage(scenario, trials, resamples=2000):
             [
                 [
                     not isinstance(estimate, NoCorrection) and estimate.low <= truth <= estimate.high
-                    for estimate in (one.corrected, one.raw)
+                    for estimate in (label.corrected, label.raw)
                 ]
-                for one, truth in zip(found, scenario.corpus_shares, strict=True)
+                for label, truth in zip(found, scenario.corpus_shares, strict=True)
             ]
         )
     return np.mean(held, axis=0).T

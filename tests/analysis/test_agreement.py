@@ -86,11 +86,11 @@ def test_every_statistic_equals_its_reference(agree, count, seed):
         assert risk[name] == pytest.approx(
             krippendorff.alpha(levels.T.to_numpy(), level_of_measurement=level)
         )
-    assert risk["accuracy"] == pytest.approx(mean_over_answers(levels, lambda one, other: one == other))
+    assert risk["accuracy"] == pytest.approx(mean_over_answers(levels, lambda answer, other: answer == other))
     assert len(report["pairs"]) == (count * (count - 1) // 2 if count > 2 else 0)
     first_two = levels[[0, 1]].dropna()
     of_first_two = (report["pairs"] or [report])[0]["tasks"]["risk"]
-    both_ways = [f1_score(first_two[one], first_two[1 - one], average="weighted") for one in (0, 1)]
+    both_ways = [f1_score(first_two[side], first_two[1 - side], average="weighted") for side in (0, 1)]
     assert of_first_two["weighted_f1"] == pytest.approx(np.mean(both_ways))
 
     by_label = report["labels"]["factors"]
@@ -102,7 +102,7 @@ def test_every_statistic_equals_its_reference(agree, count, seed):
         )
         assert by_label[label]["posts"] == (present[present.count(axis=1) > 1].max(axis=1) == 1).sum()
     assert report["tasks"]["factors"]["kappa"] == pytest.approx(
-        np.mean([one["kappa"] for one in by_label.values()])
+        np.mean([label["kappa"] for label in by_label.values()])
     )
 
     phrases = side_by_side(frames, "evidence", lambda cell: [] if cell == "none" else cell.split("; "))
@@ -124,13 +124,13 @@ def test_a_level_that_nobody_gave_still_counts_as_a_step(agree):
     book = {
         "tasks": {"level": {"kind": "choice", "ordered": True, "labels": list("abcd"), "prompt": "{post}"}}
     }
-    one, other = list("aabbddab"), list("abbdddda")
+    ours, other = list("aabbddab"), list("abbdddda")
     report = agree(
-        pd.DataFrame({"x": one, "y": other}), columns=["level=x", "level=y"], book=Codebook(**book)
+        pd.DataFrame({"x": ours, "y": other}), columns=["level=x", "level=y"], book=Codebook(**book)
     )
-    expected = cohen_kappa_score(one, other, weights="quadratic", labels=list("abcd"))
+    expected = cohen_kappa_score(ours, other, weights="quadratic", labels=list("abcd"))
     assert report["tasks"]["level"]["qwk"] == pytest.approx(expected)
-    assert expected != pytest.approx(cohen_kappa_score(one, other, weights="quadratic"))
+    assert expected != pytest.approx(cohen_kappa_score(ours, other, weights="quadratic"))
 
 
 def test_character_f1_counts_in_the_post_whichever_file_has_it(agree):
@@ -208,20 +208,20 @@ def test_a_label_studio_export_is_read_as_each_annotator(tmp_path):
         result = {"from_name": "risk", "type": "choices", "value": {"choices": [level]}}
         return {"completed_by": person, "result": [result], **more}
 
-    one, other = ["Low", "Low", "High", "Middle", "High"], ["Low", "High", "High", "Low", "High"]
+    ours, other = ["Low", "Low", "High", "Middle", "High"], ["Low", "High", "High", "Low", "High"]
     tasks = [
         {
             "id": number,
             "data": {"text": f"post {number}"},
             "annotations": [annotation(1, first), annotation(2, second)],
         }
-        for number, (first, second) in enumerate(zip(one, other, strict=True), start=1)
+        for number, (first, second) in enumerate(zip(ours, other, strict=True), start=1)
     ]
     tasks[0]["annotations"].append(annotation(3, "High", was_cancelled=True))
     (tmp_path / "export.json").write_text(json.dumps(tasks))
     report = agreement_report(annotator_files([tmp_path / "export.json"], []), BOOK)
     assert report["annotators"] == ["1", "2"]
-    assert report["tasks"]["risk"]["kappa"] == pytest.approx(cohen_kappa_score(one, other))
+    assert report["tasks"]["risk"]["kappa"] == pytest.approx(cohen_kappa_score(ours, other))
     assert "cancelled" in str(report["warnings"])
 
 
@@ -284,5 +284,5 @@ def test_the_command_prints_its_json_for_people(agree, tmp_path):
         report["labels"]["factors"]["food"],
         report["pairs"][2]["tasks"]["risk"],
     ]
-    assert all(f"{one['alpha']:.4f}" in text for one in shown)
+    assert all(f"{scores['alpha']:.4f}" in text for scores in shown)
     assert f"resampling the {report['users']} users" in text

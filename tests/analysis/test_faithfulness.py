@@ -111,6 +111,8 @@ def test_evidence_is_taken_out_in_whole_words_and_the_rest_stays_as_it_was():
     assert texts("a b c d e", ["e", "b c", "a b", "b"]) == ["d", "a b c e"]
     assert texts("a b", ["a b"]) == ["", "a b"]
     assert texts("今天我很累了", ["很累"]) == ["今天我 了", "很累"]
+    assert texts("累了。」ok", ["。"]) == ["累了 」ok", "。"]
+    assert texts("ང་ཐང་ཆད", ["ཆད"]) == ["ང་ཐང་", "ཆད"]
     assert texts("a b", []) == []
 
 

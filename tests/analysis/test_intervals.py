@@ -107,11 +107,11 @@ def test_one_user_gives_no_interval():
 
 def test_neither_the_order_of_rows_nor_the_names_of_users_matter():
     gold, said, _ = population(20)
-    one, other = (
+    plain, other = (
         Bootstrap(users, FEW).scores(CUP.tasks["risk"], gold["risk"], said["risk"])["qwk"].estimate()
         for users in (gold["user"], -gold["user"][::-1])
     )
-    assert one == other
+    assert plain == other
 
 
 def test_intervals_cover_the_truth_and_would_not_if_posts_were_resampled():

@@ -35,7 +35,7 @@ def test_the_labels_of_a_choice_are_corrected_together():
     # The first label is often taken for the second, and the third never is.
     confusion, truth = np.array([[70, 0, 0], [30, 100, 0], [0, 0, 100]]), np.array([0.1, 0.2, 0.7])
     found = prevalence(confusion, np.rint(confusion @ truth * 5).astype(int), 100)
-    assert [one.corrected.value for one in found] == pytest.approx(truth)
+    assert [label.corrected.value for label in found] == pytest.approx(truth)
 
 
 @pytest.mark.parametrize(
@@ -43,13 +43,13 @@ def test_the_labels_of_a_choice_are_corrected_together():
 )
 def test_answers_that_say_nothing_are_not_corrected(confusion):
     found = prevalence(confusion, [60, 40], 200)
-    assert [one.corrected for one in found] == [NoCorrection.UNINFORMATIVE] * 2
+    assert [label.corrected for label in found] == [NoCorrection.UNINFORMATIVE] * 2
     assert found[1].raw.value == 0.4
 
 
 def test_a_label_that_never_occurs_leaves_the_others_corrected():
     *others, absent = prevalence([[90, 0, 0], [10, 100, 0], [0, 0, 0]], [45, 55, 0], 200)
-    assert [one.corrected.value for one in others] == pytest.approx([0.5, 0.5])
+    assert [label.corrected.value for label in others] == pytest.approx([0.5, 0.5])
     assert absent.corrected == NoCorrection.UNINFORMATIVE
 
 

@@ -82,7 +82,7 @@ def test_it_compares_on_a_test_set(first, second):
     gold, *said = (pd.read_csv(root / f"{name}test.csv")["risk"] for name in ("", "first_", "second_"))
     (test,) = report["comparison"]
     assert [test["first"], test["second"]] == pytest.approx(
-        [f1_score(gold, one, average="weighted") for one in said]
+        [f1_score(gold, answers, average="weighted") for answers in said]
     )
     assert (test["posts"], report["users"]) == (45, 15)
     with pytest.raises(Refusal, match="did you mean 'test'"):
@@ -121,10 +121,10 @@ def test_other_gold_labels_are_refused(first, tmp_path, task):
 
 @pytest.mark.parametrize("options", [[], ["--test", "test"]])
 def test_it_says_where_the_rules_differ(limited, options):
-    one, other = limited
-    (warning,) = [text for text in report_of(one, other, *options)["warnings"] if "rules differ" in text]
+    ours, other = limited
+    (warning,) = [text for text in report_of(ours, other, *options)["warnings"] if "rules differ" in text]
     assert re.match(r"risk: .* max_missed \(share: 0.2, .* max_missed \(share: 0.3, ", warning)
-    assert "differ" not in str(report_of(one, one, *options)["warnings"])
+    assert "differ" not in str(report_of(ours, ours, *options)["warnings"])
 
 
 def test_on_a_test_set_it_says_where_the_training_posts_and_labels_differ(first, tmp_path):

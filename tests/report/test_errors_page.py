@@ -174,8 +174,8 @@ def test_a_checklist_s_label_narrows_the_errors_to_itself_and_they_are_marked(pa
     )
     for row_id, marked in zip(drawn(page), marks, strict=True):
         wanted, given = set(gold["factors"][row_id]), set(said["factors"][row_id])
-        assert set(marked) == {f"missed {one}" for one in wanted - given} | {
-            f"extra {one}" for one in given - wanted
+        assert set(marked) == {f"missed {label}" for label in wanted - given} | {
+            f"extra {label}" for label in given - wanted
         }
 
 
@@ -330,7 +330,9 @@ def test_further_columns_filter_and_ids_are_saved_as_text(published, open_page, 
         posts.loc["P00001", ["post", "risk"]] = ["I can’t find the cafe\u0301 at 7", None]
         return posts.assign(**{further_role("forum"): ["<b>x", "other", "<B>X ", None, "<b>x", *["z"] * 115]})
 
-    page = open_page(page_of(published, tmp_path / "odd.html", change, 1, lambda one, _: odd.get(one, one)))
+    page = open_page(
+        page_of(published, tmp_path / "odd.html", change, 1, lambda row_id, _: odd.get(row_id, row_id))
+    )
     page.get_by_label("forum").select_option(label="<b>x")
     assert saved(page) == ['\'=HYPERLINK("x","y")', "a,b;ü <b>", "-5"]
     assert page.locator("b").count() == 0
@@ -388,7 +390,7 @@ def test_errors_of_evidence_are_the_posts_below_a_phrase_f1_of_one(page, files):
     # Each post has at most one phrase on either side, and no phrase is a part of another.
     gold, said = files["gold"]["evidence"], files["first"]["evidence"]
     quoted = pd.Series(
-        [one in post for one, post in zip(said, files["gold"]["post"], strict=True)], gold.index
+        [phrase in post for phrase, post in zip(said, files["gold"]["post"], strict=True)], gold.index
     )
     choose(page, system="first", error="evidence:missed phrase")
     assert listed(page) == where((gold != "none") & (gold != said))
@@ -498,7 +500,9 @@ def test_twenty_thousand_posts_are_searched_saved_and_printed_in_parts(
     def with_dates(posts):
         return posts.assign(**{further_role("time"): [f"day-{place}." for place in range(len(posts))]})
 
-    path = page_of(published, tmp_path / "large.html", with_dates, 167, lambda one, copy: f"{one}-{copy}")
+    path = page_of(
+        published, tmp_path / "large.html", with_dates, 167, lambda row_id, copy: f"{row_id}-{copy}"
+    )
     assert path.stat().st_size < 20_040 * 500
     page = open_page(path)
     assert count(page) == 20_040
@@ -509,7 +513,7 @@ def test_twenty_thousand_posts_are_searched_saved_and_printed_in_parts(
     search(page, "")
     choose(page, system="first", error="risk:any error")
     wrong = where(files["first"]["risk"] != files["gold"]["risk"])
-    assert saved(page) == (ids := [f"{one}-{copy}" for copy in range(167) for one in wrong])
+    assert saved(page) == (ids := [f"{row_id}-{copy}" for copy in range(167) for row_id in wrong])
     choose_quickly = """() => {
       const started = performance.now(), order = document.querySelector("[name=order]");
       order.value = "risk:least confident first";

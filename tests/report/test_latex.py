@@ -79,3 +79,9 @@ def test_a_name_of_any_length_stays_within_the_page(pages_of):
     table = Table("Names.", ["W" * 90, "x"], [["M" * 200, 1.0], ["long_name-" * 30, 2.0]], [], Tables())
     pages = pages_of(r"\documentclass[twocolumn]{article}\usepackage{booktabs}", latex(table, "first"))
     assert "".join(pages).count("M") == 200
+
+
+def test_a_cell_that_is_longer_than_a_page_runs_over_pages(pages_of):
+    table = Table("Words.", ["item", "text"], [["1", "so it goes " * 800]], [], Tables())
+    pages = pages_of(r"\documentclass{article}\usepackage{booktabs,longtable}", latex(table, "first"))
+    assert "".join(pages).count("goes") == 800

@@ -16,7 +16,7 @@ from riskfold.run.jobs.tables import read_scoreboard
 pytestmark = pytest.mark.xdist_group("published")
 either_study = pytest.mark.parametrize("study", ["paper_study", "demo_study"], indirect=True)
 DETAILS = "tables/details/risk"
-OPEN_ALL = "document.querySelectorAll('main details').forEach(one => one.open = true)"
+OPEN_ALL = "document.querySelectorAll('main details').forEach(details => details.open = true)"
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def go_to(page, anchor):
 
 
 def row_names(exhibit):
-    return exhibit.locator("tbody th").evaluate_all("cells => cells.map(one => one.firstChild.data.trim())")
+    return exhibit.locator("tbody th").evaluate_all("cells => cells.map(cell => cell.firstChild.data.trim())")
 
 
 @either_study
@@ -124,7 +124,7 @@ def test_every_file_has_an_anchor_and_is_held_as_it_is_on_disk(study, open_repor
         """Object.fromEntries([...document.querySelectorAll('a[download]')].map(
             link => [link.ariaLabel.replace('Save ', ''), atob(link.href.split(',')[1])]))"""
     )
-    anchors = page.evaluate("[...document.querySelectorAll('[id]')].map(one => one.id)")
+    anchors = page.evaluate("[...document.querySelectorAll('[id]')].map(node => node.id)")
     assert len(files) > 90
     for path in files:
         name = path.relative_to(root)
@@ -133,7 +133,7 @@ def test_every_file_has_an_anchor_and_is_held_as_it_is_on_disk(study, open_repor
     assert len(set(anchors)) == len(anchors)
     named = page.evaluate(
         """[...document.querySelectorAll('[href^="#"], [aria-describedby]')].flatMap(
-            one => (one.getAttribute('aria-describedby') ?? one.hash.slice(1)).trim().split(' '))"""
+            node => (node.getAttribute('aria-describedby') ?? node.hash.slice(1)).trim().split(' '))"""
     )
     assert set(named) <= set(anchors)
 
@@ -164,7 +164,7 @@ def test_each_note_is_said_once_and_reaches_each_of_its_tables(study, open_repor
         """Object.fromEntries([...document.querySelectorAll('.exhibit > .notes')].map(notes => [
             notes.parentElement.id,
             [notes, ...[...notes.querySelectorAll('a')].map(link => document.querySelector(link.hash))]
-                .map(one => one.textContent).join(' ')]))"""
+                .map(node => node.textContent).join(' ')]))"""
     )
     for path in study.folder.tables.rglob("*.md"):
         for note in path.read_text().replace("\\", "").strip().split("\n\n")[3:]:
@@ -227,12 +227,12 @@ def test_all_text_has_enough_contrast(open_report, scheme):
     page.evaluate(OPEN_ALL)
     pairs = page.evaluate(
         """() => {
-            const behind = one => {
-                const colour = getComputedStyle(one).backgroundColor;
-                return colour.startsWith('rgba') ? behind(one.parentElement) : colour;
+            const behind = node => {
+                const colour = getComputedStyle(node).backgroundColor;
+                return colour.startsWith('rgba') ? behind(node.parentElement) : colour;
             };
-            const texts = [...document.querySelectorAll('body, body *')].filter(one => one.textContent);
-            return [...new Set(texts.map(one => `${getComputedStyle(one).color};${behind(one)}`))];
+            const texts = [...document.querySelectorAll('body, body *')].filter(node => node.textContent);
+            return [...new Set(texts.map(node => `${getComputedStyle(node).color};${behind(node)}`))];
         }"""
     )
     shades = [list(map(luminance, pair.split(";"))) for pair in pairs]

@@ -38,7 +38,7 @@ def tables_of(config, right):
     )
     tables = {
         (name, "risk"): probability_table(
-            {one: [1, 0, 0] if user < count else [0, 1, 0] for one, user in posts["user"].items()},
+            {row_id: [1, 0, 0] if user < count else [0, 1, 0] for row_id, user in posts["user"].items()},
             LEVELS,
             0,
             "heldout",

@@ -1,4 +1,4 @@
-"""How well annotators agree, with intervals from resampling users."""
+"""Inter-annotator agreement, with intervals from resampling users."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -34,12 +34,12 @@ class Agreement:
 
 
 def users_of(ratings: pd.DataFrame) -> pd.Series:
-    """Each post's user, from the frame of `Ratings`."""
+    """Return each post's user, from the frame of `Ratings`."""
     return ratings.groupby("post")["user"].first()
 
 
 def annotator_pairs(ratings: pd.DataFrame) -> Iterator[tuple[tuple[int, int], pd.DataFrame]]:
-    """Each pair of annotators with its rows. There is none among more than `MAX_PAIRED`."""
+    """Yield each pair of annotators with its rows. There is none among more than `MAX_PAIRED`."""
     annotators = sorted(set(ratings[ANNOTATOR]))
     if len(annotators) <= MAX_PAIRED:
         for pair in combinations(annotators, 2):
@@ -47,7 +47,7 @@ def annotator_pairs(ratings: pd.DataFrame) -> Iterator[tuple[tuple[int, int], pd
 
 
 def agreement(bootstrap: Bootstrap, name: str, task: Task, ratings: pd.DataFrame) -> Agreement | None:
-    """The agreement on the task `name`, in the frame of `Ratings`. None if no post has two answers to it."""
+    """Measure the agreement on a task in the frame of `Ratings`. Return None if no post has two answers."""
     if name not in ratings or (rated := _rated_twice(ratings, name)).empty:
         return None
     tally, posts = _coincidences(bootstrap, task, rated, name)
@@ -86,7 +86,7 @@ def _rated_twice(ratings: pd.DataFrame, column: str) -> pd.DataFrame:
 def _coincidences(
     bootstrap: Bootstrap, task: Task, rated: pd.DataFrame, column: str
 ) -> tuple[Tally, pd.Index]:
-    """Each answer as the gold for every other answer to its post, and those posts.
+    """Tally each answer as the gold for every other answer to its post, and return those posts too.
 
     Every answer counts once in all, so the tally's confusion matrix is Krippendorff's of coincidences.
     """
@@ -107,7 +107,7 @@ def _coincidences(
 
 
 def _metrics(bootstrap: Bootstrap, tally: Tally, posts: pd.Index, names: Sequence[str]) -> dict[str, Draws]:
-    """Metrics of systems, here between annotators."""
+    """Compute the systems' metrics between annotators."""
     scores = {}
     for metric in map(METRICS.__getitem__, names):
         draws = bootstrap.draws(metric.compute(tally).values, posts, metric.bounds)
@@ -116,7 +116,7 @@ def _metrics(bootstrap: Bootstrap, tally: Tally, posts: pd.Index, names: Sequenc
 
 
 def _alphas(tally: Tally) -> Values:
-    """Krippendorff's alpha: 1 minus the disagreement within posts over that between any two answers."""
+    """Compute Krippendorff's alpha: 1 minus the observed over the expected disagreement."""
     hits, counts, _ = tally.labels
     total = tally.posts
     if isinstance(tally.task, ChecklistTask):
@@ -135,12 +135,12 @@ def _alphas(tally: Tally) -> Values:
 
 
 def _rest(total: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The answers that are not among `counts`. Rounded, since both are whole numbers summed from shares."""
+    """Count the answers outside `counts`. Both are whole numbers summed from shares, so it rounds."""
     return np.round(total - counts)
 
 
 def _kappas_over_pairs(bootstrap: Bootstrap, task: Task, rated: pd.DataFrame, name: str) -> Values:
-    """The mean over the pairs of annotators, weighted by the posts that each pair shares."""
+    """Return the mean over the pairs of annotators, weighted by the posts that each pair shares."""
     kappas, weights = [], []
     for pair, rows in annotator_pairs(rated):
         shared = _rated_twice(rows, name).set_index("post").sort_index()
@@ -154,7 +154,7 @@ def _kappas_over_pairs(bootstrap: Bootstrap, task: Task, rated: pd.DataFrame, na
 
 
 def _kappas(tally: Tally) -> Values:
-    """Cohen's kappa of two annotators, and on a scale its weighted forms and their rank correlation."""
+    """Compute Cohen's kappa of two annotators, and on a scale its weighted forms and Spearman's rho."""
     hits, first, second = tally.labels
     if isinstance(tally.task, ChecklistTask):
         posts = tally.posts[:, None]
@@ -168,7 +168,7 @@ def _kappas(tally: Tally) -> Values:
 
 
 def _mean_of_defined(values: np.ndarray, weights: Sequence[int] | None = None) -> np.ndarray:
-    """The mean over the parts of [parts, samples, ...] that are defined on the data.
+    """Return the mean over the parts of [parts, samples, ...] that are defined on the data.
 
     Of several parts, one that a resample leaves undefined keeps its value on the data there.
     """

@@ -18,7 +18,7 @@ REMEDY = "Check the training loss, and try more epochs, another learning rate or
 
 
 def base_rate_warning(heldout: HeldOut, name: str, task: str) -> str | None:
-    """What a reader must be told of a system that has such folds."""
+    """Return the warning for a system that is at the base rate in some fold."""
     if not (folds := folds_at_base_rate(heldout, name, task)):
         return None
     is_spans = isinstance(heldout.codebook.tasks[task], SpansTask)
@@ -28,7 +28,7 @@ def base_rate_warning(heldout: HeldOut, name: str, task: str) -> str | None:
 
 
 def folds_at_base_rate(heldout: HeldOut, name: str, task: str) -> list[int]:
-    """Empty for what is not judged: an ensemble, a floor, or a system that learns nothing from the labels."""
+    """Return the folds in which it is no better. Ensembles, floors and untrained systems have none."""
     system = heldout.lineup.systems.get(name)
     if system is None or system.traits.is_floor or not system.traits.per_fold:
         return []
@@ -57,7 +57,7 @@ def is_at_base_rate(
     probabilities: np.ndarray,
     training_gold: pd.Series,
 ) -> bool:
-    """Whether these probabilities, as [posts, labels], say no more than the training labels' rates.
+    """Return whether these probabilities, as [posts, labels], say no more than the training labels' rates.
 
     The Brier score alone would accuse a model that was trained with balanced classes, whose probabilities
     are off though it tells the posts apart. So it must also fail to tell them apart.

@@ -53,7 +53,7 @@ class Draws:
         return replace(self, values=self.values - other.values, bounds=(-width, width), is_share=False)
 
     def estimate(self) -> Estimate:
-        """Student's interval. Percentiles would double the downward bias that rare labels give macro F1."""
+        """Return the score with Student's interval. Percentiles would double macro F1's downward bias."""
         from scipy.special import stdtrit  # slow to import
 
         value, error = float(self.values[0]), self._standard_error()
@@ -68,7 +68,7 @@ class Draws:
         return Estimate(value, low, high, self.n)
 
     def p_value(self) -> float:
-        """The two-sided p-value for a true value of 0: under 0.05 exactly when the interval leaves 0 out."""
+        """Return the two-sided p-value against 0. It is under 0.05 exactly when the interval excludes 0."""
         from scipy.special import stdtr
 
         value, error = abs(float(self.values[0])), self._standard_error()
@@ -85,7 +85,7 @@ class Draws:
 
 
 def weighted_mean(parts: Sequence[Draws], weights: Sequence[float] | None = None) -> Draws:
-    """The mean of several scores in each sample. It covers the posts of the one that covers fewest."""
+    """Return the mean of several scores in each sample. It covers the posts of the one that covers fewest."""
     values = np.average([part.values for part in parts], axis=0, weights=weights)
     lowest, highest = np.average([part.bounds for part in parts], axis=0, weights=weights)
     smallest = min(parts, key=lambda part: part.n)
@@ -112,25 +112,25 @@ class Bootstrap:
         return self._user.to_numpy() if posts.equals(self._user.index) else self._user[posts].to_numpy()
 
     def totals(self, posts: pd.Index, counts: Any) -> np.ndarray:
-        """[samples, counts], from [posts, counts]."""
+        """Sum [posts, counts] within each sample, to [samples, counts]."""
         by_user = one_hot(self._users_of(posts), self.users).T @ counts
         blocks = (self._copies[start : start + BLOCK] for start in range(0, len(self._copies), BLOCK))
         return np.vstack([block.astype(float) @ by_user for block in blocks])
 
     def draws(self, values: np.ndarray, posts: pd.Index, bounds: Bounds) -> Draws:
-        """A score of these posts, from its value in each sample."""
+        """Return a score of these posts, from its value in each sample."""
         sizes = np.unique(self._users_of(posts), return_counts=True)[1].astype(float)
         # A few prolific users can carry most of the variance, and then its estimate rests on those few.
         effective = (sizes**2).sum() ** 2 / max((sizes**4).sum(), 1)
         return Draws(values, len(posts), len(sizes), max(effective, min(len(sizes), FEW_USERS)), bounds)
 
     def mean(self, values: pd.Series, bounds: Bounds) -> Draws:
-        """The mean of one number for each of some posts."""
+        """Return the mean of one number for each of some posts."""
         sums, posts = self.totals(values.index, np.column_stack([values, np.ones(len(values))])).T
         return self.draws(ratio(sums, posts), values.index, bounds)
 
     def share(self, happened: pd.Series) -> Draws:
-        """The share of some posts for which something happened."""
+        """Return the share of some posts for which something happened."""
         return replace(self.mean(happened, UNIT), is_share=True)
 
     def scores(
@@ -141,7 +141,7 @@ class Bootstrap:
         probabilities: pd.DataFrame | None = None,
         high_risk: Sequence[str] = (),
     ) -> dict[str, Draws]:
-        """Each metric of the task, in every sample. Some come only with probabilities or high-risk labels."""
+        """Compute the task's metrics in every sample. Some need probabilities or high-risk labels."""
         if probabilities is None:
             posts, stated = scorable(gold, answers), None
         else:
@@ -160,7 +160,7 @@ class Bootstrap:
 
 
 def _check_bounds(metric: Metric, values: np.ndarray) -> None:
-    """Fails for a metric whose definition has wrong bounds, which would cut its interval unseen."""
+    """Fail for a metric whose definition has wrong bounds, which would cut its interval unseen."""
     lowest, highest = metric.bounds
     if (values < lowest - ROUNDING).any() or (values > highest + ROUNDING).any():
         raise ValueError(f"the metric {metric.name} has values outside its bounds, {lowest} to {highest}")

@@ -15,7 +15,7 @@ BINS = 10
 
 @dataclass(frozen=True)
 class Calibration:
-    """How far a system's probabilities can be believed: two scores, and the curve behind them."""
+    """A system's Brier score and expected calibration error, with its reliability curve."""
 
     brier: Draws
     error: Draws
@@ -28,7 +28,7 @@ class Calibration:
 def measure_calibration(
     bootstrap: Bootstrap, task: LabelledTask, gold: pd.Series, probabilities: pd.DataFrame
 ) -> Calibration:
-    """The calibration of a choice's likeliest label, or of every label of a checklist."""
+    """Return the calibration of a choice's likeliest label, or of every label of a checklist."""
     posts, choice = scorable(gold, probabilities), isinstance(task, ChoiceTask)
     stated = probabilities.loc[posts].to_numpy()
     true = label_matrix(task, gold[posts])

@@ -39,7 +39,7 @@ def paired_scores(
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusted p-values, in the same order. An undefined one stays so, and still counts as a test."""
+    """Adjust the p-values by Holm's method. An undefined one stays so, and still counts as a test."""
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))

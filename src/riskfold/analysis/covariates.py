@@ -1,4 +1,4 @@
-"""What can be seen of a post without its labels: its length, its words, and a model's probabilities.
+"""The covariates of a post that need no label: its length, its words, and a model's probabilities.
 
 Each covariate is a yes or no, so that its mean over some posts is a share.
 """
@@ -19,7 +19,7 @@ TOKEN = regex.compile(rf"[\w--[{UNSPACED}]]+|\S", regex.V1)
 
 
 class TextCovariates:
-    """Whether a post is longer than each decile of the labelled posts, and has each of their top words."""
+    """Indicators of a post's length over each decile of the labelled posts, and of their top words."""
 
     def __init__(self, labelled: pd.Series) -> None:
         self._lengths = np.quantile(labelled.str.len(), LENGTH_QUANTILES)
@@ -27,7 +27,7 @@ class TextCovariates:
         self._words = sorted(posts_with, key=lambda word: (-posts_with[word], word))[:COMMON_WORDS]
 
     def of(self, texts: pd.Series) -> pd.DataFrame:
-        """[posts, covariates]. They are numbered, so that no stored table names a word of a post."""
+        """Return [posts, covariates]. They are numbered, so that no stored table names a word of a post."""
         longer = texts.str.len().to_numpy()[:, None] > self._lengths
         has_word = [[word in tokens for word in self._words] for tokens in map(_tokens, texts)]
         return pd.DataFrame(np.hstack([longer, has_word]), texts.index).add_prefix("text covariate ")

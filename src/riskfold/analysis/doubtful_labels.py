@@ -14,7 +14,7 @@ NO_ANSWER = -1
 
 
 def doubts_of(heldout: HeldOut, task: str) -> pd.DataFrame:
-    """A study's doubtful labels of one task. Each system has a vote; an ensemble or a floor has none."""
+    """Find a study's doubtful labels of one task. Each system has a vote; an ensemble or floor has none."""
     voters = heldout.lineup.systems.keys() - floors(heldout.lineup)
     asked, names = heldout.codebook.tasks[task], [name for name in heldout.answering(task) if name in voters]
     if not (names and isinstance(asked, LabelledTask)):
@@ -27,7 +27,7 @@ def doubts_of(heldout: HeldOut, task: str) -> pd.DataFrame:
 def doubtful_labels(
     task: LabelledTask, gold: pd.Series, answers: Sequence[pd.Series], probabilities: Sequence[pd.DataFrame]
 ) -> pd.DataFrame:
-    """A row for each gold label that fewer systems gave than some other answer, the most doubtful first.
+    """List the gold labels that fewer systems gave than some other answer, the most doubtful first.
 
     Each system has its `answers`, as its rule made them, and its `probabilities` as [posts, labels]. These
     only break ties. On a checklist, each label of a post is judged by itself.
@@ -50,7 +50,7 @@ def doubtful_labels(
 
 
 def _present(answers: pd.Series, labels: list[str]) -> np.ndarray:
-    """[posts, labels] of 1, 0 or NO_ANSWER."""
+    """Return [posts, labels] of 1, 0 or NO_ANSWER."""
     present = np.full((len(answers), len(labels)), NO_ANSWER)
     present[answers.notna()] = presence(answers.dropna().tolist(), labels)
     return present
@@ -59,7 +59,7 @@ def _present(answers: pd.Series, labels: list[str]) -> np.ndarray:
 def _judge(
     posts: pd.Index, truth: np.ndarray, given: np.ndarray, stated: np.ndarray, options: list[str]
 ) -> pd.DataFrame:
-    """For one question. `given` is [systems, posts] of places in `options`; `stated` has an axis for them."""
+    """Vote on one question. `given` is [systems, posts] of indices in `options`, an axis of `stated`."""
     answered, rows = given != NO_ANSWER, np.arange(len(posts))
     votes = (given[..., None] == np.arange(len(options))).sum(axis=0)
     mean = np.where(answered[..., None], stated, 0).sum(axis=0) / answered.sum(axis=0).clip(min=1)[:, None]

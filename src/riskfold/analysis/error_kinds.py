@@ -12,7 +12,7 @@ HIGH_RISK_MISSED = "high risk missed"
 
 
 def error_kinds(task: Task, high_risk: Sequence[str]) -> list[str]:
-    """The kinds of error that an answer to this task can have."""
+    """Return the kinds of error that an answer to this task can have."""
     if isinstance(task, ChoiceTask):
         kinds = ["too low", "too high"] if task.ordered else ["wrong label"]
     elif isinstance(task, ChecklistTask):
@@ -25,7 +25,7 @@ def error_kinds(task: Task, high_risk: Sequence[str]) -> list[str]:
 
 
 def errors_in(task: Task, high_risk: Sequence[str], gold: Any, said: Any) -> list[bool]:
-    """For each of `error_kinds`, whether this answer has it."""
+    """Return whether this answer has each of `error_kinds`."""
     if isinstance(task, ChoiceTask):
         step = list(task.labels).index(said) - list(task.labels).index(gold)
         found = [step < 0, step > 0] if task.ordered else [step != 0]

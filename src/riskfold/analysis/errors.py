@@ -1,4 +1,4 @@
-"""Where answers to a choice task go wrong, and whether systems go wrong together."""
+"""The error analysis of a choice task: confusions, under-triage, and errors that systems share."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from riskfold.core.tally import ratio
 
 
 def confusion(task: LabelledTask, gold: pd.Series, answers: pd.Series) -> np.ndarray:
-    """[true label, given label], with a last column for no answer."""
+    """Count the posts as [true label, given label], with a last column for no answer."""
     labels, truth = pd.Index(task.labels), gold.dropna()
     counts = np.zeros((len(labels), len(labels) + 1), dtype=int)
     np.add.at(counts, (labels.get_indexer(truth), labels.get_indexer(answers.reindex(truth.index))), 1)
@@ -23,7 +23,7 @@ def confusion(task: LabelledTask, gold: pd.Series, answers: pd.Series) -> np.nda
 def under_triage(
     bootstrap: Bootstrap, high: Sequence[str], gold: pd.Series, answers: pd.Series
 ) -> tuple[Draws, Draws]:
-    """The share of high-risk posts given a lower level: of those answered, and counting no answer too."""
+    """Return the share of high-risk posts given a lower level: of those answered, and of all."""
     given = answers.reindex(gold.index[gold.isin(high)])
     missed = ~given.isin(high)
     return bootstrap.share(missed[given.notna()]), bootstrap.share(missed)
@@ -34,7 +34,7 @@ def correct(gold: pd.Series, answers: pd.Series, posts: pd.Index) -> pd.Series:
 
 
 def error_correlation(bootstrap: Bootstrap, gold: pd.Series, first: pd.Series, second: pd.Series) -> Draws:
-    """Pearson's correlation of two systems' 0/1 vectors of errors."""
+    """Return Pearson's correlation of two systems' 0/1 vectors of errors."""
     posts = scorable(gold, first, second)
     wrong = np.column_stack([~correct(gold, answers, posts) for answers in (first, second)])
     n, x, y, both = bootstrap.totals(posts, np.column_stack([np.ones(len(posts)), wrong, wrong.all(1)])).T
@@ -42,13 +42,13 @@ def error_correlation(bootstrap: Bootstrap, gold: pd.Series, first: pd.Series, s
 
 
 def disputed(gold: pd.Series, members: Sequence[pd.Series]) -> pd.Index:
-    """The posts that all members answered, but not alike."""
+    """Return the posts that all members answered, but not alike."""
     posts = scorable(gold, *members)
     return posts[pd.concat([answers[posts] for answers in members], axis=1).nunique(axis=1) > 1]
 
 
 def by_length(posts: pd.Series) -> dict[str, pd.Index]:
-    """Quarters of the posts by their words. Posts of equal length stay together."""
+    """Split the posts into quartiles by their number of words. Posts of equal length stay together."""
     counts = posts.map(words).str.len()
     quarter = np.searchsorted(counts.quantile([0.25, 0.5, 0.75]), counts)
     return {

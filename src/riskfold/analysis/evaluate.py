@@ -38,7 +38,7 @@ def evaluate_files(
     against: tuple[Path, Columns] | None = None,
     by: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """The report of `riskfold evaluate`, as its JSON holds it."""
+    """Return the report of `riskfold evaluate`, as its JSON holds it."""
     gold = read_answers(gold_path, codebook, gold_columns, allow_missing=False)
     require_posts(gold_path, gold, codebook)
     gold = without_unplaced_gold(gold)
@@ -68,7 +68,7 @@ def evaluate_files(
 def _read_paired(
     gold: Rows, gold_path: Path, path: Path, columns: Columns, codebook: Codebook, warnings: list[str]
 ) -> pd.DataFrame:
-    """The answers to the tasks that both files have. Adds to `warnings`."""
+    """Read the answers to the tasks that both files have, and add to `warnings`."""
     predicted = read_answers(path, codebook, columns, allow_missing=True, posts=gold.texts)
     _check_pairing(gold, predicted, gold_path)
     _check_pairing(predicted, gold, path)
@@ -96,7 +96,7 @@ def _read_paired(
 
 
 def _in_gold_posts(gold: Rows, predicted: Rows, path: Path, warnings: list[str]) -> pd.DataFrame:
-    """The answers, with their evidence placed in the gold file's posts. Adds to `warnings`."""
+    """Place the answers' evidence in the gold file's posts, and add to `warnings`."""
     posts = {row_id: stored_text(text) for row_id, text in gold.texts.items()}
     shared = posts.keys() & predicted.texts.keys()
     if differing := sum(not same_but_for_spaces(posts[key], predicted.texts[key]) for key in shared):
@@ -114,7 +114,7 @@ def _in_gold_posts(gold: Rows, predicted: Rows, path: Path, warnings: list[str])
 
 
 def _users(about: pd.DataFrame) -> pd.Series:
-    """Each post's user. A post with none counts as a user by itself."""
+    """Return each post's user. A post with none counts as a user by itself."""
     names = about["user"] if "user" in about else pd.Series("", about.index)
     # A name has no outer spaces, so none can equal these.
     return names.mask(names == "", " " + about.index.to_series())
@@ -149,7 +149,7 @@ def paired_tests(
     rival: pd.DataFrame,
     sides: tuple[str, str],
 ) -> list[dict[str, Any]]:
-    """A test of each task's main metric and each composite, on the posts that both answer.
+    """Return a test of each task's main metric and each composite, on the posts that both answer.
 
     `sides` are the keys under which a test has the score of `answers`, and that of `rival`.
     """
@@ -182,7 +182,7 @@ def paired_tests(
 def _groups(
     about: pd.DataFrame, name: str, codebook: Codebook, gold: pd.DataFrame, answers: pd.DataFrame
 ) -> dict[str, Any]:
-    """The scores of each value of a column. Values that differ only in case or spacing are one group."""
+    """Score each value of a column. Values that differ only in case or spacing are one group."""
     if name not in about:
         raise Refusal("--by user: the gold file has no user column. Name it with --gold-column user=NAME.")
     groups = about.groupby(about[name] if name == "user" else about[name].map(spelling_key))
@@ -214,7 +214,7 @@ def json_intervals(scores: Mapping[str, Draws]) -> dict[str, list[float] | None]
 
 
 def _check_pairing(rows: Rows, other: Rows, path: Path) -> None:
-    """Refuses to pair a file with no ids by position, if anything speaks against that."""
+    """Refuse to pair a file with no ids by position, if anything speaks against that."""
     if rows.has_ids:
         return
     if likely := rows.unused_like("id", "rowid", "postid"):

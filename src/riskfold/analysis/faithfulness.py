@@ -1,33 +1,34 @@
-"""Whether a decided label rests on its evidence: posts with words taken out, and what that changes."""
+"""The faithfulness of evidence: how a decided label's probability falls when words are taken out."""
 
 import random
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain
 
 import pandas as pd
+import regex
 
 from riskfold.analysis.bootstrap import Draws
 from riskfold.analysis.heldout import HeldOut
 from riskfold.core.metrics import SIGNED
-from riskfold.core.phrases import Span
+from riskfold.core.phrases import UNSPACED, Span
 from riskfold.core.storage import digest
 
-# Thai, Lao, Burmese, Khmer, Japanese and Chinese put no space between words, so each character counts as one.
-UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff"
-WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+# Each character of a script without spaces counts as a word, and so does each of its signs, which Unicode
+# gives to no script. Rescored posts are stored by their text, so other words would mean scoring them again.
+ONE_CHARACTER = rf"{UNSPACED}\u0e3f\u3001-\u30ff\u4dc0-\u4dff"
+WORD = regex.compile(rf"[{ONE_CHARACTER}]|[^\s\x1c-\x1f{ONE_CHARACTER}]+")
 
 
 def without(post: str, spans: Sequence[Span]) -> str:
-    """The post with a space in place of each span. They are in order, and do not overlap."""
+    """Return the post with a space in place of each span. They are in order, and do not overlap."""
     edges = [0, *chain.from_iterable(spans), len(post)]
     pieces = (post[start:end].strip() for start, end in zip(edges[::2], edges[1::2], strict=True))
     return " ".join(filter(None, pieces))
 
 
 def alone(post: str, spans: Sequence[Span]) -> str:
-    """Only the spans, with a space between them."""
+    """Return only the spans, with a space between them."""
     return " ".join(post[start:end] for start, end in spans)
 
 
@@ -44,7 +45,7 @@ class Fall:
 
 
 def evidence_words(words: Sequence[Span], phrases: Iterable[tuple[int, str]]) -> list[range]:
-    """The runs of words that the phrases touch, in order. Phrases that share a word make one run."""
+    """Return the runs of words that the phrases touch, in order. Phrases that share a word make one run."""
     runs: list[range] = []
     for start, text in sorted(phrases):
         touched = [
@@ -60,7 +61,7 @@ def evidence_words(words: Sequence[Span], phrases: Iterable[tuple[int, str]]) ->
 
 
 def random_words(word_count: int, like: Sequence[range], seed: str) -> list[range]:
-    """As many runs of the same lengths, in order. Each way to place them with no overlap is as likely."""
+    """Draw as many runs of the same lengths, in order, uniformly among placements with no overlap."""
     draw = random.Random(seed)
     lengths = draw.sample([len(run) for run in like], len(like))
     # Each run takes one place in a row with the other words, and then grows to its length.
@@ -73,7 +74,7 @@ def random_words(word_count: int, like: Sequence[range], seed: str) -> list[rang
 
 
 def altered_posts(posts: pd.DataFrame, phrases: pd.Series) -> pd.DataFrame:
-    """A text for each post that has phrases, each measure, and each kind of `spans`: evidence or random.
+    """Make a text for each post with phrases, each measure, and each kind of `spans`: evidence or random.
 
     A text's `key` follows from its content, so the probabilities of another text can never pass for its.
     """
@@ -94,7 +95,7 @@ def altered_posts(posts: pd.DataFrame, phrases: pd.Series) -> pd.DataFrame:
 def falls(
     heldout: HeldOut, name: str, choice: str, altered: pd.DataFrame, rescored: pd.DataFrame
 ) -> dict[str, Fall]:
-    """Each measure, for one system's answers to a choice. `rescored` is [keys of `altered`, labels]."""
+    """Compute each measure for a system's answers to a choice. `rescored` is [keys of `altered`, labels]."""
     labels = heldout.answers(name, choice)[altered["row_id"]]
     whole = heldout.probabilities(name, choice)
     fall = altered.assign(

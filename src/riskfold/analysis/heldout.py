@@ -56,7 +56,7 @@ class HeldOut:
         return Bootstrap(self.posts["user"], self.study.intervals)
 
     def answering(self, task: str) -> list[str]:
-        """The systems and ensembles that have predictions for this task."""
+        """Return the systems and ensembles that have predictions for this task."""
         return [name for name in self.lineup.tasks_of if (name, task) in self.tables]
 
     def answers(self, name: str, task: str) -> pd.Series:
@@ -66,7 +66,7 @@ class HeldOut:
         return self.cross_fitted(self.lineup.rule(name, task), name, task)
 
     def cross_fitted(self, rule: Rule, name: str, task: str) -> CrossFitted[Rule]:
-        """Each post's answer from the model that held it out, by the rule as fitted without its fold."""
+        """Answer each post from the model that held it out, by the rule as fitted without its fold."""
         crosses_models = self.lineup.has_fold_models(name) and not self.study.validation
         rule = self._with_levels(
             rule.with_users(self.posts["user"], crosses_models=crosses_models), name, task
@@ -77,7 +77,7 @@ class HeldOut:
         return cross_fit(rule, self.tables[name, task], self.posts[task])
 
     def rule_warnings(self, name: str, task: str) -> list[str]:
-        """What a reader must know of how its rule was fitted, in the words of the first such fold."""
+        """Return the warnings from fitting a system's rule, in the words of the first fold with any."""
         asked = self.lineup.rule(name, task)
 
         def warnings_of(fitted: Rule) -> list[str]:
@@ -92,30 +92,30 @@ class HeldOut:
         return [f"Warning: {where}, {warning}" for warnings in warned[:1] for warning in warnings]
 
     def calibrated(self, calibrator: Calibrator, name: str, task: str) -> pd.DataFrame:
-        """The prediction table, with each fold calibrated on the others."""
+        """Return the prediction table, with each fold calibrated on the others."""
         if folds := self.nested(name, task):
             return nested_fit(lambda _: calibrator, folds).output
         return cross_fit(calibrator, self.tables[name, task], self.posts[task]).output
 
     def member_tables(self, name: str, task: str) -> pd.DataFrame:
-        """What an ensemble's combiner reads."""
+        """Return the stacked tables of an ensemble's members, as its combiner reads them."""
         return stack_members({member: self._given[member, task] for member in self.lineup.members(name)})
 
     def _nested(self, name: str, task: str) -> list[NestedFold]:
-        """Empty, unless a combiner is fitted to the labels and then leaves the answers to a rule."""
+        """Return the nested folds of a combiner that learns and leaves the answers to a rule, or none."""
         combiner = self.lineup.combiner(name, task)
         if not (combiner and combiner.learns) or combiner.decided:
             return []
         return nested_folds(combiner, self.member_tables(name, task), self.posts[task])
 
     def _chosen(self, name: str, task: str) -> str:
-        """Of a selection, the candidate that answers new posts. Any other name stands for itself."""
+        """Return the candidate of a selection that answers new posts. Any other name stands for itself."""
         if not ((combiner := self.lineup.combiner(name, task)) and combiner.picks_one):
             return name
         return combiner.fit(self.member_tables(name, task), self.posts[task]).chosen_name
 
     def high_risk(self, task: str) -> list[str]:
-        """The labels that the metric `missed_share` counts. Empty if the task lacks that metric."""
+        """Return the labels that the metric `missed_share` counts, or none if the task lacks it."""
         return scored_high_risk(self.study, task, self.codebook.tasks[task])
 
     def _with_levels(self, rule: Rule, name: str, task: str) -> Rule:
@@ -124,7 +124,7 @@ class HeldOut:
         return rule.with_levels(self.posts[source[1]], self.answers(*source))
 
     def located_phrases(self, name: str, task: str) -> pd.Series:
-        """The phrases of `answers`, each as its start in the post and its text."""
+        """Return the phrases of `answers`, each as its start in the post and its text."""
         rule, table = self._with_levels(self.lineup.rule(name, task), name, task), self.tables[name, task]
         if not rule.learns:
             return rule.locate(table)
@@ -138,7 +138,7 @@ class HeldOut:
         return average_folds(self.tables[name, task], asked.labels)
 
     def scores(self, name: str, task: str) -> dict[str, Draws]:
-        """Every metric of one system on one task."""
+        """Return every metric of one system on one task."""
         asked, probabilities = self.codebook.tasks[task], None
         if any(metric.needs_probabilities for metric in metrics_of(asked, with_probabilities=True)):
             probabilities = self.probabilities(name, task)

@@ -15,7 +15,7 @@ from riskfold.core.tally import auroc, label_matrix, presence
 def label_f1(
     bootstrap: Bootstrap, task: LabelledTask, gold: pd.Series, answers: pd.Series
 ) -> dict[str, Estimate]:
-    """Each label's F1, with its interval.
+    """Return each label's F1, with its interval.
 
     F1 is 2J / (1 + J), where J is the share of hits among the posts that have or get the label.
     A share's interval holds up far better on a handful of posts than one around F1 itself.

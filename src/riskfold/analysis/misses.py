@@ -1,4 +1,4 @@
-"""What a screening misses, against what it flags."""
+"""The misses of a screening, against the posts that it flags."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -28,7 +28,7 @@ def has_any(task: Task, answers: pd.Series, labels: Sequence[str]) -> pd.Series:
 def screening(
     bootstrap: Bootstrap, task: Task, labels: Sequence[str], gold: pd.Series, answers: pd.Series
 ) -> Screening:
-    """`labels` are the high-risk labels of a choice, or one label of a checklist."""
+    """Score the answers on the high-risk labels of a choice, or on one label of a checklist."""
     posts = scorable(gold, answers)
     is_high, is_flagged = (has_any(task, side[posts], labels) for side in (gold, answers))
     return Screening(*map(bootstrap.share, (~is_flagged[is_high], is_flagged, is_flagged[~is_high])))
@@ -37,7 +37,7 @@ def screening(
 def miss_curve(
     task: Task, labels: Sequence[str], gold: pd.Series, probabilities: pd.DataFrame
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The share flagged and the share missed, at each cutoff on the summed probability of these labels."""
+    """Return the shares flagged and missed, at each cutoff on the summed probability of these labels."""
     posts = scorable(gold, probabilities)
     scores = probabilities.loc[posts, list(labels)].sum(axis=1)
     steps = has_any(task, gold[posts], labels).groupby(-scores).agg(["size", "sum"]).cumsum()

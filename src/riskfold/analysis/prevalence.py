@@ -1,4 +1,4 @@
-"""How common each label is among posts that only a model has read.
+"""This module estimates each label's prevalence among posts that only a model has read.
 
 The shares of the model's answers are the true shares, mixed by its error rates. Solving for the true shares
 is Rogan and Gladen's correction, for any number of labels. Its interval comes from a Bayesian bootstrap of
@@ -20,7 +20,7 @@ TAIL = (1 - CONFIDENCE) / 2
 
 
 class NoCorrection(Enum):
-    """Why a label has no corrected share."""
+    """The reason why a label has no corrected share."""
 
     # The labelled posts leave open whether the answers tell the labels apart.
     UNINFORMATIVE = auto()
@@ -44,7 +44,7 @@ class Correction:
     """A model's error rates on labels that exclude each other: those of a choice, or absent and present."""
 
     def __init__(self, confusion: np.ndarray, settings: Intervals) -> None:
-        """`confusion` counts the labelled posts as [users, answers, gold labels]."""
+        """Take the counts of the labelled posts, as [users, answers, gold labels]."""
         self._settings = settings
         totals = confusion.sum(axis=0)
         # A label that no labelled post has or was given is left out, or no other could be corrected.
@@ -53,7 +53,7 @@ class Correction:
         self._unmixing = _unmixing(confusion, settings)
 
     def prevalence(self, counts: np.ndarray) -> list[Prevalence]:
-        """For each label, from the counts of some new posts' answers, as [users, labels]."""
+        """Estimate each label's share, from the counts of new posts' answers as [users, labels]."""
         posts = int(counts.sum())
         # Another stream than that of the labelled posts: the two errors are independent.
         random = np.random.default_rng([self._settings.seed, 1])
@@ -73,14 +73,14 @@ class Correction:
 def _with_resamples(
     counts: np.ndarray, prior: float | np.ndarray, resamples: int, random: np.random.Generator
 ) -> np.ndarray:
-    """The totals of [users, ...], followed by those under each random weighting of the users."""
+    """Return the totals of [users, ...], followed by those under each random weighting of the users."""
     weights = random.standard_exponential((resamples, len(counts)), dtype=np.float32)
     drawn = np.tensordot(weights, counts.astype(np.float32), axes=1).astype(float)
     return np.concatenate([counts.sum(axis=0, keepdims=True), drawn + random.gamma(prior, size=drawn.shape)])
 
 
 def _unmixing(confusion: np.ndarray, settings: Intervals) -> np.ndarray | None:
-    """[samples, gold labels, answers]: the inverse of the error rates, if they surely have one."""
+    """Invert the error rates, to [samples, gold labels, answers], if they surely have an inverse."""
     totals = confusion.sum(axis=0)
     if len(totals) < 2 or np.linalg.matrix_rank(totals) < len(totals):
         return None
@@ -94,7 +94,7 @@ def _unmixing(confusion: np.ndarray, settings: Intervals) -> np.ndarray | None:
 
 
 def _estimate(values: np.ndarray, posts: int) -> Estimate | None:
-    """A share, from its value on the data and in each resample. None if its interval holds no share."""
+    """Estimate a share from its value on the data and in each resample, unless it is out of range."""
     low, high = np.quantile(values[1:], [TAIL, 1 - TAIL])
     low, high = min(low, values[0]), max(high, values[0])
     if high < 0 or low > 1:

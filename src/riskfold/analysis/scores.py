@@ -25,12 +25,12 @@ SystemScores = dict[str, dict[str, Draws]]
 
 
 def seed_rows(system: str) -> tuple[str, str]:
-    """The names of the mean and the standard deviation over a system's seeds."""
+    """Return the names of the mean and the standard deviation over a system's seeds."""
     return f"{system} (seed mean)", f"{system} (seed SD)"
 
 
 def with_composites(codebook: Codebook, scores: SystemScores) -> SystemScores:
-    """The scores, and under `OVERALL` each weighted mean whose tasks all have one."""
+    """Return the scores, and under `OVERALL` each weighted mean whose tasks all have one."""
     means = {}
     for name, members in codebook.composites.items():
         tasks = {member: codebook.tasks[member] for member in members if codebook.tasks[member].weight}
@@ -41,7 +41,7 @@ def with_composites(codebook: Codebook, scores: SystemScores) -> SystemScores:
 
 
 def study_scores(heldout: HeldOut) -> dict[str, SystemScores]:
-    """The scores of each system and ensemble, of the final system, and over seeds."""
+    """Return the scores of each system and ensemble, of the final system, and over seeds."""
     study, codebook = heldout.study, heldout.codebook
     scores: dict[str, SystemScores] = {}
     for system, task in heldout.tables:

@@ -1,4 +1,4 @@
-"""Whether new posts differ from the labelled ones in more than how common the labels are.
+"""This module tests whether new posts differ from the labelled ones by more than label shift.
 
 Under such a label shift alone, the new posts are a mixture of the labelled posts of each label, in the
 corrected shares. That predicts the share of new posts with any covariate. Each prediction gets a z-test, with
@@ -16,7 +16,7 @@ LEVEL = 0.05
 
 @dataclass(frozen=True)
 class Gaps:
-    """For each covariate: its share of some posts less the predicted one, and the standard error of that."""
+    """Each covariate's observed minus predicted share of some posts, and its standard error."""
 
     values: np.ndarray
     errors: np.ndarray
@@ -30,7 +30,7 @@ class Gaps:
         return bool(self._z.max() > norm.isf(LEVEL / 2 / len(self.values)))
 
     def may_share(self, whole: "Gaps") -> bool:
-        """Whether the whole corpus has a shift, from which these posts are not shown to be free.
+        """Return whether the whole corpus has a shift, from which these posts are not shown to be free.
 
         A small month would otherwise pass only because it has too few posts to show the shift.
         """
@@ -43,7 +43,7 @@ class ShiftTest:
     """The labelled posts' covariates, for labels that exclude each other."""
 
     def __init__(self, confusion: np.ndarray, covariates: np.ndarray) -> None:
-        """They count posts, as [users, answers, gold labels] and [users, gold labels, covariates]."""
+        """Take counts of posts, as [users, answers, gold labels] and [users, gold labels, covariates]."""
         self._posts, self._shares = confusion.sum(), covariates.sum(axis=(0, 1)) / confusion.sum()
         self._unmixing = np.linalg.pinv(confusion.sum(axis=0))
         # [answers, covariates]: the correction and the mixing in one step.
@@ -51,7 +51,7 @@ class ShiftTest:
         self._residuals = covariates - np.einsum("uag,ac->ugc", confusion, self._predictions)
 
     def gaps(self, answers: np.ndarray, covariates: np.ndarray) -> Gaps:
-        """They count new posts, as [users, answers] and [users, covariates]."""
+        """Compare new posts with the prediction, given counts as [users, answers] and [users, covariates]."""
         posts = answers.sum()
         residuals = (covariates - answers @ self._predictions) / posts
         gaps = residuals.sum(axis=0)

@@ -46,14 +46,14 @@ class Subgroups:
 def score_subgroups(
     values: pd.Series, users: pd.Series, score: Callable[[pd.Index], dict[str, Draws]], min_users: int
 ) -> Subgroups:
-    """`values` has the column's cell for each scored post."""
+    """Score each group with enough users. `values` has the column's cell for each scored post."""
     groups = by_value(values)
     shown = {value: posts for value, posts in groups.items() if users[posts].nunique() >= min_users}
     return Subgroups({value: score(posts) for value, posts in shown.items()}, len(groups) - len(shown))
 
 
 def by_value(values: pd.Series) -> dict[str, pd.Index]:
-    """The posts of each value of a column, the commonest first. Spellings that differ in case are one."""
+    """Group the posts by a column, the commonest value first. Spellings that differ in case are one."""
     values = values.fillna(BLANK).str.strip()
     groups = sorted((cells for _, cells in values.groupby(values.map(spelling_key))), key=len, reverse=True)
     return {cells.mode()[0]: cells.index for cells in groups}

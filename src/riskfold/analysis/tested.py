@@ -49,12 +49,12 @@ class Tested:
 
     @cached_property
     def posts(self) -> pd.DataFrame:
-        """Those that are scored."""
+        """Return the posts that are scored: those with no copy in training."""
         return self.all_posts[~is_seen(self.all_posts)]
 
     @cached_property
     def whole(self) -> "Tested | None":
-        """The test set as it is published, if training has seen any of its posts."""
+        """Return the test set as it is published, if training has seen any of its posts."""
         if not is_seen(self.all_posts).any():
             return None
         leaks = [*self.leaks, "Some posts are copies of training posts."]
@@ -71,7 +71,7 @@ class Tested:
         return Bootstrap(self.posts["user"], self.study.intervals)
 
     def answering(self, task: str) -> list[str]:
-        """The systems that are scored on this task: none, if these posts are not annotated for it."""
+        """Return the systems that are scored on this task: none, if no post is annotated for it."""
         return [name for name, asked in self.answers if asked == task and self.posts[task].notna().any()]
 
     def high_risk(self, task: str) -> list[str]:
@@ -92,7 +92,7 @@ class Tested:
         return paired_scores(self.bootstrap, asked, gold, ours, theirs, self.high_risk(task))[metric]
 
     def system_scores(self, name: str, alone: bool = False) -> SystemScores:
-        """Those of a system, an ensemble or `FINAL` on all its tasks, with their weighted means."""
+        """Score a system, an ensemble or `FINAL` on all its tasks, with their weighted means."""
         system_of = self.study.final if name == FINAL else dict.fromkeys(self.codebook.tasks, name)
         scores = {
             task: self.scores(system, task, alone)
@@ -103,7 +103,7 @@ class Tested:
 
     @property
     def shown(self) -> list[str]:
-        """The systems whose scores are stored: `FINAL`, and each by its name if others answered too."""
+        """Return the systems whose scores are stored: `FINAL`, and each by name if others answered too."""
         final = {(name, task) for task, name in self.study.final.items()}
         names = [] if self.answers.keys() == final else list(dict.fromkeys(name for name, _ in self.answers))
         return [FINAL, *names] if final else names

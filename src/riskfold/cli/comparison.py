@@ -1,4 +1,4 @@
-"""`riskfold compare`."""
+"""The command `riskfold compare`."""
 
 import json
 from collections.abc import Mapping
@@ -35,7 +35,7 @@ def compare(
 
 
 def comparison_summary(report: Mapping[str, Any]) -> str:
-    """The report, for people."""
+    """Format the report for the terminal."""
     from riskfold.cli.evaluation import comparison_table
     from riskfold.report.two_studies import SIDES
 

@@ -1,4 +1,4 @@
-"""The commands' reports, for people."""
+"""The terminal output of `riskfold check` and `riskfold status`."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from riskfold.plan.status import FoldStatus
 
 
 def audit_summary(report: Mapping[str, Any]) -> str:
-    """The text of `riskfold check`."""
+    """Return the text of `riskfold check`."""
     blocks = [f"{report['posts']} posts from {report['users']} users"]
     for task, counts in report["tasks"].items():
         others = [(key, count) for key, count in counts.items() if key != "labels"]
@@ -20,7 +20,7 @@ def audit_summary(report: Mapping[str, Any]) -> str:
 
 
 def status_summary(folds: Sequence[FoldStatus], damaged: Sequence[str] = ()) -> str:
-    """The text of `riskfold status`."""
+    """Return the text of `riskfold status`."""
     rows = []
     for fold in folds:
         detail = ": ".join(filter(None, [fold.job, fold.cause]))

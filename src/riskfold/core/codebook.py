@@ -26,7 +26,7 @@ INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
 
 
 def spelling_key(text: str) -> str:
-    """Equal for spellings of one label or header: case, spaces, accents, apostrophes, 3.0 or 3e+00 for 3."""
+    """Normalise a label or header: its case, spaces, accents and apostrophes, and 3.0 or 3e+00 for 3."""
     text = unicodedata.normalize("NFKC", INVISIBLE.sub("", text))
     key = " ".join(text.casefold().replace("’", "'").split())
     if re.fullmatch(r"-?[0-9](\.[0-9]+)?e\+0[0-9]", key):
@@ -78,7 +78,7 @@ def _check_placeholders(key: str, prompt: str, allowed: list[str]) -> None:
 
 
 def _main_metric_of(kind: str) -> AfterValidator:
-    """The check that a metric can be the main score of this kind of task."""
+    """Return the check that a metric can be the main score of this kind of task."""
 
     def check(name: str) -> str:
         known = [key for key, metric in METRICS.items() if metric.can_be_main and kind in metric.task_kinds]
@@ -226,7 +226,7 @@ class Codebook(Settings):
                     yield f"codes.{name}: {code} is itself a label, so it cannot stand for {label!r}"
 
     def codes(self, name: str) -> dict[str, str]:
-        """The label that each code in a task's column stands for, by the code's spelling key."""
+        """Return the label that each code in a task's column stands for, by the code's spelling key."""
         task, codes = self.tasks[name], self.reading.codes.get(name)
         if isinstance(codes, dict):
             return {spelling_key(code): label for code, label in codes.items() if isinstance(label, str)}
@@ -236,7 +236,7 @@ class Codebook(Settings):
         return {str(number): label for number, label in enumerate(task.labels, first)}
 
     def multi_hot_order(self, name: str) -> list[str] | None:
-        """The labels that a cell's zeros and ones stand for in turn, if `reading.codes` says so."""
+        """Return the labels that a cell's zeros and ones stand for in turn, if `reading.codes` says so."""
         match self.reading.codes.get(name), self.tasks[name]:
             case {"multi-hot": list(order)}, _:
                 return order
@@ -245,7 +245,7 @@ class Codebook(Settings):
         return None
 
     def read_as(self, reading: Reading, key: str) -> Self:
-        """This codebook, with the keys that `reading` sets in place of its own. `key` holds them."""
+        """Return this codebook with the keys that `reading` sets. `key` is its place in the config."""
         if not reading.model_fields_set:
             return self
         given = self.reading.model_dump(exclude_unset=True)
@@ -259,7 +259,7 @@ class Codebook(Settings):
 
     @property
     def composites(self) -> dict[str, list[str]]:
-        """Each weighted mean of task scores, with its tasks."""
+        """Return each weighted mean of task scores, with its tasks."""
         return {"composite": list(self.tasks), **self.subscores}
 
 

@@ -21,7 +21,7 @@ class Evidence(list[str]):
 
     @classmethod
     def at(cls, post: str, spans: Sequence[Span]) -> "Evidence":
-        """The evidence that these spans of the post are."""
+        """Return the evidence that these spans mark in the post."""
         return cls([post[start:end] for start, end in spans], spans)
 
     def __repr__(self) -> str:
@@ -29,21 +29,21 @@ class Evidence(list[str]):
 
 
 def characters(evidence: Sequence[str]) -> set[int]:
-    """The index of each marked character."""
+    """Return the index of each marked character."""
     if not isinstance(evidence, Evidence):
         raise TypeError("Character F1 needs phrases with their places: give Evidence, not a plain list")
     return {index for start, end in evidence.spans for index in range(start, end)}
 
 
 def char_f1(gold: set[int], predicted: set[int]) -> float:
-    """The F1 of one post's two sets of characters, as in SemEval-2021 Task 5."""
+    """Return the F1 of one post's two sets of characters, as in SemEval-2021 Task 5."""
     if not gold and not predicted:
         return 1.0
     return 2 * len(gold & predicted) / (len(gold) + len(predicted))
 
 
 def gold_spans(post: str, gold: Sequence[str] | None) -> list[Span] | None:
-    """Where a post's gold evidence stands, from the cells `post` and TASK of a frame of posts.
+    """Locate a post's gold evidence, given the cells `post` and TASK of a frame of posts.
 
     None if there is nothing to learn: the post is not annotated, or none of its phrases is in it.
     A system that learns from these must have `FoldDigests.gold_spans` in its digest.
@@ -55,12 +55,12 @@ def gold_spans(post: str, gold: Sequence[str] | None) -> list[Span] | None:
 
 
 def spans_column(column: str) -> str:
-    """In a stored table of posts: the column that holds the places of another's phrases."""
+    """Name the column of a stored table of posts that holds the offsets of another's phrases."""
     return f"{column} (spans)"
 
 
 def split_spans(frame: pd.DataFrame) -> pd.DataFrame:
-    """The frame as it is stored and digested: each column of `Evidence` as two columns of plain lists."""
+    """Split each column of `Evidence` into two of plain lists, as a frame is stored and digested."""
     plain: dict[str, pd.Series] = {}
     for name, cells in frame.items():
         if cells.dtype == object and any(isinstance(cell, Evidence) for cell in cells):
@@ -74,7 +74,7 @@ def _listed_spans(evidence: Evidence) -> list[list[int]]:
 
 
 def join_spans(stored: pd.DataFrame) -> pd.DataFrame:
-    """The frame that `split_spans` was given."""
+    """Return the frame that `split_spans` was given."""
     joined: dict[str, Any] = {}
     for name in stored:
         if spans_column(name) in stored:

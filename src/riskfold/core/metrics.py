@@ -26,7 +26,7 @@ Compute = Callable[[Tally], Samples]
 
 
 class ScoredTask(Protocol):
-    """What this module asks of a codebook's task. The codebook imports it, to check the task's metric."""
+    """A codebook's task, as this module needs it. The codebook imports this module to check a metric."""
 
     metric: str
 
@@ -79,19 +79,19 @@ def metric(name: str, title: str, bounds: Bounds, *kinds: str, **traits: Any) ->
 
 
 def by_characters(task: ScoredTask) -> bool:
-    """Whether the task's main metric compares characters. Its gold and its answers are then `Evidence`."""
+    """Return whether the task's main metric compares characters. Its answers are then `Evidence`."""
     return METRICS[task.metric].unit == "characters"
 
 
 def floor_metric(task: ScoredTask) -> str:
-    """The name of the metric that says what predicting nothing scores on a spans task."""
+    """Return the name of the metric that says what predicting nothing scores on a spans task."""
     return "char_f1_floor" if by_characters(task) else "phrase_f1_floor"
 
 
 def metrics_of(
     task: ScoredTask, with_probabilities: bool = False, with_high_risk: bool = False
 ) -> list[Metric]:
-    """The metrics that this task is scored by."""
+    """Return the metrics that this task is scored by."""
     is_scale = getattr(task, "ordered", False)
     unit = "characters" if by_characters(task) else "phrases"
     return [
@@ -106,7 +106,7 @@ def metrics_of(
 
 
 def metric_names(task: ScoredTask, with_high_risk: bool = False) -> list[str]:
-    """The names of the task's metrics that need only answers."""
+    """Return the names of the task's metrics that need only answers."""
     return [defined.name for defined in metrics_of(task, with_high_risk=with_high_risk)]
 
 
@@ -118,7 +118,7 @@ class Score(NamedTuple):
 
 
 def scorable(gold: pd.Series, *answers: pd.Series | pd.DataFrame) -> pd.Index:
-    """The posts that are annotated, and that all of these answered."""
+    """Return the posts that are annotated, and that all of these answered."""
     posts = gold.dropna().index
     for given in answers:
         posts = posts.intersection(given.dropna().index)
@@ -126,7 +126,7 @@ def scorable(gold: pd.Series, *answers: pd.Series | pd.DataFrame) -> pd.Index:
 
 
 def score_task(task: ScoredTask, gold: pd.Series, predicted: pd.Series) -> dict[str, Score]:
-    """Each metric's score, from two series by row id. Posts with no answer or no label are left out."""
+    """Compute each metric from two series by row id. Posts with no answer or no label are left out."""
     posts = scorable(gold, predicted)
     tally = Tally(task, gold[posts].tolist(), predicted[posts].tolist())
     samples = {defined.name: defined.compute(tally) for defined in metrics_of(task)}
@@ -134,13 +134,13 @@ def score_task(task: ScoredTask, gold: pd.Series, predicted: pd.Series) -> dict[
 
 
 def score_each_post(task: ScoredTask, gold: Iterable[Any], predicted: Iterable[Any]) -> np.ndarray:
-    """The main metric of a spans task, which is a mean over posts, for each of them."""
+    """Return the main metric of a spans task, which is a mean over posts, for each of them."""
     tally = Tally(task, list(gold), list(predicted), lambda counts: counts)
     return METRICS[task.metric].compute(tally).values
 
 
 def score_confusions(task: Any, confusions: np.ndarray) -> np.ndarray:
-    """The main metric of each row, which is a flattened matrix of [true label, given label]."""
+    """Return the main metric of each row, which is a flattened matrix of [true label, given label]."""
     gold, answers = zip(*product(task.labels, repeat=2), strict=True)
     tally = Tally(task, list(gold), list(answers), lambda counts: confusions @ counts)
     return METRICS[task.metric].compute(tally).values

@@ -46,7 +46,7 @@ def _maximum_pairs(matches: np.ndarray) -> int:
 
 
 def _greedy_pairs(matches: np.ndarray) -> int:
-    """Each prediction in turn takes the first gold phrase that is left."""
+    """Match each prediction in turn to the first gold phrase that is left."""
     taken = np.zeros(matches.shape[1], dtype=bool)
     for row in matches:
         taken[np.flatnonzero(row & ~taken)[:1]] = True

@@ -19,14 +19,14 @@ class Samples(NamedTuple):
 
 
 class LabelCounts(NamedTuple):
-    """Each is [samples, labels]: the posts that rightly got a label, that have it, and that got it."""
+    """The true positives, the gold posts and the predicted posts of each label, as [samples, labels]."""
 
     hits: np.ndarray
     support: np.ndarray
     chosen: np.ndarray
 
     def f1(self) -> np.ndarray:
-        """Each label's F1. A resample that lacks a label says nothing of it, so there it keeps the data's."""
+        """Return each label's F1. In a resample that lacks a label, it keeps its value on the data."""
         f1 = 2 * self.hits / np.maximum(self.support + self.chosen, 1)
         return np.where(self.support > 0, f1, f1[0])
 
@@ -38,7 +38,7 @@ def plain_totals(counts: Any) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Tally:
-    """All that a metric can read: one task's gold labels and answers, and their totals in each sample."""
+    """The input of every metric: one task's gold labels and answers, and their totals in each sample."""
 
     # The codebook's task, of a kind that the metric is defined for.
     task: Any
@@ -53,12 +53,12 @@ class Tally:
 
     @cached_property
     def posts(self) -> np.ndarray:
-        """The number of posts in each sample."""
+        """Return the number of posts in each sample."""
         return self.totals(np.ones((len(self.gold), 1)))[:, 0]
 
     @cached_property
     def confusion(self) -> np.ndarray:
-        """[samples, true label, given label] of a choice."""
+        """Return the confusion matrices of a choice, as [samples, true label, given label]."""
         size = len(self.task.labels)
         position = {label: index for index, label in enumerate(self.task.labels)}
         pairs = zip(self.gold, self.answers, strict=True)
@@ -67,7 +67,7 @@ class Tally:
 
     @cached_property
     def labels(self) -> LabelCounts:
-        """The counts of each label of a choice or a checklist."""
+        """Return the counts of each label of a choice or a checklist."""
         if self.task.kind == "choice":
             confusion = self.confusion
             hits = confusion.diagonal(axis1=1, axis2=2)
@@ -92,18 +92,18 @@ class Tally:
         return 1 - ratio(self.cost(costs) * self.posts, by_chance)
 
     def per_post(self, totals: np.ndarray) -> Samples:
-        """A total in each sample, divided by the sample's posts."""
+        """Return a total in each sample, divided by the sample's posts."""
         return Samples(ratio(totals, self.posts), self.posts[0])
 
     def mean(self, values: Sequence[float], weights: Sequence[float] | None = None) -> Samples:
-        """The sum of one value per post, over that of its weight. It covers the posts that have a weight."""
+        """Divide the sum of the posts' values by that of their weights. It covers the posts with a weight."""
         weight = np.ones(len(values)) if weights is None else np.array(weights, dtype=float)
         sums, total_weight, covered = self.totals(np.column_stack([values, weight, weight > 0])).T
         return Samples(ratio(sums, total_weight), covered[0])
 
 
 def auroc(totals: Totals, present: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """One label's AUROC in each sample. A resample that leaves it undefined keeps the value on the data."""
+    """Return one label's AUROC in each sample. A resample that leaves it undefined keeps the data's."""
     # Posts are counted per step: below, at, or between the positives' distinct probabilities.
     distinct = np.unique(probabilities[present])
     step = distinct.searchsorted(probabilities, "left") + distinct.searchsorted(probabilities, "right")
@@ -117,7 +117,7 @@ def auroc(totals: Totals, present: np.ndarray, probabilities: np.ndarray) -> np.
 
 
 def presence(answers: Sequence[Sequence[str]], labels: Sequence[str]) -> np.ndarray:
-    """[posts, labels]: whether each post has each label of a checklist."""
+    """Return whether each post has each label of a checklist, as [posts, labels]."""
     position = {label: index for index, label in enumerate(labels)}
     cells = [row * len(labels) + position[label] for row, answer in enumerate(answers) for label in answer]
     present = np.zeros(len(answers) * len(labels), bool)
@@ -131,7 +131,7 @@ def label_matrix(task: Any, answers: Iterable[Any]) -> np.ndarray:
 
 
 def flags(task: Any, answers: Sequence[Any], high_risk: Sequence[str]) -> np.ndarray:
-    """[posts, flags]. A choice has one flag for all its high-risk labels, and a checklist one for each."""
+    """Return [posts, flags]. A choice has one flag for all high-risk labels, and a checklist one each."""
     if task.kind == "choice":
         return np.array([answer in high_risk for answer in answers], dtype=bool)[:, None]
     labels = list(task.labels)
@@ -139,7 +139,7 @@ def flags(task: Any, answers: Sequence[Any], high_risk: Sequence[str]) -> np.nda
 
 
 def one_hot(columns: Any, width: int) -> Any:
-    """A sparse matrix with a 1 in each row, at that row's column."""
+    """Return a sparse matrix with a 1 in each row, at that row's column."""
     from scipy.sparse import csr_array  # slow to import
 
     rows = np.arange(len(columns) + 1)
@@ -147,5 +147,5 @@ def one_hot(columns: Any, width: int) -> Any:
 
 
 def ratio(numerators: Any, denominators: Any) -> np.ndarray:
-    """The quotients, with NaN where a denominator is 0."""
+    """Return the quotients, with NaN where a denominator is 0."""
     return numerators / np.where(denominators == 0, np.nan, denominators)

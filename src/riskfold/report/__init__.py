@@ -1,1 +1,1 @@
-"""What a study publishes."""
+"""This package makes a study's tables, figures, methods and pages."""

@@ -42,7 +42,7 @@ Builder = Callable[[Scoreboard], Table | None]
 
 @dataclass(frozen=True, kw_only=True)
 class TableKind:
-    """What a task's table and a study's table have in common."""
+    """The fields that `TaskTable` and `StudyTable` share."""
 
     # It reads `Scoreboard.further`, so the report's job writes it, and a partial run does not.
     needs_further: bool = False
@@ -239,12 +239,12 @@ STUDY_TABLES = [
 
 
 def task_tables(outline: Outline, task: str) -> list[TaskTable]:
-    """The kinds of table that this task has."""
+    """Return the kinds of table that this task has."""
     return [kind for kind in TASK_TABLES if kind.applies(outline, task)]
 
 
 def study_wide_tables(outline: Outline) -> list[StudyTable]:
-    """The tables that this study has, beside those of its tasks."""
+    """Return the kinds of table that the study has once, beside those of its tasks."""
     return [kind for kind in STUDY_TABLES if kind.applies(outline)]
 
 
@@ -267,7 +267,7 @@ def further_tables(outline: Outline) -> dict[str, Builder]:
 
 
 def figures_of(outline: Outline) -> dict[str, Callable[[Scoreboard], dict[str, bytes]]]:
-    """The study's figures by name, each as the function that gives its files."""
+    """Return the study's figures by name, each as the function that gives its files."""
     return {
         name: partial(plots.render, drawer, task=task)
         for task in outline.lineup.tasks
@@ -277,7 +277,7 @@ def figures_of(outline: Outline) -> dict[str, Callable[[Scoreboard], dict[str, b
 
 
 def build_tables(builders: Mapping[str, Builder], scoreboard: Scoreboard) -> dict[str, Table]:
-    """The tables by name, without those that a partial run cannot fill yet."""
+    """Build the tables by name, without those that a partial run cannot fill yet."""
     return {name: table for name, build in builders.items() if (table := build(scoreboard))}
 
 

@@ -1,4 +1,4 @@
-"""When a study has a table. This follows from its config alone, so that planning can name the files."""
+"""These conditions say when a study has a table. They read only its config, so planning can use them."""
 
 from itertools import product
 from typing import Protocol
@@ -16,7 +16,7 @@ PairedTest = tuple[str, str, str, str]
 
 
 class Outline(Protocol):
-    """What is known of a study before any job has run. A plan is one, and so is a scoreboard."""
+    """A study's config, codebook and lineup, as known before any job. Plans and scoreboards have them."""
 
     @property
     def study(self) -> Study: ...
@@ -37,7 +37,7 @@ def planned_tests(outline: Outline) -> list[PairedTest]:
 
 
 def curves(lineup: Lineup, task: str) -> dict[str, list[str]]:
-    """Systems that differ in `user_share` alone, smallest share first, under the name of the last."""
+    """Group the systems that differ only in `user_share`, smallest first, under the largest one's name."""
     by_recipe: dict[str, list[str]] = {}
     for system in sorted(lineup.systems.values(), key=lambda system: system.entry.user_share):
         if task in system.tasks:
@@ -52,7 +52,7 @@ def curves(lineup: Lineup, task: str) -> dict[str, list[str]]:
 
 
 def untrained_controls(lineup: Lineup, task: str) -> list[tuple[str, str]]:
-    """Each adapted system, with the same backbone untrained."""
+    """Return each adapted system, with the same backbone untrained."""
     prompted = [
         system for system in lineup.systems.values() if system.traits.prompted and task in system.tasks
     ]
@@ -149,13 +149,13 @@ def quotes_new_posts(outline: Outline, task: str) -> bool:
 
 
 def _tested(outline: Outline, task: str) -> list[str]:
-    """The systems that answer this task on some test set."""
+    """Return the systems that answer this task on some test set."""
     lineup = outline.lineup
     return [name for test in outline.study.test_sets for name, asked in lineup.tested(test) if asked == task]
 
 
 def has_tested_systems(outline: Outline, task: str) -> bool:
-    """Whether there is more to show than `study/test` does."""
+    """Return whether there is more to show than `study/test` does."""
     tested = _tested(outline, task)
     return bool(tested) and (
         list(outline.study.test_sets) != [TEST] or tested != [outline.study.final.get(task)]

@@ -1,4 +1,4 @@
-"""The files of the folder `for_paper`: what a paper needs beside its main tables."""
+"""The files of the folder `for_paper`: the methods, the checklist and the appendix."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,7 @@ PAPER_FILES = ("methods.md", "methods.tex", "appendix.tex", *(f"checklist.{endin
 
 
 def paper_texts(scoreboard: Scoreboard, tables: Mapping[str, Table]) -> dict[str, str]:
-    """The text of each of `PAPER_FILES`, given all the study's tables."""
+    """Return the text of each of `PAPER_FILES`, given all the study's tables."""
     methods, items = paragraph(scoreboard), checklist(scoreboard)
     return {
         "methods.md": escape_markdown(methods) + "\n",

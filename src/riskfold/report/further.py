@@ -1,4 +1,4 @@
-"""What the report is given beside a study's out-of-fold predictions."""
+"""The inputs of the report beyond a study's out-of-fold predictions."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from riskfold.core.predictions import Split
 
 @dataclass(frozen=True)
 class Further:
-    """A study's new posts, what its final system made of them, and the records of its jobs."""
+    """A study's new posts, the final system's answers to them, and the records of its jobs."""
 
     # The unlabelled and the test posts, where the study has them.
     posts: Mapping[Split, pd.DataFrame]

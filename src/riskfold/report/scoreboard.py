@@ -24,7 +24,7 @@ NO_WIDTH = "An interval of no width means that no resample differed, not that th
 
 
 def title(metric: str) -> str:
-    """A metric's name in tables and figures."""
+    """Return a metric's name in tables and figures."""
     return METRICS[metric].title
 
 
@@ -51,7 +51,7 @@ class Scoreboard:
 
     @property
     def further(self) -> Further:
-        """What the study has beside its out-of-fold predictions."""
+        """Return the study's new posts, test sets and job records."""
         assert self._further, "only a table that is defined with needs_further=True can read this"
         return self._further
 
@@ -81,32 +81,32 @@ class Scoreboard:
         return [name for name in self.heldout.answering(task) if self.lineup.has_probabilities(name, task)]
 
     def worded(self, sentence: str) -> str:
-        """A sentence of a rule, a combiner or a warning, as it is true of this study's split and users."""
+        """Reword a rule's, a combiner's or a warning's sentence for this study's split and users."""
         if self.study.validation:
             sentence = wording.reworded(sentence, wording.WITH_A_VALIDATION_PART)
         return sentence if self.has_users else wording.reworded(sentence, wording.WITHOUT_USERS)
 
     @property
     def slices_note(self) -> str:
-        """What takes the place of folds in a validation part."""
+        """Return the note on the slices that replace folds in a validation part."""
         count = self.heldout.posts["fold"].nunique()
         return f"The validation {self.unit} are split into {count} slices, and the same models answer all."
 
     def labelled(self, task: str) -> int:
-        """How many posts are annotated for this task."""
+        """Return how many posts are annotated for this task."""
         return int(self.heldout.posts[task].notna().sum())
 
     def main(self, name: str, task: str) -> Estimate:
-        """A system's score by the task's main metric."""
+        """Return a system's score by the task's main metric."""
         return self.scores[name, task][self.metric(task)]
 
     def listed(self, task: str) -> list[str]:
-        """The systems that a table lists: those that answered, and those that are switched off."""
+        """Return the systems that a table lists: those that answered, and those that are switched off."""
         names = (name for name, tasks in self.lineup.all_tasks_of.items() if task in tasks)
         return [name for name in names if (name, task) in self.scores or name not in self.lineup.tasks_of]
 
     def best(self, task: str) -> str:
-        """The system with the highest main score, of those that are held out. Of equals, the first."""
+        """Return the held-out system with the highest main score. A tie goes to the first."""
         return self._best_among(task, self.heldout.answering(task))
 
     def _best_among(self, task: str, names: Sequence[str]) -> str:
@@ -117,7 +117,7 @@ class Scoreboard:
         return max(names, key=rank)
 
     def roles(self, name: str, task: str) -> tuple[Role, ...]:
-        """Whether a system is the best of two or more, as each of equals is, and whether it is final."""
+        """Return whether a system is the best of several, ties included, and whether it is final."""
         answering, roles = self.heldout.answering(task), []
         competes = name in answering and len(answering) > 1 and self._is_held_out(name)
         if competes and self.main(name, task).value == self.main(self.best(task), task).value:
@@ -131,13 +131,13 @@ class Scoreboard:
         return [name for name in others if Role.BEST in self.roles(name, task)]
 
     def named(self, name: str, task: str, text: str = "") -> SystemName:
-        """The cell that names a system's row: by `text`, or else by its name."""
+        """Return the cell that names a system's row: by `text`, or else by its name."""
         cell = SystemName(text or name)
         cell.roles = self.roles(name, task)
         return cell
 
     def ranked(self, name: str, task: str, metric: str) -> Cell:
-        """A stored score, which shows its system's roles if it is the task's main score."""
+        """Return a stored score, which shows its system's roles if it is the task's main score."""
         cell = self.cell(name, task, metric)
         if isinstance(cell, MarkedScore) and metric == self.metric(task):
             roles = self.roles(name, task)
@@ -145,12 +145,12 @@ class Scoreboard:
         return cell
 
     def lead(self, task: str) -> str:
-        """The system that tables of one system show: the final one, or else the best."""
+        """Return the system that tables of one system show: the final one, or else the best."""
         final = self.study.final.get(task, "")
         return final if (final, task) in self.scores else self.best(task)
 
     def lead_among(self, task: str, names: Sequence[str]) -> str:
-        """The system that `lead` names if it is one of these, or else the best of them."""
+        """Return the system that `lead` names if it is among these, or else the best of them."""
         return self.lead(task) if self.lead(task) in names else self._best_among(task, names)
 
     def _is_held_out(self, name: str) -> bool:
@@ -196,7 +196,7 @@ class Scoreboard:
         )
 
     def marked(self, draws: Draws | Estimate, task: str, name: str) -> MarkedScore:
-        """A score that is not stored, with this system's marks."""
+        """Return the cell of a score that is not stored, with this system's marks."""
         return MarkedScore.of(draws, self.marks(name, task))
 
     def row(self, name: str, task: str, *scores: Draws) -> Row:
@@ -206,7 +206,7 @@ class Scoreboard:
     def table(
         self, caption: str, header: list[str], rows: list[Row], notes: Iterable[str], resampled: str = ""
     ) -> Table:
-        """A table with the study's notes, and those that its scores call for."""
+        """Build a table with the study's notes, and with those that its scores call for."""
         notes = list(map(self.worded, notes))
         if self.study.validation and any(re.search(r"\bslices?\b", note) for note in notes):
             notes.append(self.slices_note)
@@ -223,7 +223,7 @@ class Scoreboard:
         return table
 
     def task_notes(self, task: str, names: Sequence[str]) -> list[str]:
-        """What a reader must know of these systems' scores."""
+        """Return the notes and warnings that go with these systems' scores."""
         notes, posts = [], self.labelled(task)
         asked = self.codebook.tasks[task]
         rule = self.lineup.study_rule(task)

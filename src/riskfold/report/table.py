@@ -1,4 +1,4 @@
-"""A table, before it has a format."""
+"""A table and its cells, independent of any file format."""
 
 import math
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ MARK_MEANINGS = {
 
 
 class Role(StrEnum):
-    """What sets a system apart from the others of its task. One system can have both."""
+    """A system's role in its task. One system can be both the best and the final one."""
 
     BEST = "best"
     FINAL = "final"
@@ -43,13 +43,13 @@ def mark_if(condition: bool, mark: Mark) -> str:
 
 
 def legend(marks: str) -> list[str]:
-    """A note for each of these marks."""
+    """Return a note for each of these marks."""
     return [f"{mark} {MARK_MEANINGS[mark].capitalize()}." for mark in Mark if mark in marks]
 
 
 @dataclass(frozen=True)
 class MarkedScore(Estimate):
-    """An estimate, with what a reader must know of it."""
+    """An estimate with its warning marks."""
 
     marks: str = ""
     # Of its system, in a table that ranks systems by this score.
@@ -89,7 +89,7 @@ Row = list[Cell]
 
 
 def roles_of(*cells: Cell) -> tuple[Role, ...]:
-    """The roles of the systems that these cells name or rank. Give one cell, or a whole row."""
+    """Return the roles of the systems that these cells name or rank. Give one cell, or a whole row."""
     found = {role for cell in cells if isinstance(cell, MarkedScore | SystemName) for role in cell.roles}
     return tuple(role for role in Role if role in found)
 
@@ -134,7 +134,7 @@ class Table:
 
     @property
     def is_empty(self) -> bool:
-        """Whether it has nothing but the names of its rows and columns."""
+        """Return whether it has nothing but the names of its rows and columns."""
         return all(cell is None for row in self.rows for cell in row[1:])
 
     @property

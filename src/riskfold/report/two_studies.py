@@ -37,7 +37,7 @@ class Side:
 
 
 def compare_studies(first: Side, second: Side) -> dict[str, Any]:
-    """As its JSON holds it. Metrics, weights and resamples are those of the first study."""
+    """Return the JSON report. Metrics, weights and resamples are those of the first study."""
     warnings: list[str] = []
     tasks = _shared_tasks(first, second, warnings)
     ids = _paired_ids(first.posts["post"], second.posts["post"])
@@ -87,7 +87,7 @@ def compare_studies(first: Side, second: Side) -> dict[str, Any]:
 
 
 def _shared_tasks(first: Side, second: Side, warnings: list[str]) -> list[str]:
-    """Those that both sides ask alike, and answer. Adds to `warnings`."""
+    """Return the tasks that both studies define alike and answer, and add to `warnings`."""
     tasks = []
     for task in first.systems | second.systems:
         if not (task in first.systems and task in second.systems):
@@ -104,7 +104,7 @@ def _shared_tasks(first: Side, second: Side, warnings: list[str]) -> list[str]:
 
 
 def _question(task: Task) -> tuple[str, set[str], bool]:
-    """What must be equal for one study's answers to be scored by the other's task."""
+    """Return what must be equal for one study's answers to be scored by the other's task."""
     return task.kind, set(task.labels) if isinstance(task, LabelledTask) else set(), by_characters(task)
 
 
@@ -143,7 +143,7 @@ def _count_differing(task: Task, ours: pd.Series, theirs: pd.Series) -> int:
 
 
 def _paired_ids(ours: pd.Series, theirs: pd.Series) -> pd.Series:
-    """By each shared post's id in the first study, its id in the second. The arguments are the texts.
+    """Map each shared post's id in the first study to its id in the second, given the texts.
 
     Ids count only where they stand for the same text: in a file with none, they are just the rows' numbers.
     """
@@ -155,7 +155,7 @@ def _paired_ids(ours: pd.Series, theirs: pd.Series) -> pd.Series:
 
 
 def _shared_gold(name: str, task: Task, ours: pd.Series, theirs: pd.Series, warnings: list[str]) -> pd.Series:
-    """The gold labels of the posts that both studies have annotated. Adds to `warnings`."""
+    """Return the gold labels of the posts that both studies annotated, and add to `warnings`."""
     both = ours.notna() & theirs.notna()
     if differing := _count_differing(task, ours[both], theirs[both]):
         raise Refusal(
@@ -168,12 +168,12 @@ def _shared_gold(name: str, task: Task, ours: pd.Series, theirs: pd.Series, warn
 
 
 def _same_groups(ours: pd.Series, theirs: pd.Series) -> bool:
-    """Whether two numberings put the same posts together."""
+    """Return whether two numberings put the same posts together."""
     return bool((pd.factorize(ours)[0] == pd.factorize(theirs)[0]).all())
 
 
 def _joined_users(ours: pd.Series, theirs: pd.Series) -> pd.Series:
-    """A number for each post, equal for those that share a user in either study."""
+    """Number the posts, so that those with the same user in either study get the same number."""
     from scipy.cluster.hierarchy import DisjointSet  # slow to import
 
     linked = DisjointSet(ours)

@@ -1,4 +1,4 @@
-"""The words in which captions and notes are true of a study's split and of its users.
+"""This module rewords captions and notes for a study with a validation part, or without users.
 
 Rules, combiners and warnings describe themselves for folds of users. A study may have neither.
 """
@@ -25,12 +25,12 @@ WITHOUT_USERS = {
 
 
 def has_users(users: pd.Series) -> bool:
-    """Whether some posts share a user. With no user column, each post was numbered as a user by itself."""
+    """Return whether some posts share a user. With no user column, each post is its own user."""
     return not users.is_unique
 
 
 def unit_of(*users: pd.Series) -> str:
-    """What is kept whole when these posts are split or resampled."""
+    """Return the unit of splitting and resampling: "users" or "posts"."""
     return "users" if any(map(has_users, users)) else "posts"
 
 

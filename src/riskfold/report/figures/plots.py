@@ -45,7 +45,7 @@ MISS_MARKERS = "os^Dv<>P"
 
 
 def render(drawer: Drawer, scoreboard: Scoreboard, task: str) -> dict[str, bytes]:
-    """A task's figure in each format."""
+    """Draw a task's figure, and return its file in each format."""
     # Slow to import, and planning imports this module.
     import matplotlib
     from matplotlib.figure import Figure
@@ -69,12 +69,12 @@ def width_in_inches(png: bytes) -> float:
 
 
 def _grow(figure: "Figure", lines: int) -> None:
-    """Makes room for lines of text, which would otherwise squeeze the plot."""
+    """Make room for lines of text, which would otherwise squeeze the plot."""
     figure.set_figheight(figure.get_figheight() + 0.16 * lines)
 
 
 def _legend(figure: "Figure", handles: Sequence["Artist"], names: Sequence[str]) -> None:
-    """Above the plot, where no curve can run through it."""
+    """Put the legend above the plot, where no curve can run through it."""
     letters = int(figure.get_figwidth() * LABEL_LETTERS)
     columns = 2 if max(map(len, names)) + 6 <= letters / 2 else 1
     labels = [textwrap.fill(name, letters - 6) for name in names]
@@ -88,7 +88,7 @@ def _with_roles(scoreboard: Scoreboard, name: str, task: str) -> str:
 
 
 def _in_drawn_order(scoreboard: Scoreboard, task: str, names: Iterable[str]) -> list[str]:
-    """The final and the best system, then the others by their main score."""
+    """Put the final and the best system first, and then the others by their main score."""
 
     def order(name: str) -> tuple[bool, float]:
         return not scoreboard.roles(name, task), -np.nan_to_num(scoreboard.main(name, task).value, nan=-2)

@@ -23,7 +23,7 @@ FigureFiles = Mapping[str, Mapping[str, bytes]]
 
 @dataclass(frozen=True)
 class Files:
-    """One thing in each of its formats, which the page holds so that it can be sent on alone."""
+    """A table, figure or text in each of its formats, embedded so that the page can be sent on alone."""
 
     # Without an extension. A file of the results folder has its path there.
     stem: str
@@ -31,7 +31,7 @@ class Files:
 
     @property
     def saved_as(self) -> str:
-        """A download cannot have folders, so they become part of its name."""
+        """Return the name of the download, in which the folders are joined by hyphens."""
         return self.stem.removeprefix("tables/").removeprefix("figures/").replace("/", "-")
 
     def address(self, extension: str) -> str:
@@ -69,7 +69,7 @@ def _table_files(table: Table, name: str, folder: str = "tables/") -> Files:
 
 
 def by_stem(texts: Mapping[str, str]) -> dict[str, Files]:
-    """Text files by their paths, with the formats of one thing together."""
+    """Group text files by their paths without the extension."""
     contents: dict[str, dict[str, bytes]] = {}
     for path, text in texts.items():
         stem, _, extension = path.rpartition(".")
@@ -80,7 +80,7 @@ def by_stem(texts: Mapping[str, str]) -> dict[str, Files]:
 def sections(
     scoreboard: Scoreboard, tables: Mapping[str, Table], figures: FigureFiles, checklist: Exhibit
 ) -> list[Section]:
-    """Every table of the study, once. The last section is for what else goes into a paper."""
+    """Return every table of the study, once. The last section is for what else goes into a paper."""
     names = [kind.name for kind in catalogue.study_wide_tables(scoreboard)]
 
     def exhibits(wanted: Iterable[str]) -> list[Exhibit]:
@@ -121,7 +121,7 @@ def tables_in(shown: Iterable[Section]) -> list[Table]:
 
 
 class Notes:
-    """Where each note is said, so that none is said twice: under its table, or else in a numbered list."""
+    """The place of each note, so that none is repeated: under its table, or else in a numbered list."""
 
     def __init__(
         self, tables: Sequence[Table], of_every_table: Sequence[str], warnings: Sequence[str]
@@ -140,7 +140,7 @@ class Notes:
         ]
 
     def referred_to(self, table: Table) -> list[tuple[str, int]]:
-        """The list and the number of each note that this table shares."""
+        """Return the list and the number of each note that this table shares."""
         notes = (note for note in table.notes if note not in self._of_every_table)
         return sorted(self._numbers[note] for note in notes if note in self._numbers)
 

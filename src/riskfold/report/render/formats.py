@@ -43,7 +43,7 @@ def markdown(table: Table) -> str:
 
 
 def comma_separated(table: Table) -> str:
-    """The table as CSV, one value a cell. Intervals and marks follow its columns, and the notes come last."""
+    """Write the table as CSV, one value a cell. Intervals and marks follow its columns, then the notes."""
 
     def show(cell: Cell) -> str:
         if isinstance(cell, PValue) and cell >= 0:

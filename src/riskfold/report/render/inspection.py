@@ -36,7 +36,7 @@ DECIMALS = 6
 
 
 def errors_page(heldout: HeldOut) -> str:
-    """`private/errors.html`."""
+    """Render `private/errors.html`."""
     posts, lineup = heldout.posts, heldout.lineup
     answerers = {FINAL: heldout.study.final} if heldout.study.final else {}
     # The page opens on the first, and a floor's errors say nothing of the posts.
@@ -68,7 +68,7 @@ def _high_risk(heldout: HeldOut, task: str) -> list[str]:
 
 
 def _per_post(heldout: HeldOut, values: pd.Series) -> list[Any]:
-    """The values in the order of the posts, with None where there is none."""
+    """Return the values in the order of the posts, with None where there is none."""
     known = values.dropna().to_dict()
     return [known.get(row_id) for row_id in heldout.posts.index.tolist()]
 
@@ -111,7 +111,7 @@ def _task(heldout: HeldOut, task: str) -> dict[str, Any]:
 
 
 def _coded(task: Task, answers: list[Any]) -> list[Any]:
-    """Each answer as a list: of its phrases, or of its labels' places in the codebook. None stays None."""
+    """Encode each answer as a list of its phrases, or of its labels' indices. None stays None."""
     if isinstance(task, SpansTask):
         return answers
     place = {label: index for index, label in enumerate(task.labels)}
@@ -127,7 +127,7 @@ def _gold_places(post: str, gold: list[str] | None) -> list[Span]:
 
 
 def _answers(heldout: HeldOut, name: str, task: str, gold: list[Any]) -> dict[str, Any]:
-    """One system's columns. `errors` has a bit for each kind, and None for a post that is not scored."""
+    """Return one system's columns. `errors` has a bit for each kind, or None if a post is not scored."""
     asked, high_risk = heldout.codebook.tasks[task], _high_risk(heldout, task)
     said = _per_post(heldout, heldout.answers(name, task))
 
@@ -151,7 +151,7 @@ def _answers(heldout: HeldOut, name: str, task: str, gold: list[Any]) -> dict[st
 def _confidence(
     task: LabelledTask, stated: np.ndarray, gold: list[Any], said: list[Any]
 ) -> dict[str, list[Any]]:
-    """Each answer's probability, from `stated`: [posts, labels]. A checklist's is its least sure label's."""
+    """Return each answer's probability, from [posts, labels]. A checklist's is its least sure label's."""
     labels = list(task.labels)
     answered = [answer is not None for answer in said] & ~np.isnan(stated).any(axis=1)
 

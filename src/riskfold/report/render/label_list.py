@@ -10,7 +10,7 @@ from riskfold.report.render.formats import escape_spreadsheet
 
 
 def label_list(heldout: HeldOut) -> str:
-    """As CSV."""
+    """Return the doubtful labels of all tasks as CSV."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["task", "rank", *COLUMNS, "post"])

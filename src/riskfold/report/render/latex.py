@@ -8,6 +8,7 @@ from itertools import zip_longest
 from riskfold.report.render.latex_layout import (
     COLUMN_GAP,
     COLUMN_WIDTH,
+    NAME_BREAKS,
     NOTE_SIZE,
     PAGE_HEIGHT,
     ROW_GAP,
@@ -32,9 +33,11 @@ BOLD_NOTE = "Bold: the best score of a system that is held out."
 UNDERLINE_NOTE = "Underlined: the final system."
 # Sets text on one line if LaTeX measures it within a width, and else wraps it there. Unlike tabularx, which
 # cannot be loaded from an input file, this asks nothing more of the paper's preamble.
+# A word that is a little wider than its column may reach into the gap beside it.
 FIT = (
-    r"\def\fit#1#2{\sbox0{#2}\ifdim\wd0>#1pt"
-    rf"\vtop{{\hbox{{\parbox[t]{{#1pt}}{{\raggedright\hspace{{0pt}}\strut#2\strut}}}}\kern{ROW_GAP}pt}}\else\usebox0\fi}}"
+    r"\def\fit#1#2{\sbox0{#2}\ifdim\wd0>#1pt\vtop{\hsize#1pt\normalbaselines"
+    rf"\hfuzz{COLUMN_GAP - 2}pt\raggedright\noindent\hspace{{0pt}}\strut#2\strut\endgraf\kern{ROW_GAP}pt}}"
+    r"\else\usebox0\fi}"
 )
 # In characters. A longer text goes on in a further row, so that a page can end between them.
 LONGEST_CELL = 600
@@ -65,7 +68,7 @@ def running_text(text: str) -> str:
 
 
 def latex(table: Table, name: str = "") -> str:
-    """The text of a `.tex` file, whose first line names the packages that it needs."""
+    """Return the text of a `.tex` file, whose first line names the packages that it needs."""
     layout, prefix = lay_out(table, _notes(table)), table.style.latex_prefix
     key = f"tab:{prefix}:{name}" if prefix else f"tab:{name}"
     label = rf"\label{{{key}}}" if name else ""
@@ -78,7 +81,7 @@ def latex(table: Table, name: str = "") -> str:
 
 
 def appendix(tables: Mapping[str, Table]) -> str:
-    """The text of `appendix.tex`: all but the main tables, on pages of one column."""
+    """Return the text of `appendix.tex`: all but the main tables, on pages of one column."""
     lines = []
     others = [latex(table, name) for name, table in tables.items() if not table.is_main]
     for start in range(0, len(others), FLOATS_AT_ONCE):
@@ -87,7 +90,7 @@ def appendix(tables: Mapping[str, Table]) -> str:
 
 
 def _in_one_column(lines: Iterable[str], way_back: str) -> list[str]:
-    """These lines on pages of one column. The command `way_back` then returns to two, if there were two."""
+    """Set these lines on pages of one column. The command `way_back` then restores two, if there were two."""
     return [
         # Earlier floats would come between the rows, and longtable overfills a page that has one.
         r"\clearpage",
@@ -107,7 +110,7 @@ def _notes(table: Table) -> str:
 
 
 def _type(size: int) -> str:
-    """In points, since the widths were reckoned in points and `footnotesize` differs between classes."""
+    """Set the type size in points, since `footnotesize` differs between document classes."""
     return rf"\fontsize{{{size}}}{{{line_height(size)}}}\selectfont"
 
 
@@ -145,7 +148,7 @@ def _float(table: Table, layout: Layout, label: str) -> Iterator[str]:
 
 
 def _blocks(table: Table, layout: Layout, label: str) -> Iterator[str]:
-    """Each panel whole, where the file is read in. Floats would drift apart."""
+    """Yield each panel whole, where the file is read in. Floats would drift apart."""
     for index, panel in enumerate(layout.panels):
         yield r"\noindent\begin{minipage}{\linewidth}\centering"
         if index:
@@ -180,7 +183,7 @@ def _longtables(table: Table, layout: Layout, label: str) -> Iterator[str]:
 
 
 def _alignment(table: Table, panel: Panel) -> str:
-    """Scores stand at the left, where their digits line up whatever marks follow them."""
+    """Align scores at the left, where their digits line up whatever marks follow them."""
     columns, numeric = table.columns, table.numeric
     sides = (
         "r" if numeric[index] and not any(isinstance(cell, MarkedScore) for cell in columns[index]) else "l"
@@ -208,7 +211,7 @@ def _text(text: str, size: int, width: float) -> list[str]:
 
     def breakable(word: str) -> str:
         # A name may break after a hyphen or the like, and failing that anywhere.
-        parts = re.split(r"(?<=[-_/+])(?=.)", word) if text_width(word, size) > width else [word]
+        parts = NAME_BREAKS.split(word) if text_width(word, size) > width else [word]
         pieces = (piece for part in parts for piece in (part if text_width(part, size) > width else [part]))
         return r"\allowbreak{}".join(map(escape, pieces))
 

@@ -4,6 +4,7 @@ Sizes are in points. Text is sized by counting its characters, which is enough t
 """
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -18,14 +19,16 @@ COLUMN_GAP, ROW_GAP = 6, 2
 RULES_HEIGHT = 18
 CAPTION_SIZE, NOTE_SIZE = 11, 7
 # Text is not squeezed below these widths, in one column of two and on a whole page.
-NARROWEST_IN_A_COLUMN, NARROWEST_ON_A_PAGE = 100, 65
+NARROWEST_IN_A_COLUMN, NARROWEST_ON_A_PAGE = 75, 55
 # By type size, in Computer Modern, which is wider than the fonts of most templates.
 DIGIT_WIDTH = {6: 3.7, 7: 4.0, 8: 4.25, CAPTION_SIZE: 5.5}
 BOLD_WIDENING = 1.16
+# The places at which a name may break.
+NAME_BREAKS = re.compile(r"(?<=[-_/+])(?=.)")
 
 
 class IntervalPlace(Enum):
-    """Where an interval stands. The value is the number of lines that it takes below its score."""
+    """The position of an interval. The value is the number of lines that it takes below its score."""
 
     BESIDE = 0
     BELOW = 1
@@ -120,9 +123,11 @@ def _layout(table: Table, notes: str, room: float, size: int, place: IntervalPla
             return 1 + place.value
         return _line_count(cell, size, width) if isinstance(cell, str) else 1
 
-    # A heading may wrap after each word.
     columns = list(zip(table.header, table.columns, strict=True))
-    least = [max(map(least_width, [*name.split(), *cells]), default=0) for name, cells in columns]
+    least = [
+        max(map(least_width, [*NAME_BREAKS.sub(" ", name).split(), *cells]), default=0)
+        for name, cells in columns
+    ]
     texts = [
         [text_width(cell, size) for cell in (name, *cells) if isinstance(cell, str)]
         for name, cells in columns
@@ -151,8 +156,8 @@ def _number_width(table: Table, cell: Cell, size: int, place: IntervalPlace) -> 
 
 
 def _line_count(text: str, size: int, width: float) -> int:
-    # Lines break at words, and so are never quite full.
-    return 1 if text_width(text, size) <= width else math.ceil(1.05 * text_width(text, size) / width)
+    # The average letter is narrower than a digit, which leaves room for the ragged ends of lines.
+    return max(1, math.ceil(text_width(text, size) / width))
 
 
 def _joint_width(widths: Sequence[float]) -> float:

@@ -29,7 +29,7 @@ PREAMBLE = r"""% Written by riskfold. \input this file in the preamble.
 
 
 def macros(scoreboard: Scoreboard) -> str:
-    """The text of `macros.tex`."""
+    """Return the text of `macros.tex`."""
     prefix = scoreboard.study.tables.latex_prefix
     # Into the name of every command, and of the place where they keep their values.
     preamble = re.sub(r"\\rf|\\riskfold|csname riskfold", rf"\g<0>{prefix}", PREAMBLE)

@@ -1,4 +1,4 @@
-"""What a study shares: its report and its model card. Neither is given a post, a phrase or a user."""
+"""The report and the model card, which can be shared: neither is given a post, a phrase or a user."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -47,7 +47,7 @@ def report(
     texts: Mapping[str, str],
     audit: Sequence[str],
 ) -> str:
-    """`report.html`. `texts` are the study's other files, by their paths in the results folder."""
+    """Render `report.html`. `texts` are the study's other files, by their paths in the results folder."""
     files = exhibits.by_stem(texts)
     items = Exhibit(checklist(scoreboard), files.pop("for_paper/checklist"))
     methods_files = files.pop("for_paper/methods")
@@ -127,7 +127,7 @@ def model_card(scoreboard: Scoreboard, tables: Mapping[str, Table], audit: Seque
 
 
 def _purpose(task: Task) -> tuple[str, Mapping[str, str]]:
-    """What the codebook asks of a post, and the labels with their definitions."""
+    """Return what the codebook asks of a post, and the labels with their definitions."""
     if isinstance(task, SpansTask):
         purpose = f"support its {task.explains}" if task.explains else "are asked for"
         return f"quotes the phrases that {purpose}", {}

@@ -1,4 +1,4 @@
-"""The table of what each part of a system adds."""
+"""The ablation table."""
 
 from riskfold.analysis.comparisons import paired_scores
 from riskfold.analysis.heldout import HeldOut
@@ -9,7 +9,7 @@ from riskfold.study.publishing import Predict, Variant
 
 
 def _under(heldout: HeldOut, variant: Variant) -> HeldOut:
-    """The same predictions, answered by the variant's rules."""
+    """Return the same predictions, answered by the variant's rules."""
     decisions = heldout.study.decisions.overridden(variant.decisions, heldout.codebook.tasks)
     # Without `final`, every row's evidence follows the level from its own system.
     study = heldout.study.without_new_posts().model_copy(update={"decisions": decisions})

@@ -23,7 +23,7 @@ NOTES = [
 
 
 def annotators(scoreboard: Scoreboard) -> Table:
-    """For each task that two annotators answered: their row, and then each system's."""
+    """Build the table with a row for each task's annotators, followed by one for each system."""
     ratings = scoreboard.further.ratings
     assert ratings is not None
     bootstrap = Bootstrap(users_of(ratings), scoreboard.study.intervals)
@@ -66,7 +66,7 @@ def _system_rows(scoreboard: Scoreboard, name: str, task: Task) -> Iterator[Row]
 
 
 def _beyond_chance(task: Task, found: Agreement | None, marks: str = "") -> Row:
-    """The cells of kappa and alpha."""
+    """Return the cells of kappa and alpha."""
     is_scale = isinstance(task, ChoiceTask) and task.ordered
     statistics = found.statistics if found else {}
     return [

@@ -27,7 +27,7 @@ def _devices(records: Iterable[Mapping[str, Any]]) -> list[str]:
 
 
 def _models(scoreboard: Scoreboard, system: str) -> int:
-    """How many of its models answer a new post."""
+    """Return how many of a system's models answer a new post."""
     if scoreboard.study.has_one_model or not scoreboard.lineup.systems[system].traits.per_fold:
         return 1
     return int(scoreboard.heldout.posts["fold"].nunique())
@@ -60,7 +60,7 @@ def cost(scoreboard: Scoreboard, task: str) -> Table:
 
 
 def compute(scoreboard: Scoreboard) -> Table:
-    """Each system's jobs and hours."""
+    """Build the table of each system's jobs and hours."""
     records = scoreboard.further.job_records
     rows: list[Row] = []
     totals = [0.0, 0.0, 0.0]

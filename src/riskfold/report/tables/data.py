@@ -10,7 +10,7 @@ from riskfold.report.wording import has_users
 
 
 def data(scoreboard: Scoreboard) -> Table:
-    """Counts of the labelled posts, of each fold, and of the new posts."""
+    """Build the table that counts the labelled posts, each fold, and the new posts."""
     posts = scoreboard.heldout.posts
     if (training := scoreboard.further.training_part) is not None:
         sets, caption, notes = {"training": training, "validation": posts}, "The parts of the data.", []
@@ -47,7 +47,7 @@ def _counts(scoreboard: Scoreboard, posts: pd.DataFrame) -> dict[str, int]:
 
 
 def posts_cut(scoreboard: Scoreboard) -> Table:
-    """How many of the posts that each system scored were longer than it reads."""
+    """Build the table of how many posts were truncated to each system's length limit."""
     further = scoreboard.further
     heldout = "validation" if scoreboard.study.validation else "labelled"
     header = ["system", "limit in tokens", f"of {len(scoreboard.heldout.posts)} {heldout}"]

@@ -1,4 +1,4 @@
-"""The tables of where a choice task's answers go wrong."""
+"""The tables of a choice task's errors."""
 
 from dataclasses import replace
 
@@ -23,7 +23,7 @@ def confusion(scoreboard: Scoreboard, task: str, name: str | None = None) -> Tab
 
 
 def other_confusions(scoreboard: Scoreboard, task: str) -> list[Table]:
-    """The confusion matrix of each system but the one that `confusion` shows."""
+    """Return the confusion matrix of each system but the one that `confusion` shows."""
     names = [name for name in scoreboard.heldout.answering(task) if name != scoreboard.lead(task)]
     return [replace(confusion(scoreboard, task, name), title=name) for name in names]
 

@@ -33,7 +33,7 @@ def by_level(scoreboard: Scoreboard, task: str) -> Table:
 
 
 def consensus(scoreboard: Scoreboard, task: str) -> Table:
-    """How much the final system quotes from new posts, by its rule and by any number of votes."""
+    """Build the table of phrases per new post, by the number of folds that must agree."""
     asked, name, heldout = scoreboard.codebook.tasks[task], scoreboard.study.final[task], scoreboard.heldout
     assert isinstance(asked, SpansTask)
 

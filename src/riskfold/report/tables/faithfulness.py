@@ -19,7 +19,7 @@ NOTES = [
 
 @dataclass(frozen=True)
 class Faithfulness:
-    """What was found for one spans task."""
+    """The faithfulness scores of one spans task."""
 
     task: str
     # The choice task that it explains.

@@ -1,4 +1,4 @@
-"""How a system's score grows with the posts that it learns from."""
+"""The table of each system's score by the size of its training set."""
 
 from riskfold.report.conditions import curves
 from riskfold.report.scoreboard import Scoreboard

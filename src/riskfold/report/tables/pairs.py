@@ -12,7 +12,7 @@ PAIRED = "Each pair is scored on the posts that both answered, in the same resam
 
 
 def tested(scoreboard: Scoreboard) -> dict[PairedTest, tuple[Pair, float]]:
-    """The config's comparisons whose systems have answered, each with its adjusted p-value."""
+    """Return the config's comparisons whose systems have answered, each with its adjusted p-value."""
     answering = scoreboard.heldout.answering
     tests = [test for test in planned_tests(scoreboard) if {test[0], test[1]} <= set(answering(test[2]))]
     pairs = [scoreboard.heldout.pair(*test) for test in tests]

@@ -32,7 +32,7 @@ def _table(
 
 
 def _place(scoreboard: Scoreboard, name: str) -> tuple[str, str]:
-    """The row and column of a system or ensemble."""
+    """Return the row and column of a system or ensemble."""
     systems = scoreboard.lineup.all_systems
     if name in systems:
         return scoreboard.lineup.rows[name], systems[name].entry.mix
@@ -41,7 +41,7 @@ def _place(scoreboard: Scoreboard, name: str) -> tuple[str, str]:
 
 
 def _places(scoreboard: Scoreboard, task: str) -> dict[str, tuple[str, str]]:
-    """The row and column of each listed system. Any that would share a cell get rows with their names."""
+    """Return each listed system's row and column. Any that would share a cell get rows with their names."""
     usual = {name: _place(scoreboard, name) for name in scoreboard.listed(task)}
     claims = Counter(usual.values())
     return {
@@ -55,7 +55,7 @@ def _seed_groups(scoreboard: Scoreboard, task: str) -> list[list[str]]:
 
 
 def by_backbone_and_mix(scoreboard: Scoreboard, task: str) -> Table:
-    """A task's main table."""
+    """Build a task's main table."""
     metric, notes = scoreboard.metric(task), scoreboard.task_notes(task, scoreboard.heldout.answering(task))
     places = _places(scoreboard, task)
     for seeds in _seed_groups(scoreboard, task):
@@ -128,7 +128,7 @@ def _headline(scoreboard: Scoreboard, caption: str, systems: dict[str, str], not
 
 
 def final(scoreboard: Scoreboard) -> Table | None:
-    """The final system's scores, or None while a part of it has not answered."""
+    """Build the table of the final system's scores, or return None until all of it has answered."""
     if not any(system == FINAL for system, _ in scoreboard.scores):
         return None
     chosen = scoreboard.study.final
@@ -139,7 +139,7 @@ def final(scoreboard: Scoreboard) -> Table | None:
 
 
 def best(scoreboard: Scoreboard) -> Table:
-    """The headline of a study that names no final system."""
+    """Build the headline table of a study that names no final system."""
     systems = {task: scoreboard.best(task) for task in scoreboard.lineup.tasks}
     notes = [
         f"On {task}, {name} ties with {', '.join(equals)}."

@@ -25,7 +25,7 @@ class Screen(NamedTuple):
 
 
 def screens(scoreboard: Scoreboard, task: str) -> list[Screen]:
-    """Every system on a choice, or the final or best one on each high-risk label of a checklist."""
+    """Return every system on a choice, or the final or best one on each high-risk label of a checklist."""
     labels = high_risk_labels(scoreboard.study, task, scoreboard.codebook.tasks[task])
     if isinstance(scoreboard.codebook.tasks[task], ChoiceTask):
         return [
@@ -40,7 +40,7 @@ def screened(scoreboard: Scoreboard, task: str, screen: Screen, answers: pd.Seri
 
 
 def _under_limits(scoreboard: Scoreboard, task: str, screen: Screen) -> Iterator[tuple[str, pd.Series]]:
-    """The answers under the study's rule and, for the final or best one of a choice, under other limits."""
+    """Yield the answers under the study's rule and, for a choice's leading system, under other limits."""
     heldout, asked, name = scoreboard.heldout, scoreboard.codebook.tasks[task], screen.system
     yield "the study's", heldout.answers(name, task)
     rivals = scoreboard.with_probabilities(task)

@@ -63,7 +63,7 @@ def _warnings(test: Tested, name: str, task: str) -> list[str]:
 
 
 def _one_fold_notes(scoreboard: Scoreboard, answers: Iterable[tuple[Tested, str, str]]) -> list[str]:
-    """`answers` are test sets, each with a system and its task."""
+    """Name the rules that read one fold's model. `answers` are test sets with a system and its task."""
     has_folds = scoreboard.lineup.has_fold_models
     used = (test.answers[name, task].rule for test, name, task in answers if has_folds(name))
     rules = dict.fromkeys(rule.name for rule in used if rule.reads_one_fold)
@@ -71,7 +71,7 @@ def _one_fold_notes(scoreboard: Scoreboard, answers: Iterable[tuple[Tested, str,
 
 
 def final_on_test(scoreboard: Scoreboard) -> Table:
-    """Every score of the final system on the test set of the key `test`."""
+    """Build the table of the final system's scores on the test set of the key `test`."""
     test, final = scoreboard.further.tests[TEST], scoreboard.study.final
     header, scores = ["metric", "posts", "score"], marked_scores(test, FINAL)
     rows: list[Row] = [
@@ -149,7 +149,7 @@ def _notes(scoreboard: Scoreboard, task: str) -> list[str]:
 
 
 def by_system(scoreboard: Scoreboard, task: str) -> Table:
-    """Each system's main score on each test set, and how far it is from the final or the best one's."""
+    """Build the table of each system's main test score, and its gap to the final or best system."""
     metric, answers = scoreboard.metric(task), list(_answers(scoreboard, task))
     shows_alone = any(test.answers[name, task].depends_on_the_file for test, name in answers)
     shows_whole = any(test.whole for test, _ in answers)
@@ -198,7 +198,7 @@ def details(scoreboard: Scoreboard, task: str) -> Table:
 
 
 def misses(scoreboard: Scoreboard, task: str) -> Table:
-    """Each system on a choice's high-risk labels together, or on each such label of a checklist."""
+    """Build the table of misses: of a choice's high-risk labels together, or of each on a checklist."""
     asked, rows = scoreboard.labelled_task(task), list[Row]()
     high = scoreboard.heldout.high_risk(task)
     screens = {"": high} if isinstance(asked, ChoiceTask) else {f", {label}": [label] for label in high}
@@ -214,7 +214,7 @@ def misses(scoreboard: Scoreboard, task: str) -> Table:
 
 
 def comparisons(scoreboard: Scoreboard) -> Table:
-    """The study's `comparisons`, on each test set that both systems answered."""
+    """Build the table of the study's `comparisons`, on each test set that both systems answered."""
     rows: list[Row] = []
     for test in scoreboard.further.tests.values():
         differences = {}

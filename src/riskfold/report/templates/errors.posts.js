@@ -39,7 +39,7 @@ function copies(view, post) {
 const remark = (text) => element("span", "soft", text);
 const figure = (confidence, of = "") => (confidence === null ? [] : [" ", element("small", "confidence", of + confidence.toFixed(3))]);
 const listed = (items) => (items.length ? element("ul", "", ...items) : remark("(none)"));
-const plainItems = (task, answer) => answer.map((one) => element("li", "", task.kind === "spans" ? `“${one}”` : task.labels[one]));
+const plainItems = (task, answer) => answer.map((item) => element("li", "", task.kind === "spans" ? `“${item}”` : task.labels[item]));
 
 function checklistItems(system, task, post) {
   const gold = task.gold[post], said = answersOf(system, task).said[post];

@@ -41,12 +41,12 @@ for (const button of all("thead button")) {
 // What is open and how it is sorted stay with the history's entry, and so outlast Back and a reload.
 
 function remember() {
-  history.replaceState({ open: folded.filter(one => one.open).map(one => one.id), sorts }, "");
+  history.replaceState({ open: folded.filter(details => details.open).map(details => details.id), sorts }, "");
 }
 
 function reveal(hash) {
   const target = all("[id]").find(element => hash === `#${encodeURI(element.id)}`);
-  for (let one = target?.closest("details"); one; one = one.parentElement.closest("details")) one.open = true;
+  for (let outer = target?.closest("details"); outer; outer = outer.parentElement.closest("details")) outer.open = true;
   return target;
 }
 
@@ -55,15 +55,15 @@ function restore() {
     reveal(location.hash)?.scrollIntoView();
     return remember();
   }
-  for (const one of folded) one.open = history.state.open.includes(one.id);
+  for (const details of folded) details.open = history.state.open.includes(details.id);
   sorts = history.state.sorts;
   for (const table of writtenRows.keys()) sortTable(table);
 }
 
 let remembering;
-for (const one of folded) {
+for (const details of folded) {
   // Many can toggle at once, and browsers limit how often the history may be written.
-  one.addEventListener("toggle", () => { clearTimeout(remembering); remembering = setTimeout(remember); });
+  details.addEventListener("toggle", () => { clearTimeout(remembering); remembering = setTimeout(remember); });
 }
 addEventListener("popstate", restore);
 for (const link of all("a[href^='#']")) {
@@ -167,13 +167,13 @@ function printInParts(table) {
 
 let openedForPrint = [];
 addEventListener("beforeprint", () => {
-  openedForPrint.push(...folded.filter(one => !one.open && !one.closest(".others:not([open])")));
-  for (const one of openedForPrint) one.open = true;
+  openedForPrint.push(...folded.filter(details => !details.open && !details.closest(".others:not([open])")));
+  for (const details of openedForPrint) details.open = true;
   for (const part of all(".printed")) part.remove();
   for (const table of writtenRows.keys()) printInParts(table);
 });
 addEventListener("afterprint", () => {
-  for (const one of openedForPrint.splice(0)) one.open = false;
+  for (const details of openedForPrint.splice(0)) details.open = false;
   for (const part of all(".printed")) part.remove();
 });
 

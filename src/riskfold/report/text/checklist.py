@@ -43,7 +43,7 @@ def _is_prompted(scoreboard: Scoreboard) -> bool:
 
 
 def _may_be_prompted(scoreboard: Scoreboard) -> bool:
-    """Imported answers can be a prompted model's too."""
+    """Count imported answers too, which can be a prompted model's."""
     return _is_prompted(scoreboard) or any(
         system.answer_files for system in scoreboard.lineup.systems.values()
     )

@@ -1,4 +1,4 @@
-"""What the report opens with: what was run, what undermines the scores, and the findings of each task."""
+"""The report's opening: what was run, the warnings, and the composite scores."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ WARNING = "Warning: "
 
 
 def what_was_scored(scoreboard: Scoreboard) -> str:
-    """The posts behind the scores, as the end of a sentence."""
+    """Return the posts behind the scores, as the end of a sentence."""
     posts = scoreboard.heldout.posts
     whose = f" from {counted(posts['user'].nunique(), 'user')}" if scoreboard.has_users else ""
     if (training := scoreboard.further.training_part) is not None:
@@ -45,7 +45,7 @@ def what_was_run(scoreboard: Scoreboard) -> Sentence:
 
 
 def composites(scoreboard: Scoreboard) -> list[KeyResult]:
-    """The final system's weighted means over several tasks."""
+    """Return the final system's weighted means over several tasks."""
     codebook, style, found = scoreboard.codebook, scoreboard.study.tables, []
     for name, score in scoreboard.scores.get((FINAL, OVERALL), {}).items():
         tasks = {
@@ -72,7 +72,7 @@ def composites(scoreboard: Scoreboard) -> list[KeyResult]:
 
 @dataclass(frozen=True)
 class Warnings:
-    """What undermines the scores, in the words of the tables' notes where they say it too."""
+    """The warnings that undermine the scores, worded as in the tables' notes."""
 
     # Of the data, and of a best or final system.
     main: list[str]

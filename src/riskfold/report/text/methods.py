@@ -20,7 +20,7 @@ COMMIT_LETTERS = 10
 
 
 def paragraph(scoreboard: Scoreboard) -> str:
-    """As plain text."""
+    """Return the methods as plain text."""
     topics = (data, tasks, split, systems, backbones, ensembles, rules, final, test_sets, intervals)
     sentences = [sentence for topic in topics for sentence in topic(scoreboard)]
     return " ".join([*sentences, *scoreboard.notes, f"The study was run with riskfold {__version__}."])
@@ -107,7 +107,7 @@ def _settings(scoreboard: Scoreboard, system: System) -> dict[str, str]:
 
 
 def systems(scoreboard: Scoreboard) -> Iterator[str]:
-    """Each kind of system, with the settings that most of them have, and then what the others change."""
+    """Describe each kind of system with its usual settings, and then the exceptions."""
     by_kind: dict[str, dict[str, dict[str, str]]] = {}
     for name, system in scoreboard.lineup.systems.items():
         what = system.summary(scoreboard.further.script_tokens)
@@ -178,7 +178,7 @@ def ensembles(scoreboard: Scoreboard) -> Iterator[str]:
 
 
 def _is_unchanged(scoreboard: Scoreboard, name: str, task: str) -> bool:
-    """Whether it gives hard answers to a choice, and the rule left each as it was."""
+    """Return whether it gives hard answers to a choice, and the rule left each as it was."""
     if name not in scoreboard.lineup.systems or not scoreboard.lineup.has_hard_answers(name):
         return False
     given = scoreboard.heldout.probabilities(name, task).dropna().idxmax(axis=1)

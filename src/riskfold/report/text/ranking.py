@@ -25,7 +25,7 @@ class Place:
 
 
 def short_ranking(task: TaskFindings) -> list[Place]:
-    """Empty for a lone system."""
+    """Return the top systems with the best and the final one, or nothing for a lone system."""
     if len(task.ranking) < 2:
         return []
     names = [

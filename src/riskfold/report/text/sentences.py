@@ -21,7 +21,7 @@ Sentence = list[Piece]
 
 
 def say(template: str, *values: Sentence | str | int) -> Sentence:
-    """The template with each {} filled in."""
+    """Return the template with each {} filled in."""
     pieces, given = [], iter(values)
     for words, field, _, _ in Formatter().parse(template):
         pieces.append(Piece(words))
@@ -44,14 +44,14 @@ def strong(value: str | int) -> Sentence:
 
 
 def listed(items: Iterable[Sentence], last: str = "and") -> Sentence:
-    """As in `a, b and c`."""
+    """Join the items as in `a, b and c`."""
     *others, final = items
     pieces = [piece for item in others for piece in (*item, Piece(", "))]
     return [*pieces[:-1], Piece(f" {last} "), *final] if others else final
 
 
 def named(*names: str, last: str = "and") -> Sentence:
-    """Names that a user gave: of systems, tasks or labels."""
+    """List the names of systems, tasks or labels, marked as a user's own words."""
     return listed(([Piece(name, "name")] for name in names), last)
 
 

@@ -1,4 +1,4 @@
-"""What a study found on one task, in sentences that are made from its numbers."""
+"""The key results of one task, in sentences that are made from its numbers."""
 
 import math
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ WEAKEST_LABELS = 3
 
 @dataclass(frozen=True)
 class KeyResult:
-    """An answer to one question of the report's reader."""
+    """One line of a task's card in the report, such as its best system."""
 
     # A word or two for the question.
     topic: str
@@ -39,7 +39,7 @@ class KeyResult:
 
 
 class TaskFindings:
-    """One task's systems by their main score, and what follows from that."""
+    """One task's ranking of systems, and the key results that follow from it."""
 
     def __init__(self, scoreboard: Scoreboard, task: str) -> None:
         self.scoreboard, self.task = scoreboard, task
@@ -58,11 +58,11 @@ class TaskFindings:
         return Mark.NOT_HELD_OUT not in self.scoreboard.marks(name, self.task)
 
     def rank(self, name: str) -> int:
-        """Equals share the higher place."""
+        """Return a system's rank. Tied systems share the higher one."""
         return 1 + sum(score.value > self.scores[name].value for score in self.scores.values())
 
     def floor(self) -> Estimate | None:
-        """The best score to be had without reading the posts, if the study has one."""
+        """Return the best score to be had without reading the posts, if the study has one."""
         if isinstance(self.asked, SpansTask):
             return self.scoreboard.scores[self.lead, self.task][floor_metric(self.asked)]
         return next((self.scores[name] for name in self.ranking if self.is_floor(name)), None)

@@ -45,7 +45,7 @@ def _key(term: str) -> str:
 
 
 class Terms:
-    """Finds the terms in a page's texts, and keeps those that it found. A user's name is never a term."""
+    """The glossary of one page, which holds the terms found in its texts. A user's name is never a term."""
 
     def __init__(self, names: Iterable[str]) -> None:
         of_metrics = {metric.title: metric.explanation for metric in METRICS.values()}
@@ -56,7 +56,7 @@ class Terms:
         self._pattern = re.compile(rf"(?<![\w-])({spellings})(?![\w-])", re.IGNORECASE)
 
     def split(self, text: str) -> list[tuple[str, str]]:
-        """The text in stretches, each with the anchor of its explanation, or else with an empty one."""
+        """Split a text at its terms. Each part comes with its explanation's anchor, or an empty one."""
         if text in self._names:
             return [(text, "")]
         stretches = enumerate(self._pattern.split(text))
@@ -72,5 +72,5 @@ class Terms:
         return f"term-{_key(term)}"
 
     def used(self) -> list[tuple[str, str, str]]:
-        """The anchor, the term and the meaning of each one that was found so far."""
+        """Return the anchor, the term and the meaning of each one that was found so far."""
         return [(f"term-{key}", *self._known[key]) for key in sorted(self._used)]
