@@ -28,10 +28,10 @@ Compute = Callable[[Tally], Samples]
 class ScoredTask(Protocol):
     """A codebook's task, as this module needs it. The codebook imports this module to check a metric."""
 
-    metric: str
-
     @property
     def kind(self) -> str: ...
+    @property
+    def metric(self) -> str: ...
 
 
 @dataclass(frozen=True)
