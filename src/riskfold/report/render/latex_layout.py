@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache
+from itertools import chain
 
 from riskfold.report.table import Cell, MarkedScore, Table
 
@@ -137,7 +138,9 @@ def _layout(table: Table, notes: str, room: float, size: int, place: IntervalPla
         widths = _widened({index: least[index] for index in group}, texts, room)
         # A later panel leaves out the rows that are empty in it.
         rows = [row for row in table.rows if not panels or any(row[index] is not None for index in group[1:])]
-        counts = (max(lines(row[index], widths[index]) for index in group) for row in [table.header, *rows])
+        counts = (
+            max(lines(row[index], widths[index]) for index in group) for row in chain([table.header], rows)
+        )
         height = sum(count * line_height(size) + (ROW_GAP if count > 1 else 0) for count in counts)
         panels.append(Panel(widths, rows, RULES_HEIGHT + height))
     of_caption = (_line_count(table.caption, CAPTION_SIZE, room) + 2) * line_height(CAPTION_SIZE)

@@ -104,7 +104,8 @@ def final_on_test(scoreboard: Scoreboard) -> Table:
         header += ["rule", ALONE, "rule alone"]
         for row, ((task, _), alone) in zip(rows, marked_scores(test, FINAL, alone=True).items(), strict=True):
             decided = test.answers.get((final.get(task, ""), task))
-            row += [decided and decided.rule.name, alone, decided and decided.rule_alone.name_alone()]
+            rules = (decided.rule.name, decided.rule_alone.name_alone()) if decided else (None, None)
+            row += [rules[0], alone, rules[1]]
         notes.append(ALONE_NOTE)
     if test.whole:
         header.append(WHOLE)
@@ -163,7 +164,7 @@ def by_system(scoreboard: Scoreboard, task: str) -> Table:
         lead = leads[test.name] = scoreboard.lead_among(task, test.answering(task))
         row: Row = [scoreboard.named(name, task, f"{test.name}: {name}"), score.n, decided.rule.name, score]
         gap = None if name == lead else test.pair(name, lead, task, metric).difference
-        row.append(gap and MarkedScore.of(gap, leak_mark(test)))
+        row.append(MarkedScore.of(gap, leak_mark(test)) if gap else None)
         if shows_alone:
             row += [marked_scores(test, name, alone=True)[task, metric], decided.rule_alone.name_alone()]
         if shows_whole:
