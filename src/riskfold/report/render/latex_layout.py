@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache
-from itertools import chain
 
 from riskfold.report.table import Cell, MarkedScore, Table
 
@@ -24,6 +23,8 @@ NARROWEST_IN_A_COLUMN, NARROWEST_ON_A_PAGE = 75, 55
 # By type size, in Computer Modern, which is wider than the fonts of most templates.
 DIGIT_WIDTH = {6: 3.7, 7: 4.0, 8: 4.25, CAPTION_SIZE: 5.5}
 BOLD_WIDENING = 1.16
+# Spare width is handed out in steps, up to more than any page has.
+STEP, MOST_SPARE = 3, 1000
 # The places at which a name may break.
 NAME_BREAKS = re.compile(r"(?<=[-_/+])(?=.)")
 
@@ -110,9 +111,8 @@ def _cost(layout: Layout) -> tuple[bool, int, float]:
 
 
 def _layout(table: Table, notes: str, room: float, size: int, place: IntervalPlace) -> Layout:
-    narrowest = (
-        NARROWEST_IN_A_COLUMN if room <= COLUMN_WIDTH < table.style.latex_width else NARROWEST_ON_A_PAGE
-    )
+    is_a_column = room < table.style.latex_width
+    narrowest = NARROWEST_IN_A_COLUMN if is_a_column else NARROWEST_ON_A_PAGE
 
     def least_width(cell: Cell) -> float:
         if isinstance(cell, str):
@@ -124,25 +124,22 @@ def _layout(table: Table, notes: str, room: float, size: int, place: IntervalPla
             return 1 + place.value
         return _line_count(cell, size, width) if isinstance(cell, str) else 1
 
-    columns = list(zip(table.header, table.columns, strict=True))
-    least = [
-        max(map(least_width, [*NAME_BREAKS.sub(" ", name).split(), *cells]), default=0)
-        for name, cells in columns
-    ]
-    texts = [
-        [text_width(cell, size) for cell in (name, *cells) if isinstance(cell, str)]
-        for name, cells in columns
-    ]
+    def height(row: Sequence[Cell], widths: dict[int, float]) -> float:
+        count = max(lines(row[index], width) for index, width in widths.items())
+        return count * line_height(size) + (ROW_GAP if count > 1 else 0)
+
+    least, texts = [], []
+    for name, cells in zip(table.header, table.columns, strict=True):
+        # A heading may wrap after each word.
+        least.append(max(map(least_width, [*NAME_BREAKS.sub(" ", name).split(), *cells]), default=0))
+        texts.append([text_width(cell, size) for cell in (name, *cells) if isinstance(cell, str)])
     panels: list[Panel] = []
     for group in _column_groups(least, room):
         widths = _widened({index: least[index] for index in group}, texts, room)
         # A later panel leaves out the rows that are empty in it.
         rows = [row for row in table.rows if not panels or any(row[index] is not None for index in group[1:])]
-        counts = (
-            max(lines(row[index], widths[index]) for index in group) for row in chain([table.header], rows)
-        )
-        height = sum(count * line_height(size) + (ROW_GAP if count > 1 else 0) for count in counts)
-        panels.append(Panel(widths, rows, RULES_HEIGHT + height))
+        of_rows = height(table.header, widths) + sum(height(row, widths) for row in rows)
+        panels.append(Panel(widths, rows, RULES_HEIGHT + of_rows))
     of_caption = (_line_count(table.caption, CAPTION_SIZE, room) + 2) * line_height(CAPTION_SIZE)
     of_notes = _line_count(notes, NOTE_SIZE, room) * line_height(NOTE_SIZE)
     return Layout(room, size, place, panels, of_caption + of_notes)
@@ -189,6 +186,6 @@ def _widened(widths: dict[int, float], texts: Sequence[Sequence[float]], room: f
     def saving(index: int) -> float:
         return sum(text / widths[index] ** 2 for text in texts[index] if text > widths[index])
 
-    for _ in range(int(min(room - _joint_width(list(widths.values())), 1000) // 3)):
-        widths[max(widths, key=saving)] += 3
+    for _ in range(int(min(room - _joint_width(list(widths.values())), MOST_SPARE) // STEP)):
+        widths[max(widths, key=saving)] += STEP
     return widths

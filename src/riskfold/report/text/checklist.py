@@ -104,6 +104,10 @@ def _outputs(scoreboard: Scoreboard) -> Iterator[str]:
             yield f"For {task}, {count} of {len(names)} give probabilities, and all end in labels."
 
 
+def _quotes(scoreboard: Scoreboard) -> bool:
+    return any(_phrase_metrics(scoreboard))
+
+
 def _phrase_metrics(scoreboard: Scoreboard) -> Iterator[str]:
     for name in scoreboard.lineup.tasks:
         if isinstance(task := scoreboard.codebook.tasks[name], SpansTask):
@@ -183,12 +187,7 @@ ITEMS = [
     ),
     Item("6d", "What a model puts out, and what is made of that", (_outputs,)),
     Item("6e", "How labels and thresholds were decided, and why", (methods.rules,), "Why these rules."),
-    Item(
-        "7a",
-        "Measures of generated text",
-        (_phrase_metrics,),
-        applies=lambda scoreboard: any(_phrase_metrics(scoreboard)),
-    ),
+    Item("7a", "Measures of generated text", (_phrase_metrics,), applies=_quotes),
     Item("7b", "Why the measures matter in use, and whether people's judgement agrees"),
     Item(
         "7c",
