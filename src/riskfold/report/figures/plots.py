@@ -61,6 +61,8 @@ def render(drawer: Drawer, scoreboard: Scoreboard, task: str) -> dict[str, bytes
             file, undated = io.BytesIO(), {"CreationDate": None} if extension == "pdf" else None
             figure.savefig(file, format=extension, dpi=DPI, metadata=undated)
             files[extension] = file.getvalue()
+            # Laying out takes longer than drawing, so the next format keeps this layout.
+            figure.set_layout_engine(None)
     return files
 
 
