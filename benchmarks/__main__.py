@@ -1,4 +1,4 @@
-"""Measures riskfold beside the usual tools. `make bench` runs this."""
+"""The command that measures riskfold beside the usual tools. `make bench` runs it."""
 
 import argparse
 import json

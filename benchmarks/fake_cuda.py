@@ -34,7 +34,7 @@ CUDA, META, DEVICE_TYPES = 1, 14, 21
 
 
 class Kernels(TorchDispatchMode):
-    """Counts by name the operators that compute on a GPU or copy to one."""
+    """A count, by name, of the operators that compute on a GPU or copy to one."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -42,7 +42,7 @@ class Kernels(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         output, name = operator(*args, **kwargs or {}), operator.overloadpacket.__name__
-        on_gpu = any(torch.is_tensor(one) and one.is_cuda for one in tree_leaves(output))
+        on_gpu = any(torch.is_tensor(leaf) and leaf.is_cuda for leaf in tree_leaves(output))
         if on_gpu and not operator.is_view and name not in WITHOUT_KERNEL:
             self.counts[name] += 1
         return output
@@ -63,15 +63,15 @@ def _as_list(tensor: Tensor) -> Any:
 
 
 def _efficient_attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Any, scale: float) -> Tensor:
-    """A build of torch for CPUs cannot choose among CUDA's kernels."""
+    """Call CUDA's efficient attention, which a build of torch for CPUs cannot choose."""
     assert query.device == key.device == value.device
     assert attn_mask is None or attn_mask.device == query.device
-    inputs = (one.to(value.dtype) for one in (query, key, value))
+    inputs = (tensor.to(value.dtype) for tensor in (query, key, value))
     return torch.ops.aten._scaled_dot_product_efficient_attention(*inputs, None, True, scale=scale)[0]
 
 
 def _convert(module: Any, convert: Any) -> Any:
-    """What Module.to does, with new weights: fake ones cannot be moved in place."""
+    """Do what Module.to does, with new weights: fake ones cannot be moved in place."""
     for part in module.modules():
         for name, weight in list(part.named_parameters(recurse=False)):
             setattr(part, name, torch.nn.Parameter(convert(weight.detach()), weight.requires_grad))
@@ -121,7 +121,7 @@ def fake_cuda(gpus: int = 1, gpu_bytes: int = 80 * 2**30) -> Iterator[None]:
 
 
 def fake_backbone(config: Any, settings: BackboneSettings) -> Backbone:
-    """As `Backbone.load` gives it in NF4: on the same devices, with the same hooks between them."""
+    """Return what `Backbone.load` gives in NF4: on the same devices, with the same hooks between them."""
     with unset_fake_temporarily():
         places = device_map(config, settings, AutoModelForCausalLM)
         with torch.device("meta"):

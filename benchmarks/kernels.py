@@ -1,4 +1,4 @@
-"""Counts the operators that a pass launches on a GPU. It runs on fake tensors, and so needs none."""
+"""A count of the operators that a pass launches on a GPU. It runs on fake tensors, and so needs none."""
 
 import argparse
 from collections import Counter
@@ -17,7 +17,7 @@ TRUNK_TOKENS, POST_TOKENS, STEP_TOKENS = 425, 300, 8
 
 @torch.no_grad()
 def count_kernels(shape: Shape, posts: int) -> dict[str, Counter[str]]:
-    """Of the pass that reads the posts, and of a decoding pass."""
+    """Count the kernels of the pass that reads the posts, and of a decoding pass."""
     counts = {}
     with fake_cuda():
         backbone = fake_backbone(qwen_config(shape), BackboneSettings(model="fake"))

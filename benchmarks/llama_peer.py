@@ -31,13 +31,13 @@ OPTION_BIAS = 100
 
 
 def can_run(rig: Rig) -> bool:
-    """On a CPU, with a model that `write_gguf` converts, if the server is installed."""
+    """Return whether the server is installed, the device is a CPU, and `write_gguf` converts the model."""
     is_smollm = rig.folder is not None and "smollm2" in rig.settings.model.lower()
     return rig.device.type == "cpu" and is_smollm and llama_server.find() is not None
 
 
 def save_merged(rig: Rig, folder: Path) -> None:
-    """The other sides' model, with its adapter added to the unpacked weights, which spares the server it."""
+    """Save the other sides' model with its adapter merged, so that the server need not apply it."""
     model = rig.stock().get_base_model()
     weights = {
         name: weight.data
@@ -63,7 +63,7 @@ class Peer:
         self._opener = build_opener(ProxyHandler({}))
 
     def for_each(self, answer: Callable[[list[int], int], Any], questions: Sequence[list[int]]) -> list[Any]:
-        """Keeps all slots busy. A post stays in one slot, whose cache holds its earlier answers."""
+        """Answer each question, keeping all slots busy. A post stays in the slot whose cache holds it."""
         free: SimpleQueue[int] = SimpleQueue()
         for slot in range(self.slot_count):
             free.put(slot)
@@ -89,7 +89,7 @@ class Peer:
 
     def fill_grid(self, encoder: TaskEncoder, question: list[int], slot: int) -> list[float]:
         tokens, present = [*encoder.trunk, *question], []
-        for index, options in enumerate(one.first_tokens for one in encoder.slots):
+        for index, options in enumerate(token_slot.first_tokens for token_slot in encoder.slots):
             reply = self._complete(
                 tokens,
                 slot,
@@ -100,7 +100,9 @@ class Peer:
                 n_probs=len(options),
                 post_sampling_probs=True,
             )
-            found = {one["id"]: one["prob"] for one in reply["completion_probabilities"][0]["top_probs"]}
+            found = {
+                token["id"]: token["prob"] for token in reply["completion_probabilities"][0]["top_probs"]
+            }
             present.append(found.get(options[0], 0.0))
             if index + 1 < len(encoder.slots):
                 tokens += encoder.continuation(index, int(present[-1] <= Scoring().yes_above))
@@ -114,7 +116,7 @@ class Peer:
         question: list[int],
         slot: int,
     ) -> str:
-        """Exactly as many tokens as `lengths` gives for the question, or else until it stops."""
+        """Generate exactly as many tokens as `lengths` gives for the question, or else until it stops."""
         length = lengths.get(tuple(question))
         reply = self._complete(
             [*encoder.trunk, *question],
@@ -129,7 +131,7 @@ class Peer:
 
 
 def candidates(rig: Rig, servers: ExitStack) -> Iterator[tuple[str, Peer]]:
-    """A server for each of the settings to try. They run until `servers` closes, and idle at no cost."""
+    """Start a server for each of the settings to try. They idle at no cost until `servers` closes."""
     folder = Path(servers.enter_context(TemporaryDirectory()))
     save_merged(rig, folder)
     program, threads = llama_server.find(), torch.get_num_threads()

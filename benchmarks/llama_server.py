@@ -25,17 +25,17 @@ class Server:
 
 
 def find() -> str | None:
-    """The server's path, if it and the package that writes its models are installed."""
+    """Return the server's path, if it and the package that writes its models are installed."""
     return shutil.which("llama-server") if find_spec("gguf") else None
 
 
 def _interleave_rotary_rows(weight: np.ndarray, heads: int) -> np.ndarray:
-    """transformers rotates a head's first half against its second, and llama.cpp each pair of neighbours."""
+    """Reorder rows: transformers rotates a head's two halves, and llama.cpp each pair of neighbours."""
     return weight.reshape(heads, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
 
 
 def write_gguf(folder: Path, path: Path, matrix_type: str = "F32") -> None:
-    """For a model whose tokenizer splits text as SmolLM's does: digits apart, then byte-level BPE."""
+    """Convert a model whose tokenizer splits text as SmolLM's does: digits apart, then byte-level BPE."""
     import gguf
     from safetensors.torch import load_file
     from transformers import AutoConfig, AutoTokenizer
@@ -90,7 +90,7 @@ def _is_ready(port: int) -> bool:
 
 @contextmanager
 def serving(program: str, model: Path, *options: str, threads: int = 1) -> Iterator[Server]:
-    """Its log is beside the model."""
+    """Run a server. Its log is beside the model."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     command = [program, "--model", model, "--host", "127.0.0.1", "--port", str(port), "--offline"]

@@ -50,7 +50,7 @@ def export_bundle(folder: Path) -> Path:
 
 
 def write_posts(path: Path, count: int) -> Path:
-    """With the lengths of the cup's posts."""
+    """Write invented posts with the lengths of the cup's."""
     codebook, lengths = load_codebook("cup2026"), cup_lengths(min(count, POSTS_AT_ONCE))
     with path.open("w", newline="") as file:
         rows = csv.writer(file)

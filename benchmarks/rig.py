@@ -10,10 +10,10 @@ from huggingface_hub import snapshot_download
 from peft import LoraConfig, get_peft_model
 from transformers import AutoTokenizer
 
+from benchmarks.meter import TokenMeter
 from benchmarks.workload import SAMPLE_POSTS
 from riskfold.core import recipes
 from riskfold.core.codebook import load_codebook
-from riskfold.gpu_check.meter import Meter
 from riskfold.gpu_check.random_models import SHAPES, random_model, randomise_adapter, word_tokenizer
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.chat import ChatFormat
@@ -35,9 +35,11 @@ def _folder(model: str) -> str:
 
 
 class Rig:
+    """The base weights, the tokenizer and the meter that all sides of a benchmark share."""
+
     def __init__(self, settings: recipes.BackboneSettings) -> None:
         self.settings, self.device = settings, pick_device(settings)
-        self.meter, self.codebook = Meter(self.device), load_codebook("cup2026")
+        self.meter, self.codebook = TokenMeter(self.device), load_codebook("cup2026")
         # Random weights have no files.
         self.folder: Path | None = None
         if shape := SHAPES.get(settings.model):
@@ -63,12 +65,12 @@ class Rig:
         return self.meter.matrix_rate(getattr(torch, self.settings.dtype))
 
     def _twin(self, repacked: bool = False) -> Any:
-        """It shares the frozen weights, which a GPU holds only once, unless bitsandbytes may repack them."""
+        """Copy the model. The copy shares the frozen weights, unless bitsandbytes may repack them."""
         shared = [
             *self._base.parameters(),
-            *(getattr(one, "quant_state", None) for one in self._base.modules()),
+            *(getattr(module, "quant_state", None) for module in self._base.modules()),
         ]
-        model = copy.deepcopy(self._base, {} if repacked else {id(one): one for one in shared})
+        model = copy.deepcopy(self._base, {} if repacked else {id(part): part for part in shared})
         for module in model.modules():
             if hasattr(module, "support_avx512bf16_for_cpu") and not repacked:
                 module.support_avx512bf16_for_cpu = False
@@ -82,7 +84,7 @@ class Rig:
         return backbone
 
     def stock(self, attention: str = "sdpa", *, repacked: bool = False) -> Any:
-        """With the same adapter as `ours`. Repacked weights spoil gradients."""
+        """Return a stock model with the same adapter as `ours`. Repacked weights spoil gradients."""
         model = self._twin(repacked)
         model.set_attn_implementation(attention)
         lora = {"r": RECIPE.lora_rank, "lora_alpha": RECIPE.lora_alpha, "target_modules": RECIPE.lora_modules}
@@ -91,5 +93,5 @@ class Rig:
         return model
 
     def share_of_matrix_rate(self, tokens_per_second: float, passes: int) -> float:
-        """Counts only products with the layers' frozen weights: no attention, adapter or recomputation."""
+        """Return the utilisation by products with frozen weights: no attention, adapter or recomputation."""
         return 2 * passes * self._layer_weights * tokens_per_second / self.matrix_rate

@@ -1,4 +1,4 @@
-"""How riskfold's time and memory grow with the number of posts."""
+"""The growth of riskfold's time and memory with the number of posts."""
 
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ def _texts(rig: Rig, lengths: list[int]) -> dict[str, str]:
 
 
 def scaling(rig: Rig, post_count: int) -> dict[str, Any]:
-    """Memory can stay flat only from the number of posts that fills a batch."""
+    """Measure so many posts and ten times as many. Memory can stay flat only once a batch is full."""
     score, runs = partial(score_posts, rig.ours(), rig.encoders["factors"], settings=Scoring()), []
     rig.meter.release_memory()
     score(_texts(rig, cup_lengths(post_count)))

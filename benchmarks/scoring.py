@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from benchmarks import llama_peer
+from benchmarks.meter import Reading
 from benchmarks.rig import Rig
 from benchmarks.scoring_peers import batches, fill_grid, generate
 from benchmarks.scripted import Scripts, riskfold_following
@@ -18,18 +19,18 @@ from benchmarks.summaries import compare, skipped_if_too_large, summarise
 from benchmarks.workload import sample_posts
 from riskfold.core.prompts import write_phrases
 from riskfold.core.recipes import Scoring
-from riskfold.gpu_check.meter import Reading, peak_resident_bytes
-from riskfold.gpu_check.posts import Post, by_row_id, cup_lengths
+from riskfold.gpu_check.meter import peak_resident_bytes
+from riskfold.gpu_check.posts import InventedPost, by_row_id, cup_lengths
 from riskfold.systems.language.scoring import score_posts
 
 # To compare evidence, both sides also write a few tokens with no script.
 FREE_POSTS, FREE_TOKENS = 8, 8
 WARM_UP_WORDS = 10
-Side = Callable[[Sequence[Post]], list[Any]]
+Side = Callable[[Sequence[InventedPost]], list[Any]]
 
 
 class Sides:
-    """Each goes from the posts' text to their answers."""
+    """The programs that are compared. Each goes from the posts' text to their answers."""
 
     def __init__(self, rig: Rig, task: str) -> None:
         self._rig, self.encoder, self.backbone = rig, rig.encoders[task], rig.ours()
@@ -48,12 +49,12 @@ class Sides:
         return model
 
     def candidates(self, quick: bool) -> list[tuple[int, bool]]:
-        """Batch sizes, and whether bitsandbytes repacks its weights, which is faster for few tokens."""
+        """Return batch sizes, and whether bitsandbytes repacks its weights: faster for few tokens."""
         if self._rig.device.type == "cuda":
             return [(size, False) for size in ((32, 96) if quick else (8, 16, 32, 64, 96))]
         return [(8, False), (32, False)] if self.encoder.slots else [(8, True), (32, True), (32, False)]
 
-    def _scripts(self, posts: Sequence[Post], free: bool) -> Scripts:
+    def _scripts(self, posts: Sequence[InventedPost], free: bool) -> Scripts:
         encoder, chat = self.encoder, self.encoder.chat
         answers = (write_phrases(post.gold["evidence"], encoder.prompt.none_word) for post in posts)
         return {
@@ -62,12 +63,14 @@ class Sides:
             if not (free or encoder.slots)
         }
 
-    def riskfold(self, posts: Sequence[Post], free: bool = False) -> list[Any]:
+    def riskfold(self, posts: Sequence[InventedPost], free: bool = False) -> list[Any]:
         texts, scripts = by_row_id(posts), self._scripts(posts, free)
         with riskfold_following(scripts, self.drafts) if scripts else nullcontext():
             return list(score_posts(self.backbone, self.encoder, texts, _settings(free)).values())
 
-    def transformers(self, size: int, repacked: bool, posts: Sequence[Post], free: bool = False) -> list[Any]:
+    def transformers(
+        self, size: int, repacked: bool, posts: Sequence[InventedPost], free: bool = False
+    ) -> list[Any]:
         encoder, model, answers = self.encoder, self._stock[repacked], {}
         questions, scripts = (
             [tuple(encoder.question(post.text)) for post in posts],
@@ -84,7 +87,9 @@ class Sides:
             answers.update(zip(batch, written, strict=True))
         return [answers[index] for index in range(len(posts))]
 
-    def llama_cpp(self, peer: llama_peer.Peer, posts: Sequence[Post], free: bool = False) -> list[Any]:
+    def llama_cpp(
+        self, peer: llama_peer.Peer, posts: Sequence[InventedPost], free: bool = False
+    ) -> list[Any]:
         encoder, scripts = self.encoder, self._scripts(posts, free)
         questions = [encoder.question(post.text) for post in posts]
         if encoder.slots:
@@ -114,12 +119,12 @@ def _difference(ours: list[Any], theirs: list[Any]) -> dict[str, float]:
     }
 
 
-def scoring_rounds(rig: Rig, post_count: int, round_count: int) -> list[list[Post]]:
-    """Other posts for each round, of the same lengths."""
+def scoring_rounds(rig: Rig, post_count: int, round_count: int) -> list[list[InventedPost]]:
+    """Return other posts for each round, of the same lengths."""
     return [sample_posts(cup_lengths(post_count), rig.codebook, seed) for seed in range(round_count)]
 
 
-def _try_out(rig: Rig, side: Side, posts: Sequence[Post]) -> Reading:
+def _try_out(rig: Rig, side: Side, posts: Sequence[InventedPost]) -> Reading:
     side(posts[:1])
     rig.meter.release_memory()
     return rig.meter.measure(lambda: side(posts))[1]
@@ -141,7 +146,7 @@ def _fastest(trials: dict[str, tuple[Side, Reading]]) -> Tuned:
     return Tuned(side, reading.peak_bytes, {"settings": best, "trial_seconds": seconds})
 
 
-def _tune_transformers(rig: Rig, sides: Sides, posts: Sequence[Post], quick: bool) -> Tuned:
+def _tune_transformers(rig: Rig, sides: Sides, posts: Sequence[InventedPost], quick: bool) -> Tuned:
     trials = {}
     for settings in sides.candidates(quick):
         name, side = "batches of {}, repacked={}".format(*settings), partial(sides.transformers, *settings)
@@ -150,7 +155,7 @@ def _tune_transformers(rig: Rig, sides: Sides, posts: Sequence[Post], quick: boo
     return _fastest(trials)
 
 
-def _tune_llama_cpp(rig: Rig, sides: Sides, posts: Sequence[Post], servers: ExitStack) -> Tuned:
+def _tune_llama_cpp(rig: Rig, sides: Sides, posts: Sequence[InventedPost], servers: ExitStack) -> Tuned:
     trials = {}
     for name, peer in llama_peer.candidates(rig, servers):
         side = partial(sides.llama_cpp, peer)
@@ -172,7 +177,12 @@ def compare_scoring(rig: Rig, task: str, post_count: int, round_count: int, quic
 
 
 def _take_turns(
-    rig: Rig, sides: Sides, tuned: dict[str, Tuned], rounds: list[list[Post]], trial: list[Post], quick: bool
+    rig: Rig,
+    sides: Sides,
+    tuned: dict[str, Tuned],
+    rounds: list[list[InventedPost]],
+    trial: list[InventedPost],
+    quick: bool,
 ) -> dict[str, Any]:
     meter, post_count = rig.meter, len(trial)
 

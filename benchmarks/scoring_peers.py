@@ -20,7 +20,7 @@ def _padded_left(rows: Sequence[list[int]], device: torch.device) -> tuple[Tenso
 
 
 def batches(prompts: Sequence[list[int]], size: int) -> list[list[int]]:
-    """Indices of prompts of like length. A batch ends early rather than pad a row by more than a quarter."""
+    """Batch prompts of like length. A batch ends early rather than pad a row by more than a quarter."""
     groups: list[list[int]] = []
     for index in sorted(range(len(prompts)), key=lambda index: -len(prompts[index])):
         if not groups or len(groups[-1]) == size or len(prompts[groups[-1][0]]) > 1.25 * len(prompts[index]):
@@ -56,7 +56,7 @@ def fill_grid(model: Any, encoder: TaskEncoder, rows: Sequence[list[int]]) -> li
 def generate(
     model: Any, encoder: TaskEncoder, rows: Sequence[list[int]], scripts: list[list[int]], most_tokens: int
 ) -> list[str]:
-    """With no scripts, the model writes freely."""
+    """Generate along the scripts, or freely if there are none."""
     tokens, mask = _padded_left(rows, model.device)
     chat, start = encoder.chat, tokens.shape[1]
     greedy = GenerationConfig(

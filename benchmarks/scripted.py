@@ -17,7 +17,7 @@ Scripts = Mapping[tuple[int, ...], list[int]]
 
 
 def force(logits: Tensor, places: Sequence[tuple[list[int], int]]) -> Tensor:
-    """Each row of logits picks the token at that place of its script, or the end token past it."""
+    """Make each row of logits pick the token at that place of its script, or the end token past it."""
     logits[range(len(places)), [script[min(place, len(script) - 1)] for script, place in places]] = 1e4
     return logits
 
@@ -51,7 +51,7 @@ class _ScriptedBatch:
 
 @contextmanager
 def riskfold_following(scripts: Scripts, tally: Counter[str]) -> Iterator[None]:
-    """Counts the drafted and the accepted tokens in `tally`."""
+    """Make riskfold write the scripts, and count the drafted and the accepted tokens in `tally`."""
     plain = Trunk.batch
     with patch.object(Trunk, "batch", lambda *given: _ScriptedBatch(plain(*given), scripts, tally)):
         yield

@@ -8,7 +8,7 @@ from benchmarks.rig import RECIPE, Rig
 from benchmarks.scoring import scoring_rounds
 from benchmarks.summaries import compare, summarise
 from benchmarks.workload import training_posts
-from riskfold.gpu_check.posts import Post, as_table
+from riskfold.gpu_check.posts import InventedPost, as_table
 from riskfold.llm.training import plan_steps
 from riskfold.systems.heads import recipe
 from riskfold.systems.heads.model import HeadsModel
@@ -27,19 +27,19 @@ def _model(rig: Rig) -> HeadsModel:
     return model
 
 
-def _train(model: HeadsModel, posts: Sequence[Post]) -> None:
-    """One epoch, and the whole first stage, which a real run spreads over its epochs."""
+def _train(model: HeadsModel, posts: Sequence[InventedPost]) -> None:
+    """Train one epoch, and the whole first stage, which a real run spreads over its epochs."""
     examples = model.examples(as_table(posts))
     steps = plan_steps(examples, 1, model.recipe.examples_per_step, model.recipe.seed)
     list(HeadsRun(model, examples, steps).train())
 
 
-def _score(model: HeadsModel, posts: Sequence[Post]) -> None:
+def _score(model: HeadsModel, posts: Sequence[InventedPost]) -> None:
     model.read([model.reader.tokenise(post.text) for post in posts])
 
 
 def _per_post(parts: Sequence[Result], post_count: int, round_count: int) -> Result:
-    """A peer's figures for whole posts. Each of `parts` is one example of every post."""
+    """Return a peer's figures for whole posts. Each of `parts` is one example of every post."""
     seconds = sum(1 / part["examples_per_second"] for part in parts)
     return {
         "examples_per_second": 1 / seconds,
@@ -50,7 +50,7 @@ def _per_post(parts: Sequence[Result], post_count: int, round_count: int) -> Res
 
 
 def strong_training(rig: Rig, step_count: int, joint: Result) -> Result:
-    """`joint` is the result of so many steps on all tasks."""
+    """Compare the training with `joint`, the result of so many steps on all tasks."""
     task_count = len(rig.codebook.tasks)
     posts = training_posts(rig.codebook, step_count * RECIPE.examples_per_step, task_count)
     rig.meter.release_memory()
@@ -64,7 +64,7 @@ def strong_training(rig: Rig, step_count: int, joint: Result) -> Result:
 
 
 def strong_scoring(rig: Rig, post_count: int, by_task: Sequence[Result]) -> Result:
-    """`by_task` holds the result of scoring so many posts, for each task."""
+    """Compare the scoring with `by_task`, the result of scoring so many posts for each task."""
     model, round_count = _model(rig), len(by_task[0]["riskfold"]["seconds"])
     _train(model, training_posts(rig.codebook, POSTS_BEFORE_SCORING, 1))
     readings = []
@@ -74,4 +74,4 @@ def strong_scoring(rig: Rig, post_count: int, by_task: Sequence[Result]) -> Resu
     parts = {name: [result["peers"][name] for result in by_task] for name in by_task[0]["peers"]}
     parts["fastest of each task"] = [result["peers"][result["faster_peer"]] for result in by_task]
     peers = {name: _per_post(of_peer, post_count, round_count) for name, of_peer in parts.items()}
-    return compare(summarise(readings, post_count, max(one.peak_bytes for one in readings)), peers)
+    return compare(summarise(readings, post_count, max(reading.peak_bytes for reading in readings)), peers)

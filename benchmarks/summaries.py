@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from riskfold.gpu_check.meter import Reading
+from benchmarks.meter import Reading
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def summarise(readings: Sequence[Reading], examples_each: int, peak_bytes: int) 
 
 
 def compare(ours: dict[str, Any], peers: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """Against the faster peer. The spread is that of the rounds, in each of which both did the same work."""
+    """Compare with the faster peer. The spread is that of the rounds, in which both did the same work."""
     name = max(peers, key=lambda name: peers[name]["examples_per_second"])
     rounds = [theirs / mine for mine, theirs in zip(ours["seconds"], peers[name]["seconds"], strict=False)]
     return {

@@ -13,10 +13,10 @@ from torch.nn.functional import cross_entropy
 from transformers import PrinterCallback, TrainerCallback, get_cosine_schedule_with_warmup
 from trl import SFTConfig, SFTTrainer
 
+from benchmarks.meter import Reading, TokenMeter
 from benchmarks.rig import RECIPE, Rig
 from benchmarks.summaries import compare, skipped_if_too_large, summarise
 from benchmarks.workload import training_posts
-from riskfold.gpu_check.meter import Meter, Reading
 from riskfold.llm.backbone import autocast
 from riskfold.llm.chat import Example
 from riskfold.llm.training import plan_steps, train
@@ -36,7 +36,10 @@ class TrlSettings:
 
 
 def candidates(on_gpu: bool, quick: bool) -> list[TrlSettings]:
-    """No packing: it would move examples between steps, and padding_free already leaves out all padding."""
+    """Return TRL's settings to try.
+
+    None packs: that would move examples between steps, and padding_free already leaves out all padding.
+    """
     if not on_gpu:
         return [TrlSettings(1), TrlSettings(2), TrlSettings(2, padding_free=True)]
     flash = "flash_attention_2" if find_spec("flash_attn") else "sdpa"
@@ -58,9 +61,9 @@ def candidates(on_gpu: bool, quick: bool) -> list[TrlSettings]:
 
 @dataclass
 class _Stopwatch(TrainerCallback):
-    """Times TRL's steps alone: not its set-up, data loading or logging."""
+    """A callback that times TRL's steps alone: not its set-up, data loading or logging."""
 
-    meter: Meter
+    meter: TokenMeter
     after_step: Callable[[], None]
     readings: list[Reading] = field(default_factory=list)
 
@@ -73,7 +76,10 @@ class _Stopwatch(TrainerCallback):
 
 
 def _row(example: Example) -> dict[str, list[int]]:
-    tokens, answers = [*example.trunk, *example.branch], {len(example.trunk) + one for one in example.answers}
+    tokens, answers = (
+        [*example.trunk, *example.branch],
+        {len(example.trunk) + answer for answer in example.answers},
+    )
     return {"input_ids": tokens, "labels": [t if i in answers else -100 for i, t in enumerate(tokens)]}
 
 
@@ -122,7 +128,7 @@ def run_trl(
 
 
 def plain_loop(rig: Rig, steps: Steps) -> Iterator[float]:
-    """Each step's loss. Off a GPU, TRL runs the head at every position, and this only at the answers."""
+    """Yield each step's loss. Off a GPU, TRL runs the head at every position, and this only at answers."""
     model = rig.stock().train()
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimiser = torch.optim.AdamW(weights, RECIPE.learning_rate, weight_decay=RECIPE.weight_decay, fused=True)
@@ -149,13 +155,16 @@ def plain_loop(rig: Rig, steps: Steps) -> Iterator[float]:
 
 
 def _try_candidates(rig: Rig, steps: Steps, quick: bool) -> dict[TrlSettings, tuple[float, int]]:
-    """Seconds and peak memory of each that fits."""
+    """Return the seconds and the peak memory of each of TRL's settings that fits."""
     trials, warm_up = {}, [Example((5,), [6, 7], [1])] * len(steps[0])
     for settings in candidates(rig.device.type == "cuda", quick):
         rig.meter.release_memory()
         with skipped_if_too_large(str(settings)):
             readings = run_trl(rig, [warm_up, *steps], settings)[0][1:]
-            trials[settings] = sum(one.seconds for one in readings), max(one.peak_bytes for one in readings)
+            trials[settings] = (
+                sum(step.seconds for step in readings),
+                max(step.peak_bytes for step in readings),
+            )
             print(f"  {settings}: {trials[settings][0]:.1f} s", flush=True)
     return trials
 
@@ -166,7 +175,9 @@ def compare_training(rig: Rig, tasks: Sequence[str], step_count: int, quick: boo
     examples = [rig.encoders[task].example(post.text, post.gold[task]) for post in posts for task in tasks]
     examples = examples[: step_count * size]
     steps = plan_steps(examples, 1, size, RECIPE.seed)
-    by_size = sorted(steps, key=lambda step: sum(len(one.trunk) + len(one.branch) for one in step))
+    by_size = sorted(
+        steps, key=lambda step: sum(len(example.trunk) + len(example.branch) for example in step)
+    )
     typical, heaviest = by_size[len(steps) // 2], by_size[-1]
     # On a GPU, the heaviest step shows whether the settings fit. On a CPU, time is short.
     trials = _try_candidates(rig, [typical, heaviest] if on_gpu else [typical[: size // 2]], quick)
@@ -190,7 +201,7 @@ def compare_training(rig: Rig, tasks: Sequence[str], step_count: int, quick: boo
     records, our_readings = zip(*measured["riskfold"], strict=True)
 
     ours, peer = summarise(our_readings, size, peak_bytes), summarise(readings, size, trials[best][1])
-    peer |= {"settings": str(best), "trial_seconds": {str(one): trials[one][0] for one in trials}}
+    peer |= {"settings": str(best), "trial_seconds": {str(tried): trials[tried][0] for tried in trials}}
     peers, pairs = {"trl": peer}, list(zip(records, logs, strict=True))
     losses = [(record.loss, log["loss"]) for record, log in pairs]
     if not on_gpu:

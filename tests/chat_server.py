@@ -29,7 +29,7 @@ def completion_of_tokens(*tokens):
     content = []
     for token in tokens:
         listed = [entry(*item) for item in (token if isinstance(token, dict) else {token: 1}).items()]
-        content.append(listed[0] | {"top_logprobs": sorted(listed, key=lambda one: -one["logprob"])})
+        content.append(listed[0] | {"top_logprobs": sorted(listed, key=lambda token: -token["logprob"])})
     text = b"".join(bytes(token["bytes"]) for token in content).decode()
     return completion(text, logprobs={"content": content})
 

@@ -19,7 +19,9 @@ def documented_attention(
     assert (query_starts[-1], key_starts[-1]) == (len(query), len(key))
     assert (query_starts.diff().max(), key_starts.diff().max()) == (most_queries, most_keys)
     assert (dropout, is_causal, options["window_size_right"]) == (0, True, 0)
-    key, value = (one.repeat_interleave(query.shape[1] // one.shape[1], dim=1) for one in (key, value))
+    key, value = (
+        tensor.repeat_interleave(query.shape[1] // tensor.shape[1], dim=1) for tensor in (key, value)
+    )
     outputs = []
     for queries, keys in zip(pairwise(query_starts.tolist()), pairwise(key_starts.tolist()), strict=True):
         with torch.autocast("cpu", enabled=False):

@@ -35,7 +35,11 @@ def loss_and_answers(config, examples, encoders, gpus):
     with fake_cuda(gpus):
         backbone = fake_backbone(config, BackboneSettings(model="fake", resources={"gpus": gpus}))
         backbone.add_adapter(RECIPE)
-        trained = {(str(one.device), one.dtype) for one in backbone.model.parameters() if one.requires_grad}
+        trained = {
+            (str(weight.device), weight.dtype)
+            for weight in backbone.model.parameters()
+            if weight.requires_grad
+        }
         assert trained == {(f"cuda:{index}", torch.float32) for index in range(gpus)}
         with Kernels() as training:
             loss = loss_share(backbone, examples, examples, "examples")
@@ -80,10 +84,10 @@ def test_a_whole_step_runs_through_the_backward_pass_of_flash_attention(elsewher
 
 def test_a_decoding_pass_of_72b_launches_under_2000_operators_for_32_posts_or_more(elsewhere):
     shape = SHAPES["qwen2.5-72b"]
-    one, two = (elsewhere(count_kernels, replace(shape, layers=layers), 32) for layers in (1, 2))
-    assert elsewhere(count_kernels, replace(shape, layers=1), 64) == one
-    per_layer = two["decoding"] - one["decoding"]
+    shallow, deep = (elsewhere(count_kernels, replace(shape, layers=layers), 32) for layers in (1, 2))
+    assert elsewhere(count_kernels, replace(shape, layers=1), 64) == shallow
+    per_layer = deep["decoding"] - shallow["decoding"]
     assert per_layer["_flash_attention_forward"] == 1
     # At this many tokens, a GPU would run each such product as several kernels.
-    assert "gemm_4bit" not in two["decoding"]
-    assert one["decoding"].total() + (shape.layers - 1) * per_layer.total() < 2000
+    assert "gemm_4bit" not in deep["decoding"]
+    assert shallow["decoding"].total() + (shape.layers - 1) * per_layer.total() < 2000

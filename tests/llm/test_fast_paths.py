@@ -26,7 +26,7 @@ def blockwise_on_any_cpu(monkeypatch):
 
 
 def plain_attention(query, key, value, scale):
-    key, value = (one.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for one in (key, value))
+    key, value = (tensor.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for tensor in (key, value))
     visible = torch.ones(query.shape[2], key.shape[2], dtype=torch.bool).tril(key.shape[2] - query.shape[2])
     return (query @ key.mT * scale).masked_fill(~visible, -torch.inf).softmax(dim=-1) @ value
 
@@ -39,7 +39,7 @@ def test_blockwise_attention_and_its_gradients_equal_the_formula(queries, keys, 
     *inputs, gradient = (torch.randn(1, *size, 16).to(dtype) for size in sizes)
     results = []
     for attend, own_dtype in [(blockwise.attend_blockwise, dtype), (plain_attention, torch.float64)]:
-        leaves = [one.to(own_dtype).detach().requires_grad_() for one in inputs]
+        leaves = [tensor.to(own_dtype).detach().requires_grad_() for tensor in inputs]
         output = attend(*leaves, 0.25)
         results.append([output, *torch.autograd.grad(output, leaves, gradient.to(own_dtype))])
     for ours, expected in zip(*results, strict=True):

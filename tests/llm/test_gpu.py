@@ -62,12 +62,12 @@ def test_one_call_of_flash_attention_equals_a_call_for_each_row(window, sizes, w
     ours, plain = FlashPass(segments).attend(query, states, rule), []
     for queries, row in zip(query.split(sizes), rows, strict=True):
         inputs = queries, *states[[*trunk, *row]].chunk(2, dim=1)
-        plain.append(attend_causally(*(one.float().transpose(0, 1)[None] for one in inputs), rule)[0])
+        plain.append(attend_causally(*(tensor.float().transpose(0, 1)[None] for tensor in inputs), rule)[0])
     results = [
         torch.cat(
             [
-                one.float().flatten()
-                for one in (output, *torch.autograd.grad(output, [query, states], gradient))
+                tensor.float().flatten()
+                for tensor in (output, *torch.autograd.grad(output, [query, states], gradient))
             ]
         )
         for output in (ours, torch.cat(plain, dim=1).transpose(0, 1))

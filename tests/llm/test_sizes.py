@@ -33,8 +33,8 @@ class PeakBytes(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         output = operation(*args, **kwargs or {})
-        given = {one.untyped_storage() for one in tree_leaves(args) if torch.is_tensor(one)}
-        for storage in (one.untyped_storage() for one in tree_leaves(output) if torch.is_tensor(one)):
+        given = {leaf.untyped_storage() for leaf in tree_leaves(args) if torch.is_tensor(leaf)}
+        for storage in (leaf.untyped_storage() for leaf in tree_leaves(output) if torch.is_tensor(leaf)):
             if storage not in given:
                 self._live[storage] = storage.nbytes()
         self.peak = max(self.peak, sum(self._live.values()))
@@ -69,7 +69,7 @@ def test_a_shape_has_the_weights_of_its_model(tiny_model, architecture):
 
 
 def test_the_papers_shapes_have_the_published_sizes():
-    billions = [(one.layer_weights + one.embedding_weights) / 1e9 for one in PAPER_SHAPES.values()]
+    billions = [(shape.layer_weights + shape.embedding_weights) / 1e9 for shape in PAPER_SHAPES.values()]
     assert billions == pytest.approx([32.8, 72.7, 32.8, 70.6], abs=0.06)
 
 

@@ -62,7 +62,9 @@ def test_a_study_ends_with_each_refused_post_missing(tmp_path, monkeypatch):
     posts = pd.read_csv(tmp_path / "labelled.csv").set_index("row_id")["post"]
     table = pd.read_parquet(plan.folder.root / "predictions/api/heldout/risk.parquet")
     missing = set(table.loc[table["probability"].isna(), "row_id"])
-    assert missing == {row_id for row_id, post in posts.items() if any(f"{post}\n" in one for one in refused)}
+    assert missing == {
+        row_id for row_id, post in posts.items() if any(f"{post}\n" in question for question in refused)
+    }
     assert len(missing) == len(REFUSALS) + 1 < len(posts)
 
 

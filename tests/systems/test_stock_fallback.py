@@ -56,7 +56,9 @@ def job(tiny_model, tmp_path_factory):
 
 def train(system, work):
     system.fit(labelled_table(8), work)
-    return torch.cat([one.flatten() for one in load_file(work.folder / "adapter_model.safetensors").values()])
+    return torch.cat(
+        [weight.flatten() for weight in load_file(work.folder / "adapter_model.safetensors").values()]
+    )
 
 
 def score(system, work):
@@ -198,7 +200,7 @@ def test_a_trial_that_runs_out_of_memory_is_tried_again(job, monkeypatch):
 def test_a_trial_without_an_adapter_does_not_vouch_for_one_with_it(job, stock, monkeypatch):
     (system, work), (_, folder, expected) = job("qlora", "bfloat16"), stock("qlora", "bfloat16")
     right = joined.adapter_matrices
-    monkeypatch.setattr(joined, "adapter_matrices", lambda layer: [5 * one for one in right(layer)])
+    monkeypatch.setattr(joined, "adapter_matrices", lambda layer: [5 * matrix for matrix in right(layer)])
     with flash_on_cpu():
         score(job("zero_shot", "bfloat16")[0], work)
         assert work.record[FAST_PATHS]["used"]

@@ -1,4 +1,4 @@
-"""`riskfold gpu-check`."""
+"""The command `riskfold gpu-check`."""
 
 import math
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`riskfold preview`."""
+"""The command `riskfold preview`."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Everything that a model is shown or taught to write for a task, as text."""
+"""The text of a task's prompt, and of the answers that a model is taught to write."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ JOINT_TOKENS = 3
 
 @dataclass(frozen=True)
 class Slot:
-    """Fixed text, then one of the options."""
+    """A place in an answer: fixed text, then one of the options."""
 
     lead: str
     options: tuple[str, ...]
@@ -57,12 +57,12 @@ def _fill(template: str, task: Task) -> str:
 
 
 def write_answer(slots: Sequence[Slot], picks: Sequence[int]) -> str:
-    """`picks` holds the index of each slot's option."""
+    """Write the answer that has, in each slot, the option at that index of `picks`."""
     return "".join(f"{slot.lead} {slot.options[pick]}" for slot, pick in zip(slots, picks, strict=True))
 
 
 def write_phrases(phrases: list[str], none_word: str) -> str:
-    """One phrase a line. The leading space lets the model copy the tokens that the post has."""
+    """Write one phrase a line. The leading space lets the model copy the tokens that the post has."""
     return "\n".join(" " + " ".join(phrase.split()) for phrase in phrases or [none_word])
 
 

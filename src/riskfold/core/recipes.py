@@ -12,7 +12,7 @@ GpuModel = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 
 class Resources(Settings):
-    """What a backbone's jobs ask of the cluster."""
+    """The resources that a backbone's jobs ask of the cluster."""
 
     threads: int = Field(4, ge=1)
     # The GPUs of one node that the model's layers are spread over. By default 1, or 0 with `device: cpu`.
@@ -50,7 +50,7 @@ class BackboneSettings(Settings):
     resources: Resources = Resources()
 
     def speed_identity(self) -> dict[str, Any]:
-        """The settings under which a measured speed holds."""
+        """Return the settings under which a measured speed holds."""
         stock = {} if self.fast_paths else {"fast_paths": False}
         return self.identity() | {"gradient_checkpointing": self.gradient_checkpointing} | stock
 
@@ -84,11 +84,11 @@ class Training(Settings):
     @field_validator("lora_modules")
     @classmethod
     def _in_one_order(cls, names: list[str]) -> list[str]:
-        """So that reordering them retrains nothing."""
+        """Sort the names, so that reordering them retrains nothing."""
         return sorted(set(names))
 
     def overridden(self, *overrides: "Training") -> "Training":
-        """These settings, with the keys that each override spells out."""
+        """Return these settings, with the keys that each override spells out."""
         values = self.model_dump()
         for override in overrides:
             values |= override.model_dump(exclude_unset=True)
@@ -96,7 +96,7 @@ class Training(Settings):
 
 
 class Scoring(Settings):
-    """How a language model's answers are read out."""
+    """The config keys for reading out a language model's answers."""
 
     max_new_tokens: int = Field(128, ge=1)
     yes_above: float = Field(0.5, ge=0, le=1)

@@ -1,4 +1,4 @@
-"""Whether a backbone of the paper's size fits a GPU as `riskfold plan` estimates, and how fast it is."""
+"""The check that a backbone of the paper's size fits a GPU as `riskfold plan` estimates, and its speed."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -9,10 +9,10 @@ import torch
 
 from riskfold.core.codebook import load_codebook
 from riskfold.core.recipes import BackboneSettings
-from riskfold.gpu_check.findings import Finding, Findings, agreement
 from riskfold.gpu_check.large_model import RECIPE, LargeModel, measure
 from riskfold.gpu_check.posts import CODEBOOK, MOST_WORDS, as_table, cup_lengths, invent_posts
 from riskfold.gpu_check.random_models import SHAPES, qwen_config, random_model, word_tokenizer
+from riskfold.gpu_check.results import CheckResult, CheckResults, agreement
 from riskfold.llm.gpus import pick_device
 from riskfold.llm.packing import Tree
 from riskfold.llm.sizes import Footprint
@@ -24,28 +24,28 @@ from riskfold.systems.heads.windows import Windows
 
 
 @dataclass(frozen=True)
-class Load:
-    """How many posts of the greatest length are read, and how many with the cup's lengths."""
+class PostCounts:
+    """The numbers of posts to read: of the greatest length, and with the cup's lengths."""
 
     longest: int
     usual: int
 
 
-def within_estimate(name: str, reading: dict[str, Any], estimated_bytes: float | None = None) -> Finding:
+def within_estimate(name: str, reading: dict[str, Any], estimated_bytes: float | None = None) -> CheckResult:
     problems = ["it ran out of memory, and lowered its budgets"] if reading["had_to_lower_budgets"] else []
     # A CPU's peak is that of the whole process, which the estimates do not cover.
     if torch.cuda.is_available() and estimated_bytes and reading["peak_bytes"] > estimated_bytes:
         problems.append(f"it took {reading['peak_bytes'] / estimated_bytes:.2f} times the estimated memory")
-    return Finding(name, reading | {"estimated_bytes": estimated_bytes}, problems)
+    return CheckResult(name, reading | {"estimated_bytes": estimated_bytes}, problems)
 
 
-def qlora_capacity(shape_name: str, load: Load) -> Findings:
+def qlora_capacity(shape_name: str, counts: PostCounts) -> CheckResults:
     model = LargeModel(shape_name)
     backbone, budgets = model.backbone, model.backbone.settings
     footprint = Footprint(model.shape, budgets, RECIPE)
-    longest = invent_posts([MOST_WORDS] * load.longest, model.codebook)
-    usual = invent_posts(cup_lengths(load.usual), model.codebook)
-    yield Finding("budgets", budgets.model_dump(include={"token_budget", "cache_budget"}))
+    longest = invent_posts([MOST_WORDS] * counts.longest, model.codebook)
+    usual = invent_posts(cup_lengths(counts.usual), model.codebook)
+    yield CheckResult("budgets", budgets.model_dump(include={"token_budget", "cache_budget"}))
 
     yield within_estimate("comparison's cost", model.compare_with_stock(longest))
     yield agreement("comparison", backbone.fast_paths.record())
@@ -64,7 +64,7 @@ def qlora_capacity(shape_name: str, load: Load) -> Findings:
         yield within_estimate(f"score {task}, usual posts", model.score(task, usual), scoring_bytes)
 
 
-def heads_capacity(shape_name: str, load: Load, scratch: Path) -> Findings:
+def heads_capacity(shape_name: str, counts: PostCounts, scratch: Path) -> CheckResults:
     settings, recipe = BackboneSettings(model=shape_name), heads_recipe.RECIPE
     codebook = load_codebook(CODEBOOK)
     # Fitting the heads first is scikit-learn's work, on the CPU.
@@ -78,7 +78,7 @@ def heads_capacity(shape_name: str, load: Load, scratch: Path) -> Findings:
     budget = settings.token_budget
     estimate = partial(heads_recipe.heads_memory, Footprint(shape, settings, recipe), budget)
 
-    for name, words in {"longest": [MOST_WORDS] * load.longest, "usual": cup_lengths(load.usual)}.items():
+    for name, words in {"longest": [MOST_WORDS] * counts.longest, "usual": cup_lengths(counts.usual)}.items():
         posts = invent_posts(words, codebook)
         examples = model.examples(as_table(posts))
         tokenised = [example.post for example in examples]

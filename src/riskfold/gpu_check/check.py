@@ -1,4 +1,4 @@
-"""Runs the parts in turn, and writes what they found to one JSON file."""
+"""The driver, which runs the parts in turn and writes their results to one JSON file."""
 
 import json
 import os
@@ -22,7 +22,7 @@ from riskfold.gpu_check.parts import PARTS
 from riskfold.llm.gpus import why_no_gpu
 from riskfold.systems.pretrained import Pretrained
 
-FINDINGS_FILE = "findings.json"
+RESULTS_FILE = "results.json"
 # Of the output of a part that went wrong.
 KEPT_CHARACTERS = 3000
 # A card of one name has a few per cent more or less, by its driver and its mode.
@@ -46,7 +46,7 @@ def _gpu_count() -> int:
 
 
 def chosen_parts(names: Sequence[str]) -> list[str]:
-    """With no names: every part for which the machine has the GPUs."""
+    """Return the parts to run: with no names, every part for which the machine has the GPUs."""
     gpus = _gpu_count()
     if not gpus and {*names} != {"tiny"}:
         raise Refusal(f"torch finds no GPU that it can use. {why_no_gpu()} `--parts tiny` runs without one.")
@@ -76,18 +76,18 @@ def check(names: Sequence[str], minutes: float, out: Path) -> Iterator[tuple[str
 
 def _run_part(name: str, seconds: float) -> dict[str, Any]:
     with TemporaryDirectory() as scratch:
-        printed, written = Path(scratch, "output.txt"), Path(scratch, FINDINGS_FILE)
+        printed, written = Path(scratch, "output.txt"), Path(scratch, RESULTS_FILE)
         command = [sys.executable, "-P", "-m", "riskfold.gpu_check", name, scratch]
         status = _run_process(command, seconds, printed)
         output = printed.read_text(errors="replace")
-        findings = json.loads(written.read_text()) if written.exists() else []
-    problems = [f"{one['name']}: {problem}" for one in findings for problem in one["problems"]]
+        results = json.loads(written.read_text()) if written.exists() else []
+    problems = [f"{result['name']}: {problem}" for result in results for problem in result["problems"]]
     if status is None:
         problems.append(f"not finished after {seconds:.0f} s: raise --minutes")
     elif status:
         last_line = output.strip().rpartition("\n")[2]
         problems.append(f"stopped with the exit status {status}: {last_line}")
-    outcome = {"problems": problems, "figures": {one["name"]: one["figures"] for one in findings}}
+    outcome = {"problems": problems, "figures": {result["name"]: result["figures"] for result in results}}
     return outcome | ({"output": output[-KEPT_CHARACTERS:]} if problems else {})
 
 

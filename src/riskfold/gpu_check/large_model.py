@@ -7,7 +7,7 @@ from typing import Any
 from riskfold.core.codebook import load_codebook
 from riskfold.core.recipes import BackboneSettings, Scoring, Training
 from riskfold.gpu_check.meter import Meter
-from riskfold.gpu_check.posts import CODEBOOK, Post, by_row_id
+from riskfold.gpu_check.posts import CODEBOOK, InventedPost, by_row_id
 from riskfold.gpu_check.random_models import (
     SHAPES,
     qwen_config,
@@ -30,22 +30,24 @@ SCORING = Scoring(max_new_tokens=12)
 
 
 def measure(model: LoadedModel, work: Callable[[], Any]) -> dict[str, Any]:
-    """Tokens are counted as `riskfold plan` counts them: without padding and rejected drafts."""
+    """Measure some work. Tokens count as in `riskfold plan`: without padding and rejected drafts."""
     meter, before, planned = Meter(model.devices[0]), model.useful_tokens, model.settings
     meter.release_memory()
-    _, reading = meter.measure(work)
+    meter.start()
+    work()
+    seconds, peak_bytes = meter.stop()
     tokens = model.useful_tokens - before
     return {
-        "seconds": reading.seconds,
+        "seconds": seconds,
         "tokens": tokens,
-        "tokens_per_second": tokens / reading.seconds,
-        "peak_bytes": reading.peak_bytes,
+        "tokens_per_second": tokens / seconds,
+        "peak_bytes": peak_bytes,
         "had_to_lower_budgets": model.settings != planned,
     }
 
 
 class LargeModel:
-    """In NF4 and bfloat16, with an adapter. Each method returns what `measure` does."""
+    """A random model in NF4 and bfloat16, with an adapter. Each method returns what `measure` does."""
 
     def __init__(self, shape_name: str) -> None:
         settings, self.shape = BackboneSettings(model=shape_name), SHAPES[shape_name]
@@ -59,12 +61,12 @@ class LargeModel:
             for name, task in self.codebook.tasks.items()
         }
 
-    def examples(self, posts: Sequence[Post]) -> list[Example]:
-        """Of the factors, whose prompt is the longest."""
+    def examples(self, posts: Sequence[InventedPost]) -> list[Example]:
+        """Return the examples of the factors, whose prompt is the longest."""
         examples = (self._encoders["factors"].example(post.text, post.gold["factors"]) for post in posts)
         return [example for example in examples if example]
 
-    def compare_with_stock(self, posts: Sequence[Post]) -> dict[str, Any]:
+    def compare_with_stock(self, posts: Sequence[InventedPost]) -> dict[str, Any]:
         def compare() -> None:
             self.backbone.start_training()
             check_training(self.backbone, self.examples(posts))
@@ -72,13 +74,13 @@ class LargeModel:
 
         return measure(self.backbone, compare)
 
-    def train(self, posts: Sequence[Post]) -> dict[str, Any]:
+    def train(self, posts: Sequence[InventedPost]) -> dict[str, Any]:
         self.backbone.start_training()
         steps = train(self.backbone, self.examples(posts), RECIPE)
         reading = measure(self.backbone, partial(list, steps))
         self.backbone.model.zero_grad()
         return reading
 
-    def score(self, task: str, posts: Sequence[Post]) -> dict[str, Any]:
+    def score(self, task: str, posts: Sequence[InventedPost]) -> dict[str, Any]:
         work = partial(score_posts, self.backbone, self._encoders[task], by_row_id(posts), SCORING)
         return measure(self.backbone, work)

@@ -22,7 +22,7 @@ CODEBOOK = "cup2026"
 
 
 @dataclass(frozen=True)
-class Post:
+class InventedPost:
     """A text, with an answer to each of the cup's tasks."""
 
     text: str
@@ -30,7 +30,7 @@ class Post:
 
 
 def cup_lengths(count: int) -> list[int]:
-    """Evenly spaced quantiles of a log-normal, so that a small sample too has its share of the tail."""
+    """Return evenly spaced quantiles of a log-normal, so that a small sample has its share of the tail."""
     spread = math.sqrt(2 * math.log(MEAN_WORDS / MEDIAN_WORDS))
     logarithm = NormalDist(math.log(MEDIAN_WORDS), spread)
     lengths = [math.ceil(math.exp(logarithm.inv_cdf((rank + 0.5) / count))) for rank in range(count)]
@@ -43,7 +43,7 @@ def codebook_text() -> str:
 
 def invent_posts(
     lengths: list[int], codebook: Codebook, seed: int = 0, sentences: Sequence[str] = ()
-) -> list[Post]:
+) -> list[InventedPost]:
     """Return posts of so many words, from these sentences or else from the lines of the cup's codebook."""
     rng, sentences = random.Random(seed), sentences or codebook_text().splitlines()
     levels, factors = codebook.tasks["risk"], codebook.tasks["factors"]
@@ -59,15 +59,15 @@ def invent_posts(
             "evidence": _phrases(words, rng),
             "factors": [label for label in factors.labels if rng.random() < FACTOR_RATE],
         }
-        posts.append(Post(" ".join(words), gold))
+        posts.append(InventedPost(" ".join(words), gold))
     return posts
 
 
-def as_table(posts: Sequence[Post]) -> pd.DataFrame:
+def as_table(posts: Sequence[InventedPost]) -> pd.DataFrame:
     return pd.DataFrame([{"post": post.text, **post.gold} for post in posts])
 
 
-def by_row_id(posts: Sequence[Post]) -> dict[str, str]:
+def by_row_id(posts: Sequence[InventedPost]) -> dict[str, str]:
     return {str(number): post.text for number, post in enumerate(posts)}
 
 

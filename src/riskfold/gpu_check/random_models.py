@@ -36,7 +36,7 @@ TEMPLATE = (
 
 
 def word_tokenizer(size: int, posts: str = "") -> PreTrainedTokenizerFast:
-    """Learnt from these posts and the codebook, so that nearly every word is one token, as in Qwen's."""
+    """Train a tokenizer on these posts and the codebook. As in Qwen's, nearly every word is one token."""
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
     text = posts + codebook_text() + "user assistant"
@@ -88,7 +88,7 @@ def save_small_model(folder: Path, family: str) -> None:
 
 
 def randomise_adapter(model: Any) -> None:
-    """A new adapter is zero, which would hide a difference between two ways to apply it."""
+    """Randomise the adapter. A new one is zero, which would hide a difference between ways to apply it."""
     torch.manual_seed(0)
     for name, weight in model.named_parameters():
         if weight.requires_grad:
@@ -96,7 +96,7 @@ def randomise_adapter(model: Any) -> None:
 
 
 def random_model(shape: Shape, device: torch.device) -> Any:
-    """In NF4, quantised one matrix at a time: 72B would take 145 GB before quantisation."""
+    """Build a model in NF4, one matrix at a time: 72B would take 145 GB before quantisation."""
     config = qwen_config(shape)
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)

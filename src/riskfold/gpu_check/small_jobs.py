@@ -1,4 +1,4 @@
-"""All that a real job does, on a small model: load, compare, train, resume, save, load again and score."""
+"""Whole jobs on a small model, which load, compare, train, resume, save, load again and score."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -8,9 +8,9 @@ from tempfile import mkdtemp
 import pandas as pd
 
 from riskfold.core.codebook import load_codebook
-from riskfold.gpu_check.findings import Finding, Findings, agreement
 from riskfold.gpu_check.posts import CODEBOOK, as_table, by_row_id, invent_posts
 from riskfold.gpu_check.random_models import SMALL_FAMILIES, save_small_model
+from riskfold.gpu_check.results import CheckResult, CheckResults, agreement
 from riskfold.llm.checkpoints import Checkpoint
 from riskfold.llm.fast_paths import describe_error
 from riskfold.study.config import Study
@@ -53,7 +53,7 @@ class SmallJob:
         }
         return Lineup(Study.model_validate(keys), codebook).systems["job"]
 
-    def run(self, scratch: Path) -> Finding:
+    def run(self, scratch: Path) -> CheckResult:
         if not (model := scratch / self.family).exists():
             save_small_model(model, self.family)
         system, folder = self._system(model), Path(mkdtemp(dir=scratch))
@@ -75,17 +75,17 @@ class SmallJob:
         new_posts = by_row_id(invent_posts(SCORING_WORDS, system.codebook, seed=1))
         system.open(work).score(system.tasks, new_posts, "heldout")
         if (used := work.record["devices"]) != self.gpus:
-            return Finding(str(self), {}, [f"it used {used} of {self.gpus} GPUs"])
+            return CheckResult(str(self), {}, [f"it used {used} of {self.gpus} GPUs"])
         return agreement(str(self), work.record[FAST_PATHS])
 
 
-def run_jobs(jobs: list[SmallJob], scratch: Path) -> Findings:
+def run_jobs(jobs: list[SmallJob], scratch: Path) -> CheckResults:
     for job in jobs:
         try:
             yield job.run(scratch)
         except Exception as error:
             log.warning("%s:", job, exc_info=True)
-            yield Finding(str(job), {}, [describe_error(error)])
+            yield CheckResult(str(job), {}, [describe_error(error)])
 
 
 EACH_KIND = [SmallJob("qlora"), SmallJob("heads"), SmallJob("full", quantisation="none")]

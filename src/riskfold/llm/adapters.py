@@ -50,7 +50,7 @@ def disable_input_casting(model: Any) -> Any:
 
 
 def plain_adapter(layer: Any) -> str | None:
-    """The name of a LoRA layer's adapter, if it has just one, which only adds a product."""
+    """Return the name of a LoRA layer's adapter, if it has just one, which only adds a product."""
     names = [name for name in layer.active_adapters if name in layer.lora_A]
     if len(names) != 1 or layer.disable_adapters or layer.merged or layer.lora_variant:
         return None
@@ -58,7 +58,7 @@ def plain_adapter(layer: Any) -> str | None:
 
 
 def adapter_matrices(layer: Any) -> tuple[Tensor, Tensor]:
-    """LoRA's A, and its B with the scaling. For a layer with no adapter, they have the rank 0."""
+    """Return LoRA's A, and its B with the scaling. For a layer with no adapter, they have the rank 0."""
     if not isinstance(layer, LoraLayer):
         empty = partial(torch.empty, device=layer.weight.device)
         return empty(0, layer.in_features), empty(layer.out_features, 0)

@@ -26,7 +26,7 @@ CAPPED_BLOCK_TOKENS = 256
 
 @dataclass(frozen=True)
 class AttentionRule:
-    """How one layer weighs the tokens before a query."""
+    """The scale, sliding window and soft cap of one layer's attention."""
 
     scale: float
     # A query sees only this many tokens, itself included.
@@ -43,27 +43,27 @@ class AttentionRule:
 
 
 class AttentionLayout(Protocol):
-    """Which tokens of a pass attend to which."""
+    """A layout says which tokens of a pass attend to which."""
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
-        """All tensors are [1, heads, tokens, width]; keys and values may have fewer heads."""
+        """Attend. All tensors are [1, heads, tokens, width]; keys and values may have fewer heads."""
         ...
 
 
 def takes_prefix_tree(config: Any, tokens: int = 1) -> bool:
-    """Whether a tree gives what the stock model gives, for sequences of up to so many tokens."""
+    """Return whether a tree gives what the stock model gives, for sequences of up to so many tokens."""
     return tokens <= longest_in_tree(config.to_dict())
 
 
 def fused_kernels(tensor: Tensor) -> AbstractContextManager[Any]:
-    """On CUDA, fail rather than fall back to the kernel that stores every attention weight."""
+    """Allow only fused kernels on CUDA: the fallback would store every attention weight."""
     if not tensor.is_cuda:
         return nullcontext()
     return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION])
 
 
 def attend_causally(query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
-    """One sequence, whose queries belong to the last of the keys."""
+    """Attend within one sequence, whose queries belong to the last of the keys."""
     queries, keys = query.shape[2], key.shape[2]
     slides = rule.window is not None and rule.window < keys
     if suits_blocks(value) and not slides and rule.softcap is None:
@@ -85,7 +85,7 @@ def attend_causally(query: Tensor, key: Tensor, value: Tensor, rule: AttentionRu
 
 
 def _visible(rule: AttentionRule, first_query: int, query: Tensor, key: Tensor) -> Tensor:
-    """[queries, keys]"""
+    """Return the attention mask, [queries, keys]."""
     positions = torch.arange(key.shape[2], device=key.device)
     return rule.sees(positions[first_query : first_query + query.shape[2], None], positions)
 

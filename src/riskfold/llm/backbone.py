@@ -38,10 +38,10 @@ def autocast(device: torch.device, settings: recipes.BackboneSettings) -> Abstra
 
 
 def _name_as_in_wrapper(folder: Path, config: Any) -> None:
-    """Rewrites a saved adapter."""
+    """Rename a saved adapter's weights as the multimodal wrapper names them."""
     path, config = folder / ADAPTER_FILES[1], copy.copy(config)
     weights = {
-        name.replace(PLAIN_PREFIX, WRAPPED_PREFIX): one.clone() for name, one in load_file(path).items()
+        name.replace(PLAIN_PREFIX, WRAPPED_PREFIX): weight.clone() for name, weight in load_file(path).items()
     }
     save_file(weights, path, metadata={"format": "pt"})
     # The layers that read images and sound have projections of the same names.
@@ -79,14 +79,14 @@ class Backbone:
         return self.fast_paths.are_on
 
     def fit_to_gpu(self, training: recipes.Training) -> None:
-        """On a GPU, derives the budgets that the settings leave open."""
+        """Derive the budgets that the settings leave open from the GPU's memory, if there is one."""
         gpu_bytes, shape = gpu_memory_bytes(*self.devices), Shape.of(self.model.config.to_dict())
         if self.uses_prefix_tree and gpu_bytes and shape:
             self.settings = Footprint(shape, self._given, training, len(self.devices)).fitted(gpu_bytes)
             self._room = Footprint(shape, self.settings, training, len(self.devices)), gpu_bytes
 
     def checkpoint_as_needed(self, tokens: int, keys: int) -> None:
-        """Before a training pass: each GPU's last layers keep their activations, as far as it has room."""
+        """Turn off checkpointing for the next pass in each GPU's last layers, as far as it has room."""
         if not (self._room and self.settings.gradient_checkpointing):
             return
         footprint, gpu_bytes = self._room
@@ -115,7 +115,7 @@ class Backbone:
         self.model.train()
 
     def load_adapter(self, folder: Path) -> None:
-        """In place of any earlier one. Never merged, since 4-bit weights would ruin it."""
+        """Load an adapter in place of any earlier one. It is never merged: 4-bit weights would ruin it."""
         self.remove_adapter()
         config, names = LoraConfig.from_pretrained(folder), None
         if is_wrapped(self.model.config):
@@ -154,7 +154,7 @@ class Backbone:
         readouts: Sequence[int],
         layout: AttentionLayout | None,
     ) -> Tensor:
-        """[readouts, vocabulary] in fp32. With no layout, the tokens are one plain sequence."""
+        """Return [readouts, vocabulary] in fp32. With no layout, the tokens are one plain sequence."""
         options = {"layout": layout} if layout else {}
         self.useful_tokens += len(tokens)
         with self.autocast():
@@ -171,7 +171,7 @@ class Backbone:
 
     @contextmanager
     def exact_logits(self, tokens: Sequence[int]) -> Iterator[None]:
-        """These tokens' logits come from the head's rows in fp32: bf16 logits tie at thresholds."""
+        """Compute these tokens' logits from the head's rows in fp32: bf16 logits tie at thresholds."""
         index = self.tensor(sorted(set(tokens)))
 
         def recompute(head: Any, inputs: tuple[Tensor], output: Tensor) -> Tensor:
@@ -187,7 +187,7 @@ class Backbone:
             yield
 
     def prepare_for_length(self, tokens: int, drafted: int = 0) -> None:
-        """Before work whose longest sequence has so many tokens, and so many more that are only tried."""
+        """Check the length of the longest sequence, and choose the path for it and its drafted tokens."""
         limit = getattr(self.model.config, "max_position_embeddings", None)
         if limit and tokens > limit:
             raise Refusal(

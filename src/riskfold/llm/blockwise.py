@@ -26,7 +26,7 @@ def suits_blocks(value: Tensor) -> bool:
 
 
 def attend_blockwise(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-    """All are [1, heads, tokens, width]. The queries belong to the last of the keys."""
+    """Attend on tensors of [1, heads, tokens, width]. The queries belong to the last of the keys."""
     group = query.shape[1] // key.shape[1]
     # Heads that share keys become further queries of one head, token by token.
     folded = query[0].unflatten(0, (-1, group)).transpose(1, 2).flatten(1, 2)

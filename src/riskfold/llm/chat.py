@@ -31,7 +31,7 @@ class Example:
 
 
 class ChatFormat:
-    """Encodes conversations as a model's template and tokenizer do, but no message yields a control token.
+    """A model's chat template and tokenizer, under which no message yields a control token.
 
     A conversation is encoded whole, since a tokenizer treats the start of a text and the joints of its parts
     in ways of its own. A copy of the tokenizer does that, in which the template's control tokens have random
@@ -86,7 +86,7 @@ class ChatFormat:
         return answer.lstrip(" ") if self._frame.handover.endswith(" ") else answer
 
     def conversation(self, question: str, answer: str, *, ended: bool = False) -> list[int]:
-        """Up to the end of `answer`, or if it has `ended` up to the token that ends it."""
+        """Encode up to the end of `answer`, or if it has `ended` up to the token that ends it."""
         frame = self._frame
         question = question.strip() if frame.trims_question else question
         answer = answer.lstrip() if frame.trims_answer else self._without_second_space(answer)
@@ -98,12 +98,12 @@ class ChatFormat:
         return [*self._start, *self.encode(text), self.end_token]
 
     def beginning(self, text: str) -> list[int]:
-        """Up to the end of the first words of a question. The last tokens depend on what follows."""
+        """Encode up to the end of the first words of a question. The last tokens depend on what follows."""
         text = text.lstrip() if self._frame.trims_question else text
         return [*self._start, *self.encode(self._renamed(self._frame.opening) + text)]
 
     def check(self, question: str, answer: str) -> None:
-        """Refuses unless `conversation` gives what the model's template and tokenizer give by themselves."""
+        """Refuse unless `conversation` gives what the model's template and tokenizer give by themselves."""
         # The two are meant to differ on a control token in a message.
         for token in self.tokenizer.added_tokens_decoder.values():
             if not _is_text(token):
@@ -136,7 +136,7 @@ class ChatFormat:
 
 
 def shared_start(sequences: list[list[int]]) -> list[int]:
-    """The tokens that all of these begin with."""
+    """Return the tokens that all of these begin with."""
     shared = []
     for tokens in zip(*sequences, strict=False):
         if len(set(tokens)) > 1:

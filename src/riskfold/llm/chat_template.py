@@ -26,7 +26,7 @@ OPENS_REASONING = re.compile(r"([<\[][\w:]*(think|thought|reasoning)[>\]]|analys
 
 
 def render(tokenizer: Any, question: str, answer: str | None = None) -> str:
-    """A finished conversation, or without `answer` the prompt from which the model would generate."""
+    """Return a finished conversation, or without `answer` the prompt from which the model would generate."""
     messages = [{"role": "user", "content": question}]
     if answer is not None:
         messages.append({"role": "assistant", "content": answer})
@@ -44,7 +44,7 @@ def render(tokenizer: Any, question: str, answer: str | None = None) -> str:
 
 
 def around(text: str, mark: str) -> tuple[str, str]:
-    """What a template wrote before and after a message."""
+    """Return what a template wrote before and after a message."""
     if text.count(mark) != 1:
         raise Refusal("its chat template does not show each message once, as the text that it was given.")
     before, _, after = text.partition(mark)
@@ -78,7 +78,7 @@ class Frame:
 
 
 def _leads_to_the_answer(prompt: str, before_answer: str) -> bool:
-    """Whether the answer follows at once on the generation prompt.
+    """Return whether the answer follows at once on the generation prompt.
 
     It does not if that opens the reasoning, or lacks a channel or a space that a finished answer has.
     """

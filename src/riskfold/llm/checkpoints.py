@@ -67,7 +67,7 @@ class Checkpoint:
         self._remove_shards()
 
     def _remove_shards(self, keep: Path | None = None) -> None:
-        """What a sharded job stores beside the file."""
+        """Remove what a sharded job stores beside the file."""
         for path in set(self.path.parent.glob(f"{self.path.name}.*")) - {keep}:
             if path.is_dir():
                 shutil.rmtree(path)
@@ -76,7 +76,7 @@ class Checkpoint:
 
 
 def _check_crcs(path: Path) -> None:
-    """torch.save writes a zip file with a CRC for each member, which torch.load ignores."""
+    """Check the CRC that torch.save writes for each member of its zip file, and that torch.load ignores."""
     with zipfile.ZipFile(path) as archive:
         # torch would leave a tensor unread if a changed bit marked it as a folder.
         has_folder = any(member.external_attr & stat.FILE_ATTRIBUTE_DIRECTORY for member in archive.filelist)

@@ -1,10 +1,10 @@
-"""How far the fast paths were from stock transformers on one trial. Reading one needs no torch."""
+"""The result of comparing the fast paths with stock transformers. Reading one needs no torch."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Comparison:
+class TrialComparison:
     """The relative differences between the two paths, and the most that rounding explains."""
 
     differences: dict[str, float]
@@ -23,3 +23,6 @@ class Comparison:
             f"{name} {difference:.2g} (allowed {self.tolerances[name]:.2g})"
             for name, difference in self.differences.items()
         )
+
+
+Comparison = TrialComparison

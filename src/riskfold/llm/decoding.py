@@ -18,18 +18,18 @@ class Batch(Protocol):
     """Rows of tokens that follow one trunk, and that the model extends together."""
 
     def extend(self, rows: Sequence[list[int]], drafts: Sequence[list[int]] = ()) -> Tensor:
-        """Appends tokens to every row, and then its draft.
+        """Append tokens to every row, and then its draft.
 
         Returns, row by row, the logits that follow its own last token and each drafted one.
         """
         ...
 
     def retract(self, counts: list[int]) -> None:
-        """Takes back so many drafted tokens of each row."""
+        """Take back so many drafted tokens of each row."""
         ...
 
     def keep(self, rows: list[int]) -> None:
-        """Drops all other rows, and puts these in this order. It is cheap if most keep their place."""
+        """Drop all other rows, and put these in this order. It is cheap if most keep their place."""
         ...
 
 
@@ -59,19 +59,19 @@ class Trunk:
         return attend_causally(query, key, value, rule)
 
     def batch(self, room: int) -> Batch:
-        """`room` is the most tokens that a row gains after the first `extend`, padding included."""
+        """Start a batch whose rows gain at most `room` tokens after the first `extend`, padding included."""
         if self.uses_flash:
             return _FlashBatch(self, room)
         return _PaddedBatch(self, room) if self.backbone.uses_prefix_tree else _UnpackedBatch(self)
 
     def positions(self, lengths: Sequence[int], rows: Sequence[list[int]]) -> list[int]:
-        """Those of the new tokens of rows that hold `lengths` tokens so far."""
+        """Return the positions of the new tokens of rows that hold `lengths` tokens so far."""
         starts = (len(self.tokens) + length for length in lengths)
         return [start + i for start, row in zip(starts, rows, strict=True) for i in range(len(row))]
 
 
 def _readouts(rows: Sequence[list[int]], sizes: Sequence[int], drafts: Sequence[list[int]]) -> list[int]:
-    """Where each row's own last token and its drafted ones lie. `sizes` leave out the padding."""
+    """Return the indices of each row's own last token and its drafted ones. `sizes` leave out padding."""
     starts = accumulate(map(len, rows), initial=0)
     return [
         place
@@ -180,7 +180,7 @@ class _PaddedBatch:
         return self._trunk.backbone.logits(tokens, positions, readouts, layout)
 
     def _clear_up_to(self, end: int) -> None:
-        """A mask hides the places past a row's end, but only if they hold finite numbers."""
+        """Zero the cache up to `end`: a mask hides the places past a row's end only if they are finite."""
         if end > self._reached:
             for cached in self._cache.values():
                 cached[..., self._reached : end, :].zero_()
@@ -234,7 +234,7 @@ class _Append:
         self._masks: dict[tuple[AttentionRule, torch.device], Tensor] = {}
 
     def _mask(self, rule: AttentionRule, places: Tensor) -> Tensor:
-        """What is added to the scores: [rows, 1, 1, new tokens, tokens of the trunk and the row]."""
+        """Return the additive mask, [rows, 1, 1, new tokens, tokens of the trunk and the row]."""
         if (rule, places.device) not in self._masks:
             keys = torch.arange(-len(self._trunk.tokens), self._end, device=places.device)
             visible = rule.sees(places[:, None, None, :, None], keys)
@@ -268,7 +268,7 @@ class _Append:
 
 
 def _for_all_rows(per_row: Tensor, shared: Tensor) -> Tensor:
-    """[rows, heads, a, b] times [heads, b, c]. Broadcasting would copy `shared` for every row."""
+    """Multiply [rows, heads, a, b] by [heads, b, c]. Broadcasting would copy `shared` for every row."""
     by_head = per_row.transpose(0, 1).to(shared.dtype, memory_format=torch.contiguous_format).flatten(1, 2)
     return torch.bmm(by_head, shared).unflatten(1, (len(per_row), -1)).transpose(0, 1)
 

@@ -65,7 +65,7 @@ RUN_AS_ENCODER |= dict.fromkeys(("m2m_100", "pegasus"), "decoder_layers")
 
 
 def text_keys(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys of the model that reads the text, with its family's defaults."""
+    """Return the keys of the model that reads the text, with its family's defaults."""
     keys = dict(config)
     if inner := WRAPPERS.get(keys.get("model_type", "")):
         keys = {"model_type": inner} | (keys.get("text_config") or {})
@@ -78,18 +78,18 @@ def family_of(config: Mapping[str, Any]) -> Family | None:
 
 
 def is_default(lora_modules: Sequence[str]) -> bool:
-    """Whether these are the default names, which stand for all projections of a model's family."""
+    """Return whether these are the default names, which stand for all projections of a model's family."""
     return set(lora_modules) == set(Training().lora_modules)
 
 
 def adapted_projections(config: Mapping[str, Any], lora_modules: Sequence[str]) -> list[str]:
-    """The names of the layers that get an adapter."""
+    """Return the names of the layers that get an adapter."""
     family = family_of(config)
     return sorted(family.projections) if family and is_default(lora_modules) else list(lora_modules)
 
 
 def longest_in_tree(config: Mapping[str, Any]) -> float:
-    """The longest sequence for which a prefix tree gives what the stock model gives. 0 if there is none."""
+    """Return the longest sequence for which a prefix tree equals the stock model, or 0 if there is none."""
     keys = text_keys(config)
     looks_ahead = keys.get("use_bidirectional_attention") in (True, "all") or keys.get("is_causal") is False
     if not family_of(config) or keys.get("attention_dropout") or looks_ahead:
@@ -97,7 +97,7 @@ def longest_in_tree(config: Mapping[str, Any]) -> float:
     rope = keys.get("rope_parameters") or keys.get("rope_scaling") or {}
     # Gemma has one set of parameters for each type of layer.
     of_layers = [value for value in rope.values() if isinstance(value, Mapping)] or [rope]
-    kinds = {one.get("rope_type", one.get("type")) for one in of_layers}
+    kinds = {layer.get("rope_type", layer.get("type")) for layer in of_layers}
     # These rotary embeddings depend on the longest sequence of a pass: longrope only beyond a length.
     if "dynamic" in kinds:
         return 0

@@ -21,7 +21,7 @@ from torch.nn.functional import cross_entropy
 from riskfold.core.errors import NotFinite, Refusal
 from riskfold.core.recipes import BackboneSettings
 from riskfold.llm.attention import IMPLEMENTATION, takes_prefix_tree
-from riskfold.llm.comparison import Comparison
+from riskfold.llm.comparison import TrialComparison
 from riskfold.llm.families import longest_in_tree
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ NOISE_MULTIPLE, MAX_TOLERANCE = 3, 0.5
 
 
 class FastPaths:
-    """Switches one loaded model between the fast paths and stock transformers."""
+    """A switch between the fast paths and stock transformers, for one loaded model."""
 
     def __init__(self, model: Any, settings: BackboneSettings) -> None:
         self._model, self._is_bfloat16 = model, settings.dtype == "bfloat16"
@@ -55,7 +55,7 @@ class FastPaths:
             self._stock_attention = "eager"
         self._is_allowed = settings.fast_paths
         # The last comparison of each kind of work.
-        self._comparisons: dict[str, Comparison] = {}
+        self._comparisons: dict[str, TrialComparison] = {}
         # The longest row that has been tried, by `_trial_key`.
         self._compared_tokens: Counter[tuple[str, int]] = Counter()
         # Why they were given up.
@@ -128,11 +128,11 @@ class FastPaths:
             self.with_fallback(lambda: self.compare(name, tokens, trial) if self.are_on else None)
 
     def _trial_key(self, name: str) -> tuple[str, int]:
-        """An adapter of another shape takes other code. The folds of one system need only one trial."""
+        """Return what one trial holds for: all folds of a system, but no adapter of another shape."""
         return name, sum(weight.numel() for weight in self._model.parameters())
 
     def compare(self, name: str, tokens: int, trial: Trial) -> None:
-        """As `check`, but an error on the fast paths is left to the caller."""
+        """Compare as `check` does, but leave an error on the fast paths to the caller."""
         started = time.monotonic()
         with _without_dropout(self._model):
             fast = _read(self._model, trial)
@@ -142,7 +142,7 @@ class FastPaths:
                 tolerances = self._tolerances(trial, stock)
             finally:
                 self._switch(True)
-        comparison = Comparison(_differences(fast, stock), tolerances, time.monotonic() - started)
+        comparison = TrialComparison(_differences(fast, stock), tolerances, time.monotonic() - started)
         self._comparisons[name], self._compared_tokens[self._trial_key(name)] = comparison, tokens
         if comparison.passed:
             log.info("%s", comparison.agreement(name))
@@ -150,7 +150,7 @@ class FastPaths:
             self.give_up(f"differ from stock transformers in {name}: {comparison}")
 
     def _tolerances(self, trial: Trial, stock: dict[str, Tensor]) -> dict[str, float]:
-        """Rounding noise grows with a model's depth and differs by family, so it is measured on this one."""
+        """Measure the allowed differences on this model: rounding noise depends on depth and family."""
         if not self._is_bfloat16:
             return dict.fromkeys(stock, FLOAT32_TOLERANCE)
         with self._model.get_input_embeddings().register_forward_hook(_round_differently):
@@ -211,7 +211,7 @@ def _gradient_sample(model: Any) -> Tensor:
 
 
 def _differences(reading: dict[str, Tensor], stock: dict[str, Tensor]) -> dict[str, float]:
-    """A value that is not finite counts as 1, a complete difference, since JSON cannot hold it."""
+    """Return the relative differences. One that is not finite counts as 1, since JSON cannot hold it."""
     ratios = {name: (reading[name] - stock[name]).norm() / (stock[name].norm() + 1e-30) for name in stock}
     return {name: ratio.nan_to_num(1, 1).item() for name, ratio in ratios.items()}
 
@@ -225,7 +225,7 @@ def _round_differently(module: Any, inputs: Any, embeddings: Tensor) -> Tensor:
 
 @contextmanager
 def _without_dropout(model: Any) -> Iterator[None]:
-    """The two paths would draw different masks. `model.eval()` would turn off checkpointing too."""
+    """Turn off dropout, whose masks differ by path. `model.eval()` would turn off checkpointing too."""
     layers = [
         module for module in model.modules() if isinstance(module, torch.nn.Dropout) and module.training
     ]

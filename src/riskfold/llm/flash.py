@@ -21,19 +21,19 @@ def suits_flash(value: Tensor, rule: AttentionRule) -> bool:
 
 
 def token_states(key: Tensor, value: Tensor) -> Tensor:
-    """[tokens, heads of keys and then of values, width], from two of [1, heads, tokens, width]."""
+    """Join two of [1, heads, tokens, width] into [tokens, heads of keys and then of values, width]."""
     return torch.cat([key[0].transpose(0, 1).to(value.dtype), value[0].transpose(0, 1)], dim=1)
 
 
 class Numbers:
-    """Whole numbers that go to each device of a model once, however many layers read them."""
+    """Integers that are copied to each device of a model once, however many layers read them."""
 
     def __init__(self, values: Sequence[int] | np.ndarray, dtype: torch.dtype) -> None:
         self.on = cache(lambda device: torch.tensor(values, dtype=dtype, device=device))
 
     @classmethod
     def of_ranges(cls, ranges: Sequence[range]) -> "Numbers":
-        return cls(np.concatenate([np.arange(one.start, one.stop) for one in ranges]), torch.long)
+        return cls(np.concatenate([np.arange(span.start, span.stop) for span in ranges]), torch.long)
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class FlashPass:
         self._seen = Numbers.of_ranges([places for segment in segments for places in segment.keys])
 
     def attend(self, query: Tensor, states: Tensor, rule: AttentionRule) -> Tensor:
-        """The query and the result are [tokens, heads, width]. `token_states` gives the states."""
+        """Attend to the states of `token_states`. The query and the result are [tokens, heads, width]."""
         key, value = states.index_select(0, self._seen.on(states.device)).chunk(2, dim=1)
         # The operator behind torch's varlen_attn, whose own arguments and choice of kernel change by release.
         # It aligns the last query with the last key, and lets heads share keys.

@@ -42,7 +42,7 @@ OUT_OF_MEMORY = (
 
 
 class _FastPathFault(Exception):
-    """Ends all processes. They wait for each other in every pass, so none can change its path alone."""
+    """A fault that ends all processes. They wait for each other in every pass, so none can switch alone."""
 
 
 @contextmanager
@@ -73,7 +73,7 @@ class FullTraining:
     checkpoint: tuple[Path, str, float, bool] | None = None
 
     def run(self) -> list[dict[str, Any]]:
-        """Returns what each process reports."""
+        """Train, and return each process's report."""
         device = pick_device(self.settings)
         refuse_bfloat16_before_ampere(load_config(self.model), self.settings)
         if device.type == "cuda" and (gpus := torch.cuda.device_count()) < self.processes:

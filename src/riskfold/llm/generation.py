@@ -51,7 +51,7 @@ def generate(
 
 
 def draft(source: list[int], written: list[int], size: int) -> list[int]:
-    """What follows in the source where it best matches the last tokens written."""
+    """Return what follows in the source where it best matches the last tokens written."""
     ends = [place + 1 for place, token in enumerate(source) if token == written[-1]]
     for length in range(2, MATCHED_TOKENS + 1):
         ends = [end for end in ends if source[:end][-length:] == written[-length:]] or ends
@@ -59,6 +59,6 @@ def draft(source: list[int], written: list[int], size: int) -> list[int]:
 
 
 def _filling_gaps(rows: list[int]) -> list[int]:
-    """The last rows take the places of those that ended, so that the others' caches need not move."""
+    """Order the rows so that the last fill the places of those that ended, and no other cache moves."""
     staying, spare = set(rows), list(rows)
     return [place if place in staying else spare.pop() for place in range(len(rows))]

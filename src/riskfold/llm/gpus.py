@@ -1,4 +1,4 @@
-"""Which devices a model runs on, and why a job cannot use the GPU that it was given."""
+"""The choice of a model's devices, and the reasons why a job cannot use its GPU."""
 
 import os
 import re
@@ -18,7 +18,7 @@ OTHER_GPU = "Ask for another GPU with resources.gpu_model"
 
 
 def pick_device(settings: BackboneSettings) -> torch.device:
-    """The CPU or the GPU. A job that needs a GPU never falls back to the CPU."""
+    """Return the CPU or the GPU. A job that needs a GPU never falls back to the CPU."""
     if settings.device == "cpu":
         return torch.device("cpu")
     if not torch.cuda.is_available():
@@ -39,7 +39,7 @@ def pick_device(settings: BackboneSettings) -> torch.device:
 
 
 def pick_devices(settings: BackboneSettings) -> list[torch.device]:
-    """The devices that the model is spread over: `resources.gpus` of them, if the machine has so many."""
+    """Return the devices that the model is spread over: `resources.gpus`, if the machine has so many."""
     device = pick_device(settings)
     count = min(settings.resources.gpus or 1, torch.cuda.device_count()) if device.type == "cuda" else 1
     return [torch.device("cuda", index) for index in range(count)] if count > 1 else [device]

@@ -31,7 +31,7 @@ Product = Callable[..., Tensor]
 
 
 class StatesLayout(Protocol):
-    """Which tokens of a pass attend to which, in the shapes of `FlashPass.attend`."""
+    """A layout that attends in the shapes of `FlashPass.attend`."""
 
     def attend_states(self, layer: int, query: Tensor, states: Tensor, rule: AttentionRule) -> Tensor: ...
 
@@ -52,13 +52,14 @@ class JoinedModel:
     def logits(
         self, tokens: Sequence[int], positions: Sequence[int], readouts: Sequence[int], layout: StatesLayout
     ) -> Tensor:
-        """As `Backbone.logits`."""
+        """Return what `Backbone.logits` does."""
         backbone, decoder = self._backbone, self._decoder
         backbone.useful_tokens += len(tokens)
         hidden = decoder.embed_tokens(backbone.tensor(tokens))
         # Both halves of a head turn by the same angles.
         cos, sin = (
-            one.chunk(2, dim=-1)[0] for one in decoder.rotary_emb(hidden, backbone.tensor(positions)[None])
+            table.chunk(2, dim=-1)[0]
+            for table in decoder.rotary_emb(hidden, backbone.tensor(positions)[None])
         )
         # [tokens, 1, the half that is read, the half that is written, width of a half]
         rotation = torch.cat([cos, sin, -sin, cos], dim=-1).view(len(tokens), 1, 2, 2, -1)
@@ -213,7 +214,7 @@ def _are_joinable(layers: Sequence[Any]) -> bool:
 
 
 def _shared_rows(weights: Sequence[Tensor]) -> Tensor:
-    """The weights, one below the other. Each becomes a view of the result, so none is held twice."""
+    """Return the weights, one below the other. Each becomes a view of the result, so none is held twice."""
     if len(weights) == 1:
         return weights[0].data
     joined = torch.cat([weight.data for weight in weights])
@@ -223,7 +224,7 @@ def _shared_rows(weights: Sequence[Tensor]) -> Tensor:
 
 
 def _scales(state: Any) -> Tensor:
-    """In fp32. Each matrix stores its scales around a mean of its own, so only these can be joined."""
+    """Return the scales in fp32. Each matrix stores them around its own mean, so only these can be joined."""
     if not state.nested:
         return state.absmax
     return bnb.functional.dequantize_blockwise(state.absmax, state.state2) + state.offset

@@ -30,7 +30,7 @@ UNWRAPPED_NAMES = {
 
 
 def load_config(folder: Path) -> Any:
-    """The config of the model that reads the text."""
+    """Return the config of the model that reads the text."""
     config = AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
     if decoder_depth := RUN_AS_ENCODER.get(config.model_type):
         # So that no layer of its decoder is built or read.
@@ -47,12 +47,12 @@ def load_config(folder: Path) -> Any:
 
 
 def is_wrapped(config: Any) -> bool:
-    """Whether `load_config` took it out of a model that also reads images or sound."""
+    """Return whether `load_config` took it out of a model that also reads images or sound."""
     return hasattr(config, "wrapped_in")
 
 
 def stored_weights(folder: Path, config: Any) -> dict[str, tuple[Path, str]]:
-    """By the model's name for each weight: its safetensors file, and its name there."""
+    """Map the model's name for each weight to its safetensors file, and its name there."""
     whole, places = folder / "model.safetensors", {}
     for path in [whole] if whole.exists() else sorted(folder.glob("model*.safetensors")):
         with safe_open(path, "pt") as file:
@@ -67,7 +67,7 @@ def stored_weights(folder: Path, config: Any) -> dict[str, tuple[Path, str]]:
 def load_model(
     folder: Path, config: Any, settings: BackboneSettings, auto_class: Any = AutoModelForCausalLM
 ) -> Any:
-    """The part of the stored model that `config` and `auto_class` describe."""
+    """Load the part of the stored model that `config` and `auto_class` describe."""
     refuse_bfloat16_before_ampere(config, settings)
     dtype = getattr(torch, settings.dtype)
     options = {"dtype": dtype, "device_map": device_map(config, settings, auto_class)}
@@ -92,21 +92,21 @@ def load_model(
 
 
 def for_token_states(model: Any) -> Any:
-    """The part of a base model that turns a post's tokens into states."""
+    """Return the part of a base model that turns a post's tokens into states."""
     if hasattr(model, "pooler"):
         model.pooler = None
     return model.get_encoder() if model.config.model_type in RUN_AS_ENCODER else model
 
 
 def _used(weights: Iterable[str], config: Any) -> list[str]:
-    """Without those that `for_token_states` drops."""
+    """Return these weights without those that `for_token_states` drops."""
     dropped = ("pooler.", "decoder.") if config.model_type in RUN_AS_ENCODER else ("pooler.",)
     return [name for name in weights if not name.startswith(dropped)]
 
 
 @contextmanager
 def _listing_no_weights() -> Iterator[None]:
-    """transformers would list every weight of the parts that are left out."""
+    """Silence transformers, which would list every weight of the parts that are left out."""
     verbosity = transformers_logging.get_verbosity()
     transformers_logging.set_verbosity_error()
     try:
@@ -129,7 +129,7 @@ def _unpack_split_blocks_in_one_row(model: Any) -> None:
 
 
 def _forward_from_one_row(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
-    """For an NF4 layer whose blocks run on from one row into the next.
+    """Apply an NF4 layer whose blocks run on from one row into the next.
 
     With AVX-512, bitsandbytes 0.50 takes each row to start a block, and so uses other blocks' scales.
     The same bytes, read as a single row, give the weights that a GPU unpacks.
@@ -144,7 +144,7 @@ def _forward_from_one_row(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
 
 
 def device_map(config: Any, settings: BackboneSettings, auto_class: Any) -> dict[str, torch.device]:
-    """Each device takes a run of layers. The first also takes all else, so tokens and logits are there."""
+    """Give each device a run of layers. The first also takes all else, so tokens and logits are there."""
     devices = pick_devices(settings)
     if len(devices) == 1:
         return {"": devices[0]}
@@ -164,7 +164,7 @@ def device_map(config: Any, settings: BackboneSettings, auto_class: Any) -> dict
 
 
 def _beside(module: torch.nn.Module, path: Sequence[str]) -> list[str]:
-    """The names of the largest parts of a module that lie outside the part at this path."""
+    """Return the names of the largest parts of a module that lie outside the part at this path."""
     if not path:
         return []
     parts = [
@@ -177,20 +177,20 @@ def _beside(module: torch.nn.Module, path: Sequence[str]) -> list[str]:
 
 
 def refuse_missing_weights(folder: Path, names: Iterable[str]) -> None:
-    """transformers would fill the gaps with random weights."""
+    """Refuse a model that lacks weights: transformers would fill the gaps at random."""
     if missing := sorted(names):
         raise Refusal(f"The model in {folder} lacks {len(missing)} weight(s), such as {missing[0]}.")
 
 
 def keep_4bit_trainable(model: Any) -> None:
-    """Otherwise one eval() pass on some CPUs repacks 4-bit weights, and later gradients are wrong."""
+    """Stop an eval() pass from repacking 4-bit weights, as on some CPUs. Later gradients would be wrong."""
     for module in model.modules():
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = False
 
 
 def quantised_share(model: Any) -> float:
-    """The share of its weights that are held in four bits. Embeddings and routed experts never are."""
+    """Return the share of its weights that are held in four bits. Embeddings and routed experts never are."""
     quantised = plain = 0
     for weight in model.parameters():
         if state := getattr(weight, "quant_state", None):

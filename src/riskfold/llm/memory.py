@@ -1,4 +1,4 @@
-"""How much memory the GPU has, and what to do when it runs out."""
+"""The size of a GPU's memory, and the retry when it runs out."""
 
 import logging
 from collections.abc import Callable
@@ -27,7 +27,7 @@ class Budgeted(Protocol):
 
 
 def gpu_memory_bytes(*devices: torch.device) -> float | None:
-    """The smallest GPU's whole memory, not what is free: batches must not depend on when a job starts."""
+    """Return the smallest GPU's total memory. By free memory, batches would depend on when a job starts."""
     if any(device.type != "cuda" for device in devices):
         return None
     indices = [device.index for device in devices]
@@ -35,7 +35,7 @@ def gpu_memory_bytes(*devices: torch.device) -> float | None:
 
 
 def within_memory(backbone: Budgeted, work: Callable[[], Result]) -> Result:
-    """Tries `work` with ever smaller budgets, which then hold for the rest of the job."""
+    """Try `work` with ever smaller budgets, which then hold for the rest of the job."""
     while True:
         try:
             return work()

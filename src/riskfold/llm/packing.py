@@ -13,7 +13,7 @@ from riskfold.llm.flash import FlashPass, Segment, suits_flash, token_states
 
 
 class Tree:
-    """Each distinct trunk once, then every branch."""
+    """A prefix tree as one sequence: each distinct trunk once, then every branch."""
 
     def __init__(self, examples: Sequence[Example]) -> None:
         self.tokens: list[int] = []
@@ -60,7 +60,7 @@ class Tree:
 
 
 def split_by_budget(examples: Sequence[Example], token_budget: int) -> Iterator[list[Example]]:
-    """Groups whose trees fit the budget. An example that exceeds it goes alone."""
+    """Yield groups whose trees fit the budget. An example that exceeds it goes alone."""
     group: list[Example] = []
     size = 0
     for example in sorted(examples, key=lambda example: example.trunk):

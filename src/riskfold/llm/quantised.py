@@ -19,7 +19,7 @@ SHARD_SIZE = "4GB"
 
 
 def store_quantised(original: Path, copy: Path, settings: BackboneSettings) -> None:
-    """Quantises a model as every job would, and checks that the copy loads to the very same tensors."""
+    """Quantise a model as every job would, and check that the copy loads to the very same tensors."""
     model = load_model(original, load_config(original), settings)
     expected = _fingerprints(model)
     # transformers refuses to save some generation settings that it loads, and the engine reads none.
@@ -43,7 +43,7 @@ def load_quantised(folder: Path, settings: BackboneSettings) -> Backbone:
 
 
 def _fingerprints(model: Any) -> dict[str, tuple[torch.dtype, torch.Size, str]]:
-    """For every weight, quantisation scale and buffer."""
+    """Hash every weight, quantisation scale and buffer."""
     fingerprints = {}
     for name, tensor in (dict(model.named_buffers()) | model.state_dict()).items():
         content = tensor.cpu().reshape(-1).contiguous().view(torch.uint8).numpy()

@@ -125,7 +125,7 @@ class ShardedCheckpoint(Checkpoint):
         return bool(checksums) and not damaged
 
     def _read_rank_files(self) -> dict[str, Any] | None:
-        """The state as riskfold 0.1 stored it: each process's own rows, in a file for that process."""
+        """Return the state as riskfold 0.1 stored it: each process's own rows, in a file for that process."""
         path = self.path.with_name(f"{self.path.name}.{self._generation % 2}.rank{dist.get_rank()}")
         # Mapped, since the files of all processes together can outgrow the machine's memory.
         if not (state := Checkpoint(path, digest([self._stamp, self._generation]), 0).load(mmap=True)):
@@ -138,7 +138,7 @@ class ShardedCheckpoint(Checkpoint):
 
 
 class _ShardWriter(dcp.FileSystemWriter):
-    """Fails with the disk's error, which torch would hide: it passes errors on without their causes."""
+    """A writer that raises the disk's error, which torch would hide: it drops the causes of errors."""
 
     def write_data(self, plan: dcp.SavePlan, planner: dcp.SavePlanner) -> Any:
         try:
@@ -148,7 +148,7 @@ class _ShardWriter(dcp.FileSystemWriter):
 
 
 def _share_of(names: Iterable[str]) -> list[str]:
-    """The files whose checksums this process computes."""
+    """Return the files whose checksums this process computes."""
     return sorted(names)[dist.get_rank() :: dist.get_world_size()]
 
 

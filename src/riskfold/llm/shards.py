@@ -20,7 +20,7 @@ from riskfold.llm.loading import load_config, refuse_missing_weights, stored_wei
 
 
 def load_shard(folder: Path, settings: recipes.BackboneSettings, device: torch.device) -> Backbone:
-    """In fp32, since small updates vanish in bf16. No process ever holds the whole model."""
+    """Load this process's shard in fp32, since small updates vanish in bf16. None holds the whole model."""
     with init_empty_weights(include_buffers=False):
         model = AutoModelForCausalLM.from_config(load_config(folder), dtype=torch.float32)
     model.tie_weights()
@@ -58,13 +58,13 @@ def _read_own_rows(folder: Path, model: Any) -> None:
 
 
 def _stored_buffers(model: Any) -> dict[str, torch.Tensor]:
-    """What a model's files hold beside its weights, such as the factor after each of Gemma 4's layers."""
+    """Return the buffers that a model's files hold, such as the factor after each of Gemma 4's layers."""
     names = model.state_dict().keys()
     return {name: buffer for name, buffer in model.named_buffers() if name in names}
 
 
 def save_whole(backbone: Backbone, base: Path, folder: Path) -> None:
-    """A standard transformers model. Every process calls this, and the first one writes."""
+    """Save a standard transformers model. Every process calls this, and the first one writes."""
     dtype = getattr(torch, backbone.settings.dtype)
     weights = {name: buffer.cpu() for name, buffer in _stored_buffers(backbone.model).items()}
     for name, weight in backbone.model.named_parameters():

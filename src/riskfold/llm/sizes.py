@@ -1,4 +1,4 @@
-"""What a model of a given shape needs of a GPU's memory. Arithmetic only, so that planning needs no torch."""
+"""Estimates of a model's GPU memory from its shape. They are arithmetic only, so planning needs no torch."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Mapping
@@ -56,7 +56,7 @@ class Shape:
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Shape | None":
-        """From a model's config.json; None unless all layers are alike, as Llama's or a known family's."""
+        """Read a config.json. The result is None unless all layers are alike, as in the known families."""
         keys, family = text_keys(config), family_of(config) or Family()
         needed = (
             "hidden_size",
@@ -89,7 +89,7 @@ class Shape:
 
     @property
     def projections(self) -> dict[str, tuple[int, int]]:
-        """The two sides of each matrix that a layer has, beside its experts."""
+        """Return the two sides of each matrix that a layer has, beside its experts."""
         queries, keys = self.heads * self.head_width, self.num_key_value_heads * self.head_width
         widths = dict.fromkeys(("q_proj", "o_proj", "dense"), queries) | {"k_proj": keys, "v_proj": keys}
         widths |= dict.fromkeys(("gate_proj", "up_proj", "down_proj", "fc1", "fc2"), self.intermediate)
@@ -102,22 +102,22 @@ class Shape:
 
     @property
     def layer_weights(self) -> int:
-        """Of all layers' projections together. NF4 quantises these, and no others."""
+        """Count the weights of all layers' projections. NF4 quantises these, and no others."""
         return self.layers * sum(rows * columns for rows, columns in self.projections.values())
 
     @property
     def expert_weights(self) -> int:
-        """Of all layers' routed experts and their routers."""
+        """Count the weights of all layers' routed experts and their routers."""
         return self.layers * self.experts * self.hidden * (3 * self.expert_intermediate + 1)
 
     @property
     def active_weights(self) -> int:
-        """Those of the layers that a token is multiplied with."""
+        """Count the layers' weights that one token is multiplied with."""
         return self.layer_weights + self.expert_weights * self.active_experts // (self.experts or 1)
 
     @property
     def feed_forward_width(self) -> int:
-        """Per token. Each expert that it passes takes a copy of it."""
+        """Return the feed-forward activations of a token. Each expert that it passes takes a copy of it."""
         return self.intermediate + self.active_experts * (self.expert_intermediate + self.hidden)
 
     @property
@@ -145,14 +145,14 @@ def _frozen_layer_bytes(shape: Shape, settings: recipes.BackboneSettings) -> flo
 
 
 def _head_bytes(shape: Shape, settings: recipes.BackboneSettings) -> float:
-    """The embeddings, the head and the logits."""
+    """Return the bytes of the embeddings, the head and the logits."""
     return _number_bytes(settings) * shape.embedding_weights + READOUTS * LOGIT_BYTES * shape.vocabulary
 
 
 def layers_per_gpu(
     layers: int, gpus: int, shape: Shape | None, settings: recipes.BackboneSettings
 ) -> list[int]:
-    """How a model is spread. The first GPU takes fewer layers, as it holds the embeddings and the head."""
+    """Return each GPU's number of layers. The first takes fewer: it holds the embeddings and the head."""
     if (gpus := min(gpus, layers)) == 1:
         return [layers]
     head = (
@@ -183,7 +183,7 @@ class Footprint:
 
     @property
     def _adapter_weights(self) -> int:
-        """Of one layer."""
+        """Count the adapter's weights in one layer."""
         shape, rank = self.shape, self.recipe.lora_rank
         weights = rank * sum(sum(shape.projections.get(name, ())) for name in self._adapted)
         if self._merged_expert_bytes:
@@ -197,19 +197,19 @@ class Footprint:
 
     @property
     def _merged_expert_bytes(self) -> float:
-        """peft adapts routed experts with the feed-forward layers, on a copy of one layer's weights."""
+        """Return the bytes of peft's copy of one layer's routed experts, if it adapts feed-forward layers."""
         is_adapted = any(name in FEED_FORWARD for name in self._adapted)
         return 8 * self.shape.expert_weights / self.shape.layers if is_adapted else 0
 
     def _peak(self, per_layer: float, passing: float) -> float:
-        """With the frozen weights, the largest of them unpacked, and the logits."""
+        """Add the frozen weights, the largest of them unpacked, and the logits to these bytes."""
         shape, (first, *others) = self.shape, self.layers_per_gpu
         layer = _frozen_layer_bytes(shape, self.settings) + per_layer
         held = max(_head_bytes(shape, self.settings) + first * layer, max(others, default=0) * layer)
         return held + self._number * shape.largest_projection + passing
 
     def _layer(self, tokens: int, keys: float) -> float:
-        """What one layer keeps for its backward pass. `keys` counts a trunk again for every branch."""
+        """Return the bytes that a layer keeps for its backward pass. `keys` counts a trunk once a branch."""
         shape, attention = self.shape, self.shape.heads * self.shape.head_width
         # Norms keep their input in fp32. Some families have two more, for queries and keys.
         in_fp32 = shape.norms * shape.hidden + attention + shape.num_key_value_heads * shape.head_width
@@ -220,19 +220,19 @@ class Footprint:
         return tokens * (4 * in_fp32 + self._number * numbers) + of_keys + self._merged_expert_bytes
 
     def _activations(self, tokens: int) -> tuple[float, float]:
-        """What each layer keeps, and what the one at work takes."""
+        """Return the bytes that each layer keeps, and those that the one at work takes."""
         layer = self._layer(tokens, KEYS_PER_TOKEN * tokens)
         kept = tokens * self.shape.hidden * self._number if self.settings.gradient_checkpointing else layer
         # One layer is computed again, and its gradients take half as much once more.
         return kept, 1.5 * layer
 
     def training(self, tokens: int) -> float:
-        """The peak of a pass, with every layer checkpointed if any is."""
+        """Return the peak of a pass, with every layer checkpointed if any is."""
         kept, passing = self._activations(tokens)
         return self._peak(TRAINED_BYTES * self._adapter_weights + kept, passing)
 
     def full_training(self, tokens: int, processes: int) -> float:
-        """Per process: its share of the weights, and a whole copy of the embeddings and of two layers."""
+        """Return a process's peak: its shard, and a whole copy of the embeddings and of two layers."""
         shape, (kept, passing) = self.shape, self._activations(tokens)
         in_layers = shape.layer_weights + shape.expert_weights
         share = 16 * (in_layers + shape.embedding_weights) / processes
@@ -256,7 +256,7 @@ class Footprint:
         return self._peak(per_layer, passing + self._merged_expert_bytes + cached * attending)
 
     def fitted(self, gpu_bytes: float) -> recipes.BackboneSettings:
-        """The settings, with the largest budgets that fit the GPU in place of those that are not given."""
+        """Return the settings, with the largest budgets that fit the GPU where none is given."""
         usable, given = USABLE_SHARE * gpu_bytes, self.settings.model_dump(exclude_unset=True)
 
         def largest(key: str, needed: Callable[[int], float]) -> int:
@@ -268,7 +268,7 @@ class Footprint:
         return self.settings.model_copy(update={"token_budget": tokens, "cache_budget": cached})
 
     def layers_to_keep(self, gpu_bytes: float, tokens: int, keys: int) -> int:
-        """How many of each GPU's layers need no checkpointing in a pass, since their activations fit."""
+        """Count the layers of each GPU that need no checkpointing in a pass, since their activations fit."""
         spare = USABLE_SHARE * gpu_bytes - self.training(tokens)
         return max(0, min(self.shape.layers, int(spare / self._layer(tokens, keys))))
 

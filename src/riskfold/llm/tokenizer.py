@@ -48,7 +48,7 @@ def load_tokenizer(folder: Path, **options: Any) -> Any:
 
 
 def longest_input(folder: Path, tokenizer: Any) -> int:
-    """How many tokens the model reads at once, its own included."""
+    """Return how many tokens the model reads at once, its own included."""
     from transformers import AutoConfig
 
     config = AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
@@ -60,19 +60,19 @@ def longest_input(folder: Path, tokenizer: Any) -> int:
 
 
 def runs_as_encoder(folder: Path) -> bool:
-    """Whether it is an encoder-decoder of which only the encoder is loaded."""
+    """Return whether it is an encoder-decoder of which only the encoder is loaded."""
     return json.loads((folder / "config.json").read_bytes()).get("model_type") in RUN_AS_ENCODER
 
 
 def framing_tokens(tokenizer: Any) -> tuple[list[int], list[int]]:
-    """The tokens that a tokenizer puts before a text, and those after it."""
+    """Return the tokens that a tokenizer puts before a text, and those after it."""
     encoded = tokenizer("a", return_special_tokens_mask=True)
     tokens, is_added = encoded["input_ids"], encoded["special_tokens_mask"]
     return tokens[: is_added.index(0)], tokens[len(tokens) - is_added[::-1].index(0) :]
 
 
 def plain_tokenizer(tokenizer: Any) -> Tokenizer:
-    """One under which a post that holds <mask> or <|im_end|> stays text."""
+    """Return a tokenizer under which a post that holds <mask> or <|im_end|> stays text."""
     # split_special_tokens would still match added tokens that are not special, such as <think>.
     plain = json.loads(tokenizer.backend_tokenizer.to_str())
     if plain["model"]["type"] == "Unigram":
@@ -86,7 +86,7 @@ def plain_tokenizer(tokenizer: Any) -> Tokenizer:
 
 
 def encode_by_word(tokenizer: Any, text: str) -> tuple[list[int], list[tuple[int, int]]]:
-    """A text's tokens and where each stands, from a tokenizer that gives no offsets.
+    """Return a text's tokens and where each stands, from a tokenizer that gives no offsets.
 
     If the pieces of a word do not spell it, each of them stands for the whole word.
     """
@@ -106,7 +106,7 @@ def encode_by_word(tokenizer: Any, text: str) -> tuple[list[int], list[tuple[int
 
 
 def require_offsets(tokenizer: Any) -> None:
-    """Refuses a tokenizer whose tokens cannot be traced to their places in a post."""
+    """Refuse a tokenizer whose tokens cannot be traced to their places in a post."""
     text = "I can't sleep, it's 3 a.m. now.\nSo tired  of this\n\n(again)"
     if tokenizer.is_fast:
         return

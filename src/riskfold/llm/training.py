@@ -42,7 +42,7 @@ class StepRecord:
 
 
 def plan_steps(examples: Sequence[Item], epochs: int, size: int, seed: int) -> list[list[Item]]:
-    """Every step of the run. An epoch's last step may be short."""
+    """Return the examples of every step of the run. An epoch's last step may be short."""
     shuffler = random.Random(seed)
     steps = []
     for _ in range(epochs):
@@ -58,7 +58,9 @@ def passes(backbone: Backbone, examples: Sequence[Example]) -> list[list[Example
 def answer_logits(backbone: Backbone, group: Sequence[Example]) -> tuple[torch.Tensor, torch.Tensor]:
     """Run one pass, and return the logits at each answer with the token that is right there."""
     tree = Tree(group)
-    backbone.checkpoint_as_needed(len(tree.tokens), len(tree.tokens) + sum(len(one.trunk) for one in group))
+    backbone.checkpoint_as_needed(
+        len(tree.tokens), len(tree.tokens) + sum(len(example.trunk) for example in group)
+    )
     logits = backbone.logits(
         tree.tokens, tree.positions, tree.readouts, tree if backbone.uses_prefix_tree else None
     )
@@ -70,7 +72,7 @@ def answer_logits(backbone: Backbone, group: Sequence[Example]) -> tuple[torch.T
 def loss_share(
     backbone: Backbone, group: Sequence[Example], step: Sequence[Example], loss_mean: str
 ) -> torch.Tensor:
-    """One pass's part of the step's loss."""
+    """Return one pass's part of the step's loss."""
     answer_count = sum(len(example.answers) for example in step)
 
     def weight(example: Example) -> float:
@@ -83,7 +85,7 @@ def loss_share(
 
 
 def accumulate_gradients(backbone: Backbone, step: Sequence[Example], loss_mean: str) -> float:
-    """Adds the gradient of the step's loss, in as many passes as the token budget needs."""
+    """Add the gradient of the step's loss, in as many passes as the token budget needs."""
     total = 0.0
     for group in passes(backbone, step):
         loss = loss_share(backbone, group, step, loss_mean)
@@ -93,7 +95,7 @@ def accumulate_gradients(backbone: Backbone, step: Sequence[Example], loss_mean:
 
 
 class Run(ABC, Generic[Item]):
-    """All that changes as training goes on. The order of the data follows from the seed and the step."""
+    """A training loop that can resume. The order of the data follows from the seed and the step."""
 
     def __init__(
         self,
@@ -119,16 +121,16 @@ class Run(ABC, Generic[Item]):
 
     @abstractmethod
     def _gradients(self, step: Sequence[Item]) -> float:
-        """Sets the gradients to those of the step's loss, and returns that loss."""
+        """Set the gradients to those of the step's loss, and return that loss."""
 
     def _begin(self) -> None:
-        """Whatever comes before the first step. A run that resumes leaves it out."""
+        """Prepare for the first step. A run that resumes leaves this out."""
 
     def _clip(self) -> torch.Tensor:
         return torch.nn.utils.clip_grad_norm_(self._weights.values(), self._max_grad_norm)
 
     def _guarded(self, step: Callable[[], Outcome]) -> Outcome:
-        """Runs a step's passes. A model with fast paths deals with their faults here."""
+        """Run a step's passes. A model with fast paths deals with their faults here."""
         return step()
 
     def _loss_and_norm(self, step: Sequence[Item]) -> Outcome:
@@ -149,7 +151,7 @@ class Run(ABC, Generic[Item]):
         return self.records[-1]
 
     def train(self, checkpoint: Checkpoint | None = None) -> Iterator[StepRecord]:
-        """Yields every step, those before a checkpoint too."""
+        """Train, and yield the record of every step, those before a checkpoint too."""
         if checkpoint and (state := checkpoint.load()):
             self.restore(state)
             del state
@@ -232,12 +234,12 @@ class LanguageRun(Run[Example]):
 def train(
     backbone: Backbone, examples: Sequence[Example], settings: Training, checkpoint: Checkpoint | None = None
 ) -> Iterator[StepRecord]:
-    """Trains whichever of the backbone's weights are not frozen."""
+    """Train whichever of the backbone's weights are not frozen."""
     return LanguageRun(backbone, examples, settings).train(checkpoint)
 
 
 def write_losses(path: Path, steps: Iterator[StepRecord]) -> list[StepRecord]:
-    """Takes the steps, and logs each as soon as it ends."""
+    """Take the steps, and log each as soon as it ends."""
     taken = []
     with path.open("w", newline="", buffering=1) as file:
         losses = csv.writer(file, lineterminator="\n")

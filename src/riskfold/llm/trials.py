@@ -45,7 +45,7 @@ def check_training(backbone: Backbone, examples: Sequence[Example]) -> None:
 def check_scoring(
     backbone: Backbone, trunk: Sequence[int], questions: Sequence[list[int]], room: int
 ) -> None:
-    """`questions` are the job's longest, and `room` counts the tokens that an answer may add to one."""
+    """Check the fast paths on the job's longest `questions`, to which an answer may add `room` tokens."""
     backbone.model.eval()
     longest, trunk = len(trunk) + max(map(len, questions)) + room, trunk[:TRIAL_TRUNK_TOKENS]
     rows = backbone.fast_paths.trial_rows(len(trunk), questions, longest)

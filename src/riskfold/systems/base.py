@@ -1,4 +1,4 @@
-"""What every kind of system is: its config keys, its traits, what decides its results, `fit` and `open`."""
+"""The base class of every kind of system, with its config keys and its traits."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -30,7 +30,7 @@ UserShare = Annotated[float, Field(ge=0.001, le=1)]
 
 
 def model_name(model: str, is_local: bool = False) -> str:
-    """A model's name without its folders, which can hold their owner's name."""
+    """Return a model's name without its folders, which can hold their owner's name."""
     return PurePath(model).name if is_local or model.startswith(("/", "~", ".")) else model
 
 
@@ -63,13 +63,13 @@ class Entry(Settings):
     teacher: str | None = None
 
     def identity(self) -> dict[str, Any]:
-        """A teacher counts by its answers, which the plan adds, and not by its name."""
+        """Return the keys that decide its result. A teacher counts by its answers, which the plan adds."""
         return self.digested(without=[*self.neutral_keys, "teacher"])
 
 
 @dataclass(frozen=True)
 class Traits:
-    """All that the rest of riskfold asks about a kind of system."""
+    """The tags by which the rest of riskfold tells the kinds of system apart."""
 
     # It learns from the labels, so each fold has its own model. If not, one job answers all posts.
     per_fold: bool = True
@@ -127,7 +127,7 @@ class System(ABC):
     # Learning and scoring.
 
     def fit(self, posts: pd.DataFrame, work: Workspace) -> None:
-        """Learns from posts, and stores the model in `work.folder`. Only a kind that `stores` has this.
+        """Learn from posts, and store the model in `work.folder`. Only a kind that `stores` has this.
 
         `posts` has the columns `post`, `fold` and one for each task, with None where it is not annotated.
         """
@@ -135,24 +135,24 @@ class System(ABC):
 
     @abstractmethod
     def open(self, work: Workspace) -> Scorer:
-        """The scorer of the fold `work.fold`."""
+        """Return the scorer of the fold `work.fold`."""
 
     def export(self, work: Workspace, tasks: Sequence[str], folder: Path) -> None:
-        """Writes what `open` learns into a bundle, with no post. Only for folds that `fit` does not store."""
+        """Write what `open` learns into a bundle, with no post. A kind that `stores` skips this."""
         raise Refusal(f"{self.name} learns from the stored posts, and its kind cannot be exported.")
 
     def open_exported(self, work: Workspace) -> Scorer:
-        """As `open`, where `work.folder` is in a bundle and there are no training posts."""
+        """Return the scorer from a bundle, which is `work.folder` and has no training posts."""
         return self.open(work)
 
     # What decides its results. A change in any of it reruns the job, and nothing else does.
 
     def result_settings(self) -> dict[str, Any]:
-        """By default, all its keys and its tasks' labels."""
+        """Return the settings that decide its model: by default, all its keys and its tasks' labels."""
         return self.entry.identity() | {"labels": self.label_identity()}
 
     def read_out_settings(self) -> dict[str, Any]:
-        """Those that change how a stored model scores, but not the model."""
+        """Return the settings that change how a stored model scores, but not the model."""
         return {}
 
     def training_identity(self, data: DataDigests, fold: int) -> dict[str, Any]:
@@ -169,12 +169,12 @@ class System(ABC):
         return identity | self.result_settings()
 
     def labels(self, task: str) -> list[str]:
-        """In the order of a scorer's probabilities. A spans task has none."""
+        """Return a task's labels in the order of a scorer's probabilities. A spans task has none."""
         asked = self.codebook.tasks[task]
         return list(asked.labels) if isinstance(asked, LabelledTask) else []
 
     def label_identity(self) -> dict[str, list[str]]:
-        """Per task: its kind, then its labels."""
+        """Return each task's kind, followed by its labels."""
         return {task: [self.codebook.tasks[task].kind, *self.labels(task)] for task in self.tasks}
 
     def _training_data(self, data: DataDigests, fold: int) -> dict[str, str]:
@@ -186,7 +186,7 @@ class System(ABC):
     # What can be wrong, found before any job starts. Each problem begins with its key.
 
     def reference_problems(self) -> Iterator[str]:
-        """Names that the study lacks. These count even if the system is switched off."""
+        """Yield a problem for each name that the study lacks, even if the system is switched off."""
         if self.backbone is not None:
             key = f"systems.{self.name}.backbone"
             yield from unknown(key, [self.backbone], self.study.backbones, "backbone")
@@ -212,46 +212,46 @@ class System(ABC):
         yield from ()
 
     def check_base_model(self, folder: Path) -> None:  # noqa: B027
-        """Refuses a backbone by its config and tokenizer, before its weights are fetched."""
+        """Refuse a backbone by its config and tokenizer, before its weights are fetched."""
 
     def check_ready(self) -> None:  # noqa: B027
-        """Refuses to start if something outside the study is lacking, such as a key."""
+        """Refuse to start if something outside the study is lacking, such as a key."""
 
     # What it uses.
 
     @property
     def backbone(self) -> str | None:
-        """The name of the pretrained model that it loads."""
+        """Return the name of the pretrained model that it loads."""
         return None
 
     @property
     def host(self) -> str | None:
-        """The name of the server that it sends posts to."""
+        """Return the name of the server that it sends posts to."""
         return None
 
     def requests(self, task: str, posts: Iterable[str], replies: Path) -> dict[Path, str]:
-        """What it would ask its host about these posts, by the file in `replies` that keeps each reply."""
+        """Return its questions about these posts, by the file in `replies` that keeps each reply."""
         return {}
 
     @property
     def answer_files(self) -> AnswerFiles | None:
-        """Files that planning reads for it. `Workspace.given_answers` then has their answers."""
+        """Return the files that planning reads for it. `Workspace.given_answers` then has their answers."""
         return None
 
     @property
     def on_cluster(self) -> bool:
-        """Whether its jobs are submitted. The others run on the submit host."""
+        """Return whether its jobs are submitted. The others run on the submit host."""
         return self.backbone is not None or self.traits.stores is not None
 
     def resources(self, step: Step) -> Resources:
-        """What a cluster job of it asks for, with `gpus` filled in."""
+        """Return what a cluster job of it asks for, with `gpus` filled in."""
         return Resources(gpus=0)
 
     # How it is shown.
 
     @property
     def row(self) -> str:
-        """Its row in a table of backbones by mixes, where a bare backbone's name is the grid's row."""
+        """Return its row in a table of backbones by mixes, where a bare backbone's name is the grid's row."""
         if self.name in self.study.backbones:
             return f"{self.name} ({self.entry.kind} system)"
         return self.name
@@ -268,9 +268,9 @@ class System(ABC):
         return {"teacher": self.entry.teacher} if self.entry.teacher else {}
 
     def describe(self) -> list[str]:
-        """What a model card says of it."""
+        """Return what a model card says of it."""
         return [self.entry.kind]
 
     def seed_and_recipe(self) -> tuple[int, str] | None:
-        """Its seed, and a text that is equal for systems that differ in nothing else."""
+        """Return its seed, and a text that is equal for systems that differ in nothing else."""
         return None

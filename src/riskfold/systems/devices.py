@@ -1,4 +1,4 @@
-"""What a job's record says of how a model ran: its device, its speed and its fast paths."""
+"""The parts of a job's record that say how a model ran: its device, its speed and its fast paths."""
 
 import logging
 import os
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class LoadedModel(Protocol):
-    """What a job's record reads of a model."""
+    """The attributes of a model that a job's record reads."""
 
     settings: BackboneSettings
     devices: list[torch.device]
@@ -49,7 +49,7 @@ def loading(load: Callable[[], Model], settings: BackboneSettings, work: Workspa
 
 @contextmanager
 def timed(name: str, model: LoadedModel, work: Workspace) -> Iterator[None]:
-    """Records a speed for `riskfold plan`. It covers this attempt only, so it holds for a resumed job too."""
+    """Record a speed for `riskfold plan`. It covers this attempt only, so it holds for a resumed job too."""
     started, before = time.monotonic(), model.useful_tokens
     with on_device(model.settings, work):
         yield
@@ -61,7 +61,7 @@ def timed(name: str, model: LoadedModel, work: Workspace) -> Iterator[None]:
 
 
 def record_fast_paths(outcome: dict[str, Any], work: Workspace) -> None:
-    """Adds to what is recorded already: `smoke` trains and scores in one job, with two models."""
+    """Add to the record of the fast paths: `smoke` trains and scores in one job, with two models."""
     earlier = work.record.get(FAST_PATHS, outcome)
     work.record[FAST_PATHS] = {
         "used": earlier["used"] and outcome["used"],
@@ -72,7 +72,7 @@ def record_fast_paths(outcome: dict[str, Any], work: Workspace) -> None:
 
 @contextmanager
 def on_device(settings: BackboneSettings, work: Workspace) -> Iterator[None]:
-    """Records the device and its peak memory, and turns running out of it into advice."""
+    """Record the device and its peak memory, and turn running out of it into advice."""
     gpus = [device for device in pick_devices(settings) if device.type == "cuda"]
     if "device" not in work.record:
         name = torch.cuda.get_device_name() if gpus else f"CPU, {torch.get_num_threads()} thread(s)"

@@ -54,7 +54,7 @@ class _MajorityScorer(Scorer):
 
 
 def majority_answer(task: Task, gold: list[Any]) -> str | list[str]:
-    """The commonest label (the first, of equals); the labels of over half the posts; no phrase."""
+    """Return the commonest label (the first, of equals); the labels of over half the posts; no phrase."""
     gold = [answer for answer in gold if answer is not None]
     match task:
         case ChoiceTask():

@@ -1,4 +1,4 @@
-"""What a model's files show that it cannot do. Nothing here loads a weight."""
+"""Checks of a model's files, which load no weight."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ from riskfold.llm.loading import load_config, stored_weights
 
 
 def require_causal(config: Any) -> None:
-    """Refuses a model that does not predict the next token. An encoder would load, and see the answer."""
+    """Refuse a model that does not predict the next token. An encoder would load, and see the answer."""
     # The files of T5's encoder alone deny that it is an encoder-decoder.
     if config.is_encoder_decoder or config.model_type in RUN_AS_ENCODER:
         raise Refusal(
@@ -29,7 +29,7 @@ def require_causal(config: Any) -> None:
 
 
 def require_token_states(config: Any) -> None:
-    """Refuses an encoder-decoder that is not known to turn a post alone into a state for each token."""
+    """Refuse an encoder-decoder that is not known to turn a post alone into a state for each token."""
     if config.is_encoder_decoder and config.model_type not in (known := [*RUN_WHOLE, *RUN_AS_ENCODER]):
         raise Refusal(
             f"a {config.model_type} model is an encoder-decoder that riskfold cannot put heads on. "
@@ -38,7 +38,7 @@ def require_token_states(config: Any) -> None:
 
 
 def require_projections(config: Any, auto_class: Any, names: Sequence[str]) -> None:
-    """Refuses names for an adapter that are not those of the model's weight matrices."""
+    """Refuse names for an adapter that are not those of the model's weight matrices."""
     with torch.device("meta"):
         model = auto_class.from_config(config)
     matrices = {
@@ -54,7 +54,7 @@ def require_projections(config: Any, auto_class: Any, names: Sequence[str]) -> N
 
 
 def require_readable_by_rows(folder: Path) -> None:
-    """Refuses files from which a process of full fine-tuning cannot read its rows of each weight."""
+    """Refuse files from which a process of full fine-tuning cannot read its rows of each weight."""
     config = load_config(folder)
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(config)

@@ -1,4 +1,4 @@
-"""What the kinds share that start from one of the study's backbones."""
+"""The base class of the kinds that start from one of the study's backbones."""
 
 import json
 import logging
@@ -58,7 +58,7 @@ def training_targets(
 
 
 def stored_quantisation(folder: Path) -> str:
-    """How a model's files hold its weights: `none`, `nf4`, or another method's name."""
+    """Return how a model's files hold its weights: `none`, `nf4`, or another method's name."""
     config = json.loads((folder / "config.json").read_bytes())
     # MLX has the second key.
     keys = config.get("quantization_config") or config.get("quantization")
@@ -120,7 +120,7 @@ class Pretrained(System):
         )
 
     def settings_in(self, work: Workspace) -> BackboneSettings:
-        """The backbone's settings, on the device that the caller asks for."""
+        """Return the backbone's settings, on the device that the caller asks for."""
         settings = self.backbone_settings
         return settings.model_copy(update={"device": work.device or settings.device})
 
@@ -130,24 +130,24 @@ class Pretrained(System):
 
     @cached_property
     def training(self) -> Training:
-        """The recipe of its training. A system that does not train takes only `max_post_tokens` from it."""
+        """Return its recipe. A system that does not train takes only `max_post_tokens` from it."""
         return self.default_training.overridden(*self.training_overrides())
 
     @property
     def max_post_tokens(self) -> int:
-        """The number of tokens after which it cuts a post."""
+        """Return the number of tokens after which it cuts a post."""
         return self.training.max_post_tokens
 
     @property
     def scales_rate(self) -> bool:
-        """Whether its adapter's learning rate falls with the backbone's width."""
+        """Return whether its adapter's learning rate falls with the backbone's width."""
         return False
 
     def result_settings(self) -> dict[str, Any]:
         return super().result_settings() | {"backbone": self.backbone_settings.identity()}
 
     def check_base_model(self, folder: Path) -> None:
-        """Refuses weights that cannot be trained, or that are not quantised as every record will say."""
+        """Refuse weights that cannot be trained, or that are not quantised as every record will say."""
         stored = stored_quantisation(folder)
         if stored in ("none", self.backbone_settings.quantisation):
             return
@@ -161,7 +161,7 @@ class Pretrained(System):
         )
 
     def check_weights(self, folder: Path) -> None:
-        """Refuses a backbone by the names in its files of weights, once those are on disk."""
+        """Refuse a backbone by the names in its files of weights, once those are on disk."""
 
     def splits_nf4_blocks(self, folder: Path) -> bool:
         """Whether an earlier riskfold could unpack this system's weights wrongly on a CPU."""
@@ -169,7 +169,7 @@ class Pretrained(System):
         return is_quantised and config.is_file() and splits_nf4_blocks(json.loads(config.read_bytes()))
 
     def preview(self, folder: Path, task: str, posts: LabelledPosts) -> Preview | None:
-        """The first of these posts that it would learn from."""
+        """Return the first of these posts that it would learn from."""
         raise Refusal(f"The kind {self.entry.kind} has no preview.")
 
     def resources(self, step: Step) -> Resources:

@@ -1,4 +1,4 @@
-"""Every kind of system. A new kind is its module, and its line here."""
+"""The registry of the kinds of system. A new kind is its module, and its line here."""
 
 from typing import Annotated, Any
 
@@ -36,12 +36,12 @@ DEFAULT_KIND, STRONG_KIND = "qlora", "heads"
 
 
 def grid_kinds() -> list[str]:
-    """The kinds that a grid can give a backbone and its `training` keys."""
+    """Return the kinds that a grid can give a backbone and its `training` keys."""
     return [kind for kind, system in KINDS.items() if system.traits.stores == "adapter"]
 
 
 def read_entry(raw: Any) -> Entry:
-    """A system's keys, validated by its kind. A pydantic union would put the kind into every message."""
+    """Validate a system's keys by its kind. A pydantic union would put the kind into every message."""
     if isinstance(raw, Entry):
         return raw
     kind = str(raw.get("kind", DEFAULT_KIND)) if isinstance(raw, dict) else DEFAULT_KIND

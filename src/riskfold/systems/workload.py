@@ -14,7 +14,7 @@ TRAINING_WORK = "train"
 
 
 class BackboneFacts(Protocol):
-    """What planning knows of a backbone without loading it."""
+    """The facts that planning knows of a backbone without loading it."""
 
     @property
     def shape(self) -> Shape | None: ...

@@ -1,4 +1,4 @@
-"""What a system is lent while it works, and the scorer that it gives back."""
+"""The workspace that a system gets for a job, and the scorer that it gives back."""
 
 import gc
 import logging
@@ -50,7 +50,7 @@ class LastModel:
 
 @dataclass(frozen=True)
 class Workspace:
-    """What the workflow, `smoke` or `predict` lends a system for one fold."""
+    """The files, posts and record that the workflow, `smoke` or `predict` gives a system for one fold."""
 
     # NO_FOLD for a system that has none.
     fold: int
@@ -95,14 +95,14 @@ class Scorer(ABC):
 
     @abstractmethod
     def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
-        """Per row id: a probability for each label, in the codebook's order, or the spans of evidence."""
+        """Return by row id each label's probability, in the codebook's order, or the spans of evidence."""
 
     def is_cut(self, post: str) -> bool:
-        """Whether it reads only the start of this post."""
+        """Return whether it reads only the start of this post."""
         return False
 
     def score(self, tasks: Iterable[str], posts: Posts, split: Split) -> dict[str, pd.DataFrame]:
-        """A prediction table for each task."""
+        """Return a prediction table for each task."""
         tables = {}
         for task in tasks:
             log.info("Scoring %s on %d %s posts", task, len(posts), split)

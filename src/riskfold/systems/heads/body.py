@@ -85,13 +85,13 @@ class Body(torch.nn.Module):
             self.fast_paths.check("training" if training else "scoring", start + len(rows[0]), trial)
 
     def forward(self, windows: Sequence[list[int]]) -> list[Tensor]:
-        """For each window: [its tokens, width] in fp32. No window sees another."""
+        """Return each window's states, [tokens, width] in fp32. No window sees another."""
         with autocast(self.device, self._settings):
             states = self._packed(windows) if self.is_packed else self._padded(windows)
         return [rms_norm(of_window.float(), (self.width,)) for of_window in states]
 
     def training_attention(self) -> AbstractContextManager[Any]:
-        """For a forward and a backward pass. A CPU's fused attention is slow to differentiate."""
+        """Choose the attention for training's two passes. A CPU's fused one is slow to differentiate."""
         return (
             sdpa_kernel(SDPBackend.MATH)
             if self.device.type == "cpu" and not self.is_packed

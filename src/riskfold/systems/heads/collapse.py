@@ -1,4 +1,4 @@
-"""Whether training has ruined a model, judged by how it fits its own training posts."""
+"""The check for a collapsed training, by how the model fits its own training posts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ UNINFORMED_LOSS, DIVERGED_LOSS, LOSS_MARGIN = 0.95, 1.25, 0.1
 
 @dataclass(frozen=True)
 class LayerFit:
-    """How one linear layer does on some rows."""
+    """The loss of one linear layer on some rows, and the spread of its features."""
 
     # Of its standardised features, over the rows. It is 1 as training begins.
     spread: float
@@ -26,7 +26,7 @@ class LayerFit:
 
     @classmethod
     def of(cls, features: Tensor, logits: Tensor, targets: Tensor) -> "LayerFit":
-        """`targets` holds each row's class, or else [rows, logits] of yes or no."""
+        """Measure the fit. `targets` holds each row's class, or else [rows, logits] of yes or no."""
         if targets.ndim == 1:
             loss, entropy = cross_entropy(logits, targets), entr(targets.bincount() / len(targets)).sum()
         else:
@@ -36,7 +36,10 @@ class LayerFit:
 
 
 def sign_of_collapse(fits: Sequence[LayerFit]) -> str | None:
-    """Labels that cannot be learnt are no collapse: the features stay varied, and the loss does not rise."""
+    """Describe the collapse, if there is one.
+
+    Labels that cannot be learnt are no collapse: the features stay varied, and the loss does not rise.
+    """
     if any(not fit.loss <= DIVERGED_LOSS * fit.base_rate_loss + LOSS_MARGIN for fit in fits):
         return "the model predicts its own training posts worse than the labels' base rates do"
     if all(fit.spread < COLLAPSED_SPREAD and fit.loss > UNINFORMED_LOSS * fit.base_rate_loss for fit in fits):

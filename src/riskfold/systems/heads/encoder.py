@@ -72,7 +72,7 @@ class EncoderSystem(Pretrained):
         return super().training_identity(data, fold) | {"validation": validation} | places
 
     def resources(self, step: Step) -> Resources:
-        """An encoder is never spread over GPUs."""
+        """Ask for one GPU at most: an encoder is never spread over several."""
         usual = super().resources(step)
         return usual.model_copy(update={"gpus": min(usual.gpus or 0, 1)})
 

@@ -41,7 +41,7 @@ class EncoderHead(Head):
         )
 
     def _post_logits(self, states: Tensor, mask: Tensor) -> Tensor:
-        """[posts, outputs], from the first token's state or the mean of all."""
+        """Return [posts, outputs], from the first token's state or the mean of all."""
         if not self.pools_by_mean:
             return self.project(states[:, 0])
         return self.project((states * mask[..., None]).sum(dim=1) / mask.sum(dim=1, keepdim=True))
@@ -64,7 +64,7 @@ class EncoderHead(Head):
 
 
 def asymmetric_loss(logits: Tensor, present: Tensor, settings: EncoderTraining) -> Tensor:
-    """Of Ben-Baruch et al. (arXiv:2009.14119), for each post and label."""
+    """Return the asymmetric loss of Ben-Baruch et al. (arXiv:2009.14119), for each post and label."""
     probability = logits.sigmoid()
     positive = -((1 - probability).clamp(min=TINY) ** settings.gamma_positive) * logsigmoid(logits)
     shifted = (probability - settings.clip).clamp(min=TINY)

@@ -95,7 +95,7 @@ class Encoder(Network):
 
 
 class EncoderRun(NetworkRun):
-    """Validates after each epoch, and remembers the best epoch's weights: the first, of equals."""
+    """A run that validates after each epoch, and keeps the best epoch's weights. The first wins a tie."""
 
     _model: Encoder
 

@@ -48,13 +48,13 @@ class StandardisedLinear(torch.nn.Module):
         )
 
     def standardise(self, features: Tensor) -> np.ndarray:
-        """Takes the mean and scale of these [rows, width], and returns them as the layer sees them."""
+        """Fit the mean and scale to these [rows, width], and return the rows standardised."""
         self.mean.copy_(features.mean(dim=0))
         self.scale.copy_(features.std(dim=0, correction=0).clamp(min=1e-2))
         return ((features - self.mean.cpu()) / self.scale.cpu()).numpy()
 
     def start(self, features: Tensor, targets: Tensor, inverse_penalty: float | None) -> None:
-        """Starts from the targets' base rates, or with a penalty from a logistic regression.
+        """Initialise the layer from the targets' base rates, or with a penalty from a logistic regression.
 
         `targets` holds each row's class, or else [rows, logits] of yes or no.
         """
@@ -77,7 +77,7 @@ class StandardisedLinear(torch.nn.Module):
 def _regression(
     rows: np.ndarray, classes: np.ndarray, count: int, strength: float | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weights and biases of a softmax over `count` classes, of which the rows may lack some."""
+    """Return the weights and biases of a softmax over `count` classes, of which the rows may lack some."""
     sizes = np.bincount(classes, minlength=count)
     # A class that no row has counts as half a row.
     weight, bias = np.zeros((count, rows.shape[1])), np.log(np.maximum(sizes, 0.5) / len(classes))
@@ -94,7 +94,7 @@ def _regression(
 
 
 def token_features(states: Tensor, post: Tokenised) -> Tensor:
-    """[tokens, 3 x width]: each token's state, and the means of the next few and of its sentence."""
+    """Return [tokens, 3 x width]: each token's state, and the means of the next few and of its sentence."""
     following = sum(pad(states, (0, 0, 0, step))[step:] for step in range(1, LOOKAHEAD + 1))
     count = torch.arange(len(states) - 1, -1, -1, device=states.device).clamp(1, LOOKAHEAD)
     ends = [found.end() for found in SENTENCE_END.finditer(post.post)]
@@ -114,7 +114,7 @@ class PooledHead(Head):
         self.query = torch.nn.Parameter(torch.zeros(width))
 
     def post_features(self, states: Tensor) -> Tensor:
-        """[2 x width]: the mean of the tokens' states, weighted by a learnt attention, and their maximum."""
+        """Return [2 x width]: the states' attention pooling and their max pooling."""
         attention = (ATTENTION_GAIN * states @ self.query).softmax(dim=0)
         return torch.cat([attention @ states, states.amax(dim=0)])
 
@@ -131,7 +131,7 @@ class PooledHead(Head):
         return self.probabilities(self(states))
 
     def sample(self, states: Tensor, post: Tokenised, target: Tensor, token_share: float) -> list[Tensor]:
-        """What `start` needs of one post: features and targets, with a row for each item."""
+        """Return the features and targets that `start` needs of one post, with a row for each item."""
         return [self.post_features(states)[None], target[None]]
 
     def start(self, samples: Sequence[Tensor], inverse_penalty: float | None) -> None:
@@ -144,7 +144,7 @@ class PooledHead(Head):
 
 
 class TaggingHead(PooledHead):
-    """Tags each token as outside, beginning or inside a phrase, and says whether the post has any."""
+    """A BIO tagger, with a further logit for whether the post has any phrase."""
 
     def __init__(self, task: SpansTask, width: int) -> None:
         super().__init__(task, width, 1)

@@ -86,7 +86,7 @@ class HeadsModel(Network):
         return sum(lengths) <= self.settings.token_budget
 
     def states(self, posts: Sequence[Tokenised]) -> list[Tensor]:
-        """For each post: [the tokens of all its windows, width]."""
+        """Return each post's states, [the tokens of all its windows, width]."""
         self.useful_tokens += sum(post.length for post in posts)
         of_windows = iter(self.body([window for post in posts for window in post.windows]))
         return [torch.cat([next(of_windows) for _ in post.windows]) for post in posts]

@@ -1,4 +1,4 @@
-"""What the kinds `heads` and `encoder` share: targets, batches, the training step and the scorer."""
+"""The shared parts of the kinds `heads` and `encoder`: targets, batches, the training step and the scorer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -144,7 +144,7 @@ class NetworkRun(Run[LabelledPost]):
 
 
 class NetworkScorer(Scorer):
-    """Reads the posts when the first task is asked for, and keeps the other tasks' outputs."""
+    """A scorer that reads the posts once for all tasks, when the first is asked for."""
 
     def __init__(self, codebook: Codebook, work: Workspace, model: Network) -> None:
         super().__init__(codebook, work)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Heads(Pretrained):
-    """Reads each post once, with no prompt and no decoding. It takes a language model or an encoder."""
+    """A system that reads each post once, with no prompt. It takes a language model or an encoder."""
 
     entry: HeadsEntry
     traits = Traits(stores="adapter")
@@ -34,7 +34,7 @@ class Heads(Pretrained):
 
     @property
     def scales_rate(self) -> bool:
-        """Only the default rate does."""
+        """Return whether the learning rate falls with the backbone's width. Only the default rate does."""
         is_given = any("learning_rate" in keys.model_fields_set for keys in self.training_overrides())
         return self.backbone_settings.scale_rate and not is_given
 

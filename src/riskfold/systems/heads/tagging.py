@@ -61,7 +61,7 @@ def tagged_spans(read: Tokenised, tags: Sequence[int], *, repeats: bool = False)
 
 
 def possible_phrases(post: Tokenised, tags: np.ndarray) -> dict[Span, float]:
-    """Spans of whole words around each peak of [tokens, 3] probabilities, with their tokens' mean one.
+    """Return spans of whole words around each peak of [tokens, 3] probabilities, with their mean one.
 
     They do not overlap. A post that holds any word has at least one, however unlikely.
     """
@@ -70,7 +70,7 @@ def possible_phrases(post: Tokenised, tags: np.ndarray) -> dict[Span, float]:
     phrases: dict[Span, float] = {}
 
     def joined(index: int) -> bool:
-        """Whether this token and the one before it can be in one phrase."""
+        """Return whether this token and the one before it can be in one phrase."""
         return 0 < index < len(marked) and not begins[index]
 
     for peak in np.argsort(-marked, kind="stable"):
@@ -94,7 +94,7 @@ def possible_phrases(post: Tokenised, tags: np.ndarray) -> dict[Span, float]:
 
 
 def _whole_words(words: Sequence[Span], characters: Span) -> Span | None:
-    """From the first to the last word that these characters touch."""
+    """Return the span from the first to the last word that these characters touch."""
     touched = [word for word in words if _overlap(word, characters)]
     return (touched[0][0], touched[-1][1]) if touched else None
 

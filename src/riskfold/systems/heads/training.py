@@ -65,7 +65,7 @@ def _samples(
 
 @torch.no_grad()
 def start_heads(model: HeadsModel, examples: Sequence[LabelledPost], inverse_penalty: float) -> None:
-    """The first stage."""
+    """Run the first stage: fit each head to the frozen backbone's states."""
     for head, samples in _samples(model, examples, FITTED_POSTS):
         head.start(samples, inverse_penalty if model.entry.start_from_fit else None)
 
@@ -94,7 +94,7 @@ class HeadsRun(NetworkRun):
         steps: list[list[LabelledPost]],
         rate_factor: float = 1,
     ) -> None:
-        """`rate_factor` scales the adapter's learning rate."""
+        """Set up the run. `rate_factor` scales the adapter's learning rate."""
         rate = model.recipe.learning_rate
         adapter = [weight for weight in model.body.parameters() if weight.requires_grad]
         groups = [

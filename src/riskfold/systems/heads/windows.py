@@ -49,7 +49,7 @@ class PostReader(ABC):
 
 
 class Truncation(PostReader):
-    """Reads the start of a post as one window, which holds the special tokens too, at empty offsets."""
+    """A reader that truncates a post to one window. That holds the special tokens too, at empty offsets."""
 
     def __init__(self, folder: Path, max_tokens: int) -> None:
         # A post that holds <mask> or </s> stays text.
@@ -70,7 +70,7 @@ class Truncation(PostReader):
 
 
 class Windows(PostReader):
-    """Reads a long post in several windows. Special tokens stand `before` and `after` each one."""
+    """A reader that splits a long post into windows. Special tokens stand `before` and `after` each one."""
 
     def __init__(self, folder: Path, window_tokens: int, max_windows: int) -> None:
         self.tokenizer = tokenizer = load_tokenizer(folder)

@@ -41,7 +41,7 @@ GO_ON = "The replies so far are kept: run again to go on."
 
 @dataclass(frozen=True)
 class Reply:
-    """What a hosted model sent for one question."""
+    """A hosted model's reply to one question."""
 
     text: str
     # Why the model or its server gave no answer.
@@ -52,7 +52,7 @@ class Reply:
 
 
 def request_fields(host: Host, schema: dict[str, Any] | None, with_logprobs: bool) -> dict[str, Any]:
-    """All of a request but the model and the question."""
+    """Return all fields of a request but the model and the question."""
     fields: dict[str, Any] = {}
     if schema:
         fields["response_format"] = {
@@ -81,7 +81,7 @@ def _keeps_logprobs(host: Host, fields: Mapping[str, Any]) -> bool:
 
 
 def api_key(name: str, host: Host) -> str:
-    """Only from the variable that the config names: OPENAI_API_KEY must not reach some other server."""
+    """Read the key from the variable that the config names: OPENAI_API_KEY must not reach another server."""
     if not host.key_variable:
         return "none"
     key = os.environ.get(host.key_variable, "").strip()
@@ -95,7 +95,10 @@ def api_key(name: str, host: Host) -> str:
 
 @contextmanager
 def _hiding_openai_variables() -> Iterator[None]:
-    """A new client takes further credentials from these, such as OPENAI_CUSTOM_HEADERS, for any server."""
+    """Hide the OPENAI_ variables.
+
+    A new client takes further credentials from these, such as OPENAI_CUSTOM_HEADERS, for any server.
+    """
     hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("OPENAI_")}
     try:
         yield
@@ -104,7 +107,10 @@ def _hiding_openai_variables() -> Iterator[None]:
 
 
 def _outwait_quota(response: Any) -> None:
-    """Without a Retry-After, the client's eight retries take 40 seconds: less than a per-minute quota."""
+    """Give a status 429 a Retry-After, if it has none.
+
+    Without one, the client's eight retries take 40 seconds: less than a per-minute quota.
+    """
     if response.status_code == 429 and not {"retry-after", "retry-after-ms"} & response.headers.keys():
         retries_taken = int(response.request.headers.get("x-stainless-retry-count", 0))
         response.headers["retry-after"] = str(
@@ -139,7 +145,7 @@ class HostedModel:
             )
 
     def ask_all(self, questions: Iterable[str]) -> Iterator[tuple[str, Reply]]:
-        """Each distinct question with its reply. One at a time, since log-probabilities take much memory."""
+        """Yield each distinct question with its reply, one at a time: log-probabilities take much memory."""
         distinct, waiting = dict.fromkeys(questions), []
         for question in distinct:
             if reply := self._stored(question):
@@ -172,7 +178,7 @@ class HostedModel:
         return reply
 
     def _ask_and_store(self, question: str) -> Reply | None:
-        """None once another question has failed, whose error then ends the job."""
+        """Return the reply, or None once another question has failed, whose error then ends the job."""
         if self._failed.is_set():
             return None
         try:
@@ -265,7 +271,7 @@ class HostedModel:
 
 
 def _listed(token: dict[str, Any]) -> list[list[Any]]:
-    """One item of `Reply.logprobs`, from the API's form."""
+    """Convert a token from the API's form to an item of `Reply.logprobs`."""
     pairs = []
     for entry in [token, *(token.get("top_logprobs") or [])]:
         text = bytes(entry["bytes"]) if entry.get("bytes") else entry["token"].encode(errors="replace")

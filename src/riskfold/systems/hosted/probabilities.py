@@ -37,7 +37,7 @@ class Token:
 
     @property
     def unlisted(self) -> float:
-        """The probability assumed for a token that is not listed: half of the most that it can have."""
+        """Return the probability assumed for an unlisted token: half of the most that it can have."""
         listed = [self.probability, *(probability for _, probability in self.alternatives)]
         return max(LEAST_WEIGHT, min(*listed, 1 - sum(listed)) / 2)
 
@@ -45,7 +45,7 @@ class Token:
 def label_probabilities(
     text: str, logprobs: Sequence[Any], name: str, task: LabelledTask
 ) -> list[float] | None:
-    """For a reply that holds a valid answer. None if the tokens are not those of that answer."""
+    """Return the probabilities behind a reply's valid answer, or None if the tokens do not spell it."""
     tokens, part = list(map(_token, logprobs)), json_part(text).encode(errors="replace")
     # The tokens can begin with reasoning that the server has taken out of the text.
     offset = b"".join(token.text for token in tokens).rfind(part)
@@ -70,7 +70,7 @@ def label_probabilities(
 
 
 def _token(stored: Sequence[Any]) -> Token:
-    """From the form of `Reply.logprobs`."""
+    """Read an item of `Reply.logprobs`."""
     (text, probability), *listed = [(text.encode("latin-1"), math.exp(logprob)) for text, logprob in stored]
     texts = [other for other, _ in listed]
     if text in texts:
@@ -83,7 +83,7 @@ def _token(stored: Sequence[Any]) -> Token:
 
 
 def _value_starts(part: bytes) -> Iterator[tuple[tuple[str, ...], int]]:
-    """For each value in a JSON object, at any depth: its keys, and the byte after its colon."""
+    """Yield each value of a JSON object, at any depth, as its keys and the byte after its colon."""
     keys: list[str] = []
     last_string = b""
     for sign in JSON_SIGN.finditer(part):
@@ -100,7 +100,7 @@ def _value_starts(part: bytes) -> Iterator[tuple[tuple[str, ...], int]]:
 
 
 def _from_byte(tokens: Sequence[Token], start: int) -> list[Token]:
-    """The tokens from this byte of their text on. One that begins earlier is cut, as are its alternatives."""
+    """Return the tokens from this byte on. One that begins earlier is cut, as are its alternatives."""
     for index, token in enumerate(tokens):
         if start < len(token.text):
             lead = token.text[:start]
@@ -125,7 +125,7 @@ def _spellings(label: str) -> set[bytes]:
 
 
 def _fitting(written: bytes, spellings: Spellings) -> list[str]:
-    """The answers that a value which begins like this can still turn out to be."""
+    """Return the answers that a value which begins like this can still turn out to be."""
     written = re.sub(rb'^\s*("?)\s*', rb"\1", written).lower()
 
     def fits(spelling: bytes) -> bool:
@@ -138,7 +138,7 @@ def _fitting(written: bytes, spellings: Spellings) -> list[str]:
 
 
 def _shares(tokens: Sequence[Token], spellings: Spellings, written: bytes = b"") -> dict[str, float] | None:
-    """How likely each answer is, given the start of the value that is `written` before these tokens."""
+    """Return each answer's probability, given the start of the value that is `written` before the tokens."""
     if len(spellings) == 1:
         return dict.fromkeys(spellings, 1.0)
     if not (spellings and tokens):

@@ -1,4 +1,4 @@
-"""How servers say that they will not answer one post."""
+"""The signs by which a server says that it will not answer one post."""
 
 from typing import Any
 

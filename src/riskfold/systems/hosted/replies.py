@@ -1,4 +1,4 @@
-"""What a hosted model is asked, and how its reply is read. A reply that leaves any doubt is no answer."""
+"""The prompt of a hosted model, and the parsing of its reply. A reply that leaves any doubt is no answer."""
 
 import json
 from typing import Any
@@ -11,7 +11,7 @@ YES_OR_NO = ["Yes", "No"]
 
 
 def hosted_prompt(name: str, task: Task, family: str | None, with_schema: bool = False) -> tuple[str, str]:
-    """The text before and after the post."""
+    """Return the text before and after the post."""
     changes: dict[str, Any] = {"answer_words": {}} if isinstance(task, ChoiceTask) else {}
     if family:
         chosen = task.hosted_prompts[family]
@@ -40,7 +40,7 @@ def _form(task: Task, with_schema: bool) -> str:
 
 
 def reply_schema(name: str, task: Task, family: str | None, max_phrases: int) -> dict[str, Any]:
-    """The JSON schema of a reply.
+    """Return the JSON schema of a reply.
 
     Every label is a string. A small model seldom lists a bare `true` or `3` among its likeliest tokens.
     """
@@ -60,13 +60,13 @@ def reply_schema(name: str, task: Task, family: str | None, max_phrases: int) ->
 
 
 def _object(properties: dict[str, Any]) -> dict[str, Any]:
-    """As OpenAI's strict mode wants it: every key is required, and no other is allowed."""
+    """Return an object's schema for OpenAI's strict mode: every key is required, and no other is allowed."""
     keys = list(properties)
     return {"type": "object", "properties": properties, "required": keys, "additionalProperties": False}
 
 
 def json_part(text: str) -> str:
-    """The part of a reply that should be JSON."""
+    """Return the part of a reply that should be JSON."""
     # Reasoning models think first, and many put a fence or a sentence around the object.
     text = text.rpartition("</think>")[2]
     # Small models give the value with no object around it.

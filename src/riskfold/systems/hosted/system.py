@@ -61,13 +61,13 @@ class Hosted(System):
         return self.study.hosts[self.host]
 
     def prompt(self, task: str) -> tuple[str, str]:
-        """The text before and after the post."""
+        """Return the text before and after the post."""
         return hosted_prompt(
             task, self.codebook.tasks[task], self.entry.prompt, self.host_settings.json_schema
         )
 
     def questions(self, task: str, posts: Iterable[str]) -> dict[str, str]:
-        """The distinct questions about these posts, each with its post."""
+        """Return the distinct questions about these posts, each with its post."""
         before, after = self.prompt(task)
         return {before + post + after: post for post in posts}
 
@@ -151,7 +151,7 @@ class _HostedScorer(Scorer):
         return {row_id: by_post[post][0] for row_id, post in posts.items()}
 
     def _read(self, reply: Reply, name: str, post: str) -> tuple[Output, str | None]:
-        """The reply's output and, if that is a missing answer, the cause."""
+        """Return the reply's output and, if that is a missing answer, the cause."""
         task = self.codebook.tasks[name]
         missing = hard_output(None, task, post)
         if reply.refused:

@@ -1,1 +1,1 @@
-"""What the kinds that prompt a language model share: tasks as tokens, and the read-out of answers."""
+"""The kinds that prompt a language model, with their tasks as tokens and the read-out of answers."""

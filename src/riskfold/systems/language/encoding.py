@@ -83,7 +83,7 @@ class TaskEncoder:
         return encoded
 
     def visible(self, post: str) -> str:
-        """The part of a post that the model reads."""
+        """Return the part of a post that the model reads."""
         return self.chat.cut(post, self._max_post_tokens)
 
     def _message(self, post: str) -> str:
@@ -99,16 +99,16 @@ class TaskEncoder:
         return tokens[len(self.trunk) :]
 
     def question(self, post: str) -> list[int]:
-        """The branch up to the first answer."""
+        """Return the branch up to the first answer."""
         branch = self._branch(post, self._answer)
         return branch[: len(branch) - self._answer_tokens]
 
     def continuation(self, slot: int, option: int) -> list[int]:
-        """From the answer at one slot up to the answer at the next."""
+        """Return the tokens from the answer at one slot up to the answer at the next."""
         return self.slots[slot].options[option] + self.slots[slot + 1].lead
 
     def example(self, post: str, gold: str | list[str]) -> Example | None:
-        """None if the post has evidence that the model cannot see: 'none' would be a false target."""
+        """Return an example, or None if the evidence is out of sight: 'none' would be a false target."""
         match self.task:
             case ChoiceTask():
                 return self.slots_example(post, [list(self.task.labels).index(str(gold))])
@@ -119,7 +119,7 @@ class TaskEncoder:
         return None if gold and not phrases else self.phrases_example(post, phrases)
 
     def slots_example(self, post: str, picks: Sequence[int]) -> Example:
-        """`picks` holds the index of each slot's option."""
+        """Return the example that answers each slot with the option at that index of `picks`."""
         branch = self.question(post)
         answers = [len(branch)]
         for slot, pick in enumerate(picks[:-1]):
@@ -134,11 +134,11 @@ class TaskEncoder:
         return Example(self.trunk, branch, list(range(start, len(branch))))
 
     def trial_picks(self) -> list[list[int]]:
-        """Answers in which every option of every slot occurs."""
+        """Return answers in which every option of every slot occurs."""
         return [[pick] * len(self.slots) for pick in range(len(self.slots[0].options))]
 
     def check(self) -> None:
-        """Refuses unless trial examples have the tokens that the model's own template and tokenizer give."""
+        """Refuse unless trial examples have the tokens that the model's own template and tokenizer give."""
         for post in TRIAL_POSTS:
             message = self._message(post)
             if not self.slots:
@@ -158,7 +158,7 @@ class TaskEncoder:
 
 
 def _each_option(answer: str, slot: Slot) -> list[str]:
-    """An answer so far, carried on with each of the slot's options."""
+    """Return an answer so far, carried on with each of the slot's options."""
     return [answer + write_answer([slot], [pick]) for pick in range(len(slot.options))]
 
 
@@ -177,6 +177,6 @@ def _require_distinct(slot: Slot, options: list[list[int]]) -> None:
 def task_encoders(
     folder: Path, codebook: Codebook, tasks: Iterable[str], max_post_tokens: int
 ) -> dict[str, TaskEncoder]:
-    """In the order of their names, so that reordering the codebook's tasks changes no result."""
+    """Return the encoders sorted by task, so that reordering the codebook's tasks changes no result."""
     chat = ChatFormat.load(folder)
     return {task: TaskEncoder(codebook.tasks[task], chat, max_post_tokens) for task in sorted(tasks)}

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def load_backbone(system: LanguageModel, work: Workspace, folder: Path | None = None) -> Backbone:
-    """The base model without an adapter, or else the whole model in `folder`."""
+    """Return the base model without an adapter, or else the whole model in `folder`."""
     load = Backbone.load
     if not folder and work.quantised_model:
         folder, load = work.quantised_model, load_quantised
@@ -52,7 +52,7 @@ def _encoders(system: LanguageModel, work: Workspace) -> dict[str, TaskEncoder]:
 def training_plan(
     system: LanguageModel, posts: pd.DataFrame, work: Workspace
 ) -> tuple[list[Example], Training]:
-    """The examples to learn, and the recipe. For `smoke`, one step of the longest, taken twice."""
+    """Return the examples to learn, and the recipe. For `smoke`, one step of the longest, taken twice."""
     examples, counts = list[Example](), {}
     for task, encoder in _encoders(system, work).items():
         usable = training_targets(task, list(posts["post"]), posts[task], encoder.example)
@@ -69,7 +69,7 @@ def training_plan(
 
 
 class LanguageScorer(Scorer):
-    """Prompts a loaded backbone. With a checkpoint, it goes on from the answers that it has saved."""
+    """A scorer that prompts a loaded backbone. With a checkpoint, it resumes from its saved answers."""
 
     def __init__(self, system: LanguageModel, work: Workspace, backbone: Backbone) -> None:
         super().__init__(system.codebook, work)

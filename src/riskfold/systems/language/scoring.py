@@ -26,7 +26,7 @@ from riskfold.systems.language.encoding import TaskEncoder
 def score_posts(
     backbone: Backbone, encoder: TaskEncoder, posts: Mapping[str, str], settings: Scoring
 ) -> dict[str, Any]:
-    """Per row id: a probability for each label, or for a spans task the generated text."""
+    """Return by row id a probability for each label, or for a spans task the generated text."""
     answers: dict[str, Any] = {}
     for _ in score_remaining(backbone, encoder, posts, settings, answers):
         pass
@@ -41,7 +41,7 @@ def score_remaining(
     settings: Scoring,
     answers: dict[str, Any],
 ) -> Iterator[int]:
-    """Adds the posts that `answers` lacks. After each batch, it yields how many that held."""
+    """Score the posts that `answers` lacks into it, and yield the size of each finished batch."""
     backbone.model.eval()
     questions = {row_id: encoder.question(post) for row_id, post in posts.items() if row_id not in answers}
     if not questions:
@@ -99,7 +99,7 @@ def _room(encoder: TaskEncoder, settings: Scoring) -> int:
 
 
 def _next_batch(questions: Iterator[list[int]], overhead: int, backbone: Backbone) -> list[list[int]]:
-    """As many as the budgets allow, and at least one. The first is the longest."""
+    """Take as many questions as the budgets allow, and at least one. The first is the longest."""
     rows = [next(questions)]
     tokens, cached_per_row = len(rows[0]), overhead + len(rows[0])
     for question in questions:

@@ -1,4 +1,4 @@
-"""What the TF-IDF kinds share: a vocabulary without rare users' words, and a stored form with no pickle."""
+"""The shared parts of the TF-IDF kinds: fitting, scoring, and a stored form with no pickle or rare word."""
 
 import json
 import time
@@ -69,18 +69,18 @@ class WordModel(System):
 
     @abstractmethod
     def vectorisers(self, script_tokens: bool) -> list[Any]:
-        """Not yet fitted. Their features stand side by side."""
+        """Return unfitted vectorisers, whose features are concatenated."""
 
     @abstractmethod
     def classifier(self) -> Any:
-        """Not yet fitted."""
+        """Return an unfitted linear classifier."""
 
     @abstractmethod
     def probabilities(self, classifier: Classifier, features: Any) -> np.ndarray:
         """Return [posts, the classifier's classes], of which there are at least two."""
 
     def vocabulary_posts(self, posts: pd.DataFrame, task: str) -> pd.DataFrame:
-        """Those of the training posts that the task's vocabulary comes from."""
+        """Return the training posts that the task's vocabulary comes from."""
         return posts
 
     def no_vocabulary(self, task: str) -> str:
@@ -106,7 +106,7 @@ class WordModel(System):
         return _WordScorer(self, work, self._fitter(work))
 
     def _fitter(self, work: Workspace) -> Callable[[str], TaskModel]:
-        """Gives each task's model. Tasks with the same posts share their vectorisers."""
+        """Return a function that fits a task's model. Tasks with the same posts share their vectorisers."""
         fitted: dict[tuple[str, ...], tuple[tuple[Any, ...], Any]] = {}
 
         def fit(task: str) -> TaskModel:
@@ -226,7 +226,7 @@ def _files(folder: Path, task: str) -> tuple[Path, Path]:
 
 
 def _user_counts(features: Any, posts: pd.DataFrame) -> np.ndarray:
-    """For each term: how many users wrote it. Copies of a text have one writer, whatever their users."""
+    """Count the users who wrote each term. Copies of a text have one writer, whatever their users."""
     # One person can stand in two files under two names, so the files' counts are not added.
     files = posts.groupby(FROM_TEACHER).indices.values() if FROM_TEACHER in posts else [np.arange(len(posts))]
     users = np.max([_group_counts(features[rows], posts["user"].iloc[rows]) for rows in files], axis=0)
@@ -234,7 +234,7 @@ def _user_counts(features: Any, posts: pd.DataFrame) -> np.ndarray:
 
 
 def _group_counts(features: Any, groups: pd.Series) -> np.ndarray:
-    """For each term: how many groups of posts hold it."""
+    """Count the groups of posts that hold each term."""
     from scipy.sparse import csr_array
 
     numbers, posts = pd.factorize(groups)[0], np.arange(len(groups))
@@ -249,7 +249,7 @@ def side_by_side(features: Sequence[Any]) -> Any:
 
 
 def transform(vectorisers: Sequence[Any], posts: Sequence[str]) -> Any:
-    """[posts, terms]."""
+    """Return the features, [posts, terms]."""
     return side_by_side([_transform(vectoriser, posts) for vectoriser in vectorisers])
 
 

@@ -1,4 +1,4 @@
-"""What any real system must beat: TF-IDF with a linear model."""
+"""The baseline that any real system must beat: TF-IDF with logistic regression."""
 
 from typing import Any, Literal
 

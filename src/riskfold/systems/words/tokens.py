@@ -25,18 +25,18 @@ UNSPACED_RUN = regex.compile(rf"(?:[{UNSPACED}]{MARK}*)+", regex.V1)
 
 
 def needs_script_tokens(posts: Collection[str]) -> bool:
-    """Whether enough of these posts have text without spaces, or letters with combining marks."""
+    """Return whether enough of these posts have text without spaces, or letters with combining marks."""
     misread = sum(not post.isascii() and bool(MISREAD.search(post)) for post in posts)
     return misread >= max(FEWEST_POSTS, SMALLEST_SHARE * len(posts))
 
 
 def words_and_symbols(text: str) -> list[str]:
-    """In the text's order. In a script without spaces, each character with its marks is a word."""
+    """Split text into words and symbols. In a script without spaces, a character with its marks is a word."""
     return TOKEN.findall(text)
 
 
 def words_and_character_pairs(text: str) -> list[str]:
-    """Words of two characters or more, and the character 1-2-grams of scripts without spaces."""
+    """Return words of two characters or more, and the character 1-2-grams of scripts without spaces."""
     tokens = LONG_WORD.findall(text)
     for run in UNSPACED_RUN.findall(text):
         characters = UNSPACED_WORD.findall(run)

@@ -1,4 +1,4 @@
-"""What a part of the check reports."""
+"""The results that a part of the check reports."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     """One piece of work, with its figures and whatever was wrong with it."""
 
     name: str
@@ -14,11 +14,11 @@ class Finding:
     problems: list[str] = field(default_factory=list)
 
 
-Findings = Iterator[Finding]
+CheckResults = Iterator[CheckResult]
 
 
-def agreement(name: str, fast_paths: dict[str, Any]) -> Finding:
+def agreement(name: str, fast_paths: dict[str, Any]) -> CheckResult:
     """Judge a model's record of its fast paths."""
     if problem := fast_paths["problem"]:
-        return Finding(name, fast_paths, [f"the fast paths {problem}"])
-    return Finding(name, fast_paths, [] if fast_paths["checks"] else ["the fast paths were not tried"])
+        return CheckResult(name, fast_paths, [f"the fast paths {problem}"])
+    return CheckResult(name, fast_paths, [] if fast_paths["checks"] else ["the fast paths were not tried"])
