@@ -66,7 +66,7 @@ def test_code_outside_combine_asks_for_traits_not_for_rules_or_combiners():
             naming.add(path.removeprefix("src/riskfold/"))
     assert "combine/settings.py" in naming
     # A preset chooses rules as a user does, and a stored plan gets the defaults of its release.
-    allowed = ("combine/", "study/presets.py", "store/migrations/", "plan/upgrade.py")
+    allowed = ("combine/", "study/presets.py", "study/releases.py")
     assert [path for path in naming if not path.startswith(allowed)] == []
 
 

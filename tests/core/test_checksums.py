@@ -11,8 +11,8 @@ from damage import change_bytes
 from safetensors.torch import save_file
 
 from riskfold.core import checksums, storage
-from riskfold.core.access import inherit_access, set_access
 from riskfold.core.errors import Refusal, refusing_full_disk
+from riskfold.store.access import inherit_access, set_access
 from riskfold.store.reserved import our_paths
 
 

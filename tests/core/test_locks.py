@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from riskfold.core import locks
+from riskfold.store import locks
 
 LEASE_SECONDS = 1.5
 # As on another node, where no one can see whether its process lives.
@@ -21,7 +21,7 @@ def no_flock(*_):
     raise OSError(errno.ENOSYS, "not implemented")
 
 fcntl.flock, socket.gethostname = no_flock, lambda: "another-node"
-from riskfold.core import locks
+from riskfold.store import locks
 locks.LEASE_SECONDS = {LEASE_SECONDS}
 lock = locks.acquire(pathlib.Path(sys.argv[1]))
 print(bool(lock), flush=True)

@@ -5,7 +5,7 @@ from planted import CODEBOOK
 
 from riskfold.cli.summaries import audit_summary
 from riskfold.core.codebook import Codebook
-from riskfold.data.corpus.audit import audit
+from riskfold.data.audit import audit
 from riskfold.data.corpus.read import read_posts
 
 BOOK = Codebook(**CODEBOOK)

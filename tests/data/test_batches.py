@@ -14,8 +14,8 @@ from planted import CODEBOOK
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.data.corpus.batches import read_batches
-from riskfold.data.corpus.further_columns import further_columns
 from riskfold.data.corpus.read import read_posts
+from riskfold.data.corpus.rows import further_columns
 from riskfold.data.files import large_files
 from riskfold.data.tools import exports
 

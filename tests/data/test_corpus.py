@@ -12,7 +12,7 @@ from studies import REPOSITORY, tiny_config, write_inputs
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.schema import read_yaml
-from riskfold.data.corpus.audit import audit
+from riskfold.data.audit import audit
 from riskfold.data.corpus.labelled import locate_files, read_corpus
 from riskfold.plan.prepare import prepare
 from riskfold.study.config import Study

@@ -11,8 +11,8 @@ from riskfold.core.predictions import span_table
 from riskfold.data.cells.evidence import EvidenceReader
 from riskfold.data.corpus.answer_files import read_answer_file
 from riskfold.data.corpus.read import read_answers, read_posts
-from riskfold.data.corpus.submission import submission_csv
 from riskfold.data.faults import BadCell
+from riskfold.data.submission import submission_csv
 from riskfold.systems.imported import ImportedEntry
 
 CUP = load_codebook("cup2026")

@@ -24,8 +24,8 @@ from invented_posts import (
 )
 
 from riskfold.core.errors import Refusal
+from riskfold.data.audit import audit
 from riskfold.data.columns import column_spellings
-from riskfold.data.corpus.audit import audit
 from riskfold.data.corpus.labelled import read_corpus
 from riskfold.data.corpus.ratings import read_each_annotator
 from riskfold.data.corpus.read import read_answers, read_columns, read_posts

@@ -8,8 +8,8 @@ from marked import CHARACTERS, PHRASES
 
 from riskfold.core.errors import Refusal
 from riskfold.core.evidence import Evidence, gold_spans
+from riskfold.data.audit import audit
 from riskfold.data.corpus.answer_files import pair_with_posts, read_answer_file, read_own_labels
-from riskfold.data.corpus.audit import audit
 from riskfold.data.corpus.labelled import read_corpus
 from riskfold.data.corpus.read import read_posts
 from riskfold.data.settings import Data, LabelledFile

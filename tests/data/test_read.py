@@ -5,7 +5,7 @@ import pytest
 
 from riskfold.core.codebook import load_codebook
 from riskfold.core.errors import Refusal
-from riskfold.data.corpus.audit import audit
+from riskfold.data.audit import audit
 from riskfold.data.corpus.read import read_posts
 from riskfold.data.files import sheets
 

@@ -11,10 +11,10 @@ from drafts import draft_study
 from invented_posts import POSTS, TASKS, assert_all_posts, codebook, json_lines, read, save, sentences
 
 from riskfold.core.errors import Refusal
-from riskfold.data.corpus.audit import audit
+from riskfold.data.audit import audit
 from riskfold.data.corpus.batches import read_batches
-from riskfold.data.corpus.further_columns import further_columns
 from riskfold.data.corpus.read import read_columns, read_posts
+from riskfold.data.corpus.rows import further_columns
 from riskfold.data.files import large_files
 
 LEVEL, EVIDENCE, CHECKLIST = ({name: task} for name, task in TASKS.items())

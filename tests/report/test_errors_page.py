@@ -13,7 +13,7 @@ from planted import LEVELS
 from playwright.sync_api import expect
 
 from riskfold.analysis.heldout import HeldOut
-from riskfold.data.corpus.further_columns import further_role
+from riskfold.data.corpus.rows import further_role
 from riskfold.report.render.inspection import errors_page
 from riskfold.run.jobs.report import run_errors
 from riskfold.run.jobs.tables import read_heldout

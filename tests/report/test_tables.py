@@ -14,7 +14,7 @@ from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import probability_table, span_table
 from riskfold.data.corpus.read import read_answers
-from riskfold.data.corpus.submission import submission_csv
+from riskfold.data.submission import submission_csv
 from riskfold.report.catalogue import build_tables, heldout_tables
 from riskfold.report.render.formats import comma_separated, latex, markdown
 from riskfold.report.scoreboard import Scoreboard

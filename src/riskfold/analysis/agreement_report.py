@@ -9,7 +9,8 @@ from riskfold.analysis.agreement import MAX_PAIRED, Agreement, agreement, annota
 from riskfold.analysis.bootstrap import Bootstrap
 from riskfold.analysis.evaluate import json_intervals, json_values
 from riskfold.core.codebook import Codebook
-from riskfold.data.corpus.ratings import ANNOTATOR, AnnotatorFile, read_ratings
+from riskfold.data.corpus.ratings import ANNOTATOR, read_ratings
+from riskfold.data.settings import AnnotatorFile
 from riskfold.study.publishing import Intervals
 
 

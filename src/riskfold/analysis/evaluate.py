@@ -13,7 +13,6 @@ from riskfold.analysis.scores import OVERALL, SystemScores, with_composites
 from riskfold.core.codebook import ChecklistTask, Codebook, spelling_key
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.metrics import by_characters, scorable
-from riskfold.data.cells.answers import MAX_QUOTED_CHARS
 from riskfold.data.cells.evidence import same_but_for_spaces
 from riskfold.data.cells.offsets import stored_text
 from riskfold.data.corpus.placing import (
@@ -22,7 +21,9 @@ from riskfold.data.corpus.placing import (
     require_posts,
     without_unplaced_gold,
 )
-from riskfold.data.corpus.read import Rows, read_answers, read_columns
+from riskfold.data.corpus.read import read_answers, read_columns
+from riskfold.data.corpus.rows import Rows
+from riskfold.data.faults import MAX_QUOTED_CHARS
 from riskfold.study.publishing import Intervals
 
 MAX_GROUPS = 200

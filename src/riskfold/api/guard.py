@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from riskfold.core import locks, storage
+from riskfold.core import storage
 from riskfold.core.checksums import file_checksum
 from riskfold.core.errors import Refusal
 from riskfold.predict.bundle import is_bundle
 from riskfold.predict.output import WRITERS
+from riskfold.store import locks
 from riskfold.store.folder import PLAN_KEY, ResultsFolder
 from riskfold.store.reserved import is_reserved, same_file
 from riskfold.study.config import Study

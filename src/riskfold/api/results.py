@@ -13,7 +13,7 @@ from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.predictions import Split, split_of_test
 from riskfold.core.tally import presence
-from riskfold.data.corpus.further_columns import further_columns, further_role
+from riskfold.data.corpus.rows import further_columns, further_role
 from riskfold.plan.plan import Plan
 from riskfold.plan.pooling import read_pooled
 from riskfold.plan.stored_plans import finished_plan, release_notes

@@ -9,8 +9,8 @@ from rich.filesize import decimal
 
 from riskfold.cli.options import ConfigfileOption, ConfigOption, JsonOption, MoreConfig, read_study
 from riskfold.cli.terminal import text_table
-from riskfold.core.access import inherit_access
 from riskfold.core.errors import Refusal
+from riskfold.store.access import inherit_access
 
 
 def clean(

@@ -23,9 +23,9 @@ from riskfold.cli.options import (
     read_study,
 )
 from riskfold.cli.reading import ReadingOption, codebook_reading, parse_reading
-from riskfold.core.access import inherit_access
 from riskfold.core.errors import Refusal, refusing_full_disk
 from riskfold.llm.progress import start_logging
+from riskfold.store.access import inherit_access
 
 app = typer.Typer(
     help="Set up studies, check posts, score answers and predict. Studies run through `snakemake`.",
@@ -77,7 +77,7 @@ def check(
 ) -> None:
     """Read and audit a file of labelled posts."""
     from riskfold.cli.summaries import audit_summary
-    from riskfold.data.corpus.audit import audit
+    from riskfold.data.audit import audit
     from riskfold.data.corpus.read import read_posts
 
     book = codebook_reading(codebook, reading)

@@ -10,7 +10,7 @@ from riskfold.core.predictions import TEST, Split, split_of_test
 from riskfold.core.sources import AnswerFiles
 from riskfold.data.cells.record import pairing_key
 from riskfold.data.corpus.answer_files import pair_with_posts, read_answer_file, read_own_labels, refuse_gold
-from riskfold.data.corpus.read import Rows
+from riskfold.data.corpus.rows import Rows
 from riskfold.data.files.download import fetch, file_name
 from riskfold.study.config import Study
 from riskfold.systems.base import System

@@ -17,9 +17,10 @@ from riskfold.core.evidence import spans_column, split_spans
 from riskfold.core.metrics import by_characters
 from riskfold.core.predictions import NO_FOLD, split_of_test
 from riskfold.core.storage import digest
-from riskfold.data.corpus.audit import audit
+from riskfold.data.audit import audit
 from riskfold.data.corpus.ratings import read_ratings
-from riskfold.data.corpus.read import Rows, read_posts
+from riskfold.data.corpus.read import read_posts
+from riskfold.data.corpus.rows import Rows
 from riskfold.data.splits.copies import copies_across_folds, is_seen, mark_seen, without_seen_labels
 from riskfold.data.splits.folds import (
     make_folds,

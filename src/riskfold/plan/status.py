@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from riskfold.core import storage
-from riskfold.core.locks import is_locked
 from riskfold.core.predictions import NO_FOLD
 from riskfold.plan.plan import Plan
 from riskfold.plan.prepare import Prepared
 from riskfold.plan.quantised import quantise_job_of
 from riskfold.store.folder import ResultsFolder
 from riskfold.store.job import Job
+from riskfold.store.locks import is_locked
 from riskfold.store.store import Store
 from riskfold.study.lineup import NOT_RUN
 

@@ -7,12 +7,11 @@ from typing import Any
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
-from riskfold.data.corpus.further_columns import further_role
 from riskfold.data.corpus.labelled import locate_file, locate_files, read_corpus
-from riskfold.data.corpus.rows import Rows
-from riskfold.data.settings import LabelledFile
+from riskfold.data.corpus.rows import Rows, further_role
+from riskfold.data.settings import LabelledFile, PostsApart
 from riskfold.data.splits.copies import copies_of, is_seen, mark_seen
-from riskfold.data.splits.kept_apart import PostsApart, split_rows
+from riskfold.data.splits.kept_apart import split_rows
 from riskfold.data.splits.leaks import missing_user_notes, shared_users
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup

@@ -7,7 +7,8 @@ import pandas as pd
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
-from riskfold.data.corpus.read import Rows, read_posts
+from riskfold.data.corpus.read import read_posts
+from riskfold.data.corpus.rows import Rows
 from riskfold.data.splits.leaks import shared_rows
 from riskfold.data.tools.reddit import is_placeholder
 from riskfold.study.config import Study

@@ -22,7 +22,7 @@ from riskfold.core import storage
 from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask, SpansTask, Task
 from riskfold.core.formulas import guard
 from riskfold.core.schema import Settings
-from riskfold.data.corpus.submission import answer_cell
+from riskfold.data.submission import answer_cell
 from riskfold.predict.typical import Typical, count_flagged
 
 FILE_ROW, CUT = "row in file", "cut to length"

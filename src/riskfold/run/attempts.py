@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
-from riskfold.core import locks, storage
+from riskfold.core import storage
 from riskfold.core.errors import NodeFault, Refusal
 from riskfold.plan.plan import Plan
 from riskfold.plan.status import is_running
+from riskfold.store import locks
 from riskfold.store.folder import ResultsFolder
 from riskfold.store.job import Job
 from riskfold.systems.base import System

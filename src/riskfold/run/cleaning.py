@@ -8,12 +8,12 @@ from pathlib import Path
 
 from riskfold.core import storage
 from riskfold.core.errors import refuse_if_any
-from riskfold.core.locks import is_locked
 from riskfold.plan.faithfulness import faithfulness_inputs, faithfulness_problems
 from riskfold.plan.plan import Plan
 from riskfold.plan.quantised import copies_folder, quantise_job_of
 from riskfold.store.checkpoints import checkpoints, parts_of
 from riskfold.store.edits import keep_edits
+from riskfold.store.locks import is_locked
 from riskfold.store.migrations.migrate import plans_of_earlier_releases
 from riskfold.store.result import Result
 from riskfold.store.store import Store

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Sequence
 
 from filelock import BaseFileLock
 
-from riskfold.core import locks, storage
-from riskfold.core.access import inherit_access, set_access
+from riskfold.core import storage
 from riskfold.core.errors import refuse_if_any
 from riskfold.plan.plan import Plan
 from riskfold.plan.prepare import Prepared
 from riskfold.plan.status import is_running
 from riskfold.run.attempts import claim
 from riskfold.run.stale import retire_stale_results
-from riskfold.store import keeping
+from riskfold.store import keeping, locks
+from riskfold.store.access import inherit_access, set_access
 from riskfold.store.checkpoints import arrange_checkpoints
 from riskfold.store.folder import ResultsFolder
 from riskfold.store.job import Job

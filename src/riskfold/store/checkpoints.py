@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from riskfold.core import storage
-from riskfold.core.locks import is_locked
 from riskfold.store.folder import ResultsFolder
 from riskfold.store.job import Job
 from riskfold.store.keeping import link_or_copy
+from riskfold.store.locks import is_locked
 
 PARKED = "parked"
 

@@ -11,9 +11,17 @@ from riskfold.core.predictions import TEST
 from riskfold.core.recipes import BackboneSettings, Mix, Scoring, Training
 from riskfold.core.schema import Name, Names, Settings, short_for
 from riskfold.core.sources import OptionalPath
-from riskfold.data.corpus.ratings import AnnotatorFiles
-from riskfold.data.settings import Data, Folds, LabelledFiles
-from riskfold.data.splits.kept_apart import BlankIsNone, PostsApart, TestSet, TestSetOrPath, ValidationOrPath
+from riskfold.data.settings import (
+    AnnotatorFiles,
+    BlankIsNone,
+    Data,
+    Folds,
+    LabelledFiles,
+    PostsApart,
+    TestSet,
+    TestSetOrPath,
+    ValidationOrPath,
+)
 from riskfold.study.corpus import CorpusOrFiles
 from riskfold.study.presets import PRESETS, Preset
 from riskfold.study.publishing import Comparisons, Intervals, Predict, Published, Tables

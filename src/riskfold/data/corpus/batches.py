@@ -10,9 +10,8 @@ import pandas as pd
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.data.cells.record import Leniency
-from riskfold.data.corpus.further_columns import further_role
 from riskfold.data.corpus.read import post_columns
-from riskfold.data.corpus.rows import Rows, cells_of_posts, read_rows
+from riskfold.data.corpus.rows import Rows, cells_of_posts, further_role, read_rows
 from riskfold.data.files.fields import with_fields
 from riskfold.data.tools.exports import stream_table
 

@@ -10,12 +10,11 @@ import pandas as pd
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.core.storage import digest
-from riskfold.data.corpus.further_columns import further_role, is_further
 from riskfold.data.corpus.join import join
 from riskfold.data.corpus.mapping import gather_checklist, label_roles, map_file
 from riskfold.data.corpus.parts import LabelledPart
 from riskfold.data.corpus.placing import without_unplaced_gold
-from riskfold.data.corpus.rows import Rows, number_users
+from riskfold.data.corpus.rows import Rows, further_role, is_further, number_users
 from riskfold.data.corpus.stack import stack
 from riskfold.data.files.download import fetch
 from riskfold.data.settings import Data, LabelledFile

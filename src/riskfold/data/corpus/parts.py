@@ -9,8 +9,8 @@ from riskfold.core.evidence import Evidence, characters
 from riskfold.data.cells.record import Leniency, Record, Records, pairing_key
 from riskfold.data.cells.row_reader import read_records
 from riskfold.data.columns import annotator_advice
-from riskfold.data.corpus.further_columns import is_further
 from riskfold.data.corpus.mapping import FileMapping
+from riskfold.data.corpus.rows import is_further
 from riskfold.data.faults import DataFinding, name_rows
 from riskfold.data.settings import Data
 from riskfold.data.tools.exports import read_table

@@ -21,7 +21,6 @@ from riskfold.data.faults import MAX_QUOTED_CHARS
 from riskfold.data.files.grid import Sheet, Spellings, header_key, is_blank
 from riskfold.data.settings import (
     AnnotatorFile,
-    AnnotatorFiles,  # noqa: F401
 )
 from riskfold.data.tools.exports import read_table
 

@@ -15,6 +15,9 @@ from riskfold.data.columns import annotator_advice, name_words
 from riskfold.data.faults import MAX_QUOTED_CHARS, DataFinding, DroppedRow, Fault
 from riskfold.data.files.grid import Sheet, Spellings
 
+# Begins the role of a further column, such as a forum, a date or a split. No task's name holds a space.
+FURTHER_PREFIX = "column "
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -96,3 +99,19 @@ def number_users(rows: Rows) -> Rows:
     users |= {row_id: number for number, row_id in enumerate(sorted(nameless), start=len(known))}
     frame = rows.frame.assign(user=[int(users[row_id]) for row_id in rows.frame.index])
     return replace(rows, frame=frame, user_names=names.to_dict())
+
+
+def further_role(column: str) -> str:
+    """Return the name that this column of the user's file has in a table of posts."""
+    return FURTHER_PREFIX + column
+
+
+def is_further(role: str) -> bool:
+    return role.startswith(FURTHER_PREFIX)
+
+
+def further_columns(posts: pd.DataFrame) -> pd.DataFrame:
+    """Return the posts' further columns, under their names in the study's config."""
+    return posts[list(filter(is_further, posts))].rename(
+        columns=lambda role: role.removeprefix(FURTHER_PREFIX)
+    )

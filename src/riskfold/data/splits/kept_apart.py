@@ -8,17 +8,12 @@ import pandas as pd
 from riskfold.core.codebook import spelling_key
 from riskfold.core.errors import Refusal, suggest
 from riskfold.data.cells.dates import read_dates
-from riskfold.data.corpus.further_columns import further_role
-from riskfold.data.corpus.rows import Rows
+from riskfold.data.corpus.rows import Rows, further_role
 from riskfold.data.faults import MAX_QUOTED_CHARS
-from riskfold.data.settings import (  # noqa: F401
-    BlankIsNone,
-    LabelledFile,
+from riskfold.data.settings import (
     PostsApart,
     TestSet,
-    TestSetOrPath,
     Validation,
-    ValidationOrPath,
 )
 
 MAX_LISTED_VALUES = 10

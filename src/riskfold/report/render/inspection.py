@@ -23,7 +23,7 @@ from riskfold.core.evidence import Evidence
 from riskfold.core.formulas import guard
 from riskfold.core.phrases import Span, locate_all
 from riskfold.core.tally import presence
-from riskfold.data.corpus.further_columns import further_columns
+from riskfold.data.corpus.rows import further_columns
 from riskfold.report.render.pages import TEMPLATES
 from riskfold.study.high_risk import high_risk_labels
 from riskfold.study.lineup import FINAL

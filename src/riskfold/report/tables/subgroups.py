@@ -7,7 +7,7 @@ import pandas as pd
 from riskfold.analysis.bootstrap import Bootstrap, Draws
 from riskfold.analysis.subgroups import score_subgroups
 from riskfold.core.metrics import scorable
-from riskfold.data.corpus.further_columns import further_columns
+from riskfold.data.corpus.rows import further_columns
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import MarkedScore, PValue, Row, Table
 from riskfold.report.tables.test_sets import leak_mark

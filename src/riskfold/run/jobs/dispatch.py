@@ -1,10 +1,10 @@
 """Each rule's shell command, `riskfold job NAME ARGUMENTS`, arrives here."""
 
-from riskfold.core.access import inherit_access
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import NO_FOLD
 from riskfold.plan.plan import Plan
 from riskfold.run.jobs import faithfulness, final, systems, tables
+from riskfold.store.access import inherit_access
 
 
 def run_job(arguments: list[str]) -> None:

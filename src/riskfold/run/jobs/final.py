@@ -18,7 +18,7 @@ from riskfold.core import storage
 from riskfold.core.checksums import checksums
 from riskfold.core.codebook import LabelledTask
 from riskfold.core.predictions import Split
-from riskfold.data.corpus.submission import submission_csv
+from riskfold.data.submission import submission_csv
 from riskfold.plan.plan import Plan
 from riskfold.plan.pooling import fit_combiner, pooled_reference, read_pooled
 from riskfold.store.folder import PLAN_KEY

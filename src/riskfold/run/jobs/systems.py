@@ -16,7 +16,6 @@ from typing import Any
 
 from riskfold import __version__
 from riskfold.core import storage
-from riskfold.core.access import apply_access
 from riskfold.core.checksums import checksums
 from riskfold.core.errors import refusing_full_disk
 from riskfold.core.predictions import NO_FOLD, Split, prediction_table, write_predictions
@@ -26,6 +25,7 @@ from riskfold.plan.quantised import copies_folder, quantise_job
 from riskfold.run.attempts import RUN_VARIABLE, attempt, progress_path
 from riskfold.run.jobs.workspaces import job_workspace, require_trained_on
 from riskfold.store import keeping
+from riskfold.store.access import apply_access
 from riskfold.store.job import Job
 from riskfold.store.migrations.faults import CORRECTIONS, checkpoint_digest
 from riskfold.store.result import trained_files, weights_id

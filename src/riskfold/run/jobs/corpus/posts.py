@@ -18,8 +18,7 @@ from riskfold.core.errors import Refusal, refusing_full_disk
 from riskfold.data.cells.dates import numeric_days, read_dates
 from riskfold.data.columns import USUAL_USER_COLUMNS, column_spellings
 from riskfold.data.corpus.batches import read_batches
-from riskfold.data.corpus.further_columns import further_role
-from riskfold.data.corpus.rows import Rows
+from riskfold.data.corpus.rows import Rows, further_role
 from riskfold.data.tools.reddit import is_placeholder
 from riskfold.plan.corpus import CorpusFile, CorpusPlan, Shard, reading_of
 from riskfold.plan.plan import Plan
