@@ -3,6 +3,8 @@ from in_process import run, write_study
 from paper_sized import reported_demo, reported_paper
 from playwright.sync_api import sync_playwright
 
+from riskfold.report.figures import plots
+
 
 @pytest.fixture(scope="session")
 def published(tmp_path_factory):
@@ -20,6 +22,12 @@ def paper_study(tmp_path_factory):
 @pytest.fixture(scope="session")
 def demo_study(tmp_path_factory):
     return reported_demo(tmp_path_factory.mktemp("demo"))
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """Skip the drawing, which is half of a report's time, in a test that looks at no figure."""
+    monkeypatch.setattr(plots, "render", lambda *_, task: dict.fromkeys(plots.FIGURE_FORMATS, b""))
 
 
 @pytest.fixture(scope="module")

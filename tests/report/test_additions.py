@@ -14,9 +14,8 @@ from riskfold.combine.rules.base import SpansRule
 from riskfold.combine.rules.registry import RULES
 from riskfold.core.codebook import ChoiceTask
 from riskfold.core.metrics import METRICS, NON_NEGATIVE, metric
-from riskfold.plan.targets import report_outputs, table_files
+from riskfold.plan.targets import any_report_files, report_outputs, table_files
 from riskfold.report import catalogue, conditions
-from riskfold.run.stale import report_files
 
 pytestmark = pytest.mark.xdist_group("additions")
 
@@ -98,7 +97,7 @@ def test_new_tables_and_figures_are_planned_written_reported_and_retired(extende
     assert folder.table("answered/risk", "tex") in table_files(extended)
     assert folder.table("answered/factors", "tex") not in planned
     of_report = {folder.table("study/new", "md"), folder.figure("bars/risk", "pdf")}
-    assert of_report <= {*report_outputs(extended)} & {*report_files(extended)}
+    assert of_report <= {*report_outputs(extended)} & {*any_report_files(extended)}
     assert "answered/risk" in catalogue.any_heldout_tables(extended.codebook)
     assert table(extended, "answered/risk")["second"]["posts"] == "110"
     assert table(extended, "study/new")["test"]["posts"] == "45"

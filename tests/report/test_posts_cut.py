@@ -8,7 +8,7 @@ from riskfold.plan.prepare import prepare
 from riskfold.run.jobs.systems import run_train
 
 
-def test_the_report_counts_each_post_that_was_cut_once(tmp_path, tiny_model):
+def test_the_report_counts_each_post_that_was_cut_once(tmp_path, tiny_model, blank_figures):
     write_inputs(tmp_path, 24)
     for name, posts, long in [
         ("labelled", planted_posts(24), 5),

@@ -148,7 +148,7 @@ def test_test_posts_are_scored_as_a_submission_and_decide_nothing(published, tmp
     assert pd.read_parquet(submitted.folder.metrics).equals(pd.read_parquet(published.folder.metrics))
 
 
-def test_a_test_file_that_shares_users_is_not_held_out(tmp_path):
+def test_a_test_file_that_shares_users_is_not_held_out(tmp_path, blank_figures):
     config = write_study(tmp_path)
     before = run(tmp_path, config, pages=False).report_job().digest
     pd.read_csv(tmp_path / "unlabelled.csv").replace({"writerQ3": "writerP3"}).to_csv(
