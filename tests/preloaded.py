@@ -66,8 +66,11 @@ SLOW_IMPORTS = [
 SERVER_VARIABLE = "RISKFOLD_TEST_SERVER"
 
 
-def start_server(python_path=None):
-    """Start a server that lives as long as this process and reaches no model hub, and return its folder."""
+def start_server(python_path=None, **settings):
+    """Start a server that lives as long as this process and return its folder.
+
+    `settings` are variables that libraries read as they are imported. By default it reaches no model hub.
+    """
     # Not pytest's folder: a socket's path must be short.
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder)
@@ -75,7 +78,9 @@ def start_server(python_path=None):
         listener.bind(f"{folder}/jobs")
         listener.listen()
         offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-        variables = os.environ | offline | ({"PYTHONPATH": str(python_path)} if python_path else {})
+        variables = os.environ | offline | settings
+        if python_path:
+            variables["PYTHONPATH"] = str(python_path)
         server = subprocess.Popen([sys.executable, __file__], stdin=listener, env=variables)
     atexit.register(server.wait)
     atexit.register(server.kill)
@@ -83,27 +88,27 @@ def start_server(python_path=None):
 
 
 @cache
-def _server_folder(python_path):
-    if not python_path and SERVER_VARIABLE in os.environ:
+def _server_folder(python_path, **settings):
+    if not (python_path or settings) and SERVER_VARIABLE in os.environ:
         return Path(os.environ[SERVER_VARIABLE])
-    return start_server(python_path)
+    return start_server(python_path, **settings)
 
 
-def client_code(condition="True", python_path=None, hook=""):
+def client_code(condition="True", python_path=None, hook="", **settings):
     """Return a sitecustomize.py that hands over each `command` that meets the condition.
 
     The fork first runs `hook`.
     """
-    address = f"{_server_folder(python_path)}/jobs"
+    address = f"{_server_folder(python_path, **settings)}/jobs"
     return CLIENT.format(programs=list(MAINS), condition=condition, address=address, hook=hook)
 
 
 @cache
-def environment(python_path=None):
+def environment(python_path=None, **settings):
     """With `python_path`, the server imports from that folder first: a changed riskfold, or a hook."""
-    folder = Path(tempfile.mkdtemp(dir=_server_folder(python_path)))
-    (folder / "sitecustomize.py").write_text(client_code(python_path=python_path))
-    return {"PYTHONPATH": str(folder)}
+    folder = Path(tempfile.mkdtemp(dir=_server_folder(python_path, **settings)))
+    (folder / "sitecustomize.py").write_text(client_code(python_path=python_path, **settings))
+    return settings | {"PYTHONPATH": str(folder)}
 
 
 def die_with(client):

@@ -21,10 +21,17 @@ sys.addaudithook(guard)
 """
 
 
-@pytest.fixture
-def hub(tiny_model):
-    with serving(tiny_model()) as server:
+@pytest.fixture(scope="module")
+def running_hub():
+    with serving(None) as server:
+        server.preloaded = preloaded.environment(HF_HUB_OFFLINE="0", **server.environment)
         yield server
+
+
+@pytest.fixture
+def hub(running_hub, tiny_model):
+    running_hub.folder, running_hub.main, running_hub.requests = tiny_model(), "a" * 40, []
+    return running_hub
 
 
 def test_fetched_models_run_offline_and_a_purged_one_retrains_nothing(tmp_path, hub):
@@ -47,7 +54,7 @@ def test_fetched_models_run_offline_and_a_purged_one_retrains_nothing(tmp_path, 
     shutil.rmtree(tmp_path / "scratch")
     assert study.planned() == []
     hub.main = "b" * 40
-    study.snakemake("fetch", environment=hub.environment)
+    study.snakemake("fetch", environment=hub.preloaded)
     assert [path.name for path in tmp_path.glob("scratch/models/*/snapshots/*")] == ["a" * 40]
 
     # On another machine, a bundle fetches that commit too.
@@ -66,7 +73,7 @@ def test_one_bad_backbone_stops_the_run_before_any_weights_are_fetched(tmp_path,
     backbones = {"tiny": {"model": "lab/tiny"}, "unlucky": {"model": model}}
     grid = {"backbones": list(backbones), "mixes": ["all"]}
     study = StudyFolder.small(tmp_path, "lab/tiny", scratch="scratch", backbones=backbones, grid=grid)
-    assert message in study.snakemake(status=2, environment=hub.environment)
+    assert message in study.snakemake(status=2, environment=hub.preloaded)
     assert not [path for method, path in hub.requests if method == "GET" and path.endswith(".safetensors")]
     assert not (study.results / "logs").exists()
 
@@ -81,13 +88,12 @@ def test_labels_that_the_tokenizer_cannot_tell_apart_stop_the_run(tmp_path, tiny
     assert not (study.results / "logs").exists()
 
 
-def test_a_model_with_only_the_older_weights_format_is_fetched(tmp_path, tiny_model):
-    folder = shutil.copytree(tiny_model("roberta"), tmp_path / "published")
+def test_a_model_with_only_the_older_weights_format_is_fetched(tmp_path, tiny_model, hub):
+    hub.folder = folder = shutil.copytree(tiny_model("roberta"), tmp_path / "published")
     torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
     (folder / "model.safetensors").unlink()
     systems = {"encoder": {"kind": "encoder", "backbone": "tiny", "mix": "risk"}}
     changes = {"grid": [], "final": {}, "folds": {"count": 3}, "systems": systems}
     study = StudyFolder.small(tmp_path, "lab/tiny", scratch="scratch", **changes)
-    with serving(folder) as hub:
-        study.snakemake("smoke", environment=hub.environment)
+    study.snakemake("smoke", environment=hub.preloaded)
     assert json.loads((study.results / "smoke/systems/encoder.json").read_text())["model_commit"] == "a" * 40
