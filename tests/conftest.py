@@ -19,7 +19,10 @@ gc.set_threshold(50_000)
 
 
 # These take longest or mostly wait, so they start first and no core idles at the end.
-FIRST_GROUPS = ["cluster", "paper", "finished", "workflow/test_init", "recipes", "published", "kinds", "full"]
+FIRST_GROUPS = [
+    *("cluster", "paper", "finished", "workflow/test_init", "recipes", "published", "kinds", "full", "store"),
+    *("workflow/test_fetch", "workflow/test_public_studies", "workflow/test_official_split", "strong"),
+]
 
 
 def pytest_configure(config):
