@@ -8,6 +8,9 @@ import torch
 
 from riskfold.gpu_check.meter import Meter
 
+# By device: the side of a matrix that is large enough for the full rate.
+MATRIX_SIZES = {"cuda": 8192, "cpu": 2048}
+
 
 @dataclass
 class Reading:
@@ -50,6 +53,6 @@ class TokenMeter:
     def matrix_rate(self, dtype: torch.dtype) -> float:
         """Return the best of ten large products, in operations a second."""
         device = self._meter.device
-        size = 8192 if device.type == "cuda" else 2048
+        size = MATRIX_SIZES[device.type]
         left, right = torch.randn(2, size, size, device=device).to(dtype)
         return 2 * size**3 / min(self.measure(lambda: left @ right.T)[1].seconds for _ in range(10))

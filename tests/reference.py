@@ -1,5 +1,7 @@
 """The paper's procedure at its plainest: the stock model, one whole sequence at a time, no cache."""
 
+import multiprocessing
+
 import torch
 from peft import PeftModel
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, BitsAndBytesConfig
@@ -28,6 +30,20 @@ def settings(**changes):
     return recipes.BackboneSettings(
         **{"model": "tiny", "quantisation": "none", "dtype": "float32", "device": "cpu"} | changes
     )
+
+
+def brief(codebook, factors=None):
+    """Without the factors' definitions, which are most of a prompt, and with only so many factors."""
+    task = codebook.tasks["factors"]
+    shorter = task.model_copy(update={"labels": dict.fromkeys(list(task.labels)[:factors], "")})
+    return codebook.model_copy(update={"tasks": codebook.tasks | {"factors": shorter}})
+
+
+def forkserver():
+    """Gives a context whose processes are forks of one that has done the slow imports and nothing else."""
+    models = [f"transformers.models.{name}.modeling_{name}" for name in ("qwen2", "qwen3", "llama")]
+    multiprocessing.set_forkserver_preload(["riskfold.llm.full", "riskfold.llm.decoding", *models])
+    return multiprocessing.get_context("forkserver")
 
 
 def encoders(folder, codebook):

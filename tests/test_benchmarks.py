@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import reference
 
-from benchmarks import llama_peer, llama_server
+from benchmarks import llama_peer, llama_server, meter
 from benchmarks.__main__ import main
 from benchmarks.rig import Rig
 from benchmarks.scoring import Sides
@@ -17,6 +17,13 @@ from benchmarks.summaries import compare
 from benchmarks.workload import sample_posts
 from riskfold.gpu_check.meter import Meter
 from riskfold.gpu_check.posts import cup_lengths
+
+
+@pytest.fixture(autouse=True)
+def quick_meter(monkeypatch):
+    """No test here reads the matrix rate or a peak of memory."""
+    monkeypatch.setitem(meter.MATRIX_SIZES, "cpu", 64)
+    monkeypatch.setattr(Meter, "release_memory", lambda _: None)
 
 
 @pytest.fixture(scope="module")
@@ -91,8 +98,7 @@ def test_strong_is_compared_post_for_post(rig):
     assert scored["riskfold"]["tokens_per_example"] > 38
 
 
-def test_the_command_writes_its_ratios(tmp_path, monkeypatch):
-    monkeypatch.setattr(Meter, "release_memory", lambda _: None)
+def test_the_command_writes_its_ratios(tmp_path):
     out = tmp_path / "benchmark.json"
     main(["--model", "tiny", "--work", "score_evidence", "--size", "3", "--rounds", "2", "--out", str(out)])
     report = json.loads(out.read_text())

@@ -29,6 +29,13 @@ def run(tmp_path):
     return command
 
 
+@pytest.fixture(autouse=True)
+def short_posts(monkeypatch):
+    """A trial repeats a post up to its own lengths."""
+    monkeypatch.setattr(small_jobs, "TRAINING_WORDS", [12, 6])
+    monkeypatch.setattr(small_jobs, "SCORING_WORDS", [9, 4])
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -81,8 +88,8 @@ def test_a_job_that_has_to_fall_back_or_raises_is_a_problem(tmp_path, monkeypatc
 
 @pytest.mark.parametrize("family", list(small_jobs.SMALL_FAMILIES)[1:])
 def test_each_familys_small_model_passes(tmp_path, family):
-    (finding,) = run_jobs([SmallJob("heads", family)], tmp_path)
-    assert finding.problems == []
+    (result,) = run_jobs([SmallJob("heads", family)], tmp_path)
+    assert result.problems == []
 
 
 def test_memory_beyond_the_estimate_is_a_problem(monkeypatch):

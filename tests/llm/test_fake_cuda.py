@@ -1,6 +1,5 @@
 """The engine's CUDA path on fake tensors: they hold no numbers, but a wrong device or shape fails."""
 
-import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
@@ -19,7 +18,7 @@ from riskfold.systems.language.scoring import score_posts
 
 pytestmark = [
     pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU's own tests run here"),
-    pytest.mark.xdist_group("fake_cuda"),
+    pytest.mark.xdist_group("forkserver"),
 ]
 RECIPE = Training(epochs=1, lora_dropout=0.1, max_grad_norm=1.0)
 
@@ -27,7 +26,7 @@ RECIPE = Training(epochs=1, lora_dropout=0.1, max_grad_norm=1.0)
 @pytest.fixture(scope="module")
 def elsewhere():
     """Calls a function in a fresh process, since fake CUDA cannot be undone."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, reference.forkserver()) as pool:
         yield lambda function, *arguments: pool.submit(function, *arguments).result()
 
 

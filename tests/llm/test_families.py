@@ -32,9 +32,7 @@ POSTS = {row_id: reference.POSTS[row_id] for row_id in "bce"}
 @pytest.fixture(scope="module")
 def codebook(cup):
     """Three factors: the reference reads the whole prompt again for each."""
-    factors = cup.tasks["factors"]
-    fewer = factors.model_copy(update={"labels": dict(list(factors.labels.items())[:3])})
-    return cup.model_copy(update={"tasks": cup.tasks | {"factors": fewer}})
+    return reference.brief(cup, 3)
 
 
 def with_random_vectors(source, folder):

@@ -72,7 +72,7 @@ def test_bfloat16_is_as_near_to_float32_as_the_stock_models_is(tiny_model, tmp_p
     exact = reference.gradients(stock)
     assert (reference.gradients(backbone.model) - exact).norm() < 1.5 * (rounded - exact).norm()
 
-    encoder, post = reference.encoders(folder, cup)["factors"], reference.POSTS["a"]
+    encoder, post = reference.encoders(folder, reference.brief(cup))["factors"], reference.POSTS["a"]
     # Always Yes, so that rounding cannot tip an answer.
     expected = reference.score(stock, encoder, post, 0, 1e-9)
     for path in (nullcontext, flash_on_cpu):

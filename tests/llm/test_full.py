@@ -1,5 +1,4 @@
 import errno
-import multiprocessing
 import pickle
 import weakref
 from dataclasses import replace
@@ -24,7 +23,13 @@ from riskfold.llm.full import FullTraining
 from riskfold.llm.sharded_checkpoints import ShardedCheckpoint
 from riskfold.llm.training import plan_steps
 
-pytestmark = pytest.mark.xdist_group("full")
+pytestmark = pytest.mark.xdist_group("forkserver")
+
+
+@pytest.fixture(scope="module")
+def cup(cup):
+    return reference.brief(cup)
+
 
 # 15 examples: the last step of each epoch has one, so that one process has none.
 RECIPE = Training(
@@ -36,7 +41,7 @@ RECIPE = Training(
 def import_once(request, monkeypatch):
     """On a CPU, the processes are forks of one that has done the imports."""
     if not request.node.get_closest_marker("gpu"):
-        multiprocessing.set_forkserver_preload(["riskfold.llm.full"])
+        reference.forkserver()
         monkeypatch.setattr(full, "spawn", partial(start_processes, start_method="forkserver"))
 
 
@@ -47,7 +52,7 @@ def weights(model):
 
 
 def fine_tune(folder, examples, output, checkpoint=None, processes=2, run=FullTraining, **changes):
-    settings = reference.settings(token_budget=900, **changes)
+    settings = reference.settings(token_budget=600, **changes)
     job = run(folder, settings, RECIPE, examples, processes, output, output.with_suffix(".csv"), checkpoint)
     return job.run(), weights(reference.stock_model(output)), pd.read_csv(job.loss_log)
 

@@ -14,7 +14,7 @@ from riskfold.llm.training import train
 from riskfold.systems.language.scoring import score_posts, score_remaining
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def run(tiny_model, cup):
     examples = [example for example in reference.examples(tiny_model(), cup) if len(example.answers) < 24]
 
@@ -28,6 +28,11 @@ def run(tiny_model, cup):
         return records, weights, len(passes)
 
     return training
+
+
+@pytest.fixture(scope="module")
+def unbroken(run):
+    return run()
 
 
 def limit_memory(backbone, tokens):
@@ -44,8 +49,8 @@ def limit_memory(backbone, tokens):
 
 
 @pytest.mark.parametrize("stop", [1, 3, 4, 6])
-def test_a_resumed_run_equals_an_unbroken_one(run, tmp_path, stop):
-    records, weights, _ = run()
+def test_a_resumed_run_equals_an_unbroken_one(run, unbroken, tmp_path, stop):
+    records, weights, _ = unbroken
     run(Checkpoint(tmp_path / "c.pt", "a", 0), stop)
     resumed_records, resumed_weights, passes = run(Checkpoint(tmp_path / "c.pt", "a", 0))
     assert (resumed_records, passes) == (records, 6 - stop)
@@ -61,14 +66,14 @@ def test_a_checkpoint_that_is_foreign_is_never_resumed(run, tmp_path, caplog):
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
-def test_training_starts_anew_after_damage(run, tmp_path, caplog, damage):
+def test_training_starts_anew_after_damage(run, unbroken, tmp_path, caplog, damage):
     path = tmp_path / "c.pt"
     run(Checkpoint(path, "a", 0), 2)
     damage(path)
     _, weights, passes = run(Checkpoint(path, "a", 0))
     assert f"{path} is damaged" in caplog.text
     assert passes == 6
-    assert torch.equal(weights, run()[1])
+    assert torch.equal(weights, unbroken[1])
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
@@ -85,11 +90,15 @@ def test_damaged_answers_are_not_resumed(tmp_path, caplog, damage):
 def test_no_change_to_the_zip_directory_changes_what_is_resumed(tmp_path):
     checkpoint, weights = Checkpoint(tmp_path / "c.pt", "a", 0), torch.rand(8)
     checkpoint.save({"weights": weights})
-    sound = checkpoint.path.read_bytes()
+    sound, resumed = checkpoint.path.read_bytes(), []
+    assert torch.equal(checkpoint.load()["weights"], weights)
     for place in range(sound.index(b"PK\x01\x02"), len(sound)):
         checkpoint.path.write_bytes(sound[:place] + bytes([sound[place] ^ 0x10]) + sound[place + 1 :])
         state = checkpoint.load()
         assert state is None or torch.equal(state["weights"], weights), place
+        resumed.append(state is not None)
+    # A changed date is harmless, and a changed name or size is not.
+    assert any(resumed) and not all(resumed)
 
 
 @pytest.mark.parametrize("room", [0, 5000, 200_000, 400_500])

@@ -13,9 +13,7 @@ SCORING = Scoring(max_new_tokens=12)
 @pytest.fixture(scope="module")
 def codebook(cup):
     """Six factors of unlike length: the reference reads the whole prompt again for each."""
-    factors = cup.tasks["factors"]
-    fewer = factors.model_copy(update={"labels": dict(list(factors.labels.items())[:6])})
-    return cup.model_copy(update={"tasks": cup.tasks | {"factors": fewer}})
+    return reference.brief(cup, 6)
 
 
 def assert_equals_reference(backbone, stock, encoder, scoring=SCORING):
@@ -51,7 +49,7 @@ def test_budgets_and_nf4_equal_the_reference(tiny_model, codebook, budget):
 
 
 def test_all_24_factors_follow_the_models_own_answers_of_unlike_length(tiny_model, cup):
-    task = cup.tasks["factors"].model_copy(update={"absent_word": "Not at all"})
+    task = reference.brief(cup).tasks["factors"].model_copy(update={"absent_word": "Not at all"})
     encoder = reference.encoders(tiny_model(), cup.model_copy(update={"tasks": {"factors": task}}))["factors"]
     backbone = Backbone.load(tiny_model(), reference.settings())
     firsts = sorted(answer[0] for answer in score_posts(backbone, encoder, reference.POSTS, SCORING).values())

@@ -14,6 +14,11 @@ from riskfold.llm.packing import Tree, split_by_budget
 from riskfold.llm.training import accumulate_gradients, plan_steps, train
 
 
+@pytest.fixture(scope="module")
+def cup(cup):
+    return reference.brief(cup)
+
+
 def assert_equals_stock(folder, adapter, step, loss_mean="examples", error=1e-5, **changes):
     backbone = reference.with_random_adapter(folder, adapter, **changes)
     stock = reference.stock_model(folder, adapter, **changes)

@@ -1,5 +1,6 @@
 import math
 from ast import literal_eval
+from copy import deepcopy
 from itertools import islice, pairwise, product
 
 import numpy as np
@@ -121,21 +122,21 @@ def test_tagged_pieces_become_whole_words():
 
 @pytest.mark.parametrize("task", TASKS)
 def test_each_head_learns_a_planted_signal_and_its_best_epoch_is_stored(encoder, tmp_path, task):
-    model = encoder(task, epochs=15, learning_rate=5e-3, examples_per_step=8)
-    run = run_on_planted(model, task)
-    list(run.train())
+    backbone = {"gradient_checkpointing": False}
+    model = encoder(task, backbone, epochs=15, learning_rate=5e-3, examples_per_step=8)
+    run, posts = run_on_planted(model, task), list(map(model.reader.tokenise, planted(task, 20, 2)["post"]))
+    after_each_epoch = [
+        (model.read(posts), deepcopy(model.state_dict())) for record in run.train() if record.step % 12 == 0
+    ]
     run.keep_best()
     model.save(tmp_path / "model.safetensors")
     assert run.scores[0] < 0.9 <= max(run.scores)
     assert run.best_epoch == np.argmax(run.scores) + 1 < 15
 
-    # The same run, stopped at its best epoch.
-    stopped = encoder(task, epochs=15, learning_rate=5e-3, examples_per_step=8)
-    list(islice(run_on_planted(stopped, task).train(), 12 * run.best_epoch))
-    stored = encoder(task)
+    stored, (answers, weights) = encoder(task), after_each_epoch[run.best_epoch - 1]
     stored.load(tmp_path / "model.safetensors")
-    posts = list(map(model.reader.tokenise, planted(task, 20, 2)["post"]))
-    assert stored.read(posts) == stopped.read(posts)
+    assert stored.read(posts) == answers
+    torch.testing.assert_close(stored.state_dict(), weights, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("task", TASKS)

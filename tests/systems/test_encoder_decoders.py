@@ -108,7 +108,8 @@ def test_an_encoder_with_no_classification_token_reads_the_mean_of_its_states(ti
 @pytest.mark.parametrize("model_type", ["t5", "bart"])
 def test_a_bundle_answers_every_kind_of_task_as_its_study(config_of, tiny_model, tmp_path, model_type, kind):
     folder = tiny_model(model_type)
-    results = run(tmp_path, config_of(folder, kind, CODEBOOK["tasks"]), pages=False).folder.root
+    config = config_of(folder, kind, CODEBOOK["tasks"], gradient_checkpointing=False)
+    results = run(tmp_path, config, pages=False).folder.root
     export_bundle(results, tmp_path / "bundle", {})
     of_bundle, of_study = (
         Predictor.load(source, {"tiny": folder}).predict(pd.Series(POSTS))

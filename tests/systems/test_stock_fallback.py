@@ -7,6 +7,7 @@ from functools import cache, partial
 from unittest.mock import patch
 
 import pandas as pd
+import preloaded
 import pytest
 import torch
 from fast_path_faults import FAULTS, PLANT, after
@@ -148,7 +149,7 @@ def test_a_path_that_raises_only_after_its_trial_is_left_then(job, stock, monkey
 
 PLANT_IN_TRAINING = """
 import sys
-if "train" in sys.orig_argv:
+if "train" in sys.argv:
     sys.path.append({tests!r})
     from fast_path_faults import FAULTS, PLANT
     PLANT["tree"](setattr, FAULTS["scale"])
@@ -164,7 +165,8 @@ def test_a_run_tells_of_its_comparisons_and_the_key_reruns_nothing(tiny_model, t
     assert "A checkpoint was written and read back." in log.read_text()
 
     adapter = "results/tiny/systems/tiny_all/fold0/adapter_model.safetensors"
-    faulty = study.on_start_up(PLANT_IN_TRAINING.format(tests=str(request.config.rootpath / "tests")))
+    plant = PLANT_IN_TRAINING.format(tests=str(request.config.rootpath / "tests"))
+    faulty = study.on_start_up(preloaded.client_code(hook=plant))
     output = study.snakemake(adapter, environment=faulty)
     assert "train/tiny_all/fold0 used stock transformers, which is slower: the fast paths differ" in output
     assert not read_record((tmp_path / adapter).with_name("training.json"))[FAST_PATHS]["used"]
