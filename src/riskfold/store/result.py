@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -100,7 +101,7 @@ class Result:
         """A checksum that differs between two runs of one job."""
         return storage.digest(self.record)
 
-    @property
+    @cached_property
     def content_id(self) -> str | None:
         """A checksum that changes if the job runs again and may give other numbers."""
         return weights_id(self.record) if self.is_training else self.run_id
