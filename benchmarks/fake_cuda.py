@@ -23,8 +23,8 @@ from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForCausalLM
 
 from riskfold.core.recipes import BackboneSettings
-from riskfold.llm import attention
 from riskfold.llm.backbone import Backbone
+from riskfold.llm.fast import attention
 from riskfold.llm.loading import device_map
 
 # Beside views, these launch nothing: they only reserve memory, or rename it.

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from itertools import count
 
-from riskfold.llm import attention, decoding, flash, joined, packing
-from riskfold.llm.attention import AttentionRule
-from riskfold.llm.full import FullTraining
+from riskfold.llm import decoding, packing
+from riskfold.llm.fast import attention, flash, joined
+from riskfold.llm.fast.attention import AttentionRule
+from riskfold.llm.sharding.full import FullTraining
 
 
 def crash(rule):

@@ -158,7 +158,7 @@ def warm_up():
     # The processes of full fine-tuning are forks too. test_every_kind.py starts one as users do.
     from torch.multiprocessing import start_processes
 
-    sys.modules["riskfold.llm.full"].spawn = partial(start_processes, start_method="fork")
+    sys.modules["riskfold.llm.sharding.full"].spawn = partial(start_processes, start_method="fork")
     # It looks for Snakemake's plugins.
     sys.modules["snakemake.cli"].get_argument_parser()
 

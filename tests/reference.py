@@ -42,7 +42,7 @@ def brief(codebook, factors=None):
 def forkserver():
     """Gives a context whose processes are forks of one that has done the slow imports and nothing else."""
     models = [f"transformers.models.{name}.modeling_{name}" for name in ("qwen2", "qwen3", "llama")]
-    multiprocessing.set_forkserver_preload(["riskfold.llm.full", "riskfold.llm.decoding", *models])
+    multiprocessing.set_forkserver_preload(["riskfold.llm.sharding.full", "riskfold.llm.decoding", *models])
     return multiprocessing.get_context("forkserver")
 
 

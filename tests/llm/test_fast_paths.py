@@ -11,10 +11,11 @@ from flash_on_cpu import flash_on_cpu
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from riskfold.core.recipes import Scoring, Training
-from riskfold.llm import attention, blockwise, generation, joined
+from riskfold.llm import generation
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.decoding import Trunk
-from riskfold.llm.joined import JoinedModel
+from riskfold.llm.fast import attention, blockwise, joined
+from riskfold.llm.fast.joined import JoinedModel
 from riskfold.llm.quantised import load_quantised
 from riskfold.llm.training import accumulate_gradients
 from riskfold.systems.language.scoring import score_posts

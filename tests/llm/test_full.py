@@ -18,9 +18,9 @@ from transformers import get_cosine_schedule_with_warmup
 
 from riskfold.core.recipes import Training
 from riskfold.core.storage import FORMAT_VERSION, digest
-from riskfold.llm import full
-from riskfold.llm.full import FullTraining
-from riskfold.llm.sharded_checkpoints import ShardedCheckpoint
+from riskfold.llm.sharding import full
+from riskfold.llm.sharding.checkpoints import ShardedCheckpoint
+from riskfold.llm.sharding.full import FullTraining
 from riskfold.llm.training import plan_steps
 
 pytestmark = pytest.mark.xdist_group("forkserver")

@@ -11,12 +11,12 @@ from planted import CODEBOOK, planted_posts
 from riskfold.core.codebook import Codebook
 from riskfold.core.recipes import Scoring, Training
 from riskfold.gpu_check.random_models import random_model
-from riskfold.llm.attention import AttentionRule, attend_causally
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.checkpoints import Checkpoint
 from riskfold.llm.families import FAMILIES
-from riskfold.llm.flash import FlashPass, Segment
-from riskfold.llm.joined import JOINED_MODEL_TYPES
+from riskfold.llm.fast.attention import AttentionRule, attend_causally
+from riskfold.llm.fast.flash import FlashPass, Segment
+from riskfold.llm.fast.joined import JOINED_MODEL_TYPES
 from riskfold.llm.sizes import Footprint, Shape
 from riskfold.llm.training import accumulate_gradients, train
 from riskfold.systems.language.scoring import score_posts

@@ -13,7 +13,8 @@ from torch.utils._pytree import tree_leaves
 from riskfold.core.codebook import Codebook
 from riskfold.core.recipes import BackboneSettings as Settings
 from riskfold.core.recipes import Scoring, Training
-from riskfold.llm import attention, backbone, sizes
+from riskfold.llm import backbone, sizes
+from riskfold.llm.fast import attention
 from riskfold.llm.memory import within_memory
 from riskfold.llm.sizes import PAPER_SHAPES, Footprint, Shape
 from riskfold.llm.training import accumulate_gradients

@@ -18,7 +18,8 @@ from studies import StudyFolder, tiny_config
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.storage import read_record
-from riskfold.llm import blockwise, fast_paths, joined
+from riskfold.llm.fast import blockwise, joined
+from riskfold.llm.fast import choice as fast_paths
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 from riskfold.systems.workspace import FAST_PATHS, Workspace

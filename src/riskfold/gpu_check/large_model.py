@@ -17,9 +17,9 @@ from riskfold.gpu_check.random_models import (
 )
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.chat import ChatFormat, Example
+from riskfold.llm.fast.trials import check_training
 from riskfold.llm.gpus import pick_device, refuse_bfloat16_before_ampere
 from riskfold.llm.training import train
-from riskfold.llm.trials import check_training
 from riskfold.systems.devices import LoadedModel
 from riskfold.systems.language.encoding import TaskEncoder
 from riskfold.systems.language.scoring import check_fast_paths, score_posts

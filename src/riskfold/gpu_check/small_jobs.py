@@ -12,7 +12,7 @@ from riskfold.gpu_check.posts import CODEBOOK, as_table, by_row_id, invent_posts
 from riskfold.gpu_check.random_models import SMALL_FAMILIES, save_small_model
 from riskfold.gpu_check.results import CheckResult, CheckResults, agreement
 from riskfold.llm.checkpoints import Checkpoint
-from riskfold.llm.fast_paths import describe_error
+from riskfold.llm.fast.choice import describe_error
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 from riskfold.systems.base import System

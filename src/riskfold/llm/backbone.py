@@ -19,9 +19,9 @@ from riskfold.core import recipes
 from riskfold.core.errors import Refusal
 from riskfold.core.storage import ADAPTER_FILES, atomic
 from riskfold.llm.adapters import adapter_matrices, add_lora, disable_input_casting, portable_config
-from riskfold.llm.attention import AttentionLayout
 from riskfold.llm.families import adapted_projections
-from riskfold.llm.fast_paths import FastPaths
+from riskfold.llm.fast.attention import AttentionLayout
+from riskfold.llm.fast.choice import FastPaths
 from riskfold.llm.loading import UNWRAPPED_NAMES, is_wrapped, keep_4bit_trainable, load_config, load_model
 from riskfold.llm.memory import gpu_memory_bytes
 from riskfold.llm.sizes import Footprint, Shape

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from riskfold.core.errors import NotFinite
-from riskfold.llm.attention import AttentionRule, attend_causally
 from riskfold.llm.backbone import Backbone
-from riskfold.llm.flash import FlashPass, Numbers, Segment, suits_flash, token_states
-from riskfold.llm.joined import JoinedModel, can_join
+from riskfold.llm.fast.attention import AttentionRule, attend_causally
+from riskfold.llm.fast.flash import FlashPass, Numbers, Segment, suits_flash, token_states
+from riskfold.llm.fast.joined import JoinedModel, can_join
 
 
 class Batch(Protocol):

@@ -8,7 +8,7 @@ import torch
 
 from riskfold.core.errors import NodeFault
 from riskfold.core.recipes import BackboneSettings
-from riskfold.llm.attention import takes_prefix_tree
+from riskfold.llm.fast.attention import takes_prefix_tree
 
 # SLURM sets one of these in a job that holds a GPU.
 SLURM_GPU_VARIABLES = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")

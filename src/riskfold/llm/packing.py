@@ -7,9 +7,9 @@ from itertools import accumulate, pairwise
 import torch
 from torch import Tensor
 
-from riskfold.llm.attention import AttentionRule, attend_causally
 from riskfold.llm.chat import Example
-from riskfold.llm.flash import FlashPass, Segment, suits_flash, token_states
+from riskfold.llm.fast.attention import AttentionRule, attend_causally
+from riskfold.llm.fast.flash import FlashPass, Segment, suits_flash, token_states
 
 
 class Tree:

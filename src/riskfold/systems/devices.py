@@ -11,7 +11,7 @@ import torch
 
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings
-from riskfold.llm.fast_paths import FastPaths
+from riskfold.llm.fast.choice import FastPaths
 from riskfold.llm.gpus import pick_devices
 from riskfold.llm.memory import ADVICE, gpu_memory_bytes
 from riskfold.systems.workspace import FAST_PATHS, Workspace

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from riskfold.llm.comparison import Comparison
+from riskfold.llm.fast.comparison import TrialComparison
 from riskfold.store.job import Job
 from riskfold.systems.workspace import FAST_PATHS
 
@@ -15,4 +15,4 @@ def fast_path_notes(jobs: Iterable[Job]) -> Iterator[str]:
             yield f"{job.name} used stock transformers, which is slower: the fast paths {problem}."
         elif job.name.startswith("smoke/"):
             for name, check in outcome.get("checks", {}).items():
-                yield f"{job.name}: {Comparison(**check).agreement(name)}"
+                yield f"{job.name}: {TrialComparison(**check).agreement(name)}"

@@ -17,7 +17,7 @@ from riskfold.llm.adapters import add_lora
 from riskfold.llm.backbone import autocast
 from riskfold.llm.chat import Example
 from riskfold.llm.families import family_of, is_default
-from riskfold.llm.fast_paths import TRIAL_POST_TOKENS, FastPaths
+from riskfold.llm.fast.choice import TRIAL_POST_TOKENS, FastPaths
 from riskfold.llm.loading import for_token_states, load_config, load_model
 from riskfold.llm.packing import Tree
 from riskfold.systems.heads.batching import batch_by_length, pad_batch, padded_size

@@ -20,7 +20,7 @@ from riskfold.core.recipes import BackboneSettings, Training
 from riskfold.core.storage import ADAPTER_FILES, atomic
 from riskfold.llm.adapters import portable_config
 from riskfold.llm.decoding import finite
-from riskfold.llm.fast_paths import TRIAL_POST_TOKENS
+from riskfold.llm.fast.choice import TRIAL_POST_TOKENS
 from riskfold.systems.devices import on_device, timed
 from riskfold.systems.heads.body import Body, load_lower_layers
 from riskfold.systems.heads.layers import PooledHead, build_head

@@ -81,7 +81,7 @@ class Full(LanguageModel):
         require_readable_by_rows(folder)
 
     def fit(self, posts: pd.DataFrame, work: Workspace) -> None:
-        from riskfold.llm.full import FullTraining
+        from riskfold.llm.sharding.full import FullTraining
         from riskfold.systems.devices import on_device, record_fast_paths
         from riskfold.systems.language.engine import training_plan
 

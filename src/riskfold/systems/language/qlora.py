@@ -69,8 +69,8 @@ class Qlora(LanguageModel):
         require_projections(config, AutoModelForCausalLM, projections)
 
     def fit(self, posts: pd.DataFrame, work: Workspace) -> None:
+        from riskfold.llm.fast.trials import check_training
         from riskfold.llm.training import train, write_losses
-        from riskfold.llm.trials import check_training
         from riskfold.systems.devices import on_device, timed
         from riskfold.systems.language.engine import load_backbone, training_plan
 

@@ -14,12 +14,12 @@ from riskfold.core.prompts import read_phrases
 from riskfold.core.recipes import Scoring
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.decoding import Batch, Trunk, finite
-from riskfold.llm.fast_paths import TRIAL_POST_TOKENS
+from riskfold.llm.fast.choice import TRIAL_POST_TOKENS
+from riskfold.llm.fast.trials import check_scoring
 from riskfold.llm.generation import LONGEST_DRAFT, generate
 from riskfold.llm.memory import within_memory
 from riskfold.llm.progress import Progress
 from riskfold.llm.sizes import TRUNK_COPIES
-from riskfold.llm.trials import check_scoring
 from riskfold.systems.language.encoding import TaskEncoder
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from riskfold.llm.attention import AttentionRule
+from riskfold.llm.fast.attention import AttentionRule
 
 WIDEST_HEAD = 256
 

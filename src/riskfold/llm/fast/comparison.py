@@ -23,6 +23,3 @@ class TrialComparison:
             f"{name} {difference:.2g} (allowed {self.tolerances[name]:.2g})"
             for name, difference in self.differences.items()
         )
-
-
-Comparison = TrialComparison

@@ -14,7 +14,7 @@ from torch.distributed.tensor import DTensor
 
 from riskfold.core.storage import digest
 from riskfold.llm.checkpoints import Checkpoint
-from riskfold.llm.shards import across_processes
+from riskfold.llm.sharding.shards import across_processes
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from torch import Tensor
 from torch.nn.functional import linear, rms_norm
 
 from riskfold.llm.adapters import adapter_matrices, plain_adapter
-from riskfold.llm.attention import AttentionRule
 from riskfold.llm.backbone import Backbone
+from riskfold.llm.fast.attention import AttentionRule
 from riskfold.llm.loading import has_split_blocks
 
 # Their layers differ only in biases, and in Qwen3's norms of queries and keys.

@@ -10,7 +10,7 @@ from torch import Tensor
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.chat import Example
 from riskfold.llm.decoding import Trunk
-from riskfold.llm.fast_paths import TRIAL_POST_TOKENS, TRIAL_TRUNK_TOKENS, Trial
+from riskfold.llm.fast.choice import TRIAL_POST_TOKENS, TRIAL_TRUNK_TOKENS, Trial
 from riskfold.llm.memory import within_memory
 from riskfold.llm.training import answer_logits, passes
 

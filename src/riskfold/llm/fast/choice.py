@@ -20,9 +20,9 @@ from torch.nn.functional import cross_entropy
 
 from riskfold.core.errors import NotFinite, Refusal
 from riskfold.core.recipes import BackboneSettings
-from riskfold.llm.attention import IMPLEMENTATION, takes_prefix_tree
-from riskfold.llm.comparison import TrialComparison
 from riskfold.llm.families import longest_in_tree
+from riskfold.llm.fast.attention import IMPLEMENTATION, takes_prefix_tree
+from riskfold.llm.fast.comparison import TrialComparison
 
 log = logging.getLogger(__name__)
 

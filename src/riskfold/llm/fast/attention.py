@@ -16,8 +16,8 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
-from riskfold.llm.blockwise import attend_blockwise, suits_blocks
 from riskfold.llm.families import longest_in_tree
+from riskfold.llm.fast.blockwise import attend_blockwise, suits_blocks
 
 IMPLEMENTATION = "riskfold_tree"
 # Capped scores have no fused kernel. Those of this many queries are held at once.

@@ -22,14 +22,14 @@ from riskfold.core import recipes
 from riskfold.core.errors import Refusal
 from riskfold.core.storage import write_text
 from riskfold.llm.chat import Example
-from riskfold.llm.fast_paths import FastPaths, describe_error, may_be_their_fault
+from riskfold.llm.fast.choice import FastPaths, describe_error, may_be_their_fault
+from riskfold.llm.fast.trials import training_trial
 from riskfold.llm.gpus import pick_device, refuse_bfloat16_before_ampere
 from riskfold.llm.loading import load_config
 from riskfold.llm.progress import start_logging
-from riskfold.llm.sharded_checkpoints import ShardedCheckpoint, disk_error_behind
-from riskfold.llm.shards import across_processes, load_shard, save_whole
+from riskfold.llm.sharding.checkpoints import ShardedCheckpoint, disk_error_behind
+from riskfold.llm.sharding.shards import across_processes, load_shard, save_whole
 from riskfold.llm.training import LanguageRun, Outcome, loss_share, passes, write_losses
-from riskfold.llm.trials import training_trial
 
 log = logging.getLogger(__name__)
 

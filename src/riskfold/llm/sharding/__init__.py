@@ -1,0 +1,1 @@
+"""These modules fine-tune all weights of a model that is sharded over several processes."""
