@@ -12,15 +12,6 @@ from riskfold.llm.families import FEED_FORWARD, Family, family_of, is_default, t
 USABLE_SHARE = 0.9
 # Four bits, and a byte of scale for 64 weights.
 NF4_BYTES = 0.5 + 1 / 64 + 1 / 4096
-# The weights that share a scale.
-NF4_BLOCK = 64
-# bitsandbytes' AVX-512 kernel takes the rows whose length is a multiple of this.
-AVX512_ROW = 16
-# What configs call the number of a linear layer's inputs.
-WIDTH_KEYS = (
-    "hidden_size", "intermediate_size", "embedding_size", "hidden_size_per_layer_input", "dim", "hidden_dim",
-    "d_model", "ffn_dim", "n_embd", "n_inner",
-)  # fmt: skip
 # The weight, its gradient, Adam's two moments and the copy that its step makes, all fp32.
 TRAINED_BYTES = 20
 # Rows of logits in one pass, such as eight evidence answers of 128 tokens, and their copies in the loss.
@@ -271,13 +262,3 @@ class Footprint:
         """Count the layers of each GPU that need no checkpointing in a pass, since their activations fit."""
         spare = USABLE_SHARE * gpu_bytes - self.training(tokens)
         return max(0, min(self.shape.layers, int(spare / self._layer(tokens, keys))))
-
-
-def splits_nf4_blocks(config: Mapping[str, Any]) -> bool:
-    """Whether it has a layer that the AVX-512 kernel of bitsandbytes 0.50 takes on, and unpacks wrongly."""
-    keys = text_keys(config)
-    if shape := Shape.of(config):
-        inputs = [shape.hidden, shape.heads * shape.head_width, shape.intermediate]
-    else:
-        inputs = [keys.get(key) or 0 for key in WIDTH_KEYS]
-    return any(width % AVX512_ROW == 0 and width % NF4_BLOCK for width in inputs)

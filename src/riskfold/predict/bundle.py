@@ -15,7 +15,7 @@ from riskfold.predict.typical import Typical
 from riskfold.study.backbone_files import BackboneFiles, LocalModel
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
-from riskfold.study.releases import EARLIER_RELEASES, WRONG_NF4, with_released_defaults
+from riskfold.study.releases import EARLIER_RELEASES, WRONG_NF4, splits_nf4_blocks, with_released_defaults
 from riskfold.systems.base import System
 from riskfold.systems.workspace import Scorer, Workspace
 
@@ -97,7 +97,7 @@ class Bundle(FinalSystem):
         # A bundle holds no job's record, so only its settings tell the device.
         ran_on_cpu = pretrained.backbone_settings.device == "cpu"
         is_earlier = self.manifest["riskfold"] in EARLIER_RELEASES
-        if is_earlier and ran_on_cpu and pretrained.splits_nf4_blocks(model.folder):
+        if is_earlier and ran_on_cpu and splits_nf4_blocks(pretrained, model.folder):
             raise Refusal(
                 f"{system.name} must be run again, as {WRONG_NF4}. Run its study, and export it again."
             )

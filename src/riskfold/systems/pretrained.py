@@ -12,7 +12,6 @@ import pandas as pd
 
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings, Resources, Training
-from riskfold.llm.sizes import splits_nf4_blocks
 from riskfold.systems.base import Entry, Step, System, model_name
 from riskfold.systems.workload import FactsOf, Workload
 from riskfold.systems.workspace import Workspace
@@ -162,11 +161,6 @@ class Pretrained(System):
 
     def check_weights(self, folder: Path) -> None:
         """Refuse a backbone by the names in its files of weights, once those are on disk."""
-
-    def splits_nf4_blocks(self, folder: Path) -> bool:
-        """Whether an earlier riskfold could unpack this system's weights wrongly on a CPU."""
-        is_quantised, config = self.backbone_settings.quantisation == "nf4", folder / "config.json"
-        return is_quantised and config.is_file() and splits_nf4_blocks(json.loads(config.read_bytes()))
 
     def preview(self, folder: Path, task: str, posts: LabelledPosts) -> Preview | None:
         """Return the first of these posts that it would learn from."""

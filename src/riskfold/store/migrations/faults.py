@@ -15,7 +15,7 @@ from riskfold.store.migrations.v0_1 import tokens
 from riskfold.store.migrations.v0_1.tokens import RIGHT_TOKENS
 from riskfold.store.migrations.v0_2 import RIGHT_NF4, had_wrong_nf4
 from riskfold.store.result import Result
-from riskfold.study.releases import WRONG_NF4
+from riskfold.study.releases import WRONG_NF4, splits_nf4_blocks
 from riskfold.systems.base import System
 from riskfold.systems.pretrained import Pretrained
 
@@ -57,6 +57,6 @@ def checkpoint_digest(
 
     if not is_shard and tokens.had_wrong_tokens(system, model):
         made_from = storage.digest([made_from, RIGHT_TOKENS])
-    if system.splits_nf4_blocks(model) and pick_device(system.backbone_settings).type == "cpu":
+    if splits_nf4_blocks(system, model) and pick_device(system.backbone_settings).type == "cpu":
         made_from = storage.digest([made_from, RIGHT_NF4])
     return made_from

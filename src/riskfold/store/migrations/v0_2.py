@@ -7,6 +7,7 @@ from typing import Any
 from riskfold.core import storage
 from riskfold.store.folder import ResultsFolder
 from riskfold.study.backbone_files import hub_record
+from riskfold.study.releases import splits_nf4_blocks
 from riskfold.systems.pretrained import Pretrained
 
 # In the record of every result whose NF4 weights were unpacked rightly, whatever their shape and the CPU.
@@ -27,7 +28,7 @@ def had_wrong_nf4(
     settings = system.backbone_settings
     if not (model := model or Path(settings.model).expanduser()).is_dir():
         model = Path(storage.read_record(hub_record(folder.models, settings)).get("folder", model))
-    return system.splits_nf4_blocks(model)
+    return splits_nf4_blocks(system, model)
 
 
 def _device(record: Mapping[str, Any], system: Pretrained, folder: ResultsFolder) -> str | None:
