@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from real_studies import epitome, goemotions, study_of_some
 
-from riskfold.analysis.covariates import TextCovariates
-from riskfold.analysis.prevalence import NoCorrection
+from riskfold.analysis.prevalence.correction import NoCorrection
+from riskfold.analysis.prevalence.covariates import TextCovariates
 from riskfold.data.cells.offsets import stored_text
 from riskfold.predict.answering import FinalScorer, decide
 from riskfold.run.final_system import StoredFinalSystem
@@ -74,7 +74,7 @@ def outcomes(results, posts, scores, seed):
 
 
 def without_test(correction, corpus):
-    with patch("riskfold.analysis.shift.Gaps.is_shifted", False):
+    with patch("riskfold.analysis.prevalence.shift.Gaps.is_shifted", False):
         return correction.prevalence(corpus, corpus)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from riskfold.analysis.prevalence import Correction, NoCorrection
+from riskfold.analysis.prevalence.correction import Correction, NoCorrection
 from riskfold.study.publishing import Intervals
 
 # [gold label, answer]

@@ -13,7 +13,7 @@ from sklearn.metrics import cohen_kappa_score, f1_score
 from typer.testing import CliRunner
 
 from riskfold.analysis import agreement
-from riskfold.analysis.agreement_report import agreement_report
+from riskfold.analysis.commands.agree import agreement_report
 from riskfold.cli.agreement import annotator_files
 from riskfold.cli.main import app
 from riskfold.core.codebook import Codebook, PhraseMatching

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from marked import CHARACTERS, indices, marked_posts, reference_f1, some_words, write_study
 
-from riskfold.analysis.evaluate import evaluate_files
+from riskfold.analysis.commands.evaluate import evaluate_files
 from riskfold.api.files import Options, predict_file
 from riskfold.combine.quoting import quote
 from riskfold.core.errors import Refusal

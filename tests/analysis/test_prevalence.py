@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import beta
 from simulated_prevalence import SCENARIOS, coverage
 
-from riskfold.analysis.prevalence import Correction, NoCorrection
+from riskfold.analysis.prevalence.correction import Correction, NoCorrection
 from riskfold.study.publishing import Intervals
 
 

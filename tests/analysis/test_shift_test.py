@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from riskfold.analysis.covariates import TextCovariates
-from riskfold.analysis.shift import ShiftTest
+from riskfold.analysis.prevalence.covariates import TextCovariates
+from riskfold.analysis.prevalence.shift import ShiftTest
 
 # [gold label, covariates], from rare to common.
 CHANCES = np.random.default_rng(0).beta(0.5, 2, (2, 100))

@@ -11,7 +11,7 @@ from simulated import population
 from sklearn.metrics import f1_score
 from studies import SAMPLES
 
-from riskfold.analysis.evaluate import evaluate_files
+from riskfold.analysis.commands.evaluate import evaluate_files
 from riskfold.core.codebook import load_codebook
 from riskfold.core.errors import Refusal
 

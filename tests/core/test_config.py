@@ -76,10 +76,10 @@ def test_a_mistake_names_its_key(changes, message):
 def test_the_key_test_is_short_for_a_test_set_that_only_the_final_system_answers():
     short, named = lineup(test="test.csv"), lineup(tests={"test": {"file": "test.csv", "systems": []}})
     assert short.study.test_sets == named.study.test_sets
-    assert short.tested("test") == [(name, task) for task, name in short.study.final.items()]
+    assert short.tested_pairs("test") == [(name, task) for task, name in short.study.final.items()]
     everyone = lineup(tests={"test": "test.csv"})
-    assert {name for name, _ in everyone.tested("test")} == set(everyone.tasks_of)
-    assert lineup(test="test.csv", validation="dev.csv").tested("test") == everyone.tested("test")
+    assert {name for name, _ in everyone.tested_pairs("test")} == set(everyone.tasks_of)
+    assert lineup(test="test.csv", validation="dev.csv").tested_pairs("test") == everyone.tested_pairs("test")
 
 
 def test_seeds_and_variants_add_systems_without_renaming_any():

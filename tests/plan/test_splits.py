@@ -9,7 +9,7 @@ import pytest
 from in_process import TASKS, notes, posts, run, table, write_study
 from sklearn.metrics import f1_score
 
-from riskfold.analysis.evaluate import evaluate_files
+from riskfold.analysis.commands.evaluate import evaluate_files
 from riskfold.api.files import Options, predict_file
 from riskfold.core import storage
 from riskfold.core.codebook import load_codebook
@@ -17,8 +17,8 @@ from riskfold.core.errors import Refusal
 from riskfold.core.recipes import Training
 from riskfold.plan.prepare import prepare
 from riskfold.plan.stored_plans import finished_plan
+from riskfold.report.conditions import curves
 from riskfold.report.table import Mark
-from riskfold.report.tables.learning_curves import curves
 from riskfold.report.tables.subgroups import subgroups, subgroups_on_tests
 from riskfold.report.tables.test_sets import by_system
 from riskfold.run.jobs.final import final_answers

@@ -9,7 +9,7 @@ import yaml
 from planted import LEVELS
 from sklearn.metrics import cohen_kappa_score
 
-from riskfold.analysis.agreement_report import agreement_report
+from riskfold.analysis.commands.agree import agreement_report
 from riskfold.core.errors import Refusal
 from riskfold.plan.prepare import prepare
 from riskfold.report import catalogue

@@ -9,7 +9,7 @@ import pytest
 from in_process import AWKWARD, notes, run, table, write_study
 from sklearn import metrics as sk
 
-from riskfold.analysis.evaluate import evaluate_files
+from riskfold.analysis.commands.evaluate import evaluate_files
 from riskfold.api.files import Options, predict_file
 from riskfold.core.errors import Refusal
 from riskfold.plan.prepare import prepare

@@ -9,7 +9,7 @@ import reference
 from planted import CODEBOOK, LEVELS
 from sklearn.metrics import f1_score
 
-from riskfold.analysis.evaluate import evaluate_files
+from riskfold.analysis.commands.evaluate import evaluate_files
 from riskfold.combine.cross_fit import cross_fit
 from riskfold.combine.settings import Decisions
 from riskfold.core.codebook import Codebook

@@ -52,7 +52,8 @@ def load_results(folder: str | Path, test: str | None = None) -> Results:
         raise Refusal(f"{folder} has no test set {test!r}; {suggest(test, plan.study.test_sets)}")
     split = split_of_test(test)
     answers = {
-        (name, task): decide(plan, name, split, task).over_the_file for name, task in plan.lineup.tested(test)
+        (name, task): decide(plan, name, split, task).over_the_file
+        for name, task in plan.lineup.tested_pairs(test)
     }
     notes = [*plan.notes, *plan.data.tests[split].leaks, *plan.data.tests[split].remarks]
     return _results(plan, split, _test_scores(plan, test), answers, notes)

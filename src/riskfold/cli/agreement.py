@@ -33,7 +33,7 @@ def agree(
     reading: ReadingOption = None,
 ) -> None:
     """Measure how well annotators agree, with 95% intervals."""
-    from riskfold.analysis.agreement_report import agreement_report
+    from riskfold.analysis.commands.agree import agreement_report
 
     report = agreement_report(annotator_files(files, column or []), codebook_reading(codebook, reading))
     print(json.dumps(report, allow_nan=False) if as_json else agreement_summary(report))

@@ -27,7 +27,7 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Compare two studies' answers to the same posts, with paired 95% intervals."""
-    from riskfold.report.two_studies import compare_studies
+    from riskfold.analysis.commands.compare import compare_studies
     from riskfold.run.compared import read_side
 
     report = compare_studies(read_side(first, first_system, test), read_side(second, second_system, test))
@@ -36,8 +36,8 @@ def compare(
 
 def comparison_summary(report: Mapping[str, Any]) -> str:
     """Format the report for the terminal."""
+    from riskfold.analysis.commands.compare import SIDES
     from riskfold.cli.evaluation import comparison_table
-    from riskfold.report.two_studies import SIDES
 
     sides = []
     for side in SIDES:

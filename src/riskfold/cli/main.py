@@ -106,7 +106,7 @@ def evaluate(
     reading: ReadingOption = None,
 ) -> None:
     """Score a file of answers against gold labels, with 95% intervals."""
-    from riskfold.analysis.evaluate import evaluate_files
+    from riskfold.analysis.commands.evaluate import evaluate_files
     from riskfold.cli.evaluation import evaluation_summary
 
     columns = read_pairs(gold_column), read_pairs(predicted_column)

@@ -72,13 +72,16 @@ class Plan(SystemPlan):
         jobs = self.final_tables(["unlabelled"]) if self.study.unlabelled else []
         for test in self.study.test_sets:
             jobs += [
-                self.pool_job(name, split_of_test(test), task) for name, task in self.lineup.tested(test)
+                self.pool_job(name, split_of_test(test), task)
+                for name, task in self.lineup.tested_pairs(test)
             ]
-        return jobs + [job for pair in self.lineup.matched for job in self.reference_tables(*pair)]
+        return jobs + [job for pair in self.lineup.matched_to_refit for job in self.reference_tables(*pair)]
 
     def _rule_tables(self, splits: Iterable[Split]) -> list[Job]:
         """Return the final system's tables for the tasks whose rule is fitted."""
-        fitted = {task: name for task, name in self.study.final.items() if self.lineup.is_fitted(task)}
+        fitted = {
+            task: name for task, name in self.study.final.items() if self.lineup.needs_out_of_fold(task)
+        }
         jobs = [self.pool_job(name, split, task) for split in splits for task, name in fitted.items()]
         return jobs + [
             job for task, name in self.study.final.items() for job in self.reference_tables(name, task)
@@ -116,7 +119,8 @@ class Plan(SystemPlan):
         settings = {
             "metrics": metrics.digest,
             "cells": [
-                [self.lineup.rows[name], system.entry.mix] for name, system in self.lineup.all_systems.items()
+                [self.lineup.grid_rows[name], system.entry.mix]
+                for name, system in self.lineup.all_systems.items()
             ],
             "rows": [[name, tasks] for name, tasks in self.lineup.all_tasks_of.items()],
         }
@@ -132,7 +136,7 @@ class Plan(SystemPlan):
         settings["data"] = digest(self.data.model_dump())
         if self.study.test_sets:
             settings["tested"] = [
-                list(map(self.lineup.tested, self.study.test_sets)),
+                list(map(self.lineup.tested_pairs, self.study.test_sets)),
                 self.study.predict.min_posts,
             ]
         job = self._downstream_job(self.new_post_tables(), self.folder.report_record, **settings)

@@ -135,7 +135,7 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         transfer, notes = read_transfer(study, codebook, lineup, [labelled, heldout, *new_posts.values()])
         digests |= {"transfer": frozen.add(transfer), "transfer_texts": _texts(transfer)}
         remarks = [*remarks, *notes]
-    if lineup.matched:
+    if lineup.matched_to_refit:
         chosen = sorted(labelled.frame.index, key=digest)[:REFERENCE_POSTS]
         digests["reference"] = frozen.add(labelled.frame.loc[chosen, ["post"]].sort_index())
     if study.annotators:
@@ -277,7 +277,7 @@ def _awaiting_download(study: Study, lineup: Lineup) -> DataDigests:
         folds=folds,
         refit=fold if study.refit else None,
         unlabelled=unlabelled,
-        reference=pending if lineup.matched else None,
+        reference=pending if lineup.matched_to_refit else None,
     )
 
 

@@ -48,12 +48,14 @@ def read_study_posts(
     """Read the posts with their labels for `tasks`, or return None while a download is pending."""
     files = locate_files(study.labelled, study.labelled_folder, study.data, may_download=may_download)
     located = {
-        key: _locate(key, part, study, may_download) for key, part in study.posts_apart.items() if part.file
+        key: _locate(key, part, study, may_download)
+        for key, part in study.evaluation_sets.items()
+        if part.file
     }
     if files is None or None in located.values():
         return None
     _refuse_repeated_files(files, located)
-    by_column = {key: part for key, part in study.posts_apart.items() if part.column}
+    by_column = {key: part for key, part in study.evaluation_sets.items() if part.column}
     labelled, remarks = read_corpus(files, study.data, codebook, tasks, study.further_columns)
     _refuse_user_names(labelled, study.further_columns)
     for key, part in by_column.items():
@@ -96,7 +98,9 @@ def read_study_posts(
 
     tests = {}
     for name in study.test_sets:
-        tested = [task for task in codebook.tasks if any(task == asked for _, asked in lineup.tested(name))]
+        tested = [
+            task for task in codebook.tasks if any(task == asked for _, asked in lineup.tested_pairs(name))
+        ]
         rows, notes = read(study.test_key(name), "the test file", tested)
         if not rows.has_users:
             notes.append("The test file has no user column, so each post counts as a user.")

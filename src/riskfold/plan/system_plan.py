@@ -315,7 +315,7 @@ class SystemPlan(Settings):
 
     def reference_tables(self, name: str, task: str) -> list[Job]:
         """List the tables on which fitted values are matched to a refitted system or ensemble."""
-        if not (self.data.reference and (name, task) in self.lineup.matched):
+        if not (self.data.reference and (name, task) in self.lineup.matched_to_refit):
             return []
         members = self.lineup.members(name)
         refitted = [member for member in members if self.lineup.systems[member].traits.per_fold]

@@ -10,7 +10,7 @@ from riskfold.core.predictions import Split
 from riskfold.plan.plan import Plan
 from riskfold.report import catalogue
 from riskfold.report.figures.plots import FIGURE_FORMATS
-from riskfold.report.for_paper import PAPER_FILES
+from riskfold.report.render.for_paper import PAPER_FILES
 from riskfold.report.render.formats import FORMATS
 from riskfold.store.folder import ResultsFolder
 

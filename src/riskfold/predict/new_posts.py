@@ -104,7 +104,7 @@ def _batch_reader(final: FinalSystem, path: Path, options: Options) -> Callable[
 def _uncalibrated(final: FinalSystem) -> Iterator[str]:
     if final.study.predict.calibrate or final.study.predict.defer:
         for task, rule in final.rules.items():
-            if isinstance(rule.task, LabelledTask) and not final.lineup.has_further_columns(task):
+            if isinstance(rule.task, LabelledTask) and not final.lineup.calibrates_or_defers(task):
                 yield f"{task}: its final system can give hard answers, so nothing is calibrated or deferred."
 
 

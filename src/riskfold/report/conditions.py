@@ -133,7 +133,7 @@ def is_choice_with_an_ensemble(outline: Outline, task: str) -> bool:
 
 
 def is_checklist_with_a_rule(outline: Outline, task: str) -> bool:
-    decided = [outline.lineup.is_decided(name, task) for name in _answering(outline, task)]
+    decided = [outline.lineup.gives_yes_or_no(name, task) for name in _answering(outline, task)]
     return is_checklist(outline, task) and not all(decided)
 
 
@@ -151,7 +151,9 @@ def quotes_new_posts(outline: Outline, task: str) -> bool:
 def _tested(outline: Outline, task: str) -> list[str]:
     """Return the systems that answer this task on some test set."""
     lineup = outline.lineup
-    return [name for test in outline.study.test_sets for name, asked in lineup.tested(test) if asked == task]
+    return [
+        name for test in outline.study.test_sets for name, asked in lineup.tested_pairs(test) if asked == task
+    ]
 
 
 def has_tested_systems(outline: Outline, task: str) -> bool:
@@ -169,7 +171,7 @@ def has_tested_misses(outline: Outline, task: str) -> bool:
 
 def has_tested_comparisons(outline: Outline) -> bool:
     return any(
-        {(first, task), (second, task)} <= set(outline.lineup.tested(test))
+        {(first, task), (second, task)} <= set(outline.lineup.tested_pairs(test))
         for test in outline.study.test_sets
         for first, second, task, _ in planned_tests(outline)
     )

@@ -261,7 +261,7 @@ class Scoreboard:
                     f"Predicting no {task} at all scores {floor.value:.{self.study.tables.digits}f}."
                 )
             case ChecklistTask():
-                decided = [name for name in names if self.lineup.is_decided(name, task)]
+                decided = [name for name in names if self.lineup.gives_yes_or_no(name, task)]
                 if decided and not rule.needs_probabilities:
                     notes.append(
                         f"Scored on their own yes or no, with no further rule: {', '.join(decided)}."

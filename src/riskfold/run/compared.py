@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from riskfold.analysis.commands.compare import Side
 from riskfold.analysis.heldout import HeldOut
 from riskfold.combine.rules.base import Rule
 from riskfold.core.errors import Refusal, suggest
@@ -10,7 +11,6 @@ from riskfold.core.predictions import split_of_test
 from riskfold.plan.stored_plans import finished_plan, release_notes
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import MARK_MEANINGS, Mark
-from riskfold.report.two_studies import Side
 from riskfold.run.jobs.final import decide
 from riskfold.run.jobs.tables import read_scoreboard
 
@@ -36,7 +36,9 @@ def read_side(results: Path, system: str | None, test: str | None) -> Side:
     if test not in plan.study.test_sets:
         raise Refusal(f"--test: {results} has no test set {test!r}; {suggest(test, plan.study.test_sets)}")
     split = split_of_test(test)
-    systems = _systems(scoreboard, plan.lineup.tested(test), system, f"The test set {test} of {results}")
+    systems = _systems(
+        scoreboard, plan.lineup.tested_pairs(test), system, f"The test set {test} of {results}"
+    )
     decided = {task: decide(plan, name, split, task) for task, name in systems.items()}
     answers = {task: decided[task].over_the_file for task in systems}
     rules = {task: _spell_out(decided[task].rule, on_new_posts=True) for task in systems}

@@ -223,7 +223,7 @@ class Study(Settings):
         return f"tests.{name}" if name in self.tests else "test"
 
     @property
-    def posts_apart(self) -> dict[str, PostsApart]:
+    def evaluation_sets(self) -> dict[str, PostsApart]:
         """Return the validation part and the test sets, by config key."""
         tests: dict[str, PostsApart] = {self.test_key(name): test for name, test in self.test_sets.items()}
         return {"validation": self.validation, **tests} if self.validation else tests
@@ -231,5 +231,5 @@ class Study(Settings):
     @property
     def further_columns(self) -> list[str]:
         """Return the data's other columns that are stored with the posts."""
-        of_splits = [part.column for part in self.posts_apart.values() if part.column]
+        of_splits = [part.column for part in self.evaluation_sets.values() if part.column]
         return list(dict.fromkeys([*self.data.keep, *self.tables.by, *of_splits]))

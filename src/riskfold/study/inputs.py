@@ -15,7 +15,7 @@ def input_paths(study: Study) -> Iterator[tuple[str, Path]]:
     yield from (("labelled", path) for path in labelled)
     downloads = [("labelled", source.download) for source in study.labelled]
     downloads.append(("data.download", study.data.download))
-    for key, part in study.posts_apart.items():
+    for key, part in study.evaluation_sets.items():
         if part.file:
             yield key, part.path(study.labelled_folder if part.download else None)
             downloads.append((key, part.download))

@@ -35,11 +35,11 @@ class Lineup(UncheckedLineup):
     def students_of(self, system: str) -> list[str]:
         return [name for name in self.students if system in self.teachers_of(name)]
 
-    def is_fitted(self, task: str) -> bool:
+    def needs_out_of_fold(self, task: str) -> bool:
         """Return whether new posts' answers to a task need the final system's out-of-fold predictions."""
-        return self.rule(self.study.final[task], task).learns or self.has_further_columns(task)
+        return self.rule(self.study.final[task], task).learns or self.calibrates_or_defers(task)
 
-    def has_further_columns(self, task: str) -> bool:
+    def calibrates_or_defers(self, task: str) -> bool:
         """Return whether `riskfold predict` calibrates or defers the final system's answers to a task."""
         name, predict = self.study.final[task], self.study.predict
         return bool(predict.calibrate or predict.defer) and self.has_probabilities(name, task)
@@ -62,18 +62,18 @@ class Lineup(UncheckedLineup):
         if self.study.unlabelled and self.in_final(system):
             splits.append("unlabelled")
         for test in self.study.test_sets:
-            if any(system in self.members(name) for name, _ in self.tested(test)):
+            if any(system in self.members(name) for name, _ in self.tested_pairs(test)):
                 splits.append(split_of_test(test))
         if self.students_of(system):
             splits.append(TRANSFER)
         if self.systems[system].traits.per_fold and any(
-            system in self.members(name) for name, _ in self.matched
+            system in self.members(name) for name, _ in self.matched_to_refit
         ):
             splits.append(REFERENCE)
         return splits
 
     @cached_property
-    def matched(self) -> list[tuple[str, str]]:
+    def matched_to_refit(self) -> list[tuple[str, str]]:
         """Return the (name, task) pairs whose fitted values must be matched to a refitted model."""
         study = self.study
         finals = [(name, task) for task, name in study.final.items()]
@@ -81,11 +81,11 @@ class Lineup(UncheckedLineup):
         def has_fitted_values(name: str, task: str) -> bool:
             if not self.has_fold_models(name):
                 return False
-            if (name, task) in finals and self.has_further_columns(task):
+            if (name, task) in finals and self.calibrates_or_defers(task):
                 return True
             return self.rule(name, task).needs_matching or any(map(self.is_stack, self.candidates(name)))
 
-        answering = [*finals, *(pair for test in study.test_sets for pair in self.tested(test))]
+        answering = [*finals, *(pair for test in study.test_sets for pair in self.tested_pairs(test))]
         return [pair for pair in dict.fromkeys(answering) if study.refit and has_fitted_values(*pair)]
 
     def is_refitted(self, system: str) -> bool:

@@ -77,7 +77,7 @@ def _running_problems(lineup: UncheckedLineup) -> Iterator[str]:
 
 def _recoding_problems(study: Study, codebook: Codebook) -> Iterator[str]:
     """Yield the labelled files' `values` that a validation or test file would read in another way."""
-    files = {key: part for key, part in study.posts_apart.items() if part.file}
+    files = {key: part for key, part in study.evaluation_sets.items() if part.file}
     for (index, source), (key, other) in product(enumerate(study.labelled), files.items()):
         for role, meanings in source.values.items():
             if role in other.values or other.columns.get(role, role) is None:
@@ -150,7 +150,7 @@ def _final_problems(lineup: UncheckedLineup) -> Iterator[str]:
     for name, test in study.test_sets.items():
         key = f"{study.test_key(name)}.systems"
         yield from unknown(key, test.systems or [], [FINAL, *known], "system or ensemble")
-        if not study.final and not lineup.tested(name):
+        if not study.final and not lineup.tested_pairs(name):
             yield f"{key}: no system that runs can answer these posts; name one here or under `final`"
 
 

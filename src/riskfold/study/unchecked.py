@@ -56,7 +56,7 @@ class UncheckedLineup:
         self.declared = list(_declared_systems(study, codebook))
         self.all_systems = {system.name: system for _, system, _ in self.declared}
         # Per system: its row in a table of backbones by mixes.
-        self.rows = {system.name: row for _, system, row in self.declared}
+        self.grid_rows = {system.name: row for _, system, row in self.declared}
 
     # These are lazy, as they hold only once the names that they rest on have been checked.
 
@@ -154,7 +154,7 @@ class UncheckedLineup:
         if not self.keeps_answers(name, task, rule := self.study_rule(task)):
             return rule
         is_tuned = (
-            name in self.all_systems and self.is_decided(name, task) and not self.has_hard_answers(name)
+            name in self.all_systems and self.gives_yes_or_no(name, task) and not self.has_hard_answers(name)
         )
         return self.study.decisions.as_given(rule.task, has_own_thresholds=is_tuned)
 
@@ -164,14 +164,14 @@ class UncheckedLineup:
         if self.is_selection(name):
             return all(self.keeps_answers(candidate, task, rule) for candidate in self.candidates(name))
         is_hard = name in self.all_systems and self.has_hard_answers(name)
-        return self.is_decided(name, task) or (is_hard and rule.needs_probabilities)
+        return self.gives_yes_or_no(name, task) or (is_hard and rule.needs_probabilities)
 
-    def is_decided(self, name: str, task: str) -> bool:
+    def gives_yes_or_no(self, name: str, task: str) -> bool:
         """Return whether the task is a checklist that it answers with its own yes or no."""
         if not isinstance(self.codebook.tasks[task], ChecklistTask):
             return False
         if self.is_selection(name):
-            return all(self.is_decided(candidate, task) for candidate in self.candidates(name))
+            return all(self.gives_yes_or_no(candidate, task) for candidate in self.candidates(name))
         combiner = self.combiner(name, task)
         return combiner.decided if combiner else self.all_systems[name].traits.decided
 
@@ -184,11 +184,11 @@ class UncheckedLineup:
     def has_probabilities(self, name: str, task: str) -> bool:
         """Return whether its numbers for this task are probabilities of labels, and not answers."""
         return isinstance(self.codebook.tasks[task], LabelledTask) and not any(
-            self.has_hard_answers(candidate) or self.is_decided(candidate, task)
+            self.has_hard_answers(candidate) or self.gives_yes_or_no(candidate, task)
             for candidate in self.candidates(name)
         )
 
-    def tested(self, test: str) -> list[tuple[str, str]]:
+    def tested_pairs(self, test: str) -> list[tuple[str, str]]:
         """Return the (name, task) pairs that answer a test set, those of the final system first."""
         names = self.study.test_sets[test].systems
         if names is None:

@@ -16,7 +16,7 @@ def rules(scoreboard: Scoreboard, task: str) -> Table:
     compared[used.name] = used
     rows = []
     for name in heldout.answering(task):
-        if not scoreboard.lineup.is_decided(name, task):
+        if not scoreboard.lineup.gives_yes_or_no(name, task):
             answers = (heldout.cross_fitted(rule, name, task).output for rule in compared.values())
             rows.append(scoreboard.row(name, task, *(heldout.main_score(task, given) for given in answers)))
     notes = [
@@ -36,7 +36,7 @@ def labels(scoreboard: Scoreboard, task: str) -> Table:
     posts, stated = scorable(gold, answers), heldout.probabilities(name, task)
     f1, auroc = label_f1(bootstrap, asked, gold, answers), label_auroc(bootstrap, gold, stated)
     chosen = heldout.chosen(name, task)
-    support, decided = gold[posts].explode().value_counts(), scoreboard.lineup.is_decided(chosen, task)
+    support, decided = gold[posts].explode().value_counts(), scoreboard.lineup.gives_yes_or_no(chosen, task)
     rows: list[Row] = []
     rule = scoreboard.study.decisions.threshold_rule(scoreboard.lineup.rule(name, task))
     cutoffs = rule.with_users(heldout.posts["user"]).fit(heldout.tables[chosen, task], gold)

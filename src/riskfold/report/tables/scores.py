@@ -35,7 +35,7 @@ def _place(scoreboard: Scoreboard, name: str) -> tuple[str, str]:
     """Return the row and column of a system or ensemble."""
     systems = scoreboard.lineup.all_systems
     if name in systems:
-        return scoreboard.lineup.rows[name], systems[name].entry.mix
+        return scoreboard.lineup.grid_rows[name], systems[name].entry.mix
     mixes = {systems[member].entry.mix for member in scoreboard.lineup.members(name)}
     return f"{name} (ensemble)", mixes.pop() if len(mixes) == 1 else SEVERAL_MIXES
 

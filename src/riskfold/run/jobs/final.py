@@ -132,7 +132,7 @@ def _further_columns(plan: Plan) -> dict[str, Any]:
     """Fit what `predict.calibrate` and `predict.defer` need, for each task with probabilities."""
     settings, calibrators, cutoffs = plan.study.predict, {}, {}
     for task, name in plan.study.final.items():
-        if not plan.lineup.has_further_columns(task):
+        if not plan.lineup.calibrates_or_defers(task):
             continue
         asked, (_, table) = plan.codebook.tasks[task], final_out_of_fold(plan, name, task)
         assert isinstance(asked, LabelledTask)

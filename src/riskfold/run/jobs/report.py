@@ -17,10 +17,10 @@ from riskfold.plan.plan import Plan
 from riskfold.plan.pooling import read_pooled
 from riskfold.plan.targets import report_outputs
 from riskfold.report import catalogue
-from riskfold.report.for_paper import paper_texts
 from riskfold.report.further import Further
 from riskfold.report.render import pages
 from riskfold.report.render.exhibits import FigureFiles
+from riskfold.report.render.for_paper import paper_texts
 from riskfold.report.render.inspection import errors_page
 from riskfold.report.render.label_list import label_list
 from riskfold.report.render.macros import macros
@@ -89,7 +89,7 @@ def _read_further(plan: Plan) -> Further:
 
 def _tested(plan: Plan, test: str) -> Tested:
     split = split_of_test(test)
-    answers = {(name, task): decide(plan, name, split, task) for name, task in plan.lineup.tested(test)}
+    answers = {(name, task): decide(plan, name, split, task) for name, task in plan.lineup.tested_pairs(test)}
     known = plan.data.tests[split]
     return Tested(
         test, plan.stored_posts(split), answers, known.leaks, known.remarks, plan.study, plan.codebook

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from riskfold.analysis.covariates import TextCovariates
+from riskfold.analysis.prevalence.covariates import TextCovariates
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.core.phrases import text_key

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from riskfold.analysis.bootstrap import Estimate
-from riskfold.analysis.covariates import TextCovariates
-from riskfold.analysis.prevalence import Correction, NoCorrection, Prevalence
-from riskfold.analysis.shift import Gaps, ShiftTest
+from riskfold.analysis.prevalence.correction import Correction, NoCorrection, Prevalence
+from riskfold.analysis.prevalence.covariates import TextCovariates
+from riskfold.analysis.prevalence.shift import Gaps, ShiftTest
 from riskfold.combine.combiners import stack_members
 from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.plan.plan import Plan

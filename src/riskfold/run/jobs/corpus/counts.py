@@ -6,7 +6,7 @@ from typing import Literal
 import pandas as pd
 import pyarrow as pa
 
-from riskfold.analysis.covariates import PROBABILITY_CUTOFFS
+from riskfold.analysis.prevalence.covariates import PROBABILITY_CUTOFFS
 from riskfold.combine.average import by_fold
 from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.core.tally import presence

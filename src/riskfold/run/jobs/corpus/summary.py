@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from riskfold.analysis.prevalence import NoCorrection
+from riskfold.analysis.prevalence.correction import NoCorrection
 from riskfold.core import storage
 from riskfold.plan.corpus import PREVALENCE, CorpusPlan
 from riskfold.plan.plan import Plan

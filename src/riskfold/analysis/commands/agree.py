@@ -7,7 +7,7 @@ import pandas as pd
 
 from riskfold.analysis.agreement import MAX_PAIRED, Agreement, agreement, annotator_pairs, users_of
 from riskfold.analysis.bootstrap import Bootstrap
-from riskfold.analysis.evaluate import json_intervals, json_values
+from riskfold.analysis.commands.evaluate import json_intervals, json_values
 from riskfold.core.codebook import Codebook
 from riskfold.data.corpus.ratings import ANNOTATOR, read_ratings
 from riskfold.data.settings import AnnotatorFile

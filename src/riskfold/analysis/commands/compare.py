@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from riskfold.analysis.bootstrap import Bootstrap
-from riskfold.analysis.evaluate import paired_tests
+from riskfold.analysis.commands.evaluate import paired_tests
 from riskfold.core.codebook import ChecklistTask, Codebook, LabelledTask, Task
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.metrics import by_characters

@@ -1,0 +1,1 @@
+"""These modules compute the results of `riskfold evaluate`, `agree` and `compare`."""

@@ -1,0 +1,1 @@
+"""These modules estimate how common each label is in a corpus."""
