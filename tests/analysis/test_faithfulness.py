@@ -2,6 +2,7 @@ import contextlib
 import random
 import shutil
 from collections import Counter
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -15,11 +16,12 @@ from studies import StudyFolder
 
 from riskfold.analysis.faithfulness import altered_posts, random_words
 from riskfold.combine.combiners import Mean
+from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.plan.faithfulness import faithfulness_inputs, faithfulness_job, rescore_job, rescoring_systems
 from riskfold.plan.pooling import read_folds
 from riskfold.plan.prepare import prepare
-from riskfold.run.jobs.faithfulness import measure_faithfulness, run_faithfulness, run_rescore
+from riskfold.run.jobs.faithfulness import _altered, measure_faithfulness, run_faithfulness, run_rescore
 from riskfold.run.jobs.systems import run_score, run_train
 from riskfold.run.jobs.workspaces import workspace
 from riskfold.run.stale import retire_stale_results
@@ -206,6 +208,16 @@ def test_a_language_model_rescores_and_the_table_says_that_it_cut_posts(tmp_path
     )
     assert table(plan, TABLE)["evidence"]["posts"] == "80"
     assert "longer than model can read" in plan.folder.table(TABLE, "md").read_text()
+
+
+@pytest.mark.parametrize(("release", "alone"), [(None, "ﾉ"), ("0.2.0", "(ﾉo_o)")])
+def test_an_upgraded_folder_alters_posts_as_its_release_did(tmp_path, release, alone):
+    plan = planned(tmp_path)
+    if release:
+        storage.write_json(plan.folder.plan("earlier"), {"riskfold": release})
+    posts = pd.DataFrame({"post": ["so (ﾉo_o) it goes"], "fold": [0]}, pd.Index(["a"], name="row_id"))
+    heldout = Mock(posts=posts, located_phrases=lambda *_: pd.Series({"a": [(4, "ﾉ")]}))
+    assert alone in set(_altered(plan, heldout, "evidence")["text"])
 
 
 def test_scores_of_other_evidence_are_refused(plain, monkeypatch):

@@ -1,6 +1,7 @@
 """The faithfulness of evidence: how a decided label's probability falls when words are taken out."""
 
 import random
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain
@@ -14,10 +15,9 @@ from riskfold.core.metrics import SIGNED
 from riskfold.core.phrases import UNSPACED, Span
 from riskfold.core.storage import digest
 
-# Each character of a script without spaces counts as a word, and so does each of its signs, which Unicode
-# gives to no script. Rescored posts are stored by their text, so other words would mean scoring them again.
-ONE_CHARACTER = rf"{UNSPACED}\u0e3f\u3001-\u30ff\u4dc0-\u4dff"
-WORD = regex.compile(rf"[{ONE_CHARACTER}]|[^\s\x1c-\x1f{ONE_CHARACTER}]+")
+# The signs of Chinese and Japanese, which Unicode gives to no script, count as their characters do.
+ONE_CHARACTER = rf"{UNSPACED}\u3001-\u30ff"
+WORD = regex.compile(rf"[{ONE_CHARACTER}]|[^\s{ONE_CHARACTER}]+")
 
 
 def without(post: str, spans: Sequence[Span]) -> str:
@@ -73,7 +73,7 @@ def random_words(word_count: int, like: Sequence[range], seed: str) -> list[rang
     ]
 
 
-def altered_posts(posts: pd.DataFrame, phrases: pd.Series) -> pd.DataFrame:
+def altered_posts(posts: pd.DataFrame, phrases: pd.Series, word: re.Pattern[str] = WORD) -> pd.DataFrame:
     """Make a text for each post with phrases, each measure, and each kind of `spans`: evidence or random.
 
     A text's `key` follows from its content, so the probabilities of another text can never pass for its.
@@ -81,7 +81,7 @@ def altered_posts(posts: pd.DataFrame, phrases: pd.Series) -> pd.DataFrame:
     rows = []
     for row_id, of_post in phrases.dropna().sort_index().items():
         post, fold = posts.at[row_id, "post"], posts.at[row_id, "fold"]
-        words = [match.span() for match in WORD.finditer(post)]
+        words = [match.span() for match in word.finditer(post)]
         if not (evidence := evidence_words(words, of_post)):
             continue
         for kind, runs in (("evidence", evidence), ("random", random_words(len(words), evidence, row_id))):

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from riskfold.analysis.faithfulness import altered_posts, falls
+from riskfold.analysis.faithfulness import WORD, altered_posts, falls
 from riskfold.analysis.heldout import HeldOut
 from riskfold.analysis.scores import metrics_table
 from riskfold.combine.average import average_folds
@@ -27,6 +27,8 @@ from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.tables.faithfulness import Faithfulness, faithfulness_table
 from riskfold.run.jobs.systems import score_posts
 from riskfold.run.jobs.tables import write_tables
+from riskfold.store.migrations.migrate import was_upgraded
+from riskfold.store.migrations.v0_2 import RELEASED_WORD
 from riskfold.systems.workspace import POSTS_CUT
 
 
@@ -41,7 +43,8 @@ def _heldout(plan: Plan, systems: dict[str, str]) -> HeldOut:
 
 
 def _altered(plan: Plan, heldout: HeldOut, task: str) -> pd.DataFrame:
-    return altered_posts(heldout.posts, heldout.located_phrases(plan.study.final[task], task))
+    phrases = heldout.located_phrases(plan.study.final[task], task)
+    return altered_posts(heldout.posts, phrases, RELEASED_WORD if was_upgraded(plan.folder) else WORD)
 
 
 def _choice(plan: Plan, task: str) -> tuple[str, ChoiceTask]:

@@ -1,5 +1,6 @@
-"""Until 0.2, a CPU could unpack NF4 weights wrongly, and a shard's inputs were recorded as `weights`."""
+"""This module reads what 0.2 stored otherwise, and finds its results from wrongly unpacked NF4 weights."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,9 @@ from riskfold.systems.pretrained import Pretrained
 
 # In the record of every result whose NF4 weights were unpacked rightly, whatever their shape and the CPU.
 RIGHT_NF4 = {"nf4_version": 2}
+# What 0.2 took for a word as it altered posts for `faithfulness`. Other words would mean scoring them again.
+_ONE_CHARACTER = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff"
+RELEASED_WORD = re.compile(rf"[{_ONE_CHARACTER}]|[^\s{_ONE_CHARACTER}]+")
 
 
 def recorded_inputs(record: Mapping[str, Any]) -> list[str | None] | None:
