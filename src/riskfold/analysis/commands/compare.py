@@ -173,7 +173,7 @@ def _same_groups(ours: pd.Series, theirs: pd.Series) -> bool:
 
 
 def _joined_users(ours: pd.Series, theirs: pd.Series) -> pd.Series:
-    """Number the posts, so that those with the same user in either study get the same number."""
+    """Give one number to the posts that have the same user in either study."""
     from scipy.cluster.hierarchy import DisjointSet  # slow to import
 
     linked = DisjointSet(ours)

@@ -255,7 +255,7 @@ def _with_characters(frame: pd.DataFrame, task: str, remarks: list[str]) -> pd.D
 
 
 def _users(frame: pd.DataFrame, remarks: list[str]) -> pd.Series:
-    """Number each row's user. A post with none counts as a user by itself. Add to `remarks`."""
+    """Give each row's user a number, and add to `remarks`. A post with none counts as a user."""
     # A name has no outer spaces, so none can equal these.
     users = " " + frame[KEY]
     if "user" in frame:
