@@ -5,11 +5,11 @@ import random
 import pytest
 import tokenizer_shapes as shapes
 from planted import CODEBOOK
-from riskfold.systems.language.first_encoding import FirstEncoding
 
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook
 from riskfold.core.errors import Refusal
 from riskfold.llm.chat import ChatFormat
+from riskfold.store.migrations.v0_1.tokens import ReleasedEncoding
 from riskfold.systems.language.encoding import TaskEncoder
 
 TASKS = Codebook(**CODEBOOK).tasks
@@ -69,7 +69,7 @@ def test_the_answer_stands_where_the_template_has_it(tmp_path, name):
     assert tokenizer.decode(example.branch[example.answers[0] :]) == text.rpartition("Evidence:")[2]
     for encoder in encoders.values():
         encoder.check()
-        assert FirstEncoding(encoder).was_right() == was_right
+        assert ReleasedEncoding(encoder).was_right() == was_right
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_any_post_has_the_tokens_of_stock_transformers(tmp_path, kind, name, pro
 @pytest.mark.parametrize("kind", ["first", "legacy", "prepend", "spaces"])
 def test_the_first_encoding_was_wrong_at_joints_and_runs_of_spaces(tmp_path, kind):
     encoder = TaskEncoder(TASKS["risk"], ChatFormat(shapes.tokenizer(kind, "qwen2", tmp_path)), 99)
-    assert not FirstEncoding(encoder).was_right()
+    assert not ReleasedEncoding(encoder).was_right()
 
 
 @pytest.mark.parametrize("kind", ["bytes", "first"])
@@ -163,7 +163,7 @@ def test_a_codebook_may_speak_of_a_control_token(tmp_path):
     encoder = TaskEncoder(task, ChatFormat(tokenizer), 99)
     encoder.check()
     assert tokenizer.convert_tokens_to_ids("<think>") not in encoder.trunk
-    assert FirstEncoding(encoder).was_right()
+    assert ReleasedEncoding(encoder).was_right()
 
 
 @pytest.mark.parametrize(

@@ -269,7 +269,7 @@ def test_an_earlier_result_with_no_usable_reply_is_not_done(tmp_path, monkeypatc
     with serving(lambda question: completion(next(replies, "Well,"))) as server:
         config = study(tmp_path, server.url, [task], concurrency=1)
         with monkeypatch.context() as earlier:
-            earlier.setattr(system_jobs, "RIGHT_TOKENS", {})
+            earlier.setattr(system_jobs, "CORRECTIONS", {})
             earlier.setattr(
                 system_jobs, "replace", lambda work, must_answer=False, **keys: replace(work, **keys)
             )

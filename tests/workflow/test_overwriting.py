@@ -13,11 +13,13 @@ from riskfold.api.files import Options, predict_file
 from riskfold.api.guard import check_output
 from riskfold.cli.init.scaffold import init_study
 from riskfold.core.errors import Refusal
+from riskfold.core.recipes import BackboneSettings
 from riskfold.core.sources import Download
 from riskfold.data.files.download import download, download_path
 from riskfold.plan.prepare import prepare
 from riskfold.store.folder import ResultsFolder
 from riskfold.store.reserved import is_reserved
+from riskfold.study.backbone_files import hub_record
 
 INPUTS = ["labelled.csv", "unlabelled.csv", "test.csv", "folds.csv", "first_labelled.csv", "first_test.csv"]
 
@@ -99,7 +101,8 @@ def test_only_an_earlier_output_is_replaced_unasked(root, name):
 
 def test_every_path_of_a_results_folder_is_reserved(tmp_path):
     folder = ResultsFolder(tmp_path)
-    for name in filter(lambda name: name[0] != "_" and name not in ("root", "of"), dir(folder)):
+    assert is_reserved(hub_record(folder.models, BackboneSettings(model="lab/model")), tmp_path)
+    for name in filter(lambda name: name[0] != "_" and name not in ("root", "of", "models"), dir(folder)):
         if callable(found := getattr(folder, name)):
             found = found(*["0" * 24] * len(inspect.signature(found).parameters))
         assert all(is_reserved(path, tmp_path) for path in (found if isinstance(found, list) else [found]))

@@ -132,6 +132,14 @@ def read_record(path: Path) -> dict[str, Any]:
     return _read(path)[0]
 
 
+def rows_checksum(path: Path) -> str:
+    """Return a checksum of a Parquet file's rows, without the footer that holds its record."""
+    content = path.read_bytes()
+    # The file ends with the footer's length and four magic bytes.
+    footer_bytes = int.from_bytes(content[-8:-4], "little") + 8
+    return hashlib.sha256(content[:-footer_bytes]).hexdigest()[:24]
+
+
 def state_of(path: Path, record: dict[str, Any], made_from: str) -> State:
     """Judge a file by its record, against the digest that it should have."""
     if not record:

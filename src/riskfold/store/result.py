@@ -104,7 +104,12 @@ class Result:
     @cached_property
     def content_id(self) -> str | None:
         """A checksum that changes if the job runs again and may give other numbers."""
-        return weights_id(self.record) if self.is_training else self.run_id
+        if self.is_training:
+            return weights_id(self.record)
+        path = self.home / self.record_names[0]
+        # So that equal predictions give equal records, however long their jobs took.
+        is_computed_table = not self.store and path.suffix == ".parquet"
+        return storage.rows_checksum(path) if is_computed_table else self.run_id
 
     @property
     def files(self) -> list[Path]:

@@ -30,7 +30,7 @@ RIGHT_TOKENS = {"tokens_version": 2}
 WITHOUT_TORCH = "import pickle, sys; sys.modules['torch'] = None; print(pickle.load(sys.stdin.buffer)())"
 
 
-class _ReleasedEncoding:
+class ReleasedEncoding:
     """0.1's encoding, for the tokenizer of one model."""
 
     def __init__(self, encoder: TaskEncoder) -> None:
@@ -86,7 +86,7 @@ def had_wrong_tokens(system: Pretrained, model: Path) -> bool:
         encoders = [TaskEncoder(task, chat, system.max_post_tokens) for task in tasks]
         for encoder in encoders:
             encoder.check()
-        return not all(_ReleasedEncoding(encoder).was_right() for encoder in encoders)
+        return not all(ReleasedEncoding(encoder).was_right() for encoder in encoders)
     except Refusal:
         return True
 
