@@ -46,6 +46,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_collection_finish():
+    preloaded.skip_font_layout_tables()
     gc.freeze()
 
 

@@ -97,8 +97,8 @@ def _quick(root):
 
 
 def reported_paper(root, **changes):
-    """The plan of the paper's study after its report: all its systems, but few posts and resamples."""
-    return _reported(build(root, 200, 30, **_quick(root) | changes)[1])
+    """The plan of the paper's study after its report: all its systems, but few posts, folds and resamples."""
+    return _reported(build(root, 200, 30, folds={"count": 3}, **_quick(root) | changes)[1])
 
 
 def reported_demo(root):

@@ -30,8 +30,8 @@ class CutoffRule(Rule):
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
         known, has_labels = self._known(table, gold)
         labels = {}
-        for label, present in zip(known, has_labels.T, strict=True):
-            threshold, rate = best_threshold(known[label].to_numpy(), present)
+        for label, column, present in zip(known, known.to_numpy().T, has_labels.T, strict=True):
+            threshold, rate = best_threshold(column, present)
             labels[label] = {"threshold": finite(threshold), "rate": str(rate)}
         return {"labels": labels}
 
@@ -50,8 +50,9 @@ class CutoffRule(Rule):
     def apply(self, table: pd.DataFrame) -> pd.Series:
         probabilities = average_folds(table, self.task.labels)
         known = probabilities.dropna()
-        given = {label: known[label] > self.cutoff(label, known[label].to_numpy()) for label in known}
-        return _label_lists(pd.DataFrame(given)).reindex(probabilities.index)
+        columns = zip(known, known.to_numpy().T, strict=True)
+        cutoffs = np.array([self.cutoff(label, column) for label, column in columns])
+        return _label_lists(known > cutoffs).reindex(probabilities.index)
 
     def matched_values(self, reference: Reference) -> dict[str, Any]:
         single, answering = reference.probabilities(self.task.labels)
