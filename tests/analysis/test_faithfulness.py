@@ -23,8 +23,10 @@ from riskfold.plan.pooling import read_folds
 from riskfold.plan.prepare import prepare
 from riskfold.run.jobs.faithfulness import _altered, measure_faithfulness, run_faithfulness, run_rescore
 from riskfold.run.jobs.systems import run_score, run_train
+from riskfold.run.jobs.tables import run_fold
 from riskfold.run.jobs.workspaces import workspace
 from riskfold.run.stale import retire_stale_results
+from riskfold.store.store import Store
 
 TABLE = "study/faithfulness"
 
@@ -276,6 +278,17 @@ def test_the_table_is_moved_aside_when_a_fold_behind_it_runs_again(plain, tmp_pa
     for name, stays in [("floor", True), ("words", False)]:
         retire_stale_results(plan, [plan.score_job(name, 1, "heldout")])
         assert plan.folder.table(TABLE, "md").exists() == stays
+
+
+def test_a_rescoring_is_due_once_its_evidence_was_scored_again(plain, tmp_path):
+    shutil.copytree(plain.folder.root, tmp_path / "results/tiny")
+    plan = planned(tmp_path)
+    for fold in plan.folds:
+        run_fold(plan, fold)
+    job = rescore_job(plan, "evidence", "words", 0)
+    assert Store(plan.folder).status(job).state == "done"
+    run_score(plan, "cause", plan.folds_of("cause")[0], "heldout")
+    assert Store(plan.folder).status(job).cause == "an input was made again"
 
 
 def test_the_target_runs_on_request_and_only_once(plain, tmp_path):

@@ -110,6 +110,15 @@ def test_only_the_limit_on_misses_changes_a_score_and_becomes_a_bound(released, 
     assert not [note for note in load_results(upgraded.results).notes if "made these results" in note]
 
 
+def test_a_run_with_no_job_moves_the_corpus_aside_with_the_predictor(upgraded, tmp_path):
+    study = upgraded.copy(tmp_path)
+    names = ["predictor.json", "scored_corpus/dataset/_complete.json", "tables/prevalence.md"]
+    assert all((study.results / name).exists() for name in names)
+    study.edit("config.yaml", lambda config: config["decisions"]["tasks"]["risk"].update(share=0.33))
+    assert "Nothing to be done" in study.snakemake("results/tiny/systems/tfidf/fold0/heldout")
+    assert not any((study.results / name).exists() for name in names)
+
+
 def test_collapsed_folds_are_drawn_anew(released, tmp_path):
     study = unpack(tmp_path)
     study.snakemake("results/collapsed/metrics.parquet", "--configfile", "collapsed.yaml")

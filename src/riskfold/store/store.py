@@ -33,9 +33,9 @@ class Store:
         """Return whether the job is done, and depends on none of these outputs."""
         return self.status(job).state == "done" and job.upstream.isdisjoint(about_to_run)
 
-    def has_other_inputs(self, job: Job) -> bool:
-        """Return whether an input now has another result than the one that the job read."""
-        if not job.inputs or (recorded := recorded_inputs(job.result.record)) is None:
+    def has_other_inputs(self, job: Job, result: Result | None = None) -> bool:
+        """Return whether an input now has another result than the one that the job read for `result`."""
+        if not job.inputs or (recorded := recorded_inputs((result or job.result).record)) is None:
             return False
         for upstream in job.inputs:
             status = self.status(upstream)
@@ -105,6 +105,8 @@ class Store:
         status = job.inspect(result)
         if status.is_due:
             return status
+        if self.has_other_inputs(job, result):
+            return Status("stale", status.path, "an input was made again")
         record, model = result.record, self.status(job.training).source if job.training else None
         other_backbone = job.model_content and record.get("model_content") not in (None, job.model_content)
         other_weights = model and record.get("weights") != weights_id(model.record)

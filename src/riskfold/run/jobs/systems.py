@@ -81,7 +81,7 @@ def score_posts(plan: Plan, job: Job, system: System, fold: int, split: Split, p
             tables = {
                 task: prediction_table({}, plan.codebook.tasks[task], {}, fold, split) for task in job.tasks
             }
-        record = run.record()
+        record = run.record() | {"inputs": job.input_checksums()}
         for task, table in tables.items():
             write_predictions(job.table(task), table, plan.codebook.tasks[task], job.digest, **record)
 

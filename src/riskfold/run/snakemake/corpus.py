@@ -100,18 +100,15 @@ class WorkflowWithCorpus(StudyWorkflow):
     def _is_planned(self) -> bool:
         return any(job.rule.name.startswith("corpus_") for job in self._scheduler.planned_jobs())
 
-    def start(self) -> None:
-        super().start()
-        if not self._scheduler.executes:
-            return
+    def _settle(self, planned: list[Job]) -> None:
+        super()._settle(planned)
         if not self.plan.study.corpus:
             retire_answers_of_another_system(self.plan.folder)
             return
-        with refusals():
-            if is_planned := self._is_planned():
-                self.corpus.store()
-            if corpus := CorpusPlan.last_stored(self.plan):
-                self._retire_answers(corpus, is_planned)
+        if is_planned := self._is_planned():
+            self.corpus.store()
+        if corpus := CorpusPlan.last_stored(self.plan):
+            self._retire_answers(corpus, is_planned)
 
     def _retire_answers(self, corpus: CorpusPlan, is_planned: bool) -> None:
         """Move aside the parts of another rule or of a file that is gone. They would pass for current."""

@@ -176,8 +176,11 @@ class StudyWorkflow:
                 self.plan.backbone_files.check_those_on_disk(self._backbones_of(scheduler.planned_jobs()))
         elif self._needed and scheduler.executes and not (scheduler.planned_jobs() or scheduler.is_locked):
             with refusals():
-                settle(self._prepared, self._store, list(self._needed.values()), [])
+                self._settle([])
             self._needed.clear()
+
+    def _settle(self, planned: list[Job]) -> None:
+        settle(self._prepared, self._store, list(self._needed.values()), planned)
 
     def systems(self, **traits: object) -> str:
         """Return a pattern for the systems that have these traits, or this value of `on_cluster`."""
@@ -293,7 +296,7 @@ class StudyWorkflow:
                 system.check_ready()
             # Before anything is written in private: the models' cache may be shared.
             plan.backbone_files.fetch(self._backbones_of(planned))
-            settle(self._prepared, self._store, list(self._needed.values()), jobs)
+            self._settle(jobs)
             self._run_lock = hold_folder(plan.folder)
         scheduler.keep_one_timer()
         scheduler.before_deleting_outputs(partial(keep_edits, plan.folder))

@@ -19,7 +19,8 @@ RELEASED_WORD = re.compile(rf"[{_ONE_CHARACTER}]|[^\s{_ONE_CHARACTER}]+")
 
 
 def recorded_inputs(record: Mapping[str, Any]) -> list[str | None] | None:
-    return record.get("inputs", record.get("weights"))
+    """Return the checksums of a result's inputs, if it has them. A shard of 0.2 calls them `weights`."""
+    return record.get("inputs", record.get("weights") if "stamps" in record else None)
 
 
 def had_wrong_nf4(
