@@ -12,7 +12,7 @@ from riskfold.core import storage
 from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.predictions import Split, split_of_test
-from riskfold.core.tally import presence
+from riskfold.core.tally import label_matrix
 from riskfold.data.corpus.rows import further_columns, further_role
 from riskfold.plan.plan import Plan
 from riskfold.plan.pooling import read_pooled
@@ -100,8 +100,7 @@ def _results(
 
 def _confidence(task: LabelledTask, stated: pd.DataFrame, answers: pd.Series) -> pd.Series:
     """Return the given answer's probability. Of a checklist, it is the mean over each yes or no."""
+    given = label_matrix(task, answers)
     if isinstance(task, ChoiceTask):
-        return stated.where(presence([[label] for label in answers], list(task.labels))).max(axis=1)
-    return pd.Series(
-        np.where(presence(list(answers), list(task.labels)), stated, 1 - stated).mean(axis=1), stated.index
-    )
+        return stated.where(given).max(axis=1)
+    return pd.Series(np.where(given, stated, 1 - stated).mean(axis=1), stated.index)

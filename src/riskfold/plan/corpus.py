@@ -14,12 +14,13 @@ from typing import Any, Self
 from riskfold import __version__
 from riskfold.core import storage
 from riskfold.core.checksums import file_checksum, sampled_checksum
-from riskfold.core.codebook import Codebook, Columns
+from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.storage import digest
 from riskfold.plan.plan import Plan
 from riskfold.plan.pooling import fit_combiner, read_folds
 from riskfold.plan.targets import keeps_frozen_cutoffs
+from riskfold.predict.final_system import with_study_columns
 from riskfold.store.job import Job
 from riskfold.study.corpus import CorpusSettings, matching_files
 
@@ -181,12 +182,9 @@ def corpus_settings(plan: Plan) -> CorpusSettings:
 
 def reading_of(plan: Plan) -> tuple[Codebook, dict[str, str]]:
     """Return the codebook and columns by which the files are read, as in `riskfold predict`."""
-    settings, codebook = corpus_settings(plan), plan.codebook
-    usual = {role: name for role, name in plan.study.data.columns.items() if role in Columns.model_fields}
-    codebook = codebook.model_copy(update={"columns": codebook.columns.model_copy(update=usual)})
-    return codebook.read_as(settings.reading, "corpus.reading"), {
-        str(k): v for k, v in settings.columns.items()
-    }
+    settings, codebook = corpus_settings(plan), with_study_columns(plan.codebook, plan.study)
+    columns = {str(role): name for role, name in settings.columns.items()}
+    return codebook.read_as(settings.reading, "corpus.reading"), columns
 
 
 def _file_key(plan: Plan, path: Path, checksum: str) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 from riskfold.combine.calibration import Calibrator
 from riskfold.combine.combiners import Combiner
 from riskfold.combine.rules.base import Rule
-from riskfold.core.codebook import Codebook, LabelledTask
+from riskfold.core.codebook import Codebook, Columns, LabelledTask
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import NO_FOLD
 from riskfold.predict.typical import Typical
@@ -27,6 +27,12 @@ BATCH_POSTS, BATCH_POSTS_ON_A_BACKBONE = 2048, 1024
 def answering_folds(study: Study, fold_count: int) -> range:
     """Return the folds whose models answer new posts. A refitted model is numbered after the others."""
     return range(fold_count, fold_count + 1) if study.refit else range(fold_count)
+
+
+def with_study_columns(codebook: Codebook, study: Study) -> Codebook:
+    """Return the codebook for new posts: it looks for the study's columns, but does not require its ids."""
+    usual = {role: name for role, name in study.data.columns.items() if role in Columns.model_fields}
+    return codebook.model_copy(update={"columns": codebook.columns.model_copy(update=usual)})
 
 
 def join_folds(tables: Iterable[pd.DataFrame], folds: range) -> pd.DataFrame:

@@ -16,13 +16,13 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from riskfold import __version__
 from riskfold.core import storage
-from riskfold.core.codebook import Columns, LabelledTask
+from riskfold.core.codebook import LabelledTask
 from riskfold.core.errors import Refusal
 from riskfold.core.reading import Reading
 from riskfold.data.corpus.batches import read_batches
 from riskfold.data.corpus.rows import Rows
 from riskfold.predict.answering import FinalScorer, Scores, check_systems, decide
-from riskfold.predict.final_system import FinalSystem
+from riskfold.predict.final_system import FinalSystem, with_study_columns
 from riskfold.predict.output import FILE_ROW, WRITERS, Summary
 from riskfold.predict.parts import Parts
 from riskfold.predict.typical import Typical
@@ -92,10 +92,7 @@ def answer_file(
 
 
 def _batch_reader(final: FinalSystem, path: Path, options: Options) -> Callable[[], Iterable[Rows]]:
-    # The study's names of columns are looked for, but this file need not have its id column.
-    usual = {role: name for role, name in final.study.data.columns.items() if role in Columns.model_fields}
-    codebook = final.codebook.model_copy(update={"columns": final.codebook.columns.model_copy(update=usual)})
-    codebook = codebook.read_as(options.reading, "reading")
+    codebook = with_study_columns(final.codebook, final.study).read_as(options.reading, "reading")
     read = partial(read_batches, path, codebook, options.columns, final.batch_size)
     # A pipe can be read only once.
     return read if path.is_file() else cache(lambda: list(read()))

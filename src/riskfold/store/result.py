@@ -114,8 +114,10 @@ class Result:
     @property
     def files(self) -> list[Path]:
         """The files of a kept result. The record comes last, as it is written last."""
-        listed = [self.home / name for name in self.record.get("files", {})]
-        others = trained_files(self.home) if self.is_training else listed
+        if self.is_training:
+            others = trained_files(self.home)
+        else:
+            others = [self.home / name for name in self.record.get("files", {})]
         return [*others, *(self.home / name for name in self.record_names)]
 
     @property

@@ -14,7 +14,7 @@ from riskfold.core import storage
 from riskfold.store.folder import ResultsFolder
 from riskfold.store.job import Job
 from riskfold.store.migrations.v0_2 import recorded_inputs
-from riskfold.store.result import Result, Status, weights_id
+from riskfold.store.result import Result, Status
 
 
 class Store:
@@ -46,12 +46,8 @@ class Store:
         return False
 
     def _of_computed(self, job: Job) -> Status:
-        status = job.inspect()
-        if status.state != "done":
-            return status
-        if self.has_other_inputs(job):
-            return Status("stale", status.path, "an input was made again")
-        if job.system and any(self.status(upstream).is_due for upstream in job.inputs):
+        status = self._inspect(job, job.result)
+        if not status.is_due and job.system and any(self.status(upstream).is_due for upstream in job.inputs):
             return Status("pending", status.path, "its model is trained again")
         return status
 
@@ -107,14 +103,15 @@ class Store:
             return status
         if self.has_other_inputs(job, result):
             return Status("stale", status.path, "an input was made again")
-        record, model = result.record, self.status(job.training).source if job.training else None
-        other_backbone = job.model_content and record.get("model_content") not in (None, job.model_content)
-        other_weights = model and record.get("weights") != weights_id(model.record)
-        return (
-            Status("stale", status.path, "made with other weights")
-            if other_backbone or other_weights
-            else status
-        )
+        if job.is_kept and self._has_other_weights(job, result.record):
+            return Status("stale", status.path, "made with other weights")
+        return status
+
+    def _has_other_weights(self, job: Job, record: dict[str, Any]) -> bool:
+        if job.model_content and record.get("model_content") not in (None, job.model_content):
+            return True
+        model = self.status(job.training).source if job.training else None
+        return model is not None and record.get("weights") != model.content_id
 
     def _copies(self, job: Job) -> Iterator[Result]:
         yield job.result.kept

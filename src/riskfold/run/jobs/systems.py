@@ -23,7 +23,7 @@ from riskfold.llm.checkpoints import Checkpoint
 from riskfold.plan.plan import Plan
 from riskfold.plan.quantised import copies_folder, quantise_job
 from riskfold.run.attempts import RUN_VARIABLE, attempt, progress_path
-from riskfold.run.jobs.workspaces import job_workspace, require_trained_on
+from riskfold.run.jobs.workspaces import fetched_base_model, job_workspace, require_trained_on
 from riskfold.store import keeping
 from riskfold.store.access import apply_access
 from riskfold.store.job import Job
@@ -176,7 +176,7 @@ def job_record(job: Job, system: System, work: Workspace, seconds: float) -> dic
 def _running(plan: Plan, job: Job, system: System, fold: int, split: Split) -> Iterator[_SystemRun]:
     """Hold the job's lock. Once the block has succeeded, keep its result and remove its checkpoint."""
     with attempt(plan.folder, job, progress_path(plan, job, system)), refusing_full_disk():
-        work = job_workspace(plan, system, fold, split)
+        work = job_workspace(plan, system, fold, split, fetched_base_model(plan, system))
         model_checksums = []
         if job.training:
             require_trained_on(plan, system, fold, work.base_commit)

@@ -53,9 +53,9 @@ def fetched_base_model(plan: Plan, system: System) -> LocalModel | None:
     return model
 
 
-def job_workspace(plan: Plan, system: System, fold: int, split: Split) -> Workspace:
-    """Return a job's workspace, with the fetched backbone and any quantised copy of it."""
-    work = workspace(plan, system, fold, split, fetched_base_model(plan, system))
+def job_workspace(plan: Plan, system: System, fold: int, split: Split, base: LocalModel | None) -> Workspace:
+    """Return a job's workspace, with any quantised copy of its backbone."""
+    work = workspace(plan, system, fold, split, base)
     return replace(work, quantised_model=sound_copy(plan, system, work.base_commit))
 
 

@@ -28,6 +28,8 @@ def earlier_fault(
     result: Result, system: System, folder: ResultsFolder, model: Path | None = None
 ) -> str | None:
     """Return why a sound result must be made again. `model` is where a moved backbone is now."""
+    if not (system.backbone or system.host):
+        return None
     record = result.record
     # 0.1 scored no corpus, and every result that it did store is kept.
     is_from_0_1 = bool(result.store) and not RIGHT_TOKENS.items() <= record.items()

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from riskfold.analysis.prevalence.covariates import PROBABILITY_CUTOFFS
 from riskfold.combine.average import by_fold
-from riskfold.core.codebook import ChoiceTask, LabelledTask
-from riskfold.core.tally import presence
+from riskfold.core.codebook import LabelledTask
+from riskfold.core.tally import label_matrix
 from riskfold.predict.answering import Scores
 from riskfold.predict.final_system import FinalSystem
 
@@ -49,8 +49,7 @@ def counted_tasks(final: FinalSystem) -> dict[str, LabelledTask]:
 def has_labels(answers: pd.Series, task: LabelledTask) -> pd.DataFrame:
     """Return a truth table of [posts that have an answer, labels]."""
     given = answers.dropna()
-    lists = [[answer] if isinstance(task, ChoiceTask) else list(answer) for answer in given]
-    return pd.DataFrame(presence(lists, list(task.labels)), given.index, list(task.labels))
+    return pd.DataFrame(label_matrix(task, given), given.index, list(task.labels))
 
 
 def task_covariates(

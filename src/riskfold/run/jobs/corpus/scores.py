@@ -22,7 +22,7 @@ from riskfold.plan.plan import Plan
 from riskfold.run.attempts import attempt
 from riskfold.run.jobs.corpus.posts import shard_batches, texts_digest
 from riskfold.run.jobs.systems import job_record
-from riskfold.run.jobs.workspaces import job_workspace, require_trained_on
+from riskfold.run.jobs.workspaces import fetched_base_model, job_workspace, require_trained_on
 from riskfold.store.migrations.faults import checkpoint_digest
 from riskfold.systems.workspace import LastModel
 
@@ -40,11 +40,14 @@ class _ShardScoring:
         self._system, self._tasks = plan.lineup.systems[name], corpus.tasks_of[name]
         self._job, self._folds = corpus.score_job(name, shard), plan.folds_of(name, "unlabelled")
         self._batches, self._home = shard_batches(corpus, shard), self._job.output.parent
+        base = fetched_base_model(plan, self._system)
         # All folds share the loaded backbone, and one record.
         last_model, record = LastModel(), dict[str, Any]()
         self._workspaces = {
             fold: replace(
-                job_workspace(plan, self._system, fold, "unlabelled"), last_model=last_model, record=record
+                job_workspace(plan, self._system, fold, "unlabelled", base),
+                last_model=last_model,
+                record=record,
             )
             for fold in self._folds
         }
