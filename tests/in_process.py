@@ -12,7 +12,7 @@ from riskfold.plan.prepare import prepare
 from riskfold.run.jobs import final as final_jobs
 from riskfold.run.jobs import report as report_jobs
 from riskfold.run.jobs import tables as table_jobs
-from riskfold.run.jobs.systems import run_score, run_train
+from riskfold.run.jobs.systems import run_read, run_score, run_train
 from riskfold.run.jobs.tables import run_pool
 
 AWKWARD = "a_b & 5% $x$ <b>"
@@ -74,11 +74,18 @@ def write_study(root, **changes):
     } | changes
 
 
+def read_states(plan):
+    for digest, (_, job) in plan.batches_by_digest.items():
+        if not job.is_done():
+            run_read(plan, digest)
+
+
 def run(root, config, pages=True):
     with contextlib.chdir(root):
         prepared = prepare(config, may_download=False)
         prepared.store()
     plan = prepared.plan
+    read_states(plan)
     for name in plan.lineup.systems:
         for fold, job in enumerate(plan.train_jobs(name)):
             if not job.is_done():

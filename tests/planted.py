@@ -1,5 +1,6 @@
 """Nonsense posts in the cup's columns, whose labels follow from planted words."""
 
+import copy
 import random
 import re
 
@@ -18,6 +19,15 @@ CODEBOOK = {
         "factors": {"kind": "checklist", "labels": list(FACTORS), "prompt": "Which of {labels}?\n{post}"},
     },
 }
+
+
+def with_statements():
+    codebook = copy.deepcopy(CODEBOOK)
+    tasks = codebook["tasks"]
+    tasks["risk"]["statements"] = {label: f"It has a {word}." for label, word in LEVELS.items()}
+    tasks["factors"]["statements"] = {label: f"It has {word}." for label, word in FACTORS.items()}
+    tasks["evidence"]["statement"] = "It has a colour."
+    return codebook
 
 
 def planted_posts(count, seed=0, prefix="P"):

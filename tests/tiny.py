@@ -12,6 +12,7 @@ from transformers import (
     AutoModelForImageTextToText,
     AutoModelForMaskedLM,
     AutoModelForSeq2SeqLM,
+    AutoModelForSequenceClassification,
     PreTrainedTokenizerFast,
 )
 
@@ -131,6 +132,37 @@ def save_encoder(folder):
     AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
 
 
+def save_entailment_model(folder, model_type):
+    """Each frames a pair as its real family does. DeBERTa has two classes, and BERT marks the second text."""
+    backend = Tokenizer.from_str(tokenizer().backend_tokenizer.to_str())
+    pair = "<s> $A <|im_end|> $B:1 <|im_end|>:1"
+    if model_type in ("roberta", "bart"):
+        pair = "<s> $A <|im_end|> <|im_end|> $B <|im_end|>"
+    backend.post_processor = processors.TemplateProcessing(
+        single="<s> $A <|im_end|>", pair=pair, special_tokens=[("<s>", 0), ("<|im_end|>", 2)]
+    )
+    names = ["input_ids", "attention_mask", *["token_type_ids"] * (model_type == "bert")]
+    special = {"cls_token": "<s>", "pad_token": "<|im_start|>", "sep_token": "<|im_end|>"}
+    PreTrainedTokenizerFast(
+        tokenizer_object=backend, model_max_length=128, model_input_names=names, **special
+    ).save_pretrained(folder)
+    classes = ["contradiction", "neutral", "ENTAILMENT"]
+    keys = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 4, "num_attention_heads": 4}
+    keys["initializer_range"] = 0.1
+    if model_type == "deberta-v2":
+        classes = ["entailment", "not_entailment"]
+        keys |= {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "pooler_hidden_size": 64}
+    if model_type == "bart":
+        sizes = {"layers": 4, "attention_heads": 4, "ffn_dim": 64}
+        keys = {f"{half}_{key}": size for half in ("encoder", "decoder") for key, size in sizes.items()}
+        keys |= {"d_model": 64, "init_std": 0.1}
+    config = AutoConfig.for_model(
+        model_type, vocab_size=len(tokenizer()), pad_token_id=1, id2label=dict(enumerate(classes)), **keys
+    )
+    torch.manual_seed(0)
+    AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
+
+
 def save_encoder_decoder(folder, model_type, auto_class=AutoModelForSeq2SeqLM):
     """Those that run whole frame a text as BART does. The others only end it, as T5 does."""
     backend = Tokenizer.from_str(tokenizer().backend_tokenizer.to_str())
@@ -179,6 +211,9 @@ def model_config(architecture):
 
 
 def save_model(folder, architecture):
+    if architecture.endswith("-nli"):
+        save_entailment_model(folder, architecture.removesuffix("-nli"))
+        return
     if architecture == "roberta":
         save_encoder(folder)
         return

@@ -84,9 +84,9 @@ def test_only_the_systems_that_had_wrong_tokens_run_again(replan, monkeypatch, t
     with pytest.raises(Refusal, match="stale"):
         plan.score_job("asked", NO_FOLD, "heldout").require_done()
     predictor = StoredFinalSystem(plan, {}, {name: tmp_path / name for name in ("right", "wrong")})
-    assert predictor.base_model(plan.lineup.systems["right_risk"])
+    assert predictor.base_models(plan.lineup.systems["right_risk"])
     with pytest.raises(Refusal, match="wrong_risk must be trained again"):
-        predictor.base_model(plan.lineup.systems["wrong_risk"])
+        predictor.base_models(plan.lineup.systems["wrong_risk"])
     shutil.rmtree(plan.folder.root / "systems")
     assert due(replan()).keys() == set(wrong)
 
@@ -182,10 +182,10 @@ def test_only_a_cpus_results_on_nf4_rows_that_split_a_block_are_made_again(repla
     known = {name: {"content": model.content, "commit": None} for name, model in plan.data.models.items()}
     manifest = {"riskfold": "0.2.0", "plan": plan.as_config()[PLAN_KEY], "backbones": known}
     for final in (StoredFinalSystem(plan, {}, models), Bundle(tmp_path, manifest, models)):
-        assert final.base_model(plan.lineup.systems["whole_risk"])
+        assert final.base_models(plan.lineup.systems["whole_risk"])
         for name in ("split_risk", "asked"):
             with pytest.raises(Refusal, match=f"{name} must be run again"):
-                final.base_model(plan.lineup.systems[name])
+                final.base_models(plan.lineup.systems[name])
 
     run_first_fold(plan, ["split_risk"])
     with monkeypatch.context() as earlier:

@@ -75,7 +75,7 @@ def test_an_edit_that_keeps_a_models_size_reruns_its_jobs(replan, monkeypatch, u
     change_bytes(WEIGHTS)
     assert training(replan())[0] != training(first)[0]
     with pytest.raises(Refusal, match="is not the model that the study was run with"):
-        fetched_base_model(plan, plan.lineup.systems["tiny_all"])
+        fetched_base_model(plan, "tiny")
     WEIGHTS.write_bytes(content)
     assert training(replan()) == training(first)
 
@@ -100,7 +100,7 @@ def test_an_earlier_bundle_takes_its_model_and_a_new_one_refuses_an_edited_one(r
         manifest = {"riskfold": __version__, "plan": plan.as_config()[PLAN_KEY], "backbones": known}
         manifest["plan"]["study"] |= {"final": {}, "unlabelled": None}
         bundle = Bundle(Path("bundle"), manifest, {"tiny": WEIGHTS.parent})
-        return bundle.base_model(plan.lineup.systems["tiny_all"])
+        return bundle.base_models(plan.lineup.systems["tiny_all"])[0]
 
     whole = checksums.model_content(WEIGHTS.parent)
     assert model_of_bundle(sampled) == model_of_bundle(whole)

@@ -20,7 +20,7 @@ from riskfold.llm.families import RUN_AS_ENCODER, RUN_WHOLE
 from riskfold.plan.prepare import prepare
 from riskfold.run.export import export_bundle
 from riskfold.run.jobs.systems import run_score, run_train
-from riskfold.run.jobs.workspaces import fetched_base_model, workspace
+from riskfold.run.jobs.workspaces import fetched_base_models, workspace
 from riskfold.systems.heads.encoder_model import Encoder
 from riskfold.systems.heads.encoder_recipe import EncoderTraining
 
@@ -66,7 +66,7 @@ def trained(config):
 
 def heads_of(plan):
     system = plan.lineup.systems["of_risk"]
-    work = workspace(plan, system, 0, "heldout", fetched_base_model(plan, system))
+    work = workspace(plan, system, 0, "heldout", fetched_base_models(plan, system))
     system.open(work)
     return work.last_model.get(system.name, None).eval()
 

@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 from chat_server import completion, serving
 from damage import DAMAGES, damaged
-from planted import CODEBOOK, FACTORS, LEVELS
+from in_process import read_states
+from planted import CODEBOOK, FACTORS, LEVELS, with_statements
 from studies import tiny_config, write_inputs
 
 from riskfold.core import storage
@@ -24,7 +26,7 @@ from riskfold.plan.pooling import read_folds
 from riskfold.plan.prepare import prepare
 from riskfold.run.jobs.systems import run_score, run_train
 from riskfold.run.jobs.tables import run_fold
-from riskfold.run.jobs.workspaces import fetched_base_model, workspace
+from riskfold.run.jobs.workspaces import fetched_base_models, workspace
 from riskfold.store.store import Store
 from riskfold.study.config import Study
 from riskfold.systems.pretrained import Pretrained, PretrainedEntry
@@ -86,6 +88,7 @@ def config_for(kind, root, tiny_model, url):
 def finished(request, tmp_path_factory, tiny_model):
     root = tmp_path_factory.mktemp(request.param)
     write_inputs(root, 24)
+    (root / "codebook.yaml").write_text(yaml.safe_dump(with_statements(), sort_keys=False))
     posts = pd.read_csv(root / "labelled.csv")
     posts.assign(fold=posts.index // 3 % 3).to_csv(root / "folds.csv")
     with serving(reply) as server:
@@ -94,6 +97,7 @@ def finished(request, tmp_path_factory, tiny_model):
             prepared = prepare(config, may_download=False)
         prepared.store()
         study = Finished(root, config, prepared.plan)
+        read_states(study.plan)
         for system, fold, _ in study.jobs():
             if system.traits.stores:
                 run_train(study.plan, system.name, fold)
@@ -108,7 +112,7 @@ def test_hard_answers_count_as_decided(finished):
 
 def test_it_is_lent_no_label_of_the_posts_that_it_scores(finished):
     for system, fold, _ in finished.jobs():
-        work = workspace(finished.plan, system, fold, "heldout", None)
+        work = workspace(finished.plan, system, fold, "heldout", [])
         if system.traits.per_fold:
             assert set(work.training_posts()["fold"]) == {1, 2}
         else:
@@ -141,7 +145,7 @@ def test_its_tables_answer_each_post_once_as_its_traits_say(finished):
 def test_a_post_alone_gets_the_answer_of_the_workflow(finished):
     plan = finished.plan
     for system, fold, job in finished.jobs():
-        scorer = system.open(workspace(plan, system, fold, "heldout", fetched_base_model(plan, system)))
+        scorer = system.open(workspace(plan, system, fold, "heldout", fetched_base_models(plan, system)))
         for row_id, post in list(plan.texts("heldout", fold).items())[:2]:
             for task, alone in scorer.score(system.tasks, {row_id: post}, "heldout").items():
                 stored = storage.read_table(job.table(task), job.digest).query("row_id == @row_id")

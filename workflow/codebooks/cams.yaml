@@ -14,6 +14,13 @@ tasks:
       3: medication
       4: relationship
       5: alienation
+    statements:
+      0: ""
+      1: The writer has been abused, bullied or discriminated against.
+      2: The writer has trouble with work, money or their studies.
+      3: The writer has trouble with their health, medication or drugs.
+      4: The writer has trouble with a partner, a friend or their family.
+      5: The writer feels alone, or that life is pointless.
     prompt: |
       Choose the main cause of the distress that the post describes.
       {definitions}

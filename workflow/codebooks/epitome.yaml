@@ -7,6 +7,10 @@ tasks:
     metric: macro_f1
     answer_prefix: "Emotion:"
     labels: [none, weak, strong]
+    statements:
+      none: ""
+      weak: The writer offers encouragement or comfort.
+      strong: The writer feels sorry, sad or concerned for the other person.
     prompt: |
       How much warmth or concern does the reply express: none, weak (implied) or strong (the writer names their own feeling)?
 
@@ -26,6 +30,10 @@ tasks:
   empathy:
     kind: checklist
     labels: [warmth, understanding, exploration]
+    statements:
+      warmth: The writer expresses warmth, compassion or concern.
+      understanding: The writer understands how the other person feels.
+      exploration: The writer asks about the other person's experience or feelings.
     prompt: |
       Does the reply show warmth, show understanding, or explore by asking?
 

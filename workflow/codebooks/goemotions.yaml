@@ -35,6 +35,35 @@ tasks:
       - sadness
       - surprise
       - neutral
+    statements:
+      admiration: The writer expresses admiration.
+      amusement: The writer expresses amusement.
+      anger: The writer expresses anger.
+      annoyance: The writer expresses annoyance.
+      approval: The writer expresses approval.
+      caring: The writer expresses caring.
+      confusion: The writer expresses confusion.
+      curiosity: The writer expresses curiosity.
+      desire: The writer expresses desire.
+      disappointment: The writer expresses disappointment.
+      disapproval: The writer expresses disapproval.
+      disgust: The writer expresses disgust.
+      embarrassment: The writer expresses embarrassment.
+      excitement: The writer expresses excitement.
+      fear: The writer expresses fear.
+      gratitude: The writer expresses gratitude.
+      grief: The writer expresses grief.
+      joy: The writer expresses joy.
+      love: The writer expresses love.
+      nervousness: The writer expresses nervousness.
+      optimism: The writer expresses optimism.
+      pride: The writer expresses pride.
+      realization: The writer expresses realization.
+      relief: The writer expresses relief.
+      remorse: The writer expresses remorse.
+      sadness: The writer expresses sadness.
+      surprise: The writer expresses surprise.
+      neutral: The writer expresses no emotion.
     prompt: |
       Say for each emotion whether the comment expresses it.
 

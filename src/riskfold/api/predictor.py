@@ -68,6 +68,8 @@ class Predictor:
             tables.append(predicted.table)
             summary += predicted.summary(typical)
         cautions = [note for note in summary.notes if note.startswith("Warning: ")]
+        if not self._final.study.has_labels:
+            cautions += self._final.notes
         if typical:
             cautions += typical.length_warnings(Counter(len(text.strip()) for text in texts))
             cautions += typical.flag_warnings(summary.flagged, summary.answered)

@@ -24,7 +24,7 @@ def clean(
     from riskfold.run.cleaning import remove, unused
 
     prepared = read_study(configfile, config, more_config)
-    if prepared.labelled is None:
+    if prepared.awaits_download:
         raise Refusal("Without the study's data, nothing can be known to be unused. Give labelled=FILE.")
     items = unused(prepared.plan)
     if delete:

@@ -52,7 +52,7 @@ def plan(
     result = forecast(prepared, gpu_memory, _site_gpu(profile))
     systems = prepared.plan.lineup.pretrained
     prepared.plan.backbone_files.check_those_on_disk(
-        {systems[job.system].backbone for job in result.jobs if not job.done}
+        {name for job in result.jobs if not job.done for name in systems[job.system].backbones}
     )
     report, summary = _report(result), _summary(result)
     if prepared.plan.study.corpus:
@@ -135,6 +135,8 @@ def _backbone_blocks(jobs: "list[JobForecast]") -> list[str]:
         line += f", {total['hours_on_cpu']:.2f} hours on CPU"
     if total["jobs_without_hours"]:
         line += f", without the hours of {total['jobs_without_hours']} job(s) whose speed is not known yet"
+    if stored := sum(job.stored_gb or 0 for job in jobs if not job.done):
+        line += f". Their states will take {1024 * stored:,.0f} MB of disk"
     notes = [f"  {name}: {note}" for name, note in SOURCE_NOTES.items() if name in sources]
     return [text_table(rows, right_aligned=range(1, 6)), "\n".join([f"{line}.", *notes])]
 

@@ -36,6 +36,8 @@ def preview(
         )
     if task not in chosen.tasks:
         raise Refusal(f"{system} has no task {task!r}; {suggest(task, chosen.tasks)}")
+    if not prepared.plan.study.has_labels:
+        raise Refusal("The study has no labelled posts, and so no training example to show.")
     if prepared.labelled is None:
         raise Refusal("The study's posts are not here yet. Run `snakemake fetch`, or give labelled=FILE.")
     posts = prepared.labelled.frame.dropna(subset=task)

@@ -17,6 +17,14 @@ tasks:
       4: intends to act, but has no plan
       5: has a plan and intent
       6: has attempted suicide or prepared for it
+    statements:
+      0: ""
+      1: The writer wishes to be dead.
+      2: The writer thinks about killing themselves.
+      3: The writer has thought of a method of suicide.
+      4: The writer intends to kill themselves.
+      5: The writer has a specific plan for suicide.
+      6: The writer has attempted suicide or prepared for it.
     answer_words: {0: none, 1: wish, 2: thoughts, 3: method, 4: intent, 5: plan, 6: attempt}
     # A small model learns sooner from a short prompt. For a large one, add the line {definitions}.
     prompt: |

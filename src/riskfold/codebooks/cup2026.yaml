@@ -21,6 +21,11 @@ tasks:
       Ideation: the writer explicitly expresses suicidal thoughts, with no plan.
       Behavior: the writer explicitly expresses suicidal thoughts, together with self-harm or a plan.
       Attempt: the writer reports a suicide attempt, recent or in the past.
+    statements:
+      Indicator: ""
+      Ideation: The writer thinks about killing themselves.
+      Behavior: The writer has harmed themselves or has a plan for suicide.
+      Attempt: The writer has attempted suicide.
     prompt: |
       Read the social-media post and choose the writer's suicide risk level. If several levels apply, choose the one listed last.
 
@@ -73,6 +78,31 @@ tasks:
       psychological capital: hope, resilience or optimism.
       sense of responsibility: a felt duty to stay alive, for the writer's own sake or for others.
       meaning in life: a purpose, or reasons to live.
+    statements:
+      mental health issues: The writer has a mental disorder.
+      physical health/characteristic: The writer has an illness, pain or another problem with their body.
+      substance use: The writer misuses drugs, alcohol or tobacco.
+      hopelessness: The writer feels hopeless or trapped.
+      emotion dysregulation: The writer cannot control their anxiety, anger or other emotions.
+      low self-esteem: The writer feels worthless or hates themselves.
+      poor school performance: The writer is doing badly at school or university.
+      low socio-economic status: The writer is unemployed, poor or homeless.
+      interpersonal violence: The writer has been assaulted or bullied outside their home.
+      prior self-harm or suicidal thought/attempt: The writer has harmed themselves or been suicidal in the past.
+      poor social support: The writer is lonely, rejected or neglected.
+      interpersonal difficulty: The writer finds it hard to make friends or socialise.
+      dysfunctional family: The writer's family treats them badly.
+      exposure to others' suicide: Someone whom the writer knows has been suicidal or has died by suicide.
+      stressful life event: Something stressful has happened in the writer's life.
+      traumatic experience: The writer has been through a traumatic experience.
+      cognitive deficits: The writer has difficulty thinking, remembering or concentrating.
+      suicide means (with access): The writer mentions a means of suicide.
+      sexual orientation related issues: The writer is distressed about their sexual orientation or gender identity.
+      social support: The writer gets support from family, friends or professionals.
+      coping strategy: The writer does something to cope with their stress.
+      psychological capital: The writer feels hopeful or determined.
+      sense of responsibility: The writer feels a duty to stay alive.
+      meaning in life: The writer has a purpose or a reason to live.
     prompt: |
       Read the social-media post and decide which of these risk and protective factors it shows. A post can show any number of them.
 

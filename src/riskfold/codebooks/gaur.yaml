@@ -16,6 +16,12 @@ tasks:
       Ideation: the writer has suicidal thoughts.
       Behavior: the writer reports self-harm, a plan or preparations.
       Attempt: the writer reports a suicide attempt.
+    statements:
+      Supportive: The writer gives support or advice to someone else.
+      Indicator: The writer has depression, a loss or another hardship.
+      Ideation: The writer thinks about killing themselves.
+      Behavior: The writer has harmed themselves, or has planned or prepared for suicide.
+      Attempt: The writer has attempted suicide.
     prompt: |
       Read these posts by one writer, and choose the highest suicide risk level that they show.
       {definitions}

@@ -7,10 +7,11 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, fie
 
 from riskfold.combine.combiners import Combiner, Consensus, Mean, Overlap
 from riskfold.combine.rules.base import Rule, RuleOptions, SharedDecisions
-from riskfold.combine.rules.cutoffs import Half, OwnThresholds, Threshold
+from riskfold.combine.rules.cutoffs import Half, OwnThresholds, Threshold, UnfittedHalf
 from riskfold.combine.rules.likeliest import Likeliest
 from riskfold.combine.rules.max_missed import MaxMissed, MaxMissedOptions
 from riskfold.combine.rules.registry import RULES
+from riskfold.combine.rules.votes import Votes
 from riskfold.combine.selection import Best, BestPerLabel, Candidate
 from riskfold.combine.stacking import Stack
 from riskfold.core.codebook import ChoiceTask, SpansTask, Task
@@ -140,6 +141,12 @@ class Decisions(SharedDecisions):
         if has_own_thresholds:
             return OwnThresholds(task, self, _default_options(Half.name))
         return self.plain_rule(Likeliest.name if isinstance(task, ChoiceTask) else Half.name, task)
+
+    def without_labels(self, task: Task) -> Rule:
+        """Return the rule of a task for which nothing can be fitted."""
+        if task.kind == "checklist":
+            return UnfittedHalf(task, self, _default_options(Half.name))
+        return self.plain_rule(Likeliest.name if isinstance(task, ChoiceTask) else Votes.name, task)
 
     def threshold_rule(self, rule: Rule) -> Threshold:
         """Return this rule of a checklist if it fits a threshold for each label, or else `threshold`."""

@@ -93,6 +93,18 @@ class LabelledTask(BaseTask):
     """A task that is answered from a list of labels."""
 
     labels: dict[str, str] = Field(min_length=1)
+    # Per label: a sentence that is true of a post with that label, where its definition is not one.
+    statements: dict[str, str] = Field({}, exclude_if=lambda statements: not statements)
+
+    @model_validator(mode="after")
+    def _check_statements(self) -> Self:
+        for label in self.statements.keys() - self.labels.keys():
+            raise ValueError(f"statements: {label!r} is no label; {suggest(label, self.labels)}")
+        return self
+
+    def statement_of(self, label: str) -> str:
+        """Return what a frozen reader is asked of a post for this label. It is empty if nothing is."""
+        return " ".join(self.statements.get(label, self.labels[label]).split())
 
     @field_validator("labels", mode="before")
     @classmethod
@@ -153,6 +165,8 @@ class SpansTask(BaseTask):
     preamble_end: str | None = None
     # The choice task whose answer these phrases are the evidence for.
     explains: str | None = None
+    # A sentence that they support, for a frozen reader. By default, the statements of that choice.
+    statement: str = Field("", exclude_if=lambda statement: not statement)
     matching: PhraseMatching = PhraseMatching()
     metric: Annotated[str, _main_metric_of("spans")] = "phrase_f1"
 
@@ -256,6 +270,16 @@ class Codebook(Settings):
         problems = [f"{key}.{problem}" for problem in merged._reading_problems()]
         refuse_if_any("These keys do not fit the codebook", problems)
         return merged
+
+    def without_statements(self) -> Self:
+        """Return the codebook as digests hold it. A system that reads statements digests those itself."""
+        tasks = {
+            name: task.model_copy(
+                update={"statements": {}} if isinstance(task, LabelledTask) else {"statement": ""}
+            )
+            for name, task in self.tasks.items()
+        }
+        return self.model_copy(update={"tasks": tasks})
 
     @property
     def composites(self) -> dict[str, list[str]]:

@@ -8,6 +8,8 @@ from riskfold.core.evidence import spans_column
 from riskfold.core.predictions import REFERENCE, TRANSFER, Split
 from riskfold.core.schema import Settings
 
+# Stands in for a split: all posts that some fold learns from.
+TRAINING = "training"
 # The key of an answer file's own answers and labels, beside the splits.
 OWN_FILE = "own file"
 
@@ -50,6 +52,19 @@ class TestDigests(Settings):
     remarks: list[str] = []
     # What it shares with the posts that were learnt from.
     leaks: list[str] = []
+
+
+class StateBatch(Settings):
+    """Some posts and statements that a frozen backbone reads in one job."""
+
+    backbone: str
+    # The digests of the backbone's settings for reading, and of the texts that the batch was made for.
+    reader: str
+    texts: str
+    statements: list[str]
+    # The stored table of those of its texts that the study still has, and the splits that hold any.
+    table: str
+    splits: list[Split]
 
 
 class DataDigests(Settings):
@@ -97,6 +112,7 @@ class DataDigests(Settings):
         if split in self.tests:
             return self.tests[split].posts
         of_others = {"unlabelled": self.unlabelled, TRANSFER: self.transfer, REFERENCE: self.reference}
+        of_others[TRAINING] = self.training or self.labelled
         return self.labelled if split == "heldout" else of_others.get(split)
 
     def texts(self, split: Split) -> str | None:

@@ -31,7 +31,7 @@ class BackboneSettings(Settings):
 
     neutral_keys = (
         "device", "gradient_checkpointing", "token_budget", "cache_budget", "store_quantised", "resources",
-        "fast_paths", "scale_rate",
+        "fast_paths", "scale_rate", "text_prefix", "pooling",
     )  # fmt: skip
 
     model: Annotated[str, AfterValidator(check_home)] = Field(min_length=1)
@@ -40,6 +40,10 @@ class BackboneSettings(Settings):
     dtype: Literal["bfloat16", "float32"] = "bfloat16"
     # Whether the default learning rate of `heads` falls with this model's width. Their own digests hold it.
     scale_rate: bool = True
+    # Of a sentence encoder: what it expects before each text, and which tokens make its embedding.
+    # The digests of the states that it reads hold these two.
+    text_prefix: str | None = None
+    pooling: Literal["mean", "first", "last"] = "mean"
     # The keys below change speed and memory; results move by rounding at most.
     fast_paths: bool = True
     device: Literal["auto", "cuda", "cpu"] = "auto"

@@ -24,6 +24,8 @@ RELEASED_VALUES: dict[str, Any] = {
     "fast_paths": True,
     "scale_rate": True,
     "store_quantised": False,
+    "text_prefix": None,
+    "pooling": "mean",
     # Resources.
     "constraint": None,
     "qos": None,

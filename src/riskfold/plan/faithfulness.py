@@ -68,9 +68,9 @@ def evidence_inputs(plan: Plan, task: str) -> list[Job]:
 def _answer_settings(plan: Plan, name: str, task: str) -> dict[str, Any]:
     """Return the settings that make the answers, without defaults so that a new key reruns nothing."""
     rule, ensemble = plan.lineup.rule(name, task), plan.study.ensembles.get(name)
-    combiner = plan.lineup.combiner(name, task)
+    combiner, asked = plan.lineup.combiner(name, task), plan.codebook.without_statements().tasks[task]
     return (combiner.result_settings() if combiner else {}) | {
-        "task": digest(plan.codebook.tasks[task].model_dump_json(exclude_defaults=True, exclude={"weight"})),
+        "task": digest(asked.model_dump_json(exclude_defaults=True, exclude={"weight"})),
         "rule": [rule.name, rule.options.model_dump(mode="json", exclude_defaults=True)],
         "ensemble": ensemble and ensemble.model_dump(exclude_defaults=True, exclude={"members", "tasks"}),
         "labels": [(fold.validation or fold.training)[task] for fold in plan.data.folds],

@@ -95,7 +95,7 @@ class Plan(SystemPlan):
             "riskfold": self.release,
             "tables": [job.digest for job in tables],
             "labelled": self.data.labelled,
-            "codebook": digest(self.codebook.model_dump_json()),
+            "codebook": digest(self.codebook.without_statements().model_dump_json()),
             "decisions": self.study.decisions.model_dump(),
             "final": self.study.final,
         }
@@ -140,7 +140,8 @@ class Plan(SystemPlan):
                 self.study.predict.min_posts,
             ]
         job = self._downstream_job(self.new_post_tables(), self.folder.report_record, **settings)
-        return replace(job, inputs=[*tables.inputs, *job.inputs])
+        readings = [reading for _, reading in self.batches_by_digest.values()]
+        return replace(job, inputs=[*tables.inputs, *job.inputs, *readings])
 
     def errors_job(self) -> Job:
         settings: dict[str, Any] = {"study": self.study.study, "names": list(self.lineup.tasks_of)}

@@ -32,6 +32,7 @@ from riskfold.data.splits.folds import (
 from riskfold.plan.answer_files import read_answers_of
 from riskfold.plan.first_labels import FirstLabels, first_labels
 from riskfold.plan.plan import Plan
+from riskfold.plan.state_batches import with_state_batches
 from riskfold.plan.study_posts import VALIDATION, StudyPosts, read_study_posts
 from riskfold.plan.transfer import read_transfer
 from riskfold.plan.upgrade import folds_of_earlier_release, keep_unscaled_rates
@@ -41,7 +42,7 @@ from riskfold.store.local_models import identify, remember
 from riskfold.store.migrations.migrate import was_upgraded
 from riskfold.store.migrations.v0_1.phrases import was_found_elsewhere
 from riskfold.store.reserved import refuse_writing_over_inputs
-from riskfold.study.config import Study
+from riskfold.study.config import NO_LABELS, Study
 from riskfold.study.lineup import Lineup
 from riskfold.systems.words.tokens import needs_script_tokens
 
@@ -58,6 +59,8 @@ class Prepared:
     # What `store` writes: path, table and digest.
     tables: list[tuple[Path, pd.DataFrame, str]] = field(default_factory=list)
     report: dict[str, Any] = field(default_factory=dict)
+    # Until the posts are downloaded, the plan's digests only stand in for theirs.
+    awaits_download: bool = False
     # Why the folds are not those of the last run, if they are drawn anew.
     new_folds: str | None = None
     # Why no run can give a score, if copies leave too few posts.
@@ -71,7 +74,7 @@ class Prepared:
 
     def store(self) -> None:
         """Freeze the data and settings, so that editing them cannot reach a job that waits."""
-        if self.labelled is None:
+        if not self.tables:
             return
         self.require_scorable()
         plan = self.plan
@@ -105,11 +108,14 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     if not (nearest := next(filter(Path.exists, [folder.root, *folder.root.absolute().parents]))).is_dir():
         raise Refusal(f"results: {nearest} is a file, not a folder.")
     refuse_writing_over_inputs(study, folder.root)
+    if not study.has_labels:
+        return _without_labels(study, codebook, _FrozenTables(folder))
     stratify = _stratifying_task(study, codebook)
     tasks = [task for task in codebook.tasks if task in (*lineup.tasks, stratify)]
     posts = read_study_posts(study, codebook, lineup, tasks, may_download=may_download)
     if posts is None:
-        return Prepared(Plan(study=study, codebook=codebook, data=_awaiting_download(study, lineup)))
+        plan = Plan(study=study, codebook=codebook, data=_awaiting_download(study, lineup))
+        return Prepared(plan, awaits_download=True)
 
     frozen = _FrozenTables(folder)
     divide = _by_validation_part if posts.validation else _by_folds
@@ -119,11 +125,8 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
 
     new_posts, tests = {}, {}
     if study.unlabelled:
-        # No row is dropped here: a submission must answer every one.
-        path = Path(study.unlabelled).expanduser()
-        new_posts["unlabelled"] = read_posts(path, codebook, [], study.data.columns)
-        unlabelled = new_posts["unlabelled"].frame[["post"]]
-        digests |= {"unlabelled": frozen.add(unlabelled), "unlabelled_texts": _texts(unlabelled)}
+        new_posts["unlabelled"], of_unlabelled = _read_unlabelled(study, codebook, frozen)
+        digests |= of_unlabelled
     for name, test in posts.tests.items():
         new_posts[split_of_test(name)], frame = test.rows, test.rows.frame
         tests[split_of_test(name)] = TestDigests(
@@ -172,7 +175,10 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     plan = Plan(study=study, codebook=codebook, data=data)
     if frozen.was_upgraded:
         plan = keep_unscaled_rates(plan)
-    return Prepared(plan, labelled, frozen.tables, report, new_folds, unscorable, first)
+    plan = with_state_batches(plan, frozen.frame, frozen.add)
+    return Prepared(
+        plan, labelled, frozen.tables, report, new_folds=new_folds, unscorable=unscorable, first_labels=first
+    )
 
 
 class _FrozenTables:
@@ -187,6 +193,31 @@ class _FrozenTables:
         made_from = _content(frame)
         self.tables.append((self.folder.posts(made_from), frame, made_from))
         return made_from
+
+    def frame(self, made_from: str) -> pd.DataFrame:
+        return next(frame for _, frame, stored_as in self.tables if stored_as == made_from)
+
+
+def _read_unlabelled(study: Study, codebook: Codebook, frozen: _FrozenTables) -> tuple[Rows, dict[str, str]]:
+    # No row is dropped here: a submission must answer every one.
+    rows = read_posts(Path(str(study.unlabelled)).expanduser(), codebook, [], study.data.columns)
+    posts = rows.frame[["post"]]
+    return rows, {"unlabelled": frozen.add(posts), "unlabelled_texts": _texts(posts)}
+
+
+def _without_labels(study: Study, codebook: Codebook, frozen: _FrozenTables) -> Prepared:
+    """Plan a study that only answers new posts. Its one fold is empty."""
+    no_posts = frozen.add(pd.DataFrame(columns=["row_id", "post"], dtype=str).set_index("row_id"))
+    digests: dict[str, Any] = _read_unlabelled(study, codebook, frozen)[1] if study.unlabelled else {}
+    data = DataDigests(
+        **digests,
+        labelled=no_posts,
+        folds=[FoldDigests(rows=no_posts, training={}, heldout=no_posts)],
+        remarks=[NO_LABELS],
+        models=identify(frozen.folder, study.backbones),
+    )
+    plan = Plan(study=study, codebook=codebook, data=data)
+    return Prepared(with_state_batches(plan, frozen.frame, frozen.add), tables=frozen.tables)
 
 
 class _Division(NamedTuple):

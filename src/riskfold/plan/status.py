@@ -43,7 +43,7 @@ def study_status(plan: Plan) -> list[FoldStatus]:
 
 
 def _fold_status(plan: Plan, store: Store, system: str, fold: int | None) -> FoldStatus:
-    jobs = {}
+    jobs = {job.name.replace("/", " "): job for job in plan.reading_jobs(system) if store.status(job).is_due}
     if fold is not None and plan.lineup.systems[system].traits.stores:
         jobs["train"] = plan.train_job(system, fold)
     for split in plan.splits(system):
@@ -53,7 +53,9 @@ def _fold_status(plan: Plan, store: Store, system: str, fold: int | None) -> Fol
         # A kind that stores nothing is refitted only when it is given posts.
         return FoldStatus(system, fold, "done")
     states = [(*_job_state(plan, store, job), step, plan.folder.log(job.name)) for step, job in jobs.items()]
-    state, cause, step, log = min(states, key=lambda of_job: _urgency(of_job[0], states[0][0]))
+    reading = states[: sum(step.startswith("read ") for step in jobs)]
+    first_state = "done" if reading else states[0][0]
+    state, cause, step, log = min(reading or states, key=lambda of_job: _urgency(of_job[0], first_state))
     if state in ("pending", "stale") and (first := quantise_job_of(plan, plan.lineup.systems[system])):
         # The fold waits for that job.
         if is_running(plan.folder, first):

@@ -13,7 +13,7 @@ from pydantic import Field
 from riskfold import __version__
 from riskfold.core import storage
 from riskfold.core.codebook import Codebook
-from riskfold.core.digests import DataDigests
+from riskfold.core.digests import TRAINING, DataDigests, StateBatch
 from riskfold.core.evidence import join_spans
 from riskfold.core.metrics import by_characters
 from riskfold.core.predictions import NO_FOLD, REFERENCE, TRANSFER, Split, split_of_test
@@ -42,6 +42,7 @@ class SystemPlan(Settings):
     study: Study
     codebook: Codebook
     data: DataDigests
+    state_batches: list[StateBatch] = []
     # The release that makes, or made, what follows from its predictions.
     release: str = Field(__version__, exclude=True)
 
@@ -145,9 +146,45 @@ class SystemPlan(Settings):
             self.folder.training_record(name, fold),
             name=f"train/{name}/fold{fold}",
             files=[self.model_folder(name, fold) / file for file in files],
+            inputs=self.reading_jobs(name, TRAINING, *([TRANSFER] if system.entry.teacher else [])),
             teachers=list(self.teacher_jobs(name, fold).values()),
         )
         return self._kept(job, name, fold)
+
+    @cached_property
+    def batches_by_digest(self) -> dict[str, tuple[StateBatch, Job]]:
+        """Each batch of states that the study needs, with the job that reads it."""
+        found = {}
+        for batch in self.state_batches:
+            system = next(
+                system.on_backbone(batch.backbone)
+                for system in self.lineup.reading_once.values()
+                if system.readers.get(batch.backbone) == batch.reader
+            )
+            settings = reading_settings(batch.reader, batch.texts, batch.statements)
+            name = digest(settings)
+            job = Job(settings, self.folder.states_record(name), name=f"read/{name}", system=system)
+            found[name] = batch, job
+        return found
+
+    def reading_jobs(self, name: str, *splits: Split) -> list[Job]:
+        """List the jobs that read the states which a system needs of these splits, by default of all."""
+        if not (system := self.lineup.reading_once.get(name)):
+            return []
+        readers, statements = system.readers.values(), set(system.statements)
+        return [
+            job
+            for batch, job in self.batches_by_digest.values()
+            if batch.reader in readers
+            and statements.intersection(batch.statements)
+            and set(splits or self.splits_read(name)).intersection(batch.splits)
+        ]
+
+    def splits_read(self, name: str) -> list[Split]:
+        """List the sets of posts that a system learns from or scores."""
+        system = self.lineup.systems[name]
+        learnt_from = [TRAINING] * system.traits.per_fold + [TRANSFER] * bool(system.entry.teacher)
+        return list(dict.fromkeys([*learnt_from, *self.splits(name)]))
 
     def teacher_jobs(self, name: str, fold: int) -> dict[str, Job]:
         """Return each teacher's scoring of the transfer posts for this fold of a student."""
@@ -234,7 +271,8 @@ class SystemPlan(Settings):
             output, job_name = self.folder.answered(name, split), f"score/{name}/{split}"
         else:
             output, job_name = self.folder.scored(name, fold, split), f"score/{name}/fold{fold}.{split}"
-        return self.scoring_with(Job(settings, output, system.tasks, job_name), name, fold)
+        job = Job(settings, output, system.tasks, job_name, inputs=self.reading_jobs(name, split))
+        return self.scoring_with(job, name, fold)
 
     def system_jobs(self, name: str) -> list[Job]:
         """Return all of a system's training and scoring."""
@@ -323,6 +361,11 @@ class SystemPlan(Settings):
             *(self.pool_job(member, "heldout", task) for member in members),
             *(self.pool_job(member, REFERENCE, task) for member in refitted),
         ]
+
+
+def reading_settings(reader: str, texts: str, statements: list[str]) -> dict[str, Any]:
+    """Return the settings of the job that reads a batch of states."""
+    return {"reader": reader, "texts": texts, "statements": statements}
 
 
 def training_rows(posts: pd.DataFrame, fold: int, user_share: float) -> pd.DataFrame:

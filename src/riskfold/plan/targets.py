@@ -68,6 +68,9 @@ def keeps_frozen_cutoffs(plan: Plan) -> bool:
 
 def default_targets(plan: Plan) -> list[Path]:
     folder = plan.folder
+    readings = [job.output for _, job in plan.batches_by_digest.values()]
+    if not plan.study.has_labels:
+        return [folder.predictor, *readings, *(job.output for job in plan.new_post_tables())]
     targets = [folder.metrics, folder.tables_record, *table_files(plan), *report_outputs(plan)]
     if plan.study.final and not keeps_frozen_cutoffs(plan):
         targets.append(folder.predictor)
@@ -77,12 +80,14 @@ def default_targets(plan: Plan) -> list[Path]:
     for system in plan.lineup.systems:
         for split in plan.splits(system):
             targets += _per_fold_files(plan, system, split)
-    return targets
+    return targets + readings
 
 
 def final_targets(plan: Plan) -> list[Path]:
     if not plan.study.unlabelled:
         raise Refusal("unlabelled: the target `final` makes the submission, so it needs unlabelled posts.")
+    if not plan.study.has_labels:
+        raise Refusal("labelled: a submission needs labelled posts. Rank these with `riskfold predict`.")
     targets = [plan.folder.submission, plan.folder.thresholds]
     for system in plan.lineup.systems:
         if "unlabelled" in plan.splits(system):

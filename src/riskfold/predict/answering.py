@@ -13,6 +13,7 @@ from riskfold.core.errors import Refusal
 from riskfold.data.cells.offsets import stored_text
 from riskfold.predict.final_system import FinalSystem, join_folds
 from riskfold.predict.output import PredictedPosts
+from riskfold.study.high_risk import high_risk_labels
 from riskfold.systems.base import System
 from riskfold.systems.workspace import LastModel, Posts, Scorer
 
@@ -35,7 +36,7 @@ class FinalScorer:
 
     def __init__(self, final: FinalSystem, device: str | None, replies: Path | None) -> None:
         self._final, self._device, self._replies = final, device, replies
-        self._base_models = {system.name: final.base_model(system) for system in final.systems}
+        self._base_models = {system.name: final.base_models(system) for system in final.systems}
         self._last_model = LastModel()
         # By system and fold. Those on a backbone take turns with one model, and so cannot stay open.
         self._kept_open: dict[tuple[str, int], Scorer] = {}
@@ -125,6 +126,12 @@ def decide(
             predicted.add_calibrated(task, one_fold(table, texts), calibrator)
         if task in final.doubt_cutoffs:
             predicted.add_deferred(task, one_fold(table, texts), rule.task, final.doubt_cutoffs[task])
+    if not final.study.has_labels:
+        tasks = {task: final.codebook.tasks[task] for task in scores.tables}
+        for task, asked in tasks.items():
+            if labels := high_risk_labels(final.study, task, asked):
+                predicted.add_high_risk(task, scores.tables[task], labels)
+        predicted.mark_unvalidated()
     if scores.cut:
         predicted.add_cut(scores.cut)
     return predicted

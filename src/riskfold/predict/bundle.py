@@ -1,7 +1,7 @@
 """A bundle is a final system in a folder of its own, without the study's posts. `run/export.py` writes it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -12,7 +12,7 @@ from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal, refuse_if_any, unknown
 from riskfold.predict.final_system import FinalSystem
 from riskfold.predict.typical import Typical
-from riskfold.study.backbone_files import BackboneFiles, LocalModel
+from riskfold.study.backbone_files import BackboneFiles, LocalModel, commits_of
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 from riskfold.study.releases import EARLIER_RELEASES, WRONG_NF4, splits_nf4_blocks, with_released_defaults
@@ -70,7 +70,7 @@ class Bundle(FinalSystem):
     def typical(self) -> Typical | None:
         return self.manifest["typical"] and Typical.parse(self.manifest["typical"], MANIFEST)
 
-    def workspace(self, system: System, fold: int, base_model: LocalModel | None) -> Workspace:
+    def workspace(self, system: System, fold: int, bases: Sequence[LocalModel]) -> Workspace:
         def no_posts() -> NoReturn:
             raise Refusal(f"{system.name} needs its study's posts, and a bundle holds none.")
 
@@ -83,25 +83,26 @@ class Bundle(FinalSystem):
             training_posts=no_posts,
             given_answers=no_posts,
             script_tokens=self.manifest["plan"]["data"].get("script_tokens", False),
-            base_model=base_model.folder if base_model else None,
-            base_commit=base_model.commit if base_model else None,
+            base_model=bases[0].folder if bases else None,
+            base_commit=commits_of(bases),
+            further_models=[base.folder for base in bases[1:]],
         )
 
     def open(self, system: System, work: Workspace) -> Scorer:
         return system.open_exported(work)
 
-    def base_model(self, system: System) -> LocalModel | None:
-        if system.backbone is None:
-            return None
-        model, pretrained = self._find_base_model(system.backbone), self.lineup.pretrained[system.name]
+    def base_models(self, system: System) -> list[LocalModel]:
+        if not (models := list(map(self._find_base_model, system.backbones))):
+            return []
+        pretrained = self.lineup.pretrained[system.name]
         # A bundle holds no job's record, so only its settings tell the device.
         ran_on_cpu = pretrained.backbone_settings.device == "cpu"
         is_earlier = self.manifest["riskfold"] in EARLIER_RELEASES
-        if is_earlier and ran_on_cpu and splits_nf4_blocks(pretrained, model.folder):
+        if is_earlier and ran_on_cpu and splits_nf4_blocks(pretrained, models[0].folder):
             raise Refusal(
                 f"{system.name} must be run again, as {WRONG_NF4}. Run its study, and export it again."
             )
-        return model
+        return models
 
     def _find_base_model(self, backbone: str) -> LocalModel:
         known, settings = self.manifest["backbones"][backbone], self.study.backbones[backbone]

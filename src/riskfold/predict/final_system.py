@@ -1,7 +1,7 @@
 """The final system is what answers new posts: the chosen systems, and what was fitted on top of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -98,11 +98,11 @@ class FinalSystem(ABC):
         """Describe the labelled posts, if they are known, so that unlike new posts get a warning."""
 
     @abstractmethod
-    def base_model(self, system: System) -> LocalModel | None:
-        """Find or fetch the system's backbone, and refuse any but the one that it was trained on."""
+    def base_models(self, system: System) -> list[LocalModel]:
+        """Find or fetch the system's backbones, and refuse any but those that it was trained on."""
 
     @abstractmethod
-    def workspace(self, system: System, fold: int, base_model: LocalModel | None) -> Workspace: ...
+    def workspace(self, system: System, fold: int, bases: Sequence[LocalModel]) -> Workspace: ...
 
     @abstractmethod
     def open(self, system: System, work: Workspace) -> Scorer: ...

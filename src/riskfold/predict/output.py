@@ -26,6 +26,7 @@ from riskfold.data.submission import answer_cell
 from riskfold.predict.typical import Typical, count_flagged
 
 FILE_ROW, CUT = "row in file", "cut to length"
+CAUTION, UNVALIDATED = "caution", "unvalidated and uncalibrated"
 COUNT = "{count}"
 
 
@@ -116,6 +117,15 @@ class PredictedPosts:
         deferred = [value is None or value > cutoff for value in self._in_order(doubt(task, table))]
         self._details[f"{name} deferred"] = Column(pa.bool_(), deferred)
         self._counts[f"{name}: {COUNT} post(s) are marked as deferred, for a person to read."] = sum(deferred)
+
+    def add_high_risk(self, name: str, table: pd.DataFrame, labels: list[str]) -> None:
+        """Add one number by which to rank the posts on a scale."""
+        of_high_levels = average_folds(table[table["label"].isin(labels)], labels).sum(axis=1, min_count=1)
+        self._details[f"{name} p(high risk)"] = Column(pa.float64(), self._in_order(of_high_levels))
+
+    def mark_unvalidated(self) -> None:
+        """Mark each row, so that the warning stays with any copy of it."""
+        self._details[CAUTION] = Column(pa.string(), [UNVALIDATED] * len(self._posts))
 
     def add_cut(self, by_system: Mapping[str, set[str]]) -> None:
         """Mark the posts of which any system read only the start."""

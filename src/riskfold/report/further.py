@@ -1,7 +1,7 @@
 """The inputs of the report beyond a study's out-of-fold predictions."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -30,6 +30,8 @@ class Further:
     job_records: Mapping[str, Mapping[str, Sequence[Mapping[str, Any]]]]
     # Per system with a length limit, and per split that it scored. None if a job did not record it.
     posts_cut: Mapping[str, Mapping[Split, int | None]]
+    # Per backbone: those of the jobs in which it read posts for all folds and systems.
+    reading_records: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
     # The frame of `Ratings`, where the study names its annotators' files, and what tables must say of it.
     ratings: pd.DataFrame | None = None
     rating_remarks: Sequence[str] = ()

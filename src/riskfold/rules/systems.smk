@@ -21,6 +21,25 @@ rule quantise:
         "riskfold job quantise {wildcards.quantised} 2>&1 | tee {log:q}"
 
 
+# A frozen backbone reads a batch of posts for all folds and systems. The path holds the job's digest.
+rule read:
+    input:
+        system_job.inputs,
+    output:
+        folder.states_record("{batch}"),
+    log:
+        folder.log("read/{batch}"),
+    wildcard_constraints:
+        batch=one_of(plan.batches_by_digest),
+    conda:
+        ENVIRONMENT
+    threads: study.threads
+    resources:
+        **study.resources(),
+    shell:
+        "riskfold job read {wildcards.batch} 2>&1 | tee {log:q}"
+
+
 rule train:
     input:
         folder.fold("{fold}"),
@@ -50,7 +69,7 @@ use rule train as train_model with:
         folder.training_record("{system}", "{fold}"),
         directory(folder.model("{system}", "{fold}")),
     wildcard_constraints:
-        system=study.systems(stores="model"),
+        system=study.systems(stores="model", reads_once=False),
 
 
 # The model loads once, and writes one table for each task of its mix.
@@ -83,7 +102,7 @@ use rule score as score_model with:
         ancient(folder.model("{system}", "{fold}")),
         system_job.inputs,
     wildcard_constraints:
-        system=study.systems(stores="model"),
+        system=study.systems(stores="model", reads_once=False),
 
 
 rule zero_shot:
@@ -94,7 +113,7 @@ rule zero_shot:
     log:
         folder.log("score/{system}/{split}"),
     wildcard_constraints:
-        system=study.systems(per_fold=False, on_cluster=True),
+        system=study.systems(per_fold=False, on_cluster=True, reads_once=False),
     conda:
         ENVIRONMENT
     threads: study.threads
@@ -107,6 +126,27 @@ rule zero_shot:
 
 
 # The rest need no GPU. They run on the submit host, which has the network.
+rule fit_to_states:
+    input:
+        folder.fold("{fold}"),
+        system_job.inputs,
+    output:
+        folder.training_record("{system}", "{fold}"),
+        directory(folder.model("{system}", "{fold}")),
+    log:
+        folder.log("train/{system}/fold{fold}"),
+    wildcard_constraints:
+        system=study.systems(reads_once=True),
+    retries: 0
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        settings=system_job.settings,
+    shell:
+        "riskfold job train {wildcards.system} {wildcards.fold} 2>&1 | tee {log:q}"
+
+
 rule floor:
     input:
         folder.fold("{fold}"),
@@ -125,6 +165,15 @@ rule floor:
         settings=system_job.settings,
     shell:
         "riskfold job score {wildcards.system} {wildcards.fold} {wildcards.split} 2>&1 | tee {log:q}"
+
+
+use rule floor as score_states with:
+    input:
+        folder.training_record("{system}", "{fold}"),
+        ancient(folder.model("{system}", "{fold}")),
+        system_job.inputs,
+    wildcard_constraints:
+        system=study.systems(reads_once=True),
 
 
 rule hosted:
@@ -146,6 +195,13 @@ rule hosted:
         source="hosted",
     shell:
         "riskfold job answer {wildcards.system} {wildcards.split} 2>&1 | tee {log:q}"
+
+
+use rule hosted as answer_states with:
+    wildcard_constraints:
+        system=study.systems(per_fold=False, reads_once=True),
+    params:
+        source="states",
 
 
 use rule hosted as imported with:

@@ -53,7 +53,9 @@ def _unused_paths(plan: Plan) -> Iterator[tuple[Path, str]]:
     jobs = [job for name in plan.lineup.systems for job in plan.system_jobs(name)]
     if not any(faithfulness_problems(plan)):
         jobs += faithfulness_inputs(plan)
-    used = {job.digest for job in jobs}
+    used = {job.digest for job in jobs} | plan.batches_by_digest.keys()
+    # Which states such a system needs is not planned, so all are kept.
+    off_reading = any(lineup.all_systems[name].traits.reads_once for name in off)
     # Systems that are switched off keep their results.
     used |= {
         storage.read_record(note).get("digest", "")
@@ -72,6 +74,9 @@ def _unused_paths(plan: Plan) -> Iterator[tuple[Path, str]]:
     for path in sorted(folder.store.glob("*")):
         if (digest_of := DIGEST.match(path.name)) and digest_of[0] not in used:
             yield path, _describe(Result.found_in(path, folder.store)) if path.is_dir() else "checksums"
+    for path in sorted(folder.states.glob("*/")):
+        if path.name not in plan.batches_by_digest and not off_reading:
+            yield path, "states of other posts, statements or settings"
     for path in former:
         yield path, "a system that the study no longer has"
     for path in sorted(folder.root.glob("predictions/*/")):
@@ -81,8 +86,9 @@ def _unused_paths(plan: Plan) -> Iterator[tuple[Path, str]]:
         if digest and digest not in used and off.isdisjoint(name.split("/")):
             yield from ((part, "a checkpoint of other settings") for part in parts_of(path))
     yield from _unused_copies(plan, store)
+    in_use = plan.model_dump_json(include={"data", "state_batches"})
     # `predict` may still need the posts of the last run.
-    posts = set(DIGEST.findall(f"{plan.data.model_dump_json()} {storage.read_record(folder.predictor)}"))
+    posts = set(DIGEST.findall(f"{in_use} {storage.read_record(folder.predictor)}"))
     for path in sorted(folder.posts("*").parent.glob("*.parquet")):
         if DIGEST.fullmatch(path.stem) and path.stem not in posts:
             yield path, "an earlier copy of the posts"

@@ -100,15 +100,15 @@ def _write(final: StoredFinalSystem, root: Path) -> list[str]:
     plan, backbones, notes = final.plan, {}, []
     shared = _shared_plan(final)
     for system in final.systems:
-        if base := final.base_model(system):
-            assert system.backbone
-            backbones[system.backbone] = _refer_to(base, shared["study"]["backbones"][system.backbone])
+        bases = final.base_models(system)
+        for name, base in zip(system.backbones, bases, strict=True):
+            backbones[name] = _refer_to(base, shared["study"]["backbones"][name])
         for fold in final.folds_of(system):
             folder = model_folder(root, system, fold)
             if system.traits.stores:
                 _copy_trained(final, system, fold, root)
             elif system.traits.per_fold:
-                system.export(final.workspace(system, fold, base), final.tasks_of(system), folder)
+                system.export(final.workspace(system, fold, bases), final.tasks_of(system), folder)
     notes += [
         f"The local model {name} is not in the bundle. On another machine, add --model {name}=DIR."
         for name, known in backbones.items()
@@ -116,7 +116,7 @@ def _write(final: StoredFinalSystem, root: Path) -> list[str]:
     ]
     if card := _model_card(plan):
         shutil.copyfile(card, root / card.name)
-    else:
+    elif plan.study.has_labels:
         notes.append("The study has no up-to-date model card. Run the workflow to its end to include one.")
     storage.write_text(root / GUIDE, GUIDE_TEXT.format(memorising=MEMORISING, version=__version__))
     storage.write_text(
@@ -185,7 +185,8 @@ def _shared_plan(final: StoredFinalSystem) -> dict[str, Any]:
     whole = plan.as_config()[PLAN_KEY]
     study = {key: value for key, value in whole["study"].items() if key in KEPT_KEYS}
     columns = {role: name for role, name in plan.study.data.columns.items() if role in Columns.model_fields}
-    study |= {"codebook": "codebook.yaml", "labelled": [LEFT_OUT], "data": {"columns": columns}}
+    labelled = [LEFT_OUT] if plan.study.has_labels else []
+    study |= {"codebook": "codebook.yaml", "labelled": labelled, "data": {"columns": columns}}
     if plan.study.transfer:
         study["transfer"] = LEFT_OUT
     study["tables"] = {"high_risk": plan.study.tables.high_risk}

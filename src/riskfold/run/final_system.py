@@ -1,6 +1,6 @@
 """A results folder holds its final system in `predictor.json` and in the folds' models."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,7 +18,7 @@ from riskfold.store.folder import ResultsFolder
 from riskfold.store.job import Job
 from riskfold.store.local_models import require_unchanged
 from riskfold.store.migrations.faults import WRONG_TOKENS, earlier_fault
-from riskfold.study.backbone_files import LocalModel
+from riskfold.study.backbone_files import LocalModel, commits_of
 from riskfold.study.high_risk import high_risk_labels
 from riskfold.study.releases import EARLIER_RELEASES, WRONG_NF4
 from riskfold.systems.base import System
@@ -75,6 +75,8 @@ class StoredFinalSystem(FinalSystem):
 
     def typical(self) -> Typical | None:
         plan, flags = self.plan, []
+        if not plan.study.has_labels:
+            return None
         try:
             lengths = plan.posts("heldout")["post"].str.len()
             for task, rule in self.rules.items():
@@ -90,8 +92,8 @@ class StoredFinalSystem(FinalSystem):
             return None
         return Typical(posts=len(lengths), median_characters=lengths.median(), flags=flags)
 
-    def workspace(self, system: System, fold: int, base_model: LocalModel | None) -> Workspace:
-        return workspace(self.plan, system, fold, "unlabelled", base_model)
+    def workspace(self, system: System, fold: int, bases: Sequence[LocalModel]) -> Workspace:
+        return workspace(self.plan, system, fold, "unlabelled", bases)
 
     def open(self, system: System, work: Workspace) -> Scorer:
         return system.open(work)
@@ -112,15 +114,16 @@ class StoredFinalSystem(FinalSystem):
         )
         super().require_usable()
 
-    def base_model(self, system: System) -> LocalModel | None:
-        if system.backbone is None:
-            return None
-        model = self._find_base_model(system, system.backbone)
+    def base_models(self, system: System) -> list[LocalModel]:
+        if not (models := list(map(self._find_base_model, system.backbones))):
+            return []
+        for fold in self.folds_of(system) if system.traits.stores and commits_of(models) else []:
+            require_trained_on(self.plan, system, fold, commits_of(models))
 
         # Only now can an earlier release's results be judged, if the model has moved or was not on disk.
         def faults(jobs: list[Job]) -> set[str | None]:
             stored = (job.result for job in jobs if job.result.record)
-            return {earlier_fault(result, system, self.plan.folder, model.folder) for result in stored}
+            return {earlier_fault(result, system, self.plan.folder, models[0].folder) for result in stored}
 
         of_training = faults(self.plan.final_train_jobs(system.name))
         if WRONG_TOKENS in of_training:
@@ -128,9 +131,9 @@ class StoredFinalSystem(FinalSystem):
         # The rules were fitted to the held-out answers.
         if WRONG_NF4 in of_training | faults(self.plan.prediction_jobs(system.name, "heldout")):
             raise Refusal(f"{system.name} must be run again, as {WRONG_NF4}. Run the workflow again.")
-        return model
+        return models
 
-    def _find_base_model(self, system: System, backbone: str) -> LocalModel:
+    def _find_base_model(self, backbone: str) -> LocalModel:
         if folder := self.local_models.get(backbone):
             if not (folder / "config.json").is_file():
                 raise Refusal(f"{folder} holds no model. Say where it is now, with --model {backbone}=DIR.")
@@ -138,8 +141,4 @@ class StoredFinalSystem(FinalSystem):
             return LocalModel(folder, None)
         if not self.plan.backbone_files.find(backbone):
             self.plan.backbone_files.fetch([backbone])
-        model = fetched_base_model(self.plan, system)
-        assert model
-        for fold in self.folds_of(system) if system.traits.stores else []:
-            require_trained_on(self.plan, system, fold, model.commit)
-        return model
+        return fetched_base_model(self.plan, backbone)

@@ -6,7 +6,7 @@ from riskfold.core.storage import ADAPTER_FILES
 from riskfold.study.config import Study
 
 TRAINING_RECORD, LOSS_LOG, MODEL_FOLDER = "training.json", "loss.csv", "model"
-# The record of a kept result that is neither a training nor prediction tables.
+# The record of a result that is neither a training nor prediction tables.
 RECORD = "record.json"
 # The key of the plan in each file under `plans/`.
 PLAN_KEY = "resolved_plan"
@@ -24,6 +24,7 @@ class ResultsFolder:
         self.quantised = root / "quantised"
         self.checkpoints = root / "checkpoints"
         self.replies = root / "replies"
+        self.states = root / "states"
         self.store = root / "store"
         self.notes = self.store / "notes"
         self.migration = self.store / "migration.json"
@@ -82,6 +83,10 @@ class ResultsFolder:
 
     def quantised_record(self, backbone: str) -> Path:
         return self.quantised / f"{backbone}.json"
+
+    def states_record(self, digest: str) -> Path:
+        """Return the record beside the states of a batch of posts."""
+        return self.states / digest / RECORD
 
     def note(self, job_name: str) -> Path:
         """Return the note that says which result the job's path was last meant to show."""

@@ -38,6 +38,11 @@ class LocalModel:
     commit: str | None
 
 
+def commits_of(models: Iterable[LocalModel]) -> str | None:
+    """Return the commit of a system's backbone, or the commits of its several, as records hold them."""
+    return " ".join(model.commit for model in models if model.commit) or None
+
+
 def hub_record(records: Path, backbone: BackboneSettings) -> Path:
     """Return the file that says where a model from the hub was put, and at which commit."""
     return records / f"{storage.digest([backbone.model, backbone.revision])}.json"

@@ -31,6 +31,10 @@ from riskfold.systems.registry import DEFAULT_KIND, AnyEntry, grid_kinds
 
 # What the tables call the final system. No system or ensemble can have this name.
 FINAL = "final"
+NO_LABELS = (
+    "This study has no labelled posts, so its answers are unvalidated and uncalibrated. "
+    "Use its numbers only to rank posts."
+)
 
 
 class Grid(Settings):
@@ -174,7 +178,9 @@ class Study(Settings):
     @classmethod
     def _decisions_by_preset(cls, decisions: Decisions, info: ValidationInfo) -> Decisions:
         # One model has one vote.
-        by_split = {"min_votes": 1} if info.data.get("validation") or info.data.get("refit") else {}
+        has_labels = info.data.get("labelled") or info.data.get("data", Data()).download
+        has_one_model = info.data.get("validation") or info.data.get("refit") or not has_labels
+        by_split = {"min_votes": 1} if has_one_model else {}
         return decisions.with_defaults({**_preset_of(info).decisions, **by_split})
 
     @model_validator(mode="after")
@@ -182,12 +188,6 @@ class Study(Settings):
         systems = len(self.systems) + sum(grid.system_count for grid in self.grid)
         check_count(systems, "systems", MAX_SYSTEMS, "grid and systems")
         check_count(len(self.ensembles), "ensembles", MAX_ENSEMBLES, "ensembles")
-        return self
-
-    @model_validator(mode="after")
-    def _needs_posts(self) -> "Study":
-        if not self.labelled and not self.data.download:
-            raise ValueError("labelled: give the file of labelled posts (or data.download)")
         return self
 
     @model_validator(mode="after")
@@ -199,6 +199,11 @@ class Study(Settings):
         if self.test and TEST in self.tests:
             raise ValueError(f"tests.{TEST}: the key `test` has that name; choose another")
         return self
+
+    @property
+    def has_labels(self) -> bool:
+        """Return whether it has labelled posts. Without any, nothing is fitted and nothing is scored."""
+        return bool(self.labelled or self.data.download)
 
     @property
     def has_one_model(self) -> bool:

@@ -11,6 +11,7 @@ from riskfold.study.config import Study
 from riskfold.study.lineup_checks import rounds_of_problems, unknown_references
 from riskfold.study.unchecked import UncheckedLineup
 from riskfold.systems.pretrained import Pretrained
+from riskfold.systems.reads_once import ReadsOnce
 
 NOT_RUN = "not run"
 INVALID = "The study config is not valid"
@@ -58,7 +59,7 @@ class Lineup(UncheckedLineup):
 
     def splits(self, system: str) -> list[Split]:
         """Return the sets of posts that a system scores. Only the final system scores unlabelled ones."""
-        splits = ["heldout"]
+        splits = ["heldout"] if self.study.has_labels else []
         if self.study.unlabelled and self.in_final(system):
             splits.append("unlabelled")
         for test in self.study.test_sets:
@@ -101,12 +102,18 @@ class Lineup(UncheckedLineup):
         return {name: system for name, system in self.systems.items() if isinstance(system, Pretrained)}
 
     def systems_on(self, backbone: str) -> list[Pretrained]:
-        return [system for system in self.pretrained.values() if system.backbone == backbone]
+        using = (system for system in self.pretrained.values() if backbone in system.backbones)
+        return [system.on_backbone(backbone) for system in using]
+
+    @property
+    def reading_once(self) -> dict[str, ReadsOnce]:
+        """Return the systems whose backbones read each post once for the whole study."""
+        return {name: system for name, system in self.systems.items() if isinstance(system, ReadsOnce)}
 
     @property
     def backbones(self) -> list[str]:
         """Return the backbones that at least one running system uses."""
-        return list(dict.fromkeys(system.backbone for system in self.pretrained.values()))
+        return list(dict.fromkeys(name for system in self.pretrained.values() for name in system.backbones))
 
     @property
     def seed_groups(self) -> list[list[str]]:

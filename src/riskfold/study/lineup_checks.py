@@ -12,11 +12,14 @@ from riskfold.study.publishing_checks import high_risk_problems, publishing_prob
 from riskfold.study.unchecked import UncheckedLineup
 from riskfold.systems.base import System
 
+KEYS_THAT_NEED_LABELS = ("validation", "test", "tests", "annotators", "corpus", "transfer", "refit")
+
 
 def rounds_of_problems(lineup: UncheckedLineup) -> Iterator[Iterable[str]]:
     """Yield the problems in rounds. Stop at the first round that has any: each relies on those before."""
     study, codebook = lineup.study, lineup.codebook
     yield (text for system in lineup.all_systems.values() for text in system.reference_problems())
+    yield () if study.has_labels else _problems_without_labels(lineup)
     yield chain(
         _name_problems(lineup),
         *(_ensemble_problems(lineup, name) for name in filter(lineup.combines, study.ensembles)),
@@ -47,6 +50,24 @@ def unknown_references(study: Study, codebook: Codebook) -> Iterator[str]:
     for name, ensemble in study.ensembles.items():
         yield from unknown(f"ensembles.{name}.tasks", ensemble.tasks or [], tasks, "task")
     yield from unknown("final", study.final, tasks, "task")
+
+
+def _problems_without_labels(lineup: UncheckedLineup) -> Iterator[str]:
+    study = lineup.study
+    needs = {
+        **{key: getattr(study, key) for key in KEYS_THAT_NEED_LABELS},
+        "decisions.tasks": study.decisions.tasks,
+        "predict.calibrate": study.predict.calibrate,
+        "predict.defer": study.predict.defer,
+    }
+    for name, system in lineup.systems.items():
+        needs[name] = system.traits.per_fold or not system.traits.answers_new_posts
+    for name in study.ensembles.keys() - set(study.not_run):
+        needs[name] = study.ensembles[name].combiner_type.learns
+    if needing := [key for key, is_used in needs.items() if is_used]:
+        yield f"labelled: give the file of labelled posts (or data.download), for {', '.join(needing)}"
+    elif not study.final:
+        yield "final: the study has no labelled posts, so name the system that answers each task of new ones"
 
 
 def _name_problems(lineup: UncheckedLineup) -> Iterator[str]:

@@ -65,7 +65,7 @@ class UncheckedLineup:
         return {
             name: system
             for name, system in self.all_systems.items()
-            if {name, system.backbone, system.host}.isdisjoint(self.study.not_run)
+            if {name, *system.backbones, system.host}.isdisjoint(self.study.not_run)
         }
 
     @cached_property
@@ -146,6 +146,8 @@ class UncheckedLineup:
     def study_rule(self, task: str) -> Rule:
         """Return the rule that the config gives a task."""
         asked, decisions = self.codebook.tasks[task], self.study.decisions
+        if not self.study.has_labels:
+            return decisions.without_labels(asked)
         options = decisions.options_for(task, asked).with_high_risk(high_risk_labels(self.study, task, asked))
         return decisions.rule_with(options, asked)
 

@@ -47,6 +47,8 @@ class StudySettings(Protocol):
     def training(self) -> Training: ...
     @property
     def scoring(self) -> Scoring: ...
+    @property
+    def has_labels(self) -> bool: ...
 
 
 class Entry(Settings):
@@ -90,6 +92,8 @@ class Traits:
     is_floor: bool = False
     # It can answer posts that the study has never seen.
     answers_new_posts: bool = True
+    # Its backbones read each post once, in jobs that no fold owns. It trains and scores on the submit host.
+    reads_once: bool = False
 
     def __post_init__(self) -> None:
         if self.stores and not self.per_fold:
@@ -187,9 +191,7 @@ class System(ABC):
 
     def reference_problems(self) -> Iterator[str]:
         """Yield a problem for each name that the study lacks, even if the system is switched off."""
-        if self.backbone is not None:
-            key = f"systems.{self.name}.backbone"
-            yield from unknown(key, [self.backbone], self.study.backbones, "backbone")
+        yield from unknown(f"systems.{self.name}.backbone", self.backbones, self.study.backbones, "backbone")
         if self.host is not None:
             yield from unknown(f"systems.{self.name}.host", [self.host], self.study.hosts, "host")
 
@@ -225,6 +227,11 @@ class System(ABC):
         return None
 
     @property
+    def backbones(self) -> list[str]:
+        """Return the names of all that it loads. `backbone` is the first."""
+        return [self.backbone] if self.backbone else []
+
+    @property
     def host(self) -> str | None:
         """Return the name of the server that it sends posts to."""
         return None
@@ -240,7 +247,7 @@ class System(ABC):
 
     @property
     def on_cluster(self) -> bool:
-        """Return whether its jobs are submitted. The others run on the submit host."""
+        """Return whether any of its jobs are submitted. The others run on the submit host."""
         return self.backbone is not None or self.traits.stores is not None
 
     def resources(self, step: Step) -> Resources:

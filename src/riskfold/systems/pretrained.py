@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import pandas as pd
 
@@ -107,6 +107,10 @@ class Pretrained(System):
     @property
     def backbone(self) -> str:
         return self.entry.backbone
+
+    def on_backbone(self, name: str) -> Self:
+        """Return the system as if it had only this one of its backbones."""
+        return self
 
     @property
     def backbone_settings(self) -> BackboneSettings:

@@ -15,12 +15,14 @@ from riskfold.systems.language.full import Full
 from riskfold.systems.language.qlora import Qlora
 from riskfold.systems.language.zero_shot import ZeroShot
 from riskfold.systems.majority import Majority
+from riskfold.systems.probe.system import Probe
 from riskfold.systems.words.tfidf import Tfidf
 from riskfold.systems.words.tfidf_svm import TfidfSvm
 
 SYSTEM_TYPES: list[type[System]] = [
     Qlora,
     Heads,
+    Probe,
     Full,
     EncoderSystem,
     ZeroShot,
@@ -37,7 +39,11 @@ DEFAULT_KIND, STRONG_KIND = "qlora", "heads"
 
 def grid_kinds() -> list[str]:
     """Return the kinds that a grid can give a backbone and its `training` keys."""
-    return [kind for kind, system in KINDS.items() if system.traits.stores == "adapter"]
+    return [
+        kind
+        for kind, system in KINDS.items()
+        if system.traits.stores == "adapter" or system.traits.reads_once
+    ]
 
 
 def read_entry(raw: Any) -> Entry:

@@ -7,6 +7,7 @@ from typing import Protocol
 
 import pandas as pd
 
+from riskfold.llm.readers import ReaderName
 from riskfold.llm.sizes import Shape
 
 # The name under which a job records the speed of its training.
@@ -22,6 +23,10 @@ class BackboneFacts(Protocol):
     def uses_prefix_tree(self) -> bool: ...
     @property
     def is_known_decoder(self) -> bool: ...
+    @property
+    def reader(self) -> ReaderName: ...
+    @property
+    def width(self) -> int | None: ...
     def count(self, text: str) -> int: ...
 
 
@@ -59,3 +64,14 @@ class Workload(ABC):
 
         This needs `shape`.
         """
+
+
+class StatesWorkload(Workload):
+    """The estimates of a system that reads each post once. Its `scoring` is that of new posts."""
+
+    @abstractmethod
+    def reading(self, texts: Sequence[str], statements: Sequence[str]) -> Work: ...
+
+    @abstractmethod
+    def stored_bytes(self, texts: int, statements: int) -> int | None:
+        """Return the size of a batch's states, if the backbone's width is known."""

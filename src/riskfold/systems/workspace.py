@@ -3,7 +3,7 @@
 import gc
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ import pandas as pd
 from riskfold.core.codebook import Codebook
 from riskfold.core.predictions import Output, Split, prediction_table
 from riskfold.llm.checkpoints import Checkpoint
+from riskfold.systems.states import StateFile
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,8 @@ POSTS_CUT = "posts_cut"
 ANSWERING = "answering"
 # There too: the seconds for which a scorer learnt while it was asked for answers.
 LEARNING_SECONDS = "learning_seconds"
+# There too: by device, the seconds in which earlier jobs read this job's posts.
+READING = "reading"
 # There too: whether the fast paths were used, and how they compared with stock transformers.
 FAST_PATHS = "fast_paths"
 # A column of a student's training posts, true for a transfer post. Each file numbers its own users.
@@ -71,6 +74,10 @@ class Workspace:
     # The backbone's files, and their commit on the model hub.
     base_model: Path | None = None
     base_commit: str | None = None
+    # The files of the backbones after the first. `base_commit` then names the commits of all.
+    further_models: Sequence[Path] = ()
+    # By a backbone's name: the states that it has read for the study.
+    state_files: Callable[[str], Sequence[StateFile]] = lambda backbone: ()
     # A copy of those files that is quantised already, which gives the same model sooner.
     quantised_model: Path | None = None
     # In place of the backbone's.
@@ -98,7 +105,7 @@ class Scorer(ABC):
         """Return by row id each label's probability, in the codebook's order, or the spans of evidence."""
 
     def is_cut(self, post: str) -> bool:
-        """Return whether it reads only the start of this post."""
+        """Return whether it read only the start of this post, which it has just scored."""
         return False
 
     def score(self, tasks: Iterable[str], posts: Posts, split: Split) -> dict[str, pd.DataFrame]:

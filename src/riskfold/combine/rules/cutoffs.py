@@ -90,6 +90,12 @@ class Half(CutoffRule):
         return "a label is given above 0.5"
 
 
+class UnfittedHalf(Half):
+    """The rule of a study with no labels, which cannot learn even the thresholds that a table shows."""
+
+    learns = False
+
+
 class OwnThresholds(Half):
     """The rule of a system that tunes each fold's thresholds itself, and stores them as 0.5."""
 

@@ -21,7 +21,7 @@ from riskfold.plan.status import fold_warnings
 from riskfold.store.job import Job
 from riskfold.store.store import Store
 from riskfold.systems.pretrained import Pretrained
-from riskfold.systems.workload import TRAINING_WORK, Work, Workload
+from riskfold.systems.workload import TRAINING_WORK, StatesWorkload, Work, Workload
 
 # Until something is measured: the paper's 80 GB A100, at half its rated bfloat16 operations a second.
 ASSUMED_GPU_GB, ASSUMED_RATE = 80, 156e12
@@ -50,6 +50,8 @@ class JobForecast:
     card_gb: float | None = None
     # Why it will run.
     reason: str | None = None
+    # Of the states that a job of reading stores.
+    stored_gb: float | None = None
 
     @property
     def fits(self) -> bool | None:
@@ -102,8 +104,40 @@ class SystemForecast:
         return self._speed.any_record.get("speed", {}).get("card_bytes") or ASSUMED_GPU_GB * GB
 
     def jobs(self) -> Iterator[JobForecast]:
+        if isinstance(self._workload, StatesWorkload):
+            yield from self._of_reading(self._workload)
+            return
         for split, jobs in self._steps.items():
             yield from self._of_step(jobs, split)
+
+    def _of_reading(self, workload: StatesWorkload) -> Iterator[JobForecast]:
+        """Estimate the batches of its first backbone. Its other jobs load no model."""
+        plan, system = self._inputs.plan, self._system
+        gpus = 0 if self._on_cpu else self._resources("heldout").gpus or 0
+        reader = plan.lineup.reading_once[system.name].readers[system.backbone]
+        for job in plan.reading_jobs(system.name):
+            if (batch := plan.batches_by_digest[job.digest][0]).reader != reader:
+                continue
+            texts, status = list(self._inputs.texts_of(batch)), self._store.status(job)
+            work = workload.reading(texts, batch.statements)
+            hours, source = self._hours(workload, work.tokens, gpus) or (None, None)
+            memory = self._memory(workload, "heldout", work) if gpus else NO_MEMORY
+            reason = (
+                (status.cause or "no stored states have its posts and statements") if status.is_due else None
+            )
+            size, tokens = workload.stored_bytes(len(texts), len(batch.statements)), sum(work.tokens.values())
+            yield JobForecast(
+                job.name,
+                system.name,
+                not status.is_due,
+                gpus,
+                tokens,
+                hours,
+                source,
+                *memory,
+                reason,
+                size and size / GB,
+            )
 
     def _of_step(self, jobs: list[Job], split: Split | None) -> Iterator[JobForecast]:
         """Estimate one step's job for each fold."""
@@ -129,15 +163,12 @@ class SystemForecast:
         """Estimate a job in which every fold answers this many posts like those of the sample."""
         system, heldout = self._system, self._steps["heldout"]
         gpus = 0 if self._on_cpu else self._resources("unlabelled").gpus or 0
-        answers, tokens, hours = (
-            posts * len(self._inputs.plan.folds_of(system.name, "unlabelled")),
-            None,
-            None,
-        )
+        passes = 1 if system.traits.reads_once else len(self._inputs.plan.folds_of(system.name, "unlabelled"))
+        answers, tokens, hours = posts * passes, None, None
         if self._workload:
             work = self._workload.scoring(tasks, sample, answers / len(sample)).tokens
             tokens, hours = sum(work.values()), self._hours(self._workload, work, gpus)
-        if not hours and len(finished := _finished(heldout)) == len(heldout):
+        if not (hours or system.traits.reads_once) and len(finished := _finished(heldout)) == len(heldout):
             seconds = sum(record["seconds"] for record in finished)
             hours = answers * seconds / len(self._inputs.posts("heldout")) / 3600, "jobs"
         duration, source = hours or (None, None)
@@ -178,16 +209,23 @@ def _finished(jobs: list[Job]) -> list[dict[str, Any]]:
 
 
 def forecast(prepared: Prepared, gpu_gb: float | None = None, site_gpu: str | None = None) -> Forecast:
-    if prepared.labelled is None:
+    if prepared.awaits_download:
         raise Refusal("The study's data is not downloaded yet. Run `snakemake fetch`, or give labelled=FILE.")
     inputs, store = StudyTokens(prepared), Store(prepared.plan.folder)
     result = Forecast(warnings=list(fold_warnings(prepared, store)))
     for name, system in prepared.plan.lineup.pretrained.items():
-        jobs = list(SystemForecast(inputs, store, system, gpu_gb, site_gpu).jobs())
-        result.jobs += jobs
-        result.warnings += _memory_warnings(name, [job for job in jobs if not job.done])
-        if inputs.workload(system):
-            result.warnings += _unknowns(system.backbone, inputs.facts(system.backbone))
+        for part in map(system.on_backbone, system.backbones):
+            # Systems share what their backbones read.
+            listed = {job.job for job in result.jobs}
+            jobs = [
+                job
+                for job in SystemForecast(inputs, store, part, gpu_gb, site_gpu).jobs()
+                if job.job not in listed
+            ]
+            result.jobs += jobs
+            result.warnings += _memory_warnings(name, [job for job in jobs if not job.done])
+            if inputs.workload(part):
+                result.warnings += _unknowns(part.backbone, inputs.facts(part.backbone))
     result.hosted = list(request_forecasts(inputs, store))
     result.warnings = list(dict.fromkeys(result.warnings))
     return result

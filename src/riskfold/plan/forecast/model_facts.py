@@ -9,12 +9,14 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from riskfold.core.errors import Refusal
-from riskfold.llm.families import family_of, longest_in_tree
+from riskfold.llm.families import family_of, longest_in_tree, text_keys
+from riskfold.llm.readers import SENTENCE_ENCODER_FILE, ReaderName, reader_name
 from riskfold.llm.sizes import PAPER_SHAPES, Shape
 from riskfold.plan.plan import Plan
 
 # About what a language model's tokenizer makes of English.
 ROUGH_TOKEN = re.compile(r"\w{1,9}|[^\w\s]|\n")
+WIDTH_KEYS = ("hidden_size", "d_model", "n_embd", "dim")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,9 @@ class ModelFacts:
     uses_prefix_tree: bool
     # Whether it is of a family of language models that the engine knows.
     is_known_decoder: bool
+    # How it would read for a probe, and how many numbers a state of it has.
+    reader: ReaderName = "language"
+    width: int | None = None
 
     @classmethod
     def of(cls, plan: Plan, name: str) -> "ModelFacts":
@@ -44,7 +49,13 @@ class ModelFacts:
             tokenizer.no_truncation()
             tokenizer.no_padding()
         uses_tree = backbone.fast_paths and (not config or longest_in_tree(keys) > 0)
-        return cls(shape, tokenizer, uses_tree, bool(known or family_of(keys)))
+        is_read = any(system.traits.reads_once for system in plan.lineup.systems_on(name))
+        is_encoder = is_read and bool(
+            config and _small_file(plan, name, SENTENCE_ENCODER_FILE, may_download=not known)
+        )
+        width = shape.hidden if shape else next(filter(None, map(text_keys(keys).get, WIDTH_KEYS)), None)
+        reader = reader_name(keys, is_encoder) if config else "language"
+        return cls(shape, tokenizer, uses_tree, bool(known or family_of(keys)), reader, width)
 
     def count(self, text: str) -> int:
         if self.tokenizer:

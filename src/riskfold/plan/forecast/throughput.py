@@ -55,6 +55,9 @@ class Throughput:
 
 
 def _record_paths(plan: Plan, system: Pretrained) -> Iterator[Path]:
+    if system.traits.reads_once:
+        yield from (job.output for job in plan.reading_jobs(system.name))
+        return
     # Systems that prompt one backbone all work alike.
     prompted = [other.name for other in plan.lineup.systems_on(system.backbone) if other.traits.prompted]
     for name in prompted if system.traits.prompted else [system.name]:

@@ -4,15 +4,13 @@ from functools import cache
 
 import pandas as pd
 
+from riskfold.core.digests import TRAINING, StateBatch
 from riskfold.core.predictions import TRANSFER, Split
 from riskfold.plan.forecast.model_facts import ModelFacts
 from riskfold.plan.prepare import Prepared
 from riskfold.plan.system_plan import training_rows
 from riskfold.systems.pretrained import Pretrained
 from riskfold.systems.workload import Workload
-
-# Stands in for a split.
-TRAINING = "training"
 
 
 class StudyTokens:
@@ -25,10 +23,10 @@ class StudyTokens:
 
     def posts(self, split: Split) -> pd.DataFrame:
         """Return a split's posts. `TRAINING` gives all those that some fold learns from."""
-        data = self.plan.data
-        return self._frames[
-            (data.training or data.labelled) if split == TRAINING else str(data.stored(split))
-        ]
+        return self._frames[str(self.plan.data.stored(split))]
+
+    def texts_of(self, batch: StateBatch) -> pd.Series:
+        return self._frames[batch.table]["post"]
 
     def _facts(self, backbone: str) -> ModelFacts:
         return ModelFacts.of(self.plan, backbone)

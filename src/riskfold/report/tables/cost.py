@@ -6,7 +6,7 @@ from typing import Any
 from riskfold.report.conditions import timed_systems
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import NOT_RECORDED, Cell, Hours, Row, Table
-from riskfold.systems.workspace import ANSWERING
+from riskfold.systems.workspace import ANSWERING, READING
 
 POSTS = 1_000_000
 HOURS_NOTE = (
@@ -23,7 +23,10 @@ def _heldout_records(scoreboard: Scoreboard, system: str) -> list[Mapping[str, A
 
 
 def _devices(records: Iterable[Mapping[str, Any]]) -> list[str]:
-    return sorted({record.get("device", "CPU") for record in records})
+    """Return where these jobs ran, or else where their posts were read."""
+    return sorted(
+        {name for record in records for name in record.get(READING) or [record.get("device", "CPU")]}
+    )
 
 
 def _models(scoreboard: Scoreboard, system: str) -> int:
@@ -40,7 +43,11 @@ def _hours(scoreboard: Scoreboard, name: str) -> Cell:
         if not (posts := sum(timing["posts"] for timing in timings)):
             return NOT_RECORDED
         seconds_per_post = sum(timing["seconds"] for timing in timings) / posts
-        hours += _models(scoreboard, member) * seconds_per_post * POSTS / 3600
+        # All folds share one reading of a post.
+        reading = sum(
+            sum(record.get(READING, {}).values()) for record in _heldout_records(scoreboard, member)
+        )
+        hours += (_models(scoreboard, member) * seconds_per_post + reading / posts) * POSTS / 3600
     return Hours(hours)
 
 
@@ -61,7 +68,9 @@ def cost(scoreboard: Scoreboard, task: str) -> Table:
 
 def compute(scoreboard: Scoreboard) -> Table:
     """Build the table of each system's jobs and hours."""
-    records = scoreboard.further.job_records
+    records = dict(scoreboard.further.job_records)
+    for backbone, jobs in scoreboard.further.reading_records.items():
+        records[f"reading by {backbone}"] = {"train": [], "score": jobs}
     rows: list[Row] = []
     totals = [0.0, 0.0, 0.0]
     for name, steps in records.items():
@@ -70,7 +79,8 @@ def compute(scoreboard: Scoreboard) -> Table:
         on_gpu = [job for job in jobs if not job.get("device", "CPU").startswith("CPU")]
         hours.append(sum(job["seconds"] * len(job.get("processes", [job])) for job in on_gpu) / 3600)
         totals = [sum(pair) for pair in zip(totals, hours, strict=True)]
-        rows.append([name, ", ".join(_devices(jobs)), len(jobs), *map(Hours, hours)])
+        devices = sorted({job.get("device", "CPU") for job in jobs})
+        rows.append([name, ", ".join(devices), len(jobs), *map(Hours, hours)])
     count = sum(len(of_step) for steps in records.values() for of_step in steps.values())
     rows.append(["total", None, count, *map(Hours, totals)])
     notes = [

@@ -129,6 +129,10 @@ def _what_it_is(system: System) -> Sentence:
     if not system.backbone:
         how = say("learns from {}", posts) if traits.per_fold else "learns nothing from the labels"
         return say("{}, with no pretrained model", how)
+    if traits.reads_once:
+        return say(
+            "is a linear model of {}, as read by the frozen {}", posts, named(" and ".join(system.backbones))
+        )
     how = say("trained further on {}", posts) if traits.per_fold else "with no further training"
     if traits.stores == "adapter":
         how = say("with an adapter that was trained on {}", posts)

@@ -1,6 +1,7 @@
 """A paragraph of methods, in sentences that are made from the study. Each topic also fills the checklist."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from statistics import mode
 
 import pandas as pd
@@ -116,7 +117,9 @@ def systems(scoreboard: Scoreboard) -> Iterator[str]:
         settings_used = list(of_kind.values())
         shared = [key for key in settings_used[0] if all(key in settings for settings in settings_used)]
         usual = {key: mode(settings[key] for settings in settings_used) for key in shared}
-        used = dict.fromkeys(filter(None, (scoreboard.lineup.systems[name].backbone for name in of_kind)))
+        used = dict.fromkeys(
+            backbone for name in of_kind for backbone in scoreboard.lineup.systems[name].backbones
+        )
         details = [f"on {listing(used)}"] if used else []
         if usual:
             details.append(_spelt_out(usual.items()))
@@ -138,8 +141,11 @@ def systems(scoreboard: Scoreboard) -> Iterator[str]:
 def backbones(scoreboard: Scoreboard) -> Iterator[str]:
     described = []
     for name in scoreboard.lineup.backbones:
-        steps = (scoreboard.further.job_records[system.name] for system in scoreboard.lineup.systems_on(name))
-        records = (record for of_system in steps for of_step in of_system.values() for record in of_step)
+        loading = [
+            system.name for system in scoreboard.lineup.systems_on(name) if not system.traits.reads_once
+        ]
+        steps = (of_step for system in loading for of_step in scoreboard.further.job_records[system].values())
+        records = chain(*steps, scoreboard.further.reading_records.get(name, []))
         commits = {
             record["model_commit"][:COMMIT_LETTERS] for record in records if record.get("model_commit")
         }

@@ -16,6 +16,8 @@ def run_job(arguments: list[str]) -> None:
             tables.run_fold(plan, int(fold))
         case ["quantise", backbone]:
             systems.run_quantise(plan, backbone)
+        case ["read", batch]:
+            systems.run_read(plan, batch)
         case ["train", system, fold]:
             systems.run_train(plan, system, int(fold))
         case ["score", system, fold, split]:

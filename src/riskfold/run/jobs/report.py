@@ -80,11 +80,19 @@ def _read_further(plan: Plan) -> Further:
         script_tokens=plan.data.script_tokens,
         local_backbones=list(plan.data.models),
         job_records={name: _records(plan, name) for name in plan.lineup.systems},
+        reading_records=_reading_records(plan),
         posts_cut={
             name: {split: _posts_cut(plan, name, split) for split in plan.splits(name)}
             for name in plan.lineup.pretrained
         },
     )
+
+
+def _reading_records(plan: Plan) -> dict[str, list[dict[str, Any]]]:
+    records: dict[str, list[dict[str, Any]]] = {}
+    for batch, job in plan.batches_by_digest.values():
+        records.setdefault(batch.backbone, []).append(job.result.record)
+    return records
 
 
 def _tested(plan: Plan, test: str) -> Tested:

@@ -17,19 +17,21 @@ from typing import Any
 from riskfold import __version__
 from riskfold.core import storage
 from riskfold.core.checksums import checksums
-from riskfold.core.errors import refusing_full_disk
+from riskfold.core.errors import Refusal, refusing_full_disk
 from riskfold.core.predictions import NO_FOLD, Split, prediction_table, write_predictions
 from riskfold.llm.checkpoints import Checkpoint
 from riskfold.plan.plan import Plan
 from riskfold.plan.quantised import copies_folder, quantise_job
 from riskfold.run.attempts import RUN_VARIABLE, attempt, progress_path
-from riskfold.run.jobs.workspaces import fetched_base_model, job_workspace, require_trained_on
+from riskfold.run.jobs.workspaces import job_workspace, require_trained_on
 from riskfold.store import keeping
 from riskfold.store.access import apply_access
 from riskfold.store.job import Job
 from riskfold.store.migrations.faults import CORRECTIONS, checkpoint_digest
 from riskfold.store.result import trained_files, weights_id
 from riskfold.systems.base import System
+from riskfold.systems.reads_once import ReadsOnce
+from riskfold.systems.states import STATES_FILE, write_states
 from riskfold.systems.workspace import ANSWERING, LEARNING_SECONDS, Posts, Workspace
 
 log = logging.getLogger(__name__)
@@ -41,6 +43,7 @@ def run_train(plan: Plan, name: str, fold: int) -> None:
     system, job = plan.lineup.systems[name], plan.train_job(name, fold)
     if _show_if_just_made(plan, job):
         return
+    _require_states(job)
     with _running(plan, job, system, fold, "heldout") as run:
         run.work.folder.mkdir(parents=True, exist_ok=True)
         system.fit(run.work.training_posts(), run.work)
@@ -48,6 +51,26 @@ def run_train(plan: Plan, name: str, fold: int) -> None:
         for path in files:
             apply_access(path)
         job.write_record(files, **run.record())
+
+
+def run_read(plan: Plan, batch_digest: str) -> None:
+    batch, job = plan.batches_by_digest[batch_digest]
+    system = job.system
+    assert isinstance(system, ReadsOnce)
+    with _running(plan, job, system, NO_FOLD, "heldout") as run:
+        texts, path = plan.stored(batch.table)["post"], job.output.with_name(STATES_FILE)
+        # Without its record, no job uses states that another has replaced.
+        job.output.unlink(missing_ok=True)
+        write_states(path, system.read(list(texts), batch.statements, run.work))
+        apply_access(path)
+        job.write_record([path], is_large=True, texts=list(texts.index), **run.record())
+
+
+def _require_states(job: Job) -> None:
+    """Refuse to go on without a job's states, as it would otherwise load a backbone on the submit host."""
+    for reading in job.inputs:
+        if not reading.is_done():
+            reading.require_done()
 
 
 def _show_if_just_made(plan: Plan, job: Job) -> bool:
@@ -63,6 +86,7 @@ def _show_if_just_made(plan: Plan, job: Job) -> bool:
 def run_score(plan: Plan, name: str, fold: int, split: Split) -> None:
     """Score one split. `fold` is NO_FOLD for a system that has none."""
     system, job = plan.lineup.systems[name], plan.score_job(name, fold, split)
+    _require_states(job)
     score_posts(plan, job, system, fold, split, plan.texts(split, fold))
 
 
@@ -123,7 +147,10 @@ def run_system_smoke(plan: Plan, name: str) -> None:
 
 def _smoke(plan: Plan, job: Job, system: System) -> None:
     """Do all that the system's real jobs do, on the longest posts and in a temporary folder."""
-    posts, fold = plan.posts("heldout"), 0 if system.traits.per_fold else NO_FOLD
+    if not (plan.study.has_labels or plan.study.unlabelled):
+        raise Refusal("unlabelled: the study has no posts to try its systems on.")
+    posts = plan.posts("heldout" if plan.study.has_labels else "unlabelled")
+    fold = 0 if system.traits.per_fold else NO_FOLD
     with (
         _running(plan, job, system, fold, "heldout") as run,
         TemporaryDirectory(dir=plan.folder.root) as scratch,
@@ -176,7 +203,7 @@ def job_record(job: Job, system: System, work: Workspace, seconds: float) -> dic
 def _running(plan: Plan, job: Job, system: System, fold: int, split: Split) -> Iterator[_SystemRun]:
     """Hold the job's lock. Once the block has succeeded, keep its result and remove its checkpoint."""
     with attempt(plan.folder, job, progress_path(plan, job, system)), refusing_full_disk():
-        work = job_workspace(plan, system, fold, split, fetched_base_model(plan, system))
+        work = job_workspace(plan, system, fold, split)
         model_checksums = []
         if job.training:
             require_trained_on(plan, system, fold, work.base_commit)

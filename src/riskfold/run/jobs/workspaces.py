@@ -1,5 +1,6 @@
 """A system's workspace within a results folder."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -12,12 +13,13 @@ from riskfold.plan.plan import Plan
 from riskfold.plan.quantised import sound_copy
 from riskfold.run.jobs.teaching import with_transfer_posts
 from riskfold.store.local_models import require_unchanged
-from riskfold.study.backbone_files import LocalModel
+from riskfold.study.backbone_files import LocalModel, commits_of
 from riskfold.systems.base import System
+from riskfold.systems.states import STATES_FILE, StateFile
 from riskfold.systems.workspace import Workspace
 
 
-def workspace(plan: Plan, system: System, fold: int, split: Split, base: LocalModel | None) -> Workspace:
+def workspace(plan: Plan, system: System, fold: int, split: Split, bases: Sequence[LocalModel]) -> Workspace:
     """Return the workspace of one fold and split. It reads no stored table until one is needed."""
 
     def training_posts() -> pd.DataFrame:
@@ -37,25 +39,47 @@ def workspace(plan: Plan, system: System, fold: int, split: Split, base: LocalMo
         given_answers=cache(lambda: plan.stored(plan.data.answers[system.name][split])),
         validation_posts=partial(plan.stored_posts, "heldout") if plan.study.validation else None,
         script_tokens=plan.data.script_tokens,
-        base_model=base.folder if base else None,
-        base_commit=base.commit if base else None,
+        base_model=bases[0].folder if bases else None,
+        base_commit=commits_of(bases),
+        further_models=[base.folder for base in bases[1:]],
+        state_files=lambda backbone: _state_files(plan, system, backbone, bases),
     )
 
 
-def fetched_base_model(plan: Plan, system: System) -> LocalModel | None:
-    """Return the files of the system's backbone, if it has one."""
-    if system.backbone is None:
-        return None
-    settings = plan.study.backbones[system.backbone]
-    if not (model := plan.backbone_files.find(system.backbone)):
-        raise Refusal(f"{settings.model} is no longer on disk. Run the workflow again to fetch it.")
-    require_unchanged(model.folder, plan.data.models.get(system.backbone))
+def _state_files(plan: Plan, system: System, backbone: str, bases: Sequence[LocalModel]) -> list[StateFile]:
+    """List the finished batches of one of a system's backbones, which must be of the commit on disk."""
+    reader = plan.lineup.reading_once[system.name].readers[backbone]
+    jobs = [
+        job for job in plan.reading_jobs(system.name) if job.settings["reader"] == reader and job.is_done()
+    ]
+    files = [
+        StateFile(job.output.with_name(STATES_FILE), job.result.record, job.require_done) for job in jobs
+    ]
+    commit = bases[system.backbones.index(backbone)].commit
+    for file in files:
+        if (read_with := file.record["model_commit"]) != commit:
+            raise Refusal(
+                f"{file.path.parent} was read with the commit {read_with} of {backbone}, but {commit} was "
+                f"fetched. Restore {plan.folder.models}, or delete {plan.folder.states}."
+            )
+    return files
+
+
+def fetched_base_model(plan: Plan, backbone: str) -> LocalModel:
+    if not (model := plan.backbone_files.find(backbone)):
+        name = plan.study.backbones[backbone].model
+        raise Refusal(f"{name} is no longer on disk. Run the workflow again to fetch it.")
+    require_unchanged(model.folder, plan.data.models.get(backbone))
     return model
 
 
-def job_workspace(plan: Plan, system: System, fold: int, split: Split, base: LocalModel | None) -> Workspace:
+def fetched_base_models(plan: Plan, system: System) -> list[LocalModel]:
+    return [fetched_base_model(plan, backbone) for backbone in system.backbones]
+
+
+def job_workspace(plan: Plan, system: System, fold: int, split: Split) -> Workspace:
     """Return a job's workspace, with any quantised copy of its backbone."""
-    work = workspace(plan, system, fold, split, base)
+    work = workspace(plan, system, fold, split, fetched_base_models(plan, system))
     return replace(work, quantised_model=sound_copy(plan, system, work.base_commit))
 
 

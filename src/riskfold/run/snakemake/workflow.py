@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from riskfold.core.errors import Refusal, refusing_full_disk
 from riskfold.core.predictions import NO_FOLD
@@ -42,7 +42,7 @@ from riskfold.systems.base import Step, System
 # Snakemake's: each value is an attribute, and `get` gives None for one that the rule lacks.
 Wildcards = Any
 # A rule with one of these runs a system, or loads its backbone.
-SYSTEM_WILDCARDS = ("system", "backbone", "quantised")
+SYSTEM_WILDCARDS = ("system", "backbone", "quantised", "batch")
 
 
 def one_of(names: Iterable[object]) -> str:
@@ -136,7 +136,7 @@ class StudyWorkflow:
         elif status.is_due:
             if job.output.exists():
                 scheduler.force([job.output])
-        elif job.is_kept or job.name.startswith("corpus/"):
+        elif job.is_kept or job.name.startswith(("corpus/", "read/")):
             # Snakemake may rerun a cheap job for its files' times, but not one of these.
             scheduler.mark_cached(job.output)
 
@@ -193,16 +193,22 @@ class StudyWorkflow:
     # The wildcards of a system's rule say which of its jobs is meant.
 
     def _step(self, wildcards: Wildcards) -> Step:
-        if wildcards.get("split") or wildcards.get("task") or wildcards.get("quantised"):
+        if any(map(wildcards.get, ("split", "task", "quantised", "batch"))):
             return "score"
         return "train" if wildcards.get("fold") else "smoke"
 
     def _system(self, wildcards: Wildcards) -> System:
+        if wildcards.get("batch"):
+            return cast(System, self.system_job(wildcards).system)
         if backbone := wildcards.get("backbone") or wildcards.get("quantised"):
             return self.plan.frozen_backbone_systems(backbone)[0]
         return self.plan.lineup.systems[wildcards.system]
 
     def system_job(self, wildcards: Wildcards) -> Job:
+        if batch := wildcards.get("batch"):
+            return self.plan.batches_by_digest[batch][1]
+        if wildcards.get("split") == "heldout" and not self.plan.study.has_labels:
+            raise Refusal("labelled: the study has no labelled posts, so it has no scores, tables or report.")
         if backbone := wildcards.get("backbone"):
             return self.plan.smoke_job(backbone)
         if backbone := wildcards.get("quantised"):
@@ -237,7 +243,9 @@ class StudyWorkflow:
 
         # A resource that no job sets is left to the profile, which may give it as an expression.
         requests = [request(Resources(), "train", 1, self._site)]
-        for system in self.plan.lineup.systems.values():
+        lineup = self.plan.lineup
+        on_backbones = [system for name in lineup.backbones for system in lineup.systems_on(name)]
+        for system in [*lineup.systems.values(), *on_backbones]:
             requests += [request(system.resources(step), step, 1, self._site) for step in get_args(Step)]
         return {key: resource(key) for asked in requests for key in asked}
 
@@ -309,7 +317,7 @@ class StudyWorkflow:
         if any(job.rule.name == "fetch" for job in planned):
             return set(self.plan.lineup.backbones)
         of_systems = (job.wildcards for job in planned if any(map(job.wildcards.get, SYSTEM_WILDCARDS)))
-        return {system.backbone for system in map(self._system, of_systems) if system.backbone}
+        return {backbone for system in map(self._system, of_systems) for backbone in system.backbones}
 
     def _other_jobs(self, planned: list[Any]) -> dict[Any, Job]:
         """Map Snakemake's cluster jobs that run no system to riskfold's jobs."""

@@ -3,7 +3,7 @@
 import logging
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +22,7 @@ from riskfold.plan.plan import Plan
 from riskfold.run.attempts import attempt
 from riskfold.run.jobs.corpus.posts import shard_batches, texts_digest
 from riskfold.run.jobs.systems import job_record
-from riskfold.run.jobs.workspaces import fetched_base_model, job_workspace, require_trained_on
+from riskfold.run.jobs.workspaces import job_workspace, require_trained_on
 from riskfold.store.migrations.faults import checkpoint_digest
 from riskfold.systems.workspace import LastModel
 
@@ -40,12 +40,11 @@ class _ShardScoring:
         self._system, self._tasks = plan.lineup.systems[name], corpus.tasks_of[name]
         self._job, self._folds = corpus.score_job(name, shard), plan.folds_of(name, "unlabelled")
         self._batches, self._home = shard_batches(corpus, shard), self._job.output.parent
-        base = fetched_base_model(plan, self._system)
         # All folds share the loaded backbone, and one record.
         last_model, record = LastModel(), dict[str, Any]()
         self._workspaces = {
             fold: replace(
-                job_workspace(plan, self._system, fold, "unlabelled", base),
+                job_workspace(plan, self._system, fold, "unlabelled"),
                 last_model=last_model,
                 record=record,
             )
@@ -65,32 +64,36 @@ class _ShardScoring:
 
     def run(self) -> None:
         started = time.monotonic()
-        for fold in self._folds:
-            self._score_fold(fold)
+        numbers = range(len(self._batches))
+        # A backbone that reads once holds the states of one batch, which all folds use in turn.
+        for batches in [[number] for number in numbers] if self._system.traits.reads_once else [numbers]:
+            for fold in self._folds:
+                self._score_fold(fold, batches)
         files = [*map(self._join, self._tasks), self._list_cut_posts()]
         work, seconds = self._workspaces[self._folds[0]], time.monotonic() - started
         record = job_record(self._job, self._system, work, seconds)
         self._job.write_record(files, is_large=True, texts=self._texts, **record)
         shutil.rmtree(self._home / UNFINISHED)
 
-    def _score_fold(self, fold: int) -> None:
+    def _score_fold(self, fold: int, batches: Sequence[int]) -> None:
         due = [
             number
-            for number in range(len(self._batches))
+            for number in batches
             if not all(
                 storage.is_current(self._saved(fold, number, task), self._made_from) for task in self._tasks
             )
         ]
-        if saved := len(self._batches) - len(due):
-            log.info("Resuming fold %d after %d of %d batches", fold, saved, len(self._batches))
+        if saved := len(batches) - len(due):
+            log.info("Resuming fold %d after %d of %d batches", fold, saved, len(batches))
         if not due:
             return
         scorer = self._system.open(self._workspaces[fold])
         for number in due:
             posts = self._batches[number]["text"].map(stored_text).to_dict()
+            tables = scorer.score(self._tasks, posts, "unlabelled")
             # Every fold cuts the same posts.
             cut = [key for key in posts if scorer.is_cut(posts[key])] if fold == self._folds[0] else []
-            for task, table in scorer.score(self._tasks, posts, "unlabelled").items():
+            for task, table in tables.items():
                 asked = self._plan.codebook.tasks[task]
                 write_predictions(self._saved(fold, number, task), table, asked, self._made_from, cut=cut)
 

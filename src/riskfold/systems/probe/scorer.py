@@ -1,0 +1,144 @@
+"""A probe at work on posts: fitting its tasks' models, and answering with them."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from riskfold.core.codebook import ChoiceTask, Codebook, SpansTask
+from riskfold.core.errors import Refusal
+from riskfold.core.evidence import gold_spans
+from riskfold.core.predictions import Output, ScoredEvidence, Split
+from riskfold.systems.pretrained import annotated_rows
+from riskfold.systems.probe.model import LinearProbe, Readings
+from riskfold.systems.probe.questions import TaskStatements, candidates, questions, sentence_texts
+from riskfold.systems.probe.reading import StateSource
+from riskfold.systems.probe.regression import drawn_order
+from riskfold.systems.workspace import FROM_TEACHER, POSTS_CUT, READING, Posts, Scorer, Workspace
+
+log = logging.getLogger(__name__)
+
+# A task has a model of its posts. Evidence has one of their sentences too.
+OF_POSTS, OF_SENTENCES = "posts", "sentences"
+
+
+class ProbeScorer(Scorer):
+    """A fold's linear models. `arrays` are empty until they are fitted, and in a study without labels."""
+
+    def __init__(
+        self,
+        codebook: Codebook,
+        work: Workspace,
+        sources: Sequence[StateSource],
+        arrays: Mapping[str, np.ndarray],
+    ) -> None:
+        super().__init__(codebook, work)
+        self._sources, self._arrays = sources, arrays
+        self._cut: dict[str, bool] = {}
+
+    def _read(self, tasks: Sequence[str], posts: Sequence[str]) -> None:
+        """Make sure that every state which these tasks need is at hand."""
+        asked = questions([TaskStatements.of(self.codebook, task) for task in tasks], posts)
+        seconds = Counter[str]()
+        for source in self._sources:
+            source.turn_to(set(posts))
+            for texts, statements in asked:
+                source.read_missing(texts, statements, self.work)
+                seconds.update(source.stored_seconds(texts, statements))
+        is_cut = np.any([source.states(posts, asked[0][1][0]).is_cut for source in self._sources], axis=0)
+        self._cut = dict(zip(posts, is_cut.tolist(), strict=True))
+        self.work.record.update({POSTS_CUT: int(is_cut.sum()), READING: dict(seconds)})
+
+    def _readings(self, texts: Sequence[str]) -> Readings:
+        return [partial(source.states, texts) for source in self._sources]
+
+    def fit(self, tasks: Sequence[str], posts: pd.DataFrame, seed: int) -> dict[str, np.ndarray]:
+        """Return the arrays of all tasks' models."""
+        self._read(tasks, list(posts["post"]))
+        arrays, tunings = dict[str, np.ndarray](), {}
+        for task in tasks:
+            annotated = posts.iloc[annotated_rows(task, posts[task], "training")]
+            statements = TaskStatements.of(self.codebook, task)
+            for unit, texts, targets, users in _examples(statements, annotated, task):
+                model, tuning = LinearProbe.fitted(
+                    statements, self._readings(texts), targets, drawn_order(users, seed)
+                )
+                arrays |= {f"{task}/{unit}/{name}": array for name, array in model.arrays.items()}
+                tunings[f"{task}/{unit}"] = asdict(tuning)
+                log.info("%s, from %d %s: %s", task, len(texts), unit, tuning)
+        self.work.record["tuning"] = tunings
+        return arrays
+
+    def _probabilities(self, task: str, unit: str, texts: Sequence[str]) -> np.ndarray:
+        start = f"{task}/{unit}/"
+        arrays = {
+            name.removeprefix(start): array for name, array in self._arrays.items() if name.startswith(start)
+        }
+        return LinearProbe(TaskStatements.of(self.codebook, task), arrays).probabilities(
+            self._readings(texts)
+        )
+
+    def score(self, tasks: Iterable[str], posts: Posts, split: Split) -> dict[str, pd.DataFrame]:
+        self._read(tasks := list(tasks), list(posts.values()))
+        return super().score(tasks, posts, split)
+
+    def is_cut(self, post: str) -> bool:
+        return self._cut[post]
+
+    def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
+        texts = list(posts.values())
+        of_posts = self._probabilities(task, OF_POSTS, texts).tolist()
+        if not isinstance(self.codebook.tasks[task], SpansTask):
+            return dict(zip(posts, of_posts, strict=True))
+        quotable = sentence_texts(texts)
+        of_sentences = iter(
+            self._probabilities(task, OF_SENTENCES, quotable)[:, 0].tolist() if quotable else []
+        )
+        return {
+            row_id: ScoredEvidence(has_evidence, dict(zip(candidates(post), of_sentences, strict=False)))
+            for (row_id, post), [has_evidence] in zip(posts.items(), of_posts, strict=True)
+        }
+
+
+def _examples(
+    statements: TaskStatements, posts: pd.DataFrame, name: str
+) -> Iterator[tuple[str, list[str], np.ndarray, np.ndarray]]:
+    """Yield the unit of each of a task's models, with its texts, its targets and each text's user."""
+    task, texts, gold = statements.task, list(posts["post"]), list(posts[name])
+    # Each file numbers its own users.
+    users = (
+        posts.groupby(list(posts.columns.intersection(["user", FROM_TEACHER])), dropna=False)
+        .ngroup()
+        .to_numpy()
+    )
+    if isinstance(task, ChoiceTask):
+        yield (
+            OF_POSTS,
+            texts,
+            np.array([[[label == answer for label in task.labels] for answer in gold]]),
+            users,
+        )
+    elif not isinstance(task, SpansTask):
+        yield (
+            OF_POSTS,
+            texts,
+            np.array([[[label in answer] for answer in gold] for label in task.labels]),
+            users,
+        )
+    else:
+        yield OF_POSTS, texts, np.array([[[bool(answer)] for answer in gold]]), users
+        # Whether a post has any evidence is the first model's to say, so only those that do are here.
+        rows = [
+            (post[start:end], any(first < end and start < last for first, last in spans), user)
+            for post, answer, user in zip(texts, gold, users, strict=True)
+            if (spans := gold_spans(post, answer))
+            for start, end in candidates(post)
+        ]
+        if not rows:
+            raise Refusal(f"No training post has {name} phrases that can be found in it.")
+        quoted, is_evidence, of_users = zip(*rows, strict=True)
+        yield OF_SENTENCES, list(quoted), np.array(is_evidence)[None, :, None], np.array(of_users)
