@@ -15,8 +15,10 @@ from damage import DAMAGES, damaged
 from in_process import read_states, run
 from planted import FACTORS, LEVELS, planted_posts, with_statements
 from studies import tiny_config
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from riskfold import Predictor
+from riskfold.api.files import Options, predict_file
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.plan.forecast.jobs import forecast
@@ -148,6 +150,25 @@ def test_new_posts_take_one_pass_and_the_studys_own_none(study, pairs_read):
     assert pairs_read == Counter(study.pairs(texts))
     pd.testing.assert_frame_equal(exported, answers, atol=2e-3)
     assert "reading by language" in plan.folder.table("study/compute", "csv").read_text()
+
+
+def test_a_labels_quote_is_the_sentence_that_its_reader_finds_most_supporting(study, tiny_model):
+    plan, sentences = study.run(), ["=rain(1) today.", "so some bread!", "the train", "très 😀 then"]
+    posts = [" ".join(sentences[:3]) + "\r\n" + sentences[3], sentences[0], "😀"]
+    pd.DataFrame({"post": posts}).to_csv(study.root / "new.csv", index=False)
+    predict_file(plan.folder.root, study.root / "new.csv", study.root / "out.csv", Options(quotes=True))
+    written = pd.read_csv(study.root / "out.csv", keep_default_na=False)
+    answers = Predictor.load(plan.folder.root).predict(posts, quotes=True)
+    assert written[f"risk quote({written['risk'][1]})"][1] == f"'{sentences[0]}"
+    assert answers.filter(like="quote").iloc[2].isna().all()
+    tokenizer = AutoTokenizer.from_pretrained(tiny_model("bert-nli"))
+    model = AutoModelForSequenceClassification.from_pretrained(tiny_model("bert-nli"))
+    for task in ("risk", "factors"):
+        for label, statement in study.codebook["tasks"][task]["statements"].items():
+            pairs = tokenizer(sentences, [statement] * 4, padding=True, return_tensors="pt")
+            best = sentences[model(**pairs).logits.softmax(dim=1)[:, 2].argmax()]
+            quote = answers[f"{task} quote({label})"][0]
+            assert quote == best if label in answers[task][0] else pd.isna(quote)
 
 
 @pytest.mark.parametrize("damage", DAMAGES)

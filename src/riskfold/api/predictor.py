@@ -47,10 +47,13 @@ class Predictor:
             raise Refusal(f"{hosted[0]} is a hosted model. Give `replies`, a folder to keep its replies in.")
         return cls(final, FinalScorer(final, device, Path(replies).expanduser() if replies else None))
 
-    def predict(self, texts: "Iterable[str] | Mapping[str, str] | pd.Series") -> pd.DataFrame:
+    def predict(
+        self, texts: "Iterable[str] | Mapping[str, str] | pd.Series", *, quotes: bool = False
+    ) -> pd.DataFrame:
         """Return the columns of `riskfold predict`, with a row for each text. Each is decided alone.
 
-        The index is that of a Series, the keys of a mapping, or else the positions from 0.
+        The index is that of a Series, the keys of a mapping, or else the positions from 0. With `quotes`, a
+        probe adds the sentence that most supports each label that a text got.
         """
         if isinstance(texts, str | bytes | pd.DataFrame):
             raise Refusal(f"Give a list or a column of texts, not one {type(texts).__name__}.")
@@ -65,6 +68,8 @@ class Predictor:
         typical, summary = self._typical(), Summary()
         while batch := dict(islice(numbered, self._final.batch_size)):
             predicted = decide(self._final, self._scorer.score(batch), batch)
+            if quotes:
+                self._scorer.add_quotes(predicted, batch)
             tables.append(predicted.table)
             summary += predicted.summary(typical)
         cautions = [note for note in summary.notes if note.startswith("Warning: ")]

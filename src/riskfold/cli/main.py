@@ -125,6 +125,9 @@ def predict(
     rate_match: Annotated[
         bool, typer.Option("--rate-match", help="Set cutoffs over this file, as the submission does.")
     ] = False,
+    quotes: Annotated[
+        bool, typer.Option("--quotes", help="Add the sentence that most supports each label. Needs a probe.")
+    ] = False,
     column: ColumnOption = None,
     model: ModelOption = None,
     device: Annotated[
@@ -151,6 +154,7 @@ def predict(
         allow_sending_posts,
         overwrite,
         parse_reading(reading),
+        quotes,
     )
     start_logging()
     # The output quotes posts.

@@ -73,6 +73,14 @@ class FinalScorer:
         tables = {key: join_folds(of_folds, final.folds) for key, of_folds in parts.items()}
         return Scores(combine(final, tables), cut)
 
+    def add_quotes(self, predicted: PredictedPosts, texts: Posts) -> None:
+        """Add for each label that a post was given the sentence that most supports it."""
+        for task, system in quoting_systems(self._final).items():
+            scorer = self._open(system, self._final.folds_of(system)[0], lambda count: None)
+            for label in system.labels(task):
+                posts = {row_id: stored_text(texts[row_id]) for row_id in predicted.given(task, label)}
+                predicted.add_quotes(task, label, scorer.quotes(task, label, posts))
+
     def _open(self, system: System, fold: int, advance: Callable[[int], None]) -> Scorer:
         if scorer := self._kept_open.get((system.name, fold)):
             return scorer
@@ -81,6 +89,18 @@ class FinalScorer:
         if system.backbone:
             return self._final.open(system, replace(work, last_model=self._last_model, advance=advance))
         return self._kept_open.setdefault((system.name, fold), self._final.open(system, work))
+
+
+def quoting_systems(final: FinalSystem) -> dict[str, System]:
+    """Return for each choice and checklist its first system that can quote, and refuse if none can."""
+    found: dict[str, System] = {}
+    for system in final.systems:
+        for task in final.tasks_of(system):
+            if system.traits.reads_once and system.labels(task):
+                found.setdefault(task, system)
+    if not found:
+        raise Refusal("Only a probe can quote for a label, and the final system has none for its labels.")
+    return found
 
 
 def combine(final: FinalSystem, tables: Mapping[tuple[str, str], pd.DataFrame]) -> dict[str, pd.DataFrame]:

@@ -21,7 +21,7 @@ from riskfold.core.errors import Refusal
 from riskfold.core.reading import Reading
 from riskfold.data.corpus.batches import read_batches
 from riskfold.data.corpus.rows import Rows
-from riskfold.predict.answering import FinalScorer, Scores, check_systems, decide
+from riskfold.predict.answering import FinalScorer, Scores, check_systems, decide, quoting_systems
 from riskfold.predict.final_system import FinalSystem, with_study_columns
 from riskfold.predict.output import FILE_ROW, WRITERS, Summary
 from riskfold.predict.parts import Parts
@@ -42,6 +42,7 @@ class Options:
     allow_sending_posts: bool = False
     overwrite: bool = False
     reading: Reading = field(default_factory=Reading)
+    quotes: bool = False
 
 
 def answer_file(
@@ -54,6 +55,8 @@ def answer_file(
     """Write the answers to `out`, through the scratch path of `replacing`. Return notes for the user."""
     parts = Parts(out)
     check_systems(final, allow_sending_posts=options.allow_sending_posts)
+    if options.quotes:
+        quoting_systems(final)
     batches = _batch_reader(final, path, options)
     # A bad row must not show only after hours of work.
     survey, typical = _Survey(batches()), final.typical()
@@ -66,7 +69,7 @@ def answer_file(
         run = _Run(
             final,
             scorer,
-            options.device,
+            options,
             typical,
             parts,
             survey,
@@ -149,7 +152,7 @@ class _Run:
 
     final: FinalSystem
     scorer: FinalScorer
-    device: str | None
+    options: Options
     typical: Typical | None
     parts: Parts
     survey: _Survey
@@ -167,6 +170,8 @@ class _Run:
                 self.resumed += len(rows.texts)
             else:
                 predicted = decide(self.final, self._score(rows), rows.texts, _file_rows(rows))
+                if self.options.quotes:
+                    self.scorer.add_quotes(predicted, rows.texts)
                 table, found = predicted.table, predicted.summary(self.typical).model_dump()
                 storage.write_table(path, table.to_pandas(), made_from, table.schema, summary=found)
             summary += Summary.model_validate(storage.read_record(path)["summary"])
@@ -190,11 +195,14 @@ class _Run:
                 cut[system] |= row_ids
         whole = Scores({task: pd.concat(tables.pop(task), ignore_index=True) for task in tasks}, cut)
         predicted = decide(self.final, whole, texts, file_rows, together=True)
+        if self.options.quotes:
+            self.scorer.add_quotes(predicted, texts)
         return [predicted.table], predicted.summary(self.typical)
 
     def _numbered(self, batches: Iterable[Rows]) -> Iterator[tuple[int, Rows, str]]:
         """Yield each batch between its number and the digest of all that decides its scores."""
-        system, expected = [__version__, self.final.fingerprint(), self.device], self.survey.contents
+        system = [__version__, self.final.fingerprint(), self.options.device, self.options.quotes]
+        expected = self.survey.contents
         changed = Refusal("The file of posts changed while it was read. Run the command again.")
         for number, rows in enumerate(batches):
             if [_content(rows)] != expected[number : number + 1]:

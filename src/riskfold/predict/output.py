@@ -25,7 +25,7 @@ from riskfold.core.schema import Settings
 from riskfold.data.submission import answer_cell
 from riskfold.predict.typical import Typical, count_flagged
 
-FILE_ROW, CUT = "row in file", "cut to length"
+FILE_ROW, CUT, QUOTE = "row in file", "cut to length", "quote"
 CAUTION, UNVALIDATED = "caution", "unvalidated and uncalibrated"
 COUNT = "{count}"
 
@@ -118,6 +118,14 @@ class PredictedPosts:
         self._details[f"{name} deferred"] = Column(pa.bool_(), deferred)
         self._counts[f"{name}: {COUNT} post(s) are marked as deferred, for a person to read."] = sum(deferred)
 
+    def given(self, name: str, label: str) -> list[str]:
+        """Return the ids of the posts that got this label."""
+        answers = ([answer] if isinstance(answer, str) else answer or [] for answer in self._by_task[name])
+        return [row_id for row_id, labels in zip(self._posts, answers, strict=True) if label in labels]
+
+    def add_quotes(self, name: str, label: str, quotes: Mapping[str, str]) -> None:
+        self._details[f"{name} {QUOTE}({label})"] = Column(pa.string(), list(map(quotes.get, self._posts)))
+
     def add_high_risk(self, name: str, table: pd.DataFrame, labels: list[str]) -> None:
         """Add one number by which to rank the posts on a scale."""
         of_high_levels = average_folds(table[table["label"].isin(labels)], labels).sum(axis=1, min_count=1)
@@ -156,6 +164,7 @@ def _write_csv(path: Path, tables: Iterable[pa.Table], codebook: Codebook, made_
     as_text: dict[str, Callable[[Any], str]] = {"row_id": guard}
     for name, task in codebook.tasks.items():
         as_text[task.submission_column or name] = partial(answer_cell, task=task)
+        as_text |= {f"{name} {QUOTE}({label})": guard for label in getattr(task, "labels", ())}
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         for number, table in enumerate(tables):

@@ -104,6 +104,10 @@ class Scorer(ABC):
     def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
         """Return by row id each label's probability, in the codebook's order, or the spans of evidence."""
 
+    def quotes(self, task: str, label: str, posts: Posts) -> Mapping[str, str]:
+        """Return by row id the sentence that most supports a label. It needs the trait `reads_once`."""
+        raise NotImplementedError
+
     def is_cut(self, post: str) -> bool:
         """Return whether it read only the start of this post, which it has just scored."""
         return False

@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 import yaml
 
+from riskfold.cli.init.advice import Advice, advise
 from riskfold.cli.init.roles import SettledRoles
 from riskfold.cli.init.tasks import SettledTasks
 from riskfold.cli.terminal import headed_list, text_table
@@ -67,7 +68,7 @@ def draft_study(roles: SettledRoles, settled: SettledTasks, folder: Path) -> Dra
     file, tasks = roles.sheet.path, settled.tasks
     name = "-".join(re.findall("[a-z0-9]+", folder.resolve().name.lower()))[:40] or "study"
     spelt_out = str.maketrans(dict(zip(digits, DIGIT_NAMES.split(), strict=True)) | {"-": ""})
-    facts = {
+    facts: dict[str, Any] = {
         "roles": roles,
         "settled": settled,
         "file": file.absolute(),
@@ -76,6 +77,7 @@ def draft_study(roles: SettledRoles, settled: SettledTasks, folder: Path) -> Dra
         "labelled_tasks": [task for task, found in tasks.items() if found.kind != "spans"],
         "bad_rows": 0,
         "folds": Folds().count,
+        "advice": Advice(reads=False, trains=True, sentences=[]),
     }
     codebook, problem, dropped, read = _render(CODEBOOK, facts), None, [], []
     with TemporaryDirectory() as scratch:
@@ -95,6 +97,8 @@ def draft_study(roles: SettledRoles, settled: SettledTasks, folder: Path) -> Dra
                 *(rows.frame[task].value_counts().max() for task in choices[:1]),
             ]
             facts |= {"bad_rows": len(dropped), "folds": max(2, min(Folds().count, *room))}
+            trainings = 1 if "validation" in roles.parts else facts["folds"]
+            facts["advice"] = advise(rows.frame["post"], book, trainings)
             # With few users, hardly a word would be left.
             if room[0] >= 10 * FEWEST_USERS_TO_EXPORT:
                 facts["min_users"] = FEWEST_USERS_TO_EXPORT
@@ -102,16 +106,17 @@ def draft_study(roles: SettledRoles, settled: SettledTasks, folder: Path) -> Dra
             prepare(yaml.safe_load(_render(CONFIG, facts)) | elsewhere, may_download=False)
         except Refusal as refusal:
             problem = str(refusal).replace(str(path), CODEBOOK)
-    return Draft(
-        {CODEBOOK: codebook, CONFIG: _render(CONFIG, facts)}, _summary(roles, settled, read, dropped), problem
-    )
+    summary = _summary(roles, settled, read, dropped, facts["advice"])
+    return Draft({CODEBOOK: codebook, CONFIG: _render(CONFIG, facts)}, summary, problem)
 
 
 def _render(name: str, facts: dict[str, Any]) -> str:
     return TEMPLATES.get_template(name).render(facts).rstrip() + "\n"
 
 
-def _summary(roles: SettledRoles, settled: SettledTasks, read: list[str], dropped: list[str]) -> str:
+def _summary(
+    roles: SettledRoles, settled: SettledTasks, read: list[str], dropped: list[str], advice: Advice
+) -> str:
     rows = [[column, role, reason] for role, (column, reason) in roles.columns.items()]
     for name, task in settled.tasks.items():
         rows.append(
@@ -126,5 +131,5 @@ def _summary(roles: SettledRoles, settled: SettledTasks, read: list[str], droppe
     blocks = [text_table(rows, heading="The draft")]
     if settled.unused:
         blocks.append(f"Left out: {', '.join(settled.unused)}")
-    lists = {"What was read": read, "Rows that the study drops": dropped}
+    lists = {"What was read": read, "Rows that the study drops": dropped, "The next step": advice.sentences}
     return "\n\n".join([*blocks, *(headed_list(heading, lines) for heading, lines in lists.items() if lines)])

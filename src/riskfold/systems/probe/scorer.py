@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from riskfold.core.codebook import ChoiceTask, Codebook, SpansTask
+from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask, SpansTask
 from riskfold.core.errors import Refusal
 from riskfold.core.evidence import gold_spans
 from riskfold.core.predictions import Output, ScoredEvidence, Split
@@ -85,6 +85,20 @@ class ProbeScorer(Scorer):
     def score(self, tasks: Iterable[str], posts: Posts, split: Split) -> dict[str, pd.DataFrame]:
         self._read(tasks := list(tasks), list(posts.values()))
         return super().score(tasks, posts, split)
+
+    def quotes(self, task: str, label: str, posts: Posts) -> Mapping[str, str]:
+        asked = self.codebook.tasks[task]
+        assert isinstance(asked, LabelledTask)
+        statement, texts = asked.statement_of(label), sentence_texts(list(posts.values()))
+        if not (statement and texts):
+            return {}
+        for source in self._sources:
+            source.turn_to(set(texts))
+            source.read_missing(texts, [statement], self.work)
+        answers = np.mean([source.states(texts, statement).answers for source in self._sources], axis=0)
+        support = dict(zip(texts, answers, strict=True))
+        of_posts = {row_id: sentence_texts([post]) for row_id, post in posts.items()}
+        return {row_id: max(found, key=support.__getitem__) for row_id, found in of_posts.items() if found}
 
     def is_cut(self, post: str) -> bool:
         return self._cut[post]

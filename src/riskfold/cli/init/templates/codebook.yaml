@@ -1,5 +1,5 @@
 # A draft from the columns of {{ file.name | yaml }}.
-# TF-IDF reads no prompt. Before you train a language model, write the prompts and define the labels.
+# TF-IDF reads no prompt. A probe reads only the labels' definitions, and a prompted model reads both.
 columns:
 {% for role, (column, reason) in roles.columns.items() %}
   {{ role }}: {{ column | yaml }}  # {{ reason }}
@@ -28,7 +28,7 @@ tasks:
     # The file does not name these labels. Rename each where it stands: their order is that of the 0s and 1s.
 {% endif %}
 {% if task.labels %}
-    labels:  # each with its definition
+    labels:  # define each by a sentence that is true of its posts, such as "The writer feels hopeless."
 {% for label in task.labels %}
       {{ label | yaml }}: ""
 {% endfor %}

@@ -48,10 +48,22 @@ systems:
 {% endif %}
 {% endif %}
   majority: {kind: majority, mix: all}
+{% if advice.reads %}
+  # It reads each label's definition, so write those in codebook.yaml first.
+  probe: {kind: probe, backbone: deberta-large, mix: labels}
+{% endif %}
 
-# To train this model too, write the prompts in codebook.yaml and empty not_run.
-not_run: [smollm2-135m]
+# Empty this list to run what measured best on a file of this size, and then name that under `final`.
+not_run: {{ (["deberta-large"] * advice.reads + ["smollm2-135m"] * advice.trains) | yaml }}
 backbones:
+{% if advice.reads %}
+  deberta-large:
+    model: MoritzLaurer/deberta-v3-large-zeroshot-v2.0
+    revision: cf44676c28ba7312e5c5f8f8d2c22b3e0c9cdae2
+    quantisation: none
+    dtype: float32
+{% endif %}
+{% if advice.trains %}
   smollm2-135m:
     model: HuggingFaceTB/SmolLM2-135M-Instruct
     revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
@@ -62,6 +74,7 @@ backbones:
 grid:
   backbones: [smollm2-135m]
   mixes: [all]
+{% endif %}
 
 # What answers new posts.
 final:
