@@ -13,6 +13,7 @@ import yaml
 from studies import REPOSITORY
 
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+MODELS = re.compile(r"HuggingFaceTB/SmolLM2-135M-Instruct|MoritzLaurer/[\w.-]+")
 FILE_LINE = re.compile(r"[#%] (add to )?(\S+\.\w+)\n")
 
 
@@ -27,14 +28,14 @@ def merged(old, new):
 
 
 class Reader:
-    """Someone at a terminal, whose SmolLM2 is a tiny local model. `printed` has each command's output."""
+    """Someone at a terminal, whose models are a tiny local one. `printed` has each command's output."""
 
     def __init__(self, folder, model):
         self.folder, self.model = folder, model
         self.printed = {}
 
     def with_tiny_model(self, text):
-        return text.replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(self.model))
+        return MODELS.sub(str(self.model), text)
 
     def follow(self, language, block):
         if language == "sh":

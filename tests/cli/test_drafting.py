@@ -1,6 +1,7 @@
 """`riskfold init --from`: what it takes, what it asks, and that the draft runs."""
 
 import json
+import re
 import shlex
 
 import in_process
@@ -14,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from planted import FACTORS, LEVELS, planted_posts
 
+from riskfold.cli.init import advice
 from riskfold.cli.init.drafting import _as_yaml
 from riskfold.core.errors import Refusal
 from riskfold.plan.prepare import prepare
@@ -82,6 +84,27 @@ def test_the_draft_runs_and_learns(tmp_path, monkeypatch):
 
     with pytest.raises(Refusal, match=r"already holds(.|\n)*codebook\.yaml"):
         init(folder, "--from", "posts.csv", *TASKS)
+
+
+def test_a_small_file_gets_a_probe_and_its_cost_and_a_large_one_heads(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    corpus().to_csv("posts.csv", index=False)
+    assert "a probe has measured best" in (
+        printed := init("few", "--from", "posts.csv", "--task", "Risk level")
+    )
+    assert f"stores {90 * 3 * 6148 / 2**20:.0f} MB" in printed
+    config = yaml.safe_load((tmp_path / "few/config.yaml").read_text()) | {"not_run": []}
+    monkeypatch.chdir("few")
+    with pytest.raises(Refusal, match="no definition or statement for"):
+        prepare(config, may_download=False)
+    codebook = tmp_path / "few/codebook.yaml"
+    codebook.write_text(re.sub(r'(\w+): ""', r"\1: It is \1.", codebook.read_text()))
+    assert len(prepare(config, may_download=False).plan.state_batches) == 1
+
+    monkeypatch.setattr(advice, "FEW_POSTS", 90)
+    assert "train heads" in init("many", "--from", "../posts.csv", "--task", "Risk level")
+    config = yaml.safe_load((tmp_path / "few/many/config.yaml").read_text())
+    assert (config["not_run"], list(config["systems"])) == (["smollm2-135m"], ["tfidf", "majority"])
 
 
 def offsets(posts):

@@ -92,6 +92,11 @@ def test_each_familys_small_model_passes(tmp_path, family):
     assert result.problems == []
 
 
+def test_the_probes_job_passes(tmp_path):
+    (result,) = run_jobs([SmallJob("probe", "gemma2", "float32")], tmp_path)
+    assert result.problems == []
+
+
 def test_memory_beyond_the_estimate_is_a_problem(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     reading = {"peak_bytes": 10, "had_to_lower_budgets": False}

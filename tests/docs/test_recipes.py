@@ -44,6 +44,10 @@ def write_readers_files(folder):
         others[60 * number : 60 * (number + 1)].to_csv(folder / name, index=False)
     forum = others[180:][["post"]].join(levels).rename(columns={"post": "body"})
     forum.to_csv(folder / "forum.csv", index=False)
+    is_lonely = posts["factors"].str.contains("poor social support")
+    posts[["row_id", "anon_user_id", "post"]].assign(
+        loneliness=is_lonely.map({True: "lonely", False: "absent"})
+    )[:50].to_csv(folder / "fifty.csv", index=False)
     (folder / "dumps").mkdir()
     write_dump(folder / "dumps/RS_2021.zst", others[:40], ["2021-01", "2021-02"] * 20)
 

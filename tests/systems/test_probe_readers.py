@@ -158,6 +158,15 @@ def test_the_default_precision_reads_much_the_same(tiny_model, family):
     assert (exact * rough.vectors).mean() > 0.8
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", ["deberta-v2-nli", "bart-nli", "qwen2", "roberta"])
+def test_a_gpu_reads_as_a_cpu_does(tiny_model, family):
+    on_cpu = load(tiny_model(family)).read(POSTS, STATEMENTS)[0]
+    on_gpu = load(tiny_model(family), device="cuda", dtype="bfloat16").read(POSTS, STATEMENTS)[0]
+    np.testing.assert_allclose(on_gpu.answers, on_cpu.answers, atol=0.2)
+    assert (on_cpu.vectors.astype(float) * on_gpu.vectors).mean() > 0.99
+
+
 @pytest.mark.parametrize("family", ["bert-nli", "roberta"])
 def test_reading_resumes_from_its_checkpoint(tiny_model, tmp_path, monkeypatch, family):
     monkeypatch.setattr(reading, "PAIRS_PER_STEP", 6)

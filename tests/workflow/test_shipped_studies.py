@@ -67,6 +67,13 @@ def test_the_public_studies_plan_on_their_real_data(workflow, real_data, study, 
     assert workflow.planned_rules(*arguments)["train"] == trainings
 
 
+def test_the_probes_of_a_shipped_study_share_one_reading_for_each_backbone(workflow, real_data, guarded):
+    labelled = real_data / "patil/human_n_llm_labeled_rSuicidewatch_posts.csv"
+    arguments = ["--configfile", "workflow/studies/cssrs-probe.yaml", "--config", f"labelled={labelled}"]
+    jobs = workflow.planned_rules(*arguments, environment=guarded)
+    assert (jobs["read"], jobs["fit_to_states"]) == (3, 60)
+
+
 @pytest.mark.parametrize(
     ("addition", "message"),
     [

@@ -24,6 +24,17 @@ NOT_ANNOTATED = "not annotated"
 GAP_WORDS = frozenset({"n/a", "na", "nan", "null", "#n/a", "<na>"})
 INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
 
+# By the kind of a task that has no prompt of its own.
+PLAIN_PROMPTS = {
+    kind: f"{instruction}\n\nPost:\n{{post}}\n"
+    for kind, instruction in {
+        "spans": "Copy the shortest spans of the post that are evidence, one per line. "
+        "If there is none, write none.",
+        "choice": "Choose the label that fits the post.\n{definitions}",
+        "checklist": "Say for each label whether it applies to the post.\n{definitions}",
+    }.items()
+}
+
 
 def spelling_key(text: str) -> str:
     """Normalise a label or header: its case, spaces, accents and apostrophes, and 3.0 or 3e+00 for 3."""
@@ -52,6 +63,14 @@ class BaseTask(Settings):
     column: str | None = None
     submission_column: str | None = None
     weight: float = Field(1.0, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_plain_prompt(cls, raw: Any) -> Any:
+        # Not a default of the field: some digests leave defaults out, and `init` writes these very words.
+        if isinstance(raw, dict) and "prompt" not in raw and raw.get("kind") in PLAIN_PROMPTS:
+            return raw | {"prompt": PLAIN_PROMPTS[raw["kind"]]}
+        return raw
 
     @model_validator(mode="after")
     def _check_prompts(self) -> Self:

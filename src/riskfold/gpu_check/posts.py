@@ -64,7 +64,7 @@ def invent_posts(
 
 
 def as_table(posts: Sequence[InventedPost]) -> pd.DataFrame:
-    return pd.DataFrame([{"post": post.text, **post.gold} for post in posts])
+    return pd.DataFrame([{"user": user, "post": post.text, **post.gold} for user, post in enumerate(posts)])
 
 
 def by_row_id(posts: Sequence[InventedPost]) -> dict[str, str]:

@@ -88,9 +88,9 @@ def run_jobs(jobs: list[SmallJob], scratch: Path) -> CheckResults:
             yield CheckResult(str(job), {}, [describe_error(error)])
 
 
-EACH_KIND = [SmallJob("qlora"), SmallJob("heads"), SmallJob("full", quantisation="none")]
+EACH_KIND = [SmallJob("qlora"), SmallJob("heads"), SmallJob("probe"), SmallJob("full", quantisation="none")]
 EACH_FAMILY = [
-    *(SmallJob(kind, family) for family in SMALL_FAMILIES for kind in ("qlora", "heads")),
+    *(SmallJob(kind, family) for family in SMALL_FAMILIES for kind in ("qlora", "heads", "probe")),
     SmallJob("qlora", quantisation="none"),
     SmallJob("qlora", dtype="float32", quantisation="none"),
     SmallJob("full", quantisation="none"),

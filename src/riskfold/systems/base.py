@@ -133,7 +133,7 @@ class System(ABC):
     def fit(self, posts: pd.DataFrame, work: Workspace) -> None:
         """Learn from posts, and store the model in `work.folder`. Only a kind that `stores` has this.
 
-        `posts` has the columns `post`, `fold` and one for each task, with None where it is not annotated.
+        `posts` has the columns `post`, `user`, `fold` and one for each task, None where not annotated.
         """
         raise NotImplementedError(f"{self.entry.kind} stores no model")
 

@@ -15,7 +15,7 @@ from riskfold.cli.init.advice import Advice, advise
 from riskfold.cli.init.roles import SettledRoles
 from riskfold.cli.init.tasks import SettledTasks
 from riskfold.cli.terminal import headed_list, text_table
-from riskfold.core.codebook import load_codebook
+from riskfold.core.codebook import PLAIN_PROMPTS, load_codebook
 from riskfold.core.errors import Refusal
 from riskfold.data.corpus.labelled import read_corpus
 from riskfold.data.settings import Data, Folds, LabelledFile
@@ -75,6 +75,7 @@ def draft_study(roles: SettledRoles, settled: SettledTasks, folder: Path) -> Dra
         "name": name,
         "prefix": name.translate(spelt_out),
         "labelled_tasks": [task for task, found in tasks.items() if found.kind != "spans"],
+        "prompts": PLAIN_PROMPTS,
         "bad_rows": 0,
         "folds": Folds().count,
         "advice": Advice(reads=False, trains=True, sentences=[]),

@@ -34,19 +34,7 @@ tasks:
 {% endfor %}
 {% endif %}
     prompt: |
-{% if task.kind == "spans" %}
-      Copy the shortest spans of the post that are evidence, one per line. If there is none, write none.
-{% elif task.kind == "choice" %}
-      Choose the label that fits the post.
-      {definitions}
-{% else %}
-      Say for each label whether it applies to the post.
-      {definitions}
-{% endif %}
-
-      Post:
-      {post}
-
+      {{ prompts[task.kind] | indent(6) }}
 {% endfor %}
 {% if settled.reading %}
 # docs/formats.md explains these keys.
