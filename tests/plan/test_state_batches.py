@@ -27,6 +27,7 @@ from riskfold.plan.status import study_status
 from riskfold.run.cleaning import unused
 from riskfold.run.export import export_bundle
 from riskfold.run.jobs.systems import run_score, run_system_smoke, run_train
+from riskfold.run.jobs.tables import run_fold
 from riskfold.systems.probe.readers.entailment import EntailmentReader
 from riskfold.systems.states import STATES_FILE
 
@@ -149,11 +150,13 @@ def test_new_posts_take_one_pass_and_the_studys_own_none(study, pairs_read):
     exported = Predictor.load(study.root / "bundle").predict(texts)
     assert pairs_read == Counter(study.pairs(texts))
     pd.testing.assert_frame_equal(exported, answers, atol=2e-3)
+    assert "- It has a harbour." in plan.folder.model_card.read_text()
+    assert "read by nli and language and encoder" in plan.folder.for_paper("methods.md").read_text()
     assert "reading by language" in plan.folder.table("study/compute", "csv").read_text()
 
 
 def test_a_labels_quote_is_the_sentence_that_its_reader_finds_most_supporting(study, tiny_model):
-    plan, sentences = study.run(), ["=rain(1) today.", "so some bread!", "the train", "très 😀 then"]
+    plan, sentences = study.run(), ["=rain(1) today.", "so some bread!", "the train?", "très 😀 then"]
     posts = [" ".join(sentences[:3]) + "\r\n" + sentences[3], sentences[0], "😀"]
     pd.DataFrame({"post": posts}).to_csv(study.root / "new.csv", index=False)
     predict_file(plan.folder.root, study.root / "new.csv", study.root / "out.csv", Options(quotes=True))
@@ -217,6 +220,24 @@ def test_plan_foresees_the_size_of_the_states_and_clean_finds_the_unused(study):
     assert len(unused_states()) == 1
 
 
+def test_a_second_probe_on_the_same_reader_leaves_the_first_as_it_is(study):
+    study.posts["post"] += ". And then some"
+    plan = study.run()
+    for fold in plan.folds:
+        run_fold(plan, fold)
+    study.codebook["tasks"]["evidence"] |= {"statement": "", "explains": "risk"}
+    study.config["systems"]["quoting"] = PROBE | {"mix": "all"}
+    states = {row.system: row.state for row in study_status(study.read())}
+    assert states == {"probe": "done", "quoting": "pending"}
+
+
+def test_a_folder_with_labelled_results_is_not_run_or_cleaned_without_its_labels(study):
+    study.read()
+    del study.config["labelled"]
+    with pytest.raises(Refusal, match="holds a study with labelled posts"):
+        study.prepared()
+
+
 def test_statements_change_the_digests_of_no_other_kind(study):
     study.config["systems"] = {
         kind: PROBE | {"kind": kind, "backbone": "language"} for kind in ("qlora", "heads")
@@ -239,6 +260,7 @@ def test_statements_change_the_digests_of_no_other_kind(study):
         ("risk", {"statements": {"Low": "a", "Middle": "b"}}, "no definition or statement for High"),
         ("factors", {"statements": {"food": "a", "travel": "b", "weather": ""}}, "statement for weather"),
         ("factors", {"statements": {"fod": "a"}}, "statements: 'fod' is no label; did you mean 'food'"),
+        ("risk", {"statements": dict.fromkeys(LEVELS, "Same.")}, "two labels with the statement 'Same.'"),
         ("evidence", {"statement": ""}, "tasks.evidence needs `explains`, or a `statement`"),
     ],
 )

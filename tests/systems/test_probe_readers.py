@@ -148,7 +148,10 @@ def test_a_sentence_encoder_equals_its_plain_use(tiny_model, pooling, prefix):
         assert states.vectors is found[0].vectors
         for row, post in enumerate(POSTS):
             cosine = torch.cosine_similarity(embedding(post), embedding(statement), dim=0)
-            assert_equal(states, row, 20 * cosine - 10, [embedding(post)] * 3)
+            baseline = torch.cosine_similarity(
+                embedding(post), embedding("The writer says something."), dim=0
+            )
+            assert_equal(states, row, 20 * (cosine - baseline), [embedding(post)] * 3)
 
 
 @pytest.mark.parametrize("family", ["deberta-v2-nli", "qwen2", "roberta"])
@@ -156,6 +159,13 @@ def test_the_default_precision_reads_much_the_same(tiny_model, family):
     exact = load(tiny_model(family)).read(POSTS, STATEMENTS)[0].vectors.astype(float)
     rough = load(tiny_model(family), quantisation="nf4", dtype="bfloat16").read(POSTS, STATEMENTS)[0]
     assert (exact * rough.vectors).mean() > 0.8
+
+
+def test_a_sentence_encoder_stops_at_the_limit(tiny_model):
+    [states] = load(tiny_model("roberta"), 600).read(
+        [" rain" * count for count in (600, 601)], STATEMENTS[:1]
+    )
+    assert list(states.is_cut) == [False, True]
 
 
 @pytest.mark.gpu

@@ -1,6 +1,7 @@
 """`riskfold plan`."""
 
 import json
+import math
 from collections import Counter
 from dataclasses import asdict
 from itertools import groupby
@@ -136,7 +137,7 @@ def _backbone_blocks(jobs: "list[JobForecast]") -> list[str]:
     if total["jobs_without_hours"]:
         line += f", without the hours of {total['jobs_without_hours']} job(s) whose speed is not known yet"
     if stored := sum(job.stored_gb or 0 for job in jobs if not job.done):
-        line += f". Their states will take {1024 * stored:,.0f} MB of disk"
+        line += f". Their states will take {math.ceil(1024 * stored):,} MB of disk"
     notes = [f"  {name}: {note}" for name, note in SOURCE_NOTES.items() if name in sources]
     return [text_table(rows, right_aligned=range(1, 6)), "\n".join([f"{line}.", *notes])]
 

@@ -62,9 +62,10 @@ class StateBatch(Settings):
     reader: str
     texts: str
     statements: list[str]
-    # The stored table of those of its texts that the study still has, and the splits that hold any.
+    # The stored table of those of its texts that the study still has.
     table: str
-    splits: list[Split]
+    # By system: the splits for which it needs any of these states.
+    needed_for: dict[str, list[Split]]
 
 
 class DataDigests(Settings):

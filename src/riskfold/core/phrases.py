@@ -2,9 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
-from itertools import chain, pairwise
 from typing import NamedTuple
 
 import regex
@@ -14,7 +13,6 @@ Span = tuple[int, int]
 
 APOSTROPHES = "'’‘`´"
 STRAIGHT_QUOTES = str.maketrans("‘’‚‛“”„‟", "''''\"\"\"\"")
-SENTENCE_END = re.compile(r"[.!?\n。！？]+")
 GAP = re.compile(r"\[?(?:\.\s?){3,}\]?|\[?…\]?")
 # Shorter phrases turn up inside unrelated words, or near them, by chance.
 MIN_PIECE_LETTERS = 4
@@ -31,14 +29,6 @@ LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}\p{{Hangul}}\u2000-\u2bff]]"
 IS_MARK = regex.compile(MARK, regex.V1)
 INSIDE_WORD = regex.compile(rf"(?<={LETTER}{MARK}*){LETTER}|(?<=\p{{L}}{MARK}*){MARK}", regex.V1)
 UNSPACED_WORD = regex.compile(rf"([{UNSPACED}]{MARK}*)", regex.V1)
-
-
-def sentences(post: str) -> Iterator[Span]:
-    """Yield where each sentence stands, without the spaces around it. Each holds a letter or a digit."""
-    ends = (found.end() for found in SENTENCE_END.finditer(post))
-    for start, end in pairwise(chain([0], ends, [len(post)])):
-        if any(map(str.isalnum, text := post[start:end])):
-            yield start + len(text) - len(text.lstrip()), start + len(text.rstrip())
 
 
 def words(text: str) -> list[str]:

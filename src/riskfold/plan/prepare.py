@@ -207,6 +207,12 @@ def _read_unlabelled(study: Study, codebook: Codebook, frozen: _FrozenTables) ->
 
 def _without_labels(study: Study, codebook: Codebook, frozen: _FrozenTables) -> Prepared:
     """Plan a study that only answers new posts. Its one fold is empty."""
+    if frozen.folder.fold_table.exists():
+        # A run would replace its fitted predictor, and `clean` would take all its models for unused.
+        raise Refusal(
+            f"labelled: {frozen.folder.root} holds a study with labelled posts. Name those again, or give "
+            "`results` another folder for a study without labels."
+        )
     no_posts = frozen.add(pd.DataFrame(columns=["row_id", "post"], dtype=str).set_index("row_id"))
     digests: dict[str, Any] = _read_unlabelled(study, codebook, frozen)[1] if study.unlabelled else {}
     data = DataDigests(

@@ -26,13 +26,15 @@ class _Needs:
     def __init__(self, backbone: str, reader: str, posts_per_job: int) -> None:
         self.backbone, self.reader, self.posts_per_job = backbone, reader, posts_per_job
         self._texts: dict[str, str] = {}
-        self._splits: dict[Split, set[str]] = defaultdict(set)
+        # What each system asks of each split.
+        self._asked: list[tuple[str, Split, set[str], Statements]] = []
         self._unread: dict[str, Statements] = defaultdict(frozenset)
 
-    def add(self, split: Split, texts: list[str], statements: Statements) -> None:
-        for text in texts:
-            self._texts[key := text_digest(text)] = text
-            self._splits[split].add(key)
+    def add(self, system: str, split: Split, texts: list[str], statements: Statements) -> None:
+        by_key = {text_digest(text): text for text in texts}
+        self._texts |= by_key
+        self._asked.append((system, split, set(by_key), statements))
+        for key in by_key:
             self._unread[key] = _joined(self._unread[key], statements)
 
     def take(self, keys: list[str], statements: Statements) -> list[str]:
@@ -44,7 +46,10 @@ class _Needs:
 
     def new_batches(self) -> Iterator[tuple[list[str], Statements]]:
         """Yield what is still unread. Splits stay apart, so that no fold waits for the unlabelled posts."""
-        for of_split in self._splits.values():
+        by_split: dict[Split, set[str]] = defaultdict(set)
+        for _, split, asked, _ in self._asked:
+            by_split[split] |= asked
+        for of_split in by_split.values():
             groups = defaultdict(list)
             for key in sorted(of_split):
                 if self._unread[key]:
@@ -57,13 +62,17 @@ class _Needs:
         self, made_for: str, keys: list[str], statements: Statements, freeze: Callable[[pd.DataFrame], str]
     ) -> StateBatch:
         texts = pd.DataFrame({"post": [self._texts[key] for key in keys]}, pd.Index(keys, name="row_id"))
+        needed_for: dict[str, list[Split]] = {}
+        for system, split, asked, of_system in self._asked:
+            if not (of_system.isdisjoint(statements) or asked.isdisjoint(keys)):
+                needed_for.setdefault(system, []).append(split)
         return StateBatch(
             backbone=self.backbone,
             reader=self.reader,
             texts=made_for,
             statements=sorted(statements),
             table=freeze(texts),
-            splits=[split for split, of_split in self._splits.items() if not of_split.isdisjoint(keys)],
+            needed_for=needed_for,
         )
 
 
@@ -76,7 +85,7 @@ def _needs_by_reader(plan: Plan, frame_of: Callable[[str], pd.DataFrame]) -> dic
             for split in plan.splits_read(name):
                 posts = list(frame_of(str(plan.data.stored(split)))["post"])
                 for texts, statements in system.questions(posts):
-                    needs.add(split, texts, frozenset(statements))
+                    needs.add(name, split, texts, frozenset(statements))
     return by_reader
 
 

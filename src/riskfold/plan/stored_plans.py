@@ -47,6 +47,8 @@ def finished_plan(results: Path) -> Plan:
     """
     folder = ResultsFolder(results)
     if not (made_from := storage.read_record(folder.metrics).get("digest")):
+        if (latest := next(stored_plans(folder), None)) and not latest.study.has_labels:
+            raise Refusal(f"The study in {results} has no labelled posts, and so no scores.")
         raise Refusal(
             f"{folder.metrics} is missing or damaged. Give a study's results folder, after running "
             "snakemake to its end."

@@ -169,15 +169,10 @@ class SystemPlan(Settings):
 
     def reading_jobs(self, name: str, *splits: Split) -> list[Job]:
         """List the jobs that read the states which a system needs of these splits, by default of all."""
-        if not (system := self.lineup.reading_once.get(name)):
-            return []
-        readers, statements = system.readers.values(), set(system.statements)
         return [
             job
             for batch, job in self.batches_by_digest.values()
-            if batch.reader in readers
-            and statements.intersection(batch.statements)
-            and set(splits or self.splits_read(name)).intersection(batch.splits)
+            if any(split in splits or not splits for split in batch.needed_for.get(name, []))
         ]
 
     def splits_read(self, name: str) -> list[Split]:

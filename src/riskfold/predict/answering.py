@@ -79,7 +79,8 @@ class FinalScorer:
             scorer = self._open(system, self._final.folds_of(system)[0], lambda count: None)
             for label in system.labels(task):
                 posts = {row_id: stored_text(texts[row_id]) for row_id in predicted.given(task, label)}
-                predicted.add_quotes(task, label, scorer.quotes(task, label, posts))
+                if (quotes := scorer.quotes(task, label, posts)) is not None:
+                    predicted.add_quotes(task, label, quotes)
 
     def _open(self, system: System, fold: int, advance: Callable[[int], None]) -> Scorer:
         if scorer := self._kept_open.get((system.name, fold)):

@@ -1,6 +1,6 @@
 """What a frozen backbone makes of texts and statements, and the files that keep it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -84,11 +84,15 @@ class StateFile:
         """By each text's digest."""
         return {key: row for row, key in enumerate(self.record["texts"])}
 
-    @property
-    def seconds_per_pair(self) -> float:
-        """The time in which its job read one text beside one statement, without loading the model."""
-        seconds = self.record["seconds"] - self.record["speed"]["load_seconds"]
-        return max(seconds, 0) / len(self.rows) / len(self.statements)
+    def seconds_for(self, keys: Collection[str], statements: Collection[str]) -> float:
+        """Return the share of its job's time, without loading, that went on these texts and statements."""
+        if not (held := len(set(statements).intersection(self.statements))):
+            return 0
+        with safe_open(self.path, "numpy") as file:
+            is_shared = "vectors 1" not in file.keys()  # noqa: SIM118
+        share = sum(key in self.rows for key in keys) / len(self.rows)
+        seconds = max(0, self.record["seconds"] - self.record["speed"]["load_seconds"])
+        return seconds * share * (1 if is_shared else held / len(self.statements))
 
     @cached_property
     def _checked_path(self) -> Path:

@@ -104,8 +104,11 @@ class Scorer(ABC):
     def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
         """Return by row id each label's probability, in the codebook's order, or the spans of evidence."""
 
-    def quotes(self, task: str, label: str, posts: Posts) -> Mapping[str, str]:
-        """Return by row id the sentence that most supports a label. It needs the trait `reads_once`."""
+    def quotes(self, task: str, label: str, posts: Posts) -> Mapping[str, str] | None:
+        """Return by row id the sentence that most supports a label, or None if the label has no statement.
+
+        Only a kind with the trait `reads_once` has this.
+        """
         raise NotImplementedError
 
     def is_cut(self, post: str) -> bool:

@@ -107,6 +107,9 @@ def model_card(scoreboard: Scoreboard, tables: Mapping[str, Table], audit: Seque
         _facts(scoreboard, audit),
         notes=scoreboard.notes,
         purposes={task: _purpose(asked[task]) for task in tasks},
+        statements=dict.fromkeys(
+            text for system in lineup.reading_once.values() for text in system.statements
+        ),
         scored=findings.what_was_scored(scoreboard),
         folds=None if study.validation else scoreboard.heldout.posts["fold"].nunique(),
         refit=any(map(lineup.is_refitted, described)),

@@ -43,9 +43,9 @@ def _is_prompted(scoreboard: Scoreboard) -> bool:
 
 
 def _may_be_prompted(scoreboard: Scoreboard) -> bool:
-    """Count imported answers too, which can be a prompted model's."""
+    """Count imported answers too, which can be a prompted model's, and a probe's statements."""
     return _is_prompted(scoreboard) or any(
-        system.answer_files for system in scoreboard.lineup.systems.values()
+        system.answer_files or system.traits.reads_once for system in scoreboard.lineup.systems.values()
     )
 
 
@@ -83,6 +83,8 @@ def _kinds(scoreboard: Scoreboard) -> Iterator[str]:
 
 
 def _decoding(scoreboard: Scoreboard) -> Iterator[str]:
+    if scoreboard.lineup.reading_once:
+        yield "A probe generates no text. In place of prompts it has statements, which the model card lists."
     prompted = [system for system in scoreboard.lineup.systems.values() if system.traits.prompted]
     asked = [scoreboard.codebook.tasks[task] for system in prompted for task in system.tasks]
     if any(not isinstance(task, SpansTask) for task in asked):

@@ -1,5 +1,6 @@
 """The heads of the kind `heads`: linear layers on pooled features of a post's token states."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +10,6 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, dropout, pad
 
 from riskfold.core.codebook import ChoiceTask, SpansTask, Task
-from riskfold.core.phrases import SENTENCE_END
 from riskfold.core.predictions import Output, ScoredEvidence
 from riskfold.systems.heads.collapse import LayerFit
 from riskfold.systems.heads.network import Head
@@ -23,6 +23,7 @@ TOKEN_INVERSE_PENALTY = 1.0
 ATTENTION_GAIN = 15
 # How many following tokens a token's tag depends on. A language model's state knows only what came before.
 LOOKAHEAD = 3
+SENTENCE_END = re.compile(r"[.!?\n。！？]+")
 
 
 class StandardisedLinear(torch.nn.Module):

@@ -1,14 +1,14 @@
 """A linear model on the readers' states: how it is fitted, and how it answers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from riskfold.core.codebook import ChoiceTask
-from riskfold.systems.probe.components import Components
+from riskfold.systems.probe.components import MOST_ROWS, Components, evenly_spaced
 from riskfold.systems.probe.questions import TaskStatements
 from riskfold.systems.probe.regression import Problem, Tuning, fit, probabilities, tune
 from riskfold.systems.states import States
@@ -18,12 +18,73 @@ Readings = Sequence[Callable[[str], States]]
 INTERCEPTS, SLOPES = "intercepts", "slopes"
 
 
-def _weights_name(regression: int, reader: int, statement: int) -> str:
-    return f"regression {regression}, reader {reader}, statement {statement}"
+def _weights_name(regression: int, block: int) -> str:
+    return f"regression {regression}, block {block}"
 
 
-def _own_answers(statements: TaskStatements, answers: Sequence[Mapping[str, np.ndarray]]) -> np.ndarray:
+def _blocks(statements: TaskStatements, readings: Readings) -> Iterator[list[np.ndarray]]:
+    """Yield each regression's vectors, for every reader and statement. Only one's are in memory at a time."""
+    for texts in statements.by_regression:
+        yield [reading(text).vectors for reading, text in product(readings, texts)]
+
+
+def _own_answers(statements: TaskStatements, readings: Readings) -> np.ndarray:
+    answers = ({text: reading(text).answers for text in statements.asked} for reading in readings)
     return np.stack(list(map(statements.own_answer, answers)))
+
+
+class _Layer:
+    """One layer's components: those of each regression, and of a checklist's labels together."""
+
+    def __init__(self, regressions: int) -> None:
+        self._regressions = regressions
+        self._own: list[Components] = []
+        self._samples: list[list[np.ndarray]] = []
+        self._shared: Components | None = None
+
+    def add(self, blocks: list[np.ndarray]) -> None:
+        """Take the next regression's blocks."""
+        self._own.append(own := Components(blocks))
+        if self._regressions > 1:
+            rows = evenly_spaced(len(blocks[0]), MOST_ROWS // self._regressions + 1)
+            # Each label shows other posts.
+            self._samples.append(
+                own.centred([block[(rows + len(self._own)) % len(block)] for block in blocks])
+            )
+            if len(self._own) == self._regressions:
+                self._shared = Components(list(map(np.concatenate, zip(*self._samples, strict=True))))
+
+    def features(self, regression: int, blocks: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Return those with weights of the regression's own, and those with shared weights."""
+        centred = self._own[regression].centred(blocks)
+        own = self._own[regression].features(centred)
+        return own, self._shared.features(centred) if self._shared else own[:, :0]
+
+    def on_blocks(
+        self, regression: int, own: np.ndarray, shared: np.ndarray
+    ) -> tuple[list[np.ndarray], np.ndarray]:
+        """Turn the weights of both features into each block's, and an intercept."""
+        weights = self._own[regression].on_blocks(own)
+        if self._shared:
+            weights = list(map(np.add, weights, self._shared.on_blocks(shared)))
+        return weights, -np.sum(list(map(np.dot, self._own[regression].means, weights)), axis=0)
+
+
+def _features(statements: TaskStatements, readings: Readings) -> tuple[list[_Layer], np.ndarray, np.ndarray]:
+    """Return the layers, and their own and shared features as [layers, regressions, texts, components]."""
+    layers: list[_Layer] = []
+    for blocks in _blocks(statements, readings):
+        layers = layers or [_Layer(len(statements.by_regression)) for _ in range(blocks[0].shape[1])]
+        for depth, layer in enumerate(layers):
+            layer.add([block[:, depth] for block in blocks])
+    found = [
+        [layer.features(number, [block[:, depth] for block in blocks]) for depth, layer in enumerate(layers)]
+        for number, blocks in enumerate(_blocks(statements, readings))
+    ]
+    own, shared = (
+        np.array([[pair[part] for pair in row] for row in found]).swapaxes(0, 1) for part in (0, 1)
+    )
+    return layers, own, shared
 
 
 @dataclass(frozen=True)
@@ -38,51 +99,36 @@ class LinearProbe:
         cls, statements: TaskStatements, readings: Readings, targets: np.ndarray, users: np.ndarray
     ) -> tuple[Self, Tuning]:
         """Fit it to targets of [regressions, texts, logits]."""
-        answers: list[dict[str, np.ndarray]] = [{} for _ in readings]
-        # By regression and layer.
-        components = []
-        for texts in statements.by_regression:
-            blocks = []
-            for (reader, reading), text in product(enumerate(readings), texts):
-                states = reading(text)
-                answers[reader][text] = states.answers
-                blocks.append(states.vectors)
-            layers = range(blocks[0].shape[1])
-            components.append([Components([block[:, layer] for block in blocks]) for layer in layers])
-        features = [
-            np.stack([part.features for part in of_layer]) for of_layer in zip(*components, strict=True)
-        ]
+        layers, own, shared = _features(statements, readings)
         is_ordered = isinstance(statements.task, ChoiceTask) and statements.task.ordered
-        problem = Problem(features, _own_answers(statements, answers), targets.astype(np.float32), is_ordered)
+        problem = Problem(
+            own, shared, _own_answers(statements, readings), targets.astype(np.float32), is_ordered
+        )
         tuning = tune(problem, users)
         found = fit(problem, tuning)
-
-        arrays = {INTERCEPTS: found.intercepts.copy(), SLOPES: found.slopes}
-        for number, texts in enumerate(statements.by_regression):
-            of_layers = np.zeros((len(features), features[0].shape[-1], targets.shape[-1]), np.float32)
-            of_layers[list(tuning.layers)] = np.split(found.weights[number], len(tuning.layers))
-            pairs = zip(components[number], of_layers / len(tuning.layers) ** 0.5, strict=True)
-            of_blocks, shifts = zip(*(part.on_blocks(weights) for part, weights in pairs), strict=True)
-            arrays[INTERCEPTS][number] += sum(shifts)
-            places = product(range(len(readings)), range(len(texts)))
-            for place, weights in zip(places, zip(*of_blocks, strict=True), strict=True):
-                arrays[_weights_name(number, *place)] = np.stack(weights)
+        own_weights, shared_weights = (
+            tuning.by_layer(part, len(layers)) for part in (found.own, found.shared)
+        )
+        arrays = {INTERCEPTS: found.intercepts + found.common_intercept, SLOPES: found.slopes}
+        for number in range(len(targets)):
+            of_layers = [
+                layer.on_blocks(number, own_weights[depth, number], shared_weights[depth, 0])
+                for depth, layer in enumerate(layers)
+            ]
+            arrays[INTERCEPTS][number] += sum(intercept for _, intercept in of_layers)
+            for block, weights in enumerate(zip(*(weights for weights, _ in of_layers), strict=True)):
+                arrays[_weights_name(number, block)] = np.stack(weights)
         return cls(statements, arrays), tuning
 
     def probabilities(self, readings: Readings) -> np.ndarray:
         """Return [texts, labels], or for evidence [texts, 1]."""
-        answers: list[dict[str, np.ndarray]] = [{} for _ in readings]
-        of_states: list[Any] = [0] * len(self.statements.by_regression)
-        for number, texts in enumerate(self.statements.by_regression):
-            for (reader, reading), (place, text) in product(enumerate(readings), enumerate(texts)):
-                states = reading(text)
-                answers[reader][text] = states.answers.astype(float)
-                if self.arrays:
-                    weights = self.arrays[_weights_name(number, reader, place)]
-                    of_states[number] += np.tensordot(states.vectors.astype(float), weights, 2)
-        own = _own_answers(self.statements, answers)
-        if self.arrays:
-            total = np.stack(of_states) + self.arrays[INTERCEPTS] + np.tensordot(self.arrays[SLOPES], own, 1)
-        else:
-            total = own.mean(axis=0)
-        return np.concatenate(list(probabilities(total)), axis=1)
+        own = _own_answers(self.statements, readings).astype(float)
+        if not self.arrays:
+            return np.concatenate(list(probabilities(own.mean(axis=0))), axis=1)
+        logits = np.tensordot(self.arrays[SLOPES], own, 1) + self.arrays[INTERCEPTS]
+        for number, blocks in enumerate(_blocks(self.statements, readings)):
+            for block, vectors in enumerate(blocks):
+                logits[number] += np.tensordot(
+                    vectors.astype(float), self.arrays[_weights_name(number, block)], 2
+                )
+        return np.concatenate(list(probabilities(logits)), axis=1)

@@ -2,16 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from statistics import mode
 
 import numpy as np
 
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, SpansTask, Task
-from riskfold.core.phrases import Span, sentences
+from riskfold.systems.probe.sentences import sentence_texts
 from riskfold.systems.reads_once import Questions
-
-# Only these first sentences of a post can be its evidence.
-MOST_SENTENCES = 200
 
 
 @dataclass(frozen=True)
@@ -49,14 +46,6 @@ class TaskStatements:
         return (log_odds if isinstance(self.task, ChecklistTask) else log_odds.max(axis=0)[None])[..., None]
 
 
-def candidates(post: str) -> list[Span]:
-    return list(islice(sentences(post), MOST_SENTENCES))
-
-
-def sentence_texts(posts: Sequence[str]) -> list[str]:
-    return [post[start:end] for post in posts for start, end in candidates(post)]
-
-
 def questions(tasks: Sequence[TaskStatements], posts: Sequence[str]) -> list[Questions]:
     """Return all that a reader must read of these posts."""
 
@@ -64,7 +53,10 @@ def questions(tasks: Sequence[TaskStatements], posts: Sequence[str]) -> list[Que
         return list(dict.fromkeys(text for task in tasks for text in task.asked))
 
     of_evidence = asked([task for task in tasks if isinstance(task.task, SpansTask)])
-    return [(list(posts), asked(tasks)), *([(sentence_texts(posts), of_evidence)] if of_evidence else [])]
+    if not of_evidence:
+        return [(list(posts), asked(tasks))]
+    # A post of one sentence has been read whole.
+    return [(list(posts), asked(tasks)), (sorted(set(sentence_texts(posts)) - set(posts)), of_evidence)]
 
 
 def missing_statements(codebook: Codebook, name: str) -> Iterator[str]:
@@ -77,6 +69,9 @@ def missing_statements(codebook: Codebook, name: str) -> Iterator[str]:
             yield f"tasks.{name} needs `explains`, or a `statement` that its evidence supports"
         return
     lacking = [label for label in task.labels if not task.statement_of(label)]
+    texts = [text for text in map(task.statement_of, task.labels) if text]
+    if len(set(texts)) < len(texts):
+        yield f"tasks.{name} has two labels with the statement {mode(texts)!r}. Give each its own"
     if isinstance(task, ChoiceTask) and len(lacking) == 1 and lacking[0] in task.statements:
         return
     if lacking:

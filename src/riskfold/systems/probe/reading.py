@@ -124,8 +124,8 @@ class StateSource:
 
     def stored_seconds(self, texts: Sequence[str], statements: Sequence[str]) -> dict[str, float]:
         """Return by device how long the stored batches' jobs took for these texts."""
-        keys, seconds = list(map(text_digest, texts)), defaultdict[str, float](float)
+        keys, seconds = set(map(text_digest, texts)), defaultdict[str, float](float)
         for file in self._files:
-            if pairs := sum(key in file.rows for key in keys) * len(set(statements) & set(file.statements)):
-                seconds[file.record["device"]] += pairs * file.seconds_per_pair
+            if not keys.isdisjoint(file.rows) and (spent := file.seconds_for(keys, statements)):
+                seconds[file.record["device"]] += spent
         return seconds

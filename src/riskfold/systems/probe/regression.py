@@ -1,8 +1,7 @@
 """Logistic regression that starts from the readers' own answers. Its penalty and layers are tuned."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import minimize
@@ -10,8 +9,8 @@ from scipy.special import expit, log_expit, log_softmax, softmax
 
 # The prior variances to choose among, for a logit's part that comes from the states. Each is 1 / penalty.
 VARIANCES = (0.3, 1, 3, 10, 30, 100, 300)
-# The prior variances of a label's intercept, and of the weight of a reader's own answer.
-INTERCEPT_VARIANCE, SLOPE_VARIANCE = 4, 1
+# The prior variances of a label's intercept, of one that all labels share, and of an own answer's weight.
+INTERCEPT_VARIANCE, COMMON_INTERCEPT_VARIANCE, SLOPE_VARIANCE = 2, 10, 1
 # On a scale, the prior correlation between the weights of two neighbouring levels.
 NEIGHBOUR_CORRELATION = 0.5
 INNER_FOLDS = 4
@@ -26,8 +25,9 @@ class Problem:
     A checklist has a regression of one logit for each label, and all are fitted together.
     """
 
-    # By layer: [regressions, rows, components].
-    features: Sequence[np.ndarray]
+    # Both [layers, regressions, rows, components]. All regressions put the same weights on the second.
+    own: np.ndarray
+    shared: np.ndarray
     # [readers, regressions, rows, logits]
     own_answers: np.ndarray
     # [regressions, rows, logits] of 0 and 1.
@@ -36,17 +36,13 @@ class Problem:
     is_ordered: bool = False
 
     def rows(self, chosen: np.ndarray) -> Self:
-        features = [of_layer[:, chosen] for of_layer in self.features]
         return replace(
             self,
-            features=features,
+            own=self.own[:, :, chosen],
+            shared=self.shared[:, :, chosen],
             own_answers=self.own_answers[:, :, chosen],
             targets=self.targets[:, chosen],
         )
-
-    def joined(self, layers: Sequence[int]) -> np.ndarray:
-        """Return these layers' features side by side, with the mean square norm of one."""
-        return np.concatenate([self.features[layer] for layer in layers], axis=-1) / len(layers) ** 0.5
 
 
 @dataclass(frozen=True)
@@ -56,20 +52,33 @@ class Tuning:
     layers: tuple[int, ...]
     variance: float
 
+    def joined(self, features: np.ndarray) -> np.ndarray:
+        """Put its layers' features side by side, with the mean square norm of one layer's."""
+        return np.concatenate(features[list(self.layers)], axis=-1) / len(self.layers) ** 0.5
 
-@dataclass(frozen=True)
-class Coefficients:
+    def by_layer(self, weights: np.ndarray, count: int) -> np.ndarray:
+        """Turn weights on joined features into those on each of `count` layers, with zeros for the others."""
+        parts = dict(zip(self.layers, np.split(weights, len(self.layers), axis=1), strict=True))
+        zeros = np.zeros_like(parts[self.layers[0]])
+        return np.stack([parts.get(layer, zeros) for layer in range(count)]) / len(self.layers) ** 0.5
+
+
+class Coefficients(NamedTuple):
     """A fitted regression."""
 
-    # [regressions, features, logits]
-    weights: np.ndarray
-    # [regressions, 1, logits]
+    # [regressions, features, logits] and [1, features, logits]
+    own: np.ndarray
+    shared: np.ndarray
+    # [regressions, 1, logits] and [1]
     intercepts: np.ndarray
+    common_intercept: np.ndarray
     # [readers]
     slopes: np.ndarray
 
-    def logits(self, features: np.ndarray, own_answers: np.ndarray) -> np.ndarray:
-        return features @ self.weights + self.intercepts + np.tensordot(self.slopes, own_answers, 1)
+    def logits(self, own: np.ndarray, shared: np.ndarray, own_answers: np.ndarray) -> np.ndarray:
+        """Take the joined features."""
+        of_states = own @ self.own + shared @ self.shared
+        return of_states + self.intercepts + self.common_intercept + np.tensordot(self.slopes, own_answers, 1)
 
 
 def probabilities(logits: np.ndarray) -> np.ndarray:
@@ -84,44 +93,51 @@ def log_loss(logits: np.ndarray, targets: np.ndarray) -> float:
 
 def fit(problem: Problem, tuning: Tuning, start: Coefficients | None = None) -> Coefficients:
     """Return the likeliest coefficients, under normal priors around the mean of the readers' own answers."""
-    features, own_answers, targets = problem.joined(tuning.layers), problem.own_answers, problem.targets
-    (regressions, rows, width), logits, readers = features.shape, targets.shape[-1], len(own_answers)
-    shapes = [(regressions, width, logits), (regressions, 1, logits), (readers,)]
+    own, shared = tuning.joined(problem.own), tuning.joined(problem.shared)
+    own_answers, targets = problem.own_answers, problem.targets
+    (regressions, _, logits), readers = targets.shape, len(own_answers)
+    shapes = [
+        *((regressions, own.shape[-1], logits), (1, shared.shape[-1], logits)),
+        *((regressions, 1, logits), (1,), (readers,)),
+    ]
     ends = np.cumsum([np.prod(shape) for shape in shapes])
 
     def flat(*parts: np.ndarray | float) -> np.ndarray:
-        return np.concatenate(
-            [np.broadcast_to(part, shape).ravel() for part, shape in zip(parts, shapes, strict=True)],
-            dtype=float,
-        )
+        pairs = zip(parts, shapes, strict=True)
+        return np.concatenate([np.broadcast_to(part, shape).ravel() for part, shape in pairs], dtype=float)
 
     def unflat(vector: np.ndarray) -> Coefficients:
-        parts = np.split(vector.astype(features.dtype), ends[:-1])
-        return Coefficients(*(part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)))
+        return Coefficients(*map(np.reshape, np.split(vector.astype(own.dtype), ends[:-1]), shapes))
 
-    centre = flat(0, 0, 1 / readers)
-    precision = 1 / flat(tuning.variance, INTERCEPT_VARIANCE, SLOPE_VARIANCE)
+    def summed(
+        own: np.ndarray, shared: np.ndarray, own_answers: np.ndarray, by_row: np.ndarray
+    ) -> np.ndarray:
+        """Sum over the rows, for each coefficient, what it multiplies times `by_row`."""
+        of_weights = own.mT @ by_row, (shared.mT @ by_row).sum(axis=0)
+        of_intercepts = by_row.sum(axis=1, keepdims=True), by_row.sum()
+        return flat(*of_weights, *of_intercepts, np.tensordot(own_answers, by_row, 3))
+
+    centre = flat(0, 0, 0, 0, 1 / readers)
+    precision = 1 / flat(
+        tuning.variance, tuning.variance, INTERCEPT_VARIANCE, COMMON_INTERCEPT_VARIANCE, SLOPE_VARIANCE
+    )
     steps_apart = abs(np.arange(logits)[:, None] - np.arange(logits))
     between_logits = np.linalg.inv((NEIGHBOUR_CORRELATION * problem.is_ordered) ** steps_apart)
     # The features are principal components, so this rough diagonal of the Hessian saves most iterations.
-    squares = flat((features**2).sum(axis=1)[..., None], rows, (own_answers**2).sum(axis=(1, 2, 3)))
-    scale = (0.1 * squares + precision) ** -0.5
+    scale = (
+        summed(own**2, shared**2, own_answers**2, np.full(targets.shape, 0.1, own.dtype)) + precision
+    ) ** -0.5
 
     def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
         moved = scaled * scale
-        found = unflat(centre + moved).logits(features, own_answers)
-        errors = probabilities(found) - targets
-        gradient = flat(
-            features.mT @ errors, errors.sum(axis=1, keepdims=True), np.tensordot(own_answers, errors, 3)
-        )
+        found = unflat(centre + moved).logits(own, shared, own_answers)
+        gradient = summed(own, shared, own_answers, probabilities(found) - targets)
         pull = precision * moved
         pull[: ends[0]] = (pull[: ends[0]].reshape(-1, logits) @ between_logits).ravel()
         return log_loss(found, targets) + pull @ moved / 2, (gradient + pull) * scale
 
-    first = flat(start.weights, start.intercepts, start.slopes) if start else centre
-    result = minimize(
-        objective, (first - centre) / scale, jac=True, method="L-BFGS-B", options={"ftol": 1e-6}
-    )
+    first = (flat(*start) - centre) / scale if start else np.zeros_like(centre)
+    result = minimize(objective, first, jac=True, method="L-BFGS-B", options={"ftol": 1e-6})
     return unflat(centre + result.x * scale)
 
 
@@ -147,14 +163,17 @@ class _CrossValidation:
         total, layers = 0.0, tuning.layers
         for fold, (training, heldout) in enumerate(self.splits):
             fitted = self._starts[layers, fold] = fit(training, tuning, self._starts.get((layers, fold)))
-            total += log_loss(fitted.logits(heldout.joined(layers), heldout.own_answers), heldout.targets)
+            logits = fitted.logits(
+                tuning.joined(heldout.own), tuning.joined(heldout.shared), heldout.own_answers
+            )
+            total += log_loss(logits, heldout.targets)
         return total
 
 
 def tune(problem: Problem, users: np.ndarray) -> Tuning:
     """Raise the variance for as long as the held-out loss falls. Then try each layer alone."""
     validation = _CrossValidation(problem, users)
-    best = Tuning(tuple(range(len(problem.features))), VARIANCES[0])
+    best = Tuning(tuple(range(len(problem.own))), VARIANCES[0])
     if len(validation.splits) < 2:
         return best
     lowest = validation.loss(best)

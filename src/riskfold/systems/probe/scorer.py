@@ -15,9 +15,10 @@ from riskfold.core.evidence import gold_spans
 from riskfold.core.predictions import Output, ScoredEvidence, Split
 from riskfold.systems.pretrained import annotated_rows
 from riskfold.systems.probe.model import LinearProbe, Readings
-from riskfold.systems.probe.questions import TaskStatements, candidates, questions, sentence_texts
+from riskfold.systems.probe.questions import TaskStatements, questions
 from riskfold.systems.probe.reading import StateSource
 from riskfold.systems.probe.regression import drawn_order
+from riskfold.systems.probe.sentences import sentence_texts, sentences
 from riskfold.systems.workspace import FROM_TEACHER, POSTS_CUT, READING, Posts, Scorer, Workspace
 
 log = logging.getLogger(__name__)
@@ -86,12 +87,12 @@ class ProbeScorer(Scorer):
         self._read(tasks := list(tasks), list(posts.values()))
         return super().score(tasks, posts, split)
 
-    def quotes(self, task: str, label: str, posts: Posts) -> Mapping[str, str]:
+    def quotes(self, task: str, label: str, posts: Posts) -> Mapping[str, str] | None:
         asked = self.codebook.tasks[task]
         assert isinstance(asked, LabelledTask)
         statement, texts = asked.statement_of(label), sentence_texts(list(posts.values()))
         if not (statement and texts):
-            return {}
+            return {} if statement else None
         for source in self._sources:
             source.turn_to(set(texts))
             source.read_missing(texts, [statement], self.work)
@@ -113,7 +114,7 @@ class ProbeScorer(Scorer):
             self._probabilities(task, OF_SENTENCES, quotable)[:, 0].tolist() if quotable else []
         )
         return {
-            row_id: ScoredEvidence(has_evidence, dict(zip(candidates(post), of_sentences, strict=False)))
+            row_id: ScoredEvidence(has_evidence, dict(zip(sentences(post), of_sentences, strict=False)))
             for (row_id, post), [has_evidence] in zip(posts.items(), of_posts, strict=True)
         }
 
@@ -150,7 +151,7 @@ def _examples(
             (post[start:end], any(first < end and start < last for first, last in spans), user)
             for post, answer, user in zip(texts, gold, users, strict=True)
             if (spans := gold_spans(post, answer))
-            for start, end in candidates(post)
+            for start, end in sentences(post)
         ]
         if not rows:
             raise Refusal(f"No training post has {name} phrases that can be found in it.")

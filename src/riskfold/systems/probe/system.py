@@ -148,10 +148,10 @@ class Probe(ReadsOnce):
 
     def preview(self, folder: Path, task: str, posts: LabelledPosts) -> Preview | None:
         statements = "\n".join(TaskStatements.of(self.codebook, task).asked)
-        return next(
-            (Preview(f"{post}\n\nIt is read beside each of these:\n{statements}", "") for post, _ in posts),
-            None,
-        )
+        for post, answer in posts:
+            taught = answer if isinstance(answer, str) else "; ".join(answer) or "none"
+            return Preview(f"{post}\n\nIt is compared with each of these:\n{statements}", taught)
+        return None
 
     def resources(self, step: Step) -> Resources:
         """Return the largest of its backbones' needs. A job that answers new posts loads them all."""
@@ -170,16 +170,18 @@ class Probe(ReadsOnce):
 
     def summary(self, script_tokens: bool) -> str:
         return (
-            "logistic regression on the hidden states of a frozen backbone that read each post beside a "
-            "statement for each label, with the penalty and layers cross-validated within the training posts"
+            "logistic regression on a frozen backbone's hidden states and on its own answer to a statement "
+            "for each label, with the penalty and layers cross-validated within the training posts"
         )
 
     def reported_settings(self) -> dict[str, object]:
-        quantisations = dict.fromkeys(self.study.backbones[name].quantisation for name in self.backbones)
-        return super().reported_settings() | {
-            "quantisation": " and ".join(quantisations),
-            "seed": self.training.seed,
-        }
+        parts = [self.on_backbone(name).backbone_settings for name in self.backbones]
+        settings = {"read by": " and ".join(self.backbones)} | super().reported_settings()
+        for key, usual in {"quantisation": "", "text_prefix": None, "pooling": "mean"}.items():
+            if any(getattr(part, key) != usual for part in parts):
+                values = dict.fromkeys(str(getattr(part, key) or "none").strip() for part in parts)
+                settings[key.replace("_", " ")] = " and ".join(values)
+        return settings | {"seed": self.training.seed}
 
     def describe(self) -> list[str]:
         described = [super(Probe, self.on_backbone(name)).describe()[1:] for name in self.backbones]

@@ -21,14 +21,16 @@ from riskfold.systems.probe.readers.base import WINDOW_TOKENS, Reader, weighted_
 from riskfold.systems.states import States
 
 # A cosine becomes log-odds by the scale with which most sentence encoders are trained.
-COSINE_SCALE, EVEN_COSINE = 20, 0.5
+COSINE_SCALE = 20
+# Encoders differ widely in their usual cosine, so a statement's is compared with that of this one.
+EMPTY_STATEMENT = "The writer says something."
 
 
 def _windows(folder: Path, max_post_tokens: int) -> Windows:
     tokenizer = load_tokenizer(folder)
     before, after = framing_tokens(tokenizer)
-    room = min(min(WINDOW_TOKENS, longest_input(folder, tokenizer)) - 2, max_post_tokens)
-    windows = Windows(folder, room, -(-max_post_tokens // room))
+    count = -(-max_post_tokens // (min(WINDOW_TOKENS, longest_input(folder, tokenizer)) - 2))
+    windows = Windows(folder, max_post_tokens // count, count)
     # The frame that the encoder was trained with, even if it is built from a language model.
     windows.before, windows.after = before, after
     return windows
@@ -57,12 +59,13 @@ class EmbeddingReader(Reader):
         return cls(model, settings, max_post_tokens, _windows(folder, max_post_tokens))
 
     def read(self, texts: Sequence[str], statements: Sequence[str]) -> list[States]:
-        if new := [statement for statement in statements if statement not in self._of_statements]:
+        asked = [EMPTY_STATEMENT, *statements]
+        if new := [statement for statement in asked if statement not in self._of_statements]:
             self._of_statements |= zip(new, self._embed(new)[0][:, -1], strict=True)
-        of_statements = torch.stack([self._of_statements[statement] for statement in statements])
+        of_statements = torch.stack([self._of_statements[statement] for statement in asked])
         embeddings, is_cut = self._embed(texts)
         cosines = normalize(of_statements, dim=-1) @ normalize(embeddings[:, -1], dim=-1).T
-        answers, vectors = self.stored(COSINE_SCALE * (cosines - EVEN_COSINE), embeddings)
+        answers, vectors = self.stored(COSINE_SCALE * (cosines[1:] - cosines[0]), embeddings)
         return [States(of_statement, vectors, is_cut) for of_statement in answers]
 
     def _embed(self, texts: Sequence[str]) -> tuple[Tensor, np.ndarray]:
