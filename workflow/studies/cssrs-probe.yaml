@@ -35,12 +35,13 @@ grid:
   user_shares: [0.075, 0.214]
 
 systems:
-  together: {kind: probe, backbone: [deberta-large, deberta-base], mix: severity}
-  together-70: {kind: probe, backbone: [deberta-large, deberta-base], mix: severity, user_share: 0.075}
-  together-200: {kind: probe, backbone: [deberta-large, deberta-base], mix: severity, user_share: 0.214}
+  together: {kind: probe, backbone: [deberta-large, deberta-base, minilm], mix: severity}
   tfidf: {kind: tfidf, mix: severity}
   tfidf-70: {kind: tfidf, mix: severity, user_share: 0.075}
   tfidf-200: {kind: tfidf, mix: severity, user_share: 0.214}
+
+ensembles:
+  stack: {members: [deberta-large_severity, deberta-base_severity, minilm_severity, tfidf], method: stack}
 
 final:
   severity: deberta-large_severity
@@ -51,3 +52,5 @@ tables:
 
 comparisons:
   - [deberta-large_severity, tfidf]
+  - [together, deberta-large_severity]
+  - [stack, deberta-large_severity]
