@@ -47,8 +47,8 @@ final:
   severity: deberta-large_severity
 
 tables:
-  # The probe's design was chosen with this backbone on these folds: see docs/results.md.
-  tuned: [deberta-base_severity]
+  # The probe's design was chosen on these folds, with the smaller backbone: see docs/results.md.
+  tuned: [deberta-large_severity, deberta-base_severity, together]
 
 comparisons:
   - [deberta-large_severity, tfidf]
