@@ -1,5 +1,6 @@
 """Tiny random language models with a real byte-level tokenizer, built on the spot."""
 
+import re
 from copy import deepcopy
 from functools import cache
 
@@ -102,7 +103,9 @@ def tokenizer():
     answers = f"Answer: Yes No none {' '.join(LEVELS)} Indicator Ideation Behavior Attempt\n" + "\n".join(
         FACTORS
     )
-    corpus = [*planted_posts(100)["post"], *[answers] * 50, (SHIPPED / "cup2026.yaml").read_text()]
+    # Only what prompts hold.
+    codebook = re.sub(r" {4}statements:\n( {6}.*\n)+", "", (SHIPPED / "cup2026.yaml").read_text())
+    corpus = [*planted_posts(100)["post"], *[answers] * 50, codebook]
     special = ["<s>", "<|im_start|>", "<|im_end|>"]
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     backend.train_from_iterator(

@@ -153,7 +153,7 @@ def test_the_planted_phrase_carries_the_level_and_random_spans_do_not(plain):
 def test_comprehensiveness_is_what_each_folds_model_gives_by_hand(plain):
     posts, system, falls = plain.posts("heldout"), plain.lineup.systems["words"], []
     for fold, rows in posts[np.arange(90) % 9 > 0].groupby("fold"):
-        scorer = system.open(workspace(plain, system, fold, "heldout", None))
+        scorer = system.open(workspace(plain, system, fold, "heldout", []))
         for row in rows.itertuples():
             removed = row.post.replace(row.evidence[0], "")
             whole, rest = scorer.outputs("risk", {"whole": row.post, "rest": removed}).values()
@@ -173,7 +173,7 @@ def test_an_ensemble_with_a_floor_falls_half_as_far(plain, tmp_path):
     said = read_folds(plan, "floor", "heldout", "risk").query("probability == 1").set_index("row_id")["label"]
     system, falls = plan.lineup.systems["words"], []
     for fold, rows in plan.posts("heldout")[np.arange(90) % 9 > 0].groupby("fold"):
-        scorer = system.open(workspace(plan, system, fold, "heldout", None))
+        scorer = system.open(workspace(plan, system, fold, "heldout", []))
         for row in rows.itertuples():
             whole, kept = scorer.outputs("risk", {"whole": row.post, "kept": row.evidence[0]}).values()
             label = system.labels("risk").index(said[row.Index])

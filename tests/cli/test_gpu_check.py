@@ -93,7 +93,7 @@ def test_each_familys_small_model_passes(tmp_path, family):
 
 
 def test_the_probes_job_passes(tmp_path):
-    (result,) = run_jobs([SmallJob("probe", "gemma2", "float32")], tmp_path)
+    (result,) = run_jobs([SmallJob("probe", "gemma3_text", "float32")], tmp_path)
     assert result.problems == []
 
 

@@ -98,9 +98,8 @@ def test_any_series_of_edits_reads_each_pair_once(study, pairs_read, seed):
         study.posts = pool.sample(rng.randint(30, 60), random_state=rng.randrange(99)).assign(
             row_id=lambda posts, step=step: [f"{step}-{number}" for number in range(len(posts))]
         )
-        study.codebook["tasks"]["factors"]["statements"][rng.choice(list(FACTORS))] = (
-            f"It has {rng.randrange(3)}."
-        )
+        label = rng.choice(list(FACTORS))
+        study.codebook["tasks"]["factors"]["statements"][label] = f"It has {rng.randrange(2)} {label}."
         plan = study.read()
         needed |= study.pairs()
         assert pairs_read == Counter(needed)

@@ -142,7 +142,7 @@ def test_a_student_learns_what_its_own_folds_teachers_say(config):
     known = labelled[pd.read_parquet("results/folds.parquet").set_index("row_id")["fold"] != 1]
     transfer = pd.read_csv("transfer.csv")["post"].drop([1, 2])
     mean = by_scikit_learn(known, transfer) + by_scikit_learn(known, transfer, 0.1)
-    taught = workspace(plan, plan.lineup.systems["small"], 1, "heldout", None).training_posts()
+    taught = workspace(plan, plan.lineup.systems["small"], 1, "heldout", []).training_posts()
     assert taught["post"].tolist() == [*known["post"], *transfer]
     assert taught["risk"].tolist() == [*known["risk"], *mean.idxmax(axis=1)]
     assert "88 unlabelled posts" in notes(plan, "risk") and "2 more unlabelled" in notes(plan, "risk")
@@ -159,7 +159,7 @@ def test_a_teachers_phrases_are_taught_and_a_missing_answer_is_not(config, monke
     prepared = prepare(config | {"systems": config["systems"] | {"pupil": pupil}}, may_download=False)
     prepared.store()
     run_score(plan := prepared.plan, "majority", 0, "transfer")
-    taught = workspace(plan, plan.lineup.systems["pupil"], 0, "heldout", None).training_posts()[-88:]
+    taught = workspace(plan, plan.lineup.systems["pupil"], 0, "heldout", []).training_posts()[-88:]
     assert taught["evidence"].tolist() == [
         ["red kite"] if "red kite" in post else [] for post in taught["post"]
     ]
