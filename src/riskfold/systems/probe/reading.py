@@ -95,7 +95,8 @@ class StateSource:
         for text in dict.fromkeys(texts):
             key = text_digest(text)
             stored = {statement for file in self._files if key in file.rows for statement in file.statements}
-            if missing := tuple(s for s in statements if s not in stored and (text, s) not in self._fresh):
+            unstored = (statement for statement in statements if statement not in stored)
+            if missing := tuple(statement for statement in unstored if (text, statement) not in self._fresh):
                 by_statements[missing].append(text)
         for missing, unread in by_statements.items():
             from riskfold.systems.devices import loading  # it imports torch, which stored states do not need
@@ -109,7 +110,9 @@ class StateSource:
         keys, waiting = list(map(text_digest, texts)), set(range(len(texts)))
         parts, order = [], []
         for file in self._files:
-            if statement in file.statements and (found := [n for n in waiting if keys[n] in file.rows]):
+            if statement not in file.statements:
+                continue
+            if found := [number for number in waiting if keys[number] in file.rows]:
                 parts.append([file.load(statement)[[file.rows[keys[number]] for number in found]]])
                 order += found
                 waiting.difference_update(found)

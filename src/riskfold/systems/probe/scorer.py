@@ -50,7 +50,8 @@ class ProbeScorer(Scorer):
             for texts, statements in asked:
                 source.read_missing(texts, statements, self.work)
                 seconds.update(source.stored_seconds(texts, statements))
-        is_cut = np.any([source.states(posts, asked[0][1][0]).is_cut for source in self._sources], axis=0)
+        any_statement = TaskStatements.of(self.codebook, tasks[0]).asked[0]
+        is_cut = np.any([source.states(posts, any_statement).is_cut for source in self._sources], axis=0)
         self._cut = dict(zip(posts, is_cut.tolist(), strict=True))
         self.work.record.update({POSTS_CUT: int(is_cut.sum()), READING: dict(seconds)})
 
