@@ -8,10 +8,10 @@ from riskfold.core.codebook import Codebook, LabelledTask
 from riskfold.plan.forecast.model_facts import ROUGH_TOKEN
 from riskfold.systems.heads.recipe import RECIPE
 
-# Below so many posts a probe measured best. From there on heads have done as well, and cost no pass a label.
+# Probes have led in every study of fewer posts. With so many, heads reached their scores on EPITOME.
 FEW_POSTS = 2000
 # Measured on one CPU core in float32, with the two backbones of the template.
-READING_TOKENS_PER_SECOND, TRAINING_TOKENS_PER_SECOND = 100, 200
+READING_TOKENS_PER_SECOND, TRAINING_TOKENS_PER_SECOND = 75, 200
 STATEMENT_TOKENS, STATE_BYTES = 13, 6148
 
 
