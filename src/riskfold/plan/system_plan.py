@@ -108,7 +108,7 @@ class SystemPlan(Settings):
         return join_spans(frame)
 
     def training_posts(self, fold: int, user_share: float = 1) -> pd.DataFrame:
-        posts = self.stored(self.data.training or self.data.labelled).sort_index()
+        posts = self.stored_posts(TRAINING).sort_index()
         return training_rows(posts, fold, user_share)
 
     def held_out_by(self, fold: int, posts: pd.DataFrame) -> pd.DataFrame:

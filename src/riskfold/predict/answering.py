@@ -148,10 +148,9 @@ def decide(
         if task in final.doubt_cutoffs:
             predicted.add_deferred(task, one_fold(table, texts), rule.task, final.doubt_cutoffs[task])
     if not final.study.has_labels:
-        tasks = {task: final.codebook.tasks[task] for task in scores.tables}
-        for task, asked in tasks.items():
-            if labels := high_risk_labels(final.study, task, asked):
-                predicted.add_high_risk(task, scores.tables[task], labels)
+        for task, table in scores.tables.items():
+            if labels := high_risk_labels(final.study, task, final.codebook.tasks[task]):
+                predicted.add_high_risk(task, table, labels)
         predicted.mark_unvalidated()
     if scores.cut:
         predicted.add_cut(scores.cut)

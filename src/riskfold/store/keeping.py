@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from riskfold.core import storage
-from riskfold.store.folder import LOSS_LOG, MODEL_FOLDER, RECORD, TRAINING_RECORD, ResultsFolder
+from riskfold.store.folder import LOSS_LOG, MODEL_FOLDER, TRAINING_RECORD, ResultsFolder
 from riskfold.store.job import Job
 from riskfold.store.result import Result, trained_files
 
@@ -66,8 +66,7 @@ def clear(job: Job) -> None:
             path.unlink(missing_ok=True)
         shutil.rmtree(home / MODEL_FOLDER, ignore_errors=True)
     else:
-        listed = storage.read_record(home / RECORD).get("files", {})
-        for path in [home / RECORD, *(home / name for name in listed), *home.glob("*.parquet")]:
+        for path in home.glob("*.parquet"):
             path.unlink(missing_ok=True)
 
 

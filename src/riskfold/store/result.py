@@ -11,7 +11,7 @@ from riskfold.core import storage
 from riskfold.core.checksums import first_mismatch
 from riskfold.core.predictions import SPLIT_PATTERN
 from riskfold.core.storage import State
-from riskfold.store.folder import LOSS_LOG, MODEL_FOLDER, RECORD, TRAINING_RECORD
+from riskfold.store.folder import LOSS_LOG, MODEL_FOLDER, TRAINING_RECORD
 from riskfold.store.migrations.v0_1.checksums import first_unsound_file
 
 FOLD_OR_SPLIT = rf"fold\d+|{SPLIT_PATTERN}"
@@ -73,7 +73,7 @@ class Result:
     @classmethod
     def found_in(cls, home: Path, store: Path) -> "Result | None":
         """Return the result that a folder holds, whichever job made it."""
-        paths = [*home.glob(TRAINING_RECORD), *home.glob(RECORD)] or sorted(home.glob("*.parquet"))
+        paths = list(home.glob(TRAINING_RECORD)) or sorted(home.glob("*.parquet"))
         if not (paths and (made_from := storage.read_record(paths[0]).get("digest"))):
             return None
         return cls.shown_in(home, made_from, [path.name for path in paths], store)

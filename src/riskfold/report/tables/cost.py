@@ -39,14 +39,13 @@ def _models(scoreboard: Scoreboard, system: str) -> int:
 def _hours(scoreboard: Scoreboard, name: str) -> Cell:
     hours = 0.0
     for member in scoreboard.lineup.members(name):
-        timings = [record[ANSWERING] for record in _heldout_records(scoreboard, member)]
+        records = _heldout_records(scoreboard, member)
+        timings = [record[ANSWERING] for record in records]
         if not (posts := sum(timing["posts"] for timing in timings)):
             return NOT_RECORDED
         seconds_per_post = sum(timing["seconds"] for timing in timings) / posts
         # All folds share one reading of a post.
-        reading = sum(
-            sum(record.get(READING, {}).values()) for record in _heldout_records(scoreboard, member)
-        )
+        reading = sum(sum(record.get(READING, {}).values()) for record in records)
         hours += (_models(scoreboard, member) * seconds_per_post + reading / posts) * POSTS / 3600
     return Hours(hours)
 

@@ -17,6 +17,7 @@ from typing import Any
 from riskfold import __version__
 from riskfold.core import storage
 from riskfold.core.checksums import checksums
+from riskfold.core.digests import TRAINING
 from riskfold.core.errors import Refusal, refusing_full_disk
 from riskfold.core.predictions import NO_FOLD, Split, prediction_table, write_predictions
 from riskfold.llm.checkpoints import Checkpoint
@@ -162,7 +163,7 @@ def _smoke(plan: Plan, job: Job, system: System) -> None:
             work = replace(work, training_posts=partial(plan.training_posts, fold))
         if system.traits.stores:
             system.fit(
-                plan.stored(plan.data.training or plan.data.labelled),
+                plan.stored_posts(TRAINING),
                 replace(work, checkpoint=Checkpoint(run.checkpoint.path, job.digest, 0, is_trial=True)),
             )
         longest = posts["post"][posts["post"].str.len().nlargest(SMOKE_POSTS).index]

@@ -202,7 +202,7 @@ class Probe(ReadsOnce):
             assert work.base_model
             return [
                 StateSource(
-                    # A trial is of the backbone, so it reads whatever is stored.
+                    # A trial is of the backbone, so it ignores what is stored.
                     () if work.is_smoke else work.state_files(name),
                     folder,
                     self.on_backbone(name).settings_in(work),
