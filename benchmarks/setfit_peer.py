@@ -16,7 +16,7 @@ from setfit import SetFitModel, Trainer, TrainingArguments
 from sklearn.metrics import f1_score
 
 from riskfold.core.schema import read_yaml
-from riskfold.data.splits.copies import without_seen_labels
+from riskfold.data.splits.unscored import with_scored_labels
 from riskfold.plan.prepare import prepare
 from riskfold.plan.system_plan import training_rows
 
@@ -60,7 +60,7 @@ def main() -> None:
         for fold in plan.folds:
             training = training_rows(posts, fold, system.entry.user_share).dropna(subset=task)
             folds.append(answers(training, task, posts["post"][posts["fold"] == fold], options))
-        gold = without_seen_labels(posts, [task])[task].dropna()
+        gold = with_scored_labels(posts, [task])[task].dropna()
         score = f1_score(list(gold), list(pd.concat(folds)[gold.index]), average="weighted")
         minutes = (time.process_time() - started) / 60
         print(json.dumps({"posts of": name, "weighted_f1": score, "cpu_minutes": minutes}), flush=True)

@@ -94,6 +94,9 @@ def run(root, config, pages=True):
             for fold in plan.folds_of(name, split):
                 if not (plan.train_jobs(name) and plan.score_job(name, fold, split).is_done()):
                     run_score(plan, name, fold, split)
+    if not plan.study.has_labels:
+        final_jobs.run_predictor(plan)
+        return plan
     for name, tasks in plan.lineup.tasks_of.items():
         members = plan.lineup.members(name)
         for split in ["heldout", *plan.new_splits, *["reference"] * (name in plan.lineup.systems)]:

@@ -18,7 +18,7 @@ from riskfold.data.cells.offsets import stored_text
 from riskfold.predict.answering import FinalScorer, decide
 from riskfold.run.final_system import StoredFinalSystem
 from riskfold.run.jobs.corpus.correction import USER_GROUPS, TaskCorrection
-from riskfold.run.jobs.corpus.counts import GROUPS, counted_tasks, has_labels, post_counts
+from riskfold.run.jobs.corpus.counts import GROUPS, has_labels, post_counts
 
 
 def shifts(posts, random):
@@ -49,7 +49,7 @@ def outcomes(results, posts, scores, seed):
     of_texts = TextCovariates(final.plan.posts("heldout")["post"]).of(posts["post"].map(stored_text))
     counts = post_counts(final, posts, scores, answers, of_texts).drop(columns=GROUPS)
     of_texts_alone = shifts(posts, random)
-    for name, task in counted_tasks(final).items():
+    for name, task in final.labelled_tasks.items():
         correction, gold = TaskCorrection(final.plan, final, name, task), has_labels(posts[name], task)
         corpora = [(shift, kept, list(task.labels)) for shift, kept in of_texts_alone.items()]
         for label in task.labels:

@@ -84,6 +84,13 @@ class Draws:
         return round(float(defined.std()), 12) * math.sqrt(self.effective_users / (self.effective_users - 1))
 
 
+def effective_users(sizes: np.ndarray) -> float:
+    """Return how many users of equal weight would measure a variance as well as users with so many posts."""
+    # A few prolific users can carry most of the variance, and then its estimate rests on those few.
+    squares = sizes.astype(float) ** 2
+    return float(max(squares.sum() ** 2 / max((squares**2).sum(), 1), min(len(sizes), FEW_USERS)))
+
+
 def weighted_mean(parts: Sequence[Draws], weights: Sequence[float] | None = None) -> Draws:
     """Return the mean of several scores in each sample. It covers the posts of the one that covers fewest."""
     values = np.average([part.values for part in parts], axis=0, weights=weights)
@@ -119,10 +126,8 @@ class Bootstrap:
 
     def draws(self, values: np.ndarray, posts: pd.Index, bounds: Bounds) -> Draws:
         """Return a score of these posts, from its value in each sample."""
-        sizes = np.unique(self._users_of(posts), return_counts=True)[1].astype(float)
-        # A few prolific users can carry most of the variance, and then its estimate rests on those few.
-        effective = (sizes**2).sum() ** 2 / max((sizes**4).sum(), 1)
-        return Draws(values, len(posts), len(sizes), max(effective, min(len(sizes), FEW_USERS)), bounds)
+        sizes = np.unique(self._users_of(posts), return_counts=True)[1]
+        return Draws(values, len(posts), len(sizes), effective_users(sizes), bounds)
 
     def mean(self, values: pd.Series, bounds: Bounds) -> Draws:
         """Return the mean of one number for each of some posts."""

@@ -1,5 +1,6 @@
 """A study's out-of-fold predictions beside its labels: what every score and table is computed from."""
 
+import copy
 from collections.abc import Mapping
 from functools import cache, cached_property
 
@@ -50,6 +51,12 @@ class HeldOut:
                 raise Refusal(
                     f"The {task} predictions of {system} are not one for each post, from its own fold."
                 )
+
+    def judged_by(self, posts: pd.DataFrame) -> "HeldOut":
+        """Return the same answers beside other labels. Rules stay fitted to the present ones."""
+        judged = copy.copy(self)
+        judged.posts = posts
+        return judged
 
     @cached_property
     def bootstrap(self) -> Bootstrap:

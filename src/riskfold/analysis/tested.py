@@ -11,7 +11,7 @@ from riskfold.analysis.comparisons import Pair, paired_scores
 from riskfold.analysis.scores import SystemScores, with_composites
 from riskfold.combine.rules.base import Rule
 from riskfold.core.codebook import Codebook
-from riskfold.data.splits.copies import SEEN, is_seen
+from riskfold.data.splits.unscored import SEEN, is_seen
 from riskfold.study.config import Study
 from riskfold.study.high_risk import scored_high_risk
 from riskfold.study.lineup import FINAL

@@ -1,8 +1,8 @@
-"""What `riskfold predict` must not write over."""
+"""What `riskfold predict` and `riskfold sample` must not write over."""
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -10,7 +10,6 @@ from riskfold.core import storage
 from riskfold.core.checksums import file_checksum
 from riskfold.core.errors import Refusal
 from riskfold.predict.bundle import is_bundle
-from riskfold.predict.output import WRITERS
 from riskfold.store import locks
 from riskfold.store.folder import PLAN_KEY, ResultsFolder
 from riskfold.store.reserved import is_reserved, same_file
@@ -21,10 +20,12 @@ from riskfold.study.inputs import input_paths
 CONFIG_PATTERNS = ("*.yaml", "*.yml", "workflow/studies/*.yaml")
 
 
-def check_output(out: Path, posts: Path, results: Path, *, overwrite: bool) -> None:
+def check_output(
+    out: Path, posts: Path, results: Path, *, overwrite: bool, suffixes: Collection[str]
+) -> None:
     """Refuse all but a new file or an unedited output. `overwrite` also allows a file of no study."""
-    if out.suffix.lower() not in WRITERS:
-        raise Refusal(f"--out: give a file that ends in {', '.join(WRITERS)}.")
+    if out.suffix.lower() not in suffixes:
+        raise Refusal(f"--out: give a file that ends in {', '.join(suffixes)}.")
     if out.is_dir() or same_file(out, posts):
         raise Refusal(f"--out: {out} is a folder, or the file of posts itself.")
     nearest = next(filter(Path.exists, out.absolute().parents))
@@ -32,7 +33,7 @@ def check_output(out: Path, posts: Path, results: Path, *, overwrite: bool) -> N
         raise Refusal(f"--out: {nearest} is no folder that can be written to.")
     if bundle := next(filter(is_bundle, _folders_above(out)), None):
         raise Refusal(
-            f"--out: {out} is in the bundle {bundle}, which is for sharing. Answers can quote posts."
+            f"--out: {out} is in the bundle {bundle}, which is for sharing. This file can quote posts."
         )
     for folder in [results, *filter(_is_results_folder, _folders_above(out))]:
         if is_reserved(out, folder) or _is_hard_link_into(out, folder):
@@ -82,7 +83,7 @@ def _refuse_other_content(out: Path, overwrite: bool) -> None:
         if out.is_file() and _checksum_path(out).read_text(errors="replace") == file_checksum(out):
             return
     raise Refusal(
-        f"--out: {out} exists, and is not known as an unedited output of `riskfold predict`. "
+        f"--out: {out} exists, and is not known as an unedited output of riskfold. "
         "Give another name, or add --overwrite to replace it."
     )
 

@@ -6,19 +6,25 @@ import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from riskfold import __version__
-from riskfold.cli import agreement, cleaning, comparison, forecast, gpu_check, preview
+from riskfold.cli import agreement, cleaning, comparison, forecast, gpu_check, preview, sampling
 from riskfold.cli.init.command import init
 from riskfold.cli.options import (
     CodebookOption,
+    ColumnOption,
     ConfigfileOption,
     ConfigOption,
+    DeviceOption,
     JsonOption,
+    ModelOption,
     MoreConfig,
+    OverwriteOption,
+    SendingOption,
+    moved_models,
     read_pairs,
     read_study,
 )
@@ -34,18 +40,6 @@ app = typer.Typer(
     # A traceback that shows local variables would show posts.
     pretty_exceptions_enable=False,
 )
-
-ColumnOption = Annotated[
-    list[str] | None,
-    typer.Option(metavar="ROLE=NAME", help="The column that holds row_id, user, post or a task. Repeatable."),
-]
-ModelOption = Annotated[
-    list[str] | None, typer.Option(metavar="BACKBONE=DIR", help="Where a local model is now. Repeatable.")
-]
-
-
-def _moved_models(pairs: list[str] | None) -> dict[str, Path]:
-    return {name: Path(path).expanduser() for name, path in read_pairs(pairs, "BACKBONE=DIR").items()}
 
 
 def _print_version(wanted: bool) -> None:
@@ -130,15 +124,9 @@ def predict(
     ] = False,
     column: ColumnOption = None,
     model: ModelOption = None,
-    device: Annotated[
-        Literal["auto", "cuda", "cpu"] | None, typer.Option(help="In place of the study's.")
-    ] = None,
-    allow_sending_posts: Annotated[
-        bool, typer.Option("--allow-sending-posts", help="Let a hosted model elsewhere see these posts.")
-    ] = False,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace another file; never a study's inputs or results.")
-    ] = False,
+    device: DeviceOption = None,
+    allow_sending_posts: SendingOption = False,
+    overwrite: OverwriteOption = False,
     reading: ReadingOption = None,
 ) -> None:
     """Apply a study's final system to new posts."""
@@ -149,7 +137,7 @@ def predict(
     options = Options(
         rate_match,
         read_pairs(column),
-        _moved_models(model),
+        moved_models(model),
         device,
         allow_sending_posts,
         overwrite,
@@ -176,7 +164,7 @@ def export(
 
     # Weights can memorise posts.
     inherit_access(ResultsFolder(results).plans)
-    print(*export_bundle(results, out, _moved_models(model)), sep="\n", file=sys.stderr)
+    print(*export_bundle(results, out, moved_models(model)), sep="\n", file=sys.stderr)
 
 
 @app.command()
@@ -210,6 +198,7 @@ def job(arguments: list[str]) -> None:
 
 
 app.command()(init)
+app.command()(sampling.sample)
 app.command()(agreement.agree)
 app.command()(comparison.compare)
 app.command()(forecast.plan)

@@ -1,7 +1,7 @@
 """What several commands take."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -17,6 +17,20 @@ ConfigfileOption = Annotated[Path, typer.Option(help="The study, as given to sna
 ConfigOption = Annotated[
     list[str] | None, typer.Option(metavar="KEY=VALUE ...", help="As given to snakemake.")
 ]
+ColumnOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ROLE=NAME", help="The column that holds row_id, user, post or a task. Repeatable."),
+]
+ModelOption = Annotated[
+    list[str] | None, typer.Option(metavar="BACKBONE=DIR", help="Where a local model is now. Repeatable.")
+]
+DeviceOption = Annotated[Literal["auto", "cuda", "cpu"] | None, typer.Option(help="In place of the study's.")]
+SendingOption = Annotated[
+    bool, typer.Option("--allow-sending-posts", help="Let a hosted model elsewhere see these posts.")
+]
+OverwriteOption = Annotated[
+    bool, typer.Option("--overwrite", help="Replace another file; never a study's inputs or results.")
+]
 # Snakemake takes several pairs after one --config.
 MoreConfig = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")]
 
@@ -29,6 +43,10 @@ def read_pairs(texts: list[str] | None, form: str = "ROLE=NAME (such as post=sel
             raise Refusal(f"Give each once, as {form}; got {text!r}.")
         pairs[key] = value
     return pairs
+
+
+def moved_models(pairs: list[str] | None) -> dict[str, Path]:
+    return {name: Path(path).expanduser() for name, path in read_pairs(pairs, "BACKBONE=DIR").items()}
 
 
 def read_study(configfile: Path, config: list[str] | None, more_config: list[str] | None) -> "Prepared":

@@ -68,6 +68,27 @@ class StateBatch(Settings):
     needed_for: dict[str, list[Split]]
 
 
+class Round(Settings):
+    """The posts that one model drew for annotation, and that the study now has."""
+
+    labelled_before: int
+    added: int
+    # Those of them that no random part holds.
+    chosen: int
+
+
+class Rounds(Settings):
+    """A study's rounds of annotation."""
+
+    rounds: list[Round]
+    # The stored table of what the final system answered to the held-out posts before each round.
+    answers: str
+
+    @staticmethod
+    def column(task: str, earlier_rounds: int) -> str:
+        return f"{task} after {earlier_rounds}"
+
+
 class DataDigests(Settings):
     """The digests of all posts that a study reads, and what its tables must say of them."""
 
@@ -97,6 +118,7 @@ class DataDigests(Settings):
     # The annotators' answers, and what their table must say.
     ratings: str | None = None
     rating_remarks: list[str] = []
+    rounds: Rounds | None = Field(None, exclude_if=lambda rounds: rounds is None)
     # By backbone.
     models: dict[str, ModelIdentity] = {}
     # What every table must say of the data, such as dropped rows.

@@ -17,6 +17,7 @@ from riskfold.core.checksums import file_checksum, sampled_checksum
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.storage import digest
+from riskfold.plan.annotation.corpus_labels import CorpusLabels, read_corpus_labels
 from riskfold.plan.plan import Plan
 from riskfold.plan.pooling import fit_combiner, read_folds
 from riskfold.plan.targets import keeps_frozen_cutoffs
@@ -69,8 +70,11 @@ class Shard:
 class CorpusPlan:
     """A study's corpus as one run of the workflow has found it."""
 
-    def __init__(self, plan: Plan, files: list[CorpusFile], tasks_of: dict[str, list[str]]) -> None:
+    def __init__(
+        self, plan: Plan, files: list[CorpusFile], tasks_of: dict[str, list[str]], labels_digest: str | None
+    ) -> None:
         """Take in `tasks_of` each system that scores, with the tasks that the final system needs of it."""
+        self._labels_digest = labels_digest
         self.plan, self.settings, self.folder = plan, corpus_settings(plan), plan.folder
         self.files, self.tasks_of = {file.key: file for file in files}, tasks_of
         self.shards = {shard.name: shard for file in files for shard in file.shards}
@@ -81,22 +85,51 @@ class CorpusPlan:
         settings = corpus_settings(plan)
         tasks_of = _scoring_systems(plan, is_estimate)
         refuse_if_any("The target `corpus` cannot be made", list(_system_problems(plan, tasks_of)))
-        return cls(plan, _find_files(plan, settings), tasks_of)
+        files = _find_files(plan, settings)
+        if not settings.labelled:
+            return cls(plan, files, tasks_of, None)
+        labels = read_corpus_labels(plan, [file.key for file in files])
+        corpus = cls(plan, files, tasks_of, labels.digest)
+        corpus.labels = labels
+        return corpus
+
+    @cached_property
+    def labels(self) -> CorpusLabels | None:
+        """The corpus's labelled sample, if it has one."""
+        return CorpusLabels.stored(self.folder, self._labels_digest) if self._labels_digest else None
+
+    @property
+    def subgroup_columns(self) -> list[str]:
+        """The columns by whose values the labelled sample is divided."""
+        by = self.plan.study.tables.by if self.settings.by is None else self.settings.by
+        return list(dict.fromkeys(by)) if self.settings.labelled else []
+
+    @property
+    def is_answered(self) -> bool:
+        return all(self.answer_job(shard).is_done() for shard in self.shards.values())
 
     def store(self) -> None:
         """Freeze the list of files, so that a file which is added later cannot reach a job that waits."""
         for file in self.files.values():
             storage.write_record(self.folder.corpus_checksum(file.key), file.key, checksum=file.checksum)
+        if self.labels:
+            self.labels.store(self.folder)
         files = list(map(asdict, self.files.values()))
         storage.write_record(
-            self.folder.corpus_listing, self.plan.path.stem, files=files, tasks=self.tasks_of
+            self.folder.corpus_listing,
+            self.plan.path.stem,
+            files=files,
+            tasks=self.tasks_of,
+            labels=self._labels_digest,
         )
 
     @classmethod
     def last_stored(cls, plan: Plan) -> Self | None:
         if not (record := storage.read_record(plan.folder.corpus_listing)):
             return None
-        return cls(plan, [CorpusFile(**file) for file in record["files"]], record["tasks"])
+        return cls(
+            plan, [CorpusFile(**file) for file in record["files"]], record["tasks"], record.get("labels")
+        )
 
     @classmethod
     def of_job(cls, plan: Plan) -> Self:
@@ -115,6 +148,7 @@ class CorpusPlan:
             "file": [file.key, file.checksum],
             "columns": [codebook.columns.model_dump(), columns, self.settings.date_column],
             "drop_bad_rows": self.settings.drop_bad_rows,
+            "subgroups": self.subgroup_columns,
         }
         return Job(settings, self.folder.corpus_read(file.key), name=f"corpus/read/{file.key}")
 
@@ -169,6 +203,7 @@ class CorpusPlan:
         settings: dict[str, Any] = {
             "shards": digest([self.answer_job(shard).digest for shard in self.shards.values()]),
             "notes": self.plan.notes,
+            "labels": [self._labels_digest, self.settings.labelled and self.settings.wanted_width],
             "shown": digest(self.plan.study.model_dump_json(include={"intervals", "tables"})),
         }
         return Job(settings, self.folder.corpus_complete)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from riskfold.core import storage
-from riskfold.core.codebook import ChoiceTask, Codebook, SpansTask, load_codebook
+from riskfold.core.codebook import Codebook, SpansTask, load_codebook
 from riskfold.core.digests import DataDigests, FoldDigests, TestDigests
 from riskfold.core.errors import Refusal, bullet_list
 from riskfold.core.evidence import spans_column, split_spans
@@ -21,25 +21,25 @@ from riskfold.data.audit import audit
 from riskfold.data.corpus.ratings import read_ratings
 from riskfold.data.corpus.read import read_posts
 from riskfold.data.corpus.rows import Rows
-from riskfold.data.splits.copies import copies_across_folds, is_seen, mark_seen, without_seen_labels
+from riskfold.data.splits.copies import copies_across_folds
 from riskfold.data.splits.folds import (
-    make_folds,
-    read_folds,
     require_annotated,
     require_annotated_parts,
     validation_folds,
 )
+from riskfold.data.splits.unscored import SEEN, is_chosen, is_seen, with_flag, with_scored_labels
+from riskfold.plan.annotation.first_labels import FirstLabels, first_labels
+from riskfold.plan.annotation.rounds import with_rounds
 from riskfold.plan.answer_files import read_answers_of
-from riskfold.plan.first_labels import FirstLabels, first_labels
+from riskfold.plan.frozen import FrozenTables, content_digest, held_out_digest, texts_digest, users_digest
 from riskfold.plan.plan import Plan
 from riskfold.plan.state_batches import with_state_batches
+from riskfold.plan.study_folds import stratifying_task, study_folds
 from riskfold.plan.study_posts import VALIDATION, StudyPosts, read_study_posts
 from riskfold.plan.transfer import read_transfer
-from riskfold.plan.upgrade import folds_of_earlier_release, keep_unscaled_rates
+from riskfold.plan.upgrade import keep_unscaled_rates
 from riskfold.store.folder import PLAN_KEY, ResultsFolder
-from riskfold.store.folds import require_same_draw, stored_folds, why_drawn_anew
 from riskfold.store.local_models import identify, remember
-from riskfold.store.migrations.migrate import was_upgraded
 from riskfold.store.migrations.v0_1.phrases import was_found_elsewhere
 from riskfold.store.reserved import refuse_writing_over_inputs
 from riskfold.study.config import NO_LABELS, Study
@@ -61,7 +61,7 @@ class Prepared:
     report: dict[str, Any] = field(default_factory=dict)
     # Until the posts are downloaded, the plan's digests only stand in for theirs.
     awaits_download: bool = False
-    # Why the folds are not those of the last run, if they are drawn anew.
+    # How the folds differ from those of the last run, if they are new.
     new_folds: str | None = None
     # Why no run can give a score, if copies leave too few posts.
     unscorable: str | None = None
@@ -109,19 +109,20 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         raise Refusal(f"results: {nearest} is a file, not a folder.")
     refuse_writing_over_inputs(study, folder.root)
     if not study.has_labels:
-        return _without_labels(study, codebook, _FrozenTables(folder))
-    stratify = _stratifying_task(study, codebook)
+        return _without_labels(study, codebook, FrozenTables(folder))
+    stratify = stratifying_task(study, codebook)
     tasks = [task for task in codebook.tasks if task in (*lineup.tasks, stratify)]
     posts = read_study_posts(study, codebook, lineup, tasks, may_download=may_download)
     if posts is None:
         plan = Plan(study=study, codebook=codebook, data=_awaiting_download(study, lineup))
         return Prepared(plan, awaits_download=True)
 
-    frozen = _FrozenTables(folder)
+    frozen = FrozenTables(folder)
+    posts, rounds = with_rounds(posts, codebook, frozen)
     divide = _by_validation_part if posts.validation else _by_folds
     labelled, heldout, digests, new_folds, left_out = divide(posts, study, codebook, lineup, tasks, frozen)
     lineup.check_fold_count(len(digests["folds"]))
-    digests |= {"labelled": frozen.add(heldout.frame), "labelled_texts": _texts(heldout.frame)}
+    digests |= {"labelled": frozen.add(heldout.frame), "labelled_texts": texts_digest(heldout.frame)}
 
     new_posts, tests = {}, {}
     if study.unlabelled:
@@ -130,13 +131,13 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     for name, test in posts.tests.items():
         new_posts[split_of_test(name)], frame = test.rows, test.rows.frame
         tests[split_of_test(name)] = TestDigests(
-            posts=frozen.add(frame), texts=_texts(frame), remarks=test.remarks, leaks=test.leaks
+            posts=frozen.add(frame), texts=texts_digest(frame), remarks=test.remarks, leaks=test.leaks
         )
     first = first_labels(folder, codebook, posts)
     remarks = [*posts.remarks, *left_out, *first.remarks]
     if lineup.students:
         transfer, notes = read_transfer(study, codebook, lineup, [labelled, heldout, *new_posts.values()])
-        digests |= {"transfer": frozen.add(transfer), "transfer_texts": _texts(transfer)}
+        digests |= {"transfer": frozen.add(transfer), "transfer_texts": texts_digest(transfer)}
         remarks = [*remarks, *notes]
     if lineup.matched_to_refit:
         chosen = sorted(labelled.frame.index, key=digest)[:REFERENCE_POSTS]
@@ -162,9 +163,10 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     )
     data = DataDigests(
         **digests,
-        users=_users(labelled.frame["user"]),
+        users=users_digest(labelled.frame["user"]),
         script_tokens=needs_script_tokens(labelled.frame["post"]),
         tests=tests,
+        rounds=rounds,
         remarks=remarks,
         answers=stored_answers,
         models=identify(folder, study.backbones),
@@ -181,31 +183,14 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     )
 
 
-class _FrozenTables:
-    """Collects what `Prepared.store` will write."""
-
-    def __init__(self, folder: ResultsFolder) -> None:
-        self.folder, self.was_upgraded = folder, was_upgraded(folder)
-        self.tables: list[tuple[Path, pd.DataFrame, str]] = []
-
-    def add(self, frame: pd.DataFrame) -> str:
-        """Add a table, and return the digest under which it is stored."""
-        made_from = _content(frame)
-        self.tables.append((self.folder.posts(made_from), frame, made_from))
-        return made_from
-
-    def frame(self, made_from: str) -> pd.DataFrame:
-        return next(frame for _, frame, stored_as in self.tables if stored_as == made_from)
-
-
-def _read_unlabelled(study: Study, codebook: Codebook, frozen: _FrozenTables) -> tuple[Rows, dict[str, str]]:
+def _read_unlabelled(study: Study, codebook: Codebook, frozen: FrozenTables) -> tuple[Rows, dict[str, str]]:
     # No row is dropped here: a submission must answer every one.
     rows = read_posts(Path(str(study.unlabelled)).expanduser(), codebook, [], study.data.columns)
     posts = rows.frame[["post"]]
-    return rows, {"unlabelled": frozen.add(posts), "unlabelled_texts": _texts(posts)}
+    return rows, {"unlabelled": frozen.add(posts), "unlabelled_texts": texts_digest(posts)}
 
 
-def _without_labels(study: Study, codebook: Codebook, frozen: _FrozenTables) -> Prepared:
+def _without_labels(study: Study, codebook: Codebook, frozen: FrozenTables) -> Prepared:
     """Plan a study that only answers new posts. Its one fold is empty."""
     if frozen.folder.fold_table.exists():
         # A run would replace its fitted predictor, and `clean` would take all its models for unused.
@@ -232,7 +217,7 @@ class _Division(NamedTuple):
     labelled: Rows
     heldout: Rows
     digests: dict[str, Any]
-    why_drawn_anew: str | None = None
+    new_folds: str | None = None
     remarks: Sequence[str] = ()
 
 
@@ -242,33 +227,37 @@ def _by_folds(
     codebook: Codebook,
     lineup: Lineup,
     tasks: list[str],
-    frozen: _FrozenTables,
+    frozen: FrozenTables,
 ) -> _Division:
-    folds, made_from = _folds(posts.labelled.frame, study, codebook, frozen)
-    frame, folder = posts.labelled.frame.assign(fold=folds), frozen.folder
+    folds, news = study_folds(posts.labelled, study, codebook, frozen)
+    frame = posts.labelled.frame.assign(fold=folds)
     require_annotated(frame, lineup.tasks)
     seen = copies_across_folds(frame)
-    labelled = replace(posts.labelled, frame=mark_seen(frame, seen))
+    labelled = replace(posts.labelled, frame=with_flag(frame, SEEN, seen))
     remarks = []
     if len(seen):
         remarks.append(
             f"{len(seen)} of the {len(frame)} labelled posts have a copy in another fold, "
             "and are left out of the scores."
         )
-    for path in (folder.drawn_folds(made_from), folder.fold_table):
-        frozen.tables.append((path, folds.rename("fold").to_frame(), made_from))
     taught = partial(_taught, tasks=tasks, codebook=codebook, upgraded=frozen.was_upgraded)
     of_fold, count = partial(_fold_digests, labelled.frame, taught), folds.nunique()
     digests = {"folds": list(map(of_fold, range(count))), "refit": of_fold(count) if study.refit else None}
-    return _Division(labelled, labelled, digests, why_drawn_anew(folder, folds, made_from), remarks)
+    return _Division(labelled, labelled, digests, news, remarks)
 
 
 def _why_unscorable(heldout: pd.DataFrame, tasks: Sequence[str]) -> str | None:
-    if not (seen := is_seen(heldout).sum()):
+    seen, chosen = is_seen(heldout).sum(), is_chosen(heldout).sum()
+    if not (seen or chosen):
         return None
     try:
-        require_annotated(without_seen_labels(heldout, tasks), tasks)
+        require_annotated(with_scored_labels(heldout, tasks), tasks)
     except Refusal:
+        if chosen > seen:
+            return (
+                f"Too few posts can be scored. A model chose {chosen} of the {len(heldout)} labelled posts, "
+                "and only random ones are scored. Annotate a larger sample."
+            )
         return (
             f"Too few posts can be scored. {seen} of the {len(heldout)} held-out posts have a copy in "
             "training. Remove the copies, or any long template that posts share."
@@ -282,7 +271,7 @@ def _by_validation_part(
     codebook: Codebook,
     lineup: Lineup,
     tasks: list[str],
-    frozen: _FrozenTables,
+    frozen: FrozenTables,
 ) -> _Division:
     assert posts.validation
     # No fold holds out a training post.
@@ -290,11 +279,11 @@ def _by_validation_part(
     folds = validation_folds(posts.validation.frame, study.folds)
     validation = posts.validation.frame.assign(fold=folds)
     require_annotated_parts(training, validation, lineup.tasks)
-    frozen.tables.append((frozen.folder.fold_table, folds.to_frame(), _content(folds.to_frame())))
+    frozen.tables.append((frozen.folder.fold_table, folds.to_frame(), content_digest(folds.to_frame())))
     fold = FoldDigests(
-        rows=_content(folds.sort_index().to_frame()),
+        rows=content_digest(folds.sort_index().to_frame()),
         training=_taught(training, tasks, codebook, frozen.was_upgraded),
-        heldout=_texts(validation),
+        heldout=texts_digest(validation),
         validation=_taught(validation, tasks, codebook, frozen.was_upgraded),
     )
     digests = {"training": frozen.add(training), "folds": [fold]}
@@ -318,58 +307,12 @@ def _awaiting_download(study: Study, lineup: Lineup) -> DataDigests:
     )
 
 
-def _stratifying_task(study: Study, codebook: Codebook) -> str | None:
-    if study.folds.table or study.validation:
-        return None
-    choices = (name for name, task in codebook.tasks.items() if isinstance(task, ChoiceTask))
-    return study.folds.stratify or next(choices, None)
-
-
-def _folds(
-    posts: pd.DataFrame, study: Study, codebook: Codebook, frozen: _FrozenTables
-) -> tuple[pd.Series, str]:
-    settings, folder, stratify = study.folds, frozen.folder, _stratifying_task(study, codebook)
-    if settings.table:
-        id_column = study.data.columns.get("row_id", codebook.columns.row_id)
-        folds = read_folds(Path(settings.table).expanduser(), posts, settings, codebook, id_column)
-        return folds, _content(folds.to_frame())
-    # Labels and texts are left out on purpose: correcting one must not reshuffle the folds.
-    by_id = posts["user"].sort_index()
-    users = _users(by_id)
-    made_from = digest({"users": users, "count": settings.count, "seed": settings.seed, "stratify": stratify})
-    # Earlier draws are kept too, so that a trial on a sample does not cost the study its folds.
-    earlier = folds_of_earlier_release(folder, made_from, by_id, settings) if frozen.was_upgraded else None
-    if earlier is not None:
-        return earlier, made_from
-    if (stored := stored_folds(folder, made_from, by_id)) is not None:
-        return stored, made_from
-    source = study.labelled[0].file if len(study.labelled) == 1 else "the data"
-    folds = make_folds(posts, settings, stratify, source)
-    rows = [_held_out_rows(folds.reindex(posts.index), fold) for fold in range(settings.count)]
-    require_same_draw(folder, made_from, rows)
-    return folds, made_from
-
-
-def _content(frame: pd.DataFrame) -> str:
-    return digest(split_spans(frame).reset_index().to_dict("list"))
-
-
-def _texts(posts: pd.DataFrame) -> str:
-    return _content(posts[["post"]].sort_index())
-
-
-def _users(users: pd.Series) -> str:
-    """Return a digest of which posts belong together, whatever the order of the users' names."""
-    by_id = users.sort_index()
-    return _content(pd.DataFrame({"user": pd.factorize(by_id)[0]}, index=by_id.index))
-
-
 def _taught(posts: pd.DataFrame, tasks: list[str], codebook: Codebook, upgraded: bool) -> dict[str, str]:
     """Return a digest of the posts with their labels for each task."""
     # Places are digested apart from their phrases, so that they rerun only the systems that learn from them.
     posts = split_spans(posts.sort_index())
     taught = [*tasks, *(name for name in map(spans_column, tasks) if name in posts)]
-    digests = {name: _content(posts[["post", name]]) for name in taught}
+    digests = {name: content_digest(posts[["post", name]]) for name in taught}
     for name in tasks if upgraded else []:
         if isinstance(task := codebook.tasks[name], SpansTask) and not by_characters(task):
             # Only where version 0.1 taught the wrong words must a model learn again.
@@ -379,16 +322,12 @@ def _taught(posts: pd.DataFrame, tasks: list[str], codebook: Codebook, upgraded:
     return digests
 
 
-def _held_out_rows(folds: pd.Series, fold: int) -> str:
-    return _content((folds == fold).rename("fold").sort_index().to_frame())
-
-
 def _fold_digests(
     posts: pd.DataFrame, taught: Callable[[pd.DataFrame], dict[str, str]], fold: int
 ) -> FoldDigests:
     heldout = posts["fold"] == fold
     return FoldDigests(
-        rows=_held_out_rows(posts["fold"], fold),
+        rows=held_out_digest(posts["fold"], fold),
         training=taught(posts[~heldout]),
-        heldout=_texts(posts[heldout]),
+        heldout=texts_digest(posts[heldout]),
     )

@@ -85,16 +85,14 @@ def _job_state(plan: Plan, store: Store, job: Job) -> tuple[str, str | None]:
 
 
 def fold_warnings(prepared: Prepared, store: Store) -> Iterator[str]:
-    """Yield a warning of what new folds will cost, before they are stored."""
+    """Yield what has happened to the folds and what that will cost, before they are stored."""
+    if not prepared.new_folds:
+        return
     plan = prepared.plan
-    jobs = (
-        [job for name in plan.lineup.systems for job in plan.train_jobs(name)] if prepared.new_folds else []
-    )
-    if due := sum(store.status(job).is_due for job in jobs):
-        yield (
-            f"The folds are drawn anew, because {prepared.new_folds}. So {due} of {len(jobs)} trainings will "
-            "run, with their scoring. The earlier results are kept, and come back if you undo this."
-        )
+    jobs = [job for name in plan.lineup.systems for job in plan.train_jobs(name)]
+    due = sum(store.status(job).is_due for job in jobs)
+    cost = f" So {due} of {len(jobs)} trainings will run, with their scoring." if due else ""
+    yield f"{prepared.new_folds}{cost} The earlier results are kept, and come back if you undo this."
 
 
 def damaged_files(prepared: Prepared) -> list[Path]:

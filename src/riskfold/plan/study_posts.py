@@ -7,12 +7,15 @@ from typing import Any
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
+from riskfold.data.corpus.corrections import correct
 from riskfold.data.corpus.labelled import locate_file, locate_files, read_corpus
 from riskfold.data.corpus.rows import Rows, further_role
 from riskfold.data.settings import LabelledFile, PostsApart
-from riskfold.data.splits.copies import copies_of, is_seen, mark_seen
+from riskfold.data.splits.copies import copies_of
 from riskfold.data.splits.kept_apart import split_rows
 from riskfold.data.splits.leaks import missing_user_notes, shared_users
+from riskfold.data.splits.unscored import SEEN, is_seen, with_flag
+from riskfold.data.tools.samples import SAMPLE_COLUMN
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 
@@ -56,7 +59,8 @@ def read_study_posts(
         return None
     _refuse_repeated_files(files, located)
     by_column = {key: part for key, part in study.evaluation_sets.items() if part.column}
-    labelled, remarks = read_corpus(files, study.data, codebook, tasks, study.further_columns)
+    further = [*study.further_columns, SAMPLE_COLUMN]
+    labelled, remarks = read_corpus(files, study.data, codebook, tasks, further)
     _refuse_user_names(labelled, study.further_columns)
     for key, part in by_column.items():
         _require_column(labelled, str(part.column), f"{key}.column", "the labelled posts")
@@ -69,7 +73,7 @@ def read_study_posts(
         whole = study.data.model_copy(update={"sample": None, "join": None})
 
         def read_file(source: LabelledFile) -> tuple[Rows, list[str]]:
-            return read_corpus([source], whole, codebook, tasks, study.further_columns, (key, name))
+            return read_corpus([source], whole, codebook, tasks, further, (key, name))
 
         rows, notes = read_file(file)
         _refuse_user_names(rows, study.further_columns)
@@ -106,7 +110,20 @@ def read_study_posts(
             notes.append("The test file has no user column, so each post counts as a user.")
         rows, seen = _without_copies(learnt_from, study.test_key(name), "test", rows)
         tests[name] = TestPosts(rows, [*notes, *seen], _leaks(learnt_from, "test", rows))
-    return StudyPosts(labelled, validation, tests, remarks)
+    return _corrected(StudyPosts(labelled, validation, tests, remarks), study, codebook, tasks)
+
+
+def _corrected(posts: StudyPosts, study: Study, codebook: Codebook, tasks: Sequence[str]) -> StudyPosts:
+    # The held-out posts come first, as theirs are the ids that the lists of errors give.
+    parts = [*filter(None, [posts.validation]), posts.labelled, *(test.rows for test in posts.tests.values())]
+    frames, remarks = correct([part.frame for part in parts], study.corrections, study.data, codebook, tasks)
+    rows = (replace(part, frame=frame) for part, frame in zip(parts, frames, strict=True))
+    return StudyPosts(
+        validation=posts.validation and next(rows),
+        labelled=next(rows),
+        tests={name: replace(test, rows=next(rows)) for name, test in posts.tests.items()},
+        remarks=[*posts.remarks, *remarks],
+    )
 
 
 def _locate(key: str, part: PostsApart, study: Study, may_download: bool) -> LabelledFile | None:
@@ -171,7 +188,7 @@ def _without_copies(learnt_from: dict[str, Rows], key: str, name: str, rows: Row
     if len(seen) == len(rows.frame):
         raise Refusal(f"{key}: all of its {len(seen)} posts are {copies}, so none is held out.")
     note = f"{len(seen)} of the {len(rows.frame)} {name} posts are {copies}, and are left out of the scores."
-    return replace(rows, frame=mark_seen(rows.frame, seen)), [note]
+    return replace(rows, frame=with_flag(rows.frame, SEEN, seen)), [note]
 
 
 def _leaks(learnt_from: dict[str, Rows], name: str, rows: Rows) -> list[str]:

@@ -20,8 +20,8 @@ from riskfold.core.predictions import NO_FOLD, REFERENCE, TRANSFER, Split, split
 from riskfold.core.recipes import KnownBackbone
 from riskfold.core.schema import Settings
 from riskfold.core.storage import ADAPTER_FILES, digest
-from riskfold.data.splits.copies import without_seen_labels
 from riskfold.data.splits.folds import share_of_users
+from riskfold.data.splits.unscored import with_scored_labels
 from riskfold.predict.final_system import answering_folds
 from riskfold.store.checkpoints import checkpoint_path
 from riskfold.store.folder import ResultsFolder
@@ -64,6 +64,10 @@ class SystemPlan(Settings):
         return BackboneFiles(self.study.backbones, self.lineup, self.folder.models, cache)
 
     @property
+    def has_rounds(self) -> bool:
+        return self.data.rounds is not None
+
+    @property
     def folds(self) -> range:
         return range(len(self.data.folds))
 
@@ -92,8 +96,8 @@ class SystemPlan(Settings):
         return checkpoint_path(self.checkpoint_folder, job)
 
     def posts(self, split: Split) -> pd.DataFrame:
-        """Read a split's posts. Those that have a copy in training come without their labels."""
-        return without_seen_labels(self.stored_posts(split), self.codebook.tasks)
+        """Read a split's posts. Those that must not be scored come without their labels."""
+        return with_scored_labels(self.stored_posts(split), self.codebook.tasks)
 
     def stored_posts(self, split: Split) -> pd.DataFrame:
         """Read a split's posts with all their labels."""

@@ -114,6 +114,12 @@ class FinalSystem(ABC):
         return sorted(used, key=lambda system: (system.backbone or "", system.traits.stores == "model"))
 
     @property
+    def labelled_tasks(self) -> dict[str, LabelledTask]:
+        """The choices and checklists that it answers."""
+        tasks = self.codebook.tasks.items()
+        return {name: task for name, task in tasks if name in self.rules and isinstance(task, LabelledTask)}
+
+    @property
     def batch_size(self) -> int:
         return BATCH_POSTS_ON_A_BACKBONE if any(system.backbone for system in self.systems) else BATCH_POSTS
 

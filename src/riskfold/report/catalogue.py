@@ -25,6 +25,7 @@ from riskfold.report.tables import (
     learning_curves,
     pairs,
     probabilities,
+    rounds,
     scores,
     screening,
     subgroups,
@@ -139,6 +140,7 @@ TASK_TABLES = [
         needs_further=True,
         title="Learning curve",
     ),
+    TaskTable("rounds", when.has_scores_by_round, rounds.table, needs_further=True, title="Score by round"),
     TaskTable(
         "cost", when.has_several_timed_systems, cost.cost, needs_further=True, title="Score against cost"
     ),

@@ -1,4 +1,4 @@
-"""These conditions say when a study has a table. They read only its config, so planning can use them."""
+"""These conditions say when a study has a table. They read no result, so planning can use them."""
 
 from itertools import product
 from typing import Protocol
@@ -24,6 +24,8 @@ class Outline(Protocol):
     def codebook(self) -> Codebook: ...
     @property
     def lineup(self) -> Lineup: ...
+    @property
+    def has_rounds(self) -> bool: ...
 
 
 def planned_tests(outline: Outline) -> list[PairedTest]:
@@ -191,6 +193,11 @@ def has_tested_subgroups(outline: Outline, task: str) -> bool:
 
 def has_learning_curve(outline: Outline, task: str) -> bool:
     return bool(curves(outline.lineup, task))
+
+
+def has_scores_by_round(outline: Outline, task: str) -> bool:
+    is_spans = isinstance(outline.codebook.tasks[task], SpansTask)
+    return outline.has_rounds and task in outline.study.final and not is_spans
 
 
 def has_several_timed_systems(outline: Outline, task: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from riskfold.analysis.tested import Tested
+from riskfold.core.digests import Rounds
 from riskfold.core.predictions import Split
 
 
@@ -35,6 +36,9 @@ class Further:
     # The frame of `Ratings`, where the study names its annotators' files, and what tables must say of it.
     ratings: pd.DataFrame | None = None
     rating_remarks: Sequence[str] = ()
+    # Where posts were annotated in rounds: those, and the stored table that they name.
+    rounds: Rounds | None = None
+    earlier_answers: pd.DataFrame | None = None
     # The backbones that are folders on this machine.
     local_backbones: Sequence[str] = ()
     # As in the plan's `DataDigests`.

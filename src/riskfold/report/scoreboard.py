@@ -14,6 +14,7 @@ from riskfold.analysis.heldout import HeldOut, floors
 from riskfold.analysis.scores import OVERALL, seed_rows
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask
 from riskfold.core.metrics import METRICS, floor_metric
+from riskfold.data.splits.unscored import is_chosen
 from riskfold.report import wording
 from riskfold.report.further import Further
 from riskfold.report.table import Cell, Mark, MarkedScore, Role, Row, SystemName, Table, legend, mark_if
@@ -58,8 +59,21 @@ class Scoreboard:
     @property
     def training_unit(self) -> str:
         """Return what a system learns from a share of: "users" or "posts"."""
+        return wording.unit_of(self.learnt_from["user"])
+
+    @property
+    def learnt_from(self) -> pd.DataFrame:
+        """Return the posts that some fold learns from."""
         training = self.further.training_part
-        return self.unit if training is None else wording.unit_of(training["user"])
+        return self.heldout.posts if training is None else training
+
+    @property
+    def has_rounds(self) -> bool:
+        return bool(self._further and self._further.rounds)
+
+    def unannotated(self, task: str) -> int:
+        """Return how many held-out posts lack this task's label, without those that a model chose."""
+        return int((~is_chosen(self.heldout.posts)).sum()) - self.labelled(task)
 
     def metric(self, task: str) -> str:
         """Return the name of the task's main metric."""
@@ -274,7 +288,7 @@ class Scoreboard:
                 notes.append(
                     f"Not held out: {name} chose each label's member on the posts that it is scored on."
                 )
-        if unlabelled := len(self.heldout.posts) - posts:
+        if unlabelled := self.unannotated(task):
             notes.append(f"{unlabelled} post(s) are not annotated for {task}, and are left out.")
         if short := [f"{name} {n}" for name in names if (n := self.main(name, task).n) < posts]:
             notes.append(f"Posts with no answer are left out. Answered, of {posts}: {', '.join(short)}.")

@@ -46,6 +46,8 @@ class ResultsFolder:
         self.submission = root / "submission.csv"
         self.errors_page = root / "private" / "errors.html"
         self.doubtful_labels = root / "private" / "labels.csv"
+        # Not "samples": with `results: .`, that may be the user's own folder.
+        self.samples = root / "drawn_samples"
         self.stale = root / "stale"
         self.kept_edits = root / "kept_edits"
 
@@ -61,6 +63,7 @@ class ResultsFolder:
         # Not "corpus": with `results: .`, that may be the user's own folder.
         self.corpus = root / "scored_corpus"
         self.corpus_listing = self.corpus / "files.json"
+        self.corpus_labels = self.corpus / "labelled.parquet"
         self.corpus_dataset = self.corpus / "dataset"
         # Readers of a Parquet dataset skip a name that starts with an underscore.
         self.corpus_complete = self.corpus_dataset / "_complete.json"
@@ -77,6 +80,13 @@ class ResultsFolder:
 
     def drawn_folds(self, digest: str) -> Path:
         return self.root / "data" / f"folds.{digest}.parquet"
+
+    def fold_history(self, settings: str) -> Path:
+        """Return the table of every post that has had a fold under the settings with this digest."""
+        return self.store / "folds" / f"{settings}.parquet"
+
+    def sample(self, name: str) -> Path:
+        return self.samples / f"{name}.parquet"
 
     def local_model(self, content: str) -> Path:
         return self.models / "local" / f"{content}.json"
@@ -173,6 +183,10 @@ class ResultsFolder:
 
     def corpus_counts(self, shard: str) -> Path:
         return self.corpus_answered(shard).with_suffix(".parquet")
+
+    def corpus_index(self, shard: str) -> Path:
+        """Return the table of what a sample needs to know of each of a shard's posts."""
+        return self.corpus_answered(shard).with_suffix(".posts.parquet")
 
     def corpus_part(self, shard: str) -> Path:
         return self.corpus_dataset / f"{shard}.parquet"

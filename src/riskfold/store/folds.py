@@ -4,7 +4,6 @@ import pandas as pd
 
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
-from riskfold.data.splits.folds import is_very_uneven
 from riskfold.store.folder import ResultsFolder
 from riskfold.store.job import Job
 
@@ -36,18 +35,3 @@ def require_same_draw(folder: ResultsFolder, made_from: str, rows: list[str]) ->
             f"{path} is damaged, and these folds cannot be drawn again. Put a copy of it back. "
             "Or delete it, which draws new folds and trains everything again."
         )
-
-
-def why_drawn_anew(folder: ResultsFolder, folds: pd.Series, made_from: str) -> str | None:
-    """Explain why the folds are new. First folds, and any that were drawn before, need no reason."""
-    last = storage.read_record(folder.fold_table).get("digest")
-    if last in (None, made_from) or folder.drawn_folds(made_from).exists():
-        return None
-    earlier = storage.read_table(folder.fold_table, str(last))
-    before = earlier["row_id"]
-    added, removed = len(set(folds.index) - set(before)), len(set(before) - set(folds.index))
-    if added or removed:
-        return f"{added} labelled post(s) were added and {removed} removed"
-    if is_very_uneven(earlier["fold"]):
-        return "the earlier folds were very uneven"
-    return "`folds` has changed, or which posts share a user"

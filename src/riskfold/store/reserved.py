@@ -15,7 +15,7 @@ RESERVED_NAMES = (
     "quantised", "replies", "scored_corpus", "smoke", "stale", "store", "systems", "tables", "for_paper",
     "audit.json", "folds.parquet", "macros.tex", "metrics.parquet", "model_card.md", "predictor.json",
     "report.html", "submission.csv", "test_metrics.parquet", "test_metrics_alone.parquet",
-    "thresholds.parquet", "kept_edits", "states",
+    "thresholds.parquet", "kept_edits", "states", "drawn_samples",
 )  # fmt: skip
 # With `results: .`, users keep their files here too. Ours are those that are named by a digest.
 SHARED_FOLDERS = ("data", "models")

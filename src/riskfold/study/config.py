@@ -86,6 +86,7 @@ class Study(Settings):
     codebook: str
     labelled: LabelledFiles = []
     labelled_folder: OptionalPath = None
+    corrections: LabelledFiles = []
     unlabelled: OptionalPath = None
     # Unlabelled posts, for the systems that have a teacher.
     transfer: OptionalPath = None

@@ -10,6 +10,7 @@ from riskfold.core.reading import OneOrMore, Reading
 from riskfold.core.recipes import Resources
 from riskfold.core.schema import Settings
 from riskfold.core.sources import check_home
+from riskfold.data.settings import LabelledFiles
 
 
 class CorpusSettings(Settings):
@@ -21,6 +22,12 @@ class CorpusSettings(Settings):
     drop_bad_rows: bool = False
     # By default one of the usual names. False for none.
     date_column: str | Literal[False] | None = None
+    # An annotated sample of its posts, from which prevalence is estimated.
+    labelled: LabelledFiles = []
+    # With `labelled`: columns whose values get rows of their own. By default those of `tables.by`.
+    by: list[str] | None = None
+    # With `labelled`: the table says how many more labels would make an interval this narrow.
+    wanted_width: float = Field(0.05, gt=0, lt=1)
     # How much of a file, as it lies on disk, one job scores.
     shard_mb: float = Field(4, gt=0, allow_inf_nan=False)
     # The study's consent was given for the study's posts.

@@ -20,6 +20,10 @@ def input_paths(study: Study) -> Iterator[tuple[str, Path]]:
             yield key, part.path(study.labelled_folder if part.download else None)
             downloads.append((key, part.download))
     yield from (("annotators", source.path) for source in study.annotators)
+    yield from (("corrections", source.path()) for source in study.corrections)
+    yield from (
+        ("corpus.labelled", source.path()) for source in (study.corpus.labelled if study.corpus else [])
+    )
     for pattern in study.corpus.files if study.corpus else []:
         yield from (("corpus", path) for path in matching_files(str(_expanded(pattern))) or [Path(pattern)])
     named = {

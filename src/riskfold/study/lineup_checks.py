@@ -12,7 +12,16 @@ from riskfold.study.publishing_checks import high_risk_problems, publishing_prob
 from riskfold.study.unchecked import UncheckedLineup
 from riskfold.systems.base import System
 
-KEYS_THAT_NEED_LABELS = ("validation", "test", "tests", "annotators", "corpus", "transfer", "refit")
+KEYS_THAT_NEED_LABELS = (
+    "corrections",
+    "validation",
+    "test",
+    "tests",
+    "annotators",
+    "corpus",
+    "transfer",
+    "refit",
+)
 
 
 def rounds_of_problems(lineup: UncheckedLineup) -> Iterator[Iterable[str]]:

@@ -11,7 +11,7 @@ from riskfold.analysis.commands.evaluate import paired_tests
 from riskfold.core.codebook import ChecklistTask, Codebook, LabelledTask, Task
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.metrics import by_characters
-from riskfold.data.splits.copies import is_seen
+from riskfold.data.splits.unscored import is_seen
 from riskfold.study.config import Study
 
 SIDES = ("first", "second")

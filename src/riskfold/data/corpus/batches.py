@@ -10,6 +10,7 @@ import pandas as pd
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
 from riskfold.data.cells.record import Leniency
+from riskfold.data.columns import USUAL_USER_COLUMNS, column_spellings
 from riskfold.data.corpus.read import post_columns
 from riskfold.data.corpus.rows import Rows, cells_of_posts, further_role, read_rows
 from riskfold.data.files.fields import with_fields
@@ -43,6 +44,20 @@ def read_batches(
         further = {role: cells_of_posts(sheet, header, rows) for role, header in headers.items()}
         yield from _split(replace(rows, frame=rows.frame[["post"]].assign(**further)), size)
     ids.refuse_repeats(path)
+
+
+def user_columns(codebook: Codebook, columns: Mapping[str, str]) -> list[str]:
+    """Return the names that the user's column may have in a file of new posts, the likeliest first."""
+    names = column_spellings(codebook, ["user"], columns)["user"]
+    return names if "user" in columns else [*names, *USUAL_USER_COLUMNS]
+
+
+def first_filled(rows: Rows, columns: Sequence[str]) -> pd.Series:
+    """Take, for each post of a batch, the first of these kept cells that is not blank."""
+    found = pd.Series("", rows.frame.index, dtype=object)
+    for column in columns:
+        found = found.where(found != "", rows.frame[further_role(column)].str.strip())
+    return found
 
 
 def _split(rows: Rows, size: int) -> Iterator[Rows]:

@@ -1,7 +1,7 @@
 """The posts of a file as a data frame, with a column for each role."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,18 @@ from typing import Any
 import pandas as pd
 
 from riskfold.core.codebook import Codebook, spelling_key
+from riskfold.data.cells.answers import ValueMap
 from riskfold.data.cells.record import Leniency
 from riskfold.data.cells.row_reader import read_records
 from riskfold.data.columns import annotator_advice, name_words
 from riskfold.data.faults import MAX_QUOTED_CHARS, DataFinding, DroppedRow, Fault
 from riskfold.data.files.grid import Sheet, Spellings
+from riskfold.data.tools.samples import SAMPLE_COLUMN
 
 # Begins the role of a further column, such as a forum, a date or a split. No task's name holds a space.
 FURTHER_PREFIX = "column "
+# Read like a further column, but not stored: the name of the sample that a post came from.
+SAMPLE_ROLE = FURTHER_PREFIX + SAMPLE_COLUMN
 
 
 @dataclass(frozen=True)
@@ -53,9 +57,10 @@ def read_rows(
     required: Collection[str],
     codebook: Codebook,
     leniency: Leniency | None = None,
+    value_maps: Mapping[str, ValueMap] | None = None,
 ) -> Rows:
     """Read a sheet that must hold each id once, or refuse it with all its faults."""
-    file = read_records(sheet, spellings, required, codebook, leniency or Leniency())
+    file = read_records(sheet, spellings, required, codebook, leniency or Leniency(), value_maps)
     numbers: dict[str, int] = {}
     repeats = []
     for record in file.records:

@@ -11,8 +11,6 @@ import regex
 
 from riskfold.core.phrases import UNSPACED, text_key
 
-# In a stored table of posts: true for a post that is not scored. No task's name holds a space.
-SEEN = "seen in training"
 # Stock phrases, such as "yes" or "how do you feel about that", are written anew by each writer. A text is one
 # if it is very short, or if it is short and either it or each of its words is common.
 VERY_SHORT_WORDS, SHORT_WORDS = 3, 7
@@ -69,20 +67,3 @@ def copies_of(known: Iterable[pd.DataFrame], posts: pd.DataFrame) -> pd.Index:
     groups = copy_groups(pd.concat([frame["post"] for frame in (posts, *known)], ignore_index=True))
     is_ours = groups.index < len(posts)
     return posts.index[groups.index[is_ours & groups.isin(groups[~is_ours])]]
-
-
-def mark_seen(posts: pd.DataFrame, row_ids: pd.Index) -> pd.DataFrame:
-    """Flag these posts as seen in training. If there are none, the table and its digest do not change."""
-    return posts.assign(**{SEEN: posts.index.isin(row_ids)}) if len(row_ids) else posts
-
-
-def without_seen_labels(posts: pd.DataFrame, tasks: Iterable[str]) -> pd.DataFrame:
-    """Mark seen posts as not annotated, so that no score, rule or stack rests on them."""
-    if SEEN not in posts:
-        return posts
-    labelled = filter(posts.__contains__, tasks)
-    return posts.assign(**{task: posts[task].astype(object).where(~posts[SEEN], None) for task in labelled})
-
-
-def is_seen(posts: pd.DataFrame) -> pd.Series:
-    return posts[SEEN] if SEEN in posts else pd.Series(False, posts.index)

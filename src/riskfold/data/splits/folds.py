@@ -117,7 +117,7 @@ def read_folds(
     return folds
 
 
-def _drawn_order(groups: pd.Series, seed: int) -> pd.Series:
+def drawn_order(groups: pd.Series, seed: int) -> pd.Series:
     """Renumber the groups from 0, in an order that no label, name or library version changes."""
     first_ids = groups.index.to_series().groupby(groups).min()
     ranks = first_ids.map(lambda row_id: digest([seed, row_id])).rank(method="first").astype(int) - 1
@@ -126,12 +126,12 @@ def _drawn_order(groups: pd.Series, seed: int) -> pd.Series:
 
 def validation_folds(posts: pd.DataFrame, settings: Folds) -> pd.Series:
     """Assign the validation part's users to folds, over which decision rules are cross-fitted."""
-    return (_drawn_order(posts["user"], settings.seed) % settings.count).rename("fold")
+    return (drawn_order(posts["user"], settings.seed) % settings.count).rename("fold")
 
 
 def share_of_users(posts: pd.DataFrame, share: float) -> pd.DataFrame:
     """Return all posts of this share of the users. A smaller share is a subset of a larger one."""
-    order = _drawn_order(posts["user"], 0)
+    order = drawn_order(posts["user"], 0)
     return posts[order < max(1, round(share * order.nunique()))]
 
 

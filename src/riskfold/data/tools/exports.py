@@ -18,7 +18,7 @@ from riskfold.data.files.sheets import (
     read_sheets,
     refusing_unreadable,
 )
-from riskfold.data.tools import doccano, label_studio, prodigy, qualtrics, redcap, reddit, responses
+from riskfold.data.tools import doccano, label_studio, prodigy, qualtrics, redcap, reddit, responses, samples
 from riskfold.data.tools.roles import Roles
 from riskfold.data.tools.statuses import without_unusable_rows
 
@@ -67,12 +67,7 @@ def _as_plain_table(sheet: Sheet, wanted: Spellings, codebook: Codebook, *, need
     """Return a row for each post and annotator, with a column for each role that the export gives."""
     usual = column_spellings(codebook, ["row_id", "user", "post", *codebook.tasks], {})
     roles = Roles({**usual, **wanted}, codebook, any(role in codebook.tasks for role in wanted), needs_post)
-    sheet = _with_named_fields(sheet, roles)
-    for read in READERS:
-        if (plain := read(sheet, roles)) is not sheet:
-            # A reader may have brought more columns to light.
-            sheet = _with_named_fields(plain, roles)
-            break
+    sheet = _from_sample(sheet, roles, usual) if samples.is_sample(sheet) else _from_any_tool(sheet, roles)
     sheet = reddit.join_named_columns(without_unusable_rows(sheet, roles), roles)
     reading = codebook.reading
     if sheet.annotations or not (reading.annotator or "annotator_column" in reading.model_fields_set):
@@ -80,6 +75,29 @@ def _as_plain_table(sheet: Sheet, wanted: Spellings, codebook: Codebook, *, need
     if names := sheet.named([reading.annotator_column]):
         return roles.annotated_by(sheet, sheet.texts(names[0]))
     return responses.with_votes_apart(sheet, roles) if roles.wants_labels else sheet
+
+
+def _from_any_tool(sheet: Sheet, roles: Roles) -> Sheet:
+    sheet = _with_named_fields(sheet, roles)
+    for read in READERS:
+        if (plain := read(sheet, roles)) is not sheet:
+            # A reader may have brought more columns to light.
+            return _with_named_fields(plain, roles)
+    return sheet
+
+
+def _from_sample(sheet: Sheet, roles: Roles, usual: Spellings) -> Sheet:
+    """Read a file that `riskfold sample` began, whatever the study's other files call their columns."""
+    present = {
+        role: names for role, names in roles.spellings.items() if role not in usual or sheet.named(names)
+    }
+    plain = _from_any_tool(sheet, replace(roles, spellings={**usual, **present}))
+    plain = samples.under_wanted_names(plain, usual, roles.spellings)
+    # Only a spreadsheet's cells were escaped.
+    if not plain.annotated_text:
+        for name in plain.header:
+            plain = plain.mapping(name, samples.unescape)
+    return plain
 
 
 def _with_named_fields(sheet: Sheet, roles: Roles) -> Sheet:

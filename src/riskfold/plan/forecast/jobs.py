@@ -12,6 +12,7 @@ from riskfold.core.errors import Refusal
 from riskfold.core.predictions import Split
 from riskfold.core.recipes import Resources
 from riskfold.llm.sizes import USABLE_SHARE
+from riskfold.plan.earlier_scores import earlier_scores, unscored
 from riskfold.plan.forecast.model_facts import ModelFacts
 from riskfold.plan.forecast.request_counts import RequestForecast, request_forecasts
 from riskfold.plan.forecast.throughput import Throughput, on_gpu
@@ -146,7 +147,7 @@ class SystemForecast:
         for fold, job in enumerate(jobs):
             tokens, hours, memory = None, None, NO_MEMORY
             if self._workload:
-                work = self._work(self._workload, split, fold)
+                work = self._work(self._workload, split, fold, job)
                 tokens, hours = sum(work.tokens.values()), self._hours(self._workload, work.tokens, gpus)
                 if gpus:
                     memory = self._memory(self._workload, split, work)
@@ -174,10 +175,14 @@ class SystemForecast:
         duration, source = hours or (None, None)
         return JobForecast("", system.name, False, gpus, tokens, duration, source)
 
-    def _work(self, workload: Workload, split: Split | None, fold: int) -> Work:
+    def _work(self, workload: Workload, split: Split | None, fold: int, job: Job) -> Work:
         if split is None:
             return workload.training(self._inputs.training_posts(self._system, fold))
-        return workload.scoring(self._system.tasks, self._inputs.scored_posts(self._system, split, fold))
+        posts = self._inputs.scored_posts(self._system, split, fold)
+        earlier = earlier_scores(self._inputs.plan, job, posts)
+        # A job with no new post still loads its model. One post stands for that.
+        new = list(unscored(posts, earlier)) or posts.index[:1]
+        return workload.scoring(self._system.tasks, posts[new] if earlier else posts)
 
     def _hours(self, workload: Workload, work: dict[str, int], gpus: int) -> tuple[float, str] | None:
         seconds, sources = self._speed.load_seconds, []

@@ -4,6 +4,7 @@ import pandas as pd
 
 from riskfold.core.codebook import ChoiceTask, SpansTask
 from riskfold.core.phrases import words
+from riskfold.data.splits.unscored import is_chosen
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import NOT_RECORDED, Row, Table
 from riskfold.report.wording import has_users
@@ -32,6 +33,9 @@ def data(scoreboard: Scoreboard) -> Table:
 def _counts(scoreboard: Scoreboard, posts: pd.DataFrame) -> dict[str, int]:
     counts = {"posts": len(posts)} | ({"users": posts["user"].nunique()} if "user" in posts else {})
     counts["median words"] = round(posts["post"].map(words).str.len().median())
+    if (chosen := is_chosen(posts)).any():
+        counts["chosen by a model, and not counted below"] = int(chosen.sum())
+        posts = posts[~chosen]
     for name, task in scoreboard.codebook.tasks.items():
         if name not in posts:
             continue

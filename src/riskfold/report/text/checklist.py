@@ -64,7 +64,7 @@ def _audit(scoreboard: Scoreboard) -> Iterator[str]:
 def _gaps(scoreboard: Scoreboard) -> Iterator[str]:
     posts = scoreboard.heldout.posts
     for name in scoreboard.lineup.tasks:
-        if lacking := len(posts) - scoreboard.labelled(name):
+        if lacking := scoreboard.unannotated(name):
             yield f"{lacking} held-out post(s) have no label for {name}, and are not scored on it."
         if isinstance(task := scoreboard.codebook.tasks[name], ChoiceTask):
             counts = [int((posts[name] == label).sum()) for label in task.labels]

@@ -9,7 +9,7 @@ import pandas as pd
 from riskfold import __version__
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Task
 from riskfold.core.predictions import TEST
-from riskfold.data.splits.copies import is_seen
+from riskfold.data.splits.unscored import is_chosen, is_seen
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.tables.pairs import tested
 from riskfold.report.wording import has_users
@@ -43,6 +43,13 @@ def data(scoreboard: Scoreboard) -> Iterator[str]:
         yield f"The labelled data has {_counted(posts)}."
     else:
         yield f"The training part has {_counted(training)}, and the validation part {_counted(posts)}."
+    if scoreboard.further.rounds:
+        rounds = scoreboard.further.rounds.rounds
+        mixed = "" if scoreboard.study.validation else ", mixed with random ones"
+        yield (
+            f"{sum(of_round.added for of_round in rounds)} posts were annotated in {len(rounds)} round(s) of "
+            f"active learning: posts that the model was unsure of, varied in label, wording and user{mixed}."
+        )
 
 
 def _asked(task: Task) -> str:
@@ -55,7 +62,10 @@ def _asked(task: Task) -> str:
 
 def tasks(scoreboard: Scoreboard) -> Iterator[str]:
     posts, has_copies = len(scoreboard.heldout.posts), is_seen(scoreboard.heldout.posts).any()
-    usable = "are annotated for it" + (" and have no copy in training" if has_copies else "")
+    conditions = ["are annotated for it", *["have no copy in training"] * bool(has_copies)]
+    usable = listing(
+        conditions + ["were not chosen by a model"] * bool(is_chosen(scoreboard.heldout.posts).any())
+    )
     for name in scoreboard.lineup.tasks:
         task, labelled = scoreboard.codebook.tasks[name], scoreboard.labelled(name)
         only = f", on the {labelled} held-out posts that {usable}" if labelled < posts else ""

@@ -13,6 +13,7 @@ from riskfold.analysis.tested import Tested
 from riskfold.core import storage
 from riskfold.core.checksums import checksums
 from riskfold.core.predictions import Split, split_of_test
+from riskfold.data.splits.unscored import is_seen, without_labels
 from riskfold.plan.plan import Plan
 from riskfold.plan.pooling import read_pooled
 from riskfold.plan.targets import report_outputs
@@ -77,6 +78,8 @@ def _read_further(plan: Plan) -> Further:
         training_size=cache(partial(_training_size, plan)),
         ratings=plan.stored(plan.data.ratings) if plan.data.ratings else None,
         rating_remarks=plan.data.rating_remarks,
+        rounds=plan.data.rounds,
+        earlier_answers=plan.stored(plan.data.rounds.answers) if plan.data.rounds else None,
         script_tokens=plan.data.script_tokens,
         local_backbones=list(plan.data.models),
         job_records={name: _records(plan, name) for name in plan.lineup.systems},
@@ -127,7 +130,10 @@ def _posts_cut(plan: Plan, name: str, split: Split) -> int | None:
 
 
 def run_errors(plan: Plan) -> None:
-    folder, heldout, job = plan.folder, read_heldout(plan), plan.errors_job()
+    # The posts that a model chose are not scored, but their labels are the likeliest to be wrong.
+    posts = plan.stored_posts("heldout")
+    heldout = read_heldout(plan).judged_by(without_labels(posts, plan.codebook.tasks, is_seen(posts)))
+    folder, job = plan.folder, plan.errors_job()
     _write_private(folder.errors_page, errors_page(heldout))
     _write_label_list(folder, label_list(heldout))
     job.write_record([folder.errors_page])

@@ -14,6 +14,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import pandas as pd
+
 from riskfold import __version__
 from riskfold.core import storage
 from riskfold.core.checksums import checksums
@@ -21,6 +23,7 @@ from riskfold.core.digests import TRAINING
 from riskfold.core.errors import Refusal, refusing_full_disk
 from riskfold.core.predictions import NO_FOLD, Split, prediction_table, write_predictions
 from riskfold.llm.checkpoints import Checkpoint
+from riskfold.plan.earlier_scores import earlier_scores, unscored
 from riskfold.plan.plan import Plan
 from riskfold.plan.quantised import copies_folder, quantise_job
 from riskfold.run.attempts import RUN_VARIABLE, attempt, progress_path
@@ -33,7 +36,7 @@ from riskfold.store.result import trained_files, weights_id
 from riskfold.systems.base import System
 from riskfold.systems.reads_once import ReadsOnce
 from riskfold.systems.states import STATES_FILE, write_states
-from riskfold.systems.workspace import ANSWERING, LEARNING_SECONDS, Posts, Workspace
+from riskfold.systems.workspace import ANSWERING, LEARNING_SECONDS, POSTS_CUT, Posts, Workspace
 
 log = logging.getLogger(__name__)
 
@@ -55,11 +58,16 @@ def run_train(plan: Plan, name: str, fold: int) -> None:
 
 
 def run_read(plan: Plan, batch_digest: str) -> None:
+    read_batch(plan, batch_digest, plan.stored(plan.batches_by_digest[batch_digest][0].table)["post"])
+
+
+def read_batch(plan: Plan, batch_digest: str, texts: pd.Series, work: Workspace | None = None) -> None:
+    """Store the states of a batch's texts, which go by their digests. `work` replaces a job's workspace."""
     batch, job = plan.batches_by_digest[batch_digest]
     system = job.system
     assert isinstance(system, ReadsOnce)
-    with _running(plan, job, system, NO_FOLD, "heldout") as run:
-        texts, path = plan.stored(batch.table)["post"], job.output.with_name(STATES_FILE)
+    with _running(plan, job, system, NO_FOLD, "heldout", work) as run:
+        path = job.output.with_name(STATES_FILE)
         # Without its record, no job uses states that another has replaced.
         job.output.unlink(missing_ok=True)
         write_states(path, system.read(list(texts), batch.statements, run.work))
@@ -97,11 +105,7 @@ def score_posts(plan: Plan, job: Job, system: System, fold: int, split: Split, p
         return
     with _running(plan, job, system, fold, split) as run:
         if posts:
-            scorer, started = system.open(run.work), time.monotonic()
-            tables = scorer.score(job.tasks, posts, split)
-            seconds = run.checkpoint.earlier_seconds + time.monotonic() - started
-            seconds -= run.work.record.get(LEARNING_SECONDS, 0)
-            run.work.record[ANSWERING] = {"split": split, "posts": len(posts), "seconds": seconds}
+            tables = _score(plan, job, system, split, posts, run)
         else:
             tables = {
                 task: prediction_table({}, plan.codebook.tasks[task], {}, fold, split) for task in job.tasks
@@ -109,6 +113,26 @@ def score_posts(plan: Plan, job: Job, system: System, fold: int, split: Split, p
         record = run.record() | {"inputs": job.input_checksums()}
         for task, table in tables.items():
             write_predictions(job.table(task), table, plan.codebook.tasks[task], job.digest, **record)
+
+
+def _score(
+    plan: Plan, job: Job, system: System, split: Split, posts: Posts, run: "_SystemRun"
+) -> dict[str, pd.DataFrame]:
+    """Return the posts' tables. What an earlier run has scored is taken over, with the time that it took."""
+    record, earlier = run.work.record, earlier_scores(plan, job, posts, run.work.base_commit)
+    new_posts = unscored(posts, earlier)
+    scorer, started = system.open(run.work), time.monotonic()
+    tables = scorer.score(job.tasks, new_posts, split) if new_posts else {}
+    seconds = run.checkpoint.earlier_seconds + time.monotonic() - started - record.get(LEARNING_SECONDS, 0)
+    if earlier:
+        log.info("%d of %d posts were scored by an earlier run.", len(posts) - len(new_posts), len(posts))
+        run.reused_seconds = sum(scores.answering_seconds for scores in earlier)
+        record[POSTS_CUT] = sum(map(scorer.is_cut, posts.values()))
+        for task in job.tasks:
+            table = pd.concat([tables.get(task), *(scores.table(task) for scores in earlier)])
+            tables[task] = table.assign(split=split).sort_values("row_id", kind="stable", ignore_index=True)
+    record[ANSWERING] = {"split": split, "posts": len(posts), "seconds": seconds + run.reused_seconds}
+    return tables
 
 
 def run_quantise(plan: Plan, backbone: str) -> None:
@@ -178,9 +202,11 @@ class _SystemRun:
     def __init__(self, job: Job, system: System, work: Workspace, checkpoint: Checkpoint) -> None:
         self._job, self._system, self._started = job, system, time.monotonic()
         self.work, self.checkpoint = replace(work, checkpoint=checkpoint, must_answer=True), checkpoint
+        # What the earlier results that it takes over had cost.
+        self.reused_seconds = 0.0
 
     def record(self) -> dict[str, Any]:
-        seconds = self.checkpoint.earlier_seconds + time.monotonic() - self._started
+        seconds = self.reused_seconds + self.checkpoint.earlier_seconds + time.monotonic() - self._started
         return job_record(self._job, self._system, self.work, seconds)
 
 
@@ -201,10 +227,12 @@ def job_record(job: Job, system: System, work: Workspace, seconds: float) -> dic
 
 
 @contextmanager
-def _running(plan: Plan, job: Job, system: System, fold: int, split: Split) -> Iterator[_SystemRun]:
+def _running(
+    plan: Plan, job: Job, system: System, fold: int, split: Split, work: Workspace | None = None
+) -> Iterator[_SystemRun]:
     """Hold the job's lock. Once the block has succeeded, keep its result and remove its checkpoint."""
     with attempt(plan.folder, job, progress_path(plan, job, system)), refusing_full_disk():
-        work = job_workspace(plan, system, fold, split)
+        work = work or job_workspace(plan, system, fold, split)
         model_checksums = []
         if job.training:
             require_trained_on(plan, system, fold, work.base_commit)

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 from riskfold.analysis.prevalence.covariates import TextCovariates
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
-from riskfold.core.phrases import text_key
 from riskfold.data.cells.offsets import stored_text
+from riskfold.data.corpus.matching import text_digest
 from riskfold.data.tools.reddit import is_placeholder
 from riskfold.plan.corpus import CorpusPlan, Shard
 from riskfold.plan.plan import Plan
@@ -20,6 +20,7 @@ from riskfold.predict.final_system import FinalSystem, join_folds
 from riskfold.run.final_system import StoredFinalSystem
 from riskfold.run.jobs.corpus.counts import GROUPS, post_counts
 from riskfold.run.jobs.corpus.posts import shard_batches, texts_digest
+from riskfold.run.jobs.corpus.scored import IS_COUNTED
 from riskfold.run.jobs.corpus.scores import read_scores
 
 
@@ -34,7 +35,8 @@ def run_answer(plan: Plan, shard_name: str) -> None:
     final = StoredFinalSystem.load(corpus.folder.root, {})
     texts = pd.concat(posts["text"] for posts in batches)
     placeholders = texts.map(is_placeholder)
-    learnt = texts.map(text_key).isin(_training_texts(final)) & ~placeholders
+    digests = texts.map(text_digest)
+    learnt = digests.isin(_training_texts(final)) & ~placeholders
     counted = ~placeholders & ~learnt
     tables, of_batches = zip(*_answers(corpus, final, shard, batches), strict=True)
     table = pa.concat_tables(tables)
@@ -42,12 +44,14 @@ def run_answer(plan: Plan, shard_name: str) -> None:
         pq.write_table(table, scratch, compression="zstd")
     counts = pd.concat(of_batches)[counted].groupby(GROUPS, as_index=False).sum()
     storage.write_table(corpus.folder.corpus_counts(shard.name), counts, job.digest)
+    index = pd.concat(batches).drop(columns="row").assign(text=digests, **{IS_COUNTED: counted})
+    storage.write_table(corpus.folder.corpus_index(shard.name), index, job.digest)
     noted = {"placeholders": int(placeholders.sum()), "learnt": int(learnt.sum())}
     if shard.number == 1:
         # It answers for its whole file, since the summary does not need the copy.
         noted |= {name: corpus.read_job(shard.file).result.record[name] for name in ("dropped", "no_user")}
     job.write_record(
-        [part, corpus.folder.corpus_counts(shard.name)],
+        [part, corpus.folder.corpus_counts(shard.name), corpus.folder.corpus_index(shard.name)],
         is_large=True,
         noted=noted,
         lengths=_lengths(texts[counted]),
@@ -55,13 +59,13 @@ def run_answer(plan: Plan, shard_name: str) -> None:
 
 
 def _training_texts(final: StoredFinalSystem) -> set[str]:
-    """Return the `text_key` of each training post. The system's error rates do not hold for them."""
+    """Return the `text_digest` of each training post. The system's error rates do not hold for them."""
     data, stored = final.plan.data, []
     if any(system.traits.per_fold for system in final.systems):
         stored.append(data.training or data.labelled)
     if any(system.entry.teacher for system in final.systems):
         stored.append(str(data.transfer))
-    return {text_key(post) for made_from in stored for post in final.plan.stored(made_from)["post"]}
+    return {text_digest(post) for made_from in stored for post in final.plan.stored(made_from)["post"]}
 
 
 def _lengths(texts: pd.Series) -> list[tuple[int, int]]:

@@ -16,6 +16,8 @@ from riskfold.predict.final_system import FinalSystem
 # The columns of a shard's counts. Each task adds its `answered_column`, a `label_column` for each label,
 # and its `covariate_columns`.
 GROUPS, POSTS, UNDATED = ["month", "user_code"], "all posts", ""
+# In the table: every month together.
+ALL = "all"
 # The dataset's answers, or those of each fold's model alone. Only the latter's error rates are known.
 AnsweredBy = Literal["all folds", "one fold"]
 
@@ -38,12 +40,6 @@ def covariate_columns(task: str, labels: list[str], columns: Iterable[str]) -> l
     return of_texts + [
         _probability_column(task, label, cutoff) for label in labels for cutoff in PROBABILITY_CUTOFFS
     ]
-
-
-def counted_tasks(final: FinalSystem) -> dict[str, LabelledTask]:
-    """Return the final system's tasks that have labels."""
-    tasks = final.codebook.tasks.items()
-    return {name: task for name, task in tasks if name in final.rules and isinstance(task, LabelledTask)}
 
 
 def has_labels(answers: pd.Series, task: LabelledTask) -> pd.DataFrame:
@@ -70,7 +66,7 @@ def post_counts(
 ) -> pd.DataFrame:
     """Return [posts, counts], from the dataset's `answers` and the posts' `TextCovariates`."""
     columns, covariates = {POSTS: pd.Series(1.0, posts.index)}, []
-    for name, task in counted_tasks(final).items():
+    for name, task in final.labelled_tasks.items():
         together = pd.Series(answers[task.submission_column or name].to_pylist(), posts.index, dtype=object)
         singly = [final.rules[name].apply_alone(rows) for _, rows in scores.tables[name].groupby("fold")]
         answerers: dict[AnsweredBy, list[pd.Series]] = {"all folds": [together], "one fold": singly}

@@ -16,8 +16,7 @@ from riskfold.core import storage
 from riskfold.core.checksums import file_checksum
 from riskfold.core.errors import Refusal, refusing_full_disk
 from riskfold.data.cells.dates import numeric_days, read_dates
-from riskfold.data.columns import USUAL_USER_COLUMNS, column_spellings
-from riskfold.data.corpus.batches import read_batches
+from riskfold.data.corpus.batches import first_filled, read_batches, user_columns
 from riskfold.data.corpus.rows import Rows, further_role
 from riskfold.data.tools.reddit import is_placeholder
 from riskfold.plan.corpus import CorpusFile, CorpusPlan, Shard, reading_of
@@ -48,7 +47,9 @@ def run_read(plan: Plan, key: str) -> None:
     job, path, counts = corpus.read_job(file), plan.folder.corpus_posts(key), Counter[str]()
     with attempt(plan.folder, job), refusing_full_disk():
         with storage.atomic(path) as scratch:
-            with pq.ParquetWriter(scratch, SCHEMA, compression="zstd", write_page_checksum=True) as writer:
+            with pq.ParquetWriter(
+                scratch, _schema(corpus), compression="zstd", write_page_checksum=True
+            ) as writer:
                 for table, counted in _tables(corpus, file):
                     writer.write_table(table)
                     counts.update(counted)
@@ -58,16 +59,18 @@ def run_read(plan: Plan, key: str) -> None:
     log.info("%s holds %d posts. %d bad row(s) were dropped.", file.path, counts["posts"], counts["dropped"])
 
 
+def _schema(corpus: CorpusPlan) -> pa.Schema:
+    return pa.schema([*SCHEMA, *((further_role(name), pa.string()) for name in corpus.subgroup_columns)])
+
+
 def _tables(corpus: CorpusPlan, file: CorpusFile) -> Iterator[tuple[pa.Table, dict[str, int]]]:
     """Yield each batch of the copy, and count its posts, posts with no user, and dropped rows."""
     codebook, columns = reading_of(corpus.plan)
-    users = column_spellings(codebook, ["user"], columns)["user"]
-    if "user" not in columns:
-        users = [*users, *USUAL_USER_COLUMNS]
+    users, subgroups = user_columns(codebook, columns), corpus.subgroup_columns
     named = corpus.settings.date_column
     dates = list(DATE_COLUMNS) if named is None else [named] if named else []
-    has_dates = has_users = False
-    keep, drops = [*users, *dates], corpus.settings.drop_bad_rows
+    has_dates, has_users, filled = False, False, set[str]()
+    keep, drops = [*users, *dates, *subgroups], corpus.settings.drop_bad_rows
 
     def batches() -> Iterator[Rows]:
         return read_batches(Path(file.path), codebook, columns, BATCH_POSTS, keep, drop_bad_rows=drops)
@@ -75,36 +78,40 @@ def _tables(corpus: CorpusPlan, file: CorpusFile) -> Iterator[tuple[pa.Table, di
     @cache
     def days_of_file() -> set[str]:
         """Collect the file's dates in a pass of its own. Only those such as 03/04/2021 need it."""
-        return {day for rows in batches() for day in numeric_days(_first_filled(rows, dates))}
+        return {day for rows in batches() for day in numeric_days(first_filled(rows, dates))}
 
     for rows in batches():
-        ids, names = list(rows.frame.index), _first_filled(rows, users)
-        times = read_dates(_first_filled(rows, dates), f"corpus.date_column: {file.path}", days_of_file)
+        ids, names = list(rows.frame.index), first_filled(rows, users)
+        times = read_dates(first_filled(rows, dates), f"corpus.date_column: {file.path}", days_of_file)
         has_dates, has_users = has_dates or times.notna().any(), has_users or (names != "").any()
         # A post with no user counts as the only one of its writer.
         known = (names != "") & ~names.map(is_placeholder)
         names = names.where(known, file.key + names.index.astype(str))
+        cells_of_subgroups = [first_filled(rows, [name]) for name in subgroups]
+        for name, of_column in zip(subgroups, cells_of_subgroups, strict=True):
+            if of_column.any():
+                filled.add(name)
+            if of_column.any() and (
+                of_column.equals(first_filled(rows, users))
+                or of_column.equals(rows.frame["post"].astype(object))
+            ):
+                raise Refusal(f"corpus.by: {name!r} holds the users or the posts, and cannot make subgroups.")
         cells = [
             ids,
             [rows.numbers[row_id] for row_id in ids],
             [rows.texts[row_id] for row_id in ids],
             pa.array(times.dt.strftime("%Y-%m"), pa.string(), from_pandas=True),
             (pd.util.hash_array(names.to_numpy(dtype=object)) % USER_CODES).astype(np.int32),
+            *cells_of_subgroups,
         ]
         counted = {"posts": len(ids), "no_user": int((~known).sum()), "dropped": len(rows.dropped)}
-        yield pa.table(cells, schema=SCHEMA), counted
+        yield pa.table(cells, schema=_schema(corpus)), counted
     if named and not has_dates:
         raise Refusal(f"corpus.date_column: {file.path} has no column {named!r} with dates in it.")
+    for name in sorted(set(subgroups if corpus.settings.by else []) - filled):
+        raise Refusal(f"corpus.by: {file.path} has no column {name!r} with values in it.")
     if "user" in columns and not has_users:
         raise Refusal(f"corpus.columns.user: {file.path} has no column {columns['user']!r} with users in it.")
-
-
-def _first_filled(rows: Rows, columns: list[str]) -> pd.Series:
-    """Take, for each post, the first of these cells that is not blank."""
-    found = pd.Series("", rows.frame.index, dtype=object)
-    for column in columns:
-        found = found.where(found != "", rows.frame[further_role(column)].str.strip())
-    return found
 
 
 def shard_batches(corpus: CorpusPlan, shard: Shard) -> list[pd.DataFrame]:

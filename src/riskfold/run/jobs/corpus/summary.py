@@ -11,13 +11,15 @@ from riskfold.core import storage
 from riskfold.plan.corpus import PREVALENCE, CorpusPlan
 from riskfold.plan.plan import Plan
 from riskfold.plan.targets import table_paths
+from riskfold.predict.final_system import FinalSystem
 from riskfold.report.table import Cell, MarkedScore, Table
 from riskfold.run.final_system import StoredFinalSystem
 from riskfold.run.jobs.corpus.correction import USER_GROUPS, TaskCorrection
-from riskfold.run.jobs.corpus.counts import GROUPS, POSTS, UNDATED, answered_column, counted_tasks
+from riskfold.run.jobs.corpus.counts import ALL, GROUPS, POSTS, UNDATED, answered_column
+from riskfold.run.jobs.corpus.sampled import sampled_table
 from riskfold.run.jobs.tables import write_tables
 
-ALL_MONTHS, OTHER_MONTHS = "all", "other or undated"
+OTHER_MONTHS = "other or undated"
 REASONS = {
     NoCorrection.UNINFORMATIVE: (
         "not identified",
@@ -76,6 +78,10 @@ class Counts:
     # The posts by their characters.
     lengths: Counter[int]
 
+    @property
+    def notes(self) -> list[str]:
+        return [f"{self.noted[name]} {note}" for name, note in COUNTED_NOTES.items() if self.noted[name]]
+
 
 def read_counts(corpus: CorpusPlan) -> Counts:
     fewest, noted, lengths = corpus.plan.study.tables.min_group_users, Counter[str](), Counter[int]()
@@ -113,7 +119,7 @@ def periods(users: dict[str, set[int]], fewest: int) -> dict[str, list[str]]:
     others = [month for month in everything if month not in shown]
     if others and not is_large(others):
         others.append(shown.pop(0))
-    by_name = {ALL_MONTHS: everything} | {month: [month] for month in shown}
+    by_name = {ALL: everything} | {month: [month] for month in shown}
     return by_name | {OTHER_MONTHS: others} if shown and others else by_name
 
 
@@ -162,14 +168,27 @@ def _notes(
     )
     fewest = plan.study.tables.min_group_users
     yield f"Months are in UTC. Nothing is shown apart for fewer than {fewest} users."
-    yield from (f"{counts.noted[name]} {note}" for name, note in COUNTED_NOTES.items() if counts.noted[name])
+    yield from counts.notes
+    yield "For estimates that hold however the model errs, see `riskfold sample --for prevalence`."
 
 
 def run_summary(plan: Plan) -> None:
     corpus, final = CorpusPlan.of_job(plan), StoredFinalSystem.load(plan.folder.root, {})
     counts = read_counts(corpus)
+    table = (
+        sampled_table(corpus, final, counts.notes)
+        if corpus.labels
+        else _corrected_table(corpus, final, counts)
+    )
+    write_tables(plan, {PREVALENCE: table}, in_place_of=[])
+    corpus.summary_job().write_record(table_paths(plan.folder, [PREVALENCE]))
+
+
+def _corrected_table(corpus: CorpusPlan, final: FinalSystem, counts: Counts) -> Table:
+    """Build the table of a corpus with no labelled sample, from the errors on the study's own posts."""
+    plan = corpus.plan
     corrections = {
-        name: TaskCorrection(plan, final, name, task) for name, task in counted_tasks(final).items()
+        name: TaskCorrection(plan, final, name, task) for name, task in final.labelled_tasks.items()
     }
     rows = list(_rows(counts, corrections, plan.study.tables.min_group_users))
     corrected = {task for _, task, *_, share in rows if isinstance(share, MarkedScore)}
@@ -181,5 +200,4 @@ def run_summary(plan: Plan) -> None:
         ", and the label's estimated prevalence." if corrected else ". No prevalence can be estimated."
     )
     header = ["month", "task", "label", "posts", "raw", "corrected"]
-    write_tables(plan, {PREVALENCE: Table(caption, header, rows, notes, plan.study.tables)}, in_place_of=[])
-    corpus.summary_job().write_record(table_paths(plan.folder, [PREVALENCE]))
+    return Table(caption, header, rows, notes, plan.study.tables)

@@ -1,0 +1,1 @@
+"""Labels that come or change after a study has had results."""

@@ -1,0 +1,41 @@
+"""The table of the final system's score after each round of annotation."""
+
+from riskfold.analysis.comparisons import paired_scores
+from riskfold.core.digests import Rounds
+from riskfold.core.metrics import scorable
+from riskfold.report.scoreboard import Scoreboard
+from riskfold.report.table import NOT_RECORDED, Cell, Mark, MarkedScore, Row, Table, mark_if
+
+NOTES = (
+    "Each row is the final system as it was after that round, with the settings that it had then. All rows "
+    "are scored on today's held-out posts, each answered by a model that had not learnt from it.",
+    "Gain: the difference from the row above, on the posts that both answered. Round 0 is the study before "
+    "its first sample.",
+)
+
+
+def table(scoreboard: Scoreboard, task: str) -> Table:
+    heldout, further = scoreboard.heldout, scoreboard.further
+    assert further.rounds and further.earlier_answers is not None
+    asked, gold, rounds = scoreboard.codebook.tasks[task], heldout.posts[task], further.rounds.rounds
+    name = scoreboard.study.final[task]
+    answers = [further.earlier_answers.get(Rounds.column(task, number)) for number in range(len(rounds))]
+    answers = [given if given is not None and len(scorable(gold, given)) else None for given in answers]
+    answers.append(heldout.answers(name, task))
+    labelled = [*(of_round.labelled_before for of_round in rounds), len(scoreboard.learnt_from)]
+    rows: list[Row] = []
+    for number, given in enumerate(answers):
+        added = [rounds[number - 1].added, rounds[number - 1].chosen] if number else [None, None]
+        score: Cell = NOT_RECORDED
+        gain, before = None, answers[number - 1] if number else None
+        if given is not None:
+            draws = heldout.main_score(task, given)
+            score = MarkedScore.of(draws, mark_if(draws.n < scoreboard.labelled(task), Mark.FEWER_POSTS))
+            if before is not None:
+                pair = paired_scores(heldout.bootstrap, asked, gold, given, before)[asked.metric]
+                gain = MarkedScore.of(pair.difference)
+        rows.append([str(number), labelled[number], *added, score, gain])
+    metric = scoreboard.metric_title(task)
+    caption = f"{task}: {metric} on {scoreboard.labelled(task)} posts, after each round of annotation."
+    header = ["round", "labelled posts", "added", "of those, not random", metric, "gain"]
+    return scoreboard.table(caption, header, rows, NOTES)

@@ -1,0 +1,1 @@
+"""`riskfold sample`: which posts to annotate next, and the files that carry them to the annotators."""
