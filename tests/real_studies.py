@@ -25,13 +25,13 @@ def epitome(data):
     return posts.drop_duplicates("post"), tasks
 
 
-def goemotions(data):
-    """8,000 comments, with six of the commonest labels."""
+def goemotions(data, count=8000):
+    """The first comments, with six of the commonest labels."""
     names = (data / "goemotions/labels.txt").read_text().split()
     posts = pd.read_csv(data / "goemotions/train.tsv", sep="\t", names=["post", "labels", "user"], dtype=str)
     given = [{names[int(code)] for code in codes.split(",")} for codes in posts.pop("labels")]
     posts["emotions"] = [[label for label in EMOTIONS if label in labels] for labels in given]
-    return posts.drop_duplicates("post")[:8000], {"emotions": ("checklist", EMOTIONS)}
+    return posts.drop_duplicates("post")[:count], {"emotions": ("checklist", EMOTIONS)}
 
 
 def study_of_some(root, posts, tasks, seed, labelled=1500, **changes):

@@ -12,7 +12,7 @@ from riskfold.data.tools.exports import read_table
 from riskfold.plan.plan import Plan
 from riskfold.sampling.request import Drawn, Request
 
-# Of the posts in a review: those that are not listed, so that being there says little of a label.
+# Of the posts in a review: random ones, so that being there says little of a label.
 OTHERS_SHARE = 1 / 3
 
 
@@ -29,9 +29,9 @@ def draw_for_review(plan: Plan, request: Request) -> Drawn:
         [repr(row_id[:MAX_QUOTED_CHARS]) for row_id in listed.difference(posts.index)],
     )
     doubtful = posts.loc[listed[: math.ceil(request.count * (1 - OTHERS_SHARE))]]
-    others = posts.drop(index=listed).sort_index()
+    others = posts.drop(index=doubtful.index).sort_index()
     others = others.sample(min(request.count - len(doubtful), len(others)), random_state=request.seed)
-    notes = [f"{len(doubtful)} of the {len(listed)} listed post(s) are mixed with {len(others)} others."]
+    notes = [f"{len(doubtful)} of the {len(listed)} listed post(s) are mixed with {len(others)} random ones."]
     return Drawn(pd.concat([doubtful, others]).sample(frac=1, random_state=request.seed), tasks, notes)
 
 
