@@ -24,7 +24,9 @@ def one_round(lab, name, count=30, **options):
     draw(lab.root, "pool.csv", name, count, **options)
     # A spreadsheet has the study's own names for its columns.
     names = lab.config.get("data", {}).get("columns", {}) if name.endswith(".csv") else {}
-    lab.config["labelled"].append(annotate(lab.root / name, lab.gold.rename(columns=names), ["evidence"]).name)
+    lab.config["labelled"].append(
+        annotate(lab.root / name, lab.gold.rename(columns=names), ["evidence"]).name
+    )
     return drawn_ids(lab.root / name)
 
 

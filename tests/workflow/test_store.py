@@ -215,10 +215,14 @@ def test_one_run_mends_every_damage_with_the_fewest_jobs(study, original):
 
 
 def test_folds_that_cannot_be_drawn_again_are_not_replaced_in_silence(study):
+    folds = prepared(study).labelled.frame["fold"]
     for path in [study.results / "folds.parquet", *study.results.glob("data/folds.*")]:
         truncate(path)
     assert due(study) == {}
     study.edit("labelled.csv", lambda posts: posts.update(pd.DataFrame({"risk": ["Low"] * 20})))
+    # The history of the posts' folds is a third copy.
+    assert prepared(study).labelled.frame["fold"].equals(folds)
+    truncate(next(study.results.glob("store/folds/*")))
     with pytest.raises(
         Refusal, match=r"folds\.\w+\.parquet is damaged, and these folds cannot be drawn again"
     ):
@@ -230,8 +234,8 @@ def test_plan_says_why_each_job_will_run_and_what_one_more_post_costs(study):
     assert due(study)["train/first/fold0"] == "changed: training.lora_rank"
     study.drop_first_row("labelled.csv")
     text = " ".join(finish(study.start("riskfold", "plan", environment=preloaded.environment())).split())
-    assert "first, 2 train job(s): changed: data.risk, training.lora_rank" in text
-    assert "drawn anew, because 0 labelled post(s) were added and 1 removed. So 2 of 2 trainings" in text
+    assert "first, 1 train job(s): changed: data.risk, training.lora_rank" in text
+    assert "labelled post(s) keep their folds. So 2 of 2 trainings" in text
 
 
 def test_a_forced_rerun_replaces_the_kept_result_and_its_scores_go_with_it(study):

@@ -7,6 +7,7 @@ from riskfold.core.errors import Refusal
 from riskfold.plan.plan import Plan
 from riskfold.plan.stored_plans import stored_plans
 from riskfold.predict.bundle import is_bundle
+from riskfold.report.text.methods import listing
 from riskfold.run.final_system import StoredFinalSystem
 from riskfold.sampling.files import FORMATS, Assignment, sample_files
 from riskfold.sampling.prevalence import draw_for_prevalence
@@ -42,7 +43,7 @@ def write_sample(request: Request, out: Path, *, overwrite: bool = False) -> lis
     return [
         *drawn.notes,
         f"Wrote {len(drawn.posts)} post(s) to {out}. It quotes them, so keep it private.",
-        f"The annotators' set-up is in {' and '.join(map(str, list(files)[1:]))}.",
+        f"The annotators' set-up is in {listing(map(str, list(files)[1:]))}.",
         f"Once they are done, list their file under `{key}` and run {run}.",
     ]
 

@@ -18,9 +18,10 @@ from riskfold.cli.options import (
 )
 from riskfold.cli.reading import ReadingOption, parse_reading
 from riskfold.core.errors import Refusal
-from riskfold.core.limits import MAX_CANDIDATES, MAX_SAMPLE
 from riskfold.llm.progress import start_logging
 from riskfold.store.access import inherit_access
+
+MAX_SAMPLE, MAX_CANDIDATES = 10_000, 100_000
 
 
 def sample(

@@ -149,7 +149,9 @@ def _guideline(assignment: Assignment, is_spreadsheet: bool) -> str:
             typed = f' Put "{task.separator}" between them, and write "none" if none does.'
             how = "Give every label that applies." + typed * is_spreadsheet
         else:
-            how = f"Mark the shortest phrases that are evidence for {task.explains or name}."
+            supported = f"your answer to {task.explains}" if task.explains else task.statement
+            how = f"Mark the shortest phrases that support {supported}" if supported else "Mark the phrases"
+            how = f"{how.rstrip('.')}."
             typed = f' Copy them, with "{task.separator}" between them, or write "{task.none_word}".'
             how += typed * is_spreadsheet
         blocks += [f"## {escape_markdown(name)}", escape_markdown(how)]

@@ -71,7 +71,10 @@ def draw_for_training(final: StoredFinalSystem, request: Request) -> Drawn:
     notes = [*candidates.notes, *_warnings(posts, labelled, row_ids, earlier, sample)]
     if count < request.count:
         notes.append(f"Only {count} post(s) were left to draw.")
-    notes.append(f"The model chose {len(chosen)} post(s). The other {random} are random, and will be scored.")
+    if random:
+        notes.append(
+            f"The model chose {len(chosen)} post(s). The other {random} are random, and will be scored."
+        )
     # Shuffled, so that an annotator cannot tell the two parts apart, and one who stops early has done both.
     shuffled = posts.loc[row_ids].sample(frac=1, random_state=request.seed).drop(columns=["text", "place"])
     asked = [task for task in plan.codebook.tasks if task in plan.lineup.tasks or task in labelled]
