@@ -79,6 +79,7 @@ def test_posts_are_found_by_their_text_when_row_numbers_have_changed(lab):
         ({"row_id": ["P00001"], "level": "Low"}, "no column for any task"),
         ({"row_id": ["P00001"], "risk": "Lou"}, "Low"),
         ({"task": "risk", "row_id": ["P00001"], "verdict": "keep"}, "row 2"),
+        ({"task": "risk", "row_id": ["P00001"], "verdict": ""}, "has no verdict"),
         ({"task": "factors", "row_id": ["P00001"], "label": "food", "verdict": "keep"}, "present or absent"),
     ],
 )

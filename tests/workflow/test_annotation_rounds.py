@@ -1,31 +1,15 @@
 """Three rounds of annotation and a sample for prevalence, through the real Snakemake and commands."""
 
-import json
-from collections import Counter
 from itertools import product
 
 import pandas as pd
-import preloaded
 import pytest
 from annotators import annotate, drawn_ids
+from readings import counting_reads, pairs_read
 from studies import StudyFolder, finish, tiny_config
 
 from riskfold.core.codebook import load_codebook
 from riskfold.data.cells.offsets import stored_text
-
-# Every job and `riskfold sample` notes what its entailment reader is given.
-COUNTING = """
-import json, sys
-if sys.argv[1] in ("job", "sample"):
-    from riskfold.systems.probe.readers.entailment import EntailmentReader
-
-    def counted(reader, texts, statements, read=EntailmentReader.read):
-        with open("read.jsonl", "a") as file:
-            file.write(json.dumps([texts, statements]) + "\\n")
-        return read(reader, texts, statements)
-
-    EntailmentReader.read = counted
-"""
 
 
 @pytest.fixture
@@ -50,7 +34,7 @@ def test_rounds_from_no_labels_keep_their_folds_and_read_no_post_twice(tmp_path,
         ensembles={},
         final={"severity": "tiny_all"},
     )
-    counting = study.on_start_up(preloaded.client_code(hook=COUNTING))
+    counting = counting_reads(study)
 
     def sample(out, *options):
         arguments = "riskfold", "sample", "results/tiny", "pool.csv", "--count", 30, "--out", out, *options
@@ -79,8 +63,7 @@ def test_rounds_from_no_labels_keep_their_folds_and_read_no_post_twice(tmp_path,
     ]
     assert "Score by round" in (study.results / "report.html").read_text()
 
-    lines = (tmp_path / "read.jsonl").read_text().splitlines()
-    read = Counter(pair for line in lines for pair in product(*json.loads(line)))
+    read = pairs_read(study)
     statements = list(filter(None, load_codebook("cssrs").tasks["severity"].statements.values()))
     assert set(read.values()) == {1}
     # Counted, so that a failure quotes no post.

@@ -1,6 +1,5 @@
 """A study of probes through the real Snakemake: from a codebook with no labels to a learning curve."""
 
-import json
 from collections import Counter
 from itertools import product
 
@@ -8,24 +7,12 @@ import pandas as pd
 import preloaded
 import pytest
 from planted import with_statements
+from readings import counting_reads, pairs_read
 from studies import StudyFolder, finish, tiny_config, write_inputs
 
 from riskfold import Predictor
 
 TASKS = ["risk", "factors"]
-# Every process notes what its entailment reader is given.
-COUNTING = """
-import json, sys
-if sys.argv[1] == "job":
-    from riskfold.systems.probe.readers.entailment import EntailmentReader
-
-    def counted(reader, texts, statements, read=EntailmentReader.read):
-        with open("read.jsonl", "a") as file:
-            file.write(json.dumps([texts, statements]) + "\\n")
-        return read(reader, texts, statements)
-
-    EntailmentReader.read = counted
-"""
 
 
 @pytest.fixture
@@ -46,15 +33,7 @@ def study(tmp_path, tiny_model):
 
 
 def run(study, *arguments):
-    study.snakemake(*arguments, environment=study.on_start_up(preloaded.client_code(hook=COUNTING)))
-
-
-def pairs_read(study):
-    """Those since the last call."""
-    path = study.root / "read.jsonl"
-    lines = path.read_text().splitlines() if path.exists() else []
-    path.unlink(missing_ok=True)
-    return Counter(pair for line in lines for pair in product(*json.loads(line)))
+    study.snakemake(*arguments, environment=counting_reads(study))
 
 
 def pairs_of(study, *files):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from riskfold.core.codebook import NOT_ANNOTATED, ChoiceTask, Codebook, LabelledTask, spelling_key
-from riskfold.core.errors import refuse_if_any, suggest
+from riskfold.core.errors import Refusal, refuse_if_any, suggest
 from riskfold.core.formulas import unguard
 from riskfold.data.cells.answers import CellReader
 from riskfold.data.cells.record import Leniency
@@ -68,6 +68,8 @@ def correct(
     answers: dict[tuple[int, str], dict[str, Any]] = defaultdict(dict)
     for index, source in enumerate(files):
         verdicts = _read_verdicts(source, f"corrections.{index}", settings, codebook, tasks, texts)
+        if not verdicts:
+            raise Refusal(f"corrections: {source.path()} has no verdict on any of the study's tasks.")
         positions = _positions(verdicts, known)
         refuse_if_any(
             f"corrections: {source.path()} has posts that the study lacks, or has with another text",
@@ -110,7 +112,8 @@ def _read_verdicts(
 ) -> list[Verdict]:
     sheet, mapping = open_labels(source, key, codebook, tasks, settings.columns)
     if sheet.named(["task"]) and sheet.named([VERDICT]):
-        return [verdict for verdict in _listed_verdicts(sheet, mapping.codebook) if verdict.task in tasks]
+        listed = _listed_verdicts(sheet, codebook.read_as(source.reading, f"{key}.reading"))
+        return [verdict for verdict in listed if verdict.task in tasks]
     # A blank cell is no verdict, or it would wipe out a checklist that nobody has looked at.
     rows = read_labels(sheet, mapping, tasks, Leniency(allow_missing=True, blank="missing", posts=texts))
     return [
