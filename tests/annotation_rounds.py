@@ -1,6 +1,6 @@
 """Real posts, annotated in rounds by their gold labels: those that `riskfold sample` picks, and random ones.
 
-`python tests/annotation_rounds.py CORPUS FOLDER` prints the figures that docs/annotate.md gives. It needs
+`python tests/annotation_rounds.py CORPUS FOLDER [redrawn]` prints the figures of docs/annotate.md. It needs
 RISKFOLD_TEST_DATA and the reader's model. FOLDER keeps the reader's states and each finished seed.
 """
 
@@ -133,10 +133,11 @@ if __name__ == "__main__":
     posts, asked, reader = CORPORA[corpus](Path(os.environ["RISKFOLD_TEST_DATA"]))
     posts = posts.set_axis(["user", "post", "level"], axis=1).reset_index(drop=True)
     posts = posts.set_axis([f"p{row}" for row in posts.index]).rename_axis("row_id")
-    # The way of picking was chosen on the other users' posts.
     users = pd.factorize(posts["user"])[0]
-    is_untouched = np.random.default_rng(999).random(users.max() + 1)[users] >= 0.7
     for number in SEEDS:
+        # The way of picking was chosen without the untouched users of the fixed split.
+        split = number if "redrawn" in sys.argv else 999
+        is_untouched = np.random.default_rng(split).random(users.max() + 1)[users] >= 0.7
         if not (saved := folder / f"seed{number}.json").exists():
             with contextlib.redirect_stderr(io.StringIO()):
                 rows = list(

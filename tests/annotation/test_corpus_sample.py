@@ -144,6 +144,15 @@ def test_labels_that_cannot_stand_for_the_corpus_are_refused(lab):
         summary(lab, labelled=drawn)
 
 
+def test_posts_that_the_model_has_learnt_from_count_like_any_other(lab):
+    lab.write("second.csv", lab.corpus[lab.corpus["risk"] == "High"])
+    lab.config["labelled"].append("second.csv")
+    lab.run()
+    summary(lab)
+    row = summary(lab, labelled=sample(lab, "sample.csv")).query("label == 'High'").iloc[0]
+    assert row["posts"] == 1500 and holds(row, (lab.corpus["risk"] == "High").mean())
+
+
 def test_a_corpus_of_several_files_is_drawn_from_as_a_whole(lab):
     for name, posts in {"a.csv": lab.corpus[:700], "b.csv": lab.corpus[700:]}.items():
         lab.write(name, posts[["post"]])

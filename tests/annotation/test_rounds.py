@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from annotators import annotate, draw, drawn_ids, read_sample, write_rows
 from in_process import table
 from sklearn.metrics import f1_score
@@ -170,6 +171,9 @@ def test_posts_of_a_sample_with_no_record_are_refused_as_they_would_pass_for_ran
     assert chosen_ids(lab, results=str(other)) == chosen_ids(lab)
     with pytest.raises(Refusal, match="List their file under labelled"):
         lab.prepare(labelled="first.csv", test="round-done.jsonl")
+    lab.write("bare.csv", lab.posts[lab.posts["row_id"].isin(drawn_ids(lab.root / "round.jsonl"))])
+    with pytest.raises(Refusal, match="List their file under labelled"):
+        lab.prepare(labelled="first.csv", test="bare.csv")
 
 
 def test_with_a_validation_part_the_model_chooses_every_post(lab):
@@ -180,6 +184,61 @@ def test_with_a_validation_part_the_model_chooses_every_post(lab):
     assert chosen_ids(lab) == set(ids) and max(ids) < "P00540"
     plan = lab.run(pages=True)
     assert list(table(plan, "rounds/risk")) == ["0", "1"] and read_heldout(plan).posts["risk"].count() == 60
+
+
+def test_an_earlier_round_is_never_scored_by_a_model_that_knew_the_posts_user(lab):
+    """Here only a user's own word tells the label, so nothing carries over to other users."""
+    users = lab.posts.index // 10
+    levels = pd.Series(np.random.default_rng(0).choice(["Low", "Middle", "High"], 60))[users].to_numpy()
+    posts = lab.posts.assign(
+        anon_user_id=users, risk=levels, post=[f"user{row // 10} word{row} mark{row}" for row in range(600)]
+    )
+    lab.gold = lab.gold.assign(risk=levels, evidence=[[]] * 600)
+    lab.write("first.csv", posts[posts.index % 10 < 3].assign(evidence="none"))
+    lab.write("pool.csv", posts[["row_id", "anon_user_id", "post"]])
+    lab.run()
+    one_round(lab, "round.csv", 420)
+    scores = [float(row["weighted F1"]) for row in table(lab.run(pages=True), "rounds/risk").values()]
+    assert max(scores) < 0.5
+    redrawn = lab.prepare(folds={"count": 3, "seed": 1})
+    redrawn.store()
+    assert redrawn.plan.stored(redrawn.plan.data.rounds.answers).columns.empty
+
+
+@pytest.mark.parametrize(
+    "part",
+    [{"column": "split", "value": "dev", "training": "train"}, {"column": "date", "since": "2021-06-01"}],
+)
+def test_drawn_posts_join_the_training_part_of_a_split_by_a_column(lab, part):
+    is_late = lab.posts.index // 3 % 2 == 1
+    posts = lab.posts.assign(
+        split=np.where(is_late, "dev", "train"), date=np.where(is_late, "2021-07-01", "2021-01-01")
+    )
+    lab.write("first.csv", posts[:120])
+    lab.write("pool.csv", posts[["row_id", "anon_user_id", "post", "date"]])
+    lab.config["validation"] = part
+    lab.run()
+    ids = one_round(lab, "round.csv")
+    assert chosen_ids(lab) == set(ids) and len(lab.prepare().labelled.frame) == 90
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".json", ".jsonl"])
+def test_the_names_that_tools_use_may_be_the_studys_own(lab, suffix):
+    book = yaml.safe_load((lab.root / "codebook.yaml").read_text())
+    book["columns"] |= {"row_id": "id", "post": "text"}
+    book["tasks"]["risk"]["column"] = "label"
+    (lab.root / "codebook.yaml").write_text(yaml.safe_dump(book, sort_keys=False))
+    posts = lab.posts.assign(post="-" + lab.posts["post"]).rename(
+        columns={"row_id": "id", "post": "text", "risk": "label"}
+    )
+    lab.write("first.csv", posts[:61])
+    lab.write("pool.csv", posts[["id", "anon_user_id", "text"]])
+    lab.run()
+    gold = lab.gold
+    lab.gold = gold.rename(columns={"risk": "label"} if suffix == ".csv" else {})
+    ids = one_round(lab, f"round{suffix}")
+    found = lab.prepare().labelled.frame.loc[ids]
+    assert found["post"].str.startswith("-so").all() and found["risk"].tolist() == gold["risk"][ids].tolist()
 
 
 def test_annotators_work_and_the_studys_inputs_are_never_written_over(lab):

@@ -39,6 +39,18 @@ def test_a_blind_review_corrects_the_labels_and_the_methods_count_them(mislabell
     assert "changed risk in 3 of 30 post(s), factors in 0 of 30 post(s)" in methods
 
 
+@pytest.mark.parametrize("suffix", [".json", ".jsonl"])
+def test_a_review_in_a_tool_can_empty_every_checklist(lab, suffix):
+    lab.prepare().store()
+    draw(lab.root, "first.csv", f"review{suffix}", 12, use="review")
+    done = annotate(lab.root / f"review{suffix}", lab.gold[["risk"]])
+    ids = drawn_ids(lab.root / f"review{suffix}")
+    assert (
+        lab.gold["factors"][ids].map(bool).any()
+        and not labels(lab, corrections=done.name)["factors"][ids].map(bool).any()
+    )
+
+
 def test_verdicts_can_be_typed_into_the_list_of_doubtful_labels(mislabelled):
     lab = mislabelled
     listed = pd.read_csv(lab.run(pages=True).folder.doubtful_labels, keep_default_na=False)

@@ -4,7 +4,7 @@ from itertools import product
 
 import pandas as pd
 import pytest
-from annotators import annotate, drawn_ids
+from annotators import annotate
 from readings import counting_reads, pairs_read
 from studies import StudyFolder, finish, tiny_config
 
@@ -73,7 +73,6 @@ def test_rounds_from_no_labels_keep_their_folds_and_read_no_post_twice(tmp_path,
     config["corpus"] = {"files": "pool.csv"}
     run("corpus")
     config["corpus"]["labelled"] = sample("four.csv", "--for", "prevalence")
-    assert not folds.keys() & set(drawn_ids(tmp_path / "four.csv"))
     study.write("config.yaml", config)
     assert study.planned_rules("corpus").keys() == {"corpus_summary", "corpus"}
     run("corpus")

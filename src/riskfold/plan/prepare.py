@@ -29,7 +29,7 @@ from riskfold.data.splits.folds import (
 )
 from riskfold.data.splits.unscored import SEEN, is_chosen, is_seen, with_flag, with_scored_labels
 from riskfold.plan.annotation.first_labels import FirstLabels, first_labels
-from riskfold.plan.annotation.rounds import with_rounds
+from riskfold.plan.annotation.rounds import rounds_of, with_chosen_posts
 from riskfold.plan.answer_files import read_answers_of
 from riskfold.plan.frozen import FrozenTables, content_digest, held_out_digest, texts_digest, users_digest
 from riskfold.plan.plan import Plan
@@ -118,7 +118,7 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         return Prepared(plan, awaits_download=True)
 
     frozen = FrozenTables(folder)
-    posts, rounds = with_rounds(posts, codebook, frozen)
+    posts, traced = with_chosen_posts(posts, folder)
     divide = _by_validation_part if posts.validation else _by_folds
     labelled, heldout, digests, new_folds, left_out = divide(posts, study, codebook, lineup, tasks, frozen)
     lineup.check_fold_count(len(digests["folds"]))
@@ -166,7 +166,7 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         users=users_digest(labelled.frame["user"]),
         script_tokens=needs_script_tokens(labelled.frame["post"]),
         tests=tests,
-        rounds=rounds,
+        rounds=rounds_of(traced, labelled.frame, heldout.frame, codebook, frozen),
         remarks=remarks,
         answers=stored_answers,
         models=identify(folder, study.backbones),

@@ -92,9 +92,12 @@ def _unused_paths(plan: Plan) -> Iterator[tuple[Path, str]]:
     for path in sorted(folder.posts("*").parent.glob("*.parquet")):
         if DIGEST.fullmatch(path.stem) and path.stem not in posts:
             yield path, "an earlier copy of the posts"
-    for path in sorted(
-        set(plan.path.parent.glob("*.json")) - {plan.path, *plans_of_earlier_releases(folder)}
-    ):
+    plans = set(folder.plans.glob("*.json"))
+    # Until the study has run as it is now, such as after a move, its results are read by the last plan.
+    last = (
+        plan.path if plan.path in plans else max(plans, key=lambda path: path.stat().st_mtime, default=None)
+    )
+    for path in sorted(plans - {last, *plans_of_earlier_releases(folder)}):
         yield path, "an earlier run's settings"
     if folder.stale.exists():
         yield folder.stale, "tables and reports that no longer fit"

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 import pandas as pd
 
@@ -12,10 +14,12 @@ from riskfold.data.corpus.batches import first_filled, read_batches, user_column
 from riskfold.data.corpus.matching import identities, text_digest
 from riskfold.data.corpus.rows import further_role
 from riskfold.data.splits.copies import copy_groups
+from riskfold.data.splits.kept_apart import may_belong_to
 from riskfold.data.tools.reddit import is_placeholder
 from riskfold.plan.plan import Plan
 from riskfold.predict.final_system import with_study_columns
 from riskfold.sampling.request import Request, distinct_id
+from riskfold.study.config import Study
 
 BATCH_POSTS = 20_000
 # By default a model reads at most this many posts, or so many for each one that is drawn.
@@ -50,26 +54,33 @@ def read_candidates(plan: Plan, request: Request, watched: Collection[str]) -> C
     users, further = user_columns(codebook, request.columns), plan.study.further_columns
     known = labelled_posts(plan)
     wanted = request.candidates or max(CANDIDATES, CANDIDATES_PER_POST * request.count)
-    first, seen, count, unusable = None, set[str](), 0, 0
+    first, seen, count, unusable, apart = None, set[str](), 0, 0, 0
     for rows in read_batches(
         request.file, codebook, request.columns, BATCH_POSTS, [*users, *further], drop_bad_rows=True
     ):
         posts = rows.frame[["post", *map(further_role, further)]].assign(user=first_filled(rows, users))
         posts = posts[~posts["post"].map(is_placeholder)]
+        unusable += len(rows.dropped) + len(rows.frame) - len(posts)
+        is_apart = _is_kept_apart(posts, plan.study)
+        posts, apart = posts[~is_apart].copy(), apart + int(is_apart.sum())
         posts["text"] = list(map(text_digest, posts["post"]))
         posts["place"] = [place_of(request.seed, *identity) for identity in posts["text"].items()]
         first = pd.concat([first, posts]).sort_values("place").head(wanted + len(known))
         seen.update(filter(watched.__contains__, posts["text"]))
-        count, unusable = count + len(posts), unusable + len(rows.dropped) + len(rows.frame) - len(posts)
+        count += len(posts)
     assert first is not None
     if "user" in request.columns and not first["user"].any():
         raise Refusal(f"--column: {request.file} has no column {request.columns['user']!r} with users in it.")
     posts = _unlabelled(first, known)
-    if posts.empty:
-        raise Refusal(f"{request.file} has no post left to annotate: all are labelled, copies or empty.")
     notes = [f"{unusable} row(s) are empty, removed or unreadable, and were skipped."] * bool(unusable)
+    if apart:
+        notes.append(
+            f"{apart} post(s) fall in a validation or test part, or lack its date, and were skipped."
+        )
     if skipped := len(first) - len(posts):
         notes.append(f"{skipped} post(s) are labelled already or are copies, and were skipped.")
+    if posts.empty:
+        raise Refusal(" ".join([f"{request.file} has no post left to annotate.", *notes]))
     posts = posts.head(wanted)
     if count - skipped > wanted:
         notes.append(
@@ -77,6 +88,11 @@ def read_candidates(plan: Plan, request: Request, watched: Collection[str]) -> C
         )
     blank = [column for column in ("user", *map(further_role, further)) if not posts[column].any()]
     return Candidates(posts.drop(columns=blank), seen, notes)
+
+
+def _is_kept_apart(posts: pd.DataFrame, study: Study) -> pd.Series:
+    parts = (may_belong_to(posts, key, part) for key, part in study.evaluation_sets.items() if part.column)
+    return reduce(or_, parts, pd.Series(False, posts.index))
 
 
 def _unlabelled(posts: pd.DataFrame, known: pd.Series) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, LabelledTask, Task, spelling_key
 from riskfold.core.errors import refuse_if_any
 from riskfold.data.corpus.rows import further_columns
-from riskfold.data.tools.samples import NO_USER, SAMPLE_COLUMN, escape
+from riskfold.data.tools.samples import NO_USER, REVIEW, SAMPLE_COLUMN, escape
 from riskfold.report.render.formats import escape_markdown
 from riskfold.sampling.request import Drawn
 
@@ -39,7 +39,7 @@ class Assignment:
         further = further_columns(posts).to_dict("index")
         for row_id, post in posts.to_dict("index").items():
             user = {names["user"]: post["user"] or NO_USER} if "user" in post else {}
-            ours = {SAMPLE_COLUMN: record.name if record else "review", "row_id": row_id, **user}
+            ours = {SAMPLE_COLUMN: record.name if record else REVIEW, "row_id": row_id, **user}
             yield ours | further[row_id] | {names["post"]: post["post"]}
 
     def suggested(self, row_id: str) -> dict[str, list[str]]:

@@ -10,6 +10,7 @@ from riskfold.core.formulas import unguard
 from riskfold.data.faults import MAX_QUOTED_CHARS
 from riskfold.data.tools.exports import read_table
 from riskfold.plan.plan import Plan
+from riskfold.predict.final_system import with_study_columns
 from riskfold.sampling.request import Drawn, Request
 
 # Of the posts in a review: random ones, so that being there says little of a label.
@@ -37,8 +38,9 @@ def draw_for_review(plan: Plan, request: Request) -> Drawn:
 
 def _listed(plan: Plan, request: Request) -> pd.Index:
     """Return the file's ids, each once. If it ranks them within each task, the tasks take turns."""
-    sheet = read_table(request.file, {"row_id": ["row_id"]}, plan.codebook, needs_post=False)
-    if not (names := sheet.named(["row_id"])):
+    known = ["row_id", with_study_columns(plan.codebook, plan.study).columns.row_id]
+    sheet = read_table(request.file, {"row_id": known}, plan.codebook, needs_post=False)
+    if not (names := sheet.named(known[:1]) or sheet.named(known)):
         raise Refusal(
             f"{request.file} has no column row_id. Give private/labels.csv, or another list of ids."
         )

@@ -10,7 +10,6 @@ import pandas as pd
 
 from riskfold.analysis.heldout import HeldOut
 from riskfold.combine.average import average_folds
-from riskfold.combine.matching import one_fold
 from riskfold.core.digests import TRAINING
 from riskfold.core.errors import Refusal
 from riskfold.core.tally import label_matrix
@@ -27,7 +26,15 @@ from riskfold.sampling.candidates import Candidates, place_of, read_candidates
 from riskfold.sampling.picking import pick, teaching_value
 from riskfold.sampling.request import Drawn, Request
 from riskfold.sampling.scoring import score_candidates
-from riskfold.store.samples import IS_CANDIDATE, IS_RANDOM, IS_SENT, Sample, answer_column, stored_samples
+from riskfold.store.samples import (
+    ANY_FOLD,
+    IS_CANDIDATE,
+    IS_RANDOM,
+    IS_SENT,
+    Sample,
+    answer_column,
+    stored_samples,
+)
 from riskfold.study.high_risk import high_risk_labels
 
 RANDOM_SHARE = 1 / 3
@@ -47,7 +54,7 @@ def draw_for_training(final: StoredFinalSystem, request: Request) -> Drawn:
     random = count if count == len(posts) or not tasks else random
     chosen = _choose(final, tables, posts, labelled, random, count)
     row_ids = posts.index[:random].append(chosen)
-    answers = {task: _answers(final, task, tables[task], posts["post"]) for task in tasks}
+    answers = {task: _answers_by_fold(final, task, tables[task]) for task in tasks}
     reached = _reached(earlier, candidates, labelled, posts["place"].iloc[:random], request.seed)
     record = pd.concat(
         [
@@ -78,7 +85,9 @@ def draw_for_training(final: StoredFinalSystem, request: Request) -> Drawn:
     # Shuffled, so that an annotator cannot tell the two parts apart, and one who stops early has done both.
     shuffled = posts.loc[row_ids].sample(frac=1, random_state=request.seed).drop(columns=["text", "place"])
     asked = [task for task in plan.codebook.tasks if task in plan.lineup.tasks or task in labelled]
-    return Drawn(shuffled, asked, notes, sample, answers if request.suggestions else {})
+    shown = tasks if request.suggestions else {}
+    suggestions = {task: _suggestions(final, task, tables[task], posts["post"]) for task in shown}
+    return Drawn(shuffled, asked, notes, sample, suggestions)
 
 
 def _choose(
@@ -129,16 +138,26 @@ def _reached(
     return pd.Index([row_id for row_id, text in pairs if place_of(seed, row_id, text) <= last])
 
 
-def _answers(final: StoredFinalSystem, task: str, table: pd.DataFrame, posts: pd.Series) -> pd.Series:
-    """Answer each post by one fold's model, as a held-out post is, so that both can be scored together."""
+def _answers_by_fold(final: StoredFinalSystem, task: str, table: pd.DataFrame) -> pd.DataFrame:
+    """Return [candidates, folds] of answers. Only the fold that a post joins has not learnt from its user."""
     rule = final.rules[task]
+    if not final.study.has_labels:
+        return rule.apply(table).to_frame(ANY_FOLD)
+    # Its one model is scored on a validation part, or has learnt from every user.
+    if final.study.has_one_model:
+        return pd.DataFrame()
     if rule.learns:
         with suppress(Refusal):
             rule = fit_to_folds(final.plan, final.study.final[task], task)[0]
-    return rule.apply(one_fold(table, posts))
+    return pd.DataFrame({str(fold): rule.apply(rows) for fold, rows in table.groupby("fold")})
 
 
-def _out_of_fold(final: StoredFinalSystem) -> dict[str, pd.Series]:
+def _suggestions(final: StoredFinalSystem, task: str, table: pd.DataFrame, posts: pd.Series) -> pd.Series:
+    rule = final.rules[task]
+    return rule.apply_alone(rule.rows_to_read(table, posts))
+
+
+def _out_of_fold(final: StoredFinalSystem) -> dict[str, pd.DataFrame]:
     """Return the final system's answers to the held-out posts, or none if the run has not made them."""
     plan, tasks = final.plan, {task: final.study.final[task] for task in final.labelled_tasks}
     with suppress(Refusal):
@@ -148,14 +167,25 @@ def _out_of_fold(final: StoredFinalSystem) -> dict[str, pd.Series]:
             }
             tables = {(name, task): pool(plan, name, "heldout", task, read_folds)[0] for name, task in pairs}
             heldout = HeldOut(tables, plan.posts("heldout"), plan.study, plan.codebook)
-            return {task: heldout.answers(name, task) for task, name in tasks.items()}
+            folds = heldout.posts["fold"].map(lambda fold: ANY_FOLD if plan.study.validation else str(fold))
+            return {
+                task: heldout.answers(name, task)
+                .to_frame("answer")
+                .join(folds)
+                .pivot(columns="fold", values="answer")
+                for task, name in tasks.items()
+            }
     return {}
 
 
-def _record(posts: pd.Series, answers: Mapping[str, pd.Series], random: pd.Index) -> pd.DataFrame:
-    columns = {IS_RANDOM: posts.index.isin(random)}
+def _record(posts: pd.Series, answers: Mapping[str, pd.DataFrame], random: pd.Index) -> pd.DataFrame:
+    columns: dict[str, object] = {IS_RANDOM: posts.index.isin(random)}
     for task, given in answers.items():
-        columns[answer_column(task)] = given.dropna().map(json.dumps).reindex(posts.index).to_numpy()
+        rows = given.reindex(posts.index).to_dict("index").values()
+        known = (
+            {fold: answer for fold, answer in row.items() if isinstance(answer, str | list)} for row in rows
+        )
+        columns[answer_column(task)] = list(map(json.dumps, known)) or "{}"
     return identities(posts).assign(**columns)
 
 

@@ -24,12 +24,16 @@ IS_CANDIDATE, IS_RANDOM = "candidate", "random"
 STRATUM, CHANCE = "stratum", "chance"
 # The stratum of the corpus's posts that had a label already.
 LABELLED_BEFORE = -1
+ANY_FOLD = "any"
 # A file that has lost its sample's name must have this share of the sample, or be of it by this share.
 RECOGNISED_SHARE = 0.5
 
 
 def answer_column(task: str) -> str:
-    """Name the column of the final system's answers, as JSON, when a sample for training was drawn."""
+    """Name the column of the final system's answers when a sample for training was drawn.
+
+    A cell is a JSON object with the answer of each fold that may be scored on the post, or of `ANY_FOLD`.
+    """
     return f"answer to {task}"
 
 

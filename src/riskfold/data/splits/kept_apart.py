@@ -8,7 +8,7 @@ import pandas as pd
 from riskfold.core.codebook import spelling_key
 from riskfold.core.errors import Refusal, suggest
 from riskfold.data.cells.dates import read_dates
-from riskfold.data.corpus.rows import Rows, further_role
+from riskfold.data.corpus.rows import SAMPLE_ROLE, Rows, further_role
 from riskfold.data.faults import MAX_QUOTED_CHARS
 from riskfold.data.settings import (
     PostsApart,
@@ -30,19 +30,29 @@ def split_rows(rows: Rows, apart: Mapping[str, PostsApart]) -> tuple[Rows, dict[
         if isinstance(part, TestSet):
             rest &= ~chosen[key]
     remarks = []
+    # A sample for training is for the training part, whatever its file says.
+    is_drawn = rows.frame.get(SAMPLE_ROLE, pd.Series(None, rows.frame.index)).notna()
     for key, part in apart.items():
         if isinstance(part, Validation):
             chosen[key] &= rest
             if not chosen[key].any():
                 raise Refusal(f"{key}: all of these posts are in a test set.")
             rest &= ~chosen[key]
-            if left_out := _unused_values(rows.frame[rest], key, part):
+            if left_out := _unused_values(rows.frame[rest & ~is_drawn], key, part):
                 remarks.append(f"{len(left_out)} post(s) are in no part of the split, and are left out.")
                 rest[left_out] = False
     if not rest.any():
         raise Refusal(f"{' and '.join(apart)}: no labelled post is left to learn from.")
     parts = {key: replace(rows, frame=rows.frame[mask]) for key, mask in chosen.items()}
     return replace(rows, frame=rows.frame[rest]), parts, remarks
+
+
+def may_belong_to(posts: pd.DataFrame, key: str, part: PostsApart) -> pd.Series:
+    """Return whether each new post would be in a part that is chosen by a column, or has no date to tell."""
+    if not part.since:
+        return _values(posts, part) == spelling_key(str(part.value))
+    dates = read_dates(posts[further_role(str(part.column))], f"{key}.column")
+    return dates.isna() | (dates.dt.strftime("%Y-%m-%d") >= part.since.isoformat())
 
 
 def _values(posts: pd.DataFrame, part: PostsApart) -> pd.Series:

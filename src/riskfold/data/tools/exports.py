@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
 
-from riskfold.core.codebook import Codebook
+from riskfold.core.codebook import ChecklistTask, Codebook
 from riskfold.data.columns import column_spellings
 from riskfold.data.files.fields import nested_names, with_fields, with_nested_fields
 from riskfold.data.files.grid import Sheet, Spellings
@@ -67,7 +67,11 @@ def _as_plain_table(sheet: Sheet, wanted: Spellings, codebook: Codebook, *, need
     """Return a row for each post and annotator, with a column for each role that the export gives."""
     usual = column_spellings(codebook, ["row_id", "user", "post", *codebook.tasks], {})
     roles = Roles({**usual, **wanted}, codebook, any(role in codebook.tasks for role in wanted), needs_post)
-    sheet = _from_sample(sheet, roles, usual) if samples.is_sample(sheet) else _from_any_tool(sheet, roles)
+    sheet = (
+        _from_sample(sheet, roles, usual)
+        if samples.has_field(sheet, samples.SAMPLE_COLUMN)
+        else _from_any_tool(sheet, roles)
+    )
     sheet = reddit.join_named_columns(without_unusable_rows(sheet, roles), roles)
     reading = codebook.reading
     if sheet.annotations or not (reading.annotator or "annotator_column" in reading.model_fields_set):
@@ -91,13 +95,19 @@ def _from_sample(sheet: Sheet, roles: Roles, usual: Spellings) -> Sheet:
     present = {
         role: names for role, names in roles.spellings.items() if role not in usual or sheet.named(names)
     }
-    plain = _from_any_tool(sheet, replace(roles, spellings={**usual, **present}))
-    plain = samples.under_wanted_names(plain, usual, roles.spellings)
-    # Only a spreadsheet's cells were escaped.
-    if not plain.annotated_text:
+    # A tool's ids would repeat from one project to the next.
+    own_ids = {"row_id": ["row_id"]} if samples.has_field(sheet, "row_id") else {}
+    plain = _from_any_tool(sheet, replace(roles, spellings={**usual, **present, **own_ids}))
+    if not samples.is_export(plain):
         for name in plain.header:
             plain = plain.mapping(name, samples.unescape)
-    return plain
+    elif samples.is_review(plain):
+        # A tool writes no column for a checklist that nobody ticked.
+        for name, task in roles.codebook.tasks.items():
+            if isinstance(task, ChecklistTask) and not plain.named([*usual[name], *roles.spellings[name]]):
+                plain = plain.with_column(name, [[] for _ in plain.rows])
+    plain = samples.with_own_ids(plain, roles.spellings["row_id"])
+    return samples.under_wanted_names(plain, {**usual, **own_ids}, roles.spellings)
 
 
 def _with_named_fields(sheet: Sheet, roles: Roles) -> Sheet:

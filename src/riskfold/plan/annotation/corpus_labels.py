@@ -33,7 +33,7 @@ def weight_column(task: str) -> str:
 class CorpusLabels:
     """The posts under `corpus.labelled`, and what the table must say of them."""
 
-    # Their `identities` and `IS_DRAWN`. For each task, their labels and their `weight_column`.
+    # Their `identities`. For each task, their labels and their `weight_column`.
     posts: pd.DataFrame
     notes: list[str]
 
@@ -82,7 +82,7 @@ def read_corpus_labels(plan: Plan, files: Collection[str]) -> CorpusLabels:
         )
     if any(sample.has_suggestions for sample in traced):
         notes.append("The annotators saw the model's suggestions, which can pull the labels towards them.")
-    return CorpusLabels(posts, notes)
+    return CorpusLabels(posts.drop(columns=IS_DRAWN), notes)
 
 
 def _read(plan: Plan, codebook: Codebook, tasks: Sequence[str]) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """The rounds in which a study's posts were annotated. Those that a model chose are not scored."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,13 +11,16 @@ from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask
 from riskfold.core.digests import Round, Rounds
 from riskfold.core.errors import Refusal
 from riskfold.data.corpus.matching import NO_MATCH, identities, match_posts
-from riskfold.data.corpus.rows import SAMPLE_ROLE, Rows
-from riskfold.data.splits.unscored import CHOSEN, with_flag
+from riskfold.data.corpus.rows import SAMPLE_ROLE
+from riskfold.data.splits.unscored import CHOSEN, is_chosen, with_flag
 from riskfold.plan.frozen import FrozenTables
 from riskfold.plan.study_posts import StudyPosts
+from riskfold.store.folder import ResultsFolder
 from riskfold.store.samples import (
+    ANY_FOLD,
     IS_CANDIDATE,
     IS_RANDOM,
+    RECOGNISED_SHARE,
     Sample,
     answer_column,
     require_recorded,
@@ -24,55 +28,62 @@ from riskfold.store.samples import (
     trace,
 )
 
+# By each sample that a study has posts of: their rows in its record, by their ids.
+Traced = dict[Sample, pd.Series]
+# With fewer of its labelled posts in the same fold as then, a round's folds are not today's.
+SAME_FOLDS_SHARE = 0.9
 
-def with_rounds(
-    posts: StudyPosts, codebook: Codebook, frozen: FrozenTables
-) -> tuple[StudyPosts, Rounds | None]:
-    """Flag the labelled posts that a model chose, and describe the rounds if there were any."""
-    samples, labelled = stored_samples(frozen.folder), posts.labelled
-    _refuse_drawn_evaluation_sets(posts)
+
+def with_chosen_posts(posts: StudyPosts, folder: ResultsFolder) -> tuple[StudyPosts, Traced]:
+    """Flag the labelled posts that a model chose, and find the samples that posts came from."""
+    samples, labelled = stored_samples(folder), posts.labelled
+    _refuse_drawn_evaluation_sets(posts, samples)
     names = labelled.frame.get(SAMPLE_ROLE, pd.Series(None, labelled.frame.index, object))
-    require_recorded(names, samples, frozen.folder, "labelled")
+    require_recorded(names, samples, folder, "labelled")
     frame = labelled.frame.drop(columns=SAMPLE_ROLE, errors="ignore")
     traced = trace(known := identities(frame["post"]), names, samples) if samples else {}
     chosen = _chosen(traced, known) if traced else frame.index[:0]
-    posts = replace(
-        posts,
-        labelled=replace(labelled, frame=with_flag(frame, CHOSEN, chosen)),
-        remarks=[*posts.remarks, *_remarks(traced, chosen, posts)],
-    )
-    # Samples that one model drew are one round.
+    flagged = replace(labelled, frame=with_flag(frame, CHOSEN, chosen))
+    return replace(
+        posts, labelled=flagged, remarks=[*posts.remarks, *_remarks(traced, chosen, posts)]
+    ), traced
+
+
+def rounds_of(
+    traced: Traced, labelled: pd.DataFrame, heldout: pd.DataFrame, codebook: Codebook, frozen: FrozenTables
+) -> Rounds | None:
+    """Describe the rounds, if there were any. Samples that one model drew are one round."""
     by_model: dict[str, list[Sample]] = {}
     for sample in traced:
         if sample.purpose == "training":
             by_model.setdefault(sample.source[0], []).append(sample)
-    if not by_model:
-        return posts, None
-    rounds, answers, heldout = [], dict[str, pd.Series](), posts.validation or labelled
-    for number, of_round in enumerate(by_model.values()):
-        row_ids = pd.concat([traced[sample] for sample in of_round]).index
-        counts = {"added": len(row_ids), "chosen": int(row_ids.isin(chosen).sum())}
-        rounds.append(Round(labelled_before=of_round[0].labelled, **counts))
+    rounds, answers = [], dict[str, pd.Series]()
+    for number, samples in enumerate(by_model.values()):
+        chosen = is_chosen(labelled)[pd.concat([traced[sample] for sample in samples]).index]
+        rounds.append(Round(labelled_before=samples[0].labelled, added=len(chosen), chosen=int(chosen.sum())))
         answers |= {
-            Rounds.column(task, number): given for task, given in _answers(of_round, heldout, codebook)
+            Rounds.column(task, number): given for task, given in _answers(samples, heldout, codebook)
         }
-    return posts, Rounds(rounds=rounds, answers=frozen.add(pd.DataFrame(answers, heldout.frame.index)))
+    return Rounds(rounds=rounds, answers=frozen.add(pd.DataFrame(answers, heldout.index))) if rounds else None
 
 
-def _refuse_drawn_evaluation_sets(posts: StudyPosts) -> None:
-    parts = {
-        "validation": posts.validation,
-        **{f"the test set {name}": test.rows for name, test in posts.tests.items()},
-    }
-    for name, rows in parts.items():
-        if rows and SAMPLE_ROLE in rows.frame and rows.frame[SAMPLE_ROLE].notna().any():
+def _refuse_drawn_evaluation_sets(posts: StudyPosts, samples: list[Sample]) -> None:
+    tests = {f"the test set {name}": test.rows for name, test in posts.tests.items()}
+    drawn = {text for sample in samples for text in sample.sent["text"]}
+    for name, rows in {"validation": posts.validation, **tests}.items():
+        if not rows:
+            continue
+        is_named = SAMPLE_ROLE in rows.frame and rows.frame[SAMPLE_ROLE].notna().any()
+        if is_named or (
+            drawn and identities(rows.frame["post"])["text"].isin(drawn).mean() > RECOGNISED_SHARE
+        ):
             raise Refusal(
                 f"{name}: it has posts that `riskfold sample` drew. A model helped to choose them, so scores "
                 "on them would mislead. List their file under labelled."
             )
 
 
-def _chosen(traced: dict[Sample, pd.Series], known: pd.DataFrame) -> pd.Index:
+def _chosen(traced: Traced, known: pd.DataFrame) -> pd.Index:
     """Return the ids of the traced posts that are in the random part of no round."""
     chosen = pd.concat(traced.values()).index
     for sample, rows in traced.items():
@@ -87,7 +98,7 @@ def _chosen(traced: dict[Sample, pd.Series], known: pd.DataFrame) -> pd.Index:
     return chosen
 
 
-def _remarks(traced: dict[Sample, pd.Series], chosen: pd.Index, posts: StudyPosts) -> Iterator[str]:
+def _remarks(traced: Traced, chosen: pd.Index, posts: StudyPosts) -> Iterator[str]:
     if len(chosen):
         count = len(posts.labelled.frame)
         unscored = f", but scores and fitted rules rest on the other {count - len(chosen)}"
@@ -99,15 +110,30 @@ def _remarks(traced: dict[Sample, pd.Series], chosen: pd.Index, posts: StudyPost
         yield f"The annotators of {shown} post(s) saw a model's suggestions, which can flatter its scores."
 
 
-def _answers(samples: list[Sample], heldout: Rows, codebook: Codebook) -> Iterator[tuple[str, pd.Series]]:
-    """Yield by task what the final system answered to today's held-out posts, when it drew these samples."""
-    recorded = pd.concat([sample.posts for sample in samples]).drop_duplicates("text").set_index("text")
-    texts = identities(heldout.frame["post"])["text"].to_numpy()
+def _answers(
+    samples: list[Sample], heldout: pd.DataFrame, codebook: Codebook
+) -> Iterator[tuple[str, pd.Series]]:
+    """Yield by task what each held-out post's fold answered to it when these samples were drawn."""
+    recorded = pd.concat([sample.posts for sample in samples])
+    texts, folds = identities(heldout["post"])["text"], heldout["fold"].astype(str)
+    recorded = recorded[recorded["text"].isin(texts)]
+    was_labelled = texts.isin(recorded["text"][~recorded[IS_CANDIDATE]]).to_numpy()
     for name, task in codebook.tasks.items():
-        if isinstance(task, LabelledTask) and answer_column(name) in recorded:
-            given = recorded[answer_column(name)].reindex(texts).fillna("null").map(json.loads)
-            cells = [answer if _fits(answer, task) else None for answer in given]
-            yield name, pd.Series(cells, heldout.frame.index, object)
+        if not (isinstance(task, LabelledTask) and answer_column(name) in recorded):
+            continue
+        by_fold: dict[str, dict[str, object]] = defaultdict(dict)
+        for text, cell in recorded[["text", answer_column(name)]].dropna().to_numpy():
+            by_fold[text] |= json.loads(cell)
+        given = [
+            by_fold[text].get(fold, by_fold[text].get(ANY_FOLD))
+            for text, fold in zip(texts, folds, strict=True)
+        ]
+        answers = pd.Series(
+            [answer if _fits(answer, task) else None for answer in given], heldout.index, object
+        )
+        had_answer = was_labelled & [bool(by_fold[text]) for text in texts]
+        if not had_answer.any() or answers[had_answer].notna().mean() >= SAME_FOLDS_SHARE:
+            yield name, answers
 
 
 def _fits(answer: object, task: LabelledTask) -> bool:

@@ -8,7 +8,7 @@ from riskfold.report.table import NOT_RECORDED, Cell, Mark, MarkedScore, Row, Ta
 
 NOTES = (
     "Each row is the final system as it was after that round, with the settings that it had then. All rows "
-    "are scored on today's held-out posts, each answered by a model that had not learnt from it.",
+    "are scored on today's held-out posts, each answered by the model of its own fold.",
     "Gain: the difference from the row above, on the posts that both answered. Round 0 is the study before "
     "its first sample.",
 )

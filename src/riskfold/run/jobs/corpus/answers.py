@@ -20,7 +20,7 @@ from riskfold.predict.final_system import FinalSystem, join_folds
 from riskfold.run.final_system import StoredFinalSystem
 from riskfold.run.jobs.corpus.counts import GROUPS, post_counts
 from riskfold.run.jobs.corpus.posts import shard_batches, texts_digest
-from riskfold.run.jobs.corpus.scored import IS_COUNTED
+from riskfold.run.jobs.corpus.scored import IS_COUNTED, IS_LEARNT
 from riskfold.run.jobs.corpus.scores import read_scores
 
 
@@ -44,7 +44,11 @@ def run_answer(plan: Plan, shard_name: str) -> None:
         pq.write_table(table, scratch, compression="zstd")
     counts = pd.concat(of_batches)[counted].groupby(GROUPS, as_index=False).sum()
     storage.write_table(corpus.folder.corpus_counts(shard.name), counts, job.digest)
-    index = pd.concat(batches).drop(columns="row").assign(text=digests, **{IS_COUNTED: counted})
+    index = (
+        pd.concat(batches)
+        .drop(columns="row")
+        .assign(text=digests, **{IS_COUNTED: ~placeholders, IS_LEARNT: learnt})
+    )
     storage.write_table(corpus.folder.corpus_index(shard.name), index, job.digest)
     noted = {"placeholders": int(placeholders.sum()), "learnt": int(learnt.sum())}
     if shard.number == 1:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from riskfold.analysis.prevalence.powered import CorpusScores
 from riskfold.run.jobs.corpus.counts import ALL, POSTS, has_labels
-from riskfold.run.jobs.corpus.scored import ScoredCorpus, Target
+from riskfold.run.jobs.corpus.scored import IS_LEARNT, ScoredCorpus, Target
 
 
 class Group(NamedTuple):
@@ -28,6 +28,7 @@ class GroupSums:
     def __init__(self, scored: ScoredCorpus) -> None:
         self._scored = scored
         self.by_user = pd.DataFrame(columns=[*scored.columns, POSTS], dtype=float)
+        self.learnt = 0
         # All by a target's column.
         self._squares = pd.Series(0.0, scored.columns)
         self._answered, self._given = Counter[str](), Counter[str]()
@@ -37,6 +38,7 @@ class GroupSums:
         sums = scores.assign(**{POSTS: 1}).groupby(posts["user_code"]).sum()
         self.by_user = self.by_user.add(sums, fill_value=0)
         self._squares += (scores**2).sum()
+        self.learnt += int(posts[IS_LEARNT].sum())
         for name, task in self._scored.tasks.items():
             given = has_labels(posts[self._scored.answer_column(name)], task)
             for target in self._scored.targets:

@@ -9,18 +9,18 @@ import pandas as pd
 from riskfold.analysis.prevalence.powered import FEW_CASES, Powered, tuned_weight
 from riskfold.core.errors import Refusal
 from riskfold.data.corpus.rows import further_role
-from riskfold.plan.annotation.corpus_labels import IS_DRAWN, weight_column
+from riskfold.plan.annotation.corpus_labels import weight_column
 from riskfold.plan.corpus import CorpusPlan
 from riskfold.predict.final_system import FinalSystem
 from riskfold.report.table import Cell, MarkedScore, Row, Table
 from riskfold.run.jobs.corpus.counts import ALL, has_labels
 from riskfold.run.jobs.corpus.groups import Group, add_up, safe_to_show
-from riskfold.run.jobs.corpus.scored import IS_COUNTED, ScoredCorpus, Target
+from riskfold.run.jobs.corpus.scored import IS_COUNTED, IS_LEARNT, ScoredCorpus, Target
 
 # With fewer labelled posts, nothing is estimated for a corpus, a month or a subgroup.
 FEWEST_LABELLED = 20
-# Of a drawn sample, this share may have gone into training by chance.
-MOST_LEARNT = 0.05
+# By this much, beyond chance, the sample's share of training posts may pass the corpus's.
+LEARNT_MARGIN = 0.05
 MONTH, UNREACHABLE = "month", "corpus too small"
 HEADER: Row = ["month", "subgroup", "task", "label", "posts", "labelled", "prevalence", "raw", "more labels"]
 METHOD = (
@@ -47,14 +47,10 @@ class _SampledCorpus:
         self._names = {MONTH: MONTH} | {further_role(name): name for name in corpus.subgroup_columns}
         labels = corpus.labels.posts
         located = self._scored.locate(labels[["row_id", "text"]])
-        self._is_learnt = ~located[IS_COUNTED]
-        if self._is_learnt[labels[IS_DRAWN]].mean() > MOST_LEARNT or self._is_learnt.all():
-            raise Refusal(
-                f"corpus.labelled: the final system has learnt from {self._is_learnt.sum()} of these posts, "
-                "so they no longer show its errors. Take them out of `labelled`, or draw a new sample."
-            )
-        self._labels, self._posts = labels[~self._is_learnt], located[~self._is_learnt]
+        self._is_removed = ~located[IS_COUNTED]
+        self._labels, self._posts = labels[~self._is_removed], located[~self._is_removed]
         self._sums = add_up(self._scored, (group for column in self._names for group in self._large(column)))
+        self._refuse_learnt_sample()
         self._shown = {column: safe_to_show(self._sums, column, self._fewest_users) for column in self._names}
         has_users = len(self._sums[Group()].by_user) >= self._fewest_users
         samples = {target.column: self._sample(Group(), target) for target in self._scored.targets}
@@ -68,6 +64,20 @@ class _SampledCorpus:
             target.column: tuned_weight(samples[target.column], self._sums[Group()].scores(target))
             for target in self._targets
         }
+
+    def _refuse_learnt_sample(self) -> None:
+        """Refuse a sample that went into training. One that has only its share of training posts is sound."""
+        weights = self._labels[list(map(weight_column, self._scored.tasks))].sum(axis=1)
+        if not weights.any():
+            return
+        whole, learnt = self._sums[Group()], self._posts[IS_LEARNT]
+        usual = whole.learnt / whole.posts
+        by_chance = 3 * math.sqrt(usual * (1 - usual) / len(learnt))
+        if weights @ learnt / weights.sum() > usual + by_chance + LEARNT_MARGIN:
+            raise Refusal(
+                f"corpus.labelled: the final system has learnt from {learnt.sum()} of these posts, so they "
+                "no longer show its errors. Take them out of `labelled`, or draw a new sample."
+            )
 
     def _large(self, column: str) -> list[Group]:
         users = self._posts.groupby(column)["user_code"]
@@ -131,8 +141,8 @@ class _SampledCorpus:
 
     def notes(self) -> Iterator[str]:
         needs = f"A row needs {FEWEST_LABELLED} labelled posts, and {self._fewest_users} users."
-        if self._is_learnt.any():
-            yield f"{self._is_learnt.sum()} labelled post(s) are among those left out, and are not used."
+        if self._is_removed.any():
+            yield f"{self._is_removed.sum()} labelled post(s) only say [removed], and are not used."
         for task in self._scored.tasks:
             if all(target.task != task for target in self._targets):
                 yield f"{task}: nothing is estimated. {needs}"
@@ -146,7 +156,8 @@ class _SampledCorpus:
             yield "Minus: a difference of two prevalences. Its interval is not corrected for their number."
         yield (
             f"More labels: about how many more the whole sample needs, for this interval to be "
-            f"{self._width:g} wide. Where it says {UNREACHABLE}, a label for every post would not do."
+            f"{self._width:g} wide. Where it says {UNREACHABLE}, a label for every post would not do: "
+            "set corpus.wanted_width to a wider one."
         )
 
 

@@ -14,8 +14,8 @@ from riskfold.plan.corpus import CorpusPlan, Shard
 from riskfold.predict.final_system import FinalSystem
 from riskfold.study.high_risk import high_risk_labels
 
-# In a shard's index: false for a post that only says [removed], or that the final system has learnt from.
-IS_COUNTED = "is counted"
+# In a shard's index: false for a post that only says [removed]; true if the final system learnt its text.
+IS_COUNTED, IS_LEARNT = "is counted", "is learnt"
 
 
 class Target(NamedTuple):

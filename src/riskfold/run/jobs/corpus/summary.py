@@ -78,9 +78,9 @@ class Counts:
     # The posts by their characters.
     lengths: Counter[int]
 
-    @property
-    def notes(self) -> list[str]:
-        return [f"{self.noted[name]} {note}" for name, note in COUNTED_NOTES.items() if self.noted[name]]
+    def notes(self, without: str = "") -> list[str]:
+        noted = (name for name in COUNTED_NOTES if self.noted[name] and name != without)
+        return [f"{self.noted[name]} {COUNTED_NOTES[name]}" for name in noted]
 
 
 def read_counts(corpus: CorpusPlan) -> Counts:
@@ -168,7 +168,7 @@ def _notes(
     )
     fewest = plan.study.tables.min_group_users
     yield f"Months are in UTC. Nothing is shown apart for fewer than {fewest} users."
-    yield from counts.notes
+    yield from counts.notes()
     yield "For estimates that hold however the model errs, see `riskfold sample --for prevalence`."
 
 
@@ -176,7 +176,7 @@ def run_summary(plan: Plan) -> None:
     corpus, final = CorpusPlan.of_job(plan), StoredFinalSystem.load(plan.folder.root, {})
     counts = read_counts(corpus)
     table = (
-        sampled_table(corpus, final, counts.notes)
+        sampled_table(corpus, final, counts.notes(without="learnt"))
         if corpus.labels
         else _corrected_table(corpus, final, counts)
     )
