@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from riskfold.analysis.bootstrap import Bootstrap
 from riskfold.analysis.comparisons import holm
-from riskfold.core.codebook import ChecklistTask
+from riskfold.core.codebook import ChecklistTask, ChoiceTask
 from riskfold.core.metrics import METRICS, NON_NEGATIVE, UNIT, metric, score_task
 from riskfold.study.publishing import Intervals
 
@@ -118,6 +119,27 @@ def test_intervals_cover_the_truth_and_would_not_if_posts_were_resampled():
     by_user = coverage(50, users=100, everyone=2000, resamples=100)
     assert 0.9 < by_user.mean() < 0.99
     assert coverage(25, users=100, everyone=2000, resamples=100, unit="post").mean() < by_user.mean() - 0.04
+
+
+def test_the_interval_of_macro_f1_holds_with_a_label_that_few_posts_have():
+    task, rng = ChoiceTask(kind="choice", labels=list("abc")), np.random.default_rng(0)
+    confusion = np.array([[56, 9, 1], [11, 16, 2], [1, 2.25, 1.75]]) / 100
+    truth = np.mean(2 * confusion.diagonal() / (confusion.sum(axis=0) + confusion.sum(axis=1)))
+    bootstrap, held = Bootstrap(pd.Series(range(70)), FEW), []
+    for _ in range(300):
+        gold, said = (
+            pd.Series(list("abc"))[side].reset_index(drop=True)
+            for side in divmod(rng.choice(9, 70, p=confusion.ravel()), 3)
+        )
+        draws = bootstrap.scores(task, gold, said)["macro_f1"]
+        held.append(
+            [
+                found.low <= truth <= found.high
+                for found in (draws.estimate(), replace(draws, unseen_variance=0).estimate())
+            ]
+        )
+    with_term, by_resamples_alone = np.mean(held, axis=0)
+    assert 0.91 < with_term < 0.99 and by_resamples_alone < 0.85
 
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=8), st.sampled_from([0.01, 0.05, 0.3]))

@@ -47,10 +47,13 @@ class Draws:
     bounds: Bounds
     # A plain share of posts, which can lie near 0 or 1.
     is_share: bool = False
+    # As in `Samples`. Two systems' scores share most of it, so a difference has none.
+    unseen_variance: float = 0
 
     def minus(self, other: "Draws") -> "Draws":
         width = self.bounds[1] - self.bounds[0]
-        return replace(self, values=self.values - other.values, bounds=(-width, width), is_share=False)
+        values = self.values - other.values
+        return replace(self, values=values, bounds=(-width, width), is_share=False, unseen_variance=0)
 
     def estimate(self) -> Estimate:
         """Return the score with Student's interval. Percentiles would double macro F1's downward bias."""
@@ -81,7 +84,10 @@ class Draws:
         if self.users < 2 or len(defined) < 2:
             return math.nan
         # Rounded, so that a score that never varies has no error at all.
-        return round(float(defined.std()), 12) * math.sqrt(self.effective_users / (self.effective_users - 1))
+        spread = round(float(defined.std()), 12) * math.sqrt(
+            self.effective_users / (self.effective_users - 1)
+        )
+        return math.hypot(spread, math.sqrt(self.unseen_variance))
 
 
 def effective_users(sizes: np.ndarray) -> float:
@@ -96,7 +102,8 @@ def weighted_mean(parts: Sequence[Draws], weights: Sequence[float] | None = None
     values = np.average([part.values for part in parts], axis=0, weights=weights)
     lowest, highest = np.average([part.bounds for part in parts], axis=0, weights=weights)
     smallest = min(parts, key=lambda part: part.n)
-    return replace(smallest, values=values, bounds=(lowest, highest), is_share=False)
+    unseen = float(np.average([part.unseen_variance**0.5 for part in parts], weights=weights)) ** 2
+    return replace(smallest, values=values, bounds=(lowest, highest), is_share=False, unseen_variance=unseen)
 
 
 class Bootstrap:
@@ -156,11 +163,13 @@ class Bootstrap:
         tally = Tally(task, gold[posts].tolist(), answers[posts].tolist(), totals, stated, high_risk)
         of_all_posts, scores = self.draws(tally.posts, posts, NON_NEGATIVE), {}
         for metric in metrics_of(task, with_probabilities=stated is not None, with_high_risk=bool(high_risk)):
-            values, n = metric.compute(tally)
+            values, n, unseen = metric.compute(tally)
             _check_bounds(metric, values)
             users = min(of_all_posts.users, int(n))
             effective = min(of_all_posts.effective_users, users)
-            scores[metric.name] = Draws(values, int(n), users, effective, metric.bounds, metric.is_share)
+            scores[metric.name] = Draws(
+                values, int(n), users, effective, metric.bounds, metric.is_share, unseen
+            )
         return scores
 
 

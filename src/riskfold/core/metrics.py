@@ -130,7 +130,7 @@ def score_task(task: ScoredTask, gold: pd.Series, predicted: pd.Series) -> dict[
     posts = scorable(gold, predicted)
     tally = Tally(task, gold[posts].tolist(), predicted[posts].tolist())
     samples = {defined.name: defined.compute(tally) for defined in metrics_of(task)}
-    return {name: Score(float(values[0]), int(n)) for name, (values, n) in samples.items()}
+    return {name: Score(float(values[0]), int(n)) for name, (values, n, _) in samples.items()}
 
 
 def score_each_post(task: ScoredTask, gold: Iterable[Any], predicted: Iterable[Any]) -> np.ndarray:
@@ -169,7 +169,8 @@ def _macro_f1(tally: Tally) -> Samples:
     if tally.task.kind == "checklist":
         return Samples(ratio(f1.mean(axis=1), has_posts), tally.posts[0])
     seen = (tally.labels.support + tally.labels.chosen)[0] > 0
-    return Samples(ratio(f1 @ seen, seen.sum() * has_posts), tally.posts[0])
+    unseen_variance = float(tally.labels.unseen_f1_variance() @ seen) / max(seen.sum(), 1) ** 2
+    return Samples(ratio(f1 @ seen, seen.sum() * has_posts), tally.posts[0], unseen_variance)
 
 
 @metric("weighted_precision", "weighted precision", UNIT, "choice")

@@ -9,6 +9,8 @@ import numpy as np
 
 # Takes [posts, counts], dense or sparse, and gives [samples, counts]. The first sample is the data as it is.
 Totals = Callable[[Any], np.ndarray]
+# A label with fewer gold posts is rare.
+RARE_LABEL_POSTS = 10
 
 
 class Samples(NamedTuple):
@@ -16,6 +18,8 @@ class Samples(NamedTuple):
 
     values: np.ndarray
     n: float
+    # What its variance has beyond that of the resamples, which cannot show what a few posts happen to lack.
+    unseen_variance: float = 0
 
 
 class LabelCounts(NamedTuple):
@@ -29,6 +33,18 @@ class LabelCounts(NamedTuple):
         """Return each label's F1. In a resample that lacks a label, it keeps its value on the data."""
         f1 = 2 * self.hits / np.maximum(self.support + self.chosen, 1)
         return np.where(self.support > 0, f1, f1[0])
+
+    def unseen_f1_variance(self) -> np.ndarray:
+        """Return for each rare label how much more its F1 varies than its resamples do.
+
+        A label with no hit has none in any resample. So this takes the delta method's variance, with one hit
+        and one error added.
+        """
+        hits, support, chosen = (counts[0] for counts in self)
+        posts = support + chosen - hits
+        jaccard = (hits + 1) / (posts + 2)
+        variance = 4 * jaccard * (1 - jaccard) / np.maximum(posts, 1) / (1 + jaccard) ** 4
+        return (variance - self.f1().var(axis=0)).clip(min=0) * (support < RARE_LABEL_POSTS)
 
 
 def plain_totals(counts: Any) -> np.ndarray:
