@@ -64,8 +64,7 @@ class Draws:
         centre, margin = value, quantile * error
         if self.is_share:
             # Wilson's, at the count of independent posts that would vary as much. So 0 of 20 is not [0, 0].
-            pull = quantile**2 / (value * (1 - value) / error**2 if error else self.users)
-            centre, margin = (value + pull / 2) / (1 + pull), math.hypot(margin, pull / 2) / (1 + pull)
+            centre, margin = wilson(value, value * (1 - value) / error**2 if error else self.users, quantile)
         low, high = np.clip([centre - margin, centre + margin], *self.bounds).tolist()
         low, high = min(low, value), max(high, value)
         return Estimate(value, low, high, self.n)
@@ -88,6 +87,12 @@ class Draws:
             self.effective_users / (self.effective_users - 1)
         )
         return math.hypot(spread, math.sqrt(self.unseen_variance))
+
+
+def wilson(share: float, count: float, quantile: float) -> tuple[float, float]:
+    """Return the centre and the half-width of Wilson's interval, for a share of so many independent posts."""
+    pull = quantile**2 / count
+    return (share + pull / 2) / (1 + pull), math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
 
 
 def effective_users(sizes: np.ndarray) -> float:

@@ -56,6 +56,15 @@ class _History:
     # If not, it was made up from the folder's last run.
     is_stored: bool
 
+    def recognise(self, ours: pd.DataFrame, has_ids: bool) -> tuple[pd.Series, pd.DataFrame]:
+        """Return the earlier folds of the posts with these `identities`, and the rows of all others."""
+        places = match_posts(self.posts, ours)
+        # An id alone says little if no text is the same: that is another file.
+        if has_ids and ((places != NO_MATCH).any() or self.posts["text"].isna().all()):
+            places = match_posts(self.posts, ours, by_id=True)
+        known = self.posts.iloc[places[places != NO_MATCH]]
+        return known["fold"].set_axis(ours.index[places != NO_MATCH]), self.posts.drop(index=known.index)
+
 
 def _drawn_folds(
     rows: Rows, study: Study, stratify: str | None, frozen: FrozenTables
@@ -68,26 +77,19 @@ def _drawn_folds(
     # A trial on a sample has folds of its own, so that it does not decide the study's.
     path = folder.fold_history(digest(keys | {"sample": study.data.sample}))
     history, ours = _read_history(path, folder, study), identities(posts["post"])
-    places = match_posts(history.posts, ours)
-    if rows.has_ids and ((places != NO_MATCH).any() or history.posts["text"].isna().all()):
-        places = match_posts(history.posts, ours, by_id=True)
-    is_known = places != NO_MATCH
-    earlier = pd.Series(history.posts["fold"].to_numpy()[places[is_known]], posts.index[is_known], int)
+    earlier, gone = history.recognise(ours, rows.has_ids)
 
-    folds = stored = stored_folds(folder, made_from, posts["user"].sort_index())
-    # Row numbers can have come to stand for other posts.
-    if stored is not None and history.is_stored and not rows.has_ids and _moved(earlier, stored):
-        folds = None
-    if folds is None:
+    stored = stored_folds(folder, made_from, posts["user"].sort_index())
+    if stored is None:
         folds, news = _new_folds(posts, earlier, history, study, stratify)
-        if stored is None:
-            held_out = [held_out_digest(folds.reindex(posts.index), fold) for fold in range(settings.count)]
-            require_same_draw(folder, made_from, held_out)
-        else:
-            made_from = digest([made_from, content_digest(folds.to_frame())])
+        held_out = [held_out_digest(folds.reindex(posts.index), fold) for fold in range(settings.count)]
+        require_same_draw(folder, made_from, held_out)
+    elif history.is_stored and not rows.has_ids and _moved(earlier, stored):
+        # The rows' numbers have come to stand for other posts.
+        folds, news = _new_folds(posts, earlier, history, study, stratify)
+        made_from = digest([made_from, content_digest(folds.to_frame())])
     else:
-        news = ""
-    gone = history.posts.drop(index=history.posts.index[places[is_known]])
+        folds, news = stored, ""
     known = pd.concat([ours.assign(fold=folds.reindex(posts.index).to_numpy()), gone]).set_index("row_id")
     frozen.tables.append((path, known, content_digest(known)))
     return folds, made_from, news

@@ -35,16 +35,10 @@ def draw_for_prevalence(final: StoredFinalSystem, request: Request) -> Drawn:
     places, doubts = _doubts(scored, labelled)
     if not len(places):
         raise Refusal("The corpus has no post left to annotate.")
-    drawn = stratified_sample(doubts, min(request.count, len(doubts)), random).sample(
-        frac=1, random_state=random
-    )
+    drawn = stratified_sample(doubts, min(request.count, len(doubts)), random)
+    drawn = drawn.sample(frac=1, random_state=random)
     posts = _fetch(scored, places[drawn.index])
-    # Two files can have the same ids.
-    is_taken = posts["row_id"].duplicated(keep=False) | posts["row_id"].isin(known["row_id"])
-    posts.index = pd.Index(
-        posts["row_id"].mask(is_taken, list(map(distinct_id, posts["row_id"], posts["text"])))
-    )
-    posts.index = posts.index + posts.groupby(level=0).cumcount().map(lambda turn: "+" * turn)
+    posts = posts.set_axis(_distinct_ids(posts, known["row_id"]))
     sent = drawn.assign(row_id=posts.index, text=posts["text"].to_numpy(), **{IS_SENT: True})
     before = known.loc[labelled.index, ["row_id", "text"]].assign(
         **{STRATUM: LABELLED_BEFORE, CHANCE: 1.0, IS_SENT: False}
@@ -65,6 +59,15 @@ def draw_for_prevalence(final: StoredFinalSystem, request: Request) -> Drawn:
     tasks = list(final.labelled_tasks)
     suggestions = {task: posts[scored.answer_column(task)] for task in tasks if request.suggestions}
     return Drawn(posts[["post"]], tasks, notes, sample, suggestions)
+
+
+def _distinct_ids(posts: pd.DataFrame, taken: pd.Series) -> pd.Index:
+    """Return an id for each drawn post. Two files of a corpus can have the same ids, even for one text."""
+    ids = posts["row_id"]
+    ids = ids.mask(ids.duplicated(keep=False) | ids.isin(taken), list(map(distinct_id, ids, posts["text"])))
+    return pd.Index(
+        [row_id + "+" * turn for row_id, turn in zip(ids, ids.groupby(ids).cumcount(), strict=True)]
+    )
 
 
 def _scored_corpus(final: StoredFinalSystem, file: Path) -> CorpusPlan:

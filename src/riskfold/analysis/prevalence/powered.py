@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from riskfold.analysis.bootstrap import CONFIDENCE, Estimate, effective_users
+from riskfold.analysis.bootstrap import CONFIDENCE, Estimate, effective_users, wilson
 
 Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 # With fewer labelled posts that have the label, or that lack it, the normal interval holds too rarely.
@@ -69,10 +69,8 @@ class Powered:
     @classmethod
     def of(cls, sample: pd.DataFrame, corpus: CorpusScores, trust: float) -> Self:
         """Estimate the prevalence among some posts, from those of them that are in the sample."""
-        shares, users, gold, scores = (
-            sample["weight"] / sample["weight"].sum(),
-            *(sample[name] for name in ("user", "gold", "score")),
-        )
+        users, gold, scores = sample["user"], sample["gold"], sample["score"]
+        shares = sample["weight"] / sample["weight"].sum()
         value = shares @ gold + trust * (corpus.mean - shares @ scores)
         centred = scores - shares @ scores
         of_labelled = shares * (gold - shares @ gold - trust * centred) + trust * centred / corpus.count
@@ -114,20 +112,26 @@ def _length(influence: pd.Series) -> float:
 
 
 def _with_interval(value: float, error: float, sample: pd.DataFrame, shares: pd.Series) -> Estimate:
-    quantile, effective_posts = Z, 1 / (shares**2).sum()
-    if (users := effective_users(sample["user"].value_counts().to_numpy())) < len(sample) / 2:
-        from scipy.special import stdtrit  # slow to import
-
-        quantile = stdtrit(users - 1, (1 + CONFIDENCE) / 2) * math.sqrt(users / max(users - 1, 1))
-    centre, margin = value, max(quantile * error, UNSEEN_ERRORS / effective_posts)
-    if (cases := min(sample["gold"].sum(), (1 - sample["gold"]).sum())) < FEW_CASES:
-        # Wilson's, at the count of random labels that would vary as much.
+    quantile, effective_posts = _quantile(sample["user"]), 1 / (shares**2).sum()
+    cases = min(sample["gold"].sum(), (1 - sample["gold"]).sum())
+    centre, margin = value, quantile * error
+    if cases < FEW_CASES:
+        # At the count of random labels that would vary as much.
         is_measured = cases and error and 0 < value < 1
-        pull = quantile**2 / (value * (1 - value) / error**2 if is_measured else effective_posts)
-        margin = math.hypot(quantile * error * bool(is_measured), pull / 2) / (1 + pull)
-        centre, margin = (
-            (value + pull / 2) / (1 + pull),
-            max(margin, UNSEEN_ERRORS / effective_posts * bool(cases)),
+        centre, margin = wilson(
+            value, value * (1 - value) / error**2 if is_measured else effective_posts, quantile
         )
+    if cases:
+        margin = max(margin, UNSEEN_ERRORS / effective_posts)
     low, high = np.clip([min(centre - margin, value), max(centre + margin, value)], 0, 1).tolist()
     return Estimate(value, low, high, len(sample))
+
+
+def _quantile(users: pd.Series) -> float:
+    """Return the normal quantile, or Student's if a few users wrote much of the sample."""
+    from scipy.special import stdtrit  # slow to import
+
+    count = effective_users(users.value_counts().to_numpy())
+    if count >= len(users) / 2:
+        return Z
+    return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * math.sqrt(count / max(count - 1, 1)))

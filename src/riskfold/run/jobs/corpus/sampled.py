@@ -157,7 +157,7 @@ class _SampledCorpus:
         yield (
             f"More labels: about how many more the whole sample needs, for this interval to be "
             f"{self._width:g} wide. Where it says {UNREACHABLE}, a label for every post would not do: "
-            "set corpus.wanted_width to a wider one."
+            "raise corpus.wanted_width."
         )
 
 
