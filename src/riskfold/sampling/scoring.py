@@ -56,9 +56,8 @@ def _with_stored_states(
         if not job.is_done()
     }
     batches = {name: plan.batches_by_digest[name][0] for name in due}
-    bar = progress.add_task(
-        "Reading", total=sum(len(frozen.frame(batch.table)) for batch in batches.values())
-    )
+    total = sum(len(frozen.frame(batch.table)) for batch in batches.values())
+    bar = progress.add_task("Reading", total=total, visible=bool(total))
     for name, batch in batches.items():
         system, readers = due[name], plan.lineup.reading_once[due[name].name].readers
         base = final.base_models(system)[list(readers.values()).index(batch.reader)]
