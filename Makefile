@@ -42,4 +42,6 @@ install: .venv/installed
 .venv/installed: pyproject.toml envs/requirements.txt envs/requirements-dev.txt envs/torch.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -r envs/requirements.txt -r envs/requirements-dev.txt --editable .
+# ppi-python installs its tests as a package named `tests`, which would hide ours.
+	rm -rf .venv/lib/python*/site-packages/tests
 	touch $@

@@ -23,20 +23,29 @@ def labels(lab, **changes):
     return lab.prepare(**changes).labelled.frame[lab.gold.columns]
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".json", ".jsonl"])
-def test_a_blind_review_corrects_the_labels_and_the_methods_count_them(mislabelled, suffix):
-    lab, out = mislabelled, mislabelled.root / f"review{suffix}"
+def test_a_blind_review_corrects_the_labels_and_the_methods_count_them(mislabelled):
+    lab, out = mislabelled, mislabelled.root / "review.csv"
     first, original = lab.run(pages=True), (lab.root / "first.csv").read_bytes()
     draw(lab.root, first.folder.doubtful_labels, out, 30, use="review")
     listed = pd.read_csv(first.folder.doubtful_labels).sort_values("rank", kind="stable")["row_id"].unique()
     assert set(WRONG) < set(listed[:20]) < set(drawn_ids(out)) != set(listed[:30])
     assert "Middle" not in out.read_text()
-    plan = lab.run(pages=True, corrections=annotate(out, lab.gold[["risk", "factors"]]).name)
+    lab.config["corrections"] = annotate(out, lab.gold[["risk", "factors"]]).name
+    plan = lab.run(pages=True)
     assert plan.stored_posts("heldout")[lab.gold.columns].to_dict() == lab.gold[:150].to_dict()
     assert plan.posts("heldout")["fold"].equals(first.posts("heldout")["fold"])
     assert (lab.root / "first.csv").read_bytes() == original
     methods = "".join(path.read_text() for path in plan.folder.for_paper("").glob("methods*"))
     assert "changed risk in 3 of 30 post(s), factors in 0 of 30 post(s)" in methods
+
+
+@pytest.mark.parametrize("suffix", [".json", ".jsonl"])
+def test_a_review_comes_back_from_either_tool(mislabelled, suffix):
+    lab, out = mislabelled, mislabelled.root / f"review{suffix}"
+    lab.prepare().store()
+    draw(lab.root, "first.csv", out, 45, use="review")
+    done = annotate(out, lab.gold[["risk", "factors"]])
+    assert labels(lab, corrections=done.name).to_dict() == lab.gold[:150].to_dict()
 
 
 @pytest.mark.parametrize("suffix", [".json", ".jsonl"])

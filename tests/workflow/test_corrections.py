@@ -7,6 +7,7 @@ import pytest
 
 from riskfold.core.codebook import Codebook
 from riskfold.plan import prepare
+from riskfold.plan.frozen import content_digest
 from riskfold.run.snakemake.scheduler import Scheduler
 
 
@@ -15,10 +16,8 @@ def test_only_a_phrase_that_was_misplaced_changes_what_is_taught(phrase, was_wro
     codebook = Codebook(tasks={"evidence": {"kind": "spans", "prompt": "{post}"}})
     posts = pd.DataFrame({"post": ["आज काम की चिंता है", "Fine."], "evidence": [[phrase], None]})
     taught = prepare._taught(posts, ["evidence"], codebook, upgraded=True)
-    assert (taught["evidence"] != prepare._content(posts)) == was_wrong
-    assert prepare._taught(posts, ["evidence"], codebook, upgraded=False)["evidence"] == prepare._content(
-        posts
-    )
+    assert (taught["evidence"] != content_digest(posts)) == was_wrong
+    assert prepare._taught(posts, ["evidence"], codebook, upgraded=False)["evidence"] == content_digest(posts)
 
 
 def test_the_profile_is_found_to_be_checked(tmp_path, monkeypatch):

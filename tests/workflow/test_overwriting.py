@@ -71,7 +71,13 @@ def test_a_copy_of_the_results_still_guards_the_study_and_its_results(original, 
     copy = shutil.copytree(root / "results", Path("copy"))
     for out in ("labelled.csv", "results/folds/0.parquet", "results/tables/new.csv"):
         with pytest.raises(Refusal, match=r"an input of the study|riskfold's own files"):
-            check_output(original / out, Path("new.csv"), copy, overwrite=True)
+            check_output(
+                original / out,
+                Path("new.csv"),
+                copy,
+                overwrite=True,
+                suffixes=[".csv", ".yaml", ".parquet", ".jsonl"],
+            )
 
 
 def test_an_earlier_output_that_a_later_run_reads_is_an_input(root, monkeypatch):

@@ -84,7 +84,7 @@ class Powered:
         return cls(estimate, influence, (corpus.sums - corpus.posts * corpus.mean) * trust / corpus.count)
 
     def minus(self, other: "Powered") -> "Powered":
-        """Return the difference. Its interval is made of the two intervals, by Zou and Donner's MOVER."""
+        """Return the difference. Its interval is made of the two intervals, by the MOVER method."""
         ours, theirs = self.influence.align(other.influence, fill_value=0)
         correlation = ours @ theirs / (_length(ours) * _length(theirs) or 1)
 
