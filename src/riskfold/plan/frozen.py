@@ -31,7 +31,7 @@ def content_digest(frame: pd.DataFrame) -> str:
     return digest(split_spans(frame).reset_index().to_dict("list"))
 
 
-def texts_digest(posts: pd.DataFrame) -> str:
+def sorted_texts_digest(posts: pd.DataFrame) -> str:
     return content_digest(posts[["post"]].sort_index())
 
 

@@ -31,7 +31,13 @@ from riskfold.data.splits.unscored import SEEN, is_chosen, is_seen, with_flag, w
 from riskfold.plan.annotation.first_labels import FirstLabels, first_labels
 from riskfold.plan.annotation.rounds import rounds_of, with_chosen_posts
 from riskfold.plan.answer_files import read_answers_of
-from riskfold.plan.frozen import FrozenTables, content_digest, held_out_digest, texts_digest, users_digest
+from riskfold.plan.frozen import (
+    FrozenTables,
+    content_digest,
+    held_out_digest,
+    sorted_texts_digest,
+    users_digest,
+)
 from riskfold.plan.plan import Plan
 from riskfold.plan.state_batches import with_state_batches
 from riskfold.plan.study_folds import stratifying_task, study_folds
@@ -122,7 +128,7 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     divide = _by_validation_part if posts.validation else _by_folds
     labelled, heldout, digests, new_folds, left_out = divide(posts, study, codebook, lineup, tasks, frozen)
     lineup.check_fold_count(len(digests["folds"]))
-    digests |= {"labelled": frozen.add(heldout.frame), "labelled_texts": texts_digest(heldout.frame)}
+    digests |= {"labelled": frozen.add(heldout.frame), "labelled_texts": sorted_texts_digest(heldout.frame)}
 
     new_posts, tests = {}, {}
     if study.unlabelled:
@@ -131,13 +137,13 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     for name, test in posts.tests.items():
         new_posts[split_of_test(name)], frame = test.rows, test.rows.frame
         tests[split_of_test(name)] = TestDigests(
-            posts=frozen.add(frame), texts=texts_digest(frame), remarks=test.remarks, leaks=test.leaks
+            posts=frozen.add(frame), texts=sorted_texts_digest(frame), remarks=test.remarks, leaks=test.leaks
         )
     first = first_labels(folder, codebook, posts)
     remarks = [*posts.remarks, *left_out, *first.remarks]
     if lineup.students:
         transfer, notes = read_transfer(study, codebook, lineup, [labelled, heldout, *new_posts.values()])
-        digests |= {"transfer": frozen.add(transfer), "transfer_texts": texts_digest(transfer)}
+        digests |= {"transfer": frozen.add(transfer), "transfer_texts": sorted_texts_digest(transfer)}
         remarks = [*remarks, *notes]
     if lineup.matched_to_refit:
         chosen = sorted(labelled.frame.index, key=digest)[:REFERENCE_POSTS]
@@ -187,7 +193,7 @@ def _read_unlabelled(study: Study, codebook: Codebook, frozen: FrozenTables) -> 
     # No row is dropped here: a submission must answer every one.
     rows = read_posts(Path(str(study.unlabelled)).expanduser(), codebook, [], study.data.columns)
     posts = rows.frame[["post"]]
-    return rows, {"unlabelled": frozen.add(posts), "unlabelled_texts": texts_digest(posts)}
+    return rows, {"unlabelled": frozen.add(posts), "unlabelled_texts": sorted_texts_digest(posts)}
 
 
 def _without_labels(study: Study, codebook: Codebook, frozen: FrozenTables) -> Prepared:
@@ -283,7 +289,7 @@ def _by_validation_part(
     fold = FoldDigests(
         rows=content_digest(folds.sort_index().to_frame()),
         training=_taught(training, tasks, codebook, frozen.was_upgraded),
-        heldout=texts_digest(validation),
+        heldout=sorted_texts_digest(validation),
         validation=_taught(validation, tasks, codebook, frozen.was_upgraded),
     )
     digests = {"training": frozen.add(training), "folds": [fold]}
@@ -329,5 +335,5 @@ def _fold_digests(
     return FoldDigests(
         rows=held_out_digest(posts["fold"], fold),
         training=taught(posts[~heldout]),
-        heldout=texts_digest(posts[heldout]),
+        heldout=sorted_texts_digest(posts[heldout]),
     )

@@ -45,6 +45,10 @@ class Options:
     quotes: bool = False
 
 
+def progress_bars() -> Progress:
+    return Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True))
+
+
 def answer_file(
     final: FinalSystem,
     path: Path,
@@ -63,8 +67,7 @@ def answer_file(
     replies = out.with_name(f"{out.name}.replies")
     scorer = FinalScorer(final, options.device, replies)
     parts.create()
-    columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
-    with Progress(*columns, console=Console(stderr=True)) as progress:
+    with progress_bars() as progress:
         bar = progress.add_task("Predicting", total=survey.posts)
         run = _Run(
             final,

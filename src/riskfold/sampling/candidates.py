@@ -11,7 +11,7 @@ from riskfold.core.digests import TRAINING
 from riskfold.core.errors import Refusal
 from riskfold.core.storage import digest
 from riskfold.data.corpus.batches import first_filled, read_batches, user_columns
-from riskfold.data.corpus.matching import identities, text_digest
+from riskfold.data.corpus.matching import identities, text_key_digest
 from riskfold.data.corpus.rows import further_role
 from riskfold.data.splits.copies import copy_groups
 from riskfold.data.splits.kept_apart import may_belong_to
@@ -63,7 +63,7 @@ def read_candidates(plan: Plan, request: Request, watched: Collection[str]) -> C
         unusable += len(rows.dropped) + len(rows.frame) - len(posts)
         is_apart = _is_kept_apart(posts, plan.study)
         posts, apart = posts[~is_apart].copy(), apart + int(is_apart.sum())
-        posts["text"] = list(map(text_digest, posts["post"]))
+        posts["text"] = list(map(text_key_digest, posts["post"]))
         posts["place"] = [place_of(request.seed, *identity) for identity in posts["text"].items()]
         first = pd.concat([first, posts]).sort_values("place").head(wanted + len(known))
         seen.update(filter(watched.__contains__, posts["text"]))

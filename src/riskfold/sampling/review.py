@@ -45,5 +45,5 @@ def _listed(plan: Plan, request: Request) -> pd.Index:
             f"{request.file} has no column row_id. Give private/labels.csv, or another list of ids."
         )
     ids = pd.Series(sheet.texts(names[0]), dtype=object).map(unguard)
-    turns = ids.groupby(pd.Series(sheet.texts(next(iter(sheet.named(["task"])), "task")))).cumcount()
+    turns = ids.groupby(pd.Series(sheet.texts(sheet.spelling_of("task")))).cumcount()
     return pd.Index(ids[turns.sort_values(kind="stable").index].drop_duplicates())

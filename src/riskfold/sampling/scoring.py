@@ -4,14 +4,14 @@ import copy
 from dataclasses import replace
 
 import pandas as pd
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import Progress
 
 from riskfold.core.predictions import NO_FOLD
 from riskfold.plan.frozen import FrozenTables
 from riskfold.plan.plan import Plan
 from riskfold.plan.state_batches import with_state_batches
 from riskfold.predict.answering import FinalScorer
+from riskfold.predict.new_posts import progress_bars
 from riskfold.run.final_system import StoredFinalSystem
 from riskfold.run.jobs.systems import read_batch
 
@@ -23,8 +23,7 @@ def score_candidates(
     final: StoredFinalSystem, posts: pd.Series, device: str | None
 ) -> dict[str, pd.DataFrame]:
     """Return each task's final prediction table of these texts."""
-    columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
-    with Progress(*columns, console=Console(stderr=True)) as progress:
+    with progress_bars() as progress:
         if any(system.traits.reads_once for system in final.systems):
             final = _with_stored_states(final, posts, device, progress)
         scorer, parts = FinalScorer(final, device, None), []

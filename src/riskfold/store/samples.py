@@ -69,6 +69,10 @@ class Sample:
         return self.posts[self.posts[IS_SENT]]
 
 
+# By each sample that some posts came from: their rows in its record, by their ids.
+Traced = dict[Sample, pd.Series]
+
+
 def stored_samples(folder: ResultsFolder) -> list[Sample]:
     return sorted(map(_read, folder.samples.glob("sample-*.parquet")), key=lambda sample: sample.number)
 
@@ -89,7 +93,7 @@ def require_recorded(names: pd.Series, samples: Sequence[Sample], folder: Result
         )
 
 
-def trace(posts: pd.DataFrame, names: pd.Series, samples: Sequence[Sample]) -> dict[Sample, pd.Series]:
+def trace(posts: pd.DataFrame, names: pd.Series, samples: Sequence[Sample]) -> Traced:
     """Find the samples that these posts came from, in their order. `posts` are `identities`.
 
     Each gets its posts' rows in its record by their ids, with NO_MATCH for a post that it does not list.

@@ -40,7 +40,7 @@ def read_batches(
         count += len(rows.frame) + len(rows.dropped)
         if rows.has_ids:
             ids.add(rows.numbers)
-        headers = {further_role(name): next(iter(sheet.named([name])), name) for name in keep}
+        headers = {further_role(name): sheet.spelling_of(name) for name in keep}
         further = {role: cells_of_posts(sheet, header, rows) for role, header in headers.items()}
         yield from _split(replace(rows, frame=rows.frame[["post"]].assign(**further)), size)
     ids.refuse_repeats(path)

@@ -127,7 +127,7 @@ def _read_verdicts(
 def _listed_verdicts(sheet: Sheet, codebook: Codebook) -> Iterator[Verdict]:
     """Read the list of labels to look at again, which has a row for each doubtful label."""
     names = ("row_id", "post", "task", "label", VERDICT)
-    rows = zip(*(sheet.texts(next(iter(sheet.named([name])), name)) for name in names), strict=True)
+    rows = zip(*(sheet.texts(sheet.spelling_of(name)) for name in names), strict=True)
     problems = []
     for (number, _), (row_id, post, task, label, said) in zip(sheet.rows, rows, strict=True):
         if not said:

@@ -12,26 +12,26 @@ from riskfold.core.storage import digest
 NO_MATCH = -1
 
 
-def text_digest(post: str) -> str:
+def text_key_digest(post: str) -> str:
     """Return a digest that ignores letter case and white space, and does not show the post."""
     return digest(text_key(post))
 
 
-def text_digests(posts: Iterable[str]) -> list[str]:
-    return list(_text_digests(tuple(posts)))
+def text_key_digests(posts: Iterable[str]) -> list[str]:
+    return list(_text_key_digests(tuple(posts)))
 
 
 # Planning asks several times for the labelled posts.
 @lru_cache(maxsize=1)
-def _text_digests(posts: tuple[str, ...]) -> list[str]:
-    return list(map(text_digest, posts))
+def _text_key_digests(posts: tuple[str, ...]) -> list[str]:
+    return list(map(text_key_digest, posts))
 
 
 def identities(posts: pd.Series) -> pd.DataFrame:
     """Return each post's `row_id` and the digest of its `text`, which is None for a post that has none."""
     known = posts.dropna()
     texts = np.full(len(posts), None)
-    texts[posts.notna()] = text_digests(known)
+    texts[posts.notna()] = text_key_digests(known)
     return pd.DataFrame({"row_id": posts.index, "text": texts}, posts.index.rename(None))
 
 

@@ -111,6 +111,11 @@ def further_role(column: str) -> str:
     return FURTHER_PREFIX + column
 
 
+def sample_names(posts: pd.DataFrame) -> pd.Series:
+    """Return the name of the sample that each post came from, or a null if its file names none."""
+    return posts.get(SAMPLE_ROLE, pd.Series(None, posts.index, object))
+
+
 def is_further(role: str) -> bool:
     return role.startswith(FURTHER_PREFIX)
 

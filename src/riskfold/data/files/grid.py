@@ -70,6 +70,10 @@ class Sheet:
         keys = set(map(header_key, names))
         return [name for name in self.header if header_key(name) in keys]
 
+    def spelling_of(self, name: str) -> str:
+        """Return the first header that is this name in any spelling, or else the name itself."""
+        return next(iter(self.named([name])), name)
+
     def column(self, name: str) -> list[Cell]:
         """Return a column's cells, which are blank if there is no such column."""
         if name not in self.header:

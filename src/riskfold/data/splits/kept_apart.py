@@ -8,7 +8,7 @@ import pandas as pd
 from riskfold.core.codebook import spelling_key
 from riskfold.core.errors import Refusal, suggest
 from riskfold.data.cells.dates import read_dates
-from riskfold.data.corpus.rows import SAMPLE_ROLE, Rows, further_role
+from riskfold.data.corpus.rows import Rows, further_role, sample_names
 from riskfold.data.faults import MAX_QUOTED_CHARS
 from riskfold.data.settings import (
     PostsApart,
@@ -30,8 +30,8 @@ def split_rows(rows: Rows, apart: Mapping[str, PostsApart]) -> tuple[Rows, dict[
         if isinstance(part, TestSet):
             rest &= ~chosen[key]
     remarks = []
-    # A sample for training is for the training part, whatever its file says.
-    is_drawn = rows.frame.get(SAMPLE_ROLE, pd.Series(None, rows.frame.index)).notna()
+    # A drawn post needs no value in the column to be in the training part.
+    is_drawn = sample_names(rows.frame).notna()
     for key, part in apart.items():
         if isinstance(part, Validation):
             chosen[key] &= rest

@@ -18,11 +18,18 @@ from riskfold.data.corpus.rows import SAMPLE_ROLE
 from riskfold.plan.frozen import content_digest
 from riskfold.plan.plan import Plan
 from riskfold.store.folder import ResultsFolder
-from riskfold.store.samples import CHANCE, IS_SENT, STRATUM, Sample, require_recorded, stored_samples, trace
+from riskfold.store.samples import (
+    CHANCE,
+    IS_SENT,
+    STRATUM,
+    Sample,
+    Traced,
+    require_recorded,
+    stored_samples,
+    trace,
+)
 
 KEY = "corpus.labelled"
-# Whether `riskfold sample` drew a post.
-IS_DRAWN = "is drawn"
 
 
 def weight_column(task: str) -> str:
@@ -65,9 +72,9 @@ def read_corpus_labels(plan: Plan, files: Collection[str]) -> CorpusLabels:
         # As they were drawn, since a spreadsheet or an annotator may have changed them.
         known.loc[rows.index, "text"] = sample.posts.loc[rows, "text"].to_numpy()
     is_drawn = known.index.isin([row for rows in traced.values() for row in rows.index])
-    posts = known.assign(**{IS_DRAWN: is_drawn})
+    posts = known
     for task in tasks:
-        weights = _weights(traced, posts, frame[task].notna(), task)
+        weights = _weights(traced, known, is_drawn, frame[task].notna(), task)
         posts = posts.assign(**{task: frame[task], weight_column(task): weights})
 
     notes = []
@@ -82,7 +89,7 @@ def read_corpus_labels(plan: Plan, files: Collection[str]) -> CorpusLabels:
         )
     if any(sample.has_suggestions for sample in traced):
         notes.append("The annotators saw the model's suggestions, which can pull the labels towards them.")
-    return CorpusLabels(posts.drop(columns=IS_DRAWN), notes)
+    return CorpusLabels(posts, notes)
 
 
 def _read(plan: Plan, codebook: Codebook, tasks: Sequence[str]) -> pd.DataFrame:
@@ -115,13 +122,13 @@ def _require_usable(sample: Sample, rows: pd.Series, files: Collection[str]) -> 
 
 
 def _weights(
-    traced: dict[Sample, pd.Series], posts: pd.DataFrame, has_label: pd.Series, task: str
+    traced: Traced, posts: pd.DataFrame, is_drawn: np.ndarray, has_label: pd.Series, task: str
 ) -> pd.Series:
     """Return each post's share of the corpus. Each sample gives such shares, which are averaged by its size.
 
     A later sample is of the posts that were left, and in it each post that had a label stands for itself.
     """
-    weights = (has_label & ~posts[IS_DRAWN]).astype(float)
+    weights = (has_label & ~is_drawn).astype(float)
     for sample, rows in traced.items():
         if not (size := has_label[rows.index].sum()):
             continue

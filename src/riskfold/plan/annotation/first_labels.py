@@ -15,7 +15,7 @@ import pandas as pd
 from riskfold.core import storage
 from riskfold.core.codebook import Codebook, LabelledTask, Task
 from riskfold.core.errors import Refusal
-from riskfold.data.corpus.matching import text_digests
+from riskfold.data.corpus.matching import text_key_digests
 from riskfold.plan.plan import Plan
 from riskfold.plan.stored_plans import stored_plans
 from riskfold.plan.study_posts import StudyPosts
@@ -84,7 +84,7 @@ def _has_results(folder: ResultsFolder) -> bool:
 def _count(parts: Iterable[pd.DataFrame], codebook: Codebook) -> Labels:
     labels = Labels()
     for posts in parts:
-        texts = text_digests(posts["post"])
+        texts = text_key_digests(posts["post"])
         for name, task in codebook.tasks.items():
             if name in posts:
                 answers = posts[name].map(lambda answer, task=task: _as_json(task, answer), "ignore")

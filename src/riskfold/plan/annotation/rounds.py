@@ -11,7 +11,7 @@ from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask
 from riskfold.core.digests import Round, Rounds
 from riskfold.core.errors import Refusal
 from riskfold.data.corpus.matching import NO_MATCH, identities, match_posts
-from riskfold.data.corpus.rows import SAMPLE_ROLE
+from riskfold.data.corpus.rows import SAMPLE_ROLE, sample_names
 from riskfold.data.splits.unscored import CHOSEN, is_chosen, with_flag
 from riskfold.plan.frozen import FrozenTables
 from riskfold.plan.study_posts import StudyPosts
@@ -22,14 +22,13 @@ from riskfold.store.samples import (
     IS_RANDOM,
     RECOGNISED_SHARE,
     Sample,
+    Traced,
     answer_column,
     require_recorded,
     stored_samples,
     trace,
 )
 
-# By each sample that a study has posts of: their rows in its record, by their ids.
-Traced = dict[Sample, pd.Series]
 # With fewer of its labelled posts in the same fold as then, a round's folds are not today's.
 SAME_FOLDS_SHARE = 0.9
 
@@ -38,7 +37,7 @@ def with_chosen_posts(posts: StudyPosts, folder: ResultsFolder) -> tuple[StudyPo
     """Flag the labelled posts that a model chose, and find the samples that posts came from."""
     samples, labelled = stored_samples(folder), posts.labelled
     _refuse_drawn_evaluation_sets(posts, samples)
-    names = labelled.frame.get(SAMPLE_ROLE, pd.Series(None, labelled.frame.index, object))
+    names = sample_names(labelled.frame)
     require_recorded(names, samples, folder, "labelled")
     frame = labelled.frame.drop(columns=SAMPLE_ROLE, errors="ignore")
     traced = trace(known := identities(frame["post"]), names, samples) if samples else {}
@@ -73,7 +72,7 @@ def _refuse_drawn_evaluation_sets(posts: StudyPosts, samples: list[Sample]) -> N
     for name, rows in {"validation": posts.validation, **tests}.items():
         if not rows:
             continue
-        is_named = SAMPLE_ROLE in rows.frame and rows.frame[SAMPLE_ROLE].notna().any()
+        is_named = sample_names(rows.frame).notna().any()
         if is_named or (
             drawn and identities(rows.frame["post"])["text"].isin(drawn).mean() > RECOGNISED_SHARE
         ):

@@ -11,7 +11,7 @@ from riskfold.analysis.prevalence.covariates import TextCovariates
 from riskfold.core import storage
 from riskfold.core.errors import Refusal
 from riskfold.data.cells.offsets import stored_text
-from riskfold.data.corpus.matching import text_digest
+from riskfold.data.corpus.matching import text_key_digest
 from riskfold.data.tools.reddit import is_placeholder
 from riskfold.plan.corpus import CorpusPlan, Shard
 from riskfold.plan.plan import Plan
@@ -35,7 +35,7 @@ def run_answer(plan: Plan, shard_name: str) -> None:
     final = StoredFinalSystem.load(corpus.folder.root, {})
     texts = pd.concat(posts["text"] for posts in batches)
     placeholders = texts.map(is_placeholder)
-    digests = texts.map(text_digest)
+    digests = texts.map(text_key_digest)
     learnt = digests.isin(_training_texts(final)) & ~placeholders
     counted = ~placeholders & ~learnt
     tables, of_batches = zip(*_answers(corpus, final, shard, batches), strict=True)
@@ -63,13 +63,13 @@ def run_answer(plan: Plan, shard_name: str) -> None:
 
 
 def _training_texts(final: StoredFinalSystem) -> set[str]:
-    """Return the `text_digest` of each training post. The system's error rates do not hold for them."""
+    """Return the `text_key_digest` of each training post. The system's error rates do not hold for them."""
     data, stored = final.plan.data, []
     if any(system.traits.per_fold for system in final.systems):
         stored.append(data.training or data.labelled)
     if any(system.entry.teacher for system in final.systems):
         stored.append(str(data.transfer))
-    return {text_digest(post) for made_from in stored for post in final.plan.stored(made_from)["post"]}
+    return {text_key_digest(post) for made_from in stored for post in final.plan.stored(made_from)["post"]}
 
 
 def _lengths(texts: pd.Series) -> list[tuple[int, int]]:

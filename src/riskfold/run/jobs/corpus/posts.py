@@ -84,32 +84,31 @@ def _tables(corpus: CorpusPlan, file: CorpusFile) -> Iterator[tuple[pa.Table, di
         ids, names = list(rows.frame.index), first_filled(rows, users)
         times = read_dates(first_filled(rows, dates), f"corpus.date_column: {file.path}", days_of_file)
         has_dates, has_users = has_dates or times.notna().any(), has_users or (names != "").any()
+        by_subgroup = {name: first_filled(rows, [name]) for name in subgroups}
+        for name, values in by_subgroup.items():
+            if values.any():
+                filled.add(name)
+                if values.equals(names) or values.equals(rows.frame["post"].astype(object)):
+                    raise Refusal(
+                        f"corpus.by: {name!r} holds the users or the posts, and cannot make subgroups."
+                    )
         # A post with no user counts as the only one of its writer.
         known = (names != "") & ~names.map(is_placeholder)
         names = names.where(known, file.key + names.index.astype(str))
-        cells_of_subgroups = [first_filled(rows, [name]) for name in subgroups]
-        for name, of_column in zip(subgroups, cells_of_subgroups, strict=True):
-            if of_column.any():
-                filled.add(name)
-            if of_column.any() and (
-                of_column.equals(first_filled(rows, users))
-                or of_column.equals(rows.frame["post"].astype(object))
-            ):
-                raise Refusal(f"corpus.by: {name!r} holds the users or the posts, and cannot make subgroups.")
         cells = [
             ids,
             [rows.numbers[row_id] for row_id in ids],
             [rows.texts[row_id] for row_id in ids],
             pa.array(times.dt.strftime("%Y-%m"), pa.string(), from_pandas=True),
             (pd.util.hash_array(names.to_numpy(dtype=object)) % USER_CODES).astype(np.int32),
-            *cells_of_subgroups,
+            *by_subgroup.values(),
         ]
         counted = {"posts": len(ids), "no_user": int((~known).sum()), "dropped": len(rows.dropped)}
         yield pa.table(cells, schema=_schema(corpus)), counted
     if named and not has_dates:
         raise Refusal(f"corpus.date_column: {file.path} has no column {named!r} with dates in it.")
-    for name in sorted(set(subgroups if corpus.settings.by else []) - filled):
-        raise Refusal(f"corpus.by: {file.path} has no column {name!r} with values in it.")
+    if corpus.settings.by and (lacking := set(subgroups) - filled):
+        raise Refusal(f"corpus.by: {file.path} has no column {min(lacking)!r} with values in it.")
     if "user" in columns and not has_users:
         raise Refusal(f"corpus.columns.user: {file.path} has no column {columns['user']!r} with users in it.")
 
