@@ -102,3 +102,22 @@ def program():
 def default_log_level():
     """A command that ran in this process may have quietened the log."""
     logging.getLogger("riskfold").setLevel(logging.NOTSET)
+
+
+@pytest.fixture(scope="module")
+def visit(program):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=program("chromium"))
+
+        def open_page(path, **options):
+            page, events = browser.new_page(**options), []
+            page.on("request", lambda request: events.append(request.url))
+            page.on("console", lambda message: events.append(message.text))
+            page.on("pageerror", events.append)
+            page.goto(path.as_uri())
+            assert events == [path.as_uri()]
+            return page
+
+        yield open_page

@@ -237,7 +237,7 @@ def test_files_that_disagree_on_a_task_are_refused_until_one_is_ignored():
         ("row_id", "row_id,rsik\n1,Low\n", "no file has a column for risk"),
         ("position", "risk\nLow\nLow\n", "a.csv has 3 and b.csv has 2"),
         ("position", "row_id,risk\n1,Low\n3,Low\n2,Low\n", r"2 row\(s\) meet another id"),
-        ("text", RISKS, "data.join: .*'row_id', 'post' or 'position'"),
+        ("text", RISKS, "data.join: .*'row_id', 'post', 'position' or 'user'"),
     ],
 )
 def test_a_join_that_could_pair_the_wrong_rows_is_refused(join, labels, message):

@@ -47,6 +47,9 @@ MENDED = {
     "on these same folds, the figures": "on these same posts, the figures",
     "precision": "weighted precision",
     "recall": "weighted recall",
+    "false alarm rate": "over-triage",
+    "false alarms": "over-triage",
+    "False alarms": "Over-triage",
 }
 UNFINISHED = Path("results/unfinished")
 
@@ -91,6 +94,9 @@ def mended(text):
 def with_wider_macro_f1(ours, expected, prefix):
     """Both tables, once it is checked that these intervals have only widened: a test label has few posts."""
     if "metric" in ours:
+        # Without the metrics that have been added since.
+        key = list(expected.columns.intersection(["system", "task", "metric"]))
+        ours = expected[key].merge(ours, how="left")
         rows, low, high = ours["metric"].str.contains("macro.f1", case=False), f"{prefix}low", f"{prefix}high"
         assert not (rows & ((ours[low] > expected[low] + 1e-9) | (ours[high] < expected[high] - 1e-9))).any()
         ours.loc[rows, [low, high]] = expected.loc[rows, [low, high]]
@@ -232,7 +238,9 @@ def test_the_submission_and_the_tables_are_the_released_ones(released, rebuilt, 
             assert_frame_equal(*with_wider_macro_f1(ours[expected.columns], expected, "score "))
         else:
             # By their cells, as the commas of a note can change which are quoted.
-            assert cells(ours) == cells(mended(expected)), name
+            (header, *rows), expected = cells(ours), cells(mended(expected))
+            kept = [place for place, column in enumerate(header) if column in expected[0]]
+            assert [[row[place] for place in kept] for row in (header, *rows)] == expected, name
 
 
 def test_posts_cut_is_not_made_up_for_results_that_lack_it(rebuilt):

@@ -1,7 +1,6 @@
 import pytest
 from in_process import run, write_study
 from paper_sized import reported_demo, reported_paper
-from playwright.sync_api import sync_playwright
 
 from riskfold.report.figures import plots
 
@@ -28,20 +27,3 @@ def demo_study(tmp_path_factory):
 def blank_figures(monkeypatch):
     """Skip the drawing, which is half of a report's time, in a test that looks at no figure."""
     monkeypatch.setattr(plots, "render", lambda *_, task: dict.fromkeys(plots.FIGURE_FORMATS, b""))
-
-
-@pytest.fixture(scope="module")
-def visit(program):
-    with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=program("chromium"))
-
-        def open_page(path, **options):
-            page, events = browser.new_page(**options), []
-            page.on("request", lambda request: events.append(request.url))
-            page.on("console", lambda message: events.append(message.text))
-            page.on("pageerror", events.append)
-            page.goto(path.as_uri())
-            assert events == [path.as_uri()]
-            return page
-
-        yield open_page

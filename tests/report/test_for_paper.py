@@ -20,6 +20,8 @@ from riskfold.run.jobs.tables import read_scoreboard
 pytestmark = pytest.mark.xdist_group("published")
 
 MAIN = ["risk", "evidence", "factors", "final", "confusion/risk", "study/comparisons", "study/data"]
+# A main table too, but of many columns.
+MAIN.append(IN_PANELS := "diagnostic/risk")
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +61,7 @@ def test_a_main_table_is_one_float_and_the_others_are_in_the_appendix(paper):
         text = paper.folder.table(name, "tex").read_text()
         assert (text in appendix) == (name not in MAIN), name
         assert text.count(r"\begin{table") <= 1, name
-        if name in MAIN:
+        if name in MAIN and name != IN_PANELS:
             assert (text.count(r"\begin{table"), text.count(r"\begin{tabular}")) == (1, 1), name
 
 

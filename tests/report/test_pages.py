@@ -20,7 +20,7 @@ def test_the_report_is_one_offline_file_that_opens_with_the_result(published, vi
     assert f"test, it scores {table(published, 'study/test')['composite']['score']}" in said
     on_test = table(published, "study/test")["risk, weighted F1"]["score"]
     assert f"both scores {on_test}" in page.locator("#findings-risk [data-topic=Test]").inner_text()
-    assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") == 7
+    assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") == 9
     page.get_by_role("navigation").get_by_text("Scores by label").click()
     assert page.get_by_role("rowheader", name=AWKWARD).count() == 1
     assert page.locator("header .notice").inner_text() == f"Invented: {AWKWARD}."

@@ -75,7 +75,7 @@ def test_under_triage_and_missing_answers_by_level(published, risk):
     row = table(published, "triage/risk")["second"]
     assert close(row["under-triage"], (second[high[:110]] == "Low").mean())
     assert close(row["or no answer"], (second.reindex(gold.index)[high].fillna("Low") == "Low").mean())
-    assert close(row["false alarms"], (second[~high[:110]] != "Low").mean())
+    assert close(row["over-triage"], (second[~high[:110]] != "Low").mean())
     missing = table(published, "missing/risk")["second"]
     assert all(int(missing[level]) == (gold[110:] == level).sum() for level in gold.unique())
 

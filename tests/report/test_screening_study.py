@@ -81,7 +81,7 @@ def test_the_missed_share_is_stored_shown_and_compared(screening):
     assert (value, count) == (pytest.approx(1 - is_flagged[is_high].mean()), is_high.sum())
     assert low < value < high
     row = table(screening, "misses/risk")["first"]
-    assert [float(row[name]) for name in ("missed share", "flagged", "false alarms")] == pytest.approx(
+    assert [float(row[name]) for name in ("missed share", "flagged", "false positive rate")] == pytest.approx(
         [value, is_flagged.mean(), is_flagged[~is_high].mean()], abs=1e-4
     )
     has, got = (side["factors"].str.contains("food") for side in (gold, said))
@@ -103,11 +103,13 @@ def test_the_tables_say_what_is_promised_and_for_whom(screening):
     assert table(screening, "misses/factors")["food"]["flagged"] == "1.0000"
 
 
-def test_the_test_sets_misses_and_false_alarms_are_those_of_its_answers(screening):
+def test_the_test_sets_misses_and_false_positives_are_those_of_its_answers(screening):
     posts = load_results(screening.folder.root, test="test").posts
     is_high, is_flagged = (posts[column] != "Low" for column in ("risk", "best_of_risk risk"))
     row = table(screening, "test_misses/risk")["test: best_of_risk"]
-    assert [float(row[column]) for column in ("missed share", "flagged", "false alarms")] == pytest.approx(
+    assert [
+        float(row[column]) for column in ("missed share", "flagged", "false positive rate")
+    ] == pytest.approx(
         [1 - is_flagged[is_high].mean(), is_flagged.mean(), is_flagged[~is_high].mean()], abs=1e-4
     )
     assert table(screening, "test_misses/factors")["test: stack, food"]["flagged"] == "1.0000"

@@ -1,7 +1,7 @@
 """95% intervals from resampling users. A study's scores share the resamples, so any two can be paired."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from riskfold.core.codebook import Task
-from riskfold.core.metrics import NON_NEGATIVE, UNIT, Bounds, Metric, metrics_of, scorable
+from riskfold.core.metrics import METRICS, NON_NEGATIVE, UNIT, Bounds, Metric, metrics_of, scorable
 from riskfold.core.tally import Tally, one_hot, ratio
 from riskfold.study.publishing import Intervals
 
@@ -45,24 +45,32 @@ class Draws:
     effective_users: float
     # The least and the most that the score can be. Its interval is cut there.
     bounds: Bounds
-    # A plain share of posts, which can lie near 0 or 1.
+    # A share, which can lie near 0 or 1.
     is_share: bool = False
     # As in `Samples`. Two systems' scores share most of it, so a difference has none.
     unseen_variance: float = 0
+    # An F1 of one label.
+    is_f1: bool = False
 
     def minus(self, other: "Draws") -> "Draws":
         width = self.bounds[1] - self.bounds[0]
         values = self.values - other.values
-        return replace(self, values=values, bounds=(-width, width), is_share=False, unseen_variance=0)
+        return replace(
+            self, values=values, bounds=(-width, width), is_share=False, unseen_variance=0, is_f1=False
+        )
 
     def estimate(self) -> Estimate:
         """Return the score with Student's interval. Percentiles would double macro F1's downward bias."""
         from scipy.special import stdtrit  # slow to import
 
+        if self.is_f1:
+            jaccard, users = self.values / (2 - self.values), round(self.effective_users)
+            return as_f1(replace(self, values=jaccard, users=users, is_share=True, is_f1=False))
         value, error = float(self.values[0]), self._standard_error()
         quantile = stdtrit(self.effective_users - 1, (1 + CONFIDENCE) / 2)
         centre, margin = value, quantile * error
-        if self.is_share:
+        # At 0 or 1, only an unseen variance gives an error, and no count of posts would vary as much.
+        if self.is_share and not (error > 0 and value in (0, 1)):
             # Wilson's, at the count of independent posts that would vary as much. So 0 of 20 is not [0, 0].
             centre, margin = wilson(value, value * (1 - value) / error**2 if error else self.users, quantile)
         low, high = np.clip([centre - margin, centre + margin], *self.bounds).tolist()
@@ -89,6 +97,16 @@ class Draws:
         return math.hypot(spread, math.sqrt(self.unseen_variance))
 
 
+def as_f1(jaccard: Draws) -> Estimate:
+    """Return an F1 from J, the share of hits among the posts that have or get a label. It is 2J / (1 + J).
+
+    A share's interval holds up far better on a handful of posts than one around F1 itself.
+    """
+    share = jaccard.estimate()
+    value, low, high = (2 * part / (1 + part) for part in (share.value, share.low, share.high))
+    return Estimate(value, low, high, share.n)
+
+
 def wilson(share: float, count: float, quantile: float) -> tuple[float, float]:
     """Return the centre and the half-width of Wilson's interval, for a share of so many independent posts."""
     pull = quantile**2 / count
@@ -108,7 +126,9 @@ def weighted_mean(parts: Sequence[Draws], weights: Sequence[float] | None = None
     lowest, highest = np.average([part.bounds for part in parts], axis=0, weights=weights)
     smallest = min(parts, key=lambda part: part.n)
     unseen = float(np.average([part.unseen_variance**0.5 for part in parts], weights=weights)) ** 2
-    return replace(smallest, values=values, bounds=(lowest, highest), is_share=False, unseen_variance=unseen)
+    return replace(
+        smallest, values=values, bounds=(lowest, highest), is_share=False, unseen_variance=unseen, is_f1=False
+    )
 
 
 class Bootstrap:
@@ -130,11 +150,13 @@ class Bootstrap:
     def _users_of(self, posts: pd.Index) -> np.ndarray:
         return self._user.to_numpy() if posts.equals(self._user.index) else self._user[posts].to_numpy()
 
-    def totals(self, posts: pd.Index, counts: Any) -> np.ndarray:
-        """Sum [posts, counts] within each sample, to [samples, counts]."""
+    def totals(
+        self, posts: pd.Index, counts: Any, then: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> np.ndarray:
+        """Sum [posts, counts] within each sample, to [samples, counts], and apply `then` to those."""
         by_user = one_hot(self._users_of(posts), self.users).T @ counts
         blocks = (self._copies[start : start + BLOCK] for start in range(0, len(self._copies), BLOCK))
-        return np.vstack([block.astype(float) @ by_user for block in blocks])
+        return np.concatenate([then(block.astype(float) @ by_user) for block in blocks])
 
     def draws(self, values: np.ndarray, posts: pd.Index, bounds: Bounds) -> Draws:
         """Return a score of these posts, from its value in each sample."""
@@ -156,24 +178,31 @@ class Bootstrap:
         gold: pd.Series,
         answers: pd.Series,
         probabilities: pd.DataFrame | None = None,
-        high_risk: Sequence[str] = (),
+        high_risk: Sequence[str] | None = None,
+        alarms: pd.Series | None = None,
+        only: Collection[str] = METRICS,
     ) -> dict[str, Draws]:
-        """Compute the task's metrics in every sample. Some need probabilities or high-risk labels."""
-        if probabilities is None:
-            posts, stated = scorable(gold, answers), None
-        else:
-            posts = scorable(gold, answers, probabilities)
-            stated = probabilities.loc[posts].to_numpy()
+        """Compute the task's metrics in every sample: all that these inputs allow, or `only` some.
+
+        The high-risk labels are by default those of the codebook.
+        """
+        posts = scorable(gold, *(given for given in (answers, probabilities, alarms) if given is not None))
+        stated, delays = (
+            None if given is None else given.loc[posts].to_numpy() for given in (probabilities, alarms)
+        )
+        high_risk = task.high_risk if high_risk is None else high_risk
         totals = partial(self.totals, posts)
-        tally = Tally(task, gold[posts].tolist(), answers[posts].tolist(), totals, stated, high_risk)
+        tally = Tally(task, gold[posts].tolist(), answers[posts].tolist(), totals, stated, high_risk, delays)
         of_all_posts, scores = self.draws(tally.posts, posts, NON_NEGATIVE), {}
-        for metric in metrics_of(task, with_probabilities=stated is not None, with_high_risk=bool(high_risk)):
-            values, n, unseen = metric.compute(tally)
+        for metric in metrics_of(task, stated is not None, bool(high_risk), delays is not None):
+            if metric.name not in only:
+                continue
+            values, n, unseen, rests_on = metric.compute(tally)
             _check_bounds(metric, values)
             users = min(of_all_posts.users, int(n))
-            effective = min(of_all_posts.effective_users, users)
+            effective = min(of_all_posts.effective_users, users, max(rests_on, 2))
             scores[metric.name] = Draws(
-                values, int(n), users, effective, metric.bounds, metric.is_share, unseen
+                values, int(n), users, effective, metric.bounds, metric.is_share, unseen, metric.is_f1
             )
         return scores
 

@@ -4,11 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from riskfold.analysis.bootstrap import Bootstrap, Draws
-from riskfold.core.codebook import Task
-from riskfold.core.metrics import scorable
+from riskfold.analysis.bootstrap import Draws
 
 
 @dataclass(frozen=True)
@@ -21,21 +18,6 @@ class Pair:
     @property
     def difference(self) -> Draws:
         return self.first.minus(self.second)
-
-
-def paired_scores(
-    bootstrap: Bootstrap,
-    task: Task,
-    gold: pd.Series,
-    first: pd.Series,
-    second: pd.Series,
-    high_risk: Sequence[str] = (),
-) -> dict[str, Pair]:
-    shared = gold[scorable(gold, first, second)]
-    ours, theirs = (
-        bootstrap.scores(task, shared, answers, high_risk=high_risk) for answers in (first, second)
-    )
-    return {metric: Pair(ours[metric], theirs[metric]) for metric in ours}
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -2,23 +2,26 @@
 
 import copy
 from collections.abc import Mapping
-from functools import cache, cached_property
+from dataclasses import replace
+from functools import cache
 
 import pandas as pd
 
-from riskfold.analysis.bootstrap import Bootstrap, Draws
-from riskfold.analysis.comparisons import Pair, paired_scores
+from riskfold.analysis.answered import AnsweredPosts
+from riskfold.analysis.bootstrap import Draws
+from riskfold.combine.alarms import Alarm
 from riskfold.combine.average import average_folds
 from riskfold.combine.calibration import Calibrator
 from riskfold.combine.combiners import stack_members
 from riskfold.combine.cross_fit import CrossFitted, cross_fit
+from riskfold.combine.histories import combine_with_histories
 from riskfold.combine.nesting import NestedFold, nested_fit, nested_folds
 from riskfold.combine.rules.base import Rule
 from riskfold.core.codebook import Codebook, LabelledTask
 from riskfold.core.errors import Refusal
-from riskfold.core.metrics import metrics_of
+from riskfold.core.metrics import metric_of_answers
+from riskfold.core.timelines import cases
 from riskfold.study.config import Study
-from riskfold.study.high_risk import scored_high_risk
 from riskfold.study.lineup import Lineup
 
 
@@ -27,7 +30,7 @@ def floors(lineup: Lineup) -> set[str]:
     return {name for name, system in lineup.systems.items() if system.traits.is_floor}
 
 
-class HeldOut:
+class HeldOut(AnsweredPosts):
     """The labelled posts, with the pooled out-of-fold predictions of each system and task in `tables`."""
 
     def __init__(
@@ -37,19 +40,22 @@ class HeldOut:
         study: Study,
         codebook: Codebook,
     ) -> None:
-        self.posts, self.study, self.codebook = posts, study, codebook
+        super().__init__(posts, study, codebook)
         self.lineup = Lineup(study, codebook)
         # In a partial run, evidence waits for the level that it must agree with.
         self.tables = {
             key: tables[key] for key in tables if (self.lineup.level_source(*key) or key) in tables
         }
         self._given, self.chosen = tables, cache(self._chosen)
-        self.answered, self.nested, self.pair = cache(self._answered), cache(self._nested), cache(self._pair)
-        expected = set(posts["fold"].items())
+        self.answered, self.nested = cache(self._answered), cache(self._nested)
+        self.alarmed = cache(self._alarmed)
+        by_unit = {task.unit: task for task in codebook.tasks.values()}
+        folds = {unit: set(cases(posts, task)["fold"].items()) for unit, task in by_unit.items()}
         for (system, task), table in tables.items():
-            if set(table[["row_id", "fold"]].drop_duplicates().itertuples(index=False)) != expected:
+            unit = codebook.tasks[task].unit
+            if set(table[["row_id", "fold"]].drop_duplicates().itertuples(index=False)) != folds[unit]:
                 raise Refusal(
-                    f"The {task} predictions of {system} are not one for each post, from its own fold."
+                    f"The {task} predictions of {system} are not one for each {unit}, from its own fold."
                 )
 
     def judged_by(self, posts: pd.DataFrame) -> "HeldOut":
@@ -58,12 +64,7 @@ class HeldOut:
         judged.posts = posts
         return judged
 
-    @cached_property
-    def bootstrap(self) -> Bootstrap:
-        return Bootstrap(self.posts["user"], self.study.intervals)
-
     def answering(self, task: str) -> list[str]:
-        """Return the systems and ensembles that have predictions for this task."""
         return [name for name in self.lineup.tasks_of if (name, task) in self.tables]
 
     def answers(self, name: str, task: str) -> pd.Series:
@@ -82,6 +83,22 @@ class HeldOut:
         if (rule.learns or self.lineup.is_selection(name)) and (folds := self.nested(name, task)):
             return nested_fit(lambda combiner: combiner.rule_after(rule), folds)
         return cross_fit(rule, self.tables[name, task], self.posts[task])
+
+    def alarms(self, name: str, task: str) -> pd.Series | None:
+        return self.alarmed(name, task).output if self.has_alarms(task) else None
+
+    def _alarmed(self, name: str, task: str) -> CrossFitted[Alarm]:
+        """Raise each fold's alarms by the rule as fitted to the other folds."""
+        alarm, gold = Alarm(self.high_risk(task)), self.posts[task]
+        if not (folds := self.nested(name, task)):
+            return cross_fit(alarm, self.tables[name, task], gold)
+        # The ensemble's table of the other folds has seen this fold's labels. This fold's combiner has not.
+        members, with_histories = self.member_tables(name, task), []
+        for fold in folds:
+            table = combine_with_histories(fold.combiner, members)
+            is_heldout = table["row_id"].isin(fold.heldout["row_id"])
+            with_histories.append(replace(fold, training=table[~is_heldout], heldout=table[is_heldout]))
+        return nested_fit(lambda _: alarm, with_histories)
 
     def rule_warnings(self, name: str, task: str) -> list[str]:
         """Return the warnings from fitting a system's rule, in the words of the first fold with any."""
@@ -121,10 +138,6 @@ class HeldOut:
             return name
         return combiner.fit(self.member_tables(name, task), self.posts[task]).chosen_name
 
-    def high_risk(self, task: str) -> list[str]:
-        """Return the labels that the metric `missed_share` counts, or none if the task lacks it."""
-        return scored_high_risk(self.study, task, self.codebook.tasks[task])
-
     def _with_levels(self, rule: Rule, name: str, task: str) -> Rule:
         if not (source := self.lineup.level_source(name, task)):
             return rule
@@ -144,20 +157,12 @@ class HeldOut:
         assert isinstance(asked, LabelledTask)
         return average_folds(self.tables[name, task], asked.labels)
 
-    def scores(self, name: str, task: str) -> dict[str, Draws]:
-        """Return every metric of one system on one task."""
-        asked, probabilities = self.codebook.tasks[task], None
-        if any(metric.needs_probabilities for metric in metrics_of(asked, with_probabilities=True)):
-            probabilities = self.probabilities(name, task)
-        gold, answers = self.posts[task], self.answers(name, task)
-        return self.bootstrap.scores(asked, gold, answers, probabilities, self.high_risk(task))
-
-    def main_score(self, task: str, answers: pd.Series) -> Draws:
-        """Score any answers by the task's main metric, on the posts that they cover."""
-        asked = self.codebook.tasks[task]
-        return self.bootstrap.scores(asked, self.posts[task], answers)[asked.metric]
-
-    def _pair(self, first: str, second: str, task: str, metric: str) -> Pair:
-        answers = self.answers(first, task), self.answers(second, task)
-        asked, gold = self.codebook.tasks[task], self.posts[task]
-        return paired_scores(self.bootstrap, asked, gold, *answers, self.high_risk(task))[metric]
+    def score_answers(
+        self, task: str, answers: pd.Series, probabilities: pd.DataFrame | None = None
+    ) -> Draws:
+        """Score any answers, on the posts that they cover, by the task's main metric or its stand-in."""
+        asked, high_risk = self.codebook.tasks[task], self.high_risk(task)
+        metric = metric_of_answers(asked) if probabilities is None else asked.metric
+        return self.bootstrap.scores(
+            asked, self.posts[task], answers, probabilities, high_risk, only=[metric]
+        )[metric]

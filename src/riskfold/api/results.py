@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from riskfold.combine.average import average_folds
+from riskfold.combine.histories import by_post
 from riskfold.core import storage
 from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.core.errors import Refusal, suggest
@@ -22,6 +23,7 @@ from riskfold.run.jobs.final import decide
 from riskfold.run.jobs.tables import read_heldout
 
 PROBABILITY_COLUMNS = ["system", "task", "row_id", "label", "probability"]
+HISTORY_COLUMNS = ["system", "task", "user", "row_id", "posts_read", "label", "probability", "weight"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +38,8 @@ class Results:
     posts: pd.DataFrame
     # What the study's tables say of its data.
     notes: list[str]
+    # For the tasks of users: system, task, user, row_id, posts_read, label, probability, weight.
+    histories: pd.DataFrame
 
 
 def load_results(folder: str | Path, test: str | None = None) -> Results:
@@ -79,13 +83,20 @@ def _results(
     }
     for name, cells in further_columns(stored).items():
         columns[further_role(name) if name in columns else name] = cells
-    long = []
+    long, histories = [], []
     for (name, task), given in answers.items():
         given = given.dropna()
         columns[f"{name} {task}"] = pd.Series(map(given.to_dict().get, stored.index), stored.index, object)
         if not isinstance(asked := plan.codebook.tasks[task], LabelledTask):
             continue
-        stated = average_folds(read_pooled(plan, name, split, task), asked.labels)
+        stated = average_folds(table := read_pooled(plan, name, split, task), asked.labels)
+        if asked.unit == "user":
+            of_posts = by_post(table).assign(
+                system=name, task=task, user=lambda rows: rows["user"].map(stored["user"])
+            )
+            histories.append(
+                of_posts.groupby(HISTORY_COLUMNS[:-2], sort=False)[HISTORY_COLUMNS[-2:]].mean().reset_index()
+            )
         long.append(
             stated.melt(var_name="label", value_name="probability", ignore_index=False)
             .reset_index()
@@ -95,7 +106,13 @@ def _results(
             columns[f"{name} {task} confidence"] = _confidence(asked, stated.loc[given.index], given)
     probabilities = pd.concat(long, ignore_index=True) if long else pd.DataFrame(columns=PROBABILITY_COLUMNS)
     notes = [*notes, *release_notes(plan)]
-    return Results(scores, probabilities[PROBABILITY_COLUMNS], pd.DataFrame(columns, stored.index), notes)
+    return Results(
+        scores,
+        probabilities[PROBABILITY_COLUMNS],
+        pd.DataFrame(columns, stored.index),
+        notes,
+        pd.concat(histories, ignore_index=True) if histories else pd.DataFrame(columns=HISTORY_COLUMNS),
+    )
 
 
 def _confidence(task: LabelledTask, stated: pd.DataFrame, answers: pd.Series) -> pd.Series:

@@ -60,5 +60,7 @@ def _draw(request: Request) -> tuple[Plan, Drawn]:
             )
         return plan, draw_for_review(plan, request)
     final = StoredFinalSystem.load(request.results, request.moved_models)
+    if final.plan.codebook.has_user_task(final.lineup.tasks):
+        raise Refusal("The study has a task of users, whose labels a sample of single posts cannot give.")
     draw = draw_for_training if request.use == "training" else draw_for_prevalence
     return final.plan, draw(final, request)

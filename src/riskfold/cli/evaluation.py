@@ -21,7 +21,8 @@ def evaluation_summary(report: Mapping[str, Any]) -> str:
 def _score_blocks(report: Mapping[str, Any], prefix: str) -> Iterator[str]:
     means = {"composite": report["composite"], **report["subscores"]}
     for task, scores in (report["tasks"] | {OVERALL: means}).items():
-        count = "" if task == OVERALL else f" ({report['scored'][task]} of {report['posts']} posts)"
+        unit = "users" if task in report.get("user_tasks", ()) else "posts"
+        count = "" if task == OVERALL else f" ({report['scored'][task]} of {report[unit]} {unit})"
         intervals = report["intervals"][task]
         rows = [
             [name, number_text(value), interval_text(intervals.get(name))] for name, value in scores.items()
@@ -35,8 +36,9 @@ def comparison_table(tests: Sequence[Mapping[str, Any]], heading: str, sides: Se
     for test in tests:
         scores = (number_text(test[key]) for key in (*sides, "difference"))
         p_values = _p_text(test["p"]), _p_text(test["holm_p"])
+        count = f"{test['posts']} users" if "unit" in test else test["posts"]
         rows.append(
-            [test["task"], test["metric"], *scores, interval_text(test["interval"]), *p_values, test["posts"]]
+            [test["task"], test["metric"], *scores, interval_text(test["interval"]), *p_values, count]
         )
     return text_table(rows, right_aligned=range(2, len(rows[0])), heading=heading)
 

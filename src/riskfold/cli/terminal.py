@@ -47,7 +47,7 @@ def interval_text(bounds: Sequence[float] | None) -> str:
 
 def closing_notes(report: Mapping[str, Any], column_option: str) -> Iterator[str]:
     """Say what a report's intervals resample, and warn. `column_option` can name the users' column."""
-    if report["users"] < report["posts"]:
+    if report["users"] < report["posts"] or "user_tasks" in report:
         yield f"Brackets: 95% intervals from resampling the {report['users']} users."
     else:
         yield (

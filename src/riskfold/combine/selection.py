@@ -11,7 +11,7 @@ from riskfold.combine.combiners import Combiner
 from riskfold.combine.cross_fit import inner_fit
 from riskfold.combine.matching import Reference
 from riskfold.combine.rules.base import Rule
-from riskfold.core.codebook import ChecklistTask
+from riskfold.core.codebook import ChecklistTask, ChoiceTask
 from riskfold.core.metrics import METRICS, scorable, score_task
 from riskfold.core.predictions import PROBABILITY_SCHEMA
 from riskfold.core.tally import presence
@@ -19,14 +19,15 @@ from riskfold.core.thresholds import f1_per_label
 
 
 def _choose(
-    outputs: Mapping[str, Any], gold: pd.Series, score: Callable[[pd.Series, Any], Any]
+    outputs: Mapping[str, Any], gold: pd.Series, score: Callable[[pd.Series, str], Any]
 ) -> tuple[pd.Series, pd.DataFrame]:
     """Score the candidates' outputs on the posts that all answered. In a tie, the first candidate wins.
 
-    `score` gives a value for each criterion. Return each criterion's winner, and [criteria, candidates].
+    `score` takes those posts' labels and a candidate's name, and gives a value for each criterion. Return
+    each criterion's winner, and [criteria, candidates].
     """
     shared = gold[scorable(gold, *outputs.values())]
-    scores = pd.DataFrame({name: score(shared, output) for name, output in outputs.items()})
+    scores = pd.DataFrame({name: score(shared, name) for name in outputs})
     return scores.fillna(-float("inf")).idxmax(axis=1), scores
 
 
@@ -39,12 +40,14 @@ class BestPerLabel(Combiner):
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
         labels = list(self.task.labels)
 
-        def f1(shared: pd.Series, probabilities: pd.DataFrame) -> pd.Series:
-            given = probabilities.loc[shared.index].to_numpy() > 0.5
+        tables = zip(self.members, self._tables(table), strict=True)
+        probabilities = {member: average_folds(rows, labels) for member, rows in tables}
+
+        def f1(shared: pd.Series, member: str) -> pd.Series:
+            given = probabilities[member].loc[shared.index].to_numpy() > 0.5
             return pd.Series(f1_per_label(given, presence(shared.tolist(), labels)), labels)
 
-        tables = zip(self.members, self._tables(table), strict=True)
-        winners, _ = _choose({member: average_folds(rows, labels) for member, rows in tables}, gold, f1)
+        winners, _ = _choose(probabilities, gold, f1)
         return winners.to_dict()
 
     def apply(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -95,15 +98,17 @@ class Best(Combiner):
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
         # A combiner is given no users, so here each post counts as one.
         users = gold.index.to_series()
+        tables = {candidate.name: candidate.out_of_fold(table, gold) for candidate in self.candidates}
         answers = {
-            candidate.name: inner_fit(
-                candidate.rule.with_users(users), candidate.out_of_fold(table, gold), gold
-            )
+            candidate.name: inner_fit(candidate.rule.with_users(users), tables[candidate.name], gold)
             for candidate in self.candidates
         }
 
-        def main_score(shared: pd.Series, given: pd.Series) -> list[float]:
-            return [score_task(self.task, shared, given)[self.task.metric].value]
+        def main_score(shared: pd.Series, name: str) -> list[float]:
+            task, stated = self.task, None
+            if isinstance(task, ChoiceTask) and METRICS[task.metric].needs_probabilities:
+                stated = average_folds(tables[name], task.labels)
+            return [score_task(task, shared, answers[name], stated)[task.metric].value]
 
         winners, scores = _choose(answers, gold, main_score)
         chosen = self._candidate(winners[0])
@@ -146,6 +151,8 @@ class Best(Combiner):
 
     def result_settings(self) -> dict[str, Any]:
         asked = self.task.model_dump(mode="json", include={"metric", "matching", "separator", "ordered"})
+        if METRICS[self.task.metric].needs_high_risk:
+            asked["positive"] = self.task.high_risk
         candidates = [
             [
                 candidate.members,

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,9 +10,9 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from riskfold.core.errors import Refusal, refuse_if_any, suggest, unknown
 from riskfold.core.limits import MAX_LABELS, MAX_TASKS, check_count, check_entries
-from riskfold.core.metrics import METRICS
+from riskfold.core.metrics import METRICS, metric_of_answers
 from riskfold.core.phrase_f1 import PhraseMatching
-from riskfold.core.reading import MULTI_HOT, Reading, reading_field
+from riskfold.core.reading import MULTI_HOT, OneOrMore, Reading, reading_field
 from riskfold.core.schema import Name, Settings, read_yaml
 
 SHIPPED = Path(__file__).parents[1] / "codebooks"
@@ -63,6 +63,13 @@ class BaseTask(Settings):
     column: str | None = None
     submission_column: str | None = None
     weight: float = Field(1.0, ge=0)
+    # What has one answer: a post, or a user with all their posts.
+    unit: Literal["post", "user"] = Field("post", exclude_if=lambda unit: unit == "post")
+
+    @property
+    def high_risk(self) -> list[str]:
+        """Return the labels that a screening must find, unless the study names others."""
+        return []
 
     @model_validator(mode="before")
     @classmethod
@@ -102,7 +109,8 @@ def _main_metric_of(kind: str) -> AfterValidator:
     def check(name: str) -> str:
         known = [key for key, metric in METRICS.items() if metric.can_be_main and kind in metric.task_kinds]
         if name not in known:
-            raise ValueError(f"{name!r} cannot be the main score of a {kind} task; {suggest(name, known)}")
+            advice = f"give one of {', '.join(known)}" if name in METRICS else suggest(name, known)
+            raise ValueError(f"{name!r} cannot be the main score of a {kind} task; {advice}")
         return name
 
     return AfterValidator(check)
@@ -149,6 +157,8 @@ class ChoiceTask(LabelledTask):
 
     kind: Literal["choice"]
     ordered: bool = False
+    # The labels that sensitivity, AUROC and the like set against the rest. By default, a scale's upper half.
+    positive: OneOrMore | None = Field(None, exclude_if=lambda labels: labels is None)
     answer_prefix: str = "Answer:"
     answer_words: dict[str, str] = {}
     metric: Annotated[str, _main_metric_of("choice")] = "weighted_f1"
@@ -162,6 +172,26 @@ class ChoiceTask(LabelledTask):
         for label in self.answer_words.keys() - self.labels.keys():
             raise ValueError(f"answer_words: {label!r} is no label; {suggest(label, self.labels)}")
         return self
+
+    @model_validator(mode="after")
+    def _check_positive(self) -> Self:
+        for problem in unknown("positive", self.positive or [], self.labels, "label"):
+            raise ValueError(problem)
+        if len(self.high_risk) == len(self.labels):
+            raise ValueError("positive: leave at least one label for the negative cases")
+        if self.ordered and self.high_risk != list(self.labels)[-len(self.high_risk) :]:
+            raise ValueError("positive: on a scale, list a level together with all those above it")
+        if METRICS[self.metric].needs_high_risk and not self.high_risk:
+            raise ValueError(f"metric {self.metric} needs the label that is `positive`, or 'ordered: true'")
+        return self
+
+    @property
+    def high_risk(self) -> list[str]:
+        """Return the `positive` labels, or else a scale's upper half with its middle."""
+        labels = list(self.labels)
+        if self.positive:
+            return [label for label in labels if label in self.positive]
+        return labels[len(labels) // 2 :] if self.ordered else []
 
 
 class ChecklistTask(LabelledTask):
@@ -189,6 +219,12 @@ class SpansTask(BaseTask):
     matching: PhraseMatching = PhraseMatching()
     metric: Annotated[str, _main_metric_of("spans")] = "phrase_f1"
 
+    @model_validator(mode="after")
+    def _is_of_posts(self) -> Self:
+        if self.unit != "post":
+            raise ValueError("unit: phrases belong to a post. Only a choice or a checklist can be of users")
+        return self
+
 
 Task = Annotated[ChoiceTask | SpansTask | ChecklistTask, Field(discriminator="kind")]
 
@@ -199,6 +235,8 @@ class Columns(Settings):
     row_id: str = "row_id"
     user: str = "user"
     post: str = "post"
+    # What puts a user's posts in order. It is read only if a task is of users.
+    order: str = Field("order", exclude_if=lambda name: name == "order")
 
 
 class Codebook(Settings):
@@ -226,6 +264,10 @@ class Codebook(Settings):
             if isinstance(task, SpansTask) and task.explains not in (None, *choices):
                 hint = suggest(str(task.explains), choices)
                 raise ValueError(f"tasks.{name}.explains: {task.explains!r} is no choice task; {hint}")
+            if isinstance(task, SpansTask) and task.explains in self.user_tasks:
+                raise ValueError(f"tasks.{name}.explains: {task.explains} is a task of users, not of posts")
+        if self.user_tasks and "order" in self.tasks:
+            raise ValueError("tasks.order: beside a task of users, this name is reserved")
         if "composite" in self.subscores:
             raise ValueError("subscores.composite: this name is reserved")
         for score, names in self.composites.items():
@@ -299,6 +341,35 @@ class Codebook(Settings):
             for name, task in self.tasks.items()
         }
         return self.model_copy(update={"tasks": tasks})
+
+    def for_answers(self) -> Self:
+        """Return the codebook with main metrics that need no probabilities."""
+        tasks = {
+            name: task.model_copy(update={"metric": metric_of_answers(task)})
+            for name, task in self.tasks.items()
+        }
+        return self.model_copy(update={"tasks": tasks})
+
+    @property
+    def user_tasks(self) -> list[str]:
+        """Return the names of the tasks that have one answer for each user."""
+        return [name for name, task in self.tasks.items() if task.unit == "user"]
+
+    def has_user_task(self, names: Iterable[str]) -> bool:
+        return any(self.tasks[name].unit == "user" for name in names)
+
+    def are_of_users(self, names: Iterable[str]) -> bool:
+        return all(self.tasks[name].unit == "user" for name in names)
+
+    @property
+    def names_order(self) -> bool:
+        """Return whether it says which column orders the posts, so that labelled files must have that."""
+        return bool(self.user_tasks) and self.columns.order != Columns().order
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """Return the usual name of each column that is no task's."""
+        return {role: name for role, name in self.columns if role != "order" or self.user_tasks}
 
     @property
     def composites(self) -> dict[str, list[str]]:

@@ -111,6 +111,10 @@ class DataDigests(Settings):
     labelled_texts: str | None = None
     unlabelled_texts: str | None = None
     transfer_texts: str | None = None
+    # By split, where a task is of users: which posts each user has, in their order.
+    timelines: dict[Split, str] = Field({}, exclude_if=lambda timelines: not timelines)
+    # Whether a column gave that order for the held-out posts.
+    has_order: bool = Field(False, exclude_if=lambda has_order: not has_order)
     # By split.
     tests: dict[Split, TestDigests] = {}
     # Per system with answer files, and per split: its stored answers.

@@ -16,13 +16,25 @@ import pandas as pd
 from riskfold.core.evidence import char_f1, characters
 from riskfold.core.phrase_f1 import phrase_f1
 from riskfold.core.phrases import words
-from riskfold.core.tally import Samples, Tally, auroc, flags, label_matrix, ratio
+from riskfold.core.tally import (
+    Outcomes,
+    Samples,
+    Tally,
+    auroc,
+    average_precision,
+    flags,
+    label_matrix,
+    ratio,
+    share_of,
+)
 
 Bounds = tuple[float, float]
 UNIT: Bounds = (0, 1)
 SIGNED: Bounds = (-1, 1)
 NON_NEGATIVE: Bounds = (0, math.inf)
 Compute = Callable[[Tally], Samples]
+# In eRisk's latency-weighted F1. An alarm after 142 posts then counts half.
+LATENCY_RATE = 0.0078
 
 
 class ScoredTask(Protocol):
@@ -32,6 +44,8 @@ class ScoredTask(Protocol):
     def kind(self) -> str: ...
     @property
     def metric(self) -> str: ...
+    @property
+    def high_risk(self) -> list[str]: ...
 
 
 @dataclass(frozen=True)
@@ -48,7 +62,7 @@ class Metric:
     bounds: Bounds
     task_kinds: tuple[str, ...]
     compute: Compute
-    # A plain share of posts, which gets Wilson's interval.
+    # A share, or a mean of shares, which gets Wilson's interval.
     is_share: bool = False
     # A codebook may name it as a task's `metric`. Higher must then be better.
     can_be_main: bool = False
@@ -56,8 +70,12 @@ class Metric:
     needs_order: bool = False
     # Only where there is a prediction table, and so not for a file of answers.
     needs_probabilities: bool = False
-    # Only where the study says which labels must not be missed.
+    # Only where some labels are high risk.
     needs_high_risk: bool = False
+    # Only for a task of users whose posts are in order.
+    needs_alarms: bool = False
+    # An F1 of one label, whose interval comes from that of a share.
+    is_f1: bool = False
     # What it compares of evidence. A task has only the metrics of its main metric's unit.
     unit: Literal["phrases", "characters"] | None = None
 
@@ -88,8 +106,16 @@ def floor_metric(task: ScoredTask) -> str:
     return "char_f1_floor" if by_characters(task) else "phrase_f1_floor"
 
 
+def metric_of_answers(task: ScoredTask) -> str:
+    """Return the task's main metric, or one that stands in for it where only answers are scored."""
+    return "balanced_accuracy" if METRICS[task.metric].needs_probabilities else task.metric
+
+
 def metrics_of(
-    task: ScoredTask, with_probabilities: bool = False, with_high_risk: bool = False
+    task: ScoredTask,
+    with_probabilities: bool = False,
+    with_high_risk: bool = False,
+    with_alarms: bool = False,
 ) -> list[Metric]:
     """Return the metrics that this task is scored by."""
     is_scale = getattr(task, "ordered", False)
@@ -102,12 +128,8 @@ def metrics_of(
         and (is_scale or not defined.needs_order)
         and (with_probabilities or not defined.needs_probabilities)
         and (with_high_risk or not defined.needs_high_risk)
+        and (with_alarms or not defined.needs_alarms)
     ]
-
-
-def metric_names(task: ScoredTask, with_high_risk: bool = False) -> list[str]:
-    """Return the names of the task's metrics that need only answers."""
-    return [defined.name for defined in metrics_of(task, with_high_risk=with_high_risk)]
 
 
 class Score(NamedTuple):
@@ -125,12 +147,18 @@ def scorable(gold: pd.Series, *answers: pd.Series | pd.DataFrame) -> pd.Index:
     return posts.sort_values()
 
 
-def score_task(task: ScoredTask, gold: pd.Series, predicted: pd.Series) -> dict[str, Score]:
-    """Compute each metric from two series by row id. Posts with no answer or no label are left out."""
+def score_task(
+    task: ScoredTask, gold: pd.Series, predicted: pd.Series, probabilities: pd.DataFrame | None = None
+) -> dict[str, Score]:
+    """Compute each metric from series by row id. Posts with no answer or no label are left out."""
     posts = scorable(gold, predicted)
-    tally = Tally(task, gold[posts].tolist(), predicted[posts].tolist())
-    samples = {defined.name: defined.compute(tally) for defined in metrics_of(task)}
-    return {name: Score(float(values[0]), int(n)) for name, (values, n, _) in samples.items()}
+    stated = None if probabilities is None else probabilities.loc[posts].to_numpy()
+    tally = Tally(
+        task, gold[posts].tolist(), predicted[posts].tolist(), probabilities=stated, high_risk=task.high_risk
+    )
+    defined = metrics_of(task, stated is not None, bool(task.high_risk))
+    samples = {metric.name: metric.compute(tally) for metric in defined}
+    return {name: Score(float(values[0]), int(n)) for name, (values, n, *_) in samples.items()}
 
 
 def score_each_post(task: ScoredTask, gold: Iterable[Any], predicted: Iterable[Any]) -> np.ndarray:
@@ -140,10 +168,12 @@ def score_each_post(task: ScoredTask, gold: Iterable[Any], predicted: Iterable[A
 
 
 def score_confusions(task: Any, confusions: np.ndarray) -> np.ndarray:
-    """Return the main metric of each row, which is a flattened matrix of [true label, given label]."""
+    """Return the metric of answers for each row, a flattened matrix of [true label, given label]."""
     gold, answers = zip(*product(task.labels, repeat=2), strict=True)
-    tally = Tally(task, list(gold), list(answers), lambda counts: confusions @ counts)
-    return METRICS[task.metric].compute(tally).values
+    tally = Tally(
+        task, list(gold), list(answers), lambda counts: confusions @ counts, high_risk=task.high_risk
+    )
+    return METRICS[metric_of_answers(task)].compute(tally).values
 
 
 # Choices and checklists.
@@ -246,11 +276,121 @@ def _adjacent_error_share(tally: Tally) -> Samples:
     return Samples(ratio(tally.cost(tally.steps == 1), errors), errors[0])
 
 
-@metric("false_alarm_rate", "false alarm rate", UNIT, "choice", is_share=True, needs_order=True)
+@metric("false_alarm_rate", "over-triage", UNIT, "choice", is_share=True, needs_order=True)
 def _false_alarm_rate(tally: Tally) -> Samples:
     """Of the posts at the lowest level, the share that was given a higher one."""
     at_lowest = tally.labels.support[:, 0]
     return Samples(ratio(tally.confusion[:, 0, 1:].sum(axis=1), at_lowest), at_lowest[0])
+
+
+# The figures of a diagnostic study. Apart from the first, they set the high-risk labels against the rest.
+
+OF_A_RANKING = {"is_share": True, "can_be_main": True, "needs_probabilities": True, "needs_high_risk": True}
+
+
+@metric("balanced_accuracy", "balanced accuracy", UNIT, "choice", is_share=True, can_be_main=True)
+def _balanced_accuracy(tally: Tally) -> Samples:
+    """The mean of each label's recall, so a rare label counts as much as a common one.
+
+    Chance is 1 divided by the number of labels.
+    """
+    seen = tally.labels.support[0] > 0
+    unseen_variance = float(tally.labels.unseen_recall_variance() @ seen) / max(seen.sum(), 1) ** 2
+    values = ratio(tally.labels.recall() @ seen, seen.sum() * (tally.posts > 0))
+    return Samples(values, tally.posts[0], unseen_variance)
+
+
+@metric("sensitivity", "sensitivity", UNIT, "choice", is_share=True, needs_high_risk=True)
+def _sensitivity(tally: Tally) -> Samples:
+    """Of the high-risk cases, the share that was flagged."""
+    return share_of(tally.outcomes.true_positives, tally.outcomes.false_negatives)
+
+
+@metric("specificity", "specificity", UNIT, "choice", is_share=True, needs_high_risk=True)
+def _specificity(tally: Tally) -> Samples:
+    """Of the cases that are not high risk, the share that was not flagged."""
+    return share_of(tally.outcomes.true_negatives, tally.outcomes.false_positives)
+
+
+@metric("ppv", "PPV", UNIT, "choice", is_share=True, needs_high_risk=True)
+def _ppv(tally: Tally) -> Samples:
+    """Positive predictive value: of the flagged cases, the share that is high risk.
+
+    It falls where high risk is rarer.
+    """
+    return share_of(tally.outcomes.true_positives, tally.outcomes.false_positives)
+
+
+@metric("npv", "NPV", UNIT, "choice", is_share=True, needs_high_risk=True)
+def _npv(tally: Tally) -> Samples:
+    """Negative predictive value: of the cases that were not flagged, the share that is not high risk."""
+    return share_of(tally.outcomes.true_negatives, tally.outcomes.false_negatives)
+
+
+@metric("positive_f1", "positive F1", UNIT, "choice", can_be_main=True, needs_high_risk=True, is_f1=True)
+def _positive_f1(tally: Tally) -> Samples:
+    """The F1 of the positive or high-risk labels: the harmonic mean of sensitivity and PPV. 1 is perfect."""
+    posts = tally.posts[0]
+    return Samples(tally.outcomes.f1(), posts, rests_on=posts - tally.outcomes.true_negatives[0])
+
+
+@metric("auroc", "AUROC", UNIT, "choice", **OF_A_RANKING)
+def _auroc(tally: Tally) -> Samples:
+    """The area under the ROC curve: how often a positive case gets a higher probability than a negative one.
+
+    0.5 is chance, and 1 is perfect.
+    """
+    rarer = min(tally.is_high.sum(), (~tally.is_high).sum())
+    return Samples(auroc(tally.totals, tally.is_high, tally.risk), tally.posts[0], rests_on=rarer)
+
+
+@metric("auprc", "AUPRC", UNIT, "choice", **OF_A_RANKING)
+def _auprc(tally: Tally) -> Samples:
+    """The area under the precision-recall curve, as average precision.
+
+    Chance is the share of high-risk cases, and 1 is perfect.
+    """
+    values = average_precision(tally.totals, tally.is_high, tally.risk)
+    return Samples(values, tally.posts[0], rests_on=tally.is_high.sum())
+
+
+# Early alarms, as the eRisk tasks define them: Losada and Crestani (2016), and Sadeque et al. (2018).
+
+
+def _erde(tally: Tally, deadline: int) -> Samples:
+    assert tally.alarms is not None
+    outcomes = Outcomes.of(tally.totals, tally.is_high, tally.alarms > 0)
+    # A sigmoid that cannot overflow.
+    lateness = (1 + np.tanh((tally.alarms - deadline) / 2)) / 2
+    of_late = tally.totals((lateness * tally.is_high * (tally.alarms > 0))[:, None])[:, 0]
+    prevalence = ratio(outcomes.true_positives + outcomes.false_negatives, tally.posts)
+    return tally.per_post(of_late + outcomes.false_negatives + prevalence * outcomes.false_positives)
+
+
+@metric("erde_5", "ERDE-5", UNIT, "choice", needs_high_risk=True, needs_alarms=True)
+def _erde_5(tally: Tally) -> Samples:
+    """Early risk detection error, where a right alarm after 5 posts costs half a miss. Lower is better."""
+    return _erde(tally, 5)
+
+
+@metric("erde_50", "ERDE-50", UNIT, "choice", needs_high_risk=True, needs_alarms=True)
+def _erde_50(tally: Tally) -> Samples:
+    """Early risk detection error, where a right alarm after 50 posts costs half a miss. Lower is better."""
+    return _erde(tally, 50)
+
+
+def latency_penalty(posts_read: np.ndarray) -> np.ndarray:
+    return -1 + 2 / (1 + np.exp(-LATENCY_RATE * (posts_read - 1)))
+
+
+@metric("latency_f1", "latency-weighted F1", UNIT, "choice", needs_high_risk=True, needs_alarms=True)
+def _latency_f1(tally: Tally) -> Samples:
+    """The F1 of the alarms, reduced by how many posts the median right alarm took. 1 is perfect."""
+    assert tally.alarms is not None
+    speed = 1 - tally.median(latency_penalty(tally.alarms), tally.is_high & (tally.alarms > 0))
+    f1 = Outcomes.of(tally.totals, tally.is_high, tally.alarms > 0).f1()
+    # With no right alarm there is no speed, and the F1 is 0.
+    return Samples(f1 * np.nan_to_num(speed), tally.posts[0])
 
 
 # Spans.

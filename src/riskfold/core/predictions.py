@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -36,6 +37,16 @@ class ScoredEvidence:
     phrases: Mapping[Span, float]
 
 
+class History(NamedTuple):
+    """What a system makes of one user. The arrays are [posts, labels]."""
+
+    posts: Sequence[str]
+    # Each row rests on that post and the earlier ones alone.
+    probabilities: np.ndarray
+    # Each post's share of the support for each label. NaN for a system that weighs no posts.
+    weights: np.ndarray
+
+
 # What a system gives for one post and task: a probability for each label, or where its evidence stands.
 Output = Sequence[float] | Sequence[Span] | NoPhrase | ScoredEvidence
 
@@ -44,6 +55,12 @@ NO_FOLD = -1
 KEY = ["row_id", "fold", "split"]
 _KEY_FIELDS = [("row_id", pa.string()), ("fold", pa.int32()), ("split", pa.string())]
 PROBABILITY_SCHEMA = pa.schema([*_KEY_FIELDS, ("label", pa.string()), ("probability", pa.float64())])
+# That of a task of users, whose last post's id stands for each. The lists have an item for each of their
+# posts: its id, the label's probability once it is read, and its share of the label's support.
+HISTORY_COLUMNS = {"posts": pa.string(), "history": pa.float64(), "weights": pa.float64()}
+USER_SCHEMA = pa.schema(
+    [*PROBABILITY_SCHEMA, *((name, pa.list_(item)) for name, item in HISTORY_COLUMNS.items())]
+)
 SPAN_SCHEMA = pa.schema(
     [*_KEY_FIELDS, ("status", pa.string()), ("start", pa.int32()), ("end", pa.int32()), ("text", pa.string())]
 )
@@ -67,6 +84,16 @@ def probability_table(
         for label, probability in zip(names, probabilities, strict=True)
     ]
     return pd.DataFrame(rows, columns=PROBABILITY_SCHEMA.names)
+
+
+def user_table(histories: Iterable[History], labels: Iterable[str], fold: int, split: Split) -> pd.DataFrame:
+    names = list(labels)
+    rows = [
+        (posts[-1], fold, split, label, history[-1], list(posts), history, of_label)
+        for posts, probabilities, weights in histories
+        for label, history, of_label in zip(names, probabilities.T, weights.T, strict=True)
+    ]
+    return pd.DataFrame(rows, columns=USER_SCHEMA.names)
 
 
 def span_table(
@@ -120,6 +147,9 @@ def prediction_table(
         return scored_span_table(in_order, posts, fold, split)
     if isinstance(task, SpansTask):
         return span_table(in_order, posts, fold, split)
+    if task.unit == "user":
+        # Only a job with no posts comes here.
+        return user_table(in_order.values(), task.labels, fold, split)
     return probability_table(in_order, task.labels, fold, split)
 
 
@@ -141,7 +171,7 @@ def find_phrases(post: str, phrases: list[str] | None) -> list[Span] | NoPhrase:
 
 
 def write_predictions(path: Path, table: pd.DataFrame, task: Task, made_from: str, **details: Any) -> None:
-    schema = PROBABILITY_SCHEMA
+    schema = USER_SCHEMA if task.unit == "user" else PROBABILITY_SCHEMA
     if isinstance(task, SpansTask):
         schema = SCORED_SPAN_SCHEMA if "probability" in table else SPAN_SCHEMA
     storage.write_table(path, table, made_from, schema, **details)

@@ -1,5 +1,6 @@
 """Counts that add up over posts. Metrics are functions of them, so all resamples are scored at once."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 # Takes [posts, counts], dense or sparse, and gives [samples, counts]. The first sample is the data as it is.
-Totals = Callable[[Any], np.ndarray]
+# A function `then` is applied to a few samples' totals at a time, where all would not fit in memory.
+Totals = Callable[..., np.ndarray]
 # A label with fewer gold posts is rare.
 RARE_LABEL_POSTS = 10
 
@@ -20,6 +22,8 @@ class Samples(NamedTuple):
     n: float
     # What its variance has beyond that of the resamples, which cannot show what a few posts happen to lack.
     unseen_variance: float = 0
+    # How many of the posts nearly all its variance comes from, such as those of a rare label.
+    rests_on: float = math.inf
 
 
 class LabelCounts(NamedTuple):
@@ -34,6 +38,18 @@ class LabelCounts(NamedTuple):
         f1 = 2 * self.hits / np.maximum(self.support + self.chosen, 1)
         return np.where(self.support > 0, f1, f1[0])
 
+    def recall(self) -> np.ndarray:
+        """Return each label's recall. In a resample that lacks a label, it keeps its value on the data."""
+        recall = self.hits / np.maximum(self.support, 1)
+        return np.where(self.support > 0, recall, recall[0])
+
+    def unseen_recall_variance(self) -> np.ndarray:
+        """Return for each rare label how much more its recall varies than its resamples do."""
+        hits, support = self.hits[0], self.support[0]
+        recall = (hits + 1) / (support + 2)
+        variance = recall * (1 - recall) / np.maximum(support, 1)
+        return (variance - self.recall().var(axis=0)).clip(min=0) * (support < RARE_LABEL_POSTS)
+
     def unseen_f1_variance(self) -> np.ndarray:
         """Return for each rare label how much more its F1 varies than its resamples do.
 
@@ -47,9 +63,31 @@ class LabelCounts(NamedTuple):
         return (variance - self.f1().var(axis=0)).clip(min=0) * (support < RARE_LABEL_POSTS)
 
 
-def plain_totals(counts: Any) -> np.ndarray:
+class Outcomes(NamedTuple):
+    """The four cells of the high-risk labels against the rest, in each sample."""
+
+    true_negatives: np.ndarray
+    false_positives: np.ndarray
+    false_negatives: np.ndarray
+    true_positives: np.ndarray
+
+    @classmethod
+    def of(cls, totals: Totals, is_high: np.ndarray, is_flagged: np.ndarray) -> "Outcomes":
+        return cls(*totals(one_hot(2 * is_high + is_flagged, 4)).T)
+
+    def f1(self) -> np.ndarray:
+        hits = 2 * self.true_positives
+        return ratio(hits, hits + self.false_positives + self.false_negatives)
+
+
+def share_of(happened: np.ndarray, others: np.ndarray) -> Samples:
+    """Return the first count as a share of both."""
+    return Samples(ratio(happened, happened + others), happened[0] + others[0])
+
+
+def plain_totals(counts: Any, then: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
     """Sum [posts, counts] over the posts, as a single sample with no resamples."""
-    return np.ones((1, counts.shape[0])) @ counts
+    return then(np.ones((1, counts.shape[0])) @ counts)
 
 
 @dataclass(frozen=True)
@@ -66,6 +104,8 @@ class Tally:
     probabilities: np.ndarray | None = None
     # The labels that must not be missed, where the study screens for some.
     high_risk: Sequence[str] = ()
+    # Where users' posts are in order: how many of each user's were read at the alarm, or 0 for no alarm.
+    alarms: np.ndarray | None = None
 
     @cached_property
     def posts(self) -> np.ndarray:
@@ -92,6 +132,21 @@ class Tally:
         totals = self.totals(np.column_stack([truth & said, truth, said]))
         return LabelCounts(*np.split(totals, 3, axis=1))
 
+    @cached_property
+    def is_high(self) -> np.ndarray:
+        """Return whether each gold label of a choice is high risk."""
+        return flags(self.task, self.gold, self.high_risk)[:, 0]
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        return Outcomes.of(self.totals, self.is_high, flags(self.task, self.answers, self.high_risk)[:, 0])
+
+    @property
+    def risk(self) -> np.ndarray:
+        """Return the summed probability of a choice's high-risk labels."""
+        assert self.probabilities is not None
+        return self.probabilities[:, [label in self.high_risk for label in self.task.labels]].sum(axis=1)
+
     @property
     def steps(self) -> np.ndarray:
         """Return the distance between two levels of a scale, as [true level, given level]."""
@@ -117,19 +172,58 @@ class Tally:
         sums, total_weight, covered = self.totals(np.column_stack([values, weight, weight > 0])).T
         return Samples(ratio(sums, total_weight), covered[0])
 
+    def median(self, values: np.ndarray, is_counted: np.ndarray) -> np.ndarray:
+        """Return each sample's median of the values that are counted."""
+        distinct = np.unique(values[is_counted])
+        # The last column takes the others.
+        columns = np.where(is_counted, distinct.searchsorted(values), len(distinct))
+        below = self.totals(one_hot(columns, len(distinct) + 1))[:, :-1].cumsum(axis=1)
+        half, padded = below[:, -1:] / 2, np.append(distinct, np.nan)
+        return (padded[(below < half).sum(axis=1)] + padded[(below <= half).sum(axis=1)]) / 2
 
-def auroc(totals: Totals, present: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """Return one label's AUROC in each sample. A resample that leaves it undefined keeps the data's."""
-    # Posts are counted per step: below, at, or between the positives' distinct probabilities.
-    distinct = np.unique(probabilities[present])
-    step = distinct.searchsorted(probabilities, "left") + distinct.searchsorted(probabilities, "right")
+
+def _over_ranks(
+    totals: Totals, present: np.ndarray, scores: np.ndarray, measure: Callable[..., np.ndarray]
+) -> np.ndarray:
+    """Measure a ranking in each sample. A resample that leaves it undefined keeps the data's value.
+
+    `measure` gets [samples, the positives' distinct scores] of the positives at each score, the negatives at
+    it and the negatives below it, and then each sample's negatives.
+    """
+    # Negatives are counted per step: below, at, or between those scores.
+    distinct = np.unique(scores[present])
+    step = distinct.searchsorted(scores, "left") + distinct.searchsorted(scores, "right")
     steps = 2 * len(distinct) + 1
-    counts = totals(one_hot(np.where(present, steps + step // 2, step), steps + len(distinct)))
-    negatives, positives = counts[:, :steps], counts[:, steps:]
-    beaten = (negatives[:, :-1:2] + negatives[:, 1::2]).cumsum(axis=1) - negatives[:, 1::2] / 2
-    wins = np.einsum("sp,sp->s", positives, beaten)
-    values = ratio(wins, positives.sum(axis=1) * negatives.sum(axis=1))
+
+    def of_counts(counts: np.ndarray) -> np.ndarray:
+        negatives, positives = counts[:, :steps], counts[:, steps:]
+        below = negatives.cumsum(axis=1)[:, :-1:2]
+        return measure(positives, negatives[:, 1::2], below, negatives.sum(axis=1))
+
+    values = totals(
+        one_hot(np.where(present, steps + step // 2, step), steps + len(distinct)), then=of_counts
+    )
     return np.where(np.isnan(values), values[0], values)
+
+
+def auroc(totals: Totals, present: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Return one label's AUROC in each sample."""
+
+    def area(positives: np.ndarray, tied: np.ndarray, below: np.ndarray, negatives: np.ndarray) -> np.ndarray:
+        return ratio(np.einsum("sp,sp->s", positives, below + tied / 2), positives.sum(axis=1) * negatives)
+
+    return _over_ranks(totals, present, scores, area)
+
+
+def average_precision(totals: Totals, present: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Return one label's AUPRC in each sample, without interpolation."""
+
+    def area(positives: np.ndarray, tied: np.ndarray, below: np.ndarray, negatives: np.ndarray) -> np.ndarray:
+        found = positives[:, ::-1].cumsum(axis=1)[:, ::-1]
+        precision = found / np.maximum(found + negatives[:, None] - below, 1)
+        return ratio(np.einsum("sp,sp->s", positives, precision), positives.sum(axis=1))
+
+    return _over_ranks(totals, present, scores, area)
 
 
 def presence(answers: Sequence[Sequence[str]], labels: Sequence[str]) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The audit: what a labelled file holds, and what in it could bias a result. It quotes no cell."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -10,9 +10,10 @@ from riskfold.core.codebook import Codebook, LabelledTask, SpansTask
 from riskfold.core.metrics import by_characters
 from riskfold.core.phrases import PhraseFinder, text_key
 from riskfold.core.recipes import Training
+from riskfold.core.timelines import cases
 from riskfold.data.corpus.placing import count_unlocated
 from riskfold.data.corpus.rows import Rows
-from riskfold.data.faults import DataFinding, name_rows
+from riskfold.data.faults import DataFinding
 from riskfold.data.files.text_files import is_garbled
 from riskfold.data.settings import Folds
 from riskfold.data.splits.leaks import repeated_posts, shared_with, user_spellings
@@ -42,7 +43,7 @@ def audit(
         *rows.findings,
         *_file_findings(rows),
         *user_spellings(rows),
-        *repeated_posts(posts, texts, asked),
+        *repeated_posts(posts, texts, {name: task for name, task in asked.items() if task.unit == "post"}),
     ]
     for name, other in (others or {}).items():
         findings += shared_with(rows, name, other)
@@ -50,14 +51,17 @@ def audit(
 
     tasks: dict[str, dict[str, Any]] = {}
     for name, task in asked.items():
-        annotated = posts[posts[name].notna()]
+        of_task = cases(posts, task)
+        annotated = of_task[of_task[name].notna()]
         if isinstance(task, SpansTask):
             tasks[name], task_findings = _audit_phrases(name, task, annotated)
         else:
             tasks[name], task_findings = _audit_labels(name, task, annotated, posts.get("fold"))
-        if skipped := list(posts.index[posts[name].isna()]):
+        if skipped := list(of_task.index[of_task[name].isna()]):
             tasks[name]["not_annotated"] = len(skipped)
-            sentence = f"{name}: {len(skipped)} post(s) are not annotated; they are neither taught nor scored"
+            sentence = (
+                f"{name}: {len(skipped)} {task.unit}(s) are not annotated; they are neither taught nor scored"
+            )
             findings.append(DataFinding(sentence, skipped))
         findings += task_findings
     report = {
@@ -75,20 +79,9 @@ def audit(
 
 def _warning(finding: DataFinding, rows: Rows) -> str:
     """Return a finding with its rows and advice. Posts go by their row, since ids may be user names."""
-    place = finding.place or _name_posts(finding.ids, rows)
+    place = finding.place or rows.name_posts(finding.ids)
     shown = f" ({place})" if place else ""
     return f"{finding.sentence}{shown}. {finding.advice}".strip()
-
-
-def _name_posts(ids: Sequence[str], rows: Rows) -> str:
-    if not rows.numbers:
-        return ""
-    by_file = defaultdict(list)
-    for row_id in ids:
-        by_file[rows.paths.get(row_id)].append(rows.numbers[row_id])
-    return "; ".join(
-        name_rows(numbers) + (f" of {path}" if path else "") for path, numbers in by_file.items()
-    )
 
 
 def _file_findings(rows: Rows) -> Iterator[DataFinding]:
@@ -172,13 +165,13 @@ def _audit_labels(
     counts = Counter(given)
     findings = []
     if unused := task.labels.keys() - counts.keys():
-        findings.append(DataFinding(f"{name}: no post has the label(s) {', '.join(sorted(unused))}"))
+        findings.append(DataFinding(f"{name}: no {task.unit} has the label(s) {', '.join(sorted(unused))}"))
     if folds is None:
         # However the folds are drawn, a user's posts are in one of them.
         owners, needed = posts["user"], DEFAULT_FOLDS
         problem = f"with fewer than {needed} users each, one of {needed} folds must lack"
     else:
-        owners, needed, problem = folds, folds.nunique(), "some fold holds out no post with"
+        owners, needed, problem = folds, folds.nunique(), f"some fold holds out no {task.unit} with"
     spread = Counter(label for label, _ in set(zip(given, owners.loc[given.index], strict=True)))
     if lacking := sorted(label for label, count in spread.items() if count < needed):
         findings.append(DataFinding(f"{name}: {problem} {', '.join(lacking)}"))

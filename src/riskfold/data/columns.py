@@ -39,7 +39,7 @@ def column_spellings(
     codebook: Codebook, roles: list[str], columns: Mapping[str, str]
 ) -> dict[str, list[str]]:
     """Return the names that each role's column may have. A name in `columns` replaces them all."""
-    known = {role: [name, role] for role, name in codebook.columns}
+    known = {role: [name, role] for role, name in codebook.roles.items()}
     for role, task in codebook.tasks.items():
         known[role] = [name for name in (task.column or role, task.submission_column, role) if name]
     refuse_if_any(
@@ -128,7 +128,7 @@ def _find_ticks(
     if role not in checklists:
         return False
     meanings = Counter(_words(label) for task in checklists.values() for label in task.labels)
-    meanings.update(_words(name) for pair in codebook.columns for name in pair)
+    meanings.update(_words(name) for pair in codebook.roles.items() for name in pair)
     keys, matches = list(map(_words, header)), {}
     for label in checklists[role].labels:
         codes = [

@@ -75,7 +75,7 @@ LabelledFiles = Annotated[
     list[LabelledFile], BeforeValidator(_list_of_files), WrapSerializer(_plain_where_possible)
 ]
 AnnotatorFiles = Annotated[list[AnnotatorFile], BeforeValidator(_list_of_files)]
-Join = Literal["row_id", "post", "position"]
+Join = Literal["row_id", "post", "position", "user"]
 
 
 class Data(Settings):

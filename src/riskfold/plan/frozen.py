@@ -6,6 +6,7 @@ import pandas as pd
 
 from riskfold.core.evidence import split_spans
 from riskfold.core.storage import digest
+from riskfold.core.timelines import timelines_of
 from riskfold.store.folder import ResultsFolder
 from riskfold.store.migrations.migrate import was_upgraded
 
@@ -39,6 +40,10 @@ def users_digest(users: pd.Series) -> str:
     """Return a digest of which posts belong together, whatever the order of the users' names."""
     by_id = users.sort_index()
     return content_digest(pd.DataFrame({"user": pd.factorize(by_id)[0]}, index=by_id.index))
+
+
+def timelines_digest(posts: pd.DataFrame) -> str:
+    return digest(timelines_of(posts))
 
 
 def held_out_digest(folds: pd.Series, fold: int) -> str:

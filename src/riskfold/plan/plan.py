@@ -11,11 +11,13 @@ from typing import Any
 from riskfold import __version__
 from riskfold.core.digests import OWN_FILE
 from riskfold.core.errors import Refusal
+from riskfold.core.metrics import METRICS
 from riskfold.core.predictions import Split, split_of_test
 from riskfold.core.storage import REMEDY, digest
 from riskfold.plan.system_plan import SystemPlan
 from riskfold.store.folder import PLAN_KEY
 from riskfold.store.job import Job
+from riskfold.study.releases import EARLIER_RELEASES
 
 PLAN_VARIABLE = "RISKFOLD_PLAN"
 
@@ -101,7 +103,8 @@ class Plan(SystemPlan):
         }
         if self.study.refit:
             shared["refit"] = True
-        if self.study.decisions.tasks:
+        main_metrics = (METRICS[task.metric] for task in self.codebook.tasks.values())
+        if self.study.decisions.tasks or any(metric.needs_high_risk for metric in main_metrics):
             shared["high_risk"] = self.study.tables.high_risk
         return Job(shared | settings, output, inputs=tables)
 
@@ -112,6 +115,8 @@ class Plan(SystemPlan):
             "own_files": self.own_files,
         }
         settings |= {"intervals": self.study.intervals.model_dump(), "seeds": self.lineup.seed_groups}
+        if self.study.tables.high_risk and self.release not in EARLIER_RELEASES:
+            settings["high_risk"] = self.study.tables.high_risk
         return self._downstream_job(self.heldout_tables(), self.folder.metrics, **settings)
 
     def tables_job(self) -> Job:

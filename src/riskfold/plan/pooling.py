@@ -5,7 +5,8 @@ from typing import Any
 import pandas as pd
 
 from riskfold.combine.combiners import Combiner, stack_members
-from riskfold.combine.cross_fit import cross_fit
+from riskfold.combine.cross_fit import fit_per_fold
+from riskfold.combine.histories import combine_with_histories
 from riskfold.combine.matching import Reference
 from riskfold.core import storage
 from riskfold.core.predictions import KEY, Split
@@ -68,12 +69,13 @@ def pool(plan: Plan, name: str, split: Split, task: str, read: Reader) -> tuple[
     if not (combiner := plan.lineup.combiner(name, task)):
         return read_folds(plan, name, split, task), {}
     members = _members(plan, name, split, task, read)
-    if split == "heldout" and plan.study.ensembles[name].is_held_out:
-        crossed = cross_fit(combiner, members, plan.posts(split)[task])
-        table, per_fold = crossed.output, crossed.per_fold
+    if split == "heldout" and combiner.learns and plan.study.ensembles[name].is_held_out:
+        folds = list(fit_per_fold(combiner, members, plan.posts(split)[task]))
+        table = pd.concat([combine_with_histories(fitted, rows) for fitted, rows, _, _ in folds])
+        per_fold = [fitted for fitted, _, _, _ in folds]
     else:
         fitted = (_fit_to_folds if split == "heldout" else fit_combiner)(plan, name, task, read)
-        table, per_fold = fitted.apply(members), [fitted] * len(plan.folds)
+        table, per_fold = combine_with_histories(fitted, members), [fitted] * len(plan.folds)
     if not combiner.learns:
         return table, {}
     return table.sort_values(KEY, kind="stable", ignore_index=True), {

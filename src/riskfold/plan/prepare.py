@@ -10,24 +10,26 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from riskfold.core import storage
-from riskfold.core.codebook import Codebook, SpansTask, load_codebook
+from riskfold.core.codebook import Codebook, SpansTask, Task, load_codebook
 from riskfold.core.digests import DataDigests, FoldDigests, TestDigests
-from riskfold.core.errors import Refusal, bullet_list
+from riskfold.core.errors import Refusal, bullet_list, refuse_if_any
 from riskfold.core.evidence import spans_column, split_spans
 from riskfold.core.metrics import by_characters
-from riskfold.core.predictions import NO_FOLD, split_of_test
+from riskfold.core.predictions import NO_FOLD, REFERENCE, split_of_test
 from riskfold.core.storage import digest
+from riskfold.core.timelines import IS_ORDERED, PLACE, timeline_columns
 from riskfold.data.audit import audit
 from riskfold.data.corpus.ratings import read_ratings
 from riskfold.data.corpus.read import read_posts
 from riskfold.data.corpus.rows import Rows
+from riskfold.data.corpus.users import first_users
 from riskfold.data.splits.copies import copies_across_folds
 from riskfold.data.splits.folds import (
     require_annotated,
     require_annotated_parts,
     validation_folds,
 )
-from riskfold.data.splits.unscored import SEEN, is_chosen, is_seen, with_flag, with_scored_labels
+from riskfold.data.splits.unscored import is_chosen, is_seen, with_copies_flagged, with_scored_labels
 from riskfold.plan.annotation.first_labels import FirstLabels, first_labels
 from riskfold.plan.annotation.rounds import rounds_of, with_chosen_posts
 from riskfold.plan.answer_files import read_answers_of
@@ -36,6 +38,7 @@ from riskfold.plan.frozen import (
     content_digest,
     held_out_digest,
     sorted_texts_digest,
+    timelines_digest,
     users_digest,
 )
 from riskfold.plan.plan import Plan
@@ -49,7 +52,8 @@ from riskfold.store.local_models import identify, remember
 from riskfold.store.migrations.v0_1.phrases import was_found_elsewhere
 from riskfold.store.reserved import refuse_writing_over_inputs
 from riskfold.study.config import NO_LABELS, Study
-from riskfold.study.lineup import Lineup
+from riskfold.study.lineup import INVALID, Lineup
+from riskfold.study.publishing_checks import alarm_problems
 from riskfold.systems.words.tokens import needs_script_tokens
 
 # Enough to match a share to about a percentage point. Each fold's model scores them.
@@ -115,12 +119,12 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         raise Refusal(f"results: {nearest} is a file, not a folder.")
     refuse_writing_over_inputs(study, folder.root)
     if not study.has_labels:
-        return _without_labels(study, codebook, FrozenTables(folder))
+        return _without_labels(study, lineup, FrozenTables(folder))
     stratify = stratifying_task(study, codebook)
     tasks = [task for task in codebook.tasks if task in (*lineup.tasks, stratify)]
     posts = read_study_posts(study, codebook, lineup, tasks, may_download=may_download)
     if posts is None:
-        plan = Plan(study=study, codebook=codebook, data=_awaiting_download(study, lineup))
+        plan = Plan(study=study, codebook=codebook, data=_awaiting_download(study, codebook, lineup))
         return Prepared(plan, awaits_download=True)
 
     frozen = FrozenTables(folder)
@@ -132,7 +136,7 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
 
     new_posts, tests = {}, {}
     if study.unlabelled:
-        new_posts["unlabelled"], of_unlabelled = _read_unlabelled(study, codebook, frozen)
+        new_posts["unlabelled"], of_unlabelled = _read_unlabelled(study, lineup, frozen)
         digests |= of_unlabelled
     for name, test in posts.tests.items():
         new_posts[split_of_test(name)], frame = test.rows, test.rows.frame
@@ -146,8 +150,7 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         digests |= {"transfer": frozen.add(transfer), "transfer_texts": sorted_texts_digest(transfer)}
         remarks = [*remarks, *notes]
     if lineup.matched_to_refit:
-        chosen = sorted(labelled.frame.index, key=digest)[:REFERENCE_POSTS]
-        digests["reference"] = frozen.add(labelled.frame.loc[chosen, ["post"]].sort_index())
+        digests["reference"] = frozen.add(_reference_posts(labelled.frame, lineup))
     if study.annotators:
         try:
             ratings = read_ratings(study.annotators, codebook)
@@ -178,7 +181,9 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
         models=identify(folder, study.backbones),
         findings=report["findings"],
     )
-    if unscorable := _why_unscorable(heldout.frame, lineup.tasks):
+    data = _with_timelines(data, ["heldout", *new_posts, REFERENCE], frozen)
+    refuse_if_any(INVALID, list(alarm_problems(study, data.has_order)))
+    if unscorable := _why_unscorable(heldout.frame, {task: codebook.tasks[task] for task in lineup.tasks}):
         report["warnings"].append(f"A run will be refused. {unscorable}")
     plan = Plan(study=study, codebook=codebook, data=data)
     if frozen.was_upgraded:
@@ -189,14 +194,31 @@ def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:
     )
 
 
-def _read_unlabelled(study: Study, codebook: Codebook, frozen: FrozenTables) -> tuple[Rows, dict[str, str]]:
+def _reference_posts(posts: pd.DataFrame, lineup: Lineup) -> pd.DataFrame:
+    ranked = sorted(posts.index, key=digest)
+    if not lineup.reads_users(REFERENCE):
+        return posts.loc[ranked[:REFERENCE_POSTS], ["post"]].sort_index()
+    # About as many users.
+    count = REFERENCE_POSTS * len(posts) // posts["user"].nunique()
+    return first_users(posts, ranked, count)[["post", *timeline_columns(posts)]].sort_index()
+
+
+def _with_timelines(data: DataDigests, splits: Sequence[str], frozen: FrozenTables) -> DataDigests:
+    frames = {split: frozen.frame(stored) for split in splits if (stored := data.stored(split))}
+    timelines = {split: timelines_digest(frame) for split, frame in frames.items() if PLACE in frame}
+    has_order = IS_ORDERED in frames.get("heldout", ())
+    return data.model_copy(update={"timelines": timelines, "has_order": has_order}) if timelines else data
+
+
+def _read_unlabelled(study: Study, lineup: Lineup, frozen: FrozenTables) -> tuple[Rows, dict[str, str]]:
+    path, by_user = Path(str(study.unlabelled)).expanduser(), lineup.reads_users("unlabelled")
     # No row is dropped here: a submission must answer every one.
-    rows = read_posts(Path(str(study.unlabelled)).expanduser(), codebook, [], study.data.columns)
-    posts = rows.frame[["post"]]
+    rows = read_posts(path, lineup.codebook, [], study.data.columns, by_user=by_user)
+    posts = rows.frame[["post", *timeline_columns(rows.frame)]]
     return rows, {"unlabelled": frozen.add(posts), "unlabelled_texts": sorted_texts_digest(posts)}
 
 
-def _without_labels(study: Study, codebook: Codebook, frozen: FrozenTables) -> Prepared:
+def _without_labels(study: Study, lineup: Lineup, frozen: FrozenTables) -> Prepared:
     """Plan a study that only answers new posts. Its one fold is empty."""
     if frozen.folder.fold_table.exists():
         # A run would replace its fitted predictor, and `clean` would take all its models for unused.
@@ -205,7 +227,7 @@ def _without_labels(study: Study, codebook: Codebook, frozen: FrozenTables) -> P
             "`results` another folder for a study without labels."
         )
     no_posts = frozen.add(pd.DataFrame(columns=["row_id", "post"], dtype=str).set_index("row_id"))
-    digests: dict[str, Any] = _read_unlabelled(study, codebook, frozen)[1] if study.unlabelled else {}
+    digests: dict[str, Any] = _read_unlabelled(study, lineup, frozen)[1] if study.unlabelled else {}
     data = DataDigests(
         **digests,
         labelled=no_posts,
@@ -213,7 +235,7 @@ def _without_labels(study: Study, codebook: Codebook, frozen: FrozenTables) -> P
         remarks=[NO_LABELS],
         models=identify(frozen.folder, study.backbones),
     )
-    plan = Plan(study=study, codebook=codebook, data=data)
+    plan = Plan(study=study, codebook=lineup.codebook, data=_with_timelines(data, ["unlabelled"], frozen))
     return Prepared(with_state_batches(plan, frozen.frame, frozen.add), tables=frozen.tables)
 
 
@@ -238,21 +260,18 @@ def _by_folds(
     folds, news = study_folds(posts.labelled, study, codebook, frozen)
     frame = posts.labelled.frame.assign(fold=folds)
     require_annotated(frame, lineup.tasks)
-    seen = copies_across_folds(frame)
-    labelled = replace(posts.labelled, frame=with_flag(frame, SEEN, seen))
-    remarks = []
-    if len(seen):
-        remarks.append(
-            f"{len(seen)} of the {len(frame)} labelled posts have a copy in another fold, "
-            "and are left out of the scores."
-        )
+    copies = copies_across_folds(frame)
+    frame, remarks = with_copies_flagged(
+        frame, copies, codebook.tasks, "labelled", "have a copy in another fold"
+    )
+    labelled = replace(posts.labelled, frame=frame)
     taught = partial(_taught, tasks=tasks, codebook=codebook, upgraded=frozen.was_upgraded)
     of_fold, count = partial(_fold_digests, labelled.frame, taught), folds.nunique()
     digests = {"folds": list(map(of_fold, range(count))), "refit": of_fold(count) if study.refit else None}
     return _Division(labelled, labelled, digests, news, remarks)
 
 
-def _why_unscorable(heldout: pd.DataFrame, tasks: Sequence[str]) -> str | None:
+def _why_unscorable(heldout: pd.DataFrame, tasks: Mapping[str, Task]) -> str | None:
     seen, chosen = is_seen(heldout).sum(), is_chosen(heldout).sum()
     if not (seen or chosen):
         return None
@@ -298,7 +317,7 @@ def _by_validation_part(
     )
 
 
-def _awaiting_download(study: Study, lineup: Lineup) -> DataDigests:
+def _awaiting_download(study: Study, codebook: Codebook, lineup: Lineup) -> DataDigests:
     """Make placeholder digests, which are enough for a dry run to list the jobs."""
     pending = "not downloaded yet"
     fold = FoldDigests(rows=pending, training=dict.fromkeys(lineup.tasks, pending), heldout=pending)
@@ -310,6 +329,7 @@ def _awaiting_download(study: Study, lineup: Lineup) -> DataDigests:
         refit=fold if study.refit else None,
         unlabelled=unlabelled,
         reference=pending if lineup.matched_to_refit else None,
+        has_order="order" in study.data.columns or codebook.names_order,
     )
 
 
@@ -319,6 +339,8 @@ def _taught(posts: pd.DataFrame, tasks: list[str], codebook: Codebook, upgraded:
     posts = split_spans(posts.sort_index())
     taught = [*tasks, *(name for name in map(spans_column, tasks) if name in posts)]
     digests = {name: content_digest(posts[["post", name]]) for name in taught}
+    for name in filter(codebook.user_tasks.__contains__, tasks):
+        digests[name] = digest([digests[name], timelines_digest(posts)])
     for name in tasks if upgraded else []:
         if isinstance(task := codebook.tasks[name], SpansTask) and not by_characters(task):
             # Only where version 0.1 taught the wrong words must a model learn again.

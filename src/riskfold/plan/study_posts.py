@@ -7,6 +7,8 @@ from typing import Any
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal
+from riskfold.core.predictions import split_of_test
+from riskfold.core.timelines import IS_ORDERED, PLACE, with_labels_on_last_posts
 from riskfold.data.corpus.corrections import correct
 from riskfold.data.corpus.labelled import locate_file, locate_files, read_corpus
 from riskfold.data.corpus.rows import Rows, further_role
@@ -14,7 +16,7 @@ from riskfold.data.settings import LabelledFile, PostsApart
 from riskfold.data.splits.copies import copies_of
 from riskfold.data.splits.kept_apart import split_rows
 from riskfold.data.splits.leaks import missing_user_notes, shared_users
-from riskfold.data.splits.unscored import SEEN, is_seen, with_flag
+from riskfold.data.splits.unscored import is_seen, with_copies_flagged
 from riskfold.data.tools.samples import SAMPLE_COLUMN
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
@@ -67,13 +69,13 @@ def read_study_posts(
     labelled, parts, left_out = split_rows(labelled, by_column) if by_column else (labelled, {}, [])
     remarks += left_out
 
-    def read(key: str, name: str, tasks: Sequence[str]) -> tuple[Rows, list[str]]:
+    def read(key: str, name: str, tasks: Sequence[str], by_user: bool = False) -> tuple[Rows, list[str]]:
         if not (file := located.get(key)):
             return parts[key], []
         whole = study.data.model_copy(update={"sample": None, "join": None})
 
         def read_file(source: LabelledFile) -> tuple[Rows, list[str]]:
-            return read_corpus([source], whole, codebook, tasks, further, (key, name))
+            return read_corpus([source], whole, codebook, tasks, further, (key, name), by_user)
 
         rows, notes = read_file(file)
         _refuse_user_names(rows, study.further_columns)
@@ -87,7 +89,8 @@ def read_study_posts(
     learnt_from, validation = {"labelled": labelled}, None
     if study.validation:
         validation, notes = read(VALIDATION, "the validation file", tasks)
-        validation, seen = _without_copies(learnt_from, VALIDATION, VALIDATION, validation)
+        _refuse_shared_users(learnt_from, VALIDATION, validation, codebook)
+        validation, seen = _without_copies(learnt_from, VALIDATION, VALIDATION, validation, codebook)
         remarks += [*notes, *seen, *_leaks(learnt_from, VALIDATION, validation)]
         if not (labelled.has_users and validation.has_users):
             remarks.append("With no user column, one writer's posts can be in several parts of the split.")
@@ -105,10 +108,14 @@ def read_study_posts(
         tested = [
             task for task in codebook.tasks if any(task == asked for _, asked in lineup.tested_pairs(name))
         ]
-        rows, notes = read(study.test_key(name), "the test file", tested)
+        by_user = lineup.reads_users(split_of_test(name))
+        rows, notes = read(study.test_key(name), "the test file", tested, by_user)
         if not rows.has_users:
             notes.append("The test file has no user column, so each post counts as a user.")
-        rows, seen = _without_copies(learnt_from, study.test_key(name), "test", rows)
+        _refuse_shared_users(learnt_from, study.test_key(name), rows, codebook)
+        if IS_ORDERED in labelled.frame and PLACE in rows.frame and IS_ORDERED not in rows.frame:
+            notes.append("The test file has no order, and so no early alarms.")
+        rows, seen = _without_copies(learnt_from, study.test_key(name), "test", rows, codebook)
         tests[name] = TestPosts(rows, [*notes, *seen], _leaks(learnt_from, "test", rows))
     return _corrected(StudyPosts(labelled, validation, tests, remarks), study, codebook, tasks)
 
@@ -116,7 +123,8 @@ def read_study_posts(
 def _corrected(posts: StudyPosts, study: Study, codebook: Codebook, tasks: Sequence[str]) -> StudyPosts:
     # The held-out posts come first, as theirs are the ids that the lists of errors give.
     parts = [*filter(None, [posts.validation]), posts.labelled, *(test.rows for test in posts.tests.values())]
-    frames, remarks = correct([part.frame for part in parts], study.corrections, study.data, codebook, tasks)
+    frames = [with_labels_on_last_posts(part.frame, codebook.user_tasks) for part in parts]
+    frames, remarks = correct(frames, study.corrections, study.data, codebook, tasks)
     rows = (replace(part, frame=frame) for part, frame in zip(parts, frames, strict=True))
     return StudyPosts(
         validation=posts.validation and next(rows),
@@ -180,15 +188,28 @@ def _require_column(rows: Rows, column: str, key: str, posts: str) -> None:
         raise Refusal(f"{key}: {posts} have no column {column!r}, or have two.{others}")
 
 
-def _without_copies(learnt_from: dict[str, Rows], key: str, name: str, rows: Rows) -> tuple[Rows, list[str]]:
+def _without_copies(
+    learnt_from: dict[str, Rows], key: str, name: str, rows: Rows, codebook: Codebook
+) -> tuple[Rows, list[str]]:
     """Mark the copies of training posts as seen, and return the rows with a note for the tables."""
-    if not len(seen := copies_of([known.frame for known in learnt_from.values()], rows.frame)):
-        return rows, []
-    copies = f"copies of {' or '.join(learnt_from)} posts"
+    seen = copies_of([known.frame for known in learnt_from.values()], rows.frame)
+    copies = f"are copies of {' or '.join(learnt_from)} posts"
     if len(seen) == len(rows.frame):
-        raise Refusal(f"{key}: all of its {len(seen)} posts are {copies}, so none is held out.")
-    note = f"{len(seen)} of the {len(rows.frame)} {name} posts are {copies}, and are left out of the scores."
-    return replace(rows, frame=with_flag(rows.frame, SEEN, seen)), [note]
+        raise Refusal(f"{key}: all of its {len(seen)} posts {copies}, so none is held out.")
+    frame, notes = with_copies_flagged(rows.frame, seen, codebook.tasks, name, copies)
+    return replace(rows, frame=frame), notes
+
+
+def _refuse_shared_users(learnt_from: dict[str, Rows], key: str, rows: Rows, codebook: Codebook) -> None:
+    """Refuse users on both sides of a split, as a model would be taught the label that it is scored on."""
+    if not (tasks := list(filter(rows.frame.__contains__, codebook.user_tasks))):
+        return
+    for part, known in learnt_from.items():
+        for leak in shared_users(known, key, rows, part):
+            raise Refusal(
+                f"{key}: {leak.sentence}, and {tasks[0]} is a task of users. Keep each user in one part. "
+                "If they are other people under the same names, rename them."
+            )
 
 
 def _leaks(learnt_from: dict[str, Rows], name: str, rows: Rows) -> list[str]:

@@ -68,6 +68,10 @@ class SystemPlan(Settings):
         return self.data.rounds is not None
 
     @property
+    def has_order(self) -> bool:
+        return self.data.has_order
+
+    @property
     def folds(self) -> range:
         return range(len(self.data.folds))
 
@@ -119,10 +123,13 @@ class SystemPlan(Settings):
         """Select the held-out posts that this fold's model answers: of a validation part, all."""
         return posts if self.study.validation or fold == NO_FOLD else posts[posts["fold"] == fold]
 
-    def texts(self, split: Split, fold: int = NO_FOLD) -> dict[str, str]:
-        """Return the texts that a job answers: a fold's held-out posts, or else the whole split."""
+    def posts_to_answer(self, split: Split, fold: int = NO_FOLD) -> pd.DataFrame:
+        """Return the posts that a job answers: a fold's held-out posts, or else the whole split."""
         posts = self.posts(split).sort_index()
-        return (self.held_out_by(fold, posts) if split == "heldout" else posts)["post"].to_dict()
+        return self.held_out_by(fold, posts) if split == "heldout" else posts
+
+    def texts(self, split: Split, fold: int = NO_FOLD) -> dict[str, str]:
+        return self.posts_to_answer(split, fold)["post"].to_dict()
 
     def fold_job(self, fold: int) -> Job:
         return fold_job(self.folder, fold, self.data.all_folds[fold].rows)

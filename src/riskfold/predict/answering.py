@@ -8,11 +8,13 @@ from pathlib import Path
 import pandas as pd
 
 from riskfold.combine.combiners import stack_members
+from riskfold.combine.histories import combine_with_histories
 from riskfold.combine.matching import one_fold
 from riskfold.core.errors import Refusal
+from riskfold.core.timelines import Timelines
 from riskfold.data.cells.offsets import stored_text
 from riskfold.predict.final_system import FinalSystem, join_folds
-from riskfold.predict.output import PredictedPosts
+from riskfold.predict.output import NO_USERS, PredictedPosts, Users
 from riskfold.study.high_risk import high_risk_labels
 from riskfold.systems.base import System
 from riskfold.systems.workspace import LastModel, Posts, Scorer
@@ -48,7 +50,9 @@ class FinalScorer:
             # That of loading weights would break into ours.
             disable_progress_bar()
 
-    def score(self, texts: Posts, on_progress: OnProgress = lambda share: None) -> Scores:
+    def score(
+        self, texts: Posts, on_progress: OnProgress = lambda share: None, timelines: Timelines = ()
+    ) -> Scores:
         """Score these texts, which are as their file has them."""
         final, posts = self._final, {row_id: stored_text(texts[row_id]) for row_id in sorted(texts)}
         passes = [(system, fold) for system in final.systems for fold in final.folds_of(system)]
@@ -63,7 +67,7 @@ class FinalScorer:
         cut = {}
         for system, fold in passes:
             scorer = self._open(system, fold, advance)
-            for task, table in scorer.score(final.tasks_of(system), posts, "unlabelled").items():
+            for task, table in scorer.score(final.tasks_of(system), posts, "unlabelled", timelines).items():
                 parts[system.name, task].append(table)
             if system.backbone and system.name not in cut:
                 cut[system.name] = {row_id for row_id, post in posts.items() if scorer.is_cut(post)}
@@ -97,10 +101,12 @@ def quoting_systems(final: FinalSystem) -> dict[str, System]:
     found: dict[str, System] = {}
     for system in final.systems:
         for task in final.tasks_of(system):
-            if system.traits.reads_once and system.labels(task):
+            if system.traits.reads_once and system.labels(task) and task not in final.user_tasks:
                 found.setdefault(task, system)
     if not found:
-        raise Refusal("Only a probe can quote for a label, and the final system has none for its labels.")
+        raise Refusal(
+            "Only a probe can quote for a post's label, and the final system has none for its labels."
+        )
     return found
 
 
@@ -110,7 +116,7 @@ def combine(final: FinalSystem, tables: Mapping[tuple[str, str], pd.DataFrame]) 
     for task in filter(final.study.final.__contains__, final.codebook.tasks):
         if combiner := final.combiners.get(task):
             members = {member: tables[member, task] for member in combiner.used_members}
-            combined[task] = combiner.apply(stack_members(members))
+            combined[task] = combine_with_histories(combiner, stack_members(members))
         else:
             combined[task] = tables[final.study.final[task], task]
     return combined
@@ -132,10 +138,16 @@ def check_systems(final: FinalSystem, *, allow_sending_posts: bool) -> None:
 
 
 def decide(
-    final: FinalSystem, scores: Scores, texts: Posts, file_rows: Sequence[int] = (), *, together: bool = False
+    final: FinalSystem,
+    scores: Scores,
+    texts: Posts,
+    file_rows: Sequence[int] = (),
+    *,
+    together: bool = False,
+    users: Users = NO_USERS,
 ) -> PredictedPosts:
     """Turn scores into answers. Each post is decided alone, or else `together` as in the submission."""
-    predicted = PredictedPosts(texts, list(file_rows))
+    predicted = PredictedPosts(texts, list(file_rows), users, final.codebook.are_of_users(scores.tables))
     for task, table in scores.tables.items():
         rule = final.rules[task]
         if source := final.lineup.level_source(final.study.final[task], task):
@@ -143,14 +155,15 @@ def decide(
             apply = level_rule.apply if together else level_rule.apply_alone
             rule = rule.with_levels(answered=apply(level_rule.rows_to_read(levels, texts)))
         predicted.add(task, table, rule, over_a_file=together)
+        of_cases = predicted.texts_of(rule.task)
         if calibrator := final.calibrators.get(task):
-            predicted.add_calibrated(task, one_fold(table, texts), calibrator)
+            predicted.add_calibrated(task, one_fold(table, of_cases), calibrator)
         if task in final.doubt_cutoffs:
-            predicted.add_deferred(task, one_fold(table, texts), rule.task, final.doubt_cutoffs[task])
+            predicted.add_deferred(task, one_fold(table, of_cases), rule.task, final.doubt_cutoffs[task])
     if not final.study.has_labels:
         for task, table in scores.tables.items():
             if labels := high_risk_labels(final.study, task, final.codebook.tasks[task]):
-                predicted.add_high_risk(task, table, labels)
+                predicted.add_high_risk(task, table, final.codebook.tasks[task], labels)
         predicted.mark_unvalidated()
     if scores.cut:
         predicted.add_cut(scores.cut)

@@ -120,6 +120,10 @@ class FinalSystem(ABC):
         return {name: task for name, task in tasks if name in self.rules and isinstance(task, LabelledTask)}
 
     @property
+    def user_tasks(self) -> list[str]:
+        return [task for task in self.codebook.user_tasks if task in self.rules]
+
+    @property
     def batch_size(self) -> int:
         return BATCH_POSTS_ON_A_BACKBONE if any(system.backbone for system in self.systems) else BATCH_POSTS
 

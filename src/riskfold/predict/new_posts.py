@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -19,13 +19,15 @@ from riskfold.core import storage
 from riskfold.core.codebook import LabelledTask
 from riskfold.core.errors import Refusal
 from riskfold.core.reading import Reading
+from riskfold.core.timelines import timelines_of
 from riskfold.data.corpus.batches import read_batches
 from riskfold.data.corpus.rows import Rows
 from riskfold.predict.answering import FinalScorer, Scores, check_systems, decide, quoting_systems
 from riskfold.predict.final_system import FinalSystem, with_study_columns
-from riskfold.predict.output import FILE_ROW, WRITERS, Summary
+from riskfold.predict.output import FILE_ROW, NO_USERS, WRITERS, Summary, Users
 from riskfold.predict.parts import Parts
 from riskfold.predict.typical import Typical
+from riskfold.predict.users import batches_of_users
 
 # A finding that starts with a count is summed over the batches.
 COUNTED = re.compile(r"(\d+) (.*)", re.DOTALL)
@@ -91,17 +93,19 @@ def answer_file(
         notes.append(f"{run.resumed} post(s) were answered by an earlier run.")
     if replies.exists():
         notes.append(f"The hosts' replies, which can quote posts, are kept in {replies} for the next run.")
-    written = (
-        f"Wrote {survey.posts} post(s) to {out}. For research only: decide nothing about a person by them."
+    count = (
+        f"{survey.users} user(s)" if final.codebook.are_of_users(final.rules) else f"{survey.posts} post(s)"
     )
+    written = f"Wrote {count} to {out}. For research only: decide nothing about a person by them."
     return [*notes, *survey.numbering(), written]
 
 
 def _batch_reader(final: FinalSystem, path: Path, options: Options) -> Callable[[], Iterable[Rows]]:
     codebook = with_study_columns(final.codebook, final.study).read_as(options.reading, "reading")
-    read = partial(read_batches, path, codebook, options.columns, final.batch_size)
+    batches = batches_of_users if final.user_tasks else read_batches
+    read = partial(batches, path, codebook, options.columns, final.batch_size)
     # A pipe can be read only once.
-    return read if path.is_file() else cache(lambda: list(read()))
+    return read if path.is_file() and not final.user_tasks else cache(lambda: list(read()))
 
 
 def _uncalibrated(final: FinalSystem) -> Iterator[str]:
@@ -116,7 +120,15 @@ def _file_rows(rows: Rows) -> list[int]:
 
 
 def _content(rows: Rows) -> str:
-    return storage.digest([list(rows.texts.items()), _file_rows(rows)])
+    users = _users(rows)
+    return storage.digest([list(rows.texts.items()), _file_rows(rows), *(users if users.timelines else ())])
+
+
+def _users(rows: Rows) -> Users:
+    if not (timelines := timelines_of(rows.frame)):
+        return NO_USERS
+    names = {row_id: rows.user_names[row_id] for row_id in rows.frame.index if row_id in rows.user_names}
+    return Users(timelines, names if rows.user_names else None)
 
 
 class _Survey:
@@ -129,9 +141,11 @@ class _Survey:
         self._findings: dict[str, int] = {}
         # The first and last row of each batch, if the file has no ids.
         self._ends: list[int] = []
+        self.users = 0
         for rows in batches:
             self.lengths.update(map(len, rows.frame["post"]))
             self.contents.append(_content(rows))
+            self.users += len(timelines_of(rows.frame))
             self._ends += _file_rows(rows)[:1] + _file_rows(rows)[-1:]
             for finding in rows.findings:
                 counted = COUNTED.fullmatch(finding.sentence)
@@ -145,7 +159,7 @@ class _Survey:
     def numbering(self) -> Iterator[str]:
         if self._ends:
             yield "The file has no id column, so its posts are numbered from 1."
-            if empty := self._ends[-1] - self._ends[0] + 1 - self.posts:
+            if not self.users and (empty := self._ends[-1] - self._ends[0] + 1 - self.posts):
                 yield f"{empty} empty row(s) between them have no answer. Pair the two files by {FILE_ROW!r}."
 
 
@@ -172,7 +186,9 @@ class _Run:
             if storage.is_current(path, made_from):
                 self.resumed += len(rows.texts)
             else:
-                predicted = decide(self.final, self._score(rows), rows.texts, _file_rows(rows))
+                predicted = decide(
+                    self.final, self._score(rows), rows.texts, _file_rows(rows), users=_users(rows)
+                )
                 if self.options.quotes:
                     self.scorer.add_quotes(predicted, rows.texts)
                 table, found = predicted.table, predicted.summary(self.typical).model_dump()
@@ -185,6 +201,7 @@ class _Run:
         codebook, texts, file_rows = self.final.codebook, {}, []
         tasks = [task for task in codebook.tasks if task in self.final.rules]
         tables, cut = defaultdict(list), defaultdict[str, set[str]](set)
+        timelines, names = list[Sequence[str]](), dict[str, str]()
         for number, rows, made_from in self._numbered(batches):
             if scores := self.parts.read_scores(number, made_from, tasks):
                 self.resumed += len(rows.texts)
@@ -192,12 +209,17 @@ class _Run:
                 self.parts.write_scores(number, made_from, scores := self._score(rows), codebook)
             texts.update(rows.texts)
             file_rows += _file_rows(rows)
+            users = _users(rows)
+            timelines += users.timelines
+            names |= users.names or {}
             for task, table in scores.tables.items():
                 tables[task].append(table)
             for system, row_ids in scores.cut.items():
                 cut[system] |= row_ids
         whole = Scores({task: pd.concat(tables.pop(task), ignore_index=True) for task in tasks}, cut)
-        predicted = decide(self.final, whole, texts, file_rows, together=True)
+        predicted = decide(
+            self.final, whole, texts, file_rows, together=True, users=Users(timelines, names or None)
+        )
         if self.options.quotes:
             self.scorer.add_quotes(predicted, texts)
         return [predicted.table], predicted.summary(self.typical)
@@ -218,4 +240,6 @@ class _Run:
             raise changed
 
     def _score(self, rows: Rows) -> Scores:
-        return self.scorer.score(rows.texts, lambda share: self.show(self.done + share * len(rows.texts)))
+        return self.scorer.score(
+            rows.texts, lambda share: self.show(self.done + share * len(rows.texts)), timelines_of(rows.frame)
+        )

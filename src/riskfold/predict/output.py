@@ -19,13 +19,14 @@ from riskfold.combine.calibration import Calibrator
 from riskfold.combine.deferral import doubt
 from riskfold.combine.rules.base import Rule
 from riskfold.core import storage
-from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask, SpansTask, Task
+from riskfold.core.codebook import BaseTask, ChoiceTask, Codebook, LabelledTask, SpansTask, Task
 from riskfold.core.formulas import guard
 from riskfold.core.schema import Settings
+from riskfold.core.timelines import Timelines, last_post_ids, texts_of_cases
 from riskfold.data.submission import answer_cell
 from riskfold.predict.typical import Typical, count_flagged
 
-FILE_ROW, CUT, QUOTE = "row in file", "cut to length", "quote"
+FILE_ROW, CUT, QUOTE, POSTS_READ = "row in file", "cut to length", "quote", "posts read"
 CAUTION, UNVALIDATED = "caution", "unvalidated and uncalibrated"
 COUNT = "{count}"
 
@@ -62,14 +63,43 @@ class Column(NamedTuple):
     values: list[Any]
 
 
+class Users(NamedTuple):
+    """Who wrote some posts."""
+
+    timelines: Timelines
+    # By row id. None if the file names no user.
+    names: Mapping[str, str] | None
+
+
+NO_USERS = Users((), None)
+
+
 class PredictedPosts:
     """The columns that `riskfold predict` writes, filled task by task."""
 
-    def __init__(self, posts: Mapping[str, str], file_rows: list[int]) -> None:
-        """Take the posts as their file has them. If it has no ids, `file_rows` says where each stands."""
-        self._posts = posts
-        self._answers = {"row_id": Column(pa.string(), list(posts))}
-        self._details = {FILE_ROW: Column(pa.int64(), file_rows)} if file_rows else {}
+    def __init__(
+        self, posts: Mapping[str, str], file_rows: list[int], users: Users = NO_USERS, by_user: bool = False
+    ) -> None:
+        """Take the posts as their file has them. If it has no ids, `file_rows` says where each stands.
+
+        It has a row for each post, on which a user's answer is repeated, or `by_user` one for each user.
+        """
+        self._posts, self._timelines, self._last = posts, users.timelines, last_post_ids(users.timelines)
+        self._rows = [row_id for row_id in posts if not by_user or self._last[row_id] == row_id]
+        self._by_user = by_user
+        self._answers = {"row_id": Column(pa.string(), self._rows)}
+        if users.names is not None:
+            self._answers["user"] = Column(pa.string(), list(map(users.names.get, self._rows)))
+        self._details = {}
+        if file_rows:
+            numbers = dict(zip(posts, file_rows, strict=True))
+            self._details[FILE_ROW] = Column(pa.int64(), list(map(numbers.get, self._rows)))
+        if self._last:
+            sizes = Counter(self._last.values())
+            self._details[POSTS_READ] = Column(
+                pa.int64(), [sizes[self._last[row_id]] for row_id in self._rows]
+            )
+        # With one answer for each post, or for each user.
         self._by_task: dict[str, list[Any]] = {}
         self._notes: list[str] = []
         self._counts: Counter[str] = Counter()
@@ -88,25 +118,24 @@ class PredictedPosts:
 
     def add(self, name: str, table: pd.DataFrame, rule: Rule, *, over_a_file: bool) -> None:
         """Decide one task from the predictions of all folds."""
-        task, rows = rule.task, rule.rows_to_read(table, self._posts)
+        task, rows = rule.task, rule.rows_to_read(table, self.texts_of(rule.task))
         answers = rule.apply(rows) if over_a_file else rule.apply_alone(rows)
         kind = pa.string() if isinstance(task, ChoiceTask) else pa.list_(pa.string())
-        column = Column(kind, self._in_order(answers))
-        self._by_task[name] = column.values
-        self._answers[task.submission_column or name] = column
+        self._answers[task.submission_column or name] = Column(kind, self._in_order(answers, task))
+        self._by_task[name] = list(map(answers.dropna().to_dict().get, self.texts_of(task)))
         if isinstance(task, SpansTask):
-            found = zip(self._posts.values(), self._in_order(rule.locate(rows)), strict=True)
+            found = zip(self._posts.values(), self._in_order(rule.locate(rows), task), strict=True)
             offsets = [phrases and _offsets(post, phrases) for post, phrases in found]
             self._details[f"{name} offsets"] = Column(pa.list_(pa.list_(pa.int32())), offsets)
         else:
             self._add_probabilities(f"{name} p", table, task)
         if rule.learns:
             used = rule.name if over_a_file else rule.name_alone()
-            self._details[f"{name} rule"] = Column(pa.string(), [used] * len(self._posts))
+            self._details[f"{name} rule"] = Column(pa.string(), [used] * len(self._rows))
             self._notes.append(f"{name}: decided by {used}.")
             self._notes += [f"Warning: on {name}, {warning}" for warning in rule.warnings()]
-        if missing := column.values.count(None):
-            self._counts[f"{name}: {COUNT} post(s) have no answer."] = missing
+        if missing := self._by_task[name].count(None):
+            self._counts[f"{name}: {COUNT} {task.unit}(s) have no answer."] = missing
 
     def add_calibrated(self, name: str, table: pd.DataFrame, calibrator: Calibrator) -> None:
         self._add_probabilities(f"{name} calibrated p", calibrator.apply(table), calibrator.task)
@@ -114,9 +143,14 @@ class PredictedPosts:
     def add_deferred(self, name: str, table: pd.DataFrame, task: Task, cutoff: float) -> None:
         """Mark the posts with more doubt than this, or with no answer."""
         assert isinstance(task, LabelledTask)
-        deferred = [value is None or value > cutoff for value in self._in_order(doubt(task, table))]
-        self._details[f"{name} deferred"] = Column(pa.bool_(), deferred)
-        self._counts[f"{name}: {COUNT} post(s) are marked as deferred, for a person to read."] = sum(deferred)
+        is_deferred = ~(doubt(task, table).reindex(list(self.texts_of(task))) <= cutoff)
+        self._details[f"{name} deferred"] = Column(pa.bool_(), self._in_order(is_deferred, task))
+        sentence = f"{name}: {COUNT} {task.unit}(s) are marked as deferred, for a person to read."
+        self._counts[sentence] = int(is_deferred.sum())
+
+    def texts_of(self, task: Task) -> Mapping[str, str]:
+        """Return a text for each post, or for each user, by which a fold is drawn to answer them."""
+        return texts_of_cases(self._posts, self._timelines, task)
 
     def given(self, name: str, label: str) -> list[str]:
         """Return the ids of the posts that got this label."""
@@ -126,29 +160,31 @@ class PredictedPosts:
     def add_quotes(self, name: str, label: str, quotes: Mapping[str, str]) -> None:
         self._details[f"{name} {QUOTE}({label})"] = Column(pa.string(), list(map(quotes.get, self._posts)))
 
-    def add_high_risk(self, name: str, table: pd.DataFrame, labels: list[str]) -> None:
+    def add_high_risk(self, name: str, table: pd.DataFrame, task: Task, labels: list[str]) -> None:
         """Add one number by which to rank the posts on a scale."""
         of_high_levels = average_folds(table[table["label"].isin(labels)], labels).sum(axis=1, min_count=1)
-        self._details[f"{name} p(high risk)"] = Column(pa.float64(), self._in_order(of_high_levels))
+        self._details[f"{name} p(high risk)"] = Column(pa.float64(), self._in_order(of_high_levels, task))
 
     def mark_unvalidated(self) -> None:
         """Mark each row, so that the warning stays with any copy of it."""
-        self._details[CAUTION] = Column(pa.string(), [UNVALIDATED] * len(self._posts))
+        self._details[CAUTION] = Column(pa.string(), [UNVALIDATED] * len(self._rows))
 
     def add_cut(self, by_system: Mapping[str, set[str]]) -> None:
         """Mark the posts of which any system read only the start."""
         cut = set().union(*by_system.values())
-        self._details[CUT] = Column(pa.bool_(), [row_id in cut for row_id in self._posts])
+        cut = {self._last[row_id] for row_id in cut} if self._by_user else cut
+        self._details[CUT] = Column(pa.bool_(), [row_id in cut for row_id in self._rows])
         for system, row_ids in by_system.items():
             if row_ids:
                 self._counts[f"{system} read only the start of {COUNT} long post(s)."] = len(row_ids)
 
     def _add_probabilities(self, prefix: str, table: pd.DataFrame, task: LabelledTask) -> None:
         for label, means in average_folds(table, task.labels).items():
-            self._details[f"{prefix}({label})"] = Column(pa.float64(), self._in_order(means))
+            self._details[f"{prefix}({label})"] = Column(pa.float64(), self._in_order(means, task))
 
-    def _in_order(self, answers: pd.Series) -> list[Any]:
-        return list(map(answers.dropna().to_dict().get, self._posts))
+    def _in_order(self, answers: pd.Series, task: BaseTask) -> list[Any]:
+        ids = map(self._last.get, self._rows) if task.unit == "user" else self._rows
+        return list(map(answers.dropna().to_dict().get, ids))
 
 
 def _offsets(post: str, phrases: list[tuple[int, str]]) -> list[list[int]]:
@@ -161,7 +197,7 @@ def _offsets(post: str, phrases: list[tuple[int, str]]) -> list[list[int]]:
 
 
 def _write_csv(path: Path, tables: Iterable[pa.Table], codebook: Codebook, made_from: str) -> None:
-    as_text: dict[str, Callable[[Any], str]] = {"row_id": guard}
+    as_text: dict[str, Callable[[Any], str]] = {"row_id": guard, "user": guard}
     for name, task in codebook.tasks.items():
         as_text[task.submission_column or name] = partial(answer_cell, task=task)
         as_text |= {f"{name} {QUOTE}({label})": guard for label in getattr(task, "labels", ())}

@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from pydantic import Field
+
 from riskfold.core.schema import Settings
 
 # Fewer posts say too little.
@@ -21,6 +23,8 @@ class Flag(Settings):
     task: str
     labels: list[str]
     share: float
+    # For a task of users: how many of those the share is of.
+    users: int | None = Field(None, exclude_if=lambda users: users is None)
 
     @property
     def name(self) -> str:
@@ -51,10 +55,11 @@ class Typical(Settings):
             if (count := answered[flag.name]) < FEWEST_POSTS:
                 continue
             share = flagged[flag.name] / count
-            if _are_unlike(share, count, flag.share, self.posts):
+            if _are_unlike(share, count, flag.share, flag.users or self.posts):
+                counted = "users" if flag.users else "posts"
                 yield (
-                    f"Warning: on {flag.task}, {share:.0%} of the posts get {' or '.join(flag.labels)}, "
-                    f"against {flag.share:.0%} of the labelled posts out of fold. {ADVICE}"
+                    f"Warning: on {flag.task}, {share:.0%} of the {counted} get {' or '.join(flag.labels)}, "
+                    f"against {flag.share:.0%} of the labelled {counted} out of fold. {ADVICE}"
                 )
 
 

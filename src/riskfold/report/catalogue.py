@@ -11,15 +11,18 @@ from functools import partial
 from riskfold.core.codebook import Codebook
 from riskfold.report import conditions as when
 from riskfold.report.conditions import Outline
-from riskfold.report.figures import plots
+from riskfold.report.figures import curves, plots
+from riskfold.report.figures.alarms import scores_by_posts_read
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import Table
 from riskfold.report.tables import (
     ablation,
     agreement,
+    alarms,
     cost,
     data,
     decisions,
+    diagnostic,
     errors,
     evidence,
     learning_curves,
@@ -75,7 +78,12 @@ class TaskTable(TableKind):
         return {f"{folder}/{task}": drawer for folder, drawer in self.drawers.items()}
 
     def build_if_answered(self, scoreboard: Scoreboard, task: str) -> Table | None:
-        return self.titled(self.build(scoreboard, task) if scoreboard.heldout.answering(task) else None)
+        table = self.titled(self.build(scoreboard, task) if scoreboard.heldout.answering(task) else None)
+        return table and scoreboard.table_in_unit(table, task)
+
+    def others(self, scoreboard: Scoreboard, task: str) -> list[Table]:
+        tables = self.of_other_systems(scoreboard, task) if self.of_other_systems else []
+        return [scoreboard.table_in_unit(table, task) for table in tables]
 
 
 @dataclass(frozen=True)
@@ -85,9 +93,14 @@ class StudyTable(TableKind):
     name: str
     applies: Callable[[Outline], bool]
     build: Builder
+    # If not, it counts posts even where the tasks are of users.
+    has_scores: bool = True
 
     def build_if_answered(self, scoreboard: Scoreboard) -> Table | None:
-        return self.titled(self.build(scoreboard))
+        table = self.titled(self.build(scoreboard))
+        return (
+            scoreboard.table_in_unit(table, *scoreboard.lineup.tasks) if table and self.has_scores else table
+        )
 
 
 # In the order of the report.
@@ -122,6 +135,44 @@ TASK_TABLES = [
         needs_further=True,
         title="High-risk test posts missed",
     ),
+    TaskTable(
+        "test_diagnostic",
+        when.is_tested_screening,
+        diagnostic.accuracy_on_tests,
+        {"test_curves": curves.curves_on_tests},
+        needs_further=True,
+        title="Diagnostic accuracy on test sets",
+    ),
+    TaskTable(
+        "test_by_label",
+        when.is_tested_choice,
+        diagnostic.labels_on_tests,
+        needs_further=True,
+        title="Test scores by label",
+    ),
+    TaskTable(
+        "test_confusion",
+        when.is_tested_choice,
+        diagnostic.confusion_on_tests,
+        needs_further=True,
+        title="Confusion matrix of test sets",
+    ),
+    TaskTable(
+        "diagnostic",
+        when.is_screening,
+        diagnostic.accuracy,
+        {"curves": curves.heldout_curves},
+        title="Diagnostic accuracy",
+        is_main=True,
+    ),
+    TaskTable(
+        "alarms",
+        when.has_alarms,
+        alarms.early_alarms,
+        {"alarms": scores_by_posts_read},
+        title="Early alarms",
+        is_main=True,
+    ),
     TaskTable("details", when.always, scores.details, title="Every score"),
     TaskTable("selection", when.has_selection, decisions.selection, title="Choice among candidates"),
     TaskTable("subgroups", when.has_subgroups, subgroups.subgroups, title="Subgroups"),
@@ -155,6 +206,13 @@ TASK_TABLES = [
         title="Confusion matrix",
         is_main=True,
     ),
+    TaskTable(
+        "by_label",
+        when.is_choice,
+        diagnostic.labels,
+        of_other_systems=diagnostic.other_labels,
+        title="Scores by label",
+    ),
     TaskTable("triage", when.is_scale, errors.triage, title="Kinds of error"),
     TaskTable(
         "misses",
@@ -164,7 +222,7 @@ TASK_TABLES = [
         title="High-risk posts missed",
     ),
     TaskTable("missing", when.is_choice_that_may_go_unanswered, errors.missing, title="Posts with no answer"),
-    TaskTable("length", when.is_choice, errors.length, title="Length of posts"),
+    TaskTable("length", when.is_choice_of_posts, errors.length, title="Length of posts"),
     TaskTable(
         "calibration",
         when.has_label_probabilities,
@@ -213,14 +271,22 @@ STUDY_TABLES = [
         "study/agreement",
         lambda outline: bool(outline.study.annotators),
         agreement.annotators,
+        has_scores=False,
         needs_further=True,
         title="Agreement of annotators",
     ),
-    StudyTable(DATA, when.always, data.data, needs_further=True, title="Data", is_main=True),
     StudyTable(
-        "study/posts_cut", when.has_length_limits, data.posts_cut, needs_further=True, title="Posts cut short"
+        DATA, when.always, data.data, has_scores=False, needs_further=True, title="Data", is_main=True
     ),
-    StudyTable(COMPUTE, when.always, cost.compute, needs_further=True, title="Compute"),
+    StudyTable(
+        "study/posts_cut",
+        when.has_length_limits,
+        data.posts_cut,
+        has_scores=False,
+        needs_further=True,
+        title="Posts cut short",
+    ),
+    StudyTable(COMPUTE, when.always, cost.compute, has_scores=False, needs_further=True, title="Compute"),
     StudyTable(
         TEST,
         when.has_final_on_test,

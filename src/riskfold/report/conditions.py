@@ -7,7 +7,7 @@ from riskfold.analysis.heldout import floors
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, SpansTask
 from riskfold.core.predictions import TEST
 from riskfold.study.config import Study
-from riskfold.study.high_risk import high_risk_labels, scored_high_risk
+from riskfold.study.high_risk import can_alarm, high_risk_labels
 from riskfold.study.lineup import Lineup
 from riskfold.study.publishing_checks import compared_tasks
 
@@ -26,6 +26,8 @@ class Outline(Protocol):
     def lineup(self) -> Lineup: ...
     @property
     def has_rounds(self) -> bool: ...
+    @property
+    def has_order(self) -> bool: ...
 
 
 def planned_tests(outline: Outline) -> list[PairedTest]:
@@ -92,6 +94,10 @@ def is_choice(outline: Outline, task: str) -> bool:
     return isinstance(outline.codebook.tasks[task], ChoiceTask)
 
 
+def is_choice_of_posts(outline: Outline, task: str) -> bool:
+    return is_choice(outline, task) and outline.codebook.tasks[task].unit == "post"
+
+
 def is_scale(outline: Outline, task: str) -> bool:
     asked = outline.codebook.tasks[task]
     return isinstance(asked, ChoiceTask) and asked.ordered
@@ -120,6 +126,15 @@ def has_label_probabilities(outline: Outline, task: str) -> bool:
 
 def has_high_risk_labels(outline: Outline, task: str) -> bool:
     return bool(high_risk_labels(outline.study, task, outline.codebook.tasks[task]))
+
+
+def is_screening(outline: Outline, task: str) -> bool:
+    """Return whether it is a choice that sets high-risk labels against the rest."""
+    return is_choice(outline, task) and has_high_risk_labels(outline, task)
+
+
+def has_alarms(outline: Outline, task: str) -> bool:
+    return outline.has_order and can_alarm(outline.study, task, outline.codebook.tasks[task])
 
 
 def has_selection(outline: Outline, task: str) -> bool:
@@ -167,8 +182,15 @@ def has_tested_systems(outline: Outline, task: str) -> bool:
 
 
 def has_tested_misses(outline: Outline, task: str) -> bool:
-    high_risk = scored_high_risk(outline.study, task, outline.codebook.tasks[task])
-    return bool(high_risk and _tested(outline, task))
+    return has_high_risk_labels(outline, task) and bool(_tested(outline, task))
+
+
+def is_tested_choice(outline: Outline, task: str) -> bool:
+    return is_choice(outline, task) and bool(_tested(outline, task))
+
+
+def is_tested_screening(outline: Outline, task: str) -> bool:
+    return is_screening(outline, task) and bool(_tested(outline, task))
 
 
 def has_tested_comparisons(outline: Outline) -> bool:

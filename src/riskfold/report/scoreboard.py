@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import pandas as pd
 
@@ -14,6 +14,7 @@ from riskfold.analysis.heldout import HeldOut, floors
 from riskfold.analysis.scores import OVERALL, seed_rows
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, SpansTask
 from riskfold.core.metrics import METRICS, floor_metric
+from riskfold.core.timelines import IS_ORDERED, cases
 from riskfold.data.splits.unscored import is_chosen
 from riskfold.report import wording
 from riskfold.report.further import Further
@@ -71,9 +72,15 @@ class Scoreboard:
     def has_rounds(self) -> bool:
         return bool(self._further and self._further.rounds)
 
+    @property
+    def has_order(self) -> bool:
+        return IS_ORDERED in self.heldout.posts
+
     def unannotated(self, task: str) -> int:
         """Return how many held-out posts lack this task's label, without those that a model chose."""
-        return int((~is_chosen(self.heldout.posts)).sum()) - self.labelled(task)
+        return int((~is_chosen(cases(self.heldout.posts, self.codebook.tasks[task]))).sum()) - self.labelled(
+            task
+        )
 
     def metric(self, task: str) -> str:
         """Return the name of the task's main metric."""
@@ -99,6 +106,36 @@ class Scoreboard:
         if self.study.validation:
             sentence = wording.reworded(sentence, wording.WITH_A_VALIDATION_PART)
         return sentence if self.has_users else wording.reworded(sentence, wording.WITHOUT_USERS)
+
+    def in_unit(self, text: str, *tasks: str) -> str:
+        """Reword a text that counts posts, if all these tasks are of users."""
+        return wording.of_users(text, self._own_words) if self.codebook.are_of_users(tasks) else text
+
+    def table_in_unit(self, table: Table, *tasks: str) -> Table:
+        """Reword a table of these tasks, if any is of users."""
+        if not self.codebook.has_user_task(tasks):
+            return table
+        counted = "users" if self.codebook.are_of_users(tasks) else "posts or users"
+        caption, title, *notes = (
+            self.in_unit(text, *tasks) for text in (table.caption, table.title, *table.notes)
+        )
+        header = [counted if name == "posts" else self.in_unit(name, *tasks) for name in table.header]
+        return replace(table, caption=caption, title=title, header=header, notes=notes)
+
+    @cached_property
+    def _own_words(self) -> list[str]:
+        """The names that the study's author chose, and the notes on its data."""
+        labels = (label for task in self.codebook.tasks.values() for label in getattr(task, "labels", ()))
+        tests = self._further.tests.values() if self._further else ()
+        of_tests = (text for test in tests for text in (test.name, *test.leaks, *test.remarks))
+        return [
+            *self.lineup.all_tasks_of,
+            *self.study.mixes,
+            *self.codebook.tasks,
+            *labels,
+            *self.notes,
+            *of_tests,
+        ]
 
     @property
     def slices_note(self) -> str:
@@ -296,7 +333,7 @@ class Scoreboard:
         for member in filter(members.__contains__, self.heldout.answering(task)):
             if warning := self._base_rate_warning(member, task):
                 notes.append(warning)
-        return list(map(self.worded, notes))
+        return [self.in_unit(self.worded(note), task) for note in notes]
 
     def _ensemble_notes(self, name: str, task: str) -> list[str]:
         members_saw_folds = self.lineup.has_fold_models(name) and not self.study.validation

@@ -1,9 +1,11 @@
-"""This module rewords captions and notes for a study with a validation part, or without users.
+"""This module rewords captions and notes for a study's split, and for its users.
 
-Rules, combiners and warnings describe themselves for folds of users. A study may have neither.
+Rules, combiners and warnings describe themselves for folds of users. A study may have neither. They and the
+tables also count posts, where a task of users counts those.
 """
 
 import re
+from collections.abc import Iterable
 
 import pandas as pd
 
@@ -22,6 +24,19 @@ WITHOUT_USERS = {
     r"(?<=\d posts) of \d+ users": "",
     r"(?<=\d )users, and more if some have many such posts": "such posts",
 }
+PRONOUNS = {
+    r"(?<=post gets )its\b": "their",
+    r"(?<=post is high risk if )it has(.*) its answer": r"they have\1 their answer",
+}
+# These are about posts even in a task of users.
+ALWAYS_OF_POSTS = (
+    "posts read",
+    "per post",
+    "per million posts",
+    "posts, users",
+    "ignores the post",
+    "ignore the post",
+)
 
 
 def has_users(users: pd.Series) -> bool:
@@ -32,6 +47,16 @@ def has_users(users: pd.Series) -> bool:
 def unit_of(*users: pd.Series) -> str:
     """Return the unit of splitting and resampling: "users" or "posts"."""
     return "users" if any(map(has_users, users)) else "posts"
+
+
+def of_users(text: str, kept: Iterable[str]) -> str:
+    """Reword a text that counts posts for a task of users. The `kept` names and notes stay as they are."""
+    pieces = sorted((piece for piece in (*kept, *ALWAYS_OF_POSTS) if "post" in piece), key=len, reverse=True)
+    pattern = rf"({'|'.join(map(re.escape, pieces))})|\b([Pp])ost(?=s?\b)"
+    nouns = {"P": "User", "p": "user"}
+    return re.sub(
+        pattern, lambda found: found[1] or nouns[found[2]], reworded(text, WITHOUT_USERS | PRONOUNS)
+    )
 
 
 def reworded(sentence: str, phrases: dict[str, str]) -> str:

@@ -86,7 +86,10 @@ class StoredFinalSystem(FinalSystem):
                     high = high_risk_labels(plan.study, task, rule.task)
                     for labels in [high] if high else [[label] for label in rule.task.labels]:
                         flagged, answered = count_flagged(answers, labels)
-                        flags.append(Flag(task=task, labels=labels, share=flagged / max(answered, 1)))
+                        users = answered if rule.task.unit == "user" else None
+                        flags.append(
+                            Flag(task=task, labels=labels, share=flagged / max(answered, 1), users=users)
+                        )
         except Refusal:
             # A copy of the folder can lack the posts or their out-of-fold predictions.
             return None

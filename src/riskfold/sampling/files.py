@@ -57,9 +57,7 @@ class Assignment:
 
 
 def _spreadsheet(assignment: Assignment) -> dict[str, str]:
-    usual = dict(assignment.codebook.columns) | {
-        name: task.column or name for name, task in assignment.tasks.items()
-    }
+    usual = assignment.codebook.roles | {name: task.column or name for name, task in assignment.tasks.items()}
     names = usual | {**assignment.columns}
     rows = [
         fields

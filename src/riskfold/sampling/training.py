@@ -13,8 +13,8 @@ from riskfold.combine.average import average_folds
 from riskfold.core.digests import TRAINING
 from riskfold.core.errors import Refusal
 from riskfold.core.tally import label_matrix
+from riskfold.data.cells.record import user_key
 from riskfold.data.corpus.matching import identities
-from riskfold.data.corpus.rows import user_key
 from riskfold.data.splits.unscored import is_chosen
 from riskfold.data.tools.reddit import is_placeholder
 from riskfold.plan.pooling import pool, read_folds

@@ -1,17 +1,21 @@
 """The high-risk labels of a task: those that a screening must not miss."""
 
-from riskfold.core.codebook import Task
+from riskfold.core.codebook import ChoiceTask, Task
 from riskfold.study.config import Study
 
 
 def high_risk_labels(study: Study, name: str, task: Task) -> list[str]:
-    """Return the labels whose misses the task's rule limits, or else a scale's high levels, or else none."""
+    """Return the labels whose misses the task's rule limits, or else the study's, or else the codebook's."""
     return study.decisions.options_for(name, task).high_risk_labels(task, study.tables.high_risk.get(name))
 
 
-def scored_high_risk(study: Study, name: str, task: Task) -> list[str]:
-    """Return the labels that the metric `missed_share` counts. Only a task under `decisions.tasks` has it.
+def can_alarm(study: Study, name: str, task: Task) -> bool:
+    """Return whether the task has early alarms, wherever the posts are in order."""
+    return task.unit == "user" and isinstance(task, ChoiceTask) and bool(high_risk_labels(study, name, task))
 
-    Other studies' tables of scores keep the columns that papers have taken from them.
-    """
-    return high_risk_labels(study, name, task) if name in study.decisions.tasks else []
+
+def with_high_risk(study: Study, name: str, task: Task) -> Task:
+    """Return the task with the study's high-risk labels, for what is fitted to its main metric."""
+    if not isinstance(task, ChoiceTask):
+        return task
+    return task.model_copy(update={"positive": high_risk_labels(study, name, task) or None})

@@ -73,6 +73,13 @@ class Lineup(UncheckedLineup):
             splits.append(REFERENCE)
         return splits
 
+    def reads_users(self, split: Split) -> bool:
+        """Return whether any system that scores these posts has a task of users."""
+        return any(
+            self.codebook.has_user_task(system.tasks) and split in self.splits(name)
+            for name, system in self.systems.items()
+        )
+
     @cached_property
     def matched_to_refit(self) -> list[tuple[str, str]]:
         """Return the (name, task) pairs whose fitted values must be matched to a refitted model."""

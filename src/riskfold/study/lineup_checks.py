@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, product
 
 from riskfold.combine.settings import selection_name
-from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, Columns, LabelledTask, spelling_key
+from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, LabelledTask, spelling_key
 from riskfold.core.errors import unknown
 from riskfold.data.cells.answers import TICKS
 from riskfold.study.config import FINAL, Study
@@ -45,7 +45,7 @@ def rounds_of_problems(lineup: UncheckedLineup) -> Iterator[Iterable[str]]:
 
 def unknown_references(study: Study, codebook: Codebook) -> Iterator[str]:
     tasks = codebook.tasks
-    yield from unknown("data.columns", study.data.columns, [*Columns.model_fields, *tasks], "column role")
+    yield from unknown("data.columns", study.data.columns, [*codebook.roles, *tasks], "column role")
     if study.folds.stratify:
         choices = [name for name, task in tasks.items() if isinstance(task, ChoiceTask)]
         yield from unknown("folds.stratify", [study.folds.stratify], choices, "choice task")
@@ -103,6 +103,11 @@ def _running_problems(lineup: UncheckedLineup) -> Iterator[str]:
         yield "grid: the study has no system to run; give a grid or systems"
     for system in lineup.systems.values():
         yield from system.problems()
+    if study.corpus and (of_users := [task for task in study.final if task in lineup.codebook.user_tasks]):
+        yield (
+            f"corpus: it counts posts, and final.{of_users[0]} is a task of users. Answer those with "
+            "`riskfold predict`"
+        )
 
 
 def _recoding_problems(study: Study, codebook: Codebook) -> Iterator[str]:
@@ -219,6 +224,8 @@ def _teaching_problems(lineup: UncheckedLineup, student: System) -> Iterator[str
         yield f"transfer: {student.name} has a teacher, so give a file of unlabelled posts to teach it on"
     if not student.traits.per_fold:
         yield f"{key}: the kind {student.entry.kind} learns from no posts"
+    if lineup.codebook.has_user_task(student.tasks):
+        yield f"{key}: a teacher answers single posts, so a student's mix can have no task of users"
     if student.entry.user_share < 1:
         yield f"{key}: a teacher has seen more users than user_share allows; leave one of the two out"
     if teacher not in lineup.all_tasks_of:
@@ -235,6 +242,8 @@ def _teaching_problems(lineup: UncheckedLineup, student: System) -> Iterator[str
             "would reach its own student. Name a system, or an ensemble with `method: mean`"
         )
     for member in map(lineup.all_systems.__getitem__, lineup.members(teacher)):
+        if lineup.codebook.has_user_task(member.tasks):
+            yield f"{key}: {member.name!r} has a task of users, and cannot read single transfer posts"
         if member.entry.teacher:
             yield f"{key}: {member.name!r} is a student itself, and cannot teach"
         if not member.traits.answers_new_posts:

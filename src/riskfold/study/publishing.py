@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from riskfold.combine.settings import Decisions
 from riskfold.core.schema import Settings, short_for
@@ -21,6 +21,12 @@ def _fits_a_latex_command(prefix: str) -> str:
     return prefix
 
 
+Prevalences = Annotated[
+    list[Annotated[float, Field(gt=0, lt=1)]],
+    BeforeValidator(lambda shares: shares if isinstance(shares, list) else [shares]),
+]
+
+
 class Tables(Settings):
     """How tables are shown."""
 
@@ -31,6 +37,8 @@ class Tables(Settings):
     latex_prefix: Annotated[str, AfterValidator(_fits_a_latex_command)] = ""
     # Per ordered task: the lowest level that counts as high risk.
     high_risk: dict[str, str] = {}
+    # Per choice: the shares of high-risk cases at which PPV and NPV are also given.
+    prevalence: dict[str, Prevalences] = Field({}, exclude_if=lambda prevalence: not prevalence)
     # Systems whose settings were chosen by their scores on these folds.
     tuned: list[str] = []
     # By the row's name. The others are compared with the first.

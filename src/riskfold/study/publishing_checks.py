@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
-from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask
+from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask, Task
 from riskfold.core.errors import unknown
-from riskfold.core.metrics import metric_names
+from riskfold.core.metrics import METRICS, metrics_of
 from riskfold.core.sources import AnswerFiles
 from riskfold.study.config import Study
-from riskfold.study.high_risk import scored_high_risk
+from riskfold.study.high_risk import high_risk_labels
 from riskfold.study.publishing import Comparison
 
 TasksOf = Mapping[str, list[str]]
@@ -21,6 +21,11 @@ def own_file_row(system: str) -> str:
 def compared_tasks(comparison: Comparison, tasks_of: TasksOf) -> list[str]:
     first, second = (tasks_of[name] for name in comparison.systems)
     return [task for task in first if task in second and comparison.task in (None, task)]
+
+
+def _metric_names(study: Study, name: str, task: Task) -> list[str]:
+    has_high_risk = bool(high_risk_labels(study, name, task))
+    return [metric.name for metric in metrics_of(task, True, has_high_risk, task.unit == "user")]
 
 
 def publishing_problems(study: Study, codebook: Codebook, tasks_of: TasksOf) -> Iterator[str]:
@@ -41,6 +46,24 @@ def high_risk_problems(study: Study, codebook: Codebook) -> Iterator[str]:
     for task in scales.keys() & study.tables.high_risk.keys():
         level, allowed = study.tables.high_risk[task], list(scales[task].labels)[1:]
         yield from unknown(f"tables.high_risk.{task}", [level], allowed, "level above the lowest called")
+    choices = {name: task for name, task in codebook.tasks.items() if isinstance(task, ChoiceTask)}
+    yield from unknown("tables.prevalence", study.tables.prevalence, choices, "choice task")
+    for name in filter(choices.__contains__, study.tables.prevalence):
+        if not (choices[name].ordered or high_risk_labels(study, name, choices[name])):
+            yield f"tables.prevalence.{name}: name the task's `positive` label in the codebook"
+
+
+def alarm_problems(study: Study, has_order: bool) -> Iterator[str]:
+    """Yield the keys that name a metric of early alarms, if the labelled posts turn out to have no order."""
+    named = {
+        f"comparisons.{index}": [pair.metric] for index, pair in enumerate(study.comparisons) if pair.metric
+    }
+    for task, published in study.published.items():
+        named[f"published.{task}"] = [metric for scores in published.scores.values() for metric in scores]
+    for key, metrics in named.items():
+        for metric in metrics:
+            if METRICS[metric].needs_alarms and not has_order:
+                yield f"{key}: {metric} needs the order of the posts. Name its column as data.columns.order"
 
 
 def _comparison_problems(study: Study, codebook: Codebook, tasks_of: TasksOf) -> Iterator[str]:
@@ -57,7 +80,7 @@ def _comparison_problems(study: Study, codebook: Codebook, tasks_of: TasksOf) ->
         for task in tasks:
             asked = codebook.tasks[task]
             metric = comparison.metric or asked.metric
-            known = metric_names(asked, bool(scored_high_risk(study, task, asked)))
+            known = _metric_names(study, task, asked)
             yield from unknown(f"{key}.metric", [metric], known, f"{task} metric")
             # A repeat would make Holm's correction stricter for all.
             if (test := (frozenset(comparison.systems), task, metric)) in seen:
@@ -77,7 +100,7 @@ def _published_problems(study: Study, codebook: Codebook, tasks_of: TasksOf) -> 
         ]
         yield from unknown(f"{key}.scores", published.scores, rows, f"{name} system")
         for system, scores in published.scores.items():
-            yield from unknown(f"{key}.scores.{system}", scores, metric_names(task), "metric")
+            yield from unknown(f"{key}.scores.{system}", scores, _metric_names(study, name, task), "metric")
             if isinstance(published.posts, dict) and system not in published.posts:
                 yield f"{key}.posts: give the count of {system!r} too"
         labels = task.labels if isinstance(task, LabelledTask) else {}

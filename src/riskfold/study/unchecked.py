@@ -11,7 +11,7 @@ from riskfold.combine.selection import Candidate
 from riskfold.core.codebook import ChecklistTask, Codebook, LabelledTask
 from riskfold.core.recipes import Training
 from riskfold.study.config import Study
-from riskfold.study.high_risk import high_risk_labels
+from riskfold.study.high_risk import high_risk_labels, with_high_risk
 from riskfold.systems.base import System
 from riskfold.systems.registry import build_system, read_entry
 
@@ -134,7 +134,8 @@ class UncheckedLineup:
         """Return an ensemble's combiner for a task, or None for a system."""
         if not (ensemble := self.study.ensembles.get(name)):
             return None
-        return ensemble.combiner(self.codebook.tasks[task], lambda member: self._candidate(member, task))
+        asked = with_high_risk(self.study, task, self.codebook.tasks[task])
+        return ensemble.combiner(asked, lambda member: self._candidate(member, task))
 
     def _candidate(self, name: str, task: str) -> Candidate:
         ensemble = self.study.ensembles.get(name)
@@ -149,7 +150,7 @@ class UncheckedLineup:
         if not self.study.has_labels:
             return decisions.without_labels(asked)
         options = decisions.options_for(task, asked).with_high_risk(high_risk_labels(self.study, task, asked))
-        return decisions.rule_with(options, asked)
+        return decisions.rule_with(options, with_high_risk(self.study, task, asked))
 
     def rule(self, name: str, task: str) -> Rule:
         """Return the rule that makes its answers: the study's, unless it keeps its own answers."""

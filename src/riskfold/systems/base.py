@@ -94,6 +94,8 @@ class Traits:
     answers_new_posts: bool = True
     # Its backbones read each post once, in jobs that no fold owns. It trains and scores on the submit host.
     reads_once: bool = False
+    # It answers tasks with `unit: user`, from all of a user's posts.
+    reads_users: bool = False
 
     def __post_init__(self) -> None:
         if self.stores and not self.per_fold:
@@ -166,11 +168,17 @@ class System(ABC):
         one_fold = self.traits.per_fold and split == "heldout"
         posts = data.folds[fold].heldout if one_fold else data.texts(split)
         identity = {"version": SCORING_VERSION, "posts": posts} | self.read_out_settings()
+        if self.user_tasks:
+            identity["users"] = [self.user_tasks, data.timelines.get(split)]
         if self.traits.stores:
             return identity | {"adapter": digest(self.training_identity(data, fold))}
         if self.traits.per_fold:
             identity["data"] = self._training_data(data, fold)
         return identity | self.result_settings()
+
+    @property
+    def user_tasks(self) -> list[str]:
+        return [task for task in self.tasks if task in self.codebook.user_tasks]
 
     def labels(self, task: str) -> list[str]:
         """Return a task's labels in the order of a scorer's probabilities. A spans task has none."""
@@ -209,6 +217,12 @@ class System(ABC):
                     f"systems.{self.name}.mix: the kind {self.entry.kind} cannot answer a {kind} task; "
                     "give it a mix without one"
                 )
+        if self.user_tasks and not self.traits.reads_users:
+            yield (
+                f"systems.{self.name}.mix: {self.user_tasks[0]} is a task of users, and the kind "
+                f"{self.entry.kind} answers one post at a time, with no way to pool them. Use the kind "
+                "tfidf, probe or heads, or give it a mix without that task"
+            )
 
     def fold_problems(self, fold_count: int) -> Iterator[str]:
         yield from ()

@@ -1,13 +1,16 @@
 """The floor: the same answer for every post."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Codebook, Task
-from riskfold.core.predictions import Output, hard_output
+from riskfold.core.predictions import History, Output, hard_output
 from riskfold.core.storage import write_json
+from riskfold.core.timelines import Timelines
 from riskfold.systems.base import Entry, System, Traits
 from riskfold.systems.workspace import Posts, Scorer, Workspace
 
@@ -24,7 +27,7 @@ class Majority(System):
     """The commonest answer of the training posts."""
 
     entry: MajorityEntry
-    traits = Traits(hard_answers=True, decided=True, is_floor=True)
+    traits = Traits(hard_answers=True, decided=True, is_floor=True, reads_users=True)
 
     def summary(self, script_tokens: bool) -> str:
         return "the commonest answer among the training posts, whatever the post"
@@ -51,6 +54,12 @@ class _MajorityScorer(Scorer):
     def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
         asked, answer = self.codebook.tasks[task], self._answers[task]
         return {row_id: hard_output(answer, asked, post) for row_id, post in posts.items()}
+
+    def histories(self, task: str, posts: Posts, timelines: Timelines) -> Iterator[History]:
+        outputs = self.outputs(task, posts)
+        for timeline in timelines:
+            answers = np.array([outputs[row_id] for row_id in timeline])
+            yield History(timeline, answers, np.full_like(answers, np.nan))
 
 
 def majority_answer(task: Task, gold: list[Any]) -> str | list[str]:

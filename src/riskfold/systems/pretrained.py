@@ -101,8 +101,11 @@ class Pretrained(System):
 
     entry: PretrainedEntry
     libraries: ClassVar[tuple[str, ...]] = ("torch", "transformers", "peft", "bitsandbytes", "tokenizers")
-    # Its recipe where all `training` keys are silent.
-    default_training: ClassVar[Training] = Training()
+
+    @property
+    def default_training(self) -> Training:
+        """Return its recipe where all `training` keys are silent."""
+        return Training()
 
     @property
     def backbone(self) -> str:

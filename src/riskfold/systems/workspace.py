@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from riskfold.core.codebook import Codebook
-from riskfold.core.predictions import Output, Split, prediction_table
+from riskfold.core.codebook import Codebook, LabelledTask
+from riskfold.core.predictions import History, Output, Split, prediction_table, user_table
+from riskfold.core.timelines import Timelines
 from riskfold.llm.checkpoints import Checkpoint
 from riskfold.systems.states import StateFile
 
@@ -104,6 +105,10 @@ class Scorer(ABC):
     def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
         """Return by row id each label's probability, in the codebook's order, or the spans of evidence."""
 
+    def histories(self, task: str, posts: Posts, timelines: Timelines) -> Iterable[History]:
+        """Answer a task of users. Only a kind with the trait `reads_users` has this."""
+        raise NotImplementedError
+
     def quotes(self, task: str, label: str, posts: Posts) -> Mapping[str, str] | None:
         """Return by row id the sentence that most supports a label, or None if the label has no statement.
 
@@ -115,11 +120,16 @@ class Scorer(ABC):
         """Return whether it read only the start of this post, which it has just scored."""
         return False
 
-    def score(self, tasks: Iterable[str], posts: Posts, split: Split) -> dict[str, pd.DataFrame]:
-        """Return a prediction table for each task."""
-        tables = {}
+    def score(
+        self, tasks: Iterable[str], posts: Posts, split: Split, timelines: Timelines = ()
+    ) -> dict[str, pd.DataFrame]:
+        """Return a prediction table for each task. One of users needs the posts' `timelines`."""
+        tables, fold = {}, self.work.fold
         for task in tasks:
             log.info("Scoring %s on %d %s posts", task, len(posts), split)
-            outputs = self.outputs(task, posts)
-            tables[task] = prediction_table(outputs, self.codebook.tasks[task], posts, self.work.fold, split)
+            if isinstance(asked := self.codebook.tasks[task], LabelledTask) and asked.unit == "user":
+                assert sum(map(len, timelines)) == len(posts), f"{task} needs each post's user"
+                tables[task] = user_table(self.histories(task, posts, timelines), asked.labels, fold, split)
+            else:
+                tables[task] = prediction_table(self.outputs(task, posts), asked, posts, fold, split)
         return tables

@@ -1,18 +1,20 @@
 """The report of `riskfold compare`: one study's answers against another's, post by post."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
 from riskfold.analysis.bootstrap import Bootstrap
-from riskfold.analysis.commands.evaluate import paired_tests
+from riskfold.analysis.commands.evaluate import paired_tests, stand_in_warnings
 from riskfold.core.codebook import ChecklistTask, Codebook, LabelledTask, Task
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.metrics import by_characters
+from riskfold.core.timelines import on_every_post
 from riskfold.data.splits.unscored import is_seen
 from riskfold.study.config import Study
+from riskfold.study.high_risk import with_high_risk
 
 SIDES = ("first", "second")
 
@@ -40,6 +42,7 @@ def compare_studies(first: Side, second: Side) -> dict[str, Any]:
     """Return the JSON report. Metrics, weights and resamples are those of the first study."""
     warnings: list[str] = []
     tasks = _shared_tasks(first, second, warnings)
+    first, second = _with_users_on_every_post(first), _with_users_on_every_post(second)
     ids = _paired_ids(first.posts["post"], second.posts["post"])
     if ids.empty:
         raise Refusal("The two studies score no post in common, so their answers cannot be paired.")
@@ -56,7 +59,9 @@ def compare_studies(first: Side, second: Side) -> dict[str, Any]:
     ids = ids[~is_copy]
     ours, theirs = first.posts.loc[ids.index], second.posts.loc[ids].set_axis(ids.index)
     gold = {
-        task: _shared_gold(task, first.codebook.tasks[task], ours[task], theirs[task], warnings)
+        task: _shared_gold(
+            task, first.codebook.tasks[task], *_labels(first.codebook, task, ours, theirs), warnings
+        )
         for task in tasks
     }
     warnings += _rule_differences(first, second, tasks)
@@ -74,7 +79,10 @@ def compare_studies(first: Side, second: Side) -> dict[str, Any]:
     answers = pd.DataFrame(first.answers).loc[ids.index, tasks]
     rival = pd.DataFrame(second.answers).loc[ids, tasks].set_axis(ids.index)
     bootstrap = Bootstrap(users, first.study.intervals)
-    tests = paired_tests(bootstrap, first.codebook, pd.DataFrame(gold), answers, rival, SIDES)
+    asked = {name: with_high_risk(first.study, name, task) for name, task in first.codebook.tasks.items()}
+    codebook = first.codebook.model_copy(update={"tasks": asked})
+    warnings += stand_in_warnings(codebook)
+    tests = paired_tests(bootstrap, codebook.for_answers(), pd.DataFrame(gold), answers, rival, SIDES)
     sides = {}
     for name, side in zip(SIDES, (first, second), strict=True):
         sides[name] = {
@@ -86,6 +94,33 @@ def compare_studies(first: Side, second: Side) -> dict[str, Any]:
     return sides | {"posts": len(ids), "users": users.nunique(), "comparison": tests, "warnings": warnings}
 
 
+def _with_users_on_every_post(side: Side) -> Side:
+    """Repeat users' labels and answers on all their posts. Two studies can differ in a user's last post."""
+    tasks = side.codebook.user_tasks
+
+    def repeated(posts: pd.DataFrame) -> pd.DataFrame:
+        return posts.assign(**{task: on_every_post(posts[task], posts) for task in tasks if task in posts})
+
+    answers = {
+        task: on_every_post(given, side.posts) if task in tasks else given
+        for task, given in side.answers.items()
+    }
+    fitted_to = {part: repeated(posts) for part, posts in side.fitted_to.items()}
+    return replace(side, posts=repeated(side.posts), answers=answers, fitted_to=fitted_to)
+
+
+def _labels(
+    codebook: Codebook, task: str, ours: pd.DataFrame, theirs: pd.DataFrame
+) -> tuple[pd.Series, pd.Series]:
+    """Return both studies' labels of the same posts. For a task of users, one post stands for each."""
+    if task not in codebook.user_tasks:
+        return ours[task], theirs[task]
+    if not _same_groups(ours["user"], theirs["user"]):
+        raise Refusal(f"{task} is a task of users, and the two studies give their shared posts other users.")
+    is_first = ~ours["user"].duplicated()
+    return ours[task].where(is_first, None), theirs[task].where(is_first, None)
+
+
 def _shared_tasks(first: Side, second: Side, warnings: list[str]) -> list[str]:
     """Return the tasks that both studies define alike and answer, and add to `warnings`."""
     tasks = []
@@ -93,9 +128,7 @@ def _shared_tasks(first: Side, second: Side, warnings: list[str]) -> list[str]:
         if not (task in first.systems and task in second.systems):
             warnings.append(f"{task} is left out: only one side answers it.")
         elif _question(first.codebook.tasks[task]) != _question(second.codebook.tasks[task]):
-            warnings.append(
-                f"{task} is left out: the codebooks differ in its kind, labels or unit of evidence."
-            )
+            warnings.append(f"{task} is left out: the codebooks differ in its kind, labels or unit.")
         else:
             tasks.append(task)
     if not tasks:
@@ -103,9 +136,14 @@ def _shared_tasks(first: Side, second: Side, warnings: list[str]) -> list[str]:
     return tasks
 
 
-def _question(task: Task) -> tuple[str, set[str], bool]:
+def _question(task: Task) -> tuple[object, ...]:
     """Return what must be equal for one study's answers to be scored by the other's task."""
-    return task.kind, set(task.labels) if isinstance(task, LabelledTask) else set(), by_characters(task)
+    return (
+        task.kind,
+        task.unit,
+        set(task.labels) if isinstance(task, LabelledTask) else set(),
+        by_characters(task),
+    )
 
 
 def _rule_differences(first: Side, second: Side, tasks: list[str]) -> Iterator[str]:
@@ -130,9 +168,11 @@ def _training_differences(first: Side, second: Side, tasks: list[str]) -> Iterat
                 f"of which {len(ids)} could be paired."
             )
         for task in tasks:
-            labels = ours.loc[ids.index, task], theirs.loc[ids, task].set_axis(ids.index)
-            if differing := _count_differing(first.codebook.tasks[task], *labels):
-                yield f"{task}: the studies give {differing} of their shared {part} posts different labels."
+            asked = first.codebook.tasks[task]
+            labels = _labels(first.codebook, task, ours.loc[ids.index], theirs.loc[ids].set_axis(ids.index))
+            if differing := _count_differing(asked, *labels):
+                shared = f"their shared {part} {asked.unit}s"
+                yield f"{task}: the studies give {differing} of {shared} different labels."
 
 
 def _count_differing(task: Task, ours: pd.Series, theirs: pd.Series) -> int:
@@ -159,11 +199,13 @@ def _shared_gold(name: str, task: Task, ours: pd.Series, theirs: pd.Series, warn
     both = ours.notna() & theirs.notna()
     if differing := _count_differing(task, ours[both], theirs[both]):
         raise Refusal(
-            f"{name}: the two studies give {differing} of their {both.sum()} shared posts different "
+            f"{name}: the two studies give {differing} of their {both.sum()} shared {task.unit}s different "
             "gold labels. Run both on the same labels."
         )
     if one_sided := int((ours.notna() != theirs.notna()).sum()):
-        warnings.append(f"{name}: {one_sided} post(s) are annotated in one study only, and are left out.")
+        warnings.append(
+            f"{name}: {one_sided} {task.unit}(s) are annotated in one study only, and are left out."
+        )
     return ours.where(both, None)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,11 @@ from riskfold.analysis.comparisons import Pair, holm
 from riskfold.analysis.scores import OVERALL, SystemScores, with_composites
 from riskfold.core.codebook import ChecklistTask, Codebook, spelling_key
 from riskfold.core.errors import Refusal, refuse_if_any
-from riskfold.core.metrics import by_characters, scorable
+from riskfold.core.metrics import by_characters, metric_of_answers, scorable
+from riskfold.core.timelines import PLACE, with_labels_on_last_posts
 from riskfold.data.cells.evidence import same_but_for_spaces
 from riskfold.data.cells.offsets import stored_text
+from riskfold.data.cells.record import user_key
 from riskfold.data.corpus.placing import (
     count_unlocated,
     placed_answers,
@@ -23,10 +26,13 @@ from riskfold.data.corpus.placing import (
 )
 from riskfold.data.corpus.read import read_answers, read_columns
 from riskfold.data.corpus.rows import Rows
+from riskfold.data.corpus.users import differing_labels
 from riskfold.data.faults import MAX_QUOTED_CHARS
 from riskfold.study.publishing import Intervals
 
 MAX_GROUPS = 200
+# Before the id of a post with no user. A name has no outer spaces, so none can equal that.
+NAMELESS = " "
 Columns = Mapping[str, str]
 
 
@@ -46,12 +52,23 @@ def evaluate_files(
     about = read_columns(gold_path, codebook, gold_columns, list(dict.fromkeys(["user", *by])))
     warnings = [*gold.notes, *(f"{finding.sentence}." for finding in gold.findings)]
     users = _users(about)
-    answers = _read_paired(gold, gold_path, predicted_path, predicted_columns, codebook, warnings)
+    warnings += stand_in_warnings(codebook)
+    codebook = codebook.for_answers()
+    if of_users := list(filter(gold.frame.__contains__, codebook.user_tasks)):
+        frame, is_nameless = gold.frame, users.str.startswith(NAMELESS)
+        users = users.where(is_nameless, users.map(user_key))
+        if "user" in about:
+            frame = frame.assign(**{task: frame[task].where(~is_nameless, None) for task in of_users})
+        else:
+            warnings.append(f"{gold_path} has no user column, so each row counts as a user.")
+        frame = _one_for_each_user(frame, users, codebook, gold_path)
+        gold = replace(gold, frame=frame, has_users="user" in about)
+    answers = _read_paired(gold, gold_path, predicted_path, predicted_columns, codebook, users, warnings)
     bootstrap = Bootstrap(users, Intervals())
 
     report = _summary(_scores(bootstrap, codebook, gold.frame, answers), codebook, users)
     if against:
-        rival = _read_paired(gold, gold_path, *against, codebook, warnings)
+        rival = _read_paired(gold, gold_path, *against, codebook, users, warnings)
         if answers.columns.intersection(rival.columns).empty:
             raise Refusal("--against: the two files of answers have no task in common.")
         report["comparison"] = paired_tests(
@@ -66,17 +83,37 @@ def evaluate_files(
     return report | {"warnings": list(dict.fromkeys(warnings))}
 
 
+def stand_in_warnings(codebook: Codebook) -> list[str]:
+    return [
+        f"{name}: {task.metric} needs probabilities, so {stand_in} is its main score here."
+        for name, task in codebook.tasks.items()
+        if (stand_in := metric_of_answers(task)) != task.metric
+    ]
+
+
 def _read_paired(
-    gold: Rows, gold_path: Path, path: Path, columns: Columns, codebook: Codebook, warnings: list[str]
+    gold: Rows,
+    gold_path: Path,
+    path: Path,
+    columns: Columns,
+    codebook: Codebook,
+    users: pd.Series,
+    warnings: list[str],
 ) -> pd.DataFrame:
     """Read the answers to the tasks that both files have, and add to `warnings`."""
     predicted = read_answers(path, codebook, columns, allow_missing=True, posts=gold.texts)
-    _check_pairing(gold, predicted, gold_path)
-    _check_pairing(predicted, gold, path)
+    answered = [task for task in codebook.tasks if task in predicted.frame]
+    if codebook.are_of_users(answered):
+        names = read_columns(path, codebook, columns, ["user"]).get("user")
+        predicted = _as_gold_rows(predicted, names, gold, users, codebook, path)
+    if not predicted.has_users:
+        _check_pairing(gold, predicted, gold_path)
+        _check_pairing(predicted, gold, path)
     lacking = _lacking_ids(gold, predicted, path) + _lacking_ids(predicted, gold, gold_path)
     refuse_if_any("The two files do not hold the same posts", lacking)
+    predicted = replace(predicted, frame=_one_for_each_user(predicted.frame, users, codebook, path))
     warnings += predicted.notes
-    if not (gold.has_ids and predicted.has_ids):
+    if not ((gold.has_ids and predicted.has_ids) or predicted.has_users):
         warnings.append("A file has no id column, so its rows are numbered from 1 in their order.")
     tasks = [name for name in codebook.tasks if name in gold.frame and name in predicted.frame]
     for name in codebook.tasks:
@@ -84,16 +121,49 @@ def _read_paired(
             lacks = path if name in gold.frame else gold_path
             warnings.append(f"{name} is not scored: {lacks} has no column for it.")
             continue
-        annotated = gold.frame[name].dropna()
-        if skipped := len(gold.frame) - len(annotated):
-            warnings.append(f"{name}: {skipped} post(s) are not annotated, and are left out of its scores.")
+        annotated, unit = gold.frame[name].dropna(), codebook.tasks[name].unit
+        if skipped := (users.nunique() if unit == "user" else len(users)) - len(annotated):
+            warnings.append(f"{name}: {skipped} {unit}(s) are not annotated, and are left out of its scores.")
         if missing := len(annotated) - len(scorable(annotated, predicted.frame[name])):
-            warnings.append(f"{name}: {missing} post(s) have no answer in {path}, and are left out.")
+            warnings.append(f"{name}: {missing} {unit}(s) have no answer in {path}, and are left out.")
     if not tasks:
         refuse_if_any("The two files have no task in common", warnings)
     if any(by_characters(codebook.tasks[name]) for name in tasks):
         return _in_gold_posts(gold, predicted, path, warnings)[tasks]
     return predicted.frame[tasks]
+
+
+def _as_gold_rows(
+    predicted: Rows, names: pd.Series | None, gold: Rows, users: pd.Series, codebook: Codebook, path: Path
+) -> Rows:
+    """Give a file of users' answers the gold file's rows. It may have a row for each user, in any order."""
+    frame = predicted.frame
+    if names is not None and gold.has_users:
+        names = names[names != ""].map(user_key)
+        named = users[~users.str.startswith(NAMELESS)]
+        if lacking := len(set(names) ^ set(named)):
+            raise Refusal(f"The two files do not hold the same users: {lacking} are in only one of them.")
+        of_users = _one_for_each_user(frame.loc[names.index], names, codebook, path)
+        of_users = of_users[~names.duplicated(keep="last")].rename(index=names)
+        frame = of_users.reindex(users).set_axis(users.index)
+        return replace(predicted, frame=frame, has_ids=gold.has_ids, has_users=True, unused=[])
+    if not predicted.has_ids:
+        return predicted
+    of_answered = users.index[users.isin(users.reindex(frame.index))]
+    return replace(predicted, frame=frame.reindex([*of_answered, *frame.index.difference(of_answered)]))
+
+
+def _one_for_each_user(frame: pd.DataFrame, users: pd.Series, codebook: Codebook, path: Path) -> pd.DataFrame:
+    """Return the answers with those to a task of users in only one row for each user."""
+    if not (tasks := list(filter(frame.__contains__, codebook.user_tasks))):
+        return frame
+    placed = frame.assign(user=users, **{PLACE: pd.Series(range(len(users)), users.index)})
+    for task, ids in differing_labels(placed, tasks):
+        raise Refusal(
+            f"{path}: {task} is a task of users, but one user's answers differ, "
+            f"at the id {ids[-1][:MAX_QUOTED_CHARS]!r}."
+        )
+    return with_labels_on_last_posts(placed, tasks)[frame.columns]
 
 
 def _in_gold_posts(gold: Rows, predicted: Rows, path: Path, warnings: list[str]) -> pd.DataFrame:
@@ -117,8 +187,7 @@ def _in_gold_posts(gold: Rows, predicted: Rows, path: Path, warnings: list[str])
 def _users(about: pd.DataFrame) -> pd.Series:
     """Return each post's user. A post with none counts as a user by itself."""
     names = about["user"] if "user" in about else pd.Series("", about.index)
-    # A name has no outer spaces, so none can equal these.
-    return names.mask(names == "", " " + about.index.to_series())
+    return names.mask(names == "", NAMELESS + about.index.to_series())
 
 
 def _scores(
@@ -139,7 +208,7 @@ def _summary(scores: SystemScores, codebook: Codebook, users: pd.Series) -> dict
         "posts": len(users),
         "users": users.nunique(),
         "scored": {task: scores[task][codebook.tasks[task].metric].n for task in values},
-    }
+    } | ({"user_tasks": codebook.user_tasks} if codebook.user_tasks else {})
 
 
 def paired_tests(
@@ -176,6 +245,7 @@ def paired_tests(
             "p": json_number(p_value),
             "holm_p": json_number(adjusted),
         }
+        | ({"unit": "user"} if task in codebook.user_tasks else {})
         for (task, metric), pair, p_value, adjusted in results
     ]
 

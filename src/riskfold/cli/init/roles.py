@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from riskfold.cli.init.questions import PossibleAnswer, Question, Statements
-from riskfold.core.codebook import Columns
 from riskfold.core.errors import Refusal, suggest
 from riskfold.core.reading import MAJORITY, NO_COLUMN
 from riskfold.data.cells.table_checks import addresses_problem
@@ -19,6 +18,7 @@ from riskfold.data.tools.reddit import joined_post
 from riskfold.data.tools.responses import question_of
 
 STATED = "you said so"
+ROLES = ("row_id", "user", "post")
 MAX_CANDIDATES = 8
 PEOPLE = roles.USER_WORDS | roles.PERSON_WORDS
 REDDIT_BODIES = ("selftext", "body")
@@ -28,7 +28,7 @@ class SettledRoles:
     """A file's roles. An open question gets its likeliest answer, so that all can be asked at once."""
 
     def __init__(self, path: Path, said: Statements) -> None:
-        if unknown := [role for role in said.columns if role not in Columns.model_fields]:
+        if unknown := [role for role in said.columns if role not in ROLES]:
             raise Refusal(f"--column: {unknown[0]!r} is not post, user or row_id. Name a task with --task.")
         if _is_none(said.columns.get("post", "post")):
             raise Refusal("--column post: every study needs its posts. Name their column.")
@@ -79,7 +79,7 @@ class SettledRoles:
     def mapped(self) -> dict[str, str | None]:
         """Return the roles that the study must map, as the readers would find another column by name."""
         mapped: dict[str, str | None] = {}
-        for role in Columns.model_fields:
+        for role in ROLES:
             name = self.columns[role][0] if role in self.columns else None
             usual = USUAL_USER_COLUMNS if role == "user" and not name else [role]
             if any(header_key(header) != header_key(name or "") for header in self.sheet.named(usual)):

@@ -16,10 +16,11 @@ from riskfold.core.schema import Settings
 from riskfold.core.thresholds import Ties
 
 
-def high_levels(task: ChoiceTask, lowest: str | None) -> list[str]:
-    """Return a scale's high-risk levels: from `lowest` up, or else the upper half with its middle."""
-    labels = list(task.labels)
-    return labels[len(labels) // 2 if lowest is None else labels.index(lowest) :]
+def high_levels(task: Task, lowest: str | None) -> list[str]:
+    """Return a scale's levels from `lowest` up, or else the labels that the codebook makes high risk."""
+    if lowest is None or not isinstance(task, ChoiceTask):
+        return task.high_risk
+    return list(task.labels)[list(task.labels).index(lowest) :]
 
 
 class SharedDecisions(Settings):
@@ -35,8 +36,8 @@ class RuleOptions(Settings):
     rule: str
 
     def high_risk_labels(self, task: Task, lowest: str | None = None) -> list[str]:
-        """Return the labels that must not be missed: by default a scale's high levels, and else none."""
-        return high_levels(task, lowest) if isinstance(task, ChoiceTask) and task.ordered else []
+        """Return the labels that must not be missed."""
+        return high_levels(task, lowest)
 
     def with_high_risk(self, labels: list[str]) -> Self:
         """Return the options with the study's high-risk labels filled in, if the rule reads those."""

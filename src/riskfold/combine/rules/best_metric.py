@@ -11,7 +11,7 @@ from riskfold.combine.matching import Reference, matched_cutoff, matched_weights
 from riskfold.combine.rules.base import Rule
 from riskfold.combine.rules.cutoffs import Threshold
 from riskfold.core.codebook import ChoiceTask
-from riskfold.core.metrics import METRICS, score_confusions
+from riskfold.core.metrics import METRICS, metric_of_answers, score_confusions
 
 # From 1/8 to 8.
 WEIGHTS = 2 ** (np.arange(-6, 7) / 2)
@@ -83,7 +83,7 @@ class BestMetric(Rule):
         return "cut points on the expected level" if self._has_cuts else "weights of the labels"
 
     def describe(self) -> str:
-        title = METRICS[self.task.metric].title
+        title = METRICS[metric_of_answers(self.task)].title
         return f"Nested: each fold's {self._parameters} are fitted for the other folds' {title}."
 
     def describe_on_new_posts(self) -> str:

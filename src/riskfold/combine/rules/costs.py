@@ -40,7 +40,7 @@ def _matrix_problems(matrix: list[list[float]], names: list[str]) -> Iterator[st
 
 
 class CostsOnChecklists(Threshold):
-    """Each label's threshold lies where a miss and a false alarm are expected to cost the same."""
+    """Each label's threshold lies where a miss and a false positive are expected to cost the same."""
 
     name, how_chosen = "costs", "has the least expected cost"
     needs_probabilities = True
@@ -50,9 +50,11 @@ class CostsOnChecklists(Threshold):
         return _matrix_problems(self.options.matrix, ["absent", "present"])
 
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
-        (rightly_absent, false_alarm), (miss, rightly_present) = self.options.matrix
-        false_alarm, miss = false_alarm - rightly_absent, miss - rightly_present
-        thresholds = Calibrator(self.task).fit(table, gold).stated_at(false_alarm / (false_alarm + miss))
+        (rightly_absent, false_positive), (miss, rightly_present) = self.options.matrix
+        false_positive, miss = false_positive - rightly_absent, miss - rightly_present
+        thresholds = (
+            Calibrator(self.task).fit(table, gold).stated_at(false_positive / (false_positive + miss))
+        )
         # The calibrator tells no probabilities apart beyond its floor.
         thresholds = np.select([thresholds < FLOOR, thresholds > 1 - FLOOR], [-np.inf, np.inf], thresholds)
         known, _ = self._known(table, gold)

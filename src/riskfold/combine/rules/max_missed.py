@@ -34,7 +34,7 @@ class MaxMissedOptions(RuleOptions):
     labels: Names | None = None
 
     def high_risk_labels(self, task: Task, lowest: str | None = None) -> list[str]:
-        """Return `labels`, or else all of a checklist's labels, or the high levels of a scale."""
+        """Return `labels`, or else all of a checklist's labels, or a choice's high-risk ones."""
         if not isinstance(task, LabelledTask):
             return []
         if self.labels:
@@ -204,8 +204,8 @@ class MaxMissed(Rule):
 
     def problems(self) -> Iterator[str]:
         yield from unknown("labels", self.options.labels or [], self.task.labels, "label")
-        if not (self.options.labels or self.task.ordered):
-            yield "labels: the task is no scale, so name the labels that must not be missed"
+        if not (self._high):
+            yield "labels: the task has no `positive` label, so name the labels that must not be missed"
         elif len(self._high) == len(self.task.labels):
             yield "labels: leave at least one label for the posts that are not flagged"
 

@@ -8,7 +8,7 @@ from riskfold.combine.average import average_folds, best_label, training_set
 from riskfold.combine.matching import Reference, matched_weights
 from riskfold.combine.rules.base import Rule
 from riskfold.core.codebook import ChoiceTask
-from riskfold.core.metrics import METRICS, score_task
+from riskfold.core.metrics import METRICS, metric_of_answers, score_task
 
 # 0 gives the likeliest label, and 1 treats the rare ones as if of average size. Of equals, the first wins.
 STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -27,9 +27,12 @@ class Rebalanced(Rule):
         known, known_gold = training_set(self.task, table, gold)
         # One more of each, so that a label that no post has gets a finite weight.
         counts = known_gold.value_counts().reindex(known.columns, fill_value=0) + 1
-        weights = [(counts.mean() / counts).clip(lower=1) ** strength for strength in STRENGTHS]
+        metric = metric_of_answers(self.task)
+        # Balanced accuracy is highest where each label is divided by its frequency, the common ones too.
+        favour = (counts.mean() / counts).clip(lower=0 if metric == "balanced_accuracy" else 1)
+        weights = [favour**strength for strength in STRENGTHS]
         answers = [best_label(known * of_labels, self.task) for of_labels in weights]
-        scores = pd.Series([score_task(self.task, gold, said)[self.task.metric].value for said in answers])
+        scores = pd.Series([score_task(self.task, gold, said)[metric].value for said in answers])
         best = scores.fillna(-1).argmax()
         return {"strength": STRENGTHS[best], "weights": weights[best].to_dict()}
 
@@ -44,7 +47,7 @@ class Rebalanced(Rule):
         return {"weights": dict(zip(labels, matched.tolist(), strict=True))}
 
     def describe(self) -> str:
-        title = METRICS[self.task.metric].title
+        title = METRICS[metric_of_answers(self.task)].title
         return f"Nested: in each fold, rare labels are favoured as far as raised the other folds' {title}."
 
     def describe_on_new_posts(self) -> str:

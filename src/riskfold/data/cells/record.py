@@ -1,11 +1,13 @@
 """The rows of a file once their cells are read, and what a kind of file may lack."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from riskfold.core.codebook import spelling_key
 from riskfold.core.errors import refuse_if_any
 from riskfold.data.cells.answers import Blank
 from riskfold.data.faults import DataFinding, DroppedRow, Fault, describe
@@ -14,6 +16,11 @@ from riskfold.data.faults import DataFinding, DroppedRow, Fault, describe
 def pairing_key(post: str) -> str:
     """Return a key that is equal for a post in two files, whatever its white space."""
     return " ".join(unicodedata.normalize("NFC", post).split())
+
+
+def user_key(name: str) -> str:
+    """Return a key that ignores a user name's letter case, and a leading `u/` or `@`."""
+    return re.sub(r"^(/?u/|@)(?=.)", "", spelling_key(name))
 
 
 @dataclass
@@ -31,11 +38,11 @@ class Record:
     faults: list[Fault] = field(default_factory=list)
 
     def key(self, role: str) -> str | None:
-        """Return its `row_id`, `post` or `position` as a key for pairing, or None if it was unreadable."""
+        """Return its `position` or a role's value as a key for pairing, or None if it was unreadable."""
         if role == "position":
             return str(self.position)
         value = self.values.get(role)
-        return pairing_key(value) if value and role == "post" else value
+        return {"post": pairing_key, "user": user_key}.get(role, str)(value) if value else value
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,8 @@ class Leniency:
     settles_repeats: bool = False
     # Whether a column such as `author` stands in for a missing user column.
     finds_users: bool = False
+    # Whether a cell may list all of a user's posts.
+    lists_posts: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """Reading each row of a sheet as values by role, with its faults."""
 
+import json
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from riskfold.core.codebook import NOT_ANNOTATED, Codebook, LabelledTask, SpansTask, spelling_key
+from riskfold.core.codebook import NOT_ANNOTATED, ChoiceTask, Codebook, LabelledTask, SpansTask, spelling_key
 from riskfold.core.errors import refuse_if_any
 from riskfold.core.formulas import unguard
 from riskfold.data.cells.answers import TICKS, CellReader, ValueMap, multi_hot_names
@@ -137,8 +138,13 @@ class _RowReader:
         if role in self.span_columns:
             return self.span_columns[role].read(row)
         cell = self._columns[self._places.columns[role]][row]
-        if role in self._codebook.tasks:
+        if task := self._codebook.tasks.get(role):
+            # A user's label may stand in only one of their rows.
+            if isinstance(task, ChoiceTask) and task.unit == "user" and is_blank(cell):
+                return None
             return (self._value_maps.get(role) or self._readers[role]).read(cell)
+        if role == "post" and self._leniency.lists_posts and isinstance(cell, list):
+            cell = json.dumps(cell, default=str)
         text = _text(role, cell)
         if role == "post":
             record.text = str(cell)
@@ -218,6 +224,6 @@ def read_records(
     problems = [
         *places.problems,
         *reader.problems,
-        *content_problems(sheet, places, wants_labels=wants_labels),
+        *content_problems(sheet, places, groups_users=wants_labels or leniency.lists_posts),
     ]
     return Records(sheet.path, roles, records, problems, faults, dropped, unused, notes, findings)

@@ -100,12 +100,12 @@ def addresses_problem(column: str, posts: Sequence[str]) -> str | None:
     )
 
 
-def content_problems(sheet: Sheet, places: ColumnPlaces, *, wants_labels: bool) -> list[str]:
+def content_problems(sheet: Sheet, places: ColumnPlaces, *, groups_users: bool) -> list[str]:
     """Return the problems of columns that lost their content, though no single row looks bad."""
     checks: dict[str, Callable[[str, Sequence[str]], str | None]] = {"row_id": rounded_ids_problem}
-    # Unlabelled posts are never grouped, and a file's last batch can be a few links.
-    if wants_labels:
+    if groups_users:
         checks["user"] = rounded_users_problem
+    # A file's last batch can be a few links.
     if not sheet.posts_before:
         checks["post"] = addresses_problem
     names = {role: sheet.header[index] for role, index in places.columns.items() if role in checks}

@@ -62,15 +62,7 @@ def first_filled(rows: Rows, columns: Sequence[str]) -> pd.Series:
 
 def _split(rows: Rows, size: int) -> Iterator[Rows]:
     for start in range(0, len(rows.frame), size):
-        frame = rows.frame.iloc[start : start + size]
-        yield replace(
-            rows,
-            frame=frame,
-            numbers={row_id: rows.numbers[row_id] for row_id in frame.index},
-            texts={row_id: rows.texts[row_id] for row_id in frame.index},
-            dropped=[] if start else rows.dropped,
-            findings=[] if start else rows.findings,
-        )
+        yield rows.batch(rows.frame.iloc[start : start + size], is_first=start == 0)
 
 
 class _Ids:

@@ -9,6 +9,7 @@ import pandas as pd
 from riskfold.core.codebook import NOT_ANNOTATED, ChoiceTask, Codebook, LabelledTask, spelling_key
 from riskfold.core.errors import Refusal, refuse_if_any, suggest
 from riskfold.core.formulas import unguard
+from riskfold.core.timelines import last_post_ids, timelines_of
 from riskfold.data.cells.answers import CellReader
 from riskfold.data.cells.record import Leniency
 from riskfold.data.corpus.later_labels import open_labels, read_labels
@@ -65,6 +66,7 @@ def correct(
         [(at, row_id) for at, part in enumerate(parts) for row_id in part.index],
     )
     texts = posts[~posts.index.duplicated()].to_dict()
+    last_ids = [last_post_ids(timelines_of(part)) for part in parts]
     answers: dict[tuple[int, str], dict[str, Any]] = defaultdict(dict)
     for index, source in enumerate(files):
         verdicts = _read_verdicts(source, f"corrections.{index}", settings, codebook, tasks, texts)
@@ -80,6 +82,8 @@ def correct(
         for verdict in verdicts:
             part, row_id = places[positions[verdict.row_id]]
             if positions[verdict.row_id] != NO_MATCH and verdict.task in parts[part]:
+                if verdict.task in codebook.user_tasks:
+                    row_id = last_ids[part][row_id]
                 given = answers[part, verdict.task]
                 earlier = given.get(row_id, parts[part][verdict.task][row_id])
                 given[row_id] = verdict.applied_to(earlier, codebook.tasks[verdict.task])
@@ -92,7 +96,11 @@ def correct(
         corrected[part] = corrected[part].assign(**{task: cells})
         reviewed[task] += len(given)
         changed[task] += len(changes)
-    counts = [f"{task} in {changed[task]} of {reviewed[task]} post(s)" for task in tasks if reviewed[task]]
+    counts = [
+        f"{task} in {changed[task]} of {reviewed[task]} {codebook.tasks[task].unit}(s)"
+        for task in tasks
+        if reviewed[task]
+    ]
     return corrected, [f"A second look at some labels changed {', '.join(counts)}."] if counts else []
 
 

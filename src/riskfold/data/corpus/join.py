@@ -1,4 +1,4 @@
-"""Joining files that hold the same posts. The first gives the posts, and the others add labels."""
+"""Joining files that hold the same posts or users. The first gives the posts, and the others add labels."""
 
 from collections.abc import Collection, Sequence
 
@@ -21,30 +21,45 @@ def join(parts: Sequence[LabelledPart], on: Join, codebook: Codebook, tasks: Col
     """Read the parts, and add the others' labels to the kept rows of the first."""
     first, *others = parts
     keys = [] if on == "position" else [on]
-    required = {"post", *keys, *first.mapping.named_for_all & {"row_id"}}
+    required = {"post", *keys, *first.mapping.named_for_all & {"row_id", "order"}}
     advice = "the first of the joined files gives the posts, and each needs the column that data.join names."
-    first.read(required, list(dict.fromkeys(["row_id", *keys])), column_advice=advice)
+    first.read(required, ["row_id", *["post"] * (on == "post")], column_advice=advice)
     # What the others' offsets count in, if they have no posts. A kept row comes last, and so wins.
     posts = {str(row.key(on)): row.text for row in [*first.file.records, *first.kept] if row.text}
     given = set(first.file.roles)
     # Beside the first file's users, another's may well be the annotators.
-    ignored = given & {"user"}
+    ignored = given & {"user", "order"}
     if on == "post":
         ignored.add("row_id")
+    if on == "user":
+        if not codebook.has_user_task(tasks):
+            raise Refusal("data.join: user is for tasks with `unit: user`, and the study runs none.")
+        # One row stands for all of a user's posts, so it can give nothing that differs between them.
+        ignored = {
+            "row_id",
+            "post",
+            "order",
+            *(role for role in first.mapping.codebook.tasks if role not in _of_users(codebook)),
+        }
     for part in others:
-        part.read(keys, keys, ignored, {} if on == "post" else posts, advice)
+        part.read(keys, keys, ignored, {} if on in ("post", "user") else posts, advice)
         pairs = _pair(first, part, on)
         _compare_texts(part, pairs, on)
-        _add_labels(part, pairs)
+        _add_labels(part, pairs, on)
         given.update(part.file.roles)
     _require_roles(parts, given, codebook, tasks)
     if "user" in given and (alone := [record for record in first.kept if "user" not in record.values]):
         first.report(f"No file names the user of {len(alone)} post(s), so each is its own group", alone)
 
 
+def _of_users(codebook: Codebook) -> set[str]:
+    """Return the roles that hold a user's label."""
+    return {role for task in codebook.user_tasks for role in (task, *label_roles(codebook, task))}
+
+
 def _pair(first: LabelledPart, part: LabelledPart, on: Join) -> Pairs:
     """Pair the rows of two files, and count those without a partner."""
-    partners = {record.key(on): record for record in part.kept}
+    partners = {key: record for record in part.kept if (key := record.key(on))}
     pairs = [(record, partners[key]) for record in first.kept if (key := record.key(on)) in partners]
     if not pairs:
         raise Refusal(f"data.join: {part.path} shares no {KEY_NAMES[on]} with {first.path}.")
@@ -114,9 +129,9 @@ def _compare_texts(part: LabelledPart, pairs: Pairs, on: Join) -> None:
         part.report(sentence, differing)
 
 
-def _add_labels(part: LabelledPart, pairs: Pairs) -> None:
+def _add_labels(part: LabelledPart, pairs: Pairs, on: Join) -> None:
     """Fill in what the posts lack. Where two files annotate one post for a task, they must agree."""
-    roles = [role for role in part.file.roles if role not in ("row_id", "post")]
+    roles = [role for role in part.file.roles if role not in ("row_id", "post", on)]
     if not roles:
         part.report(f"Nothing that the study uses was found in {part.name}")
     if "user" in roles:

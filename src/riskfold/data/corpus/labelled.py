@@ -16,6 +16,7 @@ from riskfold.data.corpus.parts import LabelledPart
 from riskfold.data.corpus.placing import without_unplaced_gold
 from riskfold.data.corpus.rows import Rows, further_role, is_further, number_users
 from riskfold.data.corpus.stack import stack
+from riskfold.data.corpus.users import as_timelines, first_users
 from riskfold.data.files.download import fetch
 from riskfold.data.settings import Data, LabelledFile
 
@@ -64,19 +65,21 @@ def read_corpus(
     tasks: Sequence[str],
     further: Sequence[str] = (),
     called: tuple[str, str] | None = None,
+    by_user: bool = False,
 ) -> tuple[Rows, list[str]]:
     """Read the posts with their labels for `tasks`. Also return the remarks that every table must show.
 
     Of the `further` columns, those that the files have are kept. `called` is the config key and the name
     of a single file that is not under `labelled`.
+    With `by_user`, or with a task of users, the posts have timelines.
     """
-    parts = []
+    parts, by_user = [], by_user or codebook.has_user_task(tasks)
     for index, source in enumerate(files):
         key = f"labelled.{index}"
         name = f"labelled file {index + 1}" if len(files) > 1 else "the labelled file"
         key, name = called or (key, name)
-        mapping = map_file(source, key, codebook, tasks, settings.columns)
-        if index == 0 or not settings.join:
+        mapping = map_file(source, key, codebook, tasks, settings.columns, by_user)
+        if index == 0 or settings.join in (None, "user"):
             spellings = mapping.spellings | {further_role(column): [column] for column in further}
             mapping = replace(mapping, spellings=spellings)
         parts.append(LabelledPart(source.path(), key, name, mapping, settings))
@@ -89,6 +92,8 @@ def read_corpus(
     for part in with_posts:
         _gather_checklists(part, codebook, tasks)
     rows = number_users(without_unplaced_gold(_as_rows(parts, with_posts, tasks)))
+    if by_user:
+        rows = as_timelines(rows, codebook, tasks, parts[0].path)
 
     remarks = [
         f"{len(part.file.dropped)} bad row(s) of {part.name} were dropped."
@@ -97,10 +102,15 @@ def read_corpus(
     ]
     remarks += [f"{finding.sentence}." for finding in rows.findings if finding.for_tables]
     if settings.sample and settings.sample < len(rows.frame):
-        remarks.append(f"A sample of {settings.sample} out of {len(rows.frame)} posts.")
         # By a hash of the id, which no library version or row order changes.
-        chosen = sorted(rows.frame.index, key=digest)[: settings.sample]
-        rows = replace(rows, frame=rows.frame[rows.frame.index.isin(chosen)])
+        frame, ranked = rows.frame, sorted(rows.frame.index, key=digest)
+        sample = (
+            first_users(frame, ranked, settings.sample)
+            if by_user
+            else frame[frame.index.isin(ranked[: settings.sample])]
+        )
+        remarks.append(f"A sample of {len(sample)} out of {len(frame)} posts.")
+        rows = replace(rows, frame=sample)
     return rows, remarks
 
 
@@ -134,7 +144,11 @@ def _as_rows(parts: Sequence[LabelledPart], with_posts: Sequence[LabelledPart], 
     kept = [record for part in with_posts for record in part.kept]
     has_users = any("user" in part.file.roles for part in parts)
     roles = ["row_id", "user", "post", *tasks] if has_users else ["row_id", "post", *tasks]
-    roles += _further_roles(with_posts)
+    roles += _further_roles(parts)
+    if "order" not in tasks and any("order" in part.file.roles for part in parts):
+        if any(record.values.get("order") is None for record in kept):
+            raise Refusal("labelled: only some posts have an order. Give every file that column, or none.")
+        roles.append("order")
     frame = pd.DataFrame({role: [record.values.get(role) for record in kept] for role in roles}, dtype=object)
     # Rows that were left out keep their ids known, and an id's kept row is the one that messages name.
     places = {record.values["row_id"]: (part, record) for part in with_posts for record in part.file.records}

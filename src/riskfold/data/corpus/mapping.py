@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from riskfold.core.codebook import NOT_ANNOTATED, ChecklistTask, ChoiceTask, Codebook, Columns, spelling_key
+from riskfold.core.codebook import NOT_ANNOTATED, ChecklistTask, ChoiceTask, Codebook, spelling_key
 from riskfold.core.errors import refuse_if_any, suggest
 from riskfold.data.cells.answers import TICKS, ValueMap
 from riskfold.data.columns import column_spellings
@@ -31,6 +31,8 @@ class FileMapping:
     # The roles that this file's own settings name, and those that `data.columns` names.
     named: set[str]
     named_for_all: set[str]
+    # Whether its posts get timelines.
+    by_user: bool
 
 
 def label_roles(codebook: Codebook, task: str) -> dict[str, str]:
@@ -42,7 +44,12 @@ def label_roles(codebook: Codebook, task: str) -> dict[str, str]:
 
 
 def map_file(
-    source: LabelledFile, key: str, codebook: Codebook, tasks: Collection[str], shared: Mapping[str, str]
+    source: LabelledFile,
+    key: str,
+    codebook: Codebook,
+    tasks: Collection[str],
+    shared: Mapping[str, str],
+    by_user: bool = False,
 ) -> FileMapping:
     """Return how to read `tasks` from the file at the config's `key`. `shared` is `data.columns`."""
     codebook = codebook.read_as(source.reading, f"{key}.reading")
@@ -52,7 +59,7 @@ def map_file(
     refuse_if_any("The study config is not valid", [f"{key}.{problem}" for problem in problems])
 
     columns = {**shared, **source.columns}
-    roles = list(Columns.model_fields)
+    roles = [role for role in codebook.roles if role != "order" or by_user]
     for task in tasks:
         roles += [role for role in label_roles(codebook, task) if columns.get(role)] or [task]
     roles = [role for role in roles if columns.get(role, role) is not None]
@@ -64,7 +71,10 @@ def map_file(
             by_cell = {spelling_key(cell): meanings[spelling_key(label)] for cell, label in given.items()}
             values[role] = ValueMap(f"{key}.values.{role}", by_cell)
     named = {*source.columns, *source.values}.intersection(roles)
-    return FileMapping(extended, column_spellings(extended, roles, names), values, named, set(names) - named)
+    spellings, named_for_all = column_spellings(extended, roles, names), set(names) - named
+    if "order" in roles and codebook.names_order:
+        named_for_all.add("order")
+    return FileMapping(extended, spellings, values, named, named_for_all, by_user)
 
 
 def _meanings(codebook: Codebook, role: str) -> dict[str, str | None]:
@@ -75,7 +85,7 @@ def _meanings(codebook: Codebook, role: str) -> dict[str, str | None]:
 
 
 def _column_problems(source: LabelledFile, codebook: Codebook, extended: Codebook) -> Iterator[str]:
-    known = [*Columns.model_fields, *extended.tasks]
+    known = [*codebook.roles, *extended.tasks]
     for role in source.columns:
         if role not in known:
             yield f"columns: there is no column role {role!r}; {suggest(role, known)}"

@@ -15,7 +15,7 @@ from riskfold.data.faults import DataFinding, name_rows
 from riskfold.data.settings import Data
 from riskfold.data.tools.exports import read_table
 
-KEY_NAMES = {"row_id": "id", "post": "text", "position": "position"}
+KEY_NAMES = {"row_id": "id", "post": "text", "position": "position", "user": "user"}
 
 
 @dataclass
@@ -57,6 +57,7 @@ class LabelledPart:
             posts_by_position=self.settings.join == "position",
             settles_repeats=self.settings.repeated == "first",
             finds_users=True,
+            lists_posts=self.mapping.by_user,
         )
         self.file = read_records(
             read_table(self.path, spellings, self.mapping.codebook, needs_post="post" in required),

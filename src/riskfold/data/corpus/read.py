@@ -8,6 +8,7 @@ import pandas as pd
 
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal, suggest
+from riskfold.core.timelines import with_labels_on_last_posts
 from riskfold.data.cells.offsets import stored_text
 from riskfold.data.cells.record import Leniency
 from riskfold.data.cells.table_checks import rounded_users_problem
@@ -15,6 +16,7 @@ from riskfold.data.columns import column_spellings, columns_named, quotable
 from riskfold.data.corpus.mapping import label_roles
 from riskfold.data.corpus.placing import without_unplaced_gold
 from riskfold.data.corpus.rows import Rows, cells_of_posts, number_users, read_rows
+from riskfold.data.corpus.users import as_timelines
 from riskfold.data.files.fields import with_fields
 from riskfold.data.files.grid import Sheet, Spellings
 from riskfold.data.tools.exports import read_table
@@ -28,25 +30,38 @@ def read_posts(
     columns: Mapping[str, str] | None = None,
     *,
     drop_bad_rows: bool = False,
+    by_user: bool = False,
 ) -> Rows:
-    """Read posts with their labels for `tasks`. Users become numbers, so that no name reaches a result."""
-    spellings, required = post_columns(codebook, tasks, columns or {})
+    """Read posts with their labels for `tasks`. Users become numbers, so that no name reaches a result.
+
+    With `by_user`, or with a task of users, the posts have timelines.
+    """
+    by_user = by_user or codebook.has_user_task(tasks)
+    spellings, required = post_columns(codebook, tasks, columns or {}, by_user)
     sheet = read_table(path, spellings, codebook)
     if tasks:
         sheet = _with_label_columns(sheet, columns or {}, codebook)
-    leniency = Leniency(drop_bad_rows=drop_bad_rows, helpful=[] if tasks else ["user"], finds_users=True)
-    return number_users(without_unplaced_gold(read_rows(sheet, spellings, required, codebook, leniency)))
+    helpful = [] if tasks or by_user else ["user"]
+    leniency = Leniency(drop_bad_rows=drop_bad_rows, helpful=helpful, finds_users=True, lists_posts=by_user)
+    rows = number_users(without_unplaced_gold(read_rows(sheet, spellings, required, codebook, leniency)))
+    if not by_user:
+        return rows
+    rows = as_timelines(rows, codebook, tasks, path)
+    return replace(rows, frame=with_labels_on_last_posts(rows.frame, codebook.user_tasks))
 
 
 def post_columns(
-    codebook: Codebook, tasks: Collection[str], columns: Mapping[str, str]
+    codebook: Codebook, tasks: Collection[str], columns: Mapping[str, str], by_user: bool = False
 ) -> tuple[Spellings, set[str]]:
     """Return the columns to look for in a file of posts, and the roles that it must have."""
-    unread = {*codebook.tasks, *_single_labels(codebook)}.difference(tasks)
+    unread = {*codebook.tasks, *_single_labels(codebook), *([] if by_user else ["order"])}.difference(tasks)
     columns = {role: name for role, name in columns.items() if role not in unread}
-    # Unlabelled posts are never grouped, so their users serve the audit only.
-    required = {"post", *tasks, *columns}.difference([] if tasks else ["user"])
-    return column_spellings(codebook, ["row_id", "user", "post", *tasks], columns), required
+    # New posts get no early alarms, and are grouped only for a task of users.
+    required = {"post", *tasks, *columns}.difference([] if tasks else ["order", *["user"] * (not by_user)])
+    roles = [role for role in codebook.roles if role not in unread]
+    if tasks and by_user and codebook.names_order:
+        required.add("order")
+    return column_spellings(codebook, [*roles, *tasks], columns), required
 
 
 def _single_labels(codebook: Codebook) -> set[str]:

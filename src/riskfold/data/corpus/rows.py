@@ -1,19 +1,19 @@
 """The posts of a file as a data frame, with a column for each role."""
 
-import re
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from riskfold.core.codebook import Codebook, spelling_key
+from riskfold.core.codebook import Codebook
 from riskfold.data.cells.answers import ValueMap
-from riskfold.data.cells.record import Leniency
+from riskfold.data.cells.record import Leniency, user_key
 from riskfold.data.cells.row_reader import read_records
 from riskfold.data.columns import annotator_advice, name_words
-from riskfold.data.faults import MAX_QUOTED_CHARS, DataFinding, DroppedRow, Fault
+from riskfold.data.faults import MAX_QUOTED_CHARS, DataFinding, DroppedRow, Fault, name_rows
 from riskfold.data.files.grid import Sheet, Spellings
 from riskfold.data.tools.samples import SAMPLE_COLUMN
 
@@ -50,6 +50,26 @@ class Rows:
         """Return the first unused header that holds one of these words."""
         return next((name for name in self.unused if name_words(name).intersection(words)), None)
 
+    def batch(self, frame: pd.DataFrame, is_first: bool) -> "Rows":
+        """Return some of the posts. Only the first batch has what was found in them all."""
+        return replace(
+            self,
+            frame=frame,
+            numbers={row_id: self.numbers[row_id] for row_id in frame.index},
+            texts={row_id: self.texts[row_id] for row_id in frame.index},
+            dropped=self.dropped if is_first else [],
+            findings=self.findings if is_first else [],
+        )
+
+    def name_posts(self, ids: Iterable[str]) -> str:
+        """Name these posts by their rows, since ids may be user names."""
+        by_file = defaultdict[Path | None, dict[int, None]](dict)
+        for row_id in ids if self.numbers else ():
+            by_file[self.paths.get(row_id)][self.numbers[row_id]] = None
+        return "; ".join(
+            name_rows(list(numbers)) + (f" of {path}" if path else "") for path, numbers in by_file.items()
+        )
+
 
 def read_rows(
     sheet: Sheet,
@@ -85,11 +105,6 @@ def cells_of_posts(sheet: Sheet, header: str, rows: Rows) -> list[str]:
     for (number, _), text in zip(sheet.rows, sheet.texts(header), strict=True):
         by_number.setdefault(number, text)
     return [by_number[rows.numbers[row_id]] for row_id in rows.frame.index]
-
-
-def user_key(name: str) -> str:
-    """Return a key that ignores a user name's letter case, and a leading `u/` or `@`."""
-    return re.sub(r"^(/?u/|@)(?=.)", "", spelling_key(name))
 
 
 def number_users(rows: Rows) -> Rows:

@@ -10,14 +10,18 @@ from riskfold.data.corpus.parts import LabelledPart, same_value
 
 LACKING_COLUMN = (
     "stacked files each need every task. If this one was not annotated for a task, set the task to null "
-    "under its columns; if the files hold the same posts, set data.join."
+    "under its columns; if the files hold the same posts, or one holds the users' labels, set data.join."
 )
 
 
 def stack(parts: Sequence[LabelledPart], codebook: Codebook, tasks: Collection[str]) -> None:
     """Read the parts, so that their kept rows together hold each id once."""
     for part in parts:
-        required = {"post", *part.mapping.named_for_all, *part.mapping.spellings.keys() - {"row_id", "user"}}
+        required = {
+            "post",
+            *part.mapping.named_for_all,
+            *part.mapping.spellings.keys() - codebook.roles.keys(),
+        }
         part.read(required, ["row_id"], column_advice=LACKING_COLUMN if len(parts) > 1 else "")
         _check_tasks(part, codebook, tasks)
     if len(parts) == 1:

@@ -55,6 +55,12 @@ class TaskGuess:
     is_multi_hot: bool = False
     has_votes: bool = False
 
+    @property
+    def positive(self) -> str | None:
+        """Return the label that means yes, if its two labels are such as 0 and 1."""
+        by_meaning = {TICKS.get(spelling_key(label)): label for label in self.labels}
+        return by_meaning[True] if len(self.labels) == 2 and by_meaning.keys() == {True, False} else None
+
 
 def guess_tasks(
     columns: Sequence[RawColumn], post: RawColumn, *, are_answers: bool, apart: Collection[RawColumn] = ()

@@ -13,6 +13,7 @@ from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.limits import MAX_FOLDS, over_limit
 from riskfold.core.reading import Reading
 from riskfold.core.storage import digest
+from riskfold.core.timelines import PLACE
 from riskfold.data.corpus.rows import read_rows
 from riskfold.data.files.fields import with_fields
 from riskfold.data.files.sheets import only_sheet, read_sheets
@@ -92,6 +93,11 @@ def read_folds(
     if not sheet.named(["row_id"]):
         sheet = with_fields(sheet, [id_column])
     given = read_rows(sheet, spellings, spellings, codebook).frame["fold"].map(spelling_key)
+    if PLACE in posts:
+        # One post will do for a user, as the posts that a cell lists have no row in the user's files.
+        given = given.combine_first(
+            given.reindex(posts.index).groupby(posts["user"]).transform("first").dropna()
+        )
     heading = f"folds.table: {path} does not fit the labelled posts"
     problems = [f"the post {row_id!r} has no fold" for row_id in posts.index.difference(given.index)]
     problems += [

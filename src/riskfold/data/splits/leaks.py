@@ -7,7 +7,9 @@ from typing import Any
 import pandas as pd
 
 from riskfold.core.phrases import text_key
-from riskfold.data.corpus.rows import Rows, user_key
+from riskfold.core.timelines import PLACE
+from riskfold.data.cells.record import user_key
+from riskfold.data.corpus.rows import Rows
 from riskfold.data.faults import DataFinding
 from riskfold.data.splits.copies import copies_across_folds, copies_of, copy_groups
 
@@ -51,6 +53,9 @@ def missing_user_notes(rows: Rows) -> list[str]:
     risk = "so one writer's posts can be on both sides of a fold, and the scores can be far too high."
     if not rows.has_users:
         return [f"The labelled posts have no user column, {risk}"]
+    # Where cells list the posts, each row is a user even with no name.
+    if PLACE in rows.frame and not rows.user_names:
+        return []
     if nameless := sum(row_id not in rows.user_names for row_id in rows.frame.index):
         return [f"{nameless} of {len(rows.frame)} labelled posts have no user, {risk}"]
     return []

@@ -5,7 +5,7 @@ Correcting the labels that the systems dispute raises their scores, so a study m
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,7 @@ import pandas as pd
 from riskfold.core import storage
 from riskfold.core.codebook import Codebook, LabelledTask, Task
 from riskfold.core.errors import Refusal
+from riskfold.core.timelines import on_every_post, timelines_of
 from riskfold.data.corpus.matching import text_key_digests
 from riskfold.plan.plan import Plan
 from riskfold.plan.stored_plans import stored_plans
@@ -37,13 +38,17 @@ class FirstLabels:
     changed: dict[str, int]
     # Until a study has results, each run's labels replace those of the run before.
     has_results: bool
+    user_tasks: Sequence[str] = ()
 
     @property
     def remarks(self) -> list[str]:
         """What every table must say."""
         if not self.changed:
             return []
-        counts = ", ".join(f"{task} in {count} post(s)" for task, count in self.changed.items())
+        counts = ", ".join(
+            f"{task} in {count} {'user' if task in self.user_tasks else 'post'}(s)"
+            for task, count in self.changed.items()
+        )
         return [
             f"Labels were changed after this study first had results: {counts}. "
             "If the systems' answers guided the changes, the scores are optimistic."
@@ -72,7 +77,7 @@ def first_labels(folder: ResultsFolder, codebook: Codebook, posts: StudyPosts) -
             first += _compare(first, labels, its_codebook)[1]
     changed, added = _compare(first, current, codebook)
     in_order = {task: changed[task] for task in codebook.tasks if changed[task]}
-    return FirstLabels(folder, first + added, in_order, has_results)
+    return FirstLabels(folder, first + added, in_order, has_results, codebook.user_tasks)
 
 
 def _has_results(folder: ResultsFolder) -> bool:
@@ -87,9 +92,15 @@ def _count(parts: Iterable[pd.DataFrame], codebook: Codebook) -> Labels:
         texts = text_key_digests(posts["post"])
         for name, task in codebook.tasks.items():
             if name in posts:
-                answers = posts[name].map(lambda answer, task=task: _as_json(task, answer), "ignore")
+                answers, of_task = posts[name], texts
+                if task.unit == "user":
+                    # A user goes by their first post here, which stays as later ones are added.
+                    firsts = [timeline[0] for timeline in timelines_of(posts)]
+                    answers = on_every_post(answers, posts)[firsts]
+                    of_task = text_key_digests(posts["post"][firsts])
+                answers = answers.map(lambda answer, task=task: _as_json(task, answer), "ignore")
                 answers = answers.astype(object).where(answers.notna(), NOT_ANNOTATED)
-                labels.update((name, text, answer) for text, answer in zip(texts, answers, strict=True))
+                labels.update((name, text, answer) for text, answer in zip(of_task, answers, strict=True))
     return labels
 
 

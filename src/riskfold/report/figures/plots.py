@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from riskfold.analysis.misses import miss_curve
+from riskfold.analysis.diagnostic import cutoffs
 from riskfold.report.conditions import curves
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import Role, legend
@@ -24,6 +24,7 @@ Drawer = Callable[["Figure", Scoreboard, str], list[str]]
 FIGURE_FORMATS = ("pdf", "png")
 STYLE = {
     "font.size": 9,
+    "axes.titlesize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
     # A label that holds $ stays text.
@@ -53,7 +54,12 @@ def render(drawer: Drawer, scoreboard: Scoreboard, task: str) -> dict[str, bytes
     files = {}
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figure = Figure(layout="constrained")
-        notes = [*scoreboard.notes, *drawer(figure, scoreboard, task)]
+        notes = [
+            *scoreboard.notes,
+            *(scoreboard.in_unit(note, task) for note in drawer(figure, scoreboard, task)),
+        ]
+        for label in (axis.label for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+            label.set_text(scoreboard.in_unit(label.get_text(), task))
         lines = textwrap.wrap(" ".join(notes), int(figure.get_figwidth() * NOTE_LETTERS))
         _grow(figure, len(lines))
         figure.supxlabel("\n".join(lines), fontsize=8, color=OTHER, x=0.01, ha="left")
@@ -75,7 +81,7 @@ def _grow(figure: "Figure", lines: int) -> None:
     figure.set_figheight(figure.get_figheight() + 0.16 * lines)
 
 
-def _legend(figure: "Figure", handles: Sequence["Artist"], names: Sequence[str]) -> None:
+def add_legend(figure: "Figure", handles: Sequence["Artist"], names: Sequence[str]) -> None:
     """Put the legend above the plot, where no curve can run through it."""
     letters = int(figure.get_figwidth() * LABEL_LETTERS)
     columns = 2 if max(map(len, names)) + 6 <= letters / 2 else 1
@@ -84,12 +90,12 @@ def _legend(figure: "Figure", handles: Sequence["Artist"], names: Sequence[str])
     figure.legend(handles, labels, loc="outside upper left", ncols=columns, frameon=False)
 
 
-def _with_roles(scoreboard: Scoreboard, name: str, task: str) -> str:
+def with_roles(scoreboard: Scoreboard, name: str, task: str) -> str:
     roles = scoreboard.roles(name, task)
     return f"{name} ({', '.join(roles)})" if roles else name
 
 
-def _in_drawn_order(scoreboard: Scoreboard, task: str, names: Iterable[str]) -> list[str]:
+def in_drawn_order(scoreboard: Scoreboard, task: str, names: Iterable[str]) -> list[str]:
     """Put the final and the best system first, and then the others by their main score."""
 
     def order(name: str) -> tuple[bool, float]:
@@ -98,7 +104,7 @@ def _in_drawn_order(scoreboard: Scoreboard, task: str, names: Iterable[str]) -> 
     return sorted(names, key=order)
 
 
-def _drawn_of(drawn: int, count: int) -> list[str]:
+def drawn_of(drawn: int, count: int) -> list[str]:
     return [f"{drawn} of {count} are drawn; the table has all."] if drawn < count else []
 
 
@@ -115,7 +121,7 @@ def intervals(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
         axes.plot(score.value, row, "o", color=colour, markersize=4)
         for style in styles:
             axes.plot(score.value, row, **style)
-    labels = [_with_roles(scoreboard, name, task) + scoreboard.marks(name, task) for name in names]
+    labels = [with_roles(scoreboard, name, task) + scoreboard.marks(name, task) for name in names]
     axes.set_yticks(range(len(names)), [textwrap.fill(label, 3 * LABEL_LETTERS + 6) for label in labels])
     axes.set(ylim=(-0.6, len(names) - 0.4))
     axes.set_xlabel(f"{task}: {scoreboard.held_out} {scoreboard.metric_title(task)}, with 95% interval")
@@ -143,13 +149,13 @@ def confusion(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
     )
     axes.set_yticks(range(len(labels)), labels)
     axes.set(xlabel=f"{task}, {scoreboard.on_held_out}", ylabel="true label")
-    figure.suptitle(textwrap.fill(_with_roles(scoreboard, name, task), int(side * LABEL_LETTERS)), fontsize=9)
+    figure.suptitle(textwrap.fill(with_roles(scoreboard, name, task), int(side * LABEL_LETTERS)), fontsize=9)
     return ["Shade: the share of the row."]
 
 
 def calibration(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
     calibrated = calibrations(scoreboard, task)
-    drawn, lines = _in_drawn_order(scoreboard, task, calibrated)[:CURVES], []
+    drawn, lines = in_drawn_order(scoreboard, task, calibrated)[:CURVES], []
     figure.set_size_inches(4.6, 4.0)
     axes = figure.add_subplot()
     axes.plot([0, 1], [0, 1], color=FAINT, linestyle="--")
@@ -161,13 +167,13 @@ def calibration(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str
             curve.stated, curve.observed, sizes, color=lines[-1].get_color(), marker=marker, alpha=0.5
         )
     axes.set(xlabel=f"{task}: stated probability, {scoreboard.on_held_out}", ylabel="how often it was true")
-    _legend(figure, lines, [_with_roles(scoreboard, name, task) for name in drawn])
-    return ["A mark's area is its bin's share of the answers.", *_drawn_of(len(drawn), len(calibrated))]
+    add_legend(figure, lines, [with_roles(scoreboard, name, task) for name in drawn])
+    return ["A mark's area is its bin's share of the answers.", *drawn_of(len(drawn), len(calibrated))]
 
 
 def misses(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
     heldout, everything = scoreboard.heldout, screens(scoreboard, task)
-    order = _in_drawn_order(scoreboard, task, heldout.answering(task))
+    order = in_drawn_order(scoreboard, task, heldout.answering(task))
     everything.sort(key=lambda screen: order.index(screen.system))
     figure.set_size_inches(5.6, 4.0)
     axes = figure.add_subplot()
@@ -177,23 +183,20 @@ def misses(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
         shares = screened(scoreboard, task, screen, heldout.answers(screen.system, task))
         dots += axes.plot(shares.flagged.values[0], shares.missed.values[0], marker, markersize=5, zorder=3)
         if scoreboard.lineup.has_probabilities(screen.system, task):
-            stated = heldout.probabilities(screen.system, task)
-            curve = miss_curve(scoreboard.labelled_task(task), screen.labels, heldout.posts[task], stated)
-            axes.plot(*curve, linewidth=1, color=dots[-1].get_color())
+            curve = cutoffs(heldout, screen.system, task, screen.labels)
+            axes.plot(curve.flagged, 1 - curve.sensitivity, linewidth=1, color=dots[-1].get_color())
     axes.set(
         xlabel=f"{task}: share of posts flagged, {scoreboard.on_held_out}",
         ylabel="share of high-risk posts missed",
     )
     axes.grid(color=FAINT, linewidth=0.5)
     # A checklist's marks are named by their labels.
-    names = [
-        _with_roles(scoreboard, name, task) if name == system else name for name, system, _ in everything
-    ]
-    _legend(figure, dots, names[: len(dots)])
+    names = [with_roles(scoreboard, name, task) if name == system else name for name, system, _ in everything]
+    add_legend(figure, dots, names[: len(dots)])
     return [
         "A mark is the study's rule, a curve is every cutoff, and the dashed line is chance. "
         "A cutoff that is read off a curve is not held out.",
-        *_drawn_of(len(dots), len(everything)),
+        *drawn_of(len(dots), len(everything)),
     ]
 
 

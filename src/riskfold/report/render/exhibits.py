@@ -106,7 +106,7 @@ def _of_task(
 ) -> Iterator[Exhibit]:
     for kind in catalogue.task_tables(scoreboard, task):
         name = kind.name_of(task)
-        others = kind.of_other_systems(scoreboard, task) if kind.of_other_systems else []
+        others = kind.others(scoreboard, task)
         yield Exhibit(
             tables[name],
             _table_files(tables[name], name),

@@ -23,9 +23,9 @@ from riskfold.core.evidence import Evidence
 from riskfold.core.formulas import guard
 from riskfold.core.phrases import Span, locate_all
 from riskfold.core.tally import presence
+from riskfold.core.timelines import timelines_of
 from riskfold.data.corpus.rows import further_columns
 from riskfold.report.render.pages import TEMPLATES
-from riskfold.study.high_risk import high_risk_labels
 from riskfold.study.lineup import FINAL
 
 SCRIPTS = ("errors.filters.js", "errors.posts.js", "errors.js")
@@ -33,6 +33,8 @@ SCRIPTS = ("errors.filters.js", "errors.posts.js", "errors.js")
 MAX_MENU_VALUES = 200
 # Of probabilities. Language models crowd near 1, and should still sort there.
 DECIMALS = 6
+# How many of a user's posts are shown as the evidence.
+EVIDENCE_POSTS = 3
 
 
 def errors_page(heldout: HeldOut) -> str:
@@ -49,6 +51,7 @@ def errors_page(heldout: HeldOut) -> str:
         "columns": [_column(name, cells) for name, cells in further_columns(posts).items()],
         "tasks": [_task(heldout, task) for task in lineup.tasks],
         "systems": [[name, list(by_task.items())] for name, by_task in answerers.items()],
+        "timelines": _timelines(posts) if heldout.codebook.has_user_task(lineup.tasks) else [],
         "ensembles": list(_ensembles(heldout)),
     }
     folder = files("riskfold.report") / "templates"
@@ -56,15 +59,32 @@ def errors_page(heldout: HeldOut) -> str:
     return TEMPLATES.get_template("errors.html").render(
         study=heldout.study.study,
         has_spans=any(isinstance(heldout.codebook.tasks[task], SpansTask) for task in lineup.tasks),
-        high_risk={task: labels for task in lineup.tasks if (labels := _high_risk(heldout, task))},
+        has_users=heldout.codebook.has_user_task(lineup.tasks),
+        high_risk={task: labels for task in lineup.tasks if (labels := heldout.high_risk(task))},
         data=htmlsafe_json_dumps(data, separators=(",", ":"), ensure_ascii=False, allow_nan=False),
         script=script,
         script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
-def _high_risk(heldout: HeldOut, task: str) -> list[str]:
-    return high_risk_labels(heldout.study, task, heldout.codebook.tasks[task])
+def _timelines(posts: pd.DataFrame) -> list[list[int]]:
+    place = {row_id: number for number, row_id in enumerate(posts.index)}
+    return [[place[row_id] for row_id in timeline] for timeline in timelines_of(posts)]
+
+
+def _weightiest(heldout: HeldOut, name: str, task: str) -> pd.Series:
+    """Return by user the posts that gave most support to the answer, each as its place and its share."""
+    answers, found = heldout.answers(name, task).dropna().to_dict(), dict[str, np.ndarray]()
+    for row_id, label, weights in heldout.tables[name, task][["row_id", "label", "weights"]].to_numpy():
+        said = answers.get(row_id, [])
+        if label in ([said] if isinstance(said, str) else said) and not np.isnan(weights).any():
+            found[row_id] = np.maximum(found.get(row_id, 0), weights)
+    return pd.Series(found, dtype=object).map(
+        lambda shares: [
+            (int(place), round(float(shares[place]), DECIMALS))
+            for place in np.argsort(-shares, kind="stable")[:EVIDENCE_POSTS]
+        ]
+    )
 
 
 def _per_post(heldout: HeldOut, values: pd.Series) -> list[Any]:
@@ -95,9 +115,10 @@ def _task(heldout: HeldOut, task: str) -> dict[str, Any]:
     described = {
         "name": task,
         "kind": asked.kind,
+        "unit": asked.unit,
         "labels": list(asked.labels) if isinstance(asked, LabelledTask) else [],
-        "highRisk": _high_risk(heldout, task),
-        "errorKinds": error_kinds(asked, _high_risk(heldout, task)),
+        "highRisk": heldout.high_risk(task),
+        "errorKinds": error_kinds(asked, heldout.high_risk(task)),
         "gold": _coded(asked, gold),
         "doubts": doubts.assign(post=heldout.posts.index.get_indexer(doubts["row_id"]))
         .drop(columns="row_id")
@@ -128,7 +149,7 @@ def _gold_places(post: str, gold: list[str] | None) -> list[Span]:
 
 def _answers(heldout: HeldOut, name: str, task: str, gold: list[Any]) -> dict[str, Any]:
     """Return one system's columns. `errors` has a bit for each kind, or None if a post is not scored."""
-    asked, high_risk = heldout.codebook.tasks[task], _high_risk(heldout, task)
+    asked, high_risk = heldout.codebook.tasks[task], heldout.high_risk(task)
     said = _per_post(heldout, heldout.answers(name, task))
 
     def bits(truth: Any, answer: Any) -> int | None:
@@ -137,6 +158,8 @@ def _answers(heldout: HeldOut, name: str, task: str, gold: list[Any]) -> dict[st
         return sum(found << place for place, found in enumerate(errors_in(asked, high_risk, truth, answer)))
 
     columns = {"said": _coded(asked, said), "errors": list(map(bits, gold, said))}
+    if asked.unit == "user":
+        columns["weightiest"] = _per_post(heldout, _weightiest(heldout, name, task))
     if isinstance(asked, SpansTask):
         columns["places"] = [
             [(start, start + len(text)) for start, text in phrases or []]

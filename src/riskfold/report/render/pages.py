@@ -101,7 +101,7 @@ def model_card(scoreboard: Scoreboard, tables: Mapping[str, Table], audit: Seque
     members = {task: lineup.members(scoreboard.lead(task)) for task in tasks}
     described = {name for names in members.values() for name in names}
     shown = [tables.get(FINAL) or score_tables.best(scoreboard), tables.get(catalogue.TEST)]
-    shown += [tables.get(f"triage/{task}") for task in tasks]
+    shown += [tables.get(f"{folder}/{task}") for task in tasks for folder in ("diagnostic", "triage")]
     shown += [tables.get(f"misses/{task}") for task in tasks if task in study.decisions.tasks]
     return TEMPLATES.get_template("model_card.md").render(
         _facts(scoreboard, audit),
@@ -134,9 +134,10 @@ def _purpose(task: Task) -> tuple[str, Mapping[str, str]]:
     if isinstance(task, SpansTask):
         purpose = f"support its {task.explains}" if task.explains else "are asked for"
         return f"quotes the phrases that {purpose}", {}
+    whom = " its writer, from all their posts," if task.unit == "user" else ""
     if not isinstance(task, ChoiceTask):
-        return "gives any number of these labels", task.labels
-    return f"gives one of these {'levels, from the lowest' if task.ordered else 'labels'}", task.labels
+        return f"gives{whom} any number of these labels", task.labels
+    return f"gives{whom} one of these {'levels, from the lowest' if task.ordered else 'labels'}", task.labels
 
 
 def _describe(scoreboard: Scoreboard, name: str) -> str:

@@ -1,7 +1,8 @@
 """The ablation table."""
 
-from riskfold.analysis.comparisons import paired_scores
+from riskfold.analysis.comparisons import Pair
 from riskfold.analysis.heldout import HeldOut
+from riskfold.core.metrics import METRICS, scorable
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import MarkedScore, Row, Table
 from riskfold.study.lineup import NOT_RUN
@@ -20,6 +21,20 @@ def _under(heldout: HeldOut, variant: Variant) -> HeldOut:
     return HeldOut(tables, heldout.posts, study, heldout.codebook)
 
 
+def _pair(heldout: HeldOut, task: str, *sides: tuple[HeldOut, str]) -> Pair:
+    """Score two variants' systems as the study does, whichever labels their own rules make high risk."""
+    shared = scorable(heldout.posts[task], *(side.answers(name, task) for side, name in sides))
+    is_ranked = METRICS[heldout.codebook.tasks[task].metric].needs_probabilities
+    return Pair(
+        *(
+            heldout.score_answers(
+                task, side.answers(name, task)[shared], side.probabilities(name, task) if is_ranked else None
+            )
+            for side, name in sides
+        )
+    )
+
+
 def ablation(scoreboard: Scoreboard) -> Table:
     heldout, variants = scoreboard.heldout, scoreboard.study.tables.ablation
     (whole_name, whole), *_ = variants.items()
@@ -29,7 +44,7 @@ def ablation(scoreboard: Scoreboard) -> Table:
     for name, variant in variants.items():
         answered = reference if name == whole_name else _under(heldout, variant)
         rows.append([name])
-        for task, asked in tasks.items():
+        for task in tasks:
             if task not in scoreboard.lineup.all_tasks_of[variant.system]:
                 rows[-1] += [None, None]
             elif variant.system not in answered.answering(task) or whole.system not in reference.answering(
@@ -37,8 +52,7 @@ def ablation(scoreboard: Scoreboard) -> Table:
             ):
                 rows[-1] += [NOT_RUN, None]
             else:
-                answers = answered.answers(variant.system, task), reference.answers(whole.system, task)
-                pair = paired_scores(heldout.bootstrap, asked, heldout.posts[task], *answers)[asked.metric]
+                pair = _pair(heldout, task, (answered, variant.system), (reference, whole.system))
                 change = None if name == whole_name else MarkedScore.of(pair.difference)
                 rows[-1] += [scoreboard.marked(pair.first, task, variant.system), change]
                 warnings += [f"{name}: {text}" for text in answered.rule_warnings(variant.system, task)]

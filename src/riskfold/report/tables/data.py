@@ -4,6 +4,7 @@ import pandas as pd
 
 from riskfold.core.codebook import ChoiceTask, SpansTask
 from riskfold.core.phrases import words
+from riskfold.core.timelines import cases
 from riskfold.data.splits.unscored import is_chosen
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import NOT_RECORDED, Row, Table
@@ -39,14 +40,15 @@ def _counts(scoreboard: Scoreboard, posts: pd.DataFrame) -> dict[str, int]:
     for name, task in scoreboard.codebook.tasks.items():
         if name not in posts:
             continue
-        gold = posts[name].dropna()
+        of_task = cases(posts, task)[name]
+        gold, of_users = of_task.dropna(), " (users)" * (task.unit == "user")
         if isinstance(task, ChoiceTask):
-            counts |= {f"{name}: {label}": int((gold == label).sum()) for label in task.labels}
+            counts |= {f"{name}: {label}{of_users}": int((gold == label).sum()) for label in task.labels}
         else:
             counts[f"{name}: {'phrases' if isinstance(task, SpansTask) else 'labels'}"] = sum(map(len, gold))
-            counts[f"{name}: posts with none"] = sum(not answer for answer in gold)
-        if len(gold) < len(posts):
-            counts[f"{name}: not annotated"] = len(posts) - len(gold)
+            counts[f"{name}: {task.unit}s with none"] = sum(not answer for answer in gold)
+        if len(gold) < len(of_task):
+            counts[f"{name}: not annotated{of_users}"] = len(of_task) - len(gold)
     return counts
 
 

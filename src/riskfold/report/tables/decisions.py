@@ -18,7 +18,9 @@ def rules(scoreboard: Scoreboard, task: str) -> Table:
     for name in heldout.answering(task):
         if not scoreboard.lineup.gives_yes_or_no(name, task):
             answers = (heldout.cross_fitted(rule, name, task).output for rule in compared.values())
-            rows.append(scoreboard.row(name, task, *(heldout.main_score(task, given) for given in answers)))
+            rows.append(
+                scoreboard.row(name, task, *(heldout.score_answers(task, given) for given in answers))
+            )
     notes = [
         "Nested: each fold's thresholds and positive rates are those with the best F1 on the other folds.",
         f"The other tables use {used.title}. A rule that is picked from this table is the best of several.",

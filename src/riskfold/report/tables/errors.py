@@ -44,11 +44,11 @@ def triage(scoreboard: Scoreboard, task: str) -> Table:
     notes = [
         f"Under-triage: of the {heldout.posts[task].isin(high).sum()} posts at {high[0]} or above, the share "
         "given a level below that. The next column also counts those with no answer.",
-        f"False alarms: of the posts at {next(iter(asked.labels))}, the share given a higher level.",
+        f"Over-triage: of the posts at {next(iter(asked.labels))}, the share given a higher level.",
         "Adjacent: of all errors, the share that is one level off.",
         *scoreboard.task_notes(task, names),
     ]
-    header = ["system", "under-triage", "or no answer", "false alarms", "adjacent"]
+    header = ["system", "under-triage", "or no answer", "over-triage", "adjacent"]
     return scoreboard.table(f"{task}: kinds of {scoreboard.held_out} error.", header, rows, notes)
 
 
@@ -66,8 +66,8 @@ def length(scoreboard: Scoreboard, task: str) -> Table:
     groups = errors.by_length(heldout.posts.dropna(subset=task)["post"])
     rows: list[Row] = [["(posts)", *map(len, groups.values())]]
     for name in names:
-        answers = (heldout.answers(name, task).reindex(posts) for posts in groups.values())
-        rows.append(scoreboard.row(name, task, *(heldout.main_score(task, given) for given in answers)))
+        scores = (heldout.main_score(name, task, posts) for posts in groups.values())
+        rows.append(scoreboard.row(name, task, *scores))
     notes = [
         "Labels are not spread alike over lengths, which moves scores too.",
         *scoreboard.task_notes(task, names),

@@ -2,7 +2,6 @@
 
 from riskfold.analysis import errors
 from riskfold.analysis.comparisons import Pair, holm
-from riskfold.core.metrics import scorable
 from riskfold.report.conditions import PairedTest, planned_tests, untrained_controls
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import Cell, Mark, MarkedScore, PValue, Row, Table, mark_if
@@ -23,7 +22,7 @@ def tested(scoreboard: Scoreboard) -> dict[PairedTest, tuple[Pair, float]]:
 def _pair_cells(scoreboard: Scoreboard, first: str, second: str, task: str, metric: str) -> Row:
     """Return the cells of the shared posts, the two scores and their difference."""
     heldout, pair = scoreboard.heldout, scoreboard.heldout.pair(first, second, task, metric)
-    shared = scorable(heldout.posts[task], heldout.answers(first, task), heldout.answers(second, task))
+    shared = heldout.shared_posts(first, second, task)
     fewer = mark_if(len(shared) < scoreboard.labelled(task), Mark.FEWER_POSTS)
     marks = scoreboard.marks(first, task) + fewer, scoreboard.marks(second, task) + fewer
     scores = map(MarkedScore.of, (pair.first, pair.second), marks)

@@ -58,8 +58,7 @@ def deferral(scoreboard: Scoreboard, task: str) -> Table:
         doubts = doubt(scoreboard.labelled_task(task), heldout.tables[name, task])
         rows.append([scoreboard.named(name, task), scoreboard.cell(name, task)])
         for share in DEFERRED_SHARES:
-            kept = heldout.answers(name, task)[doubts.index[doubts <= doubt_cutoff(doubts, share)]]
-            score = heldout.main_score(task, kept)
+            score = heldout.main_score(name, task, doubts.index[doubts <= doubt_cutoff(doubts, share)])
             rows[-1].append(MarkedScore.of(score, scoreboard.marks(name, task), Mark.FEWER_POSTS))
     notes = [
         "The least sure posts are those whose likeliest answer has the lowest probability. Each system sets "

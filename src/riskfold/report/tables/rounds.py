@@ -1,9 +1,9 @@
 """The table of the final system's score after each round of annotation."""
 
-from riskfold.analysis.comparisons import paired_scores
+from riskfold.analysis.comparisons import Pair
 from riskfold.core.digests import Rounds
-from riskfold.core.metrics import scorable
-from riskfold.report.scoreboard import Scoreboard
+from riskfold.core.metrics import metric_of_answers, scorable
+from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import NOT_RECORDED, Cell, Mark, MarkedScore, Row, Table, mark_if
 
 NOTES = (
@@ -29,13 +29,14 @@ def table(scoreboard: Scoreboard, task: str) -> Table:
         score: Cell = NOT_RECORDED
         gain, before = None, answers[number - 1] if number else None
         if given is not None:
-            draws = heldout.main_score(task, given)
+            draws = heldout.score_answers(task, given)
             score = MarkedScore.of(draws, mark_if(draws.n < scoreboard.labelled(task), Mark.FEWER_POSTS))
             if before is not None:
-                pair = paired_scores(heldout.bootstrap, asked, gold, given, before)[asked.metric]
+                shared = scorable(gold, given, before)
+                pair = Pair(*(heldout.score_answers(task, side[shared]) for side in (given, before)))
                 gain = MarkedScore.of(pair.difference)
         rows.append([str(number), labelled[number], *added, score, gain])
-    metric = scoreboard.metric_title(task)
+    metric = title(metric_of_answers(asked))
     caption = f"{task}: {metric} on {scoreboard.labelled(task)} posts, after each round of annotation."
     header = ["round", "labelled posts", "added", "of those, not random", metric, "gain"]
     return scoreboard.table(caption, header, rows, NOTES)

@@ -148,7 +148,7 @@ def best(scoreboard: Scoreboard) -> Table:
     ]
     caption = f"The best system of each task: {scoreboard.held_out} scores."
     table = _headline(scoreboard, caption, systems, notes)
-    return replace(table, title="Best systems", is_main=True)
+    return replace(scoreboard.table_in_unit(table, *systems), title="Best systems", is_main=True)
 
 
 def published(scoreboard: Scoreboard, task: str) -> Table:

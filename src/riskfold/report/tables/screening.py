@@ -13,7 +13,7 @@ from riskfold.study.high_risk import high_risk_labels
 
 # The limits on the missed share that the table tries.
 LIMITS = (0.05, 0.1, 0.2)
-SCREENING_HEADER = ["high risk", "missed share", "flagged", "false alarms"]
+SCREENING_HEADER = ["high risk", "missed share", "flagged", "false positive rate"]
 
 
 class Screen(NamedTuple):
@@ -50,14 +50,17 @@ def _under_limits(scoreboard: Scoreboard, task: str, screen: Screen) -> Iterator
         rule = scoreboard.study.decisions.miss_limit_rule(asked, share, screen.labels)
         crossed = heldout.cross_fitted(rule, name, task)
         too_few = any(rule.fitted["too_few"] for rule in crossed.per_fold)
-        yield f"miss {share:.0%}{' (too few posts)' if too_few else ''}", crossed.output
+        yield f"miss {share:.0%}{f' (too few {asked.unit}s)' if too_few else ''}", crossed.output
 
 
 def screening_notes(task: ChoiceTask | ChecklistTask, labels: list[str]) -> list[str]:
-    high = f"one of {', '.join(labels)}" if isinstance(task, ChoiceTask) else "the label"
+    high = "the label"
+    if isinstance(task, ChoiceTask):
+        high = f"one of {', '.join(labels)}" if len(labels) > 1 else f"the label {labels[0]}"
     return [
         f"A post is high risk if it has {high}, and flagged if its answer does.",
-        "Missed share: of the high-risk posts, those not flagged. False alarms: of the rest, those flagged.",
+        "Missed share: of the high-risk posts, those not flagged, or 1 minus sensitivity.",
+        "False positive rate: of the rest, those flagged, or 1 minus specificity.",
     ]
 
 

@@ -1,10 +1,9 @@
 """The tables of `tables.by`."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
-import pandas as pd
-
-from riskfold.analysis.bootstrap import Bootstrap, Draws
+from riskfold.analysis.answered import AnsweredPosts
 from riskfold.analysis.subgroups import score_subgroups
 from riskfold.core.metrics import scorable
 from riskfold.data.corpus.rows import further_columns
@@ -22,8 +21,7 @@ GAP_NOTE = (
 
 def subgroups(scoreboard: Scoreboard, task: str) -> Table:
     heldout, name = scoreboard.heldout, scoreboard.lead(task)
-    answers, marks = heldout.answers(name, task), scoreboard.marks(name, task)
-    rows = list(_rows(scoreboard, task, heldout.posts, answers, heldout.bootstrap, marks))
+    rows = list(_rows(scoreboard, heldout, name, task, scoreboard.marks(name, task)))
     caption = f"{task}: {scoreboard.held_out} scores of {name}, by subgroup."
     return _table(scoreboard, task, caption, [], rows, scoreboard.task_notes(task, [name]), scoreboard.unit)
 
@@ -34,8 +32,10 @@ def subgroups_on_tests(scoreboard: Scoreboard, task: str) -> Table:
         if not (names := test.answering(task)):
             continue
         name = scoreboard.lead_among(task, names)
-        decided, marks = test.answers[name, task], leak_mark(test)
-        of_test = list(_rows(scoreboard, task, test.posts, decided.over_the_file, test.bootstrap, marks))
+        decided, of_test = (
+            test.decided[name, task],
+            list(_rows(scoreboard, test, name, task, leak_mark(test))),
+        )
         rows += [[test.name, name, *row] for row in of_test]
         said = [*test.leaks, *test.remarks] if of_test else ["It has none of the columns of tables.by."]
         if of_test and decided.depends_on_the_file:
@@ -61,7 +61,7 @@ def _table(
     unit: str,
 ) -> Table:
     header = [*first, "group", "posts", "users", *map(title, _metrics(scoreboard, task)), "p"]
-    if unit != "users":
+    if unit != "users" or task in scoreboard.codebook.user_tasks:
         users = header.index("users")
         del header[users]
         for row in rows:
@@ -73,22 +73,11 @@ def _table(
     )
 
 
-def _rows(
-    scoreboard: Scoreboard,
-    task: str,
-    posts: pd.DataFrame,
-    answers: pd.Series,
-    bootstrap: Bootstrap,
-    marks: str,
-) -> Iterator[Row]:
-    asked, settings = scoreboard.codebook.tasks[task], scoreboard.study.tables
+def _rows(scoreboard: Scoreboard, answered: AnsweredPosts, name: str, task: str, marks: str) -> Iterator[Row]:
+    posts, settings = answered.posts, scoreboard.study.tables
     main, *others = metrics = _metrics(scoreboard, task)
-    high_risk = scoreboard.heldout.high_risk(task)
-    columns = further_columns(posts.loc[scorable(posts[task], answers)])
-
-    def score(group: pd.Index) -> dict[str, Draws]:
-        return bootstrap.scores(asked, posts.loc[group, task], answers, high_risk=high_risk)
-
+    columns = further_columns(posts.loc[scorable(posts[task], answered.answers(name, task))])
+    score = partial(answered.scores, name, task, metrics)
     for column in filter(columns.__contains__, settings.by):
         groups = score_subgroups(columns[column], posts["user"], score, settings.min_group_users)
         for value, scores in groups.scores.items():
@@ -97,6 +86,6 @@ def _rows(
         if groups.withheld:
             yield [f"{column}: {groups.withheld} other value(s), withheld", *[None] * (3 + len(metrics))]
         if gap := groups.largest_gap(main):
-            name = f"{column}, largest gap: {gap.highest} minus {gap.lowest}"
+            between = f"{column}, largest gap: {gap.highest} minus {gap.lowest}"
             difference = MarkedScore.of(gap.difference, marks)
-            yield [name, None, None, difference, *[None] * len(others), PValue(gap.corrected_p)]
+            yield [between, None, None, difference, *[None] * len(others), PValue(gap.corrected_p)]

@@ -11,6 +11,7 @@ from riskfold.analysis.scores import OVERALL
 from riskfold.analysis.tested import Tested
 from riskfold.core.codebook import ChecklistTask, ChoiceTask
 from riskfold.core.predictions import TEST
+from riskfold.core.timelines import cases
 from riskfold.report.conditions import planned_tests
 from riskfold.report.scoreboard import ABSENT_LABEL, Scoreboard, title
 from riskfold.report.table import Mark, MarkedScore, PValue, Row, Table, mark_if
@@ -43,7 +44,7 @@ def marked_scores(test: Tested, name: str, alone: bool = False) -> dict[tuple[st
     """Return the scores of a system or of `FINAL`, by task and metric."""
     codebook, scores, marked = test.codebook, test.system_scores(name, alone), {}
     covered = {task: scores[task][codebook.tasks[task].metric].n for task in scores.keys() - {OVERALL}}
-    short = {task for task, posts in covered.items() if posts < len(test.posts)}
+    short = {task for task, posts in covered.items() if posts < len(cases(test.posts, codebook.tasks[task]))}
     for task, metrics in scores.items():
         for metric, draws in metrics.items():
             fewer = not short.isdisjoint(codebook.composites[metric] if task == OVERALL else [task])
@@ -59,13 +60,13 @@ def _resampled(scoreboard: Scoreboard) -> str:
 
 
 def _warnings(test: Tested, name: str, task: str) -> list[str]:
-    return [f"Warning: for {name} on {task}, {text}" for text in test.answers[name, task].rule.warnings()]
+    return [f"Warning: for {name} on {task}, {text}" for text in test.decided[name, task].rule.warnings()]
 
 
 def _one_fold_notes(scoreboard: Scoreboard, answers: Iterable[tuple[Tested, str, str]]) -> list[str]:
     """Name the rules that read one fold's model. `answers` are test sets with a system and its task."""
     has_folds = scoreboard.lineup.has_fold_models
-    used = (test.answers[name, task].rule for test, name, task in answers if has_folds(name))
+    used = (test.decided[name, task].rule for test, name, task in answers if has_folds(name))
     rules = dict.fromkeys(rule.name for rule in used if rule.reads_one_fold)
     return [ONE_FOLD.format(" and ".join(rules))] if rules and not scoreboard.study.has_one_model else []
 
@@ -100,10 +101,10 @@ def final_on_test(scoreboard: Scoreboard) -> Table:
         notes += _warnings(test, name, task)
         if isinstance(scoreboard.codebook.tasks[task], ChecklistTask):
             notes.append(ABSENT_LABEL)
-    if any(test.answers[name, task].depends_on_the_file for task, name in final.items()):
+    if any(test.decided[name, task].depends_on_the_file for task, name in final.items()):
         header += ["rule", ALONE, "rule alone"]
         for row, ((task, _), alone) in zip(rows, marked_scores(test, FINAL, alone=True).items(), strict=True):
-            decided = test.answers.get((final.get(task, ""), task))
+            decided = test.decided.get((final.get(task, ""), task))
             rules = (decided.rule.name, decided.rule_alone.name_alone()) if decided else (None, None)
             row += [rules[0], alone, rules[1]]
         notes.append(ALONE_NOTE)
@@ -114,12 +115,17 @@ def final_on_test(scoreboard: Scoreboard) -> Table:
             row.append(whole[key])
         notes.append(WHOLE_NOTE)
     notes.append(UNREAD.format("this file's"))
-    caption = f"The final system on {len(test.posts)} test posts."
     users = test.posts["user"]
+    size = (
+        f"{test.posts[list(final)].notna().any(axis=1).sum()} test users"
+        if scoreboard.codebook.are_of_users(final)
+        else f"{len(users)} test posts"
+    )
+    caption = f"The final system on {size}."
     return scoreboard.table(caption, header, rows, notes, f"the {users.nunique()} test {unit_of(users)}")
 
 
-def _answers(scoreboard: Scoreboard, task: str) -> Iterator[tuple[Tested, str]]:
+def answers_to(scoreboard: Scoreboard, task: str) -> Iterator[tuple[Tested, str]]:
     for test in scoreboard.further.tests.values():
         yield from ((test, name) for name in test.answering(task))
 
@@ -128,16 +134,16 @@ def _notes(scoreboard: Scoreboard, task: str) -> list[str]:
     notes = []
     for test in scoreboard.further.tests.values():
         notes += [f"{test.name}: {note}" for note in (*test.leaks, *test.remarks)]
-        if any(task == asked for _, asked in test.answers) and not test.answering(task):
+        if any(task == asked for _, asked in test.decided) and not test.answering(task):
             notes.append(f"{test.name}: no post is annotated for {task}.")
-    for test, name in _answers(scoreboard, task):
+    for test, name in answers_to(scoreboard, task):
         notes += _warnings(test, name, task)
     if scoreboard.study.validation:
         notes.append("Each model learnt from the training part. Rules were fitted to the validation part.")
     elif scoreboard.study.refit:
         notes.append(REFITTED)
     else:
-        answers = ((test, name, task) for test, name in _answers(scoreboard, task))
+        answers = ((test, name, task) for test, name in answers_to(scoreboard, task))
         notes += _one_fold_notes(scoreboard, answers) or ["A system's folds answer together."]
         notes.append("Rules were fitted to the out-of-fold predictions.")
     if isinstance(scoreboard.codebook.tasks[task], ChecklistTask):
@@ -149,15 +155,24 @@ def _notes(scoreboard: Scoreboard, task: str) -> list[str]:
     ]
 
 
+def table(
+    scoreboard: Scoreboard, task: str, caption: str, header: list[str], rows: list[Row], notes: list[str]
+) -> Table:
+    """Build a task's table, with the notes that all its tables of test sets have."""
+    return scoreboard.table(
+        caption, header, rows, [*notes, *_notes(scoreboard, task)], _resampled(scoreboard)
+    )
+
+
 def by_system(scoreboard: Scoreboard, task: str) -> Table:
     """Build the table of each system's main test score, and its gap to the final or best system."""
-    metric, answers = scoreboard.metric(task), list(_answers(scoreboard, task))
-    shows_alone = any(test.answers[name, task].depends_on_the_file for test, name in answers)
+    metric, answers = scoreboard.metric(task), list(answers_to(scoreboard, task))
+    shows_alone = any(test.decided[name, task].depends_on_the_file for test, name in answers)
     shows_whole = any(test.whole for test, _ in answers)
     scores = {(test.name, name): marked_scores(test, name)[task, metric] for test, name in answers}
     rows, leads = [], {}
     for test, name in answers:
-        decided, score = test.answers[name, task], scores[test.name, name]
+        decided, score = test.decided[name, task], scores[test.name, name]
         rivals = [scores[test.name, rival].value for rival in test.answering(task) if rival != name]
         if rivals and not (test.leaks or math.isnan(score.value)):
             score = replace(score, is_highest=not any(value > score.value for value in rivals))
@@ -185,12 +200,12 @@ def by_system(scoreboard: Scoreboard, task: str) -> Table:
 
 
 def details(scoreboard: Scoreboard, task: str) -> Table:
-    rows: list[Row] = []
-    metrics: list[str] = []
-    for test, name in _answers(scoreboard, task):
-        scores, metrics = marked_scores(test, name), list(test.scores(name, task))
-        row_name = scoreboard.named(name, task, f"{test.name}: {name}")
-        rows.append([row_name, *(scores[task, metric] for metric in metrics)])
+    answers, rows = list(answers_to(scoreboard, task)), list[Row]()
+    # Only a test set whose posts are in order has those of early alarms.
+    metrics = list(dict.fromkeys(metric for test, name in answers for metric in test.all_scores(name, task)))
+    for test, name in answers:
+        scores, row_name = marked_scores(test, name), scoreboard.named(name, task, f"{test.name}: {name}")
+        rows.append([row_name, *(scores.get((task, metric)) for metric in metrics)])
     header = ["test set: system", *map(title, metrics)]
     notes = _notes(scoreboard, task)
     if "weighted_recall" in metrics:
@@ -203,15 +218,14 @@ def misses(scoreboard: Scoreboard, task: str) -> Table:
     asked, rows = scoreboard.labelled_task(task), list[Row]()
     high = scoreboard.heldout.high_risk(task)
     screens = {"": high} if isinstance(asked, ChoiceTask) else {f", {label}": [label] for label in high}
-    for (test, name), (suffix, labels) in product(_answers(scoreboard, task), screens.items()):
-        decided = test.answers[name, task]
+    for (test, name), (suffix, labels) in product(answers_to(scoreboard, task), screens.items()):
+        decided = test.decided[name, task]
         shares = screening(test.bootstrap, asked, labels, test.posts[task], decided.over_the_file)
         rows.append([f"{test.name}: {name}{suffix}", decided.rule.name, shares.missed.n])
         rows[-1] += [MarkedScore.of(share, leak_mark(test)) for share in shares]
     header = ["test set: system", "rule", *SCREENING_HEADER]
-    notes = [*screening_notes(asked, high), *_notes(scoreboard, task)]
     caption = f"{task}: test misses, against flags."
-    return scoreboard.table(caption, header, rows, notes, _resampled(scoreboard))
+    return table(scoreboard, task, caption, header, rows, screening_notes(asked, high))
 
 
 def comparisons(scoreboard: Scoreboard) -> Table:

@@ -2,8 +2,13 @@
 "use strict";
 const data = JSON.parse(document.getElementById("data").textContent);
 const { ids, texts, columns, tasks } = data;
-const allPosts = ids.map((_, post) => post);
-const postOfId = new Map(ids.map((id, post) => [id, post]));
+// A user's last post stands for them in a task of users. With no other task, only those are listed.
+const timelines = new Map(data.timelines.map((timeline) => [timeline.at(-1), timeline]));
+const listsUsers = tasks.every((task) => task.unit === "user"), listedUnit = listsUsers ? "user" : "post";
+const allPosts = ids.map((_, post) => post).filter((post) => !listsUsers || timelines.has(post));
+const postsOf = (post) => (listsUsers ? timelines.get(post) : [post]);
+const postOfId = new Map(allPosts.flatMap((listed) => postsOf(listed).map((post) => [ids[post], listed])));
+const hasTask = (post, task) => task.unit === "post" || timelines.has(post);
 const ensembles = new Map(data.ensembles);
 for (const task of tasks) {
   task.answers = new Map(task.answers);
@@ -53,7 +58,7 @@ const ofTask = (task, name, more) => ({
 
 function answerOptions(answerOf, ifNull) {
   return tasks.flatMap((task) => {
-    const option = (name, holds) => ofTask(task, name, { keeps: (view, post) => holds(answerOf(view, task)?.[post]) });
+    const option = (name, holds) => ofTask(task, name, { keeps: (view, post) => hasTask(post, task) && holds(answerOf(view, task)?.[post]) });
     const options = task.labels.map((label, place) => option(label, (answer) => answer?.includes(place)));
     if (task.kind !== "choice") {
       options.push(option("(some)", (answer) => answer?.length > 0), option("(none)", (answer) => answer?.length === 0));
@@ -132,16 +137,16 @@ const labelled = tasks.filter((task) => task.kind !== "spans");
 // The first option of a menu is its default.
 const menus = [
   { key: "system", title: "System", options: systemOptions },
-  { key: "error", title: "Kind of error", options: [nothing("all posts"), ...errorOptions()] },
+  { key: "error", title: "Kind of error", options: [nothing(`all ${listedUnit}s`), ...errorOptions()] },
   { key: "gold", title: "Gold", options: [nothing("any"), ...answerOptions((_, task) => task.gold, "(not annotated)")] },
   { key: "predicted", title: "Predicted", options: [
     nothing("any"), ...answerOptions((view, task) => answersOf(view.system.system, task)?.said, "(no answer)")] },
   { key: "label", title: "Checklist label", options: [
     nothing("any"), ...tasks.filter((task) => task.kind === "checklist").flatMap(labelOptions)] },
   ...columns.filter((column) => column.hasMenu).map(columnMenu),
-  { key: "doubt", title: "Labels to look at again", options: [nothing("all posts"), ...labelled.map(doubtOption)] },
+  { key: "doubt", title: "Labels to look at again", options: [nothing(`all ${listedUnit}s`), ...labelled.map(doubtOption)] },
   { key: "versus", title: "Second system", options: [nothing("none"), ...systemOptions] },
-  { key: "pair", title: "Of the two", options: [nothing("all posts"), ...tasks.flatMap(pairOptions)] },
+  { key: "pair", title: "Of the two", options: [nothing(`all ${listedUnit}s`), ...tasks.flatMap(pairOptions)] },
   { key: "order", title: "Order", options: [nothing("default"), ...labelled.flatMap(orderOptions)] },
 ].filter(({ key, options }) => key === "system" || options.length > 1);
 
@@ -167,7 +172,7 @@ function listPosts(view) {
   const patterns = searchTerms(view.search).map(pattern), named = namedPosts(view.search);
   const searched = [texts, ids, ...columns.filter((column) => !column.hasMenu).map((column) => column.values)];
   const found = allPosts.filter((post) => named.has(post)
-    || patterns.every((term) => searched.some((cells) => cells[post].search(term) >= 0)));
+    || patterns.every((term) => searched.some((cells) => postsOf(post).some((part) => cells[part].search(term) >= 0))));
   const filters = menus.map(({ key }) => view[key].keeps).filter(Boolean);
   const posts = found.filter((post) => filters.every((keeps) => keeps(view, post)));
   const byDoubt = (_, post) => doubtsOf(view, view.doubt.task, post)[0].rank;

@@ -71,7 +71,7 @@ function tallyRow(view, posts, system, task) {
 function drawPosts(start, count, advice = "") {
   const { view, posts } = current, drawn = posts.slice(start, start + count);
   byId("posts").replaceChildren(...drawn.map((post) => article(view, post)));
-  const range = `Only posts ${number(start + 1)} to ${number(start + drawn.length)} of ${number(posts.length)} are shown.`;
+  const range = `Only ${listedUnit}s ${number(start + 1)} to ${number(start + drawn.length)} of ${number(posts.length)} are shown.`;
   for (const line of document.querySelectorAll(".range")) line.textContent = drawn.length < posts.length ? range + advice : "";
 }
 
@@ -98,7 +98,7 @@ function show() {
     select.classList.toggle("set", select.selectedIndex > 0);
   }
   if (byId("search").value !== view.search) byId("search").value = view.search;
-  byId("count").textContent = `${number(posts.length)} of ${number(ids.length)} posts`;
+  byId("count").textContent = `${number(posts.length)} of ${number(allPosts.length)} ${listedUnit}s`;
   byId("chosen").textContent = inWords(view);
   byId("warnings").replaceChildren(...[...warnings, ...viewWarnings(view, hidden)].map((text) => element("p", "notice", text)));
   byId("tally").tBodies[0].replaceChildren(...tasks.flatMap((task) =>

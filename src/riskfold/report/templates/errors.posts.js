@@ -70,18 +70,36 @@ function doubtLine(task, { label, labelled, suggested, probability, agreeing, sy
     + `suggest ${suggested} (${agreeing} of ${voices} agree; mean probability of ${labelled}: ${probability.toFixed(3)}).`);
 }
 
+// A user's posts: for each system and task those that weighed most, and then all of them.
+function userPosts(view, last) {
+  const timeline = timelines.get(last);
+  const shown = (place, share = "") => element("div", "",
+    element("small", "soft", `Post ${place + 1} of ${timeline.length}, id ${ids[timeline[place]]}${share}`),
+    highlighted(view, view.system.system, timeline[place]));
+  const evidence = tasks.flatMap((task) => systemsOf(view).flatMap((system) => {
+    const weightiest = answersOf(system, task)?.weightiest?.[last];
+    return weightiest ? element("section", "evidence", element("h4", "", `Evidence of ${system.name} for ${task.name}`),
+      ...weightiest.map(([place, share]) => shown(place, `: ${Math.round(100 * share)}% of the support`))) : [];
+  }));
+  const all = element("details", "timeline", element("summary", "", `All ${timeline.length} post(s) of this user`));
+  // Drawn only when opened, as one user can have thousands.
+  all.addEventListener("toggle", () => all.append(...timeline.map((_, place) => shown(place))), { once: true });
+  return [...evidence, all];
+}
+
 function article(view, post) {
   const shown = systemsOf(view);
   const head = element("tr", "", ...["task", "gold", ...shown.map(({ name }) => name)].map((name) => element("th", "", name)));
-  const rows = tasks.map((task) => element("tr", "",
-    Object.assign(element("th", "", task.name), { scope: "row" }),
+  const rows = tasks.filter((task) => hasTask(post, task)).map((task) => element("tr", "",
+    Object.assign(element("th", "", task.unit === listedUnit ? task.name : `${task.name} (user)`), { scope: "row" }),
     element("td", "", task.gold[post] === null ? remark("(not annotated)") : listed(plainItems(task, task.gold[post]))),
     ...shown.map((system) => element("td", "", ...answerCell(system, task, post)))));
   const further = columns.filter(({ values }) => values[post]).map(({ name, values }) => `${name}: ${values[post]}`);
   const doubts = view.doubt?.task ? doubtsOf(view, view.doubt.task, post) : [];
   return element("article", "",
     element("div", "title", element("h3", "", ids[post]), remark(further.join(" · "))),
-    copies(view, post),
+    listsUsers ? "" : copies(view, post),
     element("table", "", element("thead", "", head), element("tbody", "", ...rows)),
-    ...doubts.map((doubt) => doubtLine(view.doubt.task, doubt)));
+    ...doubts.map((doubt) => doubtLine(view.doubt.task, doubt)),
+    ...(timelines.has(post) ? userPosts(view, post) : []));
 }

@@ -9,6 +9,7 @@ import pandas as pd
 from riskfold import __version__
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Task
 from riskfold.core.predictions import TEST
+from riskfold.core.timelines import PLACE, cases
 from riskfold.data.splits.unscored import is_chosen, is_seen
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.tables.pairs import tested
@@ -61,15 +62,22 @@ def _asked(task: Task) -> str:
 
 
 def tasks(scoreboard: Scoreboard) -> Iterator[str]:
-    posts, has_copies = len(scoreboard.heldout.posts), is_seen(scoreboard.heldout.posts).any()
+    has_copies = is_seen(scoreboard.heldout.posts).any()
     conditions = ["are annotated for it", *["have no copy in training"] * bool(has_copies)]
     usable = listing(
         conditions + ["were not chosen by a model"] * bool(is_chosen(scoreboard.heldout.posts).any())
     )
     for name in scoreboard.lineup.tasks:
         task, labelled = scoreboard.codebook.tasks[name], scoreboard.labelled(name)
-        only = f", on the {labelled} held-out posts that {usable}" if labelled < posts else ""
-        yield f"The task {name} asks for {_asked(task)}, and is scored by {title(task.metric)}{only}."
+        is_whole = labelled == len(cases(scoreboard.heldout.posts, task))
+        only = "" if is_whole else f", on the {labelled} held-out {task.unit}s that {usable}"
+        whose = " for each user, from all their posts" if task.unit == "user" else ""
+        yield f"The task {name} asks for {_asked(task)}{whose}, and is scored by {title(task.metric)}{only}."
+        if scoreboard.heldout.has_alarms(name):
+            yield scoreboard.worded(
+                "Each user was also scored after each post, with no later one. An alarm was raised once the "
+                "probability of high risk passed a threshold, which was fitted to the other folds."
+            )
 
 
 def split(scoreboard: Scoreboard) -> Iterator[str]:
@@ -92,7 +100,10 @@ def split(scoreboard: Scoreboard) -> Iterator[str]:
     kept = f", with {listing(how)}" if how else ""
     yield f"The posts were split into {len(sizes)} {drawn} folds of {posts} posts{kept}."
     if any_learns:
-        yield "No post was scored by a model that had learnt a copy of it, short stock phrases aside."
+        if not scoreboard.codebook.are_of_users(scoreboard.lineup.tasks):
+            yield "No post was scored by a model that had learnt a copy of it, short stock phrases aside."
+        if scoreboard.codebook.has_user_task(scoreboard.lineup.tasks):
+            yield "No user was scored by a model that had learnt copies of most of their text."
         yield (
             "A trained system answered each fold with a model that had not learnt from it, and the answers "
             "of all folds were scored together."
@@ -209,7 +220,7 @@ def rules(scoreboard: Scoreboard) -> Iterator[str]:
         if keeping == names:
             yield f"For {task}, every system was scored on its own answers, with no further rule."
             continue
-        how = scoreboard.worded(rule.describe()).removeprefix("Nested: ")
+        how = scoreboard.in_unit(scoreboard.worded(rule.describe()), task).removeprefix("Nested: ")
         yield f"For {task}, the rule was {rule.title}: {how[0].lower()}{how[1:]}"
         if keeping:
             yield f"It was not applied to the hard answers of {listing(keeping)}."
@@ -239,7 +250,9 @@ def test_sets(scoreboard: Scoreboard) -> Iterator[str]:
     for test in scoreboard.further.tests.values():
         named = "test set" if test.name == TEST else f"test set {test.name}"
         yield f"The {named} has {_counted(test.all_posts)}; no model or rule was fitted to its labels."
-        if test.whole:
+        if test.whole and PLACE in test.posts:
+            yield from test.remarks
+        elif test.whole:
             yield f"Its scores are of the {len(test.posts)} posts that are no copies of training posts."
         yield from test.leaks
 
@@ -258,4 +271,5 @@ def intervals(scoreboard: Scoreboard) -> Iterator[str]:
         corrected = (
             f", and the p-values of the {count} comparisons have Holm's correction" if count > 1 else ""
         )
-        yield f"Systems were compared on the posts that both answered, in the same resamples{corrected}."
+        compared = f"Systems were compared on the posts that both answered, in the same resamples{corrected}."
+        yield scoreboard.in_unit(compared, *lineup.tasks)

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from riskfold.analysis.bootstrap import CONFIDENCE, Estimate
 from riskfold.analysis.heldout import floors
 from riskfold.analysis.labels import label_f1
 from riskfold.analysis.misses import has_any
 from riskfold.core.codebook import ChoiceTask, LabelledTask, SpansTask
-from riskfold.core.metrics import floor_metric, scorable
+from riskfold.core.metrics import METRICS, floor_metric, scorable
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import Mark, PValue, format_number
 from riskfold.report.text.sentences import (
@@ -78,9 +78,27 @@ class TaskFindings:
             KeyResult("Final", self._final(), f"details/{task}"),
             *(KeyResult("Test", sentence, f"test/{task}") for sentence in self._tests()),
             *(KeyResult("Missed", sentence, f"misses/{task}") for sentence in self._misses()),
+            KeyResult("Accuracy", self._accuracy(), f"diagnostic/{task}"),
             KeyResult("Weakest", self._weakest(), f"confusion/{task}" if is_choice else f"labels/{task}"),
         ]
-        return [finding for finding in found if finding.sentence]
+        return [
+            replace(finding, sentence=self._in_unit(finding.sentence))
+            for finding in found
+            if finding.sentence
+        ]
+
+    def _in_unit(self, sentence: Sentence) -> Sentence:
+        return [
+            piece
+            if piece.kind == "name"
+            else replace(piece, text=self.scoreboard.in_unit(piece.text, self.task))
+            for piece in sentence
+        ]
+
+    @property
+    def explanation(self) -> str:
+        """Return what its main metric means."""
+        return self.scoreboard.in_unit(METRICS[self.asked.metric].explanation, self.task)
 
     def _scored(self, name: str) -> Sentence:
         score, posts = self.scores[name], self.scoreboard.labelled(self.task)
@@ -162,7 +180,7 @@ class TaskFindings:
         for test in self.scoreboard.further.tests.values():
             if answering := test.answering(self.task):
                 name = self.scoreboard.lead_among(self.task, answering)
-                score = test.scores(name, self.task)[self.asked.metric].estimate()
+                score = test.all_scores(name, self.task)[self.asked.metric].estimate()
                 yield say(
                     "On {} of the test set {}, {} scores {}{}.",
                     counted(score.n, "post"),
@@ -197,6 +215,18 @@ class TaskFindings:
         if unanswered := int(is_high.sum() - high.sum()):
             sentence += say(" It gives no answer to {}.", strong(counted(unanswered, "more high-risk post")))
         return sentence
+
+    def _accuracy(self) -> Sentence:
+        scores = self.scoreboard.scores[self.lead, self.task]
+        metrics = ["sensitivity", "specificity", "positive_f1"]
+        if self.scoreboard.lineup.has_probabilities(self.lead, self.task):
+            metrics.append("auroc")
+        shown = [
+            say("{} {}", title(metric), with_interval(scores[metric], self.style))
+            for metric in metrics
+            if metric in scores and not math.isnan(scores[metric].value)
+        ]
+        return say("{} has {}.", named(self.lead), listed(shown)) if shown else []
 
     def _weakest(self) -> Sentence:
         if not isinstance(self.asked, LabelledTask):

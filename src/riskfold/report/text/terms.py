@@ -10,8 +10,6 @@ OTHERS = {
     "95% interval": "The range that the score could well have on other posts like these. "
     "Two intervals can overlap although one system is clearly better.",
     "adapter": "A small set of weights that is trained while the pretrained model stays as it is.",
-    "AUROC": "The chance that a post with the label gets a higher probability than one without. "
-    "0.5 is chance.",
     "backbone": "The pretrained model that a system starts from. Other systems have rows of their own.",
     "Brier": "The squared error of the probabilities. Lower is better.",
     "chosen after the fact": "These two systems were picked by the very scores that are tested, so take the "
@@ -21,6 +19,7 @@ OTHERS = {
     "ensemble": "A system that combines the answers of several others.",
     "F1": "The harmonic mean of precision and recall: high only if a label is seldom missed and seldom "
     "given wrongly. 1 is perfect.",
+    "false positive rate": "Of the cases that are not high risk, the share that was flagged.",
     "final system": "The system that the config names, under `final`, to answer new posts. "
     "It need not be the best.",
     "Holm p": "A p-value that is raised to allow for the number of comparisons that were made.",
@@ -33,6 +32,8 @@ OTHERS = {
     "paired test": "Both systems are scored on the same resamples of the same posts, so that luck which "
     "they share cancels out.",
     "rate-matched": "A rule that gives each label to a fixed share of a file's posts, the likeliest first.",
+    "precision": "Of the cases that were given a label, the share that truly has it.",
+    "recall": "Of the cases that truly have a label, the share that was given it.",
     "support": "How many posts truly have the label.",
     "threshold": "The probability above which a label is given.",
     "under-triage": "A high-risk post that is given a level below high risk.",

@@ -9,19 +9,22 @@ import pyarrow as pa
 
 from riskfold import __version__
 from riskfold.analysis.tested import Decided
+from riskfold.combine.alarms import Alarm
 from riskfold.combine.calibration import Calibrator
 from riskfold.combine.combiners import stack_members
 from riskfold.combine.deferral import doubt, doubt_cutoff, matched_doubt_cutoff
-from riskfold.combine.matching import Reference
+from riskfold.combine.matching import Reference, one_fold
 from riskfold.combine.rules.base import Rule
 from riskfold.core import storage
 from riskfold.core.checksums import checksums
 from riskfold.core.codebook import LabelledTask
 from riskfold.core.predictions import Split
+from riskfold.core.timelines import IS_ORDERED, is_last, on_every_post, texts_of_cases, timelines_of
 from riskfold.data.submission import submission_csv
 from riskfold.plan.plan import Plan
 from riskfold.plan.pooling import fit_combiner, pooled_reference, read_pooled
 from riskfold.store.folder import PLAN_KEY
+from riskfold.study.high_risk import can_alarm, high_risk_labels
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +93,27 @@ def _frozen(plan: Plan, rule: Rule, name: str, task: str) -> Rule:
 
 
 def _rows_to_read(plan: Plan, rule: Rule, name: str, split: Split, task: str) -> pd.DataFrame:
-    return rule.rows_to_read(read_pooled(plan, name, split, task), plan.texts(split))
+    posts = plan.posts(split)
+    texts = texts_of_cases(posts["post"].to_dict(), timelines_of(posts), rule.task)
+    return rule.rows_to_read(read_pooled(plan, name, split, task), texts)
+
+
+def alarms(plan: Plan, name: str, split: Split, task: str) -> pd.Series | None:
+    """Raise a test set's early alarms by the rule as fitted out of fold, if its users' posts are in order."""
+    asked, posts = plan.codebook.tasks[task], plan.posts(split)
+    # A refitted model has a scale of its own, which the folds' threshold does not fit.
+    if plan.study.refit or not (
+        plan.has_order and IS_ORDERED in posts and can_alarm(plan.study, task, asked)
+    ):
+        return None
+    # A selection's folds can have chosen other candidates than the one that answers here.
+    chosen, _ = final_out_of_fold(plan, name, task)
+    alarm = Alarm(high_risk_labels(plan.study, task, asked)).fit(
+        read_pooled(plan, chosen, "heldout", task), plan.posts("heldout")[task]
+    )
+    # The first post draws the fold, so that no later one changes an earlier score.
+    firsts = {timeline[-1]: posts["post"][timeline[0]] for timeline in timelines_of(posts)}
+    return alarm.apply(one_fold(read_pooled(plan, name, split, task), firsts))
 
 
 def decide(plan: Plan, name: str, split: Split, task: str) -> Decided:
@@ -104,7 +127,9 @@ def decide(plan: Plan, name: str, split: Split, task: str) -> Decided:
             rule.with_levels(answered=levels.over_the_file),
             alone.with_levels(answered=levels.alone),
         )
-    return Decided(rule, rule.apply(table), alone, alone.apply_alone(table))
+    return Decided(
+        read_pooled(plan, name, split, task), rule, rule.apply(table), alone, alone.apply_alone(table)
+    )
 
 
 def final_answers(plan: Plan, split: Split) -> dict[str, pd.Series]:
@@ -120,7 +145,12 @@ def run_submission(plan: Plan) -> None:
             log.warning("Warning: on %s, %s", task, warning)
         table = _rows_to_read(plan, rule, name, "unlabelled", task)
         thresholds += [(task, *row) for row in rule.label_rows(table)]
-    text = submission_csv(plan.posts("unlabelled").index, answers, plan.codebook)
+    posts = plan.posts("unlabelled")
+    for task in filter(answers.__contains__, plan.codebook.user_tasks):
+        answers[task] = on_every_post(answers[task], posts)
+    # With only tasks of users, it has a row for each user.
+    rows = posts[is_last(posts)] if plan.codebook.are_of_users(answers) else posts
+    text = submission_csv(rows.index, answers, plan.codebook)
     storage.write_text(plan.folder.submission, text)
     frame = pd.DataFrame(thresholds, columns=THRESHOLDS_SCHEMA.names)
     job, files = plan.submission_job(), checksums([plan.folder.submission], plan.folder.root)

@@ -1,5 +1,6 @@
 """The jobs that write the pages, with the figures, macros and tables that go with them."""
 
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
@@ -26,7 +27,7 @@ from riskfold.report.render.inspection import errors_page
 from riskfold.report.render.label_list import label_list
 from riskfold.report.render.macros import macros
 from riskfold.report.scoreboard import Scoreboard
-from riskfold.run.jobs.final import decide, final_answers
+from riskfold.run.jobs.final import alarms, decide, final_answers
 from riskfold.run.jobs.tables import read_heldout, read_scoreboard, write_tables
 from riskfold.store.edits import keep_edits
 from riskfold.store.folder import ResultsFolder
@@ -100,7 +101,10 @@ def _reading_records(plan: Plan) -> dict[str, list[dict[str, Any]]]:
 
 def _tested(plan: Plan, test: str) -> Tested:
     split = split_of_test(test)
-    answers = {(name, task): decide(plan, name, split, task) for name, task in plan.lineup.tested_pairs(test)}
+    answers = {
+        (name, task): replace(decide(plan, name, split, task), alarms=alarms(plan, name, split, task))
+        for name, task in plan.lineup.tested_pairs(test)
+    }
     known = plan.data.tests[split]
     return Tested(
         test, plan.stored_posts(split), answers, known.leaks, known.remarks, plan.study, plan.codebook

@@ -22,6 +22,7 @@ from riskfold.core.checksums import checksums
 from riskfold.core.digests import TRAINING
 from riskfold.core.errors import Refusal, refusing_full_disk
 from riskfold.core.predictions import NO_FOLD, Split, prediction_table, write_predictions
+from riskfold.core.timelines import Timelines, timelines_of
 from riskfold.llm.checkpoints import Checkpoint
 from riskfold.plan.earlier_scores import earlier_scores, unscored
 from riskfold.plan.plan import Plan
@@ -96,16 +97,19 @@ def run_score(plan: Plan, name: str, fold: int, split: Split) -> None:
     """Score one split. `fold` is NO_FOLD for a system that has none."""
     system, job = plan.lineup.systems[name], plan.score_job(name, fold, split)
     _require_states(job)
-    score_posts(plan, job, system, fold, split, plan.texts(split, fold))
+    posts = plan.posts_to_answer(split, fold)
+    score_posts(plan, job, system, fold, split, posts["post"].to_dict(), timelines_of(posts))
 
 
-def score_posts(plan: Plan, job: Job, system: System, fold: int, split: Split, posts: Posts) -> None:
+def score_posts(
+    plan: Plan, job: Job, system: System, fold: int, split: Split, posts: Posts, timelines: Timelines = ()
+) -> None:
     """Store one fold's answers to these posts as the job's tables."""
     if _show_if_just_made(plan, job):
         return
     with _running(plan, job, system, fold, split) as run:
         if posts:
-            tables = _score(plan, job, system, split, posts, run)
+            tables = _score(plan, job, system, split, posts, timelines, run)
         else:
             tables = {
                 task: prediction_table({}, plan.codebook.tasks[task], {}, fold, split) for task in job.tasks
@@ -116,13 +120,13 @@ def score_posts(plan: Plan, job: Job, system: System, fold: int, split: Split, p
 
 
 def _score(
-    plan: Plan, job: Job, system: System, split: Split, posts: Posts, run: "_SystemRun"
+    plan: Plan, job: Job, system: System, split: Split, posts: Posts, timelines: Timelines, run: "_SystemRun"
 ) -> dict[str, pd.DataFrame]:
     """Return the posts' tables. What an earlier run has scored is taken over, with the time that it took."""
     record, earlier = run.work.record, earlier_scores(plan, job, posts, run.work.base_commit)
     new_posts = unscored(posts, earlier)
     scorer, started = system.open(run.work), time.monotonic()
-    tables = scorer.score(job.tasks, new_posts, split) if new_posts else {}
+    tables = scorer.score(job.tasks, new_posts, split, timelines) if new_posts else {}
     seconds = run.checkpoint.earlier_seconds + time.monotonic() - started - record.get(LEARNING_SECONDS, 0)
     if earlier:
         log.info("%d of %d posts were scored by an earlier run.", len(posts) - len(new_posts), len(posts))
@@ -191,7 +195,8 @@ def _smoke(plan: Plan, job: Job, system: System) -> None:
                 replace(work, checkpoint=Checkpoint(run.checkpoint.path, job.digest, 0, is_trial=True)),
             )
         longest = posts["post"][posts["post"].str.len().nlargest(SMOKE_POSTS).index]
-        system.open(replace(work, checkpoint=None)).score(system.tasks, longest.to_dict(), "heldout")
+        scorer = system.open(replace(work, checkpoint=None))
+        scorer.score(system.tasks, longest.to_dict(), "heldout", [list(longest.index)])
         job.write_record(**run.record())
         log.info("%s works.", system.name)
 

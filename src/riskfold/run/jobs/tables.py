@@ -14,6 +14,7 @@ from riskfold.analysis.heldout import HeldOut
 from riskfold.analysis.scores import METRICS_SCHEMA, metrics_table, study_scores, with_composites
 from riskfold.core import storage
 from riskfold.core.checksums import checksums
+from riskfold.core.codebook import ChoiceTask, Task
 from riskfold.core.predictions import Split, write_predictions
 from riskfold.plan.answer_files import GOLD
 from riskfold.plan.plan import Plan
@@ -64,6 +65,13 @@ def read_scoreboard(plan: Plan, further: Further | None = None) -> Scoreboard:
     )
 
 
+def _as_probabilities(task: Task, answers: pd.Series) -> pd.DataFrame | None:
+    """Return a choice's answers as zeros and ones, which is how an imported system's table has them."""
+    if not isinstance(task, ChoiceTask):
+        return None
+    return pd.DataFrame({label: answers == label for label in task.labels}, dtype=float)
+
+
 def _metrics(plan: Plan, heldout: HeldOut) -> pd.DataFrame:
     scores = study_scores(heldout)
     for name in filter(scores.__contains__, plan.own_files):
@@ -71,7 +79,14 @@ def _metrics(plan: Plan, heldout: HeldOut) -> pd.DataFrame:
         bootstrap = Bootstrap(from_file["user"], plan.study.intervals)
         tasks = {task: asked for task, asked in plan.codebook.tasks.items() if task in from_file}
         scored = {
-            task: bootstrap.scores(tasks[task], from_file[GOLD + task], from_file[task]) for task in tasks
+            task: bootstrap.scores(
+                asked,
+                from_file[GOLD + task],
+                from_file[task],
+                _as_probabilities(asked, from_file[task]),
+                heldout.high_risk(task),
+            )
+            for task, asked in tasks.items()
         }
         scores[own_file_row(name)] = with_composites(plan.codebook, scored)
     return metrics_table(scores)

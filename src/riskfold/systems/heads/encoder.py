@@ -9,6 +9,7 @@ import pandas as pd
 from riskfold.core.codebook import SpansTask
 from riskfold.core.digests import DataDigests
 from riskfold.core.errors import Refusal
+from riskfold.core.metrics import METRICS
 from riskfold.core.recipes import Resources
 from riskfold.llm.tokenizer import load_tokenizer, longest_input, require_offsets, runs_as_encoder
 from riskfold.systems.base import Step, Traits
@@ -57,6 +58,8 @@ class EncoderSystem(Pretrained):
     def result_settings(self) -> dict[str, Any]:
         task = self.codebook.tasks[self.tasks[0]]
         selection: dict[str, Any] = {"metric": task.metric}
+        if METRICS[task.metric].needs_high_risk:
+            selection["positive"] = task.high_risk
         if isinstance(task, SpansTask):
             selection["matching"] = task.matching.identity()
         return super().result_settings() | {

@@ -13,7 +13,7 @@ from torchcrf import CRF
 
 from riskfold.core.codebook import ChecklistTask, SpansTask, Task
 from riskfold.core.evidence import Evidence, gold_spans
-from riskfold.core.metrics import by_characters, score_task
+from riskfold.core.metrics import METRICS, by_characters, score_task
 from riskfold.core.phrases import Span, locate_all
 from riskfold.core.tally import presence
 from riskfold.core.thresholds import best_threshold
@@ -60,7 +60,8 @@ class EncoderHead(Head):
 
     def validate(self, outputs: list[Any], posts: Sequence[Tokenised], gold: list[Any]) -> float:
         answers = pd.Series(self.answers(outputs, posts, gold))
-        return score_task(self.task, pd.Series(gold), answers)[self.task.metric].value
+        stated = pd.DataFrame(outputs) if METRICS[self.task.metric].needs_probabilities else None
+        return score_task(self.task, pd.Series(gold), answers, stated)[self.task.metric].value
 
 
 def asymmetric_loss(logits: Tensor, present: Tensor, settings: EncoderTraining) -> Tensor:

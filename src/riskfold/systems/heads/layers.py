@@ -37,6 +37,7 @@ class StandardisedLinear(torch.nn.Module):
 
     def __init__(self, width: int, logits: int) -> None:
         super().__init__()
+        self.dropout = DROPOUT
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
         self.weight = torch.nn.Parameter(torch.zeros(logits, width))
@@ -44,7 +45,8 @@ class StandardisedLinear(torch.nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return (
-            dropout((features - self.mean) / self.scale, DROPOUT, self.training) @ self.weight.T + self.bias
+            dropout((features - self.mean) / self.scale, self.dropout, self.training) @ self.weight.T
+            + self.bias
         )
 
     def standardise(self, features: Tensor) -> np.ndarray:
@@ -122,10 +124,13 @@ class PooledHead(Head):
         return self.of_post(self.post_features(states))
 
     def loss(self, states: Tensor, post: Tokenised, target: Tensor) -> Tensor:
+        return self.loss_of(self(states), target)
+
+    def loss_of(self, logits: Tensor, target: Tensor) -> Tensor:
         if isinstance(self.task, ChoiceTask):
-            return cross_entropy(self(states), target)
+            return cross_entropy(logits, target)
         # Between the sum, which would drown the other tasks, and the mean, which would starve each label.
-        return binary_cross_entropy_with_logits(self(states), target, reduction="sum") / len(target) ** 0.5
+        return binary_cross_entropy_with_logits(logits, target, reduction="sum") / len(target) ** 0.5
 
     def read(self, states: Tensor, post: Tokenised) -> Output:
         return self.probabilities(self(states))

@@ -8,16 +8,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
+import pandas as pd
 import torch
 from peft import get_peft_model_state_dict, set_peft_model_state_dict
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from riskfold.core.codebook import Task
+from riskfold.core.codebook import LabelledTask, Task
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import Output
 from riskfold.core.recipes import BackboneSettings, Training
 from riskfold.core.storage import ADAPTER_FILES, atomic
+from riskfold.core.timelines import timelines_of
 from riskfold.llm.adapters import portable_config
 from riskfold.llm.decoding import finite
 from riskfold.llm.fast.choice import TRIAL_POST_TOKENS
@@ -26,6 +28,7 @@ from riskfold.systems.heads.body import Body, load_lower_layers
 from riskfold.systems.heads.layers import PooledHead, build_head
 from riskfold.systems.heads.network import LabelledPost, Network, Result
 from riskfold.systems.heads.recipe import SCORING_WORK, HeadsEntry
+from riskfold.systems.heads.users import LabelledUser, UserHead, add_user_gradients
 from riskfold.systems.heads.windows import Tokenised, Windows
 from riskfold.systems.workspace import Posts, Workspace
 
@@ -52,7 +55,15 @@ class HeadsModel(Network):
         self.body = Body(lower_layers, settings, windows, recipe)
         self.device, self.fast_paths, self.useful_tokens = self.body.device, self.body.fast_paths, 0
         self.devices = list(dict.fromkeys(weight.device for weight in lower_layers.parameters()))
-        self.heads = {name: build_head(task, self.body.width) for name, task in tasks.items()}
+        self.user_heads = {
+            name: UserHead(task, self.body.width)
+            for name, task in tasks.items()
+            if isinstance(task, LabelledTask) and task.unit == "user"
+        }
+        self.heads = {
+            name: self.user_heads.get(name) or build_head(task, self.body.width)
+            for name, task in tasks.items()
+        }
         # By position, since a task's name may hold a dot.
         self.layers = torch.nn.ModuleList(self.heads.values()).to(self.device)
 
@@ -102,6 +113,30 @@ class HeadsModel(Network):
     def set_gradients(self, step: Sequence[LabelledPost]) -> float:
         with self.body.training_attention():
             return super().set_gradients(step)
+
+    def with_users(self, examples: list[LabelledPost], posts: pd.DataFrame) -> list[LabelledPost]:
+        of_post, users = dict(zip(posts.index, examples, strict=True)), []
+        for timeline in timelines_of(posts) if self.user_heads else ():
+            of_last, tokenised = of_post[timeline[-1]].targets, [of_post[row_id].post for row_id in timeline]
+            targets = {task: of_last.pop(task) for task in self.user_heads if task in of_last}
+            users.append(LabelledUser(max(tokenised, key=lambda post: post.length), targets, posts=tokenised))
+        return [*examples, *users]
+
+    def batches_of(self, user: LabelledUser) -> list[list[Tokenised]]:
+        return [[user.posts[index] for index in indices] for indices in self.batches(user.posts)]
+
+    def add_gradients(self, step: Sequence[LabelledPost], step_weight: float) -> float:
+        posts = [example for example in step if not isinstance(example, LabelledUser)]
+        total, gpus = (
+            super().add_gradients(posts, step_weight),
+            [device for device in self.devices if device.type == "cuda"],
+        )
+        for user in step:
+            if isinstance(user, LabelledUser):
+                total += add_user_gradients(
+                    user, self.user_heads, self.batches_of(user), self.states, 1 / step_weight, gpus
+                )
+        return total
 
     def batch_outputs(self, batch: Sequence[Tokenised]) -> dict[str, list[Output]]:
         states = list(map(finite, self.states(batch)))

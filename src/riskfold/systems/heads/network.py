@@ -102,13 +102,20 @@ class Network(torch.nn.Module, ABC):
         for task, head in self.heads.items():
             for row, target in training_targets(task, tokenised, posts[task], head.target).items():
                 examples[row].targets[task] = torch.tensor(target, device=self.device)
-        return [example for example in examples if example.targets]
+        return [example for example in self.with_users(examples, posts) if example.targets]
+
+    def with_users(self, examples: list[LabelledPost], posts: pd.DataFrame) -> list[LabelledPost]:
+        """Return each post's example, and one for each user if it has a task of users."""
+        return examples
 
     def set_gradients(self, step: Sequence[LabelledPost]) -> float:
         """Set the gradients to those of the weighted mean of the posts' losses, and return that mean."""
         self.train()
         self.zero_grad()
-        total, step_weight = 0.0, sum(example.weight for example in step)
+        return self.add_gradients(step, sum(example.weight for example in step))
+
+    def add_gradients(self, step: Sequence[LabelledPost], step_weight: float) -> float:
+        total = 0.0
         for indices in self.batches([example.post for example in step]):
             loss = self.batch_loss([step[index] for index in indices], step_weight)
             loss.backward()

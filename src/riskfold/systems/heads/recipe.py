@@ -13,6 +13,9 @@ from riskfold.systems.pretrained import PretrainedEntry
 RECIPE = Training(
     examples_per_step=4, learning_rate=1e-3, warmup_share=0.1, max_grad_norm=1.0, max_post_tokens=500
 )
+# With a task of users. Users differ far less than their posts do, so their head has large weights, and at the
+# usual rate each step would swing all of its logits.
+USER_RECIPE = RECIPE.overridden(Training(learning_rate=1e-4))
 # The widest backbone that takes the whole default rate: that of the models on which it was chosen.
 FULL_RATE_WIDTH = 768
 # A language model's upper layers serve the next token. Its middle ones say more about the text.

@@ -10,9 +10,10 @@ from riskfold.core.digests import DataDigests
 from riskfold.core.recipes import Training
 from riskfold.llm.families import is_default
 from riskfold.systems.base import Traits
-from riskfold.systems.heads.recipe import FULL_RATE_WIDTH, RECIPE, HeadsEntry, rate_factor
+from riskfold.systems.heads.recipe import FULL_RATE_WIDTH, RECIPE, USER_RECIPE, HeadsEntry, rate_factor
 from riskfold.systems.heads.windows import Windows
 from riskfold.systems.heads.workload import HeadsWorkload
+from riskfold.systems.pooling import POOLING
 from riskfold.systems.pretrained import LabelledPosts, Pretrained, Preview, lora_settings, optimiser_settings
 from riskfold.systems.workload import FactsOf
 from riskfold.systems.workspace import Scorer, Workspace
@@ -25,9 +26,12 @@ class Heads(Pretrained):
     """A system that reads each post once, with no prompt. It takes a language model or an encoder."""
 
     entry: HeadsEntry
-    traits = Traits(stores="adapter")
+    traits = Traits(stores="adapter", reads_users=True)
     libraries = (*Pretrained.libraries, "scikit-learn")
-    default_training = RECIPE
+
+    @property
+    def default_training(self) -> Training:
+        return USER_RECIPE if self.user_tasks else RECIPE
 
     def training_overrides(self) -> list[Training]:
         return [*super().training_overrides(), self.entry.training]
@@ -60,7 +64,10 @@ class Heads(Pretrained):
         return f"{self.backbone} ({self.name})"
 
     def summary(self, script_tokens: bool) -> str:
-        return "a linear head for each task on a backbone's token states, trained with a LoRA adapter"
+        pooled = f". For users, {POOLING}" * bool(self.user_tasks)
+        return (
+            f"a linear head for each task on a backbone's token states, trained with a LoRA adapter{pooled}"
+        )
 
     def reported_settings(self) -> dict[str, object]:
         settings = optimiser_settings(self.training) | lora_settings(self.training)
@@ -71,7 +78,12 @@ class Heads(Pretrained):
 
     def workload(self, facts: FactsOf, labelled: pd.DataFrame) -> HeadsWorkload:
         return HeadsWorkload(
-            facts(self.backbone), self.backbone_settings, self.training, self.tasks, self.entry
+            facts(self.backbone),
+            self.backbone_settings,
+            self.training,
+            self.tasks,
+            self.entry,
+            self.user_tasks,
         )
 
     def _windows(self, folder: Path) -> Windows:
@@ -116,10 +128,10 @@ class Heads(Pretrained):
 
     def open(self, work: Workspace) -> Scorer:
         from riskfold.systems.devices import loading
-        from riskfold.systems.heads.network import NetworkScorer
+        from riskfold.systems.heads.users import HeadsScorer
 
         # A fold's weights replace all that is trained, so the folds share one model.
         shared = partial(work.last_model.get, self.name, lambda: self._load(work))
         model = loading(shared, self.settings_in(work), work)
         model.load(work.folder)
-        return NetworkScorer(self.codebook, work, model)
+        return HeadsScorer(self.codebook, work, model)

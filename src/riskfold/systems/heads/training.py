@@ -23,6 +23,8 @@ from riskfold.systems.heads.layers import PooledHead
 from riskfold.systems.heads.model import HeadsModel
 from riskfold.systems.heads.network import LabelledPost, NetworkRun
 from riskfold.systems.heads.recipe import FITTED_POSTS
+from riskfold.systems.heads.users import LabelledUser
+from riskfold.systems.heads.windows import Tokenised
 from riskfold.systems.pretrained import SMOKE_STEPS
 from riskfold.systems.workload import TRAINING_WORK
 from riskfold.systems.workspace import Workspace
@@ -31,6 +33,8 @@ log = logging.getLogger(__name__)
 
 # The most tokens that the first stage holds in memory.
 FITTED_TOKENS = 12000
+# A sample of so many posts has at least this share as many users, however much those wrote.
+FEWEST_USERS_PER_POST = 0.2
 # The first stage's C, times the number of features. A close fit leaves the adapter no error to learn from,
 # so it suits only a run that is too short for the adapter to learn much.
 CLOSE_FIT, LOOSE_FIT, SHORT_RUN_STEPS = 3.0, 0.3, 300
@@ -47,6 +51,8 @@ def _samples(
     model.eval()
     order = random.Random(model.recipe.seed).sample(examples, len(examples))
     drawn = {task: [example for example in order if task in example.targets][:posts] for task in model.heads}
+    for task, of_users in model.user_heads.items():
+        yield of_users, _user_samples(model, task, drawn.pop(task), posts)
     shares = {task: FITTED_TOKENS / sum(example.post.length for example in drawn[task]) for task in drawn}
     chosen = {task: set(map(id, drawn[task])) for task in drawn}
     needed = [example for example in order if any(id(example) in ids for ids in chosen.values())]
@@ -59,8 +65,22 @@ def _samples(
                 if id(example) in chosen[task]:
                     sample = model.heads[task].sample(states, example.post, target, shares[task])
                     samples[task].append([tensor.cpu() for tensor in sample])
-    for task, head in model.heads.items():
-        yield head, [torch.cat(parts) for parts in zip(*samples.pop(task), strict=True)]
+    for task in drawn:
+        yield model.heads[task], [torch.cat(parts) for parts in zip(*samples.pop(task), strict=True)]
+
+
+def _user_samples(model: HeadsModel, task: str, users: Sequence[LabelledPost], posts: int) -> list[Tensor]:
+    """Return the first users' features, targets and numbers of posts. They have about so many posts."""
+    features, targets, sizes = list[Tensor](), list[Tensor](), list[int]()
+    for user in users:
+        assert isinstance(user, LabelledUser)
+        if len(features) >= posts and len(sizes) >= posts * FEWEST_USERS_PER_POST:
+            break
+        for batch in model.batches_of(user):
+            features += [model.heads[task].post_features(states).cpu() for states in model.states(batch)]
+        targets.append(user.targets[task].cpu())
+        sizes.append(len(user.posts))
+    return [torch.stack(features), torch.stack(targets), torch.tensor(sizes)]
 
 
 @torch.no_grad()
@@ -120,6 +140,10 @@ class HeadsRun(NetworkRun):
         self._model.layers.load_state_dict(state["heads"])
 
 
+def _posts(example: LabelledPost) -> list[Tokenised]:
+    return example.posts if isinstance(example, LabelledUser) else [example.post]
+
+
 def train_heads(model: HeadsModel, posts: pd.DataFrame, work: Workspace, rate_factor: float) -> None:
     recipe, examples = model.recipe, model.examples(posts)
     steps = plan_steps(examples, recipe.epochs, recipe.examples_per_step, recipe.seed)
@@ -136,6 +160,6 @@ def train_heads(model: HeadsModel, posts: pd.DataFrame, work: Workspace, rate_fa
         refuse_collapse(model, examples, rate)
     work.record.update(
         examples={task: sum(task in example.targets for example in examples) for task in model.heads},
-        posts_cut=sum(example.post.is_cut for example in examples),
+        posts_cut=len({id(post) for example in examples for post in _posts(example) if post.is_cut}),
         learning_rate=rate,
     )

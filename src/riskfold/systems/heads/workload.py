@@ -21,6 +21,7 @@ class HeadsWorkload(Workload):
     recipe: Training
     tasks: list[str]
     entry: HeadsEntry
+    user_tasks: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         whole, is_encoder = self.backbone.shape, not self.backbone.is_known_decoder
@@ -31,7 +32,13 @@ class HeadsWorkload(Workload):
         return posts.map(self._count).clip(upper=self.recipe.max_post_tokens * self.entry.max_windows)
 
     def training(self, posts: pd.DataFrame) -> Work:
-        lengths = self._lengths(posts.dropna(subset=self.tasks, how="all")["post"])
+        of_posts = posts.dropna(
+            subset=[task for task in self.tasks if task not in self.user_tasks], how="all"
+        )
+        if self.user_tasks:
+            users = posts.dropna(subset=self.user_tasks, how="all")["user"]
+            of_posts = pd.concat([of_posts, posts[posts["user"].isin(users)]])
+        lengths = self._lengths(of_posts["post"])
         # The first stage reads posts too.
         readings = self.recipe.epochs + min(1, FITTED_POSTS / len(lengths))
         return Work({TRAINING_WORK: round(readings * lengths.sum())}, int(lengths.max()))
@@ -46,5 +53,5 @@ class HeadsWorkload(Workload):
         budget, longest = self.settings.token_budget, work.longest
         if TRAINING_WORK not in work.tokens:
             return heads_memory(footprint, longest), heads_memory(footprint, budget)
-        trained = min(budget, self.recipe.examples_per_step * longest)
+        trained = budget if self.user_tasks else min(budget, self.recipe.examples_per_step * longest)
         return heads_memory(footprint, longest, longest), heads_memory(footprint, budget, trained)

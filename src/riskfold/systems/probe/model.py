@@ -15,7 +15,7 @@ from riskfold.systems.states import States
 
 # For each reader: gives the states of one list of texts beside a statement.
 Readings = Sequence[Callable[[str], States]]
-INTERCEPTS, SLOPES = "intercepts", "slopes"
+INTERCEPTS, SLOPES, SHARPNESS = "intercepts", "slopes", "sharpness"
 
 
 def _weights_name(regression: int, block: int) -> str:
@@ -96,13 +96,18 @@ class LinearProbe:
 
     @classmethod
     def fitted(
-        cls, statements: TaskStatements, readings: Readings, targets: np.ndarray, users: np.ndarray
+        cls,
+        statements: TaskStatements,
+        readings: Readings,
+        targets: np.ndarray,
+        users: np.ndarray,
+        sizes: np.ndarray | None = None,
     ) -> tuple[Self, Tuning]:
-        """Fit it to targets of [regressions, texts, logits]."""
+        """Fit it to targets of [regressions, texts, logits], or of users who have so many texts each."""
         layers, own, shared = _features(statements, readings)
         is_ordered = isinstance(statements.task, ChoiceTask) and statements.task.ordered
         problem = Problem(
-            own, shared, _own_answers(statements, readings), targets.astype(np.float32), is_ordered
+            own, shared, _own_answers(statements, readings), targets.astype(np.float32), is_ordered, sizes
         )
         tuning = tune(problem, users)
         found = fit(problem, tuning)
@@ -110,6 +115,8 @@ class LinearProbe:
             tuning.by_layer(part, len(layers)) for part in (found.own, found.shared)
         )
         arrays = {INTERCEPTS: found.intercepts + found.common_intercept, SLOPES: found.slopes}
+        if sizes is not None:
+            arrays[SHARPNESS] = found.sharpness.ravel()
         for number in range(len(targets)):
             of_layers = [
                 layer.on_blocks(number, own_weights[depth, number], shared_weights[depth, 0])
@@ -122,13 +129,17 @@ class LinearProbe:
 
     def probabilities(self, readings: Readings) -> np.ndarray:
         """Return [texts, labels], or for evidence [texts, 1]."""
+        return np.concatenate(list(probabilities(self.logits(readings))), axis=1)
+
+    def logits(self, readings: Readings) -> np.ndarray:
+        """Return [regressions, texts, logits]."""
         own = _own_answers(self.statements, readings).astype(float)
         if not self.arrays:
-            return np.concatenate(list(probabilities(own.mean(axis=0))), axis=1)
+            return own.mean(axis=0)
         logits = np.tensordot(self.arrays[SLOPES], own, 1) + self.arrays[INTERCEPTS]
         for number, blocks in enumerate(_blocks(self.statements, readings)):
             for block, vectors in enumerate(blocks):
                 logits[number] += np.tensordot(
                     vectors.astype(float), self.arrays[_weights_name(number, block)], 2
                 )
-        return np.concatenate(list(probabilities(logits)), axis=1)
+        return logits

@@ -7,12 +7,17 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit, log_softmax, softmax
 
+from riskfold.systems.pooling import Pooled, posts_of, whitening
+
 # The prior variances to choose among, for a logit's part that comes from the states. Each is 1 / penalty.
 VARIANCES = (0.3, 1, 3, 10, 30, 100, 300)
 # The prior variances of a label's intercept, of one that all labels share, and of an own answer's weight.
 INTERCEPT_VARIANCE, COMMON_INTERCEPT_VARIANCE, SLOPE_VARIANCE = 2, 10, 1
 # On a scale, the prior correlation between the weights of two neighbouring levels.
 NEIGHBOUR_CORRELATION = 0.5
+# For auto-pool: the prior mean and variance of each label's sharpness, and the variances to choose among. One
+# post among many needs large weights to show, and the loss may rise before it falls, so all are tried.
+SHARPNESS, SHARPNESS_VARIANCE, POOLED_VARIANCES = 1, 0.25, (3, 30, 300)
 INNER_FOLDS = 4
 # The choice is made on at most so many rows. A prior variance suits any number of rows alike.
 MOST_ROWS_TO_CHOOSE_ON = 2000
@@ -34,14 +39,19 @@ class Problem:
     targets: np.ndarray
     # Whether the logits are those of a scale's levels, in their order.
     is_ordered: bool = False
+    # For auto-pool: how many rows each user has. `targets` then has one row for each user.
+    sizes: np.ndarray | None = None
 
     def rows(self, chosen: np.ndarray) -> Self:
+        """Return the problem of these rows of the targets."""
+        posts = chosen if self.sizes is None else posts_of(self.sizes, chosen)
         return replace(
             self,
-            own=self.own[:, :, chosen],
-            shared=self.shared[:, :, chosen],
-            own_answers=self.own_answers[:, :, chosen],
+            own=self.own[:, :, posts],
+            shared=self.shared[:, :, posts],
+            own_answers=self.own_answers[:, :, posts],
             targets=self.targets[:, chosen],
+            sizes=None if self.sizes is None else self.sizes[chosen],
         )
 
 
@@ -51,6 +61,10 @@ class Tuning:
 
     layers: tuple[int, ...]
     variance: float
+    # In the inner folds, if there are any.
+    loss: float | None = None
+    # For a task of users, unless it is pooled by auto-pool.
+    attention: float | None = None
 
     def joined(self, features: np.ndarray) -> np.ndarray:
         """Put its layers' features side by side, with the mean square norm of one layer's."""
@@ -74,6 +88,8 @@ class Coefficients(NamedTuple):
     common_intercept: np.ndarray
     # [readers]
     slopes: np.ndarray
+    # [regressions, 1, logits], or empty without auto-pool
+    sharpness: np.ndarray
 
     def logits(self, own: np.ndarray, shared: np.ndarray, own_answers: np.ndarray) -> np.ndarray:
         """Take the joined features."""
@@ -94,11 +110,12 @@ def log_loss(logits: np.ndarray, targets: np.ndarray) -> float:
 def fit(problem: Problem, tuning: Tuning, start: Coefficients | None = None) -> Coefficients:
     """Return the likeliest coefficients, under normal priors around the mean of the readers' own answers."""
     own, shared = tuning.joined(problem.own), tuning.joined(problem.shared)
-    own_answers, targets = problem.own_answers, problem.targets
+    own_answers, targets, sizes = problem.own_answers, problem.targets, problem.sizes
     (regressions, _, logits), readers = targets.shape, len(own_answers)
     shapes = [
         *((regressions, own.shape[-1], logits), (1, shared.shape[-1], logits)),
         *((regressions, 1, logits), (1,), (readers,)),
+        (regressions, 1, 0 if sizes is None else logits),
     ]
     ends = np.cumsum([np.prod(shape) for shape in shapes])
 
@@ -110,28 +127,48 @@ def fit(problem: Problem, tuning: Tuning, start: Coefficients | None = None) -> 
         return Coefficients(*map(np.reshape, np.split(vector.astype(own.dtype), ends[:-1]), shapes))
 
     def summed(
-        own: np.ndarray, shared: np.ndarray, own_answers: np.ndarray, by_row: np.ndarray
+        own: np.ndarray,
+        shared: np.ndarray,
+        own_answers: np.ndarray,
+        by_row: np.ndarray,
+        of_sharpness: np.ndarray | float,
     ) -> np.ndarray:
         """Sum over the rows, for each coefficient, what it multiplies times `by_row`."""
         of_weights = own.mT @ by_row, (shared.mT @ by_row).sum(axis=0)
         of_intercepts = by_row.sum(axis=1, keepdims=True), by_row.sum()
-        return flat(*of_weights, *of_intercepts, np.tensordot(own_answers, by_row, 3))
+        return flat(*of_weights, *of_intercepts, np.tensordot(own_answers, by_row, 3), of_sharpness)
 
-    centre = flat(0, 0, 0, 0, 1 / readers)
+    centre = flat(0, 0, 0, 0, 1 / readers, SHARPNESS)
+    of_weights = [
+        tuning.variance
+        * (whitening((part**2).mean(axis=axes))[..., None] ** 2 if sizes is not None and part.size else 1)
+        for part, axes in ((own, 1), (shared, (0, 1)))
+    ]
     precision = 1 / flat(
-        tuning.variance, tuning.variance, INTERCEPT_VARIANCE, COMMON_INTERCEPT_VARIANCE, SLOPE_VARIANCE
+        *of_weights,
+        INTERCEPT_VARIANCE,
+        COMMON_INTERCEPT_VARIANCE,
+        SLOPE_VARIANCE,
+        SHARPNESS_VARIANCE,
     )
     steps_apart = abs(np.arange(logits)[:, None] - np.arange(logits))
     between_logits = np.linalg.inv((NEIGHBOUR_CORRELATION * problem.is_ordered) ** steps_apart)
     # The features are principal components, so this rough diagonal of the Hessian saves most iterations.
-    scale = (
-        summed(own**2, shared**2, own_answers**2, np.full(targets.shape, 0.1, own.dtype)) + precision
-    ) ** -0.5
+    curvature = np.full(own_answers.shape[1:], 0.1, own.dtype)
+    if sizes is not None:
+        curvature /= np.repeat(sizes, sizes)[:, None]
+    scale = (summed(own**2, shared**2, own_answers**2, curvature, 0.1 * targets.shape[1]) + precision) ** -0.5
 
     def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
         moved = scaled * scale
-        found = unflat(centre + moved).logits(own, shared, own_answers)
-        gradient = summed(own, shared, own_answers, probabilities(found) - targets)
+        coefficients = unflat(centre + moved)
+        found = coefficients.logits(own, shared, own_answers)
+        if sizes is None:
+            gradient = summed(own, shared, own_answers, probabilities(found) - targets, 0)
+        else:
+            pooled = Pooled(found, sizes, coefficients.sharpness)
+            found = pooled.logits
+            gradient = summed(own, shared, own_answers, *pooled.gradients(probabilities(found) - targets))
         pull = precision * moved
         pull[: ends[0]] = (pull[: ends[0]].reshape(-1, logits) @ between_logits).ravel()
         return log_loss(found, targets) + pull @ moved / 2, (gradient + pull) * scale
@@ -166,22 +203,26 @@ class _CrossValidation:
             logits = fitted.logits(
                 tuning.joined(heldout.own), tuning.joined(heldout.shared), heldout.own_answers
             )
+            if heldout.sizes is not None:
+                logits = Pooled(logits, heldout.sizes, fitted.sharpness).logits
             total += log_loss(logits, heldout.targets)
         return total
 
 
 def tune(problem: Problem, users: np.ndarray) -> Tuning:
     """Raise the variance for as long as the held-out loss falls. Then try each layer alone."""
-    validation = _CrossValidation(problem, users)
-    best = Tuning(tuple(range(len(problem.own))), VARIANCES[0])
+    validation, is_pooled = _CrossValidation(problem, users), problem.sizes is not None
+    variances = POOLED_VARIANCES if is_pooled else VARIANCES
+    best = Tuning(tuple(range(len(problem.own))), variances[0])
     if len(validation.splits) < 2:
         return best
     lowest = validation.loss(best)
-    for variance in VARIANCES[1:]:
-        if (loss := validation.loss(replace(best, variance=variance))) >= lowest:
+    for variance in variances[1:]:
+        if (loss := validation.loss(replace(best, variance=variance))) < lowest:
+            best, lowest = replace(best, variance=variance), loss
+        elif not is_pooled:
             break
-        best, lowest = replace(best, variance=variance), loss
     for layer in best.layers:
         if (loss := validation.loss(replace(best, layers=(layer,)))) < lowest:
             best, lowest = replace(best, layers=(layer,)), loss
-    return best
+    return replace(best, loss=float(lowest))

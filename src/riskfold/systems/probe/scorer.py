@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,16 @@ import pandas as pd
 from riskfold.core.codebook import ChoiceTask, Codebook, LabelledTask, SpansTask
 from riskfold.core.errors import Refusal
 from riskfold.core.evidence import gold_spans
-from riskfold.core.predictions import Output, ScoredEvidence, Split
+from riskfold.core.predictions import History, Output, ScoredEvidence, Split
+from riskfold.core.tally import label_matrix
+from riskfold.core.timelines import Timelines, annotated_timelines
 from riskfold.systems.pretrained import annotated_rows
 from riskfold.systems.probe.model import LinearProbe, Readings
 from riskfold.systems.probe.questions import TaskStatements, questions
 from riskfold.systems.probe.reading import StateSource
 from riskfold.systems.probe.regression import drawn_order
 from riskfold.systems.probe.sentences import sentence_texts, sentences
+from riskfold.systems.probe.users import fit_to_users, histories
 from riskfold.systems.workspace import FROM_TEACHER, POSTS_CUT, READING, Posts, Scorer, Workspace
 
 log = logging.getLogger(__name__)
@@ -65,28 +69,42 @@ class ProbeScorer(Scorer):
         for task in tasks:
             annotated = posts.iloc[annotated_rows(task, posts[task], "training")]
             statements = TaskStatements.of(self.codebook, task)
-            for unit, texts, targets, users in _examples(statements, annotated, task):
-                model, tuning = LinearProbe.fitted(
-                    statements, self._readings(texts), targets, drawn_order(users, seed)
-                )
+            examples = (
+                [_users(statements, posts, task)]
+                if statements.task.unit == "user"
+                else _posts(statements, annotated, task)
+            )
+            for unit, texts, targets, users, sizes in examples:
+                given = statements, self._readings(texts), targets, drawn_order(users, seed)
+                model, tuning = LinearProbe.fitted(*given) if sizes is None else fit_to_users(*given, sizes)
                 arrays |= {f"{task}/{unit}/{name}": array for name, array in model.arrays.items()}
-                tunings[f"{task}/{unit}"] = asdict(tuning)
+                tunings[f"{task}/{unit}"] = {
+                    key: value for key, value in asdict(tuning).items() if value is not None
+                }
                 log.info("%s, from %d %s: %s", task, len(texts), unit, tuning)
         self.work.record["tuning"] = tunings
         return arrays
 
-    def _probabilities(self, task: str, unit: str, texts: Sequence[str]) -> np.ndarray:
+    def _model(self, task: str, unit: str) -> LinearProbe:
         start = f"{task}/{unit}/"
         arrays = {
             name.removeprefix(start): array for name, array in self._arrays.items() if name.startswith(start)
         }
-        return LinearProbe(TaskStatements.of(self.codebook, task), arrays).probabilities(
-            self._readings(texts)
-        )
+        return LinearProbe(TaskStatements.of(self.codebook, task), arrays)
 
-    def score(self, tasks: Iterable[str], posts: Posts, split: Split) -> dict[str, pd.DataFrame]:
+    def _probabilities(self, task: str, unit: str, texts: Sequence[str]) -> np.ndarray:
+        return self._model(task, unit).probabilities(self._readings(texts))
+
+    def score(
+        self, tasks: Iterable[str], posts: Posts, split: Split, timelines: Timelines = ()
+    ) -> dict[str, pd.DataFrame]:
         self._read(tasks := list(tasks), list(posts.values()))
-        return super().score(tasks, posts, split)
+        return super().score(tasks, posts, split, timelines)
+
+    def histories(self, task: str, posts: Posts, timelines: Timelines) -> Iterable[History]:
+        return histories(
+            self._model(task, OF_POSTS), self._readings(list(posts.values())), list(posts), timelines
+        )
 
     def quotes(self, task: str, label: str, posts: Posts) -> Mapping[str, str] | None:
         asked = self.codebook.tasks[task]
@@ -120,10 +138,33 @@ class ProbeScorer(Scorer):
         }
 
 
-def _examples(
-    statements: TaskStatements, posts: pd.DataFrame, name: str
-) -> Iterator[tuple[str, list[str], np.ndarray, np.ndarray]]:
-    """Yield the unit of each of a task's models, with its texts, its targets and each text's user."""
+class _Examples(NamedTuple):
+    """What one of a task's models learns from."""
+
+    unit: str
+    texts: list[str]
+    targets: np.ndarray
+    # Of each target.
+    users: np.ndarray
+    # For a task of users: how many texts each has.
+    sizes: np.ndarray | None = None
+
+
+def _targets(task: LabelledTask, gold: Iterable[Any]) -> np.ndarray:
+    """Return [regressions, answers, logits]."""
+    present = label_matrix(task, gold)
+    return present[None] if isinstance(task, ChoiceTask) else present.T[..., None]
+
+
+def _users(statements: TaskStatements, posts: pd.DataFrame, name: str) -> _Examples:
+    assert isinstance(statements.task, LabelledTask)
+    timelines = annotated_timelines(posts, name)
+    texts = list(posts.loc[[row_id for timeline in timelines for row_id in timeline], "post"])
+    targets = _targets(statements.task, posts.loc[[timeline[-1] for timeline in timelines], name])
+    return _Examples(OF_POSTS, texts, targets, np.arange(len(timelines)), np.array(list(map(len, timelines))))
+
+
+def _posts(statements: TaskStatements, posts: pd.DataFrame, name: str) -> Iterator[_Examples]:
     task, texts, gold = statements.task, list(posts["post"]), list(posts[name])
     # Each file numbers its own users.
     users = (
@@ -131,22 +172,10 @@ def _examples(
         .ngroup()
         .to_numpy()
     )
-    if isinstance(task, ChoiceTask):
-        yield (
-            OF_POSTS,
-            texts,
-            np.array([[[label == answer for label in task.labels] for answer in gold]]),
-            users,
-        )
-    elif not isinstance(task, SpansTask):
-        yield (
-            OF_POSTS,
-            texts,
-            np.array([[[label in answer] for answer in gold] for label in task.labels]),
-            users,
-        )
+    if not isinstance(task, SpansTask):
+        yield _Examples(OF_POSTS, texts, _targets(task, gold), users)
     else:
-        yield OF_POSTS, texts, np.array([[[bool(answer)] for answer in gold]]), users
+        yield _Examples(OF_POSTS, texts, np.array([[[bool(answer)] for answer in gold]]), users)
         # Whether a post has any evidence is the first model's to say, so only those that do are here.
         rows = [
             (post[start:end], any(first < end and start < last for first, last in spans), user)
@@ -157,4 +186,4 @@ def _examples(
         if not rows:
             raise Refusal(f"No training post has {name} phrases that can be found in it.")
         quoted, is_evidence, of_users = zip(*rows, strict=True)
-        yield OF_SENTENCES, list(quoted), np.array(is_evidence)[None, :, None], np.array(of_users)
+        yield _Examples(OF_SENTENCES, list(quoted), np.array(is_evidence)[None, :, None], np.array(of_users))

@@ -18,6 +18,7 @@ from riskfold.core.digests import DataDigests
 from riskfold.core.recipes import BackboneSettings, Resources, Training
 from riskfold.core.schema import Names
 from riskfold.systems.base import Entry, Step, StudySettings, Traits
+from riskfold.systems.pooling import POOLING
 from riskfold.systems.pretrained import LabelledPosts, Preview
 from riskfold.systems.probe.questions import TaskStatements, missing_statements, questions
 from riskfold.systems.probe.reading import StateSource, load_reader, read_texts
@@ -35,6 +36,10 @@ READING_VERSION = 1
 # The E5 models are trained with this before each text, and their files do not say so.
 E5_NAME, E5_PREFIX = re.compile(r"(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?"), "query: "
 SMOKE_POSTS = 8
+FOR_USERS = (
+    ". For users, those folds also chose whether the states of their posts were averaged with weights from "
+    f"the backbone's own answers, or {POOLING}"
+)
 
 
 class ProbeEntry(Entry):
@@ -55,7 +60,7 @@ class Probe(ReadsOnce):
     """A logistic regression on frozen states, which starts from the readers' own answers."""
 
     entry: ProbeEntry  # type: ignore[assignment]
-    traits = Traits(stores="model", reads_once=True)
+    traits = Traits(stores="model", reads_once=True, reads_users=True)
     libraries = ("torch", "transformers", "bitsandbytes", "tokenizers", "numpy", "scipy")
 
     def __init__(self, name: str, entry: ProbeEntry, study: StudySettings, codebook: Codebook) -> None:
@@ -172,7 +177,7 @@ class Probe(ReadsOnce):
         return (
             "logistic regression on a frozen backbone's hidden states and on its own answer to a statement "
             "for each label, with the penalty and layers cross-validated within the training posts"
-        )
+        ) + FOR_USERS * bool(self.user_tasks)
 
     def reported_settings(self) -> dict[str, object]:
         parts = [self.on_backbone(name).backbone_settings for name in self.backbones]

@@ -3,7 +3,7 @@
 import json
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -19,9 +19,12 @@ from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.core.digests import DataDigests
 from riskfold.core.errors import Refusal
 from riskfold.core.phrases import text_key
-from riskfold.core.predictions import Output
+from riskfold.core.predictions import History, Output
 from riskfold.core.tally import presence
+from riskfold.core.timelines import Timelines
 from riskfold.systems.base import Entry, System
+from riskfold.systems.pooling import histories
+from riskfold.systems.words.users import fit_to_users
 from riskfold.systems.workspace import FROM_TEACHER, LEARNING_SECONDS, Posts, Scorer, Workspace
 
 # A bundle holds no term that fewer users wrote: from the rare ones, posts can be pieced together.
@@ -59,6 +62,8 @@ class TaskModel:
 
     vectorisers: tuple[Any, ...]
     classifiers: list[Classifier]
+    # Only for a task of users, whose one classifier gives a post's logit for each label.
+    sharpness: np.ndarray | None = None
 
 
 class WordModel(System):
@@ -115,6 +120,12 @@ class WordModel(System):
                 fitted[key] = self._fit_vectorisers(posts, task, work.script_tokens)
             (vectorisers, features), asked = fitted[key], self.codebook.tasks[task]
             assert isinstance(asked, LabelledTask)
+            if asked.unit == "user":
+                weights, biases, sharpness = fit_to_users(
+                    features, posts, task, asked, self.entry.inverse_penalty
+                )
+                classifier = Classifier(np.arange(len(biases)), weights.T, biases)
+                return TaskModel(vectorisers, [classifier], np.full(len(biases), sharpness))
             annotated, labels = posts[task].notna().to_numpy(), list(asked.labels)
             gold, known = list(posts[task][annotated]), features[annotated]
             if isinstance(asked, ChoiceTask):
@@ -159,6 +170,8 @@ class WordModel(System):
             arrays = {f"idf.{index}": fitted.idf_ for index, fitted in enumerate(model.vectorisers)}
             for index, classifier in enumerate(model.classifiers):
                 arrays |= {f"{name}.{index}": array for name, array in vars(classifier).items()}
+            if model.sharpness is not None:
+                arrays["sharpness"] = model.sharpness
             terms_file, numbers_file = _files(folder, task)
             terms = [list(vectoriser.get_feature_names_out()) for vectoriser in model.vectorisers]
             storage.write_json(terms_file, terms)
@@ -192,7 +205,7 @@ class WordModel(System):
                 Classifier(*(arrays[f"{name}.{index}"] for name in ("classes", "weights", "biases")))
                 for index in range(sum(name.startswith("classes.") for name in arrays))
             ]
-            return TaskModel(shared.setdefault(key, tuple(vectorisers)), classifiers)
+            return TaskModel(shared.setdefault(key, tuple(vectorisers)), classifiers, arrays.get("sharpness"))
 
         return _WordScorer(self, work, cache(read))
 
@@ -213,6 +226,13 @@ class _WordScorer(Scorer):
             present = [self._probabilities(classifier, features, 2)[:, 1] for classifier in model.classifiers]
             probabilities = np.column_stack(present)
         return dict(zip(posts, probabilities.tolist(), strict=True))
+
+    def histories(self, task: str, posts: Posts, timelines: Timelines) -> Iterable[History]:
+        model, is_choice = self._model_of(task), isinstance(self.codebook.tasks[task], ChoiceTask)
+        assert model.sharpness is not None
+        features, [classifier] = self._transform(model.vectorisers, tuple(posts.values())), model.classifiers
+        logits = features @ classifier.weights.T + classifier.biases
+        return histories(logits, list(posts), timelines, model.sharpness, is_choice)
 
     def _probabilities(self, classifier: Classifier, features: Any, class_count: int) -> np.ndarray:
         """Return [posts, classes]. A class that no training post has gets probability 0."""

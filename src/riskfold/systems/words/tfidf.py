@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from riskfold.systems.base import Traits
+from riskfold.systems.pooling import POOLING
 from riskfold.systems.words.models import Classifier, WordModel, WordModelEntry
 from riskfold.systems.words.tokens import words_and_symbols
 
@@ -21,14 +22,18 @@ class Tfidf(WordModel):
     """Logistic regression on words and pieces of words. The vocabulary is that of all training posts."""
 
     entry: TfidfEntry
-    traits = Traits(task_kinds=("choice", "checklist"))
+    traits = Traits(task_kinds=("choice", "checklist"), reads_users=True)
 
     def summary(self, script_tokens: bool) -> str:
         unspaced = (
             ", where each character of a script without spaces counts as a word" if script_tokens else ""
         )
         features = "TF-IDF features of word and character n-grams"
-        return f"logistic regression with balanced classes on {features}{unspaced}"
+        pooled = (
+            f". For users, each term was scaled by its chi-squared with the labels, and {POOLING}"
+            * bool(self.user_tasks)
+        )
+        return f"logistic regression with balanced classes on {features}{unspaced}{pooled}"
 
     def vectorisers(self, script_tokens: bool) -> list[Any]:
         from sklearn.feature_extraction.text import TfidfVectorizer

@@ -23,6 +23,12 @@ tasks:
 {% endif %}
 {% if task.kind == "choice" %}
     ordered: {{ task.ordered | lower }}  # true means that the labels are a scale, lowest first
+{% if task.positive and not task.ordered %}
+    positive: {{ task.positive | yaml }}  # the label that sensitivity and AUROC are about
+{% endif %}
+{% endif %}
+{% if task.kind != "spans" and "user" in roles.columns %}
+    # unit: user  # if each user has one label for all of their posts
 {% endif %}
 {% if task.is_multi_hot %}
     # The file does not name these labels. Rename each where it stands: their order is that of the 0s and 1s.
