@@ -1,18 +1,23 @@
 """One post in fifty carries the signal. Each kind must find it, name it, and read nothing later."""
 
+import warnings
+
 import in_process
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from planted_users import SIGNAL, TASKS, many_words, timelines, write_study
 from scipy.special import logit, softmax
 from sklearn.linear_model import LogisticRegression
 
+from riskfold import Predictor
 from riskfold.combine.histories import by_post
 from riskfold.core.codebook import Codebook
 from riskfold.core.recipes import BackboneSettings, Training
 from riskfold.core.timelines import timelines_of
 from riskfold.plan.pooling import read_pooled
+from riskfold.run.export import export_bundle
 from riskfold.run.jobs.systems import run_system_smoke
 from riskfold.run.jobs.workspaces import job_workspace
 from riskfold.systems.heads.model import HeadsModel
@@ -78,6 +83,36 @@ def test_changing_a_later_post_changes_no_earlier_score(planted):
     assert after[:30] == pytest.approx(before[:30], abs=1e-3 if system.backbone else 0, rel=0)
     assert history(dict(list(texts.items())[:30])) == pytest.approx(before[:30], abs=1e-3)
     assert after[30] > before[30] + 0.2 and after[-1] > before[-1] + 0.2
+
+
+@pytest.mark.parametrize("kind", ["probe", "heads", "probe with no labels"])
+def test_a_backbone_answers_both_units_from_a_bundle(tmp_path, tiny_model, kind):
+    frame, tasks = timelines(60, 4), ["risk", "topics", "weather"]
+    backbone = {
+        "model": str(tiny_model("roberta")),
+        "dtype": "float32",
+        "device": "cpu",
+        "quantisation": "none",
+    }
+    system = {"kind": kind.split()[0], "mix": "all", "backbone": "tiny"}
+    changes = {"systems": {"words": system}, "backbones": {"tiny": backbone}, "folds": {"count": 2}}
+    changes |= {"labelled": None, "unlabelled": str(tmp_path / "labelled.csv")} if "no labels" in kind else {}
+    plan = in_process.run(tmp_path, write_study(tmp_path, frame, tasks, **changes), pages=False)
+    export_bundle(plan.folder.root, tmp_path / "bundle", {})
+    with warnings.catch_warnings(action="ignore"):
+        bundled, stored = (
+            Predictor.load(folder, {"tiny": backbone["model"]}).predict(frame["post"], users=frame["user"])
+            for folder in (tmp_path / "bundle", plan.folder.root)
+        )
+    pd.testing.assert_frame_equal(bundled, stored, atol=1e-3)
+    distinct = (
+        bundled.groupby(frame["user"])[["risk p(at risk)", "topics p(food)", "weather p(wet)"]]
+        .nunique()
+        .max()
+    )
+    assert list(distinct) == [1, 1, 4]
+    if plan.study.has_labels:
+        assert ((bundled["topics p(food)"] > 0.5) == (frame["topics"] == "food")).mean() > 0.8
 
 
 def test_the_smoke_test_runs(planted):
