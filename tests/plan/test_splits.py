@@ -166,7 +166,7 @@ class TestAFinishedStudy:
     def test_subgroups_carry_the_marks_of_their_scores(self, study):
         *_, plan = study
         further = _read_further(plan)
-        leaking = replace(further.tests["test"], leaks=["Shared."])
+        (leaking := further.tests["test"]).leaks = ["Shared."]
         scoreboard = read_scoreboard(plan, replace(further, tests={"test": leaking}))
         for built in (subgroups_on_tests(scoreboard, "factors"), by_system(scoreboard, "factors")):
             assert {score.marks for score in built.scores} == {Mark.NOT_HELD_OUT}

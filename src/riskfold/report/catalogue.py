@@ -148,7 +148,7 @@ TASK_TABLES = [
         when.is_tested_choice,
         diagnostic.labels_on_tests,
         needs_further=True,
-        title="Test scores by label",
+        title="Precision and recall on test sets",
     ),
     TaskTable(
         "test_confusion",
@@ -211,7 +211,7 @@ TASK_TABLES = [
         when.is_choice,
         diagnostic.labels,
         of_other_systems=diagnostic.other_labels,
-        title="Scores by label",
+        title="Precision and recall",
     ),
     TaskTable("triage", when.is_scale, errors.triage, title="Kinds of error"),
     TaskTable(
