@@ -51,11 +51,9 @@ class AnsweredPosts(ABC):
         self, name: str, task: str, only: Collection[str] = METRICS, among: pd.Index | None = None
     ) -> dict[str, Draws]:
         """Return one system's metrics on one task: all or `only` some, on all posts or `among` some."""
-        asked, gold, wanted = (
-            self.codebook.tasks[task],
-            self.posts[task],
-            [METRICS[metric] for metric in only],
-        )
+        asked = self.codebook.tasks[task]
+        gold = self.posts[task]
+        wanted = [METRICS[metric] for metric in only]
         needs_probabilities = isinstance(asked, LabelledTask) and any(
             metric.needs_probabilities for metric in wanted
         )

@@ -68,10 +68,8 @@ class Tested(AnsweredPosts):
         """Return the test set as it is published, if training has seen any of its posts."""
         if not is_seen(self.all_posts).any():
             return None
-        posts, leaks = (
-            self.all_posts.drop(columns=SEEN),
-            [*self.leaks, "Some posts are copies of training posts."],
-        )
+        posts = self.all_posts.drop(columns=SEEN)
+        leaks = [*self.leaks, "Some posts are copies of training posts."]
         return Tested(
             f"{self.name} whole", posts, self.decided, leaks, self.remarks, self.study, self.codebook
         )

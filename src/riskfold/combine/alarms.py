@@ -33,11 +33,9 @@ class Alarm(Fittable):
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
         risks = risk_histories(table, self.high_risk)
         users = scorable(gold, risks)
-        is_high, best, fitted = (
-            gold[users].isin(self.high_risk).to_numpy(),
-            0.0,
-            {"threshold": NEVER, "wait": 1},
-        )
+        is_high = gold[users].isin(self.high_risk).to_numpy()
+        best = 0.0
+        fitted = {"threshold": NEVER, "wait": 1}
         for wait in WAITS if len(users) else ():
             highest = [_highest_so_far(risk, wait) for risk in risks[users]]
             peaks = np.unique(

@@ -70,10 +70,8 @@ def with_labels_on_last_posts(posts: pd.DataFrame, tasks: Iterable[str]) -> pd.D
     moved = {}
     for task in filter(posts.__contains__, tasks):
         labelled = posts.dropna(subset=task)
-        labels, users = (
-            dict(zip(labelled["user"], labelled[task], strict=True)),
-            posts["user"][is_last(posts)],
-        )
+        labels = dict(zip(labelled["user"], labelled[task], strict=True))
+        users = posts["user"][is_last(posts)]
         of_last = dict(zip(users.index, map(labels.get, users), strict=True))
         moved[task] = pd.Series(map(of_last.get, posts.index), posts.index, object)
     return posts.assign(**moved)

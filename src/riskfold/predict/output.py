@@ -87,6 +87,7 @@ class PredictedPosts:
         self._posts, self._timelines, self._last = posts, users.timelines, last_post_ids(users.timelines)
         self._rows = [row_id for row_id in posts if not by_user or self._last[row_id] == row_id]
         self._by_user = by_user
+        self._texts_by_unit: dict[str, Mapping[str, str]] = {}
         self._answers = {"row_id": Column(pa.string(), self._rows)}
         if users.names is not None:
             self._answers["user"] = Column(pa.string(), list(map(users.names.get, self._rows)))
@@ -150,7 +151,9 @@ class PredictedPosts:
 
     def texts_of(self, task: Task) -> Mapping[str, str]:
         """Return a text for each post, or for each user, by which a fold is drawn to answer them."""
-        return texts_of_cases(self._posts, self._timelines, task)
+        if task.unit not in self._texts_by_unit:
+            self._texts_by_unit[task.unit] = texts_of_cases(self._posts, self._timelines, task)
+        return self._texts_by_unit[task.unit]
 
     def given(self, name: str, label: str) -> list[str]:
         """Return the ids of the posts that got this label."""

@@ -204,7 +204,7 @@ class MaxMissed(Rule):
 
     def problems(self) -> Iterator[str]:
         yield from unknown("labels", self.options.labels or [], self.task.labels, "label")
-        if not (self._high):
+        if not self._high:
             yield "labels: the task has no `positive` label, so name the labels that must not be missed"
         elif len(self._high) == len(self.task.labels):
             yield "labels: leave at least one label for the posts that are not flagged"

@@ -25,10 +25,8 @@ def label_list(heldout: HeldOut) -> str:
     for task in heldout.codebook.tasks:
         doubts = doubts_of(heldout, task)
         for rank, row in enumerate(doubts.round(4).itertuples(index=False), start=1):
-            cells, shown = (
-                [guard(cell) if isinstance(cell, str) else cell for cell in row],
-                [texts[row.row_id]],
-            )
+            cells = [guard(cell) if isinstance(cell, str) else cell for cell in row]
+            shown = [texts[row.row_id]]
             if timelines:
                 shown.append(
                     _in_one_cell(texts[timelines[row.row_id]]) if task in heldout.codebook.user_tasks else ""

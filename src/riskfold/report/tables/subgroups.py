@@ -32,10 +32,8 @@ def subgroups_on_tests(scoreboard: Scoreboard, task: str) -> Table:
         if not (names := test.answering(task)):
             continue
         name = scoreboard.lead_among(task, names)
-        decided, of_test = (
-            test.decided[name, task],
-            list(_rows(scoreboard, test, name, task, leak_mark(test))),
-        )
+        decided = test.decided[name, task]
+        of_test = list(_rows(scoreboard, test, name, task, leak_mark(test)))
         rows += [[test.name, name, *row] for row in of_test]
         said = [*test.leaks, *test.remarks] if of_test else ["It has none of the columns of tables.by."]
         if of_test and decided.depends_on_the_file:

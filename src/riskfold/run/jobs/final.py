@@ -92,10 +92,10 @@ def _frozen(plan: Plan, rule: Rule, name: str, task: str) -> Rule:
     return rule if table is None else rule.freeze(table)
 
 
-def _rows_to_read(plan: Plan, rule: Rule, name: str, split: Split, task: str) -> pd.DataFrame:
+def _rows_to_read(plan: Plan, rule: Rule, table: pd.DataFrame, split: Split) -> pd.DataFrame:
     posts = plan.posts(split)
     texts = texts_of_cases(posts["post"].to_dict(), timelines_of(posts), rule.task)
-    return rule.rows_to_read(read_pooled(plan, name, split, task), texts)
+    return rule.rows_to_read(table, texts)
 
 
 def alarms(plan: Plan, name: str, split: Split, task: str) -> pd.Series | None:
@@ -119,7 +119,8 @@ def alarms(plan: Plan, name: str, split: Split, task: str) -> pd.Series | None:
 def decide(plan: Plan, name: str, split: Split, task: str) -> Decided:
     """Answer a split of new posts with a system or an ensemble."""
     rule = _fitted_rule(plan, name, task)
-    table = _rows_to_read(plan, rule, name, split, task)
+    table = read_pooled(plan, name, split, task)
+    rows = _rows_to_read(plan, rule, table, split)
     alone = _frozen(plan, rule, name, task)
     if source := plan.lineup.level_source(name, task):
         levels = decide(plan, source[0], split, source[1])
@@ -127,9 +128,7 @@ def decide(plan: Plan, name: str, split: Split, task: str) -> Decided:
             rule.with_levels(answered=levels.over_the_file),
             alone.with_levels(answered=levels.alone),
         )
-    return Decided(
-        read_pooled(plan, name, split, task), rule, rule.apply(table), alone, alone.apply_alone(table)
-    )
+    return Decided(table, rule, rule.apply(rows), alone, alone.apply_alone(rows))
 
 
 def final_answers(plan: Plan, split: Split) -> dict[str, pd.Series]:
@@ -143,7 +142,7 @@ def run_submission(plan: Plan) -> None:
         rule, answers[task] = decided.rule, decided.over_the_file
         for warning in rule.warnings():
             log.warning("Warning: on %s, %s", task, warning)
-        table = _rows_to_read(plan, rule, name, "unlabelled", task)
+        table = _rows_to_read(plan, rule, decided.table, "unlabelled")
         thresholds += [(task, *row) for row in rule.label_rows(table)]
     posts = plan.posts("unlabelled")
     for task in filter(answers.__contains__, plan.codebook.user_tasks):

@@ -127,10 +127,8 @@ class HeadsModel(Network):
 
     def add_gradients(self, step: Sequence[LabelledPost], step_weight: float) -> float:
         posts = [example for example in step if not isinstance(example, LabelledUser)]
-        total, gpus = (
-            super().add_gradients(posts, step_weight),
-            [device for device in self.devices if device.type == "cuda"],
-        )
+        total = super().add_gradients(posts, step_weight)
+        gpus = [device for device in self.devices if device.type == "cuda"]
         for user in step:
             if isinstance(user, LabelledUser):
                 total += add_user_gradients(
