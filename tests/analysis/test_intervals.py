@@ -153,3 +153,17 @@ def test_holm_rejects_what_the_step_down_procedure_rejects(p_values, level):
         sorted(p for p, adjusted in zip(p_values, holm(p_values), strict=True) if adjusted < level)
         == rejected
     )
+
+
+# Small and large whole numbers are added in narrow types, which must not overflow.
+@pytest.mark.parametrize("scale", [1, 2, 200, 70_000, 2**31, -1, 0.37])
+def test_totals_are_those_of_resamples_drawn_one_by_one(scale):
+    rng = np.random.default_rng(0)
+    users = pd.Series(np.arange(300) // 3)
+    counts = rng.integers(2, size=(300, 3)) * scale
+    counts[:, 0] = scale
+    draw = np.random.default_rng(FEW.seed).integers
+    samples = [np.arange(100), *(draw(100, size=100) for _ in range(FEW.resamples))]
+    for posts in (users.index, users.index[40:200:7], users.index[:0]):
+        expected = [np.bincount(drawn, minlength=100)[users[posts]] @ counts[posts] for drawn in samples]
+        np.testing.assert_allclose(Bootstrap(users, FEW).totals(posts, counts[posts]), expected, rtol=1e-12)

@@ -17,8 +17,8 @@ from riskfold.study.publishing import Intervals
 CONFIDENCE = 0.95
 # However unequal they are, this many users or more never count as fewer.
 FEW_USERS = 10
-# Resamples that are turned into floats at once.
-BLOCK = 256
+# Resamples that are summed at once.
+BLOCK = 64
 # How far rounding may carry a score past its bounds.
 ROUNDING = 1e-9
 
@@ -142,10 +142,13 @@ class Bootstrap:
         self._user = pd.Series(pd.factorize(by_id)[0], by_id.index)
         self.users = count = self._user.nunique()
         random = np.random.default_rng(settings.seed)
-        # How often each sample holds each user.
-        self._copies = np.ones((settings.resamples + 1, count), dtype=np.uint8)
-        for row in self._copies[1:]:
-            row[:] = np.bincount(random.integers(count, size=count), minlength=count)
+        # How often each sample holds each user, as blocks of [users, samples].
+        self._copies = []
+        for start in range(0, settings.resamples + 1, BLOCK):
+            block = np.ones((min(BLOCK, settings.resamples + 1 - start), count), dtype=np.uint8)
+            for row in block[0 if start else 1 :]:
+                row[:] = np.bincount(random.integers(count, size=count), minlength=count)
+            self._copies.append(block.T.copy())
 
     def _users_of(self, posts: pd.Index) -> np.ndarray:
         return self._user.to_numpy() if posts.equals(self._user.index) else self._user[posts].to_numpy()
@@ -154,13 +157,24 @@ class Bootstrap:
         self, posts: pd.Index, counts: Any, then: Callable[[np.ndarray], np.ndarray] = np.asarray
     ) -> np.ndarray:
         """Sum [posts, counts] within each sample, to [samples, counts], and apply `then` to those."""
-        by_user = one_hot(self._users_of(posts), self.users).T @ counts
-        blocks = (self._copies[start : start + BLOCK] for start in range(0, len(self._copies), BLOCK))
-        return np.concatenate([then(block.astype(float) @ by_user) for block in blocks])
+        from scipy.sparse import csr_array  # slow to import
+
+        by_user = one_hot(self._users_of(posts), self.users).T.tocsr() @ csr_array(counts, dtype=float)
+        counted = np.flatnonzero(np.diff(by_user.indptr))
+        summed = by_user[counted].T.astype(self._narrowest_type(by_user.data))
+        blocks = (block if len(counted) == self.users else block[counted] for block in self._copies)
+        return np.concatenate([then((summed @ block).T.astype(float, order="C")) for block in blocks])
+
+    def _narrowest_type(self, counts: np.ndarray) -> np.dtype:
+        """Return a type that holds any sample's total of these users' counts. A narrow one adds faster."""
+        most = counts.max(initial=1) * self.users
+        is_whole = most < 2**32 and (counts >= 0).all() and (counts == counts.round()).all()
+        return np.min_scalar_type(int(most)) if is_whole else np.dtype(float)
 
     def draws(self, values: np.ndarray, posts: pd.Index, bounds: Bounds) -> Draws:
         """Return a score of these posts, from its value in each sample."""
-        sizes = np.unique(self._users_of(posts), return_counts=True)[1]
+        sizes = np.bincount(self._users_of(posts))
+        sizes = sizes[sizes > 0]
         return Draws(values, len(posts), len(sizes), effective_users(sizes), bounds)
 
     def mean(self, values: pd.Series, bounds: Bounds) -> Draws:

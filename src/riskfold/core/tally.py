@@ -141,7 +141,7 @@ class Tally:
     def outcomes(self) -> Outcomes:
         return Outcomes.of(self.totals, self.is_high, flags(self.task, self.answers, self.high_risk)[:, 0])
 
-    @property
+    @cached_property
     def risk(self) -> np.ndarray:
         """Return the summed probability of a choice's high-risk labels."""
         assert self.probabilities is not None
@@ -183,44 +183,45 @@ class Tally:
 
 
 def _over_ranks(
-    totals: Totals, present: np.ndarray, scores: np.ndarray, measure: Callable[..., np.ndarray]
+    totals: Totals,
+    present: np.ndarray,
+    scores: np.ndarray,
+    measure: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    *,
+    ties_count_half: bool = False,
 ) -> np.ndarray:
     """Measure a ranking in each sample. A resample that leaves it undefined keeps the data's value.
 
-    `measure` gets [samples, the positives' distinct scores] of the positives at each score, the negatives at
-    it and the negatives below it, and then each sample's negatives.
+    `measure` gets two arrays of [samples, the positives' distinct scores]: the positives at each score, and
+    the negatives below it. The second has a last column with all negatives.
     """
-    # Negatives are counted per step: below, at, or between those scores.
     distinct = np.unique(scores[present])
-    step = distinct.searchsorted(scores, "left") + distinct.searchsorted(scores, "right")
-    steps = 2 * len(distinct) + 1
-
-    def of_counts(counts: np.ndarray) -> np.ndarray:
-        negatives, positives = counts[:, :steps], counts[:, steps:]
-        below = negatives.cumsum(axis=1)[:, :-1:2]
-        return measure(positives, negatives[:, 1::2], below, negatives.sum(axis=1))
-
-    values = totals(
-        one_hot(np.where(present, steps + step // 2, step), steps + len(distinct)), then=of_counts
-    )
+    size = len(distinct)
+    # A positive is counted at its own score, and a negative at the first one above it.
+    at, above = distinct.searchsorted(scores, "left"), distinct.searchsorted(scores, "right")
+    counts = one_hot(np.where(present, at, size + above), 2 * size + 1)
+    if ties_count_half:
+        # Each post counts twice, which keeps the counts whole. A tied negative is below only once.
+        counts += one_hot(np.where(present, at, size + at), 2 * size + 1)
+    values = totals(counts, then=lambda summed: measure(summed[:, :size], summed[:, size:].cumsum(axis=1)))
     return np.where(np.isnan(values), values[0], values)
 
 
 def auroc(totals: Totals, present: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Return one label's AUROC in each sample."""
 
-    def area(positives: np.ndarray, tied: np.ndarray, below: np.ndarray, negatives: np.ndarray) -> np.ndarray:
-        return ratio(np.einsum("sp,sp->s", positives, below + tied / 2), positives.sum(axis=1) * negatives)
+    def area(positives: np.ndarray, below: np.ndarray) -> np.ndarray:
+        return ratio(np.einsum("sp,sp->s", positives, below[:, :-1]), positives.sum(axis=1) * below[:, -1])
 
-    return _over_ranks(totals, present, scores, area)
+    return _over_ranks(totals, present, scores, area, ties_count_half=True)
 
 
 def average_precision(totals: Totals, present: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Return one label's AUPRC in each sample, without interpolation."""
 
-    def area(positives: np.ndarray, tied: np.ndarray, below: np.ndarray, negatives: np.ndarray) -> np.ndarray:
+    def area(positives: np.ndarray, below: np.ndarray) -> np.ndarray:
         found = positives[:, ::-1].cumsum(axis=1)[:, ::-1]
-        precision = found / np.maximum(found + negatives[:, None] - below, 1)
+        precision = found / np.maximum(found + below[:, -1:] - below[:, :-1], 1)
         return ratio(np.einsum("sp,sp->s", positives, precision), positives.sum(axis=1))
 
     return _over_ranks(totals, present, scores, area)
