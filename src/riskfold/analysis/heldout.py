@@ -20,6 +20,7 @@ from riskfold.combine.rules.base import Rule
 from riskfold.core.codebook import Codebook, LabelledTask
 from riskfold.core.errors import Refusal
 from riskfold.core.metrics import metric_of_answers
+from riskfold.core.predictions import is_among
 from riskfold.core.timelines import cases
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
@@ -28,6 +29,11 @@ from riskfold.study.lineup import Lineup
 def floors(lineup: Lineup) -> set[str]:
     """Return the names of the systems that ignore the post."""
     return {name for name, system in lineup.systems.items() if system.traits.is_floor}
+
+
+def _posts_and_folds(table: pd.DataFrame) -> set[tuple[str, int]]:
+    distinct = table[["row_id", "fold"]].drop_duplicates()
+    return set(zip(distinct["row_id"].tolist(), distinct["fold"].tolist(), strict=True))
 
 
 class HeldOut(AnsweredPosts):
@@ -48,12 +54,12 @@ class HeldOut(AnsweredPosts):
         }
         self._given, self.chosen = tables, cache(self._chosen)
         self.answered, self.nested = cache(self._answered), cache(self._nested)
-        self.alarmed = cache(self._alarmed)
+        self.alarmed, self._means = cache(self._alarmed), cache(self._mean_of_folds)
         by_unit = {task.unit: task for task in codebook.tasks.values()}
         folds = {unit: set(cases(posts, task)["fold"].items()) for unit, task in by_unit.items()}
         for (system, task), table in tables.items():
             unit = codebook.tasks[task].unit
-            if set(table[["row_id", "fold"]].drop_duplicates().itertuples(index=False)) != folds[unit]:
+            if _posts_and_folds(table) != folds[unit]:
                 raise Refusal(
                     f"The {task} predictions of {system} are not one for each {unit}, from its own fold."
                 )
@@ -96,7 +102,7 @@ class HeldOut(AnsweredPosts):
         members, with_histories = self.member_tables(name, task), []
         for fold in folds:
             table = combine_with_histories(fold.combiner, members)
-            is_heldout = table["row_id"].isin(fold.heldout["row_id"])
+            is_heldout = is_among(table["row_id"], fold.heldout["row_id"])
             with_histories.append(replace(fold, training=table[~is_heldout], heldout=table[is_heldout]))
         return nested_fit(lambda _: alarm, with_histories)
 
@@ -153,6 +159,9 @@ class HeldOut(AnsweredPosts):
         return pd.concat([fitted.locate(rows) for fitted, (_, rows) in per_fold])
 
     def probabilities(self, name: str, task: str) -> pd.DataFrame:
+        return self._means(name, task)
+
+    def _mean_of_folds(self, name: str, task: str) -> pd.DataFrame:
         asked = self.codebook.tasks[task]
         assert isinstance(asked, LabelledTask)
         return average_folds(self.tables[name, task], asked.labels)

@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import pandas as pd
 
+from riskfold.core.predictions import is_among
+
 
 class Fittable(ABC):
     """A step that is fitted to prediction tables and their labels, and then applied to other tables.
@@ -57,7 +59,7 @@ def fit_per_fold(
     """Yield for each fold: the method fitted without it, its rows, and the other folds' rows and labels."""
     for fold, fold_rows in heldout.groupby("fold"):
         training = heldout[heldout["fold"] != fold]
-        training_gold = gold[gold.index.isin(training["row_id"])]
+        training_gold = gold[is_among(gold.index, training["row_id"])]
         yield method.fit(training, training_gold), fold_rows, training, training_gold
 
 

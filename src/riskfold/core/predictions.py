@@ -70,6 +70,12 @@ SCORED_SPAN_SCHEMA = pa.schema(
 )
 
 
+def is_among(row_ids: pd.Series | pd.Index, others: pd.Series | pd.Index) -> np.ndarray:
+    """Return `row_ids.isin(others)`. For text, pandas does that in a Python loop over `others`."""
+    positions, distinct = pd.factorize(row_ids, use_na_sentinel=False)
+    return distinct.astype(object).isin(np.asarray(others.unique(), dtype=object))[positions]
+
+
 def split_of_test(name: str) -> Split:
     return TEST if name == TEST else f"{TEST}-{name}"
 

@@ -8,7 +8,7 @@ users as clusters: a test of overidentifying restrictions.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import norm
+from scipy.special import ndtri
 
 # The chance of finding a shift where there is none, for all covariates together (Bonferroni).
 LEVEL = 0.05
@@ -27,7 +27,7 @@ class Gaps:
 
     @property
     def is_shifted(self) -> bool:
-        return bool(self._z.max() > norm.isf(LEVEL / 2 / len(self.values)))
+        return bool(self._z.max() > -ndtri(LEVEL / 2 / len(self.values)))
 
     def may_share(self, whole: "Gaps") -> bool:
         """Return whether the whole corpus has a shift, from which these posts are not shown to be free.
@@ -36,7 +36,7 @@ class Gaps:
         """
         clearest = whole._z.argmax()
         smaller_by = np.sign(whole.values[clearest]) * (whole.values - self.values)[clearest]
-        return whole.is_shifted and bool(smaller_by < norm.isf(LEVEL) * self.errors[clearest])
+        return whole.is_shifted and bool(smaller_by < -ndtri(LEVEL) * self.errors[clearest])
 
 
 class ShiftTest:

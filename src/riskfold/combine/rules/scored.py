@@ -11,6 +11,7 @@ from riskfold.combine.quoting import located, phrase_texts
 from riskfold.combine.rules.base import RuleOptions, SpansRule
 from riskfold.core.evidence import Evidence
 from riskfold.core.metrics import score_each_post
+from riskfold.core.predictions import is_among
 
 # Nearest to a half first: of equally good thresholds, the first wins.
 THRESHOLDS = sorted((step / 10 for step in range(1, 11)), key=lambda threshold: abs(threshold - 0.5))
@@ -45,7 +46,7 @@ class Scored(SpansRule):
 
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
         gold = gold.dropna()
-        merged = merge_overlapping(table[table["row_id"].isin(gold.index)], "fold")
+        merged = merge_overlapping(table[is_among(table["row_id"], gold.index)], "fold")
         merged = merged[merged["status"] != "missing"]
         if merged.empty:
             return {"levels": {}, "phrase": THRESHOLDS[0], "evidence": THRESHOLDS[0]}
@@ -104,7 +105,7 @@ class Scored(SpansRule):
 
     def _located(self, merged: pd.DataFrame, posts: pd.Index, threshold: float) -> pd.Series:
         """Return these posts' likeliest phrases, and their further ones above the threshold."""
-        is_quoted = merged["row_id"].isin(posts) & (
+        is_quoted = is_among(merged["row_id"], posts) & (
             _is_likeliest(merged) | (self._strengths(merged) > threshold)
         )
         status = merged["status"].replace("phrase", "candidate").mask(is_quoted, "phrase")

@@ -100,11 +100,11 @@ def _rows_to_read(plan: Plan, rule: Rule, table: pd.DataFrame, split: Split) -> 
 
 def alarms(plan: Plan, name: str, split: Split, task: str) -> pd.Series | None:
     """Raise a test set's early alarms by the rule as fitted out of fold, if its users' posts are in order."""
-    asked, posts = plan.codebook.tasks[task], plan.posts(split)
+    asked = plan.codebook.tasks[task]
     # A refitted model has a scale of its own, which the folds' threshold does not fit.
-    if plan.study.refit or not (
-        plan.has_order and IS_ORDERED in posts and can_alarm(plan.study, task, asked)
-    ):
+    if plan.study.refit or not (plan.has_order and can_alarm(plan.study, task, asked)):
+        return None
+    if IS_ORDERED not in (posts := plan.posts(split)):
         return None
     # A selection's folds can have chosen other candidates than the one that answers here.
     chosen, _ = final_out_of_fold(plan, name, task)
