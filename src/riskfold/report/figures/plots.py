@@ -2,7 +2,8 @@
 
 import io
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,6 +34,8 @@ STYLE = {
     "pdf.fonttype": 42,
 }
 DPI = 200
+# A font's rules for choosing and placing glyphs. A PDF says itself which glyph stands where.
+LAYOUT_TABLES = ("GDEF", "GPOS", "GSUB", "MATH", "kern")
 OTHER, FAINT = "#56626e", "#d5dae0"
 # The two differ in shape too, for print and for readers who cannot tell the colours apart.
 ROLE_STYLES: dict[Role, dict[str, Any]] = {
@@ -52,7 +55,7 @@ def render(drawer: Drawer, scoreboard: Scoreboard, task: str) -> dict[str, bytes
     from matplotlib.figure import Figure
 
     files = {}
-    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+    with matplotlib.rc_context(STYLE), _fonts_without_layout_tables():  # type: ignore[arg-type]
         figure = Figure(layout="constrained")
         notes = [
             *scoreboard.notes,
@@ -70,6 +73,28 @@ def render(drawer: Drawer, scoreboard: Scoreboard, task: str) -> dict[str, bytes
             # Laying out takes longer than drawing, so the next format keeps this layout.
             figure.set_layout_engine(None)
     return files
+
+
+@contextmanager
+def _fonts_without_layout_tables() -> Iterator[None]:
+    """Leave `LAYOUT_TABLES` out of embedded fonts. Cutting them down takes half of a PDF's time.
+
+    Matplotlib has no setting for this, so it is handed fontTools' options with another default.
+    """
+    from fontTools import subset
+
+    usual = subset.Options
+
+    def options(**settings: Any) -> Any:
+        made = usual(**settings)
+        made.drop_tables = [*made.drop_tables, *LAYOUT_TABLES]
+        return made
+
+    subset.Options = options
+    try:
+        yield
+    finally:
+        subset.Options = usual
 
 
 def width_in_inches(png: bytes) -> float:
