@@ -2,6 +2,7 @@
 
 import ast
 import math
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,10 @@ from riskfold.api.files import Options, predict_file
 from riskfold.core.errors import Refusal
 from riskfold.plan.prepare import prepare
 from riskfold.plan.targets import default_targets, report_outputs, table_files
+from riskfold.report.catalogue import build_tables, heldout_tables
+from riskfold.report.render.formats import FORMATS
+from riskfold.report.table import roles_of
+from riskfold.run.jobs.tables import read_scoreboard, read_tables
 
 pytestmark = pytest.mark.xdist_group("published")
 
@@ -44,6 +49,24 @@ def test_the_files_are_those_that_the_rules_name(published):
     named = {*table_files(published), *report_outputs(published), folder.tables_record}
     assert written <= named
     assert all(path.exists() for path in named)
+
+
+def test_the_report_reads_the_tables_as_they_were_built(published):
+    built = build_tables(heldout_tables(published), read_scoreboard(published))
+    # With no scoreboard, it cannot build them.
+    stored = read_tables(published, None)
+    assert list(stored) == list(built)
+    for name, extension in product(built, FORMATS):
+        assert FORMATS[extension](stored[name], name) == published.folder.table(name, extension).read_text()
+    for name in built:
+        assert [roles_of(*row) for row in stored[name].rows] == [roles_of(*row) for row in built[name].rows]
+
+
+def test_the_report_builds_tables_whose_record_is_of_other_inputs(published, monkeypatch):
+    scoreboard = read_scoreboard(published)
+    monkeypatch.setattr("riskfold.run.jobs.tables.build_tables", lambda *_: "built again")
+    monkeypatch.setattr("riskfold.store.job.Job.input_checksums", lambda _: ["other"])
+    assert read_tables(published, scoreboard) == "built again"
 
 
 def test_every_defined_score_has_an_interval_around_it(published):

@@ -28,7 +28,7 @@ from riskfold.report.render.label_list import label_list
 from riskfold.report.render.macros import macros
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.run.jobs.final import alarms, decide, final_answers
-from riskfold.run.jobs.tables import read_heldout, read_scoreboard, write_tables
+from riskfold.run.jobs.tables import read_heldout, read_scoreboard, read_tables, write_tables
 from riskfold.store.edits import keep_edits
 from riskfold.store.folder import ResultsFolder
 from riskfold.systems.workspace import POSTS_CUT
@@ -49,7 +49,7 @@ def run_report(plan: Plan) -> None:
     write_tables(plan, tables, catalogue.any_further_tables(plan.codebook))
     figures = _write_figures(plan, scoreboard)
 
-    tables |= catalogue.build_tables(catalogue.heldout_tables(plan), scoreboard)
+    tables |= read_tables(plan, scoreboard)
     texts = {folder.for_paper(name): text for name, text in paper_texts(scoreboard, tables).items()} | {
         folder.macros: macros(scoreboard),
         folder.model_card: pages.model_card(scoreboard, tables, plan.data.findings),

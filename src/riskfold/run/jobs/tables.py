@@ -1,11 +1,13 @@
 """The jobs that turn out-of-fold predictions into scores and tables."""
 
+import json
 import logging
 import sys
 from collections.abc import Iterable, Mapping
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from riskfold.analysis.base_rate import base_rate_warning
@@ -15,13 +17,14 @@ from riskfold.analysis.scores import METRICS_SCHEMA, metrics_table, study_scores
 from riskfold.core import storage
 from riskfold.core.checksums import checksums
 from riskfold.core.codebook import ChoiceTask, Task
-from riskfold.core.predictions import Split, write_predictions
+from riskfold.core.predictions import Split, is_among, write_predictions
 from riskfold.plan.answer_files import GOLD
 from riskfold.plan.plan import Plan
 from riskfold.plan.pooling import pool, read_folds, read_pooled
 from riskfold.plan.targets import any_report_files, any_table_files, table_files, table_paths
 from riskfold.report.catalogue import any_heldout_tables, build_tables, heldout_tables
 from riskfold.report.further import Further
+from riskfold.report.render import stored_tables
 from riskfold.report.render.formats import FORMATS
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import Table
@@ -36,7 +39,7 @@ PARTIAL = "partial"
 
 def run_fold(plan: Plan, fold: int) -> None:
     posts = plan.posts("heldout").sort_index()
-    heldout = posts.index.to_series().isin(plan.held_out_by(fold, posts).index)
+    heldout = pd.Series(is_among(posts.index, plan.held_out_by(fold, posts).index), posts.index)
     storage.write_table(
         plan.folder.fold(fold), heldout.rename("heldout").reset_index(), plan.fold_job(fold).digest
     )
@@ -108,7 +111,19 @@ def run_metrics(plan: Plan) -> None:
 def run_tables(plan: Plan) -> None:
     tables = build_tables(heldout_tables(plan), read_scoreboard(plan))
     write_tables(plan, tables, any_heldout_tables(plan.codebook))
-    plan.tables_job().write_record(table_files(plan))
+    built = {name: stored_tables.to_json(table) for name, table in tables.items()}
+    # As one string, since strict JSON has no NaN.
+    plan.tables_job().write_record(table_files(plan), built=json.dumps(built, default=np.generic.item))
+
+
+def read_tables(plan: Plan, scoreboard: Scoreboard) -> dict[str, Table]:
+    """Return the tables of the tables' job: from its record if that is current, or else built again."""
+    job = plan.tables_job()
+    record = job.result.record
+    if "built" not in record or (record["digest"], record["inputs"]) != (job.digest, job.input_checksums()):
+        return build_tables(heldout_tables(plan), scoreboard)
+    built = json.loads(record["built"])
+    return {name: stored_tables.from_json(table, plan.study.tables) for name, table in built.items()}
 
 
 def write_tables(plan: Plan, tables: Mapping[str, Table], in_place_of: Iterable[str]) -> None:
