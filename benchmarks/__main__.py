@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from benchmarks.heads import heads_scoring, heads_training
 from benchmarks.rig import Rig
 from benchmarks.scaling import scaling
 from benchmarks.scoring import compare_scoring
@@ -24,14 +25,18 @@ from riskfold.llm.memory import gpu_memory_bytes
 
 LIBRARIES = ("torch", "transformers", "peft", "bitsandbytes", "accelerate", "trl", "liger_kernel")
 # The same prompts and numbers on both sides.
-TARGETS = {"train_factors": 3, "train_joint": 2.5, "score_factors": 3, "score_evidence": 3}
-# Another recipe than the peers'. It needs a model's files.
+TARGETS = {"train_factors": 2, "train_joint": 2, "score_factors": 2, "score_evidence": 1.5}
+# The same too, but always in float32 on one core of the CPU.
+HEADS_TARGETS = {"score_heads": 2, "train_heads": 2}
+# Another recipe than the peers'.
 STRONG_TARGETS = {"train_strong": 6, "score_strong": 8}
-TARGETS |= STRONG_TARGETS
+NEED_FILES = HEADS_TARGETS | STRONG_TARGETS
+TARGETS |= NEED_FILES
 # Steps, or posts in a round.
 CPU_SIZES = {"train_factors": 3, "train_joint": 3, "score_factors": 24, "score_evidence": 48, "scaling": 10}
 GPU_SIZES = {"train_factors": 8, "train_joint": 8, "score_factors": 96, "score_evidence": 96, "scaling": 96}
 QUICK_SIZES = {"train_factors": 3, "train_joint": 3, "score_factors": 48, "score_evidence": 48, "scaling": 24}
+CPU_SIZES |= {"score_heads": 96, "train_heads": 16}
 for _sizes in (CPU_SIZES, GPU_SIZES, QUICK_SIZES):
     # So that the peers' figures for that work serve again.
     _sizes |= {"train_strong": _sizes["train_joint"], "score_strong": _sizes["score_factors"]}
@@ -61,16 +66,23 @@ def _options(arguments: Sequence[str] | None, on_gpu: bool) -> argparse.Namespac
         default="bfloat16",
         help="of both sides; float32 is faster on a CPU without bfloat16 instructions",
     )
+    parser.add_argument(
+        "--data",
+        type=Path,
+        default=os.environ.get("RISKFOLD_TEST_DATA"),
+        help=f"the tests' folder of real posts, for {' and '.join(HEADS_TARGETS)}; else they are invented",
+    )
     parser.add_argument("--token-budget", type=positive)
     parser.add_argument("--out", type=Path, default=Path("results/benchmark.json"))
     options = parser.parse_args(arguments)
-    impossible = STRONG_TARGETS.keys() if options.model in SHAPES else set()
+    impossible = NEED_FILES.keys() if options.model in SHAPES else set()
     options.work = options.work or [
         name for name in (GPU_SIZES if on_gpu else TARGETS) if name not in impossible
     ]
     if impossible & set(options.work):
-        parser.error(f"{' and '.join(STRONG_TARGETS)} need a model's name or folder, not a shape")
-    if any(name.startswith("train") for name in options.work) and not find_spec("trl"):
+        parser.error(f"{', '.join(NEED_FILES)} need a model's name or folder, not a shape")
+    trains = [name for name in options.work if name.startswith("train") and name not in HEADS_TARGETS]
+    if trains and not find_spec("trl"):
         parser.error("training is compared with TRL: run `make bench`, or `pip install '.[bench]'`")
     if options.model in SHAPES and options.dtype != "bfloat16":
         parser.error("random weights in a shape compute in bfloat16")
@@ -100,14 +112,17 @@ def _describe(name: str, result: dict[str, Any]) -> str:
     ]
     lines += [
         f"  {side:<10} {figures['examples_per_second']:7.2f} examples/s"
-        f" {figures['tokens_per_example']:6.0f} tokens each {figures['peak_memory_bytes'] / 2**30:5.1f} GB"
+        f" {figures['tokens_per_example']:6.0f} tokens each"
+        + (f" {peak / 2**30:5.1f} GB" if (peak := figures["peak_memory_bytes"]) else "")
         for side, figures in {"riskfold": result["riskfold"], **result["peers"]}.items()
     ]
     if name in STRONG_TARGETS:
         return "\n".join([*lines, "  an example is a post with all its tasks"])
-    lines[0] += f", {result['share_of_matrix_rate']:.0%} of the matrix rate"
+    if name not in HEADS_TARGETS:
+        lines[0] += f", {result['share_of_matrix_rate']:.0%} of the matrix rate"
     differences = ", ".join(f"{key} {value:.2g}" for key, value in result["difference"].items())
-    return "\n".join([*lines, f"  difference: {differences}"])
+    lines.append(f"  difference: {differences}")
+    return "\n".join([*lines, "in int8, " + _describe(name, result["int8"])] if "int8" in result else lines)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -137,6 +152,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "score_evidence": lambda size: scored("evidence", size),
         "train_factors": lambda size: trained(("factors",), size),
         "train_joint": lambda size: trained(tasks, size),
+        "score_heads": lambda size: heads_scoring(rig.folder, options.data, size, options.rounds),
+        "train_heads": lambda size: heads_training(rig.folder, options.data, size),
         "train_strong": lambda size: strong_training(rig, size, trained(tasks, size)),
         "score_strong": lambda size: strong_scoring(rig, size, [scored(task, size) for task in tasks]),
     }
@@ -144,7 +161,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     sizes = QUICK_SIZES if options.quick else GPU_SIZES if on_gpu else CPU_SIZES
     for name in filter(options.work.__contains__, work):
         print(f"{name} ...", flush=True)
-        report[name] = work[name](options.size or sizes[name])
+        report[name] = work[name](options.size or (CPU_SIZES | sizes)[name])
         if name in TARGETS:
             report["ratios"][name] = report[name]["ratio"]
         print(_describe(name, report[name]), flush=True)

@@ -58,6 +58,7 @@ PLANT = {
     "flash": _in_last_argument(flash.FlashPass, "attend"),
     "padded batch": _in_last_argument(decoding._Append, "attend"),
     "joined": _in_joined,
+    "merged": _in_joined,
 }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import reference
 
-from benchmarks import llama_peer, llama_server, meter
+from benchmarks import heads, llama_peer, llama_server, meter
 from benchmarks.__main__ import main
 from benchmarks.rig import Rig
 from benchmarks.scoring import Sides
@@ -96,6 +96,16 @@ def test_strong_is_compared_post_for_post(rig):
     assert scored["ratio"] == pytest.approx(scored["riskfold"]["examples_per_second"])
     assert scored["ratio_to"]["first"] == pytest.approx(1.75 * scored["ratio"])
     assert scored["riskfold"]["tokens_per_example"] > 38
+
+
+def test_the_peers_of_heads_give_its_probabilities_and_losses(tiny_model):
+    scored = heads.heads_scoring(tiny_model("llama"), None, 12, 2)
+    assert (
+        scored["difference"]["largest_probability"] < 1e-5 < scored["int8"]["difference"]["mean_probability"]
+    )
+    trained = heads.heads_training(tiny_model("llama"), None, 3)
+    assert list(trained["peers"]) == ["padded", "grouped", "unpadded"]
+    assert trained["difference"]["loss"] < 1e-4
 
 
 def test_the_command_writes_its_ratios(tmp_path):

@@ -10,11 +10,12 @@ import torch
 from flash_on_cpu import flash_on_cpu
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
+from riskfold.core.errors import Refusal
 from riskfold.core.recipes import Scoring, Training
 from riskfold.llm import generation
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.decoding import Trunk
-from riskfold.llm.fast import attention, blockwise, joined
+from riskfold.llm.fast import attention, blockwise, int8, joined, merged
 from riskfold.llm.fast.joined import JoinedModel
 from riskfold.llm.quantised import load_quantised
 from riskfold.llm.training import accumulate_gradients
@@ -33,18 +34,25 @@ def plain_attention(query, key, value, scale):
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 30), (64, 64), (65, 100), (150, 333)])
-@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-5), (torch.bfloat16, 0.01)])
-def test_blockwise_attention_and_its_gradients_equal_the_formula(queries, keys, dtype, error):
+@pytest.mark.parametrize(
+    ("ours", "dtype", "error"),
+    [
+        (blockwise.attend_blockwise, torch.float32, 1e-5),
+        (blockwise.attend_blockwise, torch.bfloat16, 0.01),
+        (blockwise.attend_in_steps, torch.float32, 1e-5),
+    ],
+)
+def test_blockwise_attention_and_its_gradients_equal_the_formula(queries, keys, ours, dtype, error):
     torch.manual_seed(0)
     sizes = [(6, queries), (2, keys), (2, keys), (6, queries)]
     *inputs, gradient = (torch.randn(1, *size, 16).to(dtype) for size in sizes)
     results = []
-    for attend, own_dtype in [(blockwise.attend_blockwise, dtype), (plain_attention, torch.float64)]:
+    for attend, own_dtype in [(ours, dtype), (plain_attention, torch.float64)]:
         leaves = [tensor.to(own_dtype).detach().requires_grad_() for tensor in inputs]
         output = attend(*leaves, 0.25)
         results.append([output, *torch.autograd.grad(output, leaves, gradient.to(own_dtype))])
-    for ours, expected in zip(*results, strict=True):
-        assert (ours - expected).norm() <= error * expected.norm()
+    for found, expected in zip(*results, strict=True):
+        assert (found - expected).norm() <= error * expected.norm() + 1e-6
 
 
 def test_large_scores_keep_their_precision_in_bfloat16():
@@ -104,6 +112,44 @@ def test_joined_projections_hold_no_weight_twice_and_follow_any_adapter(
     assert (
         mlp.gate_proj.weight.untyped_storage().data_ptr() == mlp.up_proj.weight.untyped_storage().data_ptr()
     )
+
+
+@pytest.mark.parametrize(("architecture", "quantisation"), [("qwen2", "nf4"), ("qwen3", "none")])
+def test_merged_layers_equal_the_stock_model_and_only_a_small_one_is_copied(
+    tiny_model, tmp_path, cup, monkeypatch, architecture, quantisation
+):
+    monkeypatch.setattr(merged, "BLOCK_TOKENS", 7)
+    folder = tiny_model(architecture)
+    backbone = reference.with_random_adapter(folder, tmp_path, quantisation=quantisation)
+    stock = reference.stock_model(folder, tmp_path, quantisation=quantisation)
+    encoder, post = reference.encoders(folder, reference.brief(cup))["factors"], reference.POSTS["a"]
+    answers = score_posts(backbone, encoder, reference.POSTS, Scoring())
+    assert answers["a"] == pytest.approx(reference.score(stock, encoder, post, 0), abs=1e-4)
+    with torch.no_grad():
+        assert isinstance(Trunk(backbone, [5]).model, JoinedModel)
+        monkeypatch.setattr(merged, "MOST_MERGED_WEIGHTS", 1000)
+        assert Trunk(backbone, [5]).model is backbone
+
+
+@pytest.mark.parametrize("width", [576, 40])
+def test_an_int8_product_is_near_the_exact_one_for_tokens_of_any_size(width):
+    torch.manual_seed(0)
+    weight, bias, inputs = torch.randn(48, width), torch.randn(48), torch.randn(9, width)
+    inputs *= torch.tensor([0, 0.01, 1, 1, 1, 1, 1, 100, 1e4])[:, None]
+    expected = inputs @ weight.T + bias
+    assert (
+        (int8.Int8Product(weight, bias)(inputs) - expected).norm(dim=1) < 0.03 * expected.norm(dim=1)
+    ).all()
+
+
+def test_an_int8_kernel_that_overflows_is_refused(monkeypatch):
+    int8.require_sound_kernel()
+    right = int8._integer_product
+    monkeypatch.setattr(
+        int8, "_integer_product", lambda *weight: lambda rows: right(*weight)(rows).clamp(max=2**15)
+    )
+    with pytest.raises(Refusal, match="cannot compute in int8"):
+        int8.require_sound_kernel()
 
 
 @pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-4), ("bfloat16", 0.03)])

@@ -29,7 +29,7 @@ from riskfold.systems.heads.layers import ATTENTION_GAIN, StandardisedLinear
 from riskfold.systems.heads.model import HeadsModel
 from riskfold.systems.heads.tagging import possible_phrases, token_tags
 from riskfold.systems.heads.windows import Tokenised, Windows
-from riskfold.systems.workspace import Workspace
+from riskfold.systems.workspace import LastModel, Workspace
 
 WEIGHTS = "adapter_model.safetensors"
 NEW = {
@@ -78,8 +78,14 @@ def plain_logits(weights, name, features):
 PARTS = ("mean", "scale", "weight", "bias")
 
 
-@pytest.mark.parametrize("architecture", ["qwen2", "qwen3", "gemma2", "roberta"])
-def test_every_read_out_equals_a_plain_reading_of_one_post(tiny_model, tmp_path, architecture):
+@pytest.mark.parametrize(
+    ("architecture", "merges"),
+    [("qwen2", False), ("qwen2", True), ("qwen3", True), ("gemma2", True), ("roberta", True)],
+)
+def test_every_read_out_equals_a_plain_reading_of_one_post(
+    tiny_model, tmp_path, monkeypatch, architecture, merges
+):
+    monkeypatch.setattr("riskfold.systems.heads.model.FEWEST_MERGED_TOKENS", 0 if merges else 10**6)
     base = tiny_model(architecture)
     system, work = build(base, tmp_path)
     system.fit(labelled_table(), work)
@@ -109,6 +115,23 @@ def test_every_read_out_equals_a_plain_reading_of_one_post(tiny_model, tmp_path,
         )
         expected = possible_phrases(Tokenised(post, [], offsets, False), tags)
         assert expected and evidence.phrases == pytest.approx(expected, abs=2e-4)
+
+
+@pytest.mark.parametrize("in_int8", [False, True])
+def test_folds_that_share_a_model_each_score_with_their_own_adapter(
+    tiny_model, tmp_path, monkeypatch, in_int8
+):
+    monkeypatch.setattr("riskfold.systems.heads.model.FEWEST_MERGED_TOKENS", 0)
+    folds = [
+        build(tiny_model(), tmp_path / str(seed), entry={"layer_share": 1}, seed=seed) for seed in (1, 2)
+    ]
+    for system, work in folds:
+        system.fit(labelled_table(), work)
+    shared = LastModel()
+    for _, work in folds:
+        alone = system.open(work).outputs("risk", NEW)
+        in_turn = system.open(replace(work, last_model=shared, in_int8=in_int8)).outputs("risk", NEW)
+        assert np.array([*in_turn.values()]) == pytest.approx(np.array([*alone.values()]), abs=0.05 * in_int8)
 
 
 @pytest.mark.parametrize("classes", [[0, 1, 2], [0, 2]])

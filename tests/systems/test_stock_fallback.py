@@ -32,6 +32,7 @@ SETTINGS = {
     "flash": ("bfloat16", flash_on_cpu),
     "padded batch": ("float32", nullcontext),
     "joined": ("bfloat16", flash_on_cpu),
+    "merged": ("float32", nullcontext),
 }
 
 
@@ -107,8 +108,8 @@ def test_training_notices_a_fault(job, stock, monkeypatch, caplog, kind, path, f
 @pytest.mark.parametrize(
     ("kind", "path"),
     [
-        *(("qlora", path) for path in ("padded batch", "blockwise", "flash", "joined")),
-        *(("heads", path) for path in ("tree", "blockwise", "flash")),
+        *(("qlora", path) for path in ("padded batch", "blockwise", "flash", "joined", "merged")),
+        *(("heads", path) for path in ("tree", "blockwise", "flash", "merged")),
     ],
 )
 def test_scoring_notices_a_fault(job, stock, monkeypatch, caplog, kind, path, fault):

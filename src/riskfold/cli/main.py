@@ -157,6 +157,9 @@ def export(
     results: Annotated[Path, typer.Argument(help="The results folder of a finished study.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
     model: ModelOption = None,
+    int8: Annotated[
+        bool, typer.Option("--int8", help="Score faster on a CPU, if the held-out scores stay within 0.005.")
+    ] = False,
 ) -> None:
     """Write a study's final system as a bundle, which holds no post and works without the study."""
     from riskfold.run.export import export_bundle
@@ -164,7 +167,7 @@ def export(
 
     # Weights can memorise posts.
     inherit_access(ResultsFolder(results).plans)
-    print(*export_bundle(results, out, moved_models(model)), sep="\n", file=sys.stderr)
+    print(*export_bundle(results, out, moved_models(model), int8=int8), sep="\n", file=sys.stderr)
 
 
 @app.command()

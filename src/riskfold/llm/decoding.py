@@ -9,9 +9,10 @@ from torch import Tensor
 
 from riskfold.core.errors import NotFinite
 from riskfold.llm.backbone import Backbone
-from riskfold.llm.fast.attention import AttentionRule, attend_causally
+from riskfold.llm.fast.attention import AttentionRule, ByHeads, attend_causally
 from riskfold.llm.fast.flash import FlashPass, Numbers, Segment, suits_flash, token_states
-from riskfold.llm.fast.joined import JoinedModel, can_join
+from riskfold.llm.fast.joined import JoinedModel, SharingLayer, can_join
+from riskfold.llm.fast.merged import MergedLayer, suits_merging
 
 
 class Batch(Protocol):
@@ -39,7 +40,7 @@ def finite(logits: Tensor) -> Tensor:
     return logits
 
 
-class Trunk:
+class Trunk(ByHeads):
     """The tokens that all posts of a task follow, computed once."""
 
     def __init__(self, backbone: Backbone, tokens: Sequence[int]) -> None:
@@ -48,10 +49,14 @@ class Trunk:
         self.cache: dict[int, Tensor] = {}
         # Whether every layer's attention takes all rows in one call.
         self.uses_flash = backbone.uses_prefix_tree
+        self.model: JoinedModel | Backbone = backbone
+        may_join = backbone.uses_prefix_tree and backbone.fast_paths.joins_layers
+        if may_join and suits_merging(backbone.model):
+            self.model = JoinedModel(backbone, MergedLayer)
         if backbone.uses_prefix_tree:
-            backbone.logits(tokens, range(len(tokens)), [0], self)
-        is_joined = self.uses_flash and backbone.fast_paths.joins_layers and can_join(backbone.model)
-        self.model = JoinedModel(backbone) if is_joined else backbone
+            self.model.logits(tokens, range(len(tokens)), [0], self)
+        if may_join and self.uses_flash and can_join(backbone.model):
+            self.model = JoinedModel(backbone, SharingLayer)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
         self.uses_flash &= suits_flash(value, rule)
@@ -177,7 +182,7 @@ class _PaddedBatch:
         positions, readouts = self._trunk.positions(self._lengths, rows), _readouts(rows, sizes, drafts)
         self._lengths = [length + size for length, size in zip(self._lengths, sizes, strict=True)]
         self._trunk.backbone.useful_tokens -= len(tokens) - sum(sizes)
-        return self._trunk.backbone.logits(tokens, positions, readouts, layout)
+        return self._trunk.model.logits(tokens, positions, readouts, layout)
 
     def _clear_up_to(self, end: int) -> None:
         """Zero the cache up to `end`: a mask hides the places past a row's end only if they are finite."""
@@ -200,7 +205,7 @@ class _PaddedBatch:
             self._cache[layer] = cached[:, : len(rows)]
 
 
-class _Prefill:
+class _Prefill(ByHeads):
     """Posts of any length, end to end with no padding."""
 
     def __init__(self, trunk: Trunk, sizes: list[int], cache: dict[int, Tensor], room: int) -> None:
@@ -223,7 +228,7 @@ class _Prefill:
         return torch.cat(outputs, dim=2)
 
 
-class _Append:
+class _Append(ByHeads):
     """The same few new tokens for every row. All rows read the one copy of the trunk."""
 
     def __init__(self, trunk: Trunk, cache: dict[int, Tensor], lengths: list[int], count: int) -> None:

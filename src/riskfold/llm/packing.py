@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from riskfold.llm.chat import Example
-from riskfold.llm.fast.attention import AttentionRule, attend_causally
+from riskfold.llm.fast.attention import AttentionRule, ByHeads, attend_causally
 from riskfold.llm.fast.flash import FlashPass, Segment, suits_flash, token_states
 
 
-class Tree:
+class Tree(ByHeads):
     """A prefix tree as one sequence: each distinct trunk once, then every branch."""
 
     def __init__(self, examples: Sequence[Example]) -> None:

@@ -86,6 +86,7 @@ class Bundle(FinalSystem):
             base_model=bases[0].folder if bases else None,
             base_commit=commits_of(bases),
             further_models=[base.folder for base in bases[1:]],
+            in_int8=system.name in self.manifest.get("int8", []),
         )
 
     def open(self, system: System, work: Workspace) -> Scorer:

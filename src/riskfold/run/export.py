@@ -29,6 +29,7 @@ from riskfold.predict.bundle import (
     place_note,
 )
 from riskfold.run.final_system import StoredFinalSystem
+from riskfold.run.int8_trial import Int8Trial, try_int8
 from riskfold.store.folder import PLAN_KEY
 from riskfold.store.reserved import is_reserved
 from riskfold.store.result import trained_files
@@ -66,7 +67,9 @@ Exported by riskfold {version}.
 """
 
 
-def export_bundle(results: Path, out: Path, moved_models: Mapping[str, Path]) -> list[str]:
+def export_bundle(
+    results: Path, out: Path, moved_models: Mapping[str, Path], *, int8: bool = False
+) -> list[str]:
     """Write the folder whole or not at all, and return what the user must know of it."""
     if is_bundle(results):
         raise Refusal(f"{results} is a bundle already. Copy it as any folder.")
@@ -81,7 +84,7 @@ def export_bundle(results: Path, out: Path, moved_models: Mapping[str, Path]) ->
     scratch = place.with_name(f".{place.name}.{uuid.uuid4().hex}.part")
     try:
         scratch.mkdir(parents=True)
-        notes = _write(final, scratch)
+        notes = _write(final, scratch, try_int8(final) if int8 else None)
         Bundle.load(scratch, {})
         scratch.replace(place)
     except (PermissionError, NotADirectoryError) as error:
@@ -96,7 +99,7 @@ def export_bundle(results: Path, out: Path, moved_models: Mapping[str, Path]) ->
     return [*notes, f"Wrote the bundle {out}. {MEMORISING}"]
 
 
-def _write(final: StoredFinalSystem, root: Path) -> list[str]:
+def _write(final: StoredFinalSystem, root: Path, trial: Int8Trial | None) -> list[str]:
     plan, backbones, notes = final.plan, {}, []
     shared = _shared_plan(final)
     for system in final.systems:
@@ -114,11 +117,15 @@ def _write(final: StoredFinalSystem, root: Path) -> list[str]:
         for name, known in backbones.items()
         if not known["commit"]
     ]
+    fitted, of_int8 = final.fitted(), ""
+    if trial:
+        fitted |= {"rules": fitted["rules"] | trial.rules, "int8": trial.systems}
+        notes.append(of_int8 := "\n" + trial.describe())
     if card := _model_card(plan):
-        shutil.copyfile(card, root / card.name)
+        (root / card.name).write_bytes(card.read_bytes() + of_int8.encode())
     elif plan.study.has_labels:
         notes.append("The study has no up-to-date model card. Run the workflow to its end to include one.")
-    storage.write_text(root / GUIDE, GUIDE_TEXT.format(memorising=MEMORISING, version=__version__))
+    storage.write_text(root / GUIDE, GUIDE_TEXT.format(memorising=MEMORISING, version=__version__) + of_int8)
     storage.write_text(
         root / "codebook.yaml", yaml.safe_dump(shared["codebook"], sort_keys=False, allow_unicode=True)
     )
@@ -128,7 +135,7 @@ def _write(final: StoredFinalSystem, root: Path) -> list[str]:
         final.fingerprint(),
         bundle_version=BUNDLE_VERSION,
         riskfold=__version__,
-        **final.fitted(),
+        **fitted,
         typical=typical and typical.model_dump(),
         backbones=backbones,
         plan=shared,

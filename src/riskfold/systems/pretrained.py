@@ -128,7 +128,13 @@ class Pretrained(System):
     def settings_in(self, work: Workspace) -> BackboneSettings:
         """Return the backbone's settings, on the device that the caller asks for."""
         settings = self.backbone_settings
+        if work.in_int8:
+            return settings.model_copy(update={"device": "cpu", "dtype": "float32"})
         return settings.model_copy(update={"device": work.device or settings.device})
+
+    def has_int8(self, folder: Path) -> bool:
+        """Return whether it can score in 8-bit integers on this backbone."""
+        return False
 
     def training_overrides(self) -> list[Training]:
         """Return the `training` keys that change its default recipe. Later ones win."""

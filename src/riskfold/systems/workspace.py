@@ -83,6 +83,8 @@ class Workspace:
     quantised_model: Path | None = None
     # In place of the backbone's.
     device: str | None = None
+    # Whether a system that `has_int8` scores with it, on a CPU. Only a bundle that was measured so does.
+    in_int8: bool = False
     checkpoint: Checkpoint | None = None
     # Only a trial: `fit` takes a few steps, on the examples that need the most memory.
     is_smoke: bool = False

@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
 from riskfold.llm.families import longest_in_tree
-from riskfold.llm.fast.blockwise import attend_blockwise, suits_blocks
+from riskfold.llm.fast.blockwise import attend_blockwise, attend_in_steps, suits_blocks
 
 IMPLEMENTATION = "riskfold_tree"
 # Capped scores have no fused kernel. Those of this many queries are held at once.
@@ -50,6 +50,14 @@ class AttentionLayout(Protocol):
         ...
 
 
+class ByHeads(AttentionLayout):
+    """A layout that also serves joined layers, whose tensors are [tokens, heads, width]."""
+
+    def attend_states(self, layer: int, query: Tensor, states: Tensor, rule: AttentionRule) -> Tensor:
+        query, key, value = (part.transpose(0, 1)[None] for part in (query, *states.chunk(2, dim=1)))
+        return self.attend(layer, query, key, value, rule)[0].transpose(0, 1)
+
+
 def takes_prefix_tree(config: Any, tokens: int = 1) -> bool:
     """Return whether a tree gives what the stock model gives, for sequences of up to so many tokens."""
     return tokens <= longest_in_tree(config.to_dict())
@@ -66,8 +74,11 @@ def attend_causally(query: Tensor, key: Tensor, value: Tensor, rule: AttentionRu
     """Attend within one sequence, whose queries belong to the last of the keys."""
     queries, keys = query.shape[2], key.shape[2]
     slides = rule.window is not None and rule.window < keys
-    if suits_blocks(value) and not slides and rule.softcap is None:
-        return attend_blockwise(query, key, value, rule.scale)
+    if not slides and rule.softcap is None:
+        if suits_blocks(value):
+            return attend_blockwise(query, key, value, rule.scale)
+        if value.is_cpu and value.dtype == torch.float32:
+            return attend_in_steps(query, key, value, rule.scale)
     group = query.shape[1] // key.shape[1]
     key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
     if rule.softcap is not None:

@@ -1,16 +1,19 @@
-"""Causal attention from plain matrix products, for a CPU with bfloat16 instructions.
+"""Causal attention on a CPU, in blocks of queries that skip the keys which lie ahead of them.
 
-torch's fused CPU kernel gains nothing from bfloat16 instructions, and repeats shared keys. As in that
-kernel, scores are fp32. Unlike it, this one stores the attention weights for the backward pass.
+torch's fused CPU kernel computes most of those, gains nothing from bfloat16 instructions, and computes the
+attention weights again in the backward pass. `attend_blockwise` stores them. Its scores are fp32 too.
 """
 
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 
 # Few enough for a block's scores to stay in the processor's cache.
 BLOCK_TOKENS = 64
+# The same for torch's kernel, which splits a block further.
+STEP_TOKENS = 128
 # With more keys, the stored weights would outgrow a layer's other activations.
 MOST_STORED_KEYS = 1024
 # Private, but over four times as fast as public operations. A torch without it gets its own attention kernel.
@@ -21,8 +24,24 @@ HAS_BFLOAT16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf
 
 def suits_blocks(value: Tensor) -> bool:
     small = value.shape[2] <= MOST_STORED_KEYS or not torch.is_grad_enabled()
-    is_possible = value.is_cpu and value.dtype == torch.bfloat16 and SOFTMAX_BACKWARD is not None
-    return is_possible and small and HAS_BFLOAT16
+    pays = HAS_BFLOAT16 if value.dtype == torch.bfloat16 else value.requires_grad
+    return value.is_cpu and SOFTMAX_BACKWARD is not None and small and pays
+
+
+def attend_in_steps(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """Attend as `attend_blockwise` does, but through torch's kernel, which is faster with no gradient."""
+    group, reach, outputs = query.shape[1] // key.shape[1], key.shape[2] - query.shape[2], []
+    for block in query.split(STEP_TOKENS, dim=2):
+        size = block.shape[2]
+        future = value.new_full((group, size, reach + size), -torch.inf).triu_(reach + 1).flatten(0, 1)
+        reach += size
+        # Heads that share keys become further queries of one head.
+        folded = block.reshape(1, key.shape[1], group * size, -1)
+        output = scaled_dot_product_attention(
+            folded, key[:, :, :reach], value[:, :, :reach], future, scale=scale
+        )
+        outputs.append(output.reshape(block.shape))
+    return torch.cat(outputs, dim=2)
 
 
 def attend_blockwise(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:

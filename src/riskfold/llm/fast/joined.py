@@ -1,10 +1,11 @@
-"""Llama's and Qwen's layers for scoring on a GPU, in under a third of the kernels that transformers launches.
+"""Llama's and Qwen's layers for scoring, in under a third of the kernels that transformers launches.
 
-A decoding pass holds few tokens, so the GPU would wait for Python to launch each kernel. Here the
+A decoding pass holds few tokens, so a GPU would wait for Python to launch each kernel. Here the
 projections that read the same input are one product, as are their adapters, and each norm is one kernel.
 """
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from itertools import chain
 from typing import Any, Protocol
@@ -28,6 +29,8 @@ MOST_FUSED_TOKENS = 128
 MOST_UNPACKED_WEIGHTS = 2**30
 # Takes the inputs and `bias`, and multiplies with frozen weights.
 Product = Callable[..., Tensor]
+# Takes the inputs of one of `projection_groups`, and gives its outputs side by side.
+Projection = Callable[[Tensor], Tensor]
 
 
 class StatesLayout(Protocol):
@@ -36,18 +39,22 @@ class StatesLayout(Protocol):
     def attend_states(self, layer: int, query: Tensor, states: Tensor, rule: AttentionRule) -> Tensor: ...
 
 
+def has_joined_layers(config: Any) -> bool:
+    return config.model_type in JOINED_MODEL_TYPES and not getattr(config, "sliding_window", None)
+
+
 def can_join(model: Any) -> bool:
-    if model.config.model_type not in JOINED_MODEL_TYPES or getattr(model.config, "sliding_window", None):
+    if not has_joined_layers(model.config):
         return False
-    return all(_are_joinable([*chain(*_groups(layer))]) for layer in model.get_decoder().layers)
+    return all(_are_joinable([*chain(*projection_groups(layer))]) for layer in model.get_decoder().layers)
 
 
 class JoinedModel:
-    """The backbone with its present adapter, without gradients. It shares the backbone's frozen weights."""
+    """The backbone with its present adapter, without gradients."""
 
-    def __init__(self, backbone: Backbone) -> None:
+    def __init__(self, backbone: Backbone, build_layer: Callable[[Any], "Layer"]) -> None:
         self._backbone, self._decoder = backbone, backbone.model.get_decoder()
-        self._layers = [_Layer(layer) for layer in self._decoder.layers]
+        self._layers = list(map(build_layer, self._decoder.layers))
 
     def logits(
         self, tokens: Sequence[int], positions: Sequence[int], readouts: Sequence[int], layout: StatesLayout
@@ -55,32 +62,37 @@ class JoinedModel:
         """Return what `Backbone.logits` does."""
         backbone, decoder = self._backbone, self._decoder
         backbone.useful_tokens += len(tokens)
-        hidden = decoder.embed_tokens(backbone.tensor(tokens))
-        # Both halves of a head turn by the same angles.
-        cos, sin = (
-            table.chunk(2, dim=-1)[0]
-            for table in decoder.rotary_emb(hidden, backbone.tensor(positions)[None])
+        hidden = run_layers(
+            decoder, self._layers, backbone.tensor(tokens), backbone.tensor(positions), layout
         )
-        # [tokens, 1, the half that is read, the half that is written, width of a half]
-        rotation = torch.cat([cos, sin, -sin, cos], dim=-1).view(len(tokens), 1, 2, 2, -1)
-        rotation_on = cache(rotation.to)
-        for layer in self._layers:
-            hidden = layer(hidden.to(layer.device), rotation_on(layer.device), layout)
         read = hidden.to(backbone.device).index_select(0, backbone.tensor(readouts))
-        normed = _norm(decoder.norm, read)
+        normed = apply_norm(decoder.norm, read)
         # The head can have an adapter too, whose weights are in fp32.
         with backbone.autocast():
             return backbone.model.get_output_embeddings()(normed).float()
 
 
-class _Layer:
+def run_layers(
+    decoder: Any, layers: Iterable["Layer"], tokens: Tensor, positions: Tensor, layout: StatesLayout
+) -> Tensor:
+    """Return the states before the decoder's last norm, [tokens, width]."""
+    hidden = decoder.embed_tokens(tokens)
+    # Both halves of a head turn by the same angles.
+    cos, sin = (table.chunk(2, dim=-1)[0] for table in decoder.rotary_emb(hidden, positions[None]))
+    # [tokens, 1, the half that is read, the half that is written, width of a half]
+    rotation = torch.cat([cos, sin, -sin, cos], dim=-1).view(len(tokens), 1, 2, 2, -1)
+    rotation_on = cache(rotation.to)
+    for layer in layers:
+        hidden = layer(hidden.to(layer.device), rotation_on(layer.device), layout)
+    return hidden
+
+
+class Layer(ABC):
+    """A decoder layer that changes the states in place. A subclass holds the projections' weights."""
+
     def __init__(self, layer: Any) -> None:
-        self._stock, attention, groups = layer, layer.self_attn, _groups(layer)
+        self._stock, attention = layer, layer.self_attn
         self.device: torch.device = layer.input_layernorm.weight.device
-        dtype, bases = layer.input_layernorm.weight.dtype, [list(map(_base, group)) for group in groups]
-        is_plain = type(bases[0][0]) is torch.nn.Linear
-        self._matrices = _PlainMatrices(bases) if is_plain else _PackedMatrices(bases, dtype)
-        self._projections = [_Projections(group, dtype) for group in groups]
         self._heads, self._key_heads = (
             attention.config.num_attention_heads,
             attention.config.num_key_value_heads,
@@ -92,15 +104,20 @@ class _Layer:
                 [scales[0].expand(self._heads, -1), scales[1].expand(self._key_heads, -1)]
             )
 
+    @abstractmethod
+    def projections(self, tokens: int) -> list[Projection]:
+        """Return one for each of `projection_groups`, for a pass of so many tokens."""
+
+    def blocks(self, hidden: Tensor) -> Sequence[Tensor]:
+        """Return views of the tokens that pass the feed-forward block together."""
+        return [hidden]
+
     def __call__(self, hidden: Tensor, rotation: Tensor, layout: StatesLayout) -> Tensor:
-        stock, products = self._stock, self._matrices.products(len(hidden))
-        qkv, output, gate_up, down = (
-            partial(projections, product)
-            for projections, product in zip(self._projections, products, strict=True)
-        )
-        hidden += output(self._attend(qkv(_norm(stock.input_layernorm, hidden)), rotation, layout))
-        gate, up = gate_up(_norm(stock.post_attention_layernorm, hidden)).chunk(2, dim=-1)
-        hidden += down(stock.mlp.act_fn(gate).mul_(up))
+        stock, (qkv, output, gate_up, down) = self._stock, self.projections(len(hidden))
+        hidden += output(self._attend(qkv(apply_norm(stock.input_layernorm, hidden)), rotation, layout))
+        for block in self.blocks(hidden):
+            gate, up = gate_up(apply_norm(stock.post_attention_layernorm, block)).chunk(2, dim=-1)
+            block += down(stock.mlp.act_fn(gate).mul_(up))
         return hidden
 
     def _attend(self, projected: Tensor, rotation: Tensor, layout: StatesLayout) -> Tensor:
@@ -119,12 +136,27 @@ class _Layer:
         return output.flatten(1)
 
 
+class SharingLayer(Layer):
+    """A layer that shares the backbone's frozen weights, and adds the adapter's product to theirs."""
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__(layer)
+        groups, dtype = projection_groups(layer), layer.input_layernorm.weight.dtype
+        bases = [list(map(base_layer, group)) for group in groups]
+        is_plain = type(bases[0][0]) is torch.nn.Linear
+        self._matrices = _PlainMatrices(bases) if is_plain else _PackedMatrices(bases, dtype)
+        self._projections = [_Projections(group, dtype) for group in groups]
+
+    def projections(self, tokens: int) -> list[Projection]:
+        products = self._matrices.products(tokens)
+        return [partial(group, product) for group, product in zip(self._projections, products, strict=True)]
+
+
 class _Projections:
     """The biases and adapters of linear layers that read the same input. Their outputs lie side by side."""
 
     def __init__(self, layers: Sequence[Any], dtype: torch.dtype) -> None:
-        biases = [_base(layer).bias for layer in layers]
-        self._bias = None if biases[0] is None else torch.cat(biases).to(dtype)
+        self._bias = joined_bias(layers, dtype)
         self._adapter = None
         if any(isinstance(layer, LoraLayer) for layer in layers):
             narrow, widen = zip(*map(adapter_matrices, layers), strict=True)
@@ -185,11 +217,11 @@ class _PackedMatrices:
         ]
 
 
-def _norm(norm: Any, inputs: Tensor) -> Tensor:
+def apply_norm(norm: Any, inputs: Tensor) -> Tensor:
     return rms_norm(inputs, norm.weight.shape, norm.weight, norm.variance_epsilon)
 
 
-def _groups(layer: Any) -> list[list[Any]]:
+def projection_groups(layer: Any) -> list[list[Any]]:
     attention, mlp = layer.self_attn, layer.mlp
     return [
         [attention.q_proj, attention.k_proj, attention.v_proj],
@@ -199,14 +231,19 @@ def _groups(layer: Any) -> list[list[Any]]:
     ]
 
 
-def _base(layer: Any) -> Any:
+def base_layer(layer: Any) -> Any:
     return layer.base_layer if isinstance(layer, LoraLayer) else layer
+
+
+def joined_bias(group: Sequence[Any], dtype: torch.dtype) -> Tensor | None:
+    biases = [base_layer(layer).bias for layer in group]
+    return None if biases[0] is None else torch.cat(biases).to(dtype)
 
 
 def _are_joinable(layers: Sequence[Any]) -> bool:
     if not all(plain_adapter(layer) for layer in layers if isinstance(layer, LoraLayer)):
         return False
-    bases = [_base(layer) for layer in layers]
+    bases = [base_layer(layer) for layer in layers]
     if all(type(base) is bnb.nn.Linear4bit for base in bases):
         # A block of weights that share a scale must not run on into the next matrix.
         return not any(map(has_split_blocks, bases))

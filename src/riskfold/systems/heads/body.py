@@ -1,7 +1,8 @@
 """The lower layers of a backbone, with a LoRA adapter: tokens in, one state for each token out."""
 
+import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from heapq import nlargest
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,16 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import rms_norm
 from transformers import AutoModel
 
+from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings, Training
 from riskfold.llm.adapters import add_lora
 from riskfold.llm.backbone import autocast
 from riskfold.llm.chat import Example
 from riskfold.llm.families import family_of, is_default
 from riskfold.llm.fast.choice import TRIAL_POST_TOKENS, FastPaths
+from riskfold.llm.fast.int8 import int8_layers
+from riskfold.llm.fast.joined import Layer, apply_norm, can_join, run_layers
+from riskfold.llm.fast.merged import MergedLayer, suits_merging
 from riskfold.llm.loading import for_token_states, load_config, load_model
 from riskfold.llm.packing import Tree
 from riskfold.systems.heads.batching import batch_by_length, pad_batch, padded_size
@@ -26,6 +31,8 @@ from riskfold.systems.heads.windows import Tokenised, Windows
 
 # Of the random head on which the fast paths are tried: a new head is zero, and would pass on no gradient.
 TRIAL_CLASSES = 16
+# A longer pass through merged layers would leave the processor's cache.
+MERGED_PASS_TOKENS = 1024
 
 
 def load_lower_layers(folder: Path, settings: BackboneSettings, share: float | None, is_encoder: bool) -> Any:
@@ -60,6 +67,12 @@ class Body(torch.nn.Module):
         checkpoint_activations(model, settings)
         modules = None if is_default(recipe.lora_modules) else recipe.lora_modules
         self.model = add_lora(model, settings, recipe, modules)
+        self._merged: list[Layer] = []
+
+    @property
+    def pass_tokens(self) -> float:
+        """The most tokens that are worth reading in one pass."""
+        return MERGED_PASS_TOKENS if self._merged else math.inf
 
     @property
     def is_packed(self) -> bool:
@@ -75,10 +88,16 @@ class Body(torch.nn.Module):
         head = torch.randn(self.width, TRIAL_CLASSES, generator=torch.Generator().manual_seed(0))
         targets = torch.tensor([token % TRIAL_CLASSES for row in rows for token in row], device=self.device)
 
+        def logits() -> Tensor:
+            return torch.cat(self(rows)) @ head.to(self.device) / self.width**0.5
+
         def trial() -> Iterator[tuple[Tensor, Tensor | None]]:
             with self.training_attention() if training else nullcontext():
-                logits = torch.cat(self(rows)) @ head.to(self.device) / self.width**0.5
-                yield logits, targets if training else None
+                yield (unmerged := logits()), targets if training else None
+            # Training reads through them too, in its first stage.
+            with self.merged():
+                merged = logits() if self._merged else unmerged
+            yield merged, None
 
         self.train(training)
         with torch.set_grad_enabled(training):
@@ -89,6 +108,23 @@ class Body(torch.nn.Module):
         with autocast(self.device, self._settings):
             states = self._packed(windows) if self.is_packed else self._padded(windows)
         return [rms_norm(of_window.float(), (self.width,)) for of_window in states]
+
+    @contextmanager
+    def merged(self, *, in_int8: bool = False) -> Iterator[None]:
+        """Read through merged layers where they suit the model. Meanwhile the adapter must not change."""
+        decoder = self.model.get_base_model()
+        try:
+            with torch.no_grad():
+                if in_int8:
+                    if not (self.is_packed and can_join(decoder)):
+                        problem = self.fast_paths.problem or "do not suit this model"
+                        raise Refusal(f"int8 needs the fast paths, which {problem}. Export without --int8.")
+                    self._merged = int8_layers(decoder, self._windows.before)
+                elif self.is_packed and suits_merging(decoder):
+                    self._merged = list(map(MergedLayer, decoder.layers))
+                yield
+        finally:
+            self._merged = []
 
     def training_attention(self) -> AbstractContextManager[Any]:
         """Choose the attention for training's two passes. A CPU's fused one is slow to differentiate."""
@@ -102,9 +138,16 @@ class Body(torch.nn.Module):
         trunk = tuple(self._windows.before)
         # A tree leaves out the last token of a branch, which in training is only predicted.
         tree = Tree([Example(trunk, [*window, 0], []) for window in windows])
-        tokens, positions = (torch.tensor([row], device=self.device) for row in (tree.tokens, tree.positions))
-        output = self.model(input_ids=tokens, position_ids=positions, layout=tree, use_cache=False)
-        return list(output.last_hidden_state[0, len(trunk) :].split(list(map(len, windows))))
+        tokens, positions = (torch.tensor(row, device=self.device) for row in (tree.tokens, tree.positions))
+        if self._merged:
+            decoder = self.model.get_base_model()
+            states = apply_norm(decoder.norm, run_layers(decoder, self._merged, tokens, positions, tree))
+        else:
+            output = self.model(
+                input_ids=tokens[None], position_ids=positions[None], layout=tree, use_cache=False
+            )
+            states = output.last_hidden_state[0]
+        return list(states[len(trunk) :].split(list(map(len, windows))))
 
     def _padded(self, windows: Sequence[list[int]]) -> list[Tensor]:
         start, states = len(self._windows.before), {}

@@ -1,7 +1,7 @@
 """A body with its heads, and the files that hold what was trained."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from heapq import nlargest
 from pathlib import Path
@@ -34,12 +34,16 @@ from riskfold.systems.workspace import Posts, Workspace
 
 # Before the heads' tensors in the adapter's file, where peft passes them over.
 HEADS_PREFIX = "heads."
+# Merging the adapter takes as long as it saves on so many tokens.
+FEWEST_MERGED_TOKENS = 512
 
 
 class HeadsModel(Network):
     """The lower layers of a backbone with an adapter, and on them a head for each task."""
 
     heads: dict[str, PooledHead]
+    # Whether `read` uses int8, which is not exact.
+    in_int8 = False
 
     def __init__(
         self,
@@ -94,7 +98,7 @@ class HeadsModel(Network):
             yield
 
     def fits_one_pass(self, lengths: list[int]) -> bool:
-        return sum(lengths) <= self.settings.token_budget
+        return sum(lengths) <= min(self.settings.token_budget, self.body.pass_tokens)
 
     def states(self, posts: Sequence[Tokenised]) -> list[Tensor]:
         """Return each post's states, [the tokens of all its windows, width]."""
@@ -135,6 +139,13 @@ class HeadsModel(Network):
                     user, self.user_heads, self.batches_of(user), self.states, 1 / step_weight, gpus
                 )
         return total
+
+    def read(
+        self, posts: Sequence[Tokenised], advance: Callable[[int], None] = lambda count: None
+    ) -> dict[str, list[Output]]:
+        pays = self.in_int8 or sum(post.length for post in posts) >= FEWEST_MERGED_TOKENS
+        with self.body.merged(in_int8=self.in_int8) if pays else nullcontext():
+            return super().read(posts, advance)
 
     def batch_outputs(self, batch: Sequence[Tokenised]) -> dict[str, list[Output]]:
         states = list(map(finite, self.states(batch)))

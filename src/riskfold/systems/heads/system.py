@@ -102,6 +102,14 @@ class Heads(Pretrained):
         if not is_default(self.training.lora_modules):
             require_projections(config, AutoModel, self.training.lora_modules)
 
+    def has_int8(self, folder: Path) -> bool:
+        from riskfold.llm.fast.attention import takes_prefix_tree
+        from riskfold.llm.fast.joined import has_joined_layers
+        from riskfold.llm.loading import load_config
+
+        config = load_config(folder)
+        return self.backbone_settings.fast_paths and has_joined_layers(config) and takes_prefix_tree(config)
+
     def preview(self, folder: Path, task: str, posts: LabelledPosts) -> Preview | None:
         from riskfold.systems.heads.layers import build_head
         from riskfold.systems.heads.network import first_example
@@ -134,4 +142,5 @@ class Heads(Pretrained):
         shared = partial(work.last_model.get, self.name, lambda: self._load(work))
         model = loading(shared, self.settings_in(work), work)
         model.load(work.folder)
+        model.in_int8 = work.in_int8
         return HeadsScorer(self.codebook, work, model)

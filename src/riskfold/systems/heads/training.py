@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from riskfold.core.errors import Refusal
+from riskfold.llm.decoding import finite
 from riskfold.llm.training import Outcome, plan_steps, write_losses
 from riskfold.systems.devices import timed
 from riskfold.systems.heads.collapse import sign_of_collapse
@@ -63,7 +64,7 @@ def _samples(
         for example, states in zip(batch, model.states([example.post for example in batch]), strict=True):
             for task, target in example.targets.items():
                 if id(example) in chosen[task]:
-                    sample = model.heads[task].sample(states, example.post, target, shares[task])
+                    sample = model.heads[task].sample(finite(states), example.post, target, shares[task])
                     samples[task].append([tensor.cpu() for tensor in sample])
     for task in drawn:
         yield model.heads[task], [torch.cat(parts) for parts in zip(*samples.pop(task), strict=True)]
@@ -86,16 +87,22 @@ def _user_samples(model: HeadsModel, task: str, users: Sequence[LabelledPost], p
 @torch.no_grad()
 def start_heads(model: HeadsModel, examples: Sequence[LabelledPost], inverse_penalty: float) -> None:
     """Run the first stage: fit each head to the frozen backbone's states."""
-    for head, samples in _samples(model, examples, FITTED_POSTS):
-        head.start(samples, inverse_penalty if model.entry.start_from_fit else None)
+    with model.body.merged():
+        for head, samples in _samples(model, examples, FITTED_POSTS):
+            head.start(samples, inverse_penalty if model.entry.start_from_fit else None)
 
 
 @torch.no_grad()
 def refuse_collapse(model: HeadsModel, examples: Sequence[LabelledPost], rate: float) -> None:
     if len(examples) < FEWEST_JUDGED_POSTS:
         return
-    samples = model.run(lambda: list(_samples(model, examples, JUDGED_POSTS)))
-    if sign := sign_of_collapse([fit for head, sample in samples for fit in head.fits(sample)]):
+
+    def sample() -> list[tuple[PooledHead, list[Tensor]]]:
+        with model.body.merged():
+            return list(_samples(model, examples, JUDGED_POSTS))
+
+    samples = model.run(sample)
+    if sign := sign_of_collapse([fit for head, of_head in samples for fit in head.fits(of_head)]):
         raise Refusal(
             f"Training collapsed: {sign}. Its learning rate was {rate:.2g}. Give this system a lower one, "
             f"as with training: {{learning_rate: {rate / 3:.1e}}}."
