@@ -1,17 +1,50 @@
-"""The features of new posts, against scikit-learn's own."""
+"""TF-IDF features, against scikit-learn's own."""
 
-from hypothesis import example, given
+import numpy as np
+import pytest
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from riskfold.systems.words.models import transform
+from riskfold.systems.words.features import Batch, Block, Vocabulary, linear_outputs
+from riskfold.systems.words.tfidf import Tfidf
+from riskfold.systems.words.tfidf_svm import TfidfSvm
 
-LETTERS = "abABΣσςİ.我 \t\n\x1c\u00a0\u2003"
-KNOWN = ["ab ba abab BΣ İa", "aΣ. 我我 ab", "σa bb.a"]
+PIECES = [*"abABΣσςİ.我😀_1 \t\n\x00\x1c\u00a0\u2003", " the ", " ab "]
+POSTS = st.lists(st.lists(st.sampled_from(PIECES), max_size=20).map("".join), min_size=1, max_size=6)
+WORDS, CHARACTERS = Tfidf.vectorisers(None, False)
+[SVM_WORDS] = TfidfSvm.vectorisers(None, False)
+REFERENCES = {
+    WORDS: {"ngram_range": (1, 2), "token_pattern": r"\w+|[^\w\s]", "sublinear_tf": True},
+    CHARACTERS: {"analyzer": "char_wb", "ngram_range": (2, 5), "sublinear_tf": True},
+    SVM_WORDS: {"stop_words": "english", "max_df": 0.95},
+}
 
 
-@given(st.lists(st.text(LETTERS, max_size=30), min_size=1, max_size=5))
-@example([" ", ""])
-def test_cutting_up_each_word_once_changes_no_bit(posts):
-    vectoriser = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True).fit(KNOWN)
-    assert (transform([vectoriser], posts).toarray() == vectoriser.transform(posts).toarray()).all()
+@pytest.mark.parametrize("vectoriser", REFERENCES, ids=["words", "characters", "svm"])
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(training=POSTS, new=POSTS)
+@example(training=["ab ab ba", "bb ab"], new=[" ", ""])
+def test_terms_and_features_are_scikit_learns(vectoriser, training, new):
+    reference, found = TfidfVectorizer(**REFERENCES[vectoriser]), vectoriser.candidates(training)
+    if not len(found.terms):
+        with pytest.raises(ValueError, match=r"empty vocabulary|no terms remain|max_df"):
+            reference.fit(training)
+        return
+    expected, vocabulary = reference.fit_transform(training), Vocabulary.fit(vectoriser, found)
+    assert vocabulary.terms.to_pylist() == list(reference.get_feature_names_out())
+    np.testing.assert_allclose(
+        Block(vocabulary, Batch(found)).training_matrix().toarray(), expected.toarray()
+    )
+    features = linear_outputs([vocabulary], new, np.eye(len(found.terms)))
+    np.testing.assert_allclose(features, reference.transform(new).toarray())
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(POSTS)
+def test_the_posts_beside_a_post_change_no_bit_of_its_outputs(posts):
+    assume("".join(posts).strip())
+    vocabularies = [Vocabulary.fit(each, each.candidates(posts)) for each in (WORDS, CHARACTERS)]
+    weights = np.random.default_rng(0).normal(size=(sum(len(each.terms) for each in vocabularies), 3))
+    alone = [linear_outputs(vocabularies, [post], weights)[0] for post in posts]
+    assert (linear_outputs(vocabularies, posts, weights) == alone).all()

@@ -5,12 +5,13 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pydantic import Field
 from safetensors.numpy import load, save
 
@@ -24,6 +25,8 @@ from riskfold.core.tally import presence
 from riskfold.core.timelines import Timelines
 from riskfold.systems.base import Entry, System
 from riskfold.systems.pooling import histories
+from riskfold.systems.words.features import Batch, Block, Vectoriser, Vocabulary, linear_outputs
+from riskfold.systems.words.ngrams import TEXT
 from riskfold.systems.words.users import fit_to_users
 from riskfold.systems.workspace import FROM_TEACHER, LEARNING_SECONDS, Posts, Scorer, Workspace
 
@@ -58,12 +61,22 @@ class Classifier:
 
 @dataclass(frozen=True)
 class TaskModel:
-    """Fitted vectorisers, and one classifier for a choice or one for each label of a checklist."""
+    """Vocabularies, and one classifier for a choice or one for each label of a checklist."""
 
-    vectorisers: tuple[Any, ...]
+    vocabularies: Sequence[Vocabulary]
     classifiers: list[Classifier]
     # Only for a task of users, whose one classifier gives a post's logit for each label.
     sharpness: np.ndarray | None = None
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        return np.ascontiguousarray(np.vstack([classifier.weights for classifier in self.classifiers]).T)
+
+    def margins(self, posts: Posts) -> list[np.ndarray]:
+        """Return each classifier's decision function, as [posts, its rows of weights]."""
+        biases = [classifier.biases for classifier in self.classifiers]
+        margins = linear_outputs(self.vocabularies, list(posts.values()), self._weights) + np.hstack(biases)
+        return np.split(margins, np.cumsum(list(map(len, biases)))[:-1], axis=1)
 
 
 class WordModel(System):
@@ -73,16 +86,16 @@ class WordModel(System):
     libraries = ("scikit-learn",)
 
     @abstractmethod
-    def vectorisers(self, script_tokens: bool) -> list[Any]:
-        """Return unfitted vectorisers, whose features are concatenated."""
+    def vectorisers(self, script_tokens: bool) -> list[Vectoriser]:
+        """Return the vectorisers, whose features are concatenated."""
 
     @abstractmethod
     def classifier(self) -> Any:
         """Return an unfitted linear classifier."""
 
     @abstractmethod
-    def probabilities(self, classifier: Classifier, features: Any) -> np.ndarray:
-        """Return [posts, the classifier's classes], of which there are at least two."""
+    def probabilities(self, margins: np.ndarray, class_count: int) -> np.ndarray:
+        """Return [posts, classes] from a classifier's margins. It has seen at least two classes."""
 
     def vocabulary_posts(self, posts: pd.DataFrame, task: str) -> pd.DataFrame:
         """Return the training posts that the task's vocabulary comes from."""
@@ -111,28 +124,28 @@ class WordModel(System):
         return _WordScorer(self, work, self._fitter(work))
 
     def _fitter(self, work: Workspace) -> Callable[[str], TaskModel]:
-        """Return a function that fits a task's model. Tasks with the same posts share their vectorisers."""
-        fitted: dict[tuple[str, ...], tuple[tuple[Any, ...], Any]] = {}
+        """Return a function that fits a task's model. Tasks with the same posts share their vocabularies."""
+        fitted: dict[tuple[str, ...], tuple[list[Vocabulary], Any]] = {}
 
         def fit(task: str) -> TaskModel:
             posts = self.vocabulary_posts(work.training_posts(), task)
             if (key := tuple(posts.index)) not in fitted:
-                fitted[key] = self._fit_vectorisers(posts, task, work.script_tokens)
-            (vectorisers, features), asked = fitted[key], self.codebook.tasks[task]
+                fitted[key] = self._fit_vocabularies(posts, task, work.script_tokens)
+            (vocabularies, features), asked = fitted[key], self.codebook.tasks[task]
             assert isinstance(asked, LabelledTask)
             if asked.unit == "user":
                 weights, biases, sharpness = fit_to_users(
                     features, posts, task, asked, self.entry.inverse_penalty
                 )
                 classifier = Classifier(np.arange(len(biases)), weights.T, biases)
-                return TaskModel(vectorisers, [classifier], np.full(len(biases), sharpness))
+                return TaskModel(vocabularies, [classifier], np.full(len(biases), sharpness))
             annotated, labels = posts[task].notna().to_numpy(), list(asked.labels)
             gold, known = list(posts[task][annotated]), features[annotated]
             if isinstance(asked, ChoiceTask):
                 targets = [np.array(list(map(labels.index, gold)))]
             else:
                 targets = list(presence(gold, labels).T.astype(int))
-            return TaskModel(vectorisers, [Classifier.fit(self.classifier(), known, y) for y in targets])
+            return TaskModel(vocabularies, [Classifier.fit(self.classifier(), known, y) for y in targets])
 
         def timed_fit(task: str) -> TaskModel:
             started, model = time.monotonic(), fit(task)
@@ -141,47 +154,52 @@ class WordModel(System):
 
         return cache(timed_fit)
 
-    def _fit_vectorisers(
+    def _fit_vocabularies(
         self, posts: pd.DataFrame, task: str, script_tokens: bool
-    ) -> tuple[tuple[Any, ...], Any]:
-        vectorisers, texts = self.vectorisers(script_tokens), list(posts["post"])
-        features: list[Any] = []
-        for vectoriser in vectorisers:
-            try:
-                known = vectoriser.fit_transform(texts)
-            except ValueError:
-                raise Refusal(self.no_vocabulary(task)) from None
+    ) -> tuple[list[Vocabulary], Any]:
+        """Return the vocabularies, and the training posts' features."""
+        from scipy.sparse import hstack
+
+        vocabularies, features = list[Vocabulary](), []
+        for vectoriser in self.vectorisers(script_tokens):
+            found = vectoriser.candidates(list(posts["post"]))
+            if not len(found.terms):
+                raise Refusal(self.no_vocabulary(task))
             if (fewest := self.entry.min_users) > 1:
-                common = vectoriser.get_feature_names_out()[_user_counts(known, posts) >= fewest]
-                if not len(common) and features:
+                found = found.take(np.flatnonzero(_user_counts(found.matrix, posts) >= fewest))
+                if not len(found.terms) and vocabularies:
                     # Without spaces, users can share single characters and yet no longer piece.
                     break
-                if not len(common):
+                if not len(found.terms):
                     raise Refusal(f"systems.{self.name}.min_users: no word has {fewest} training users.")
-                known = vectoriser.set_params(vocabulary=list(common)).fit_transform(texts)
-            features.append(known)
-        return tuple(vectorisers[: len(features)]), side_by_side(features)
+            vocabularies.append(Vocabulary.fit(vectoriser, found))
+            features.append(Block(vocabularies[-1], Batch(found)).training_matrix())
+        return vocabularies, hstack(features, format="csr")
 
     def export(self, work: Workspace, tasks: Sequence[str], folder: Path) -> None:
         fit = self._fitter(work)
         for task in tasks:
             model = fit(task)
             self._refuse_rare_terms(model, self.vocabulary_posts(work.training_posts(), task))
-            arrays = {f"idf.{index}": fitted.idf_ for index, fitted in enumerate(model.vectorisers)}
+            arrays = {f"idf.{index}": fitted.idf for index, fitted in enumerate(model.vocabularies)}
             for index, classifier in enumerate(model.classifiers):
                 arrays |= {f"{name}.{index}": array for name, array in vars(classifier).items()}
             if model.sharpness is not None:
                 arrays["sharpness"] = model.sharpness
             terms_file, numbers_file = _files(folder, task)
-            terms = [list(vectoriser.get_feature_names_out()) for vectoriser in model.vectorisers]
+            terms = [vocabulary.terms.to_pylist() for vocabulary in model.vocabularies]
             storage.write_json(terms_file, terms)
             storage.write_bytes(
                 numbers_file, save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
             )
 
     def _refuse_rare_terms(self, model: TaskModel, posts: pd.DataFrame) -> None:
-        users = _user_counts(transform(model.vectorisers, posts["post"]), posts)
-        if rare := int((users < FEWEST_USERS_TO_EXPORT).sum()):
+        rare = 0
+        for vocabulary in model.vocabularies:
+            found = vocabulary.vectoriser.ngrams.count(list(posts["post"]))
+            rare_terms = found.terms.filter(_user_counts(found.matrix, posts) < FEWEST_USERS_TO_EXPORT)
+            rare += len(set(rare_terms.to_pylist()).intersection(vocabulary.terms.to_pylist()))
+        if rare:
             raise Refusal(
                 f"{self.name} has {rare:,} vocabulary entries that fewer than {FEWEST_USERS_TO_EXPORT} users "
                 "wrote. Posts can be pieced together from them, and without them it would answer otherwise. "
@@ -190,22 +208,18 @@ class WordModel(System):
             )
 
     def open_exported(self, work: Workspace) -> Scorer:
-        # By their terms and weights, so that tasks which shared vectorisers do so again.
-        shared: dict[bytes, tuple[Any, ...]] = {}
-
         def read(task: str) -> TaskModel:
             terms_file, numbers_file = _files(work.folder, task)
-            terms, arrays = terms_file.read_bytes(), load(numbers_file.read_bytes())
-            vocabularies = json.loads(terms)
-            vectorisers = self.vectorisers(work.script_tokens)[: len(vocabularies)]
-            for index, vocabulary in enumerate(vocabularies):
-                vectorisers[index].set_params(vocabulary=vocabulary).idf_ = arrays[f"idf.{index}"]
-            key = terms + b"".join(vectoriser.idf_.tobytes() for vectoriser in vectorisers)
+            vectorisers, arrays = self.vectorisers(work.script_tokens), load(numbers_file.read_bytes())
+            vocabularies = [
+                Vocabulary(vectorisers[index], pa.array(terms, TEXT), arrays[f"idf.{index}"])
+                for index, terms in enumerate(json.loads(terms_file.read_bytes()))
+            ]
             classifiers = [
                 Classifier(*(arrays[f"{name}.{index}"] for name in ("classes", "weights", "biases")))
                 for index in range(sum(name.startswith("classes.") for name in arrays))
             ]
-            return TaskModel(shared.setdefault(key, tuple(vectorisers)), classifiers, arrays.get("sharpness"))
+            return TaskModel(vocabularies, classifiers, arrays.get("sharpness"))
 
         return _WordScorer(self, work, cache(read))
 
@@ -214,30 +228,26 @@ class _WordScorer(Scorer):
     def __init__(self, system: WordModel, work: Workspace, model_of: Callable[[str], TaskModel]) -> None:
         super().__init__(system.codebook, work)
         self._system, self._model_of = system, model_of
-        # All tasks of a job answer the same posts.
-        self._transform = lru_cache(maxsize=1)(transform)
 
     def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
         asked, model = self.codebook.tasks[task], self._model_of(task)
-        features = self._transform(model.vectorisers, tuple(posts.values()))
+        scored = list(zip(model.classifiers, model.margins(posts), strict=True))
         if isinstance(asked, ChoiceTask):
-            probabilities = self._probabilities(model.classifiers[0], features, len(asked.labels))
+            probabilities = self._probabilities(*scored[0], len(asked.labels))
         else:
-            present = [self._probabilities(classifier, features, 2)[:, 1] for classifier in model.classifiers]
-            probabilities = np.column_stack(present)
+            probabilities = np.column_stack([self._probabilities(*of_label, 2)[:, 1] for of_label in scored])
         return dict(zip(posts, probabilities.tolist(), strict=True))
 
     def histories(self, task: str, posts: Posts, timelines: Timelines) -> Iterable[History]:
         model, is_choice = self._model_of(task), isinstance(self.codebook.tasks[task], ChoiceTask)
         assert model.sharpness is not None
-        features, [classifier] = self._transform(model.vectorisers, tuple(posts.values())), model.classifiers
-        logits = features @ classifier.weights.T + classifier.biases
+        [logits] = model.margins(posts)
         return histories(logits, list(posts), timelines, model.sharpness, is_choice)
 
-    def _probabilities(self, classifier: Classifier, features: Any, class_count: int) -> np.ndarray:
+    def _probabilities(self, classifier: Classifier, margins: np.ndarray, class_count: int) -> np.ndarray:
         """Return [posts, classes]. A class that no training post has gets probability 0."""
-        result, seen = np.zeros((features.shape[0], class_count)), classifier.classes
-        result[:, seen] = 1 if len(seen) == 1 else self._system.probabilities(classifier, features)
+        result, seen = np.zeros((len(margins), class_count)), classifier.classes
+        result[:, seen] = 1 if len(seen) == 1 else self._system.probabilities(margins, len(seen))
         return result
 
 
@@ -260,29 +270,3 @@ def _group_counts(features: Any, groups: pd.Series) -> np.ndarray:
     numbers, posts = pd.factorize(groups)[0], np.arange(len(groups))
     members = csr_array((np.ones(len(groups)), (numbers, posts)))
     return np.asarray((members @ features > 0).sum(axis=0)).ravel()
-
-
-def side_by_side(features: Sequence[Any]) -> Any:
-    from scipy.sparse import hstack
-
-    return hstack(features).tocsr()
-
-
-def transform(vectorisers: Sequence[Any], posts: Sequence[str]) -> Any:
-    """Return the features, [posts, terms]."""
-    return side_by_side([_transform(vectoriser, posts) for vectoriser in vectorisers])
-
-
-def _transform(vectoriser: Any, posts: Sequence[str]) -> Any:
-    """Return `vectoriser.transform(posts)`. For n-grams within words, it cuts each word up only once."""
-    from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
-
-    if vectoriser.analyzer != "char_wb" or not any(post.strip() for post in posts):
-        return vectoriser.transform(posts)
-    words = CountVectorizer(analyzer=str.split)
-    counts = words.fit_transform(posts) @ CountVectorizer.transform(vectoriser, words.get_feature_names_out())
-    # The same order of sums gives the same bits.
-    counts.sort_indices()
-    weighting = TfidfTransformer(norm=vectoriser.norm, sublinear_tf=vectoriser.sublinear_tf)
-    weighting.idf_ = vectoriser.idf_
-    return weighting.transform(counts)

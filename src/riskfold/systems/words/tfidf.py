@@ -7,8 +7,10 @@ from pydantic import Field
 
 from riskfold.systems.base import Traits
 from riskfold.systems.pooling import POOLING
-from riskfold.systems.words.models import Classifier, WordModel, WordModelEntry
-from riskfold.systems.words.tokens import words_and_symbols
+from riskfold.systems.words.features import Vectoriser
+from riskfold.systems.words.models import WordModel, WordModelEntry
+from riskfold.systems.words.ngrams import CharacterNgrams, WordNgrams
+from riskfold.systems.words.tokens import spaced_words_and_symbols, words_and_symbols
 
 
 class TfidfEntry(WordModelEntry):
@@ -35,26 +37,18 @@ class Tfidf(WordModel):
         )
         return f"logistic regression with balanced classes on {features}{unspaced}{pooled}"
 
-    def vectorisers(self, script_tokens: bool) -> list[Any]:
-        from sklearn.feature_extraction.text import TfidfVectorizer
-
-        words = TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|[^\w\s]", sublinear_tf=True)
-        if script_tokens:
-            words.set_params(tokenizer=words_and_symbols, token_pattern=None)
-        return [words, TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)]
+    def vectorisers(self, script_tokens: bool) -> list[Vectoriser]:
+        words = WordNgrams(words_and_symbols if script_tokens else spaced_words_and_symbols, longest=2)
+        return [Vectoriser(words, sublinear=True), Vectoriser(CharacterNgrams(longest=5), sublinear=True)]
 
     def classifier(self) -> Any:
         from sklearn.linear_model import LogisticRegression
 
         return LogisticRegression(C=self.entry.inverse_penalty, class_weight="balanced", max_iter=1000)
 
-    def probabilities(self, classifier: Classifier, features: Any) -> np.ndarray:
-        from sklearn.linear_model import LogisticRegression
-
-        model = LogisticRegression()
-        model.classes_, model.coef_, model.intercept_ = (
-            classifier.classes,
-            classifier.weights,
-            classifier.biases,
-        )
-        return model.predict_proba(features)
+    def probabilities(self, margins: np.ndarray, class_count: int) -> np.ndarray:
+        # Of two classes, only the second has a margin.
+        logits = np.column_stack([np.zeros(len(margins)), margins]) if class_count == 2 else margins
+        # By hand, as importing scipy.special takes longer than answering a thousand posts.
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)

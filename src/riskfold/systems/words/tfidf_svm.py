@@ -1,5 +1,7 @@
 """TF-IDF with a linear SVM, set as the baseline in the code of Patil, Tao and Gedhu (arXiv:2505.13480)."""
 
+from collections.abc import Callable
+from functools import cache
 from itertools import combinations
 from typing import Any, Literal
 
@@ -8,11 +10,18 @@ import pandas as pd
 from pydantic import Field
 
 from riskfold.systems.base import Traits
-from riskfold.systems.words.models import Classifier, WordModel, WordModelEntry
-from riskfold.systems.words.tokens import words_and_character_pairs
+from riskfold.systems.words.features import Vectoriser
+from riskfold.systems.words.models import WordModel, WordModelEntry
+from riskfold.systems.words.ngrams import WordNgrams
+from riskfold.systems.words.tokens import long_words, words_and_character_pairs
 
-# A word that more of the training posts hold is left out.
-COMMONEST_SHARE = 0.95
+
+# Cached, so that the folds' vectorisers are equal and share their counts.
+@cache
+def _without_stop_words(tokenise: Callable[[str], list[str]]) -> Callable[[str], list[str]]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    return lambda text: [token for token in tokenise(text) if token not in ENGLISH_STOP_WORDS]
 
 
 class TfidfSvmEntry(WordModelEntry):
@@ -32,13 +41,9 @@ class TfidfSvm(WordModel):
         unspaced = ", and of character 1-2-grams in scripts without spaces" if script_tokens else ""
         return f"a linear SVM on TF-IDF features of words{unspaced}"
 
-    def vectorisers(self, script_tokens: bool) -> list[Any]:
-        from sklearn.feature_extraction.text import TfidfVectorizer
-
-        words = TfidfVectorizer(stop_words="english", max_df=COMMONEST_SHARE)
-        if script_tokens:
-            words.set_params(tokenizer=words_and_character_pairs, token_pattern=None)
-        return [words]
+    def vectorisers(self, script_tokens: bool) -> list[Vectoriser]:
+        tokenise = _without_stop_words(words_and_character_pairs if script_tokens else long_words)
+        return [Vectoriser(WordNgrams(tokenise), commonest_share=0.95)]
 
     def classifier(self) -> Any:
         from sklearn.svm import SVC
@@ -54,14 +59,13 @@ class TfidfSvm(WordModel):
             "stop words and the words of nearly every post. Use the kind tfidf."
         )
 
-    def probabilities(self, classifier: Classifier, features: Any) -> np.ndarray:
+    def probabilities(self, margins: np.ndarray, class_count: int) -> np.ndarray:
         """Return 1 for the class that `SVC.predict` gives. That needs the support vectors: posts."""
-        margins, count = features @ classifier.weights.T + classifier.biases, len(classifier.classes)
-        if count == 2:
+        if class_count == 2:
             # scikit-learn turns the sign of a single pair round.
             margins = -margins
-        votes = np.zeros((features.shape[0], count), dtype=int)
-        for margin, (first, second) in zip(margins.T, combinations(range(count), 2), strict=True):
+        votes = np.zeros((len(margins), class_count), dtype=int)
+        for margin, (first, second) in zip(margins.T, combinations(range(class_count), 2), strict=True):
             votes[:, first] += margin > 0
             votes[:, second] += margin <= 0
-        return np.eye(count)[votes.argmax(axis=1)]
+        return np.eye(class_count)[votes.argmax(axis=1)]

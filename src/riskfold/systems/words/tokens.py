@@ -1,15 +1,20 @@
-"""TF-IDF's tokens for scripts that scikit-learn's patterns misread.
+"""TF-IDF's tokens. A stored vocabulary holds them, so changing them changes what a bundle answers.
 
-Those take a whole clause of Chinese for one word, and cut a Hindi word at each vowel sign. A stored
-vocabulary holds these tokens, so changing them changes what a bundle answers.
+The usual patterns take a whole clause of Chinese for one word, and cut a Hindi word at each vowel sign. So a
+study with such scripts has patterns of its own.
 """
 
+import re
 from collections.abc import Collection
 from itertools import pairwise
 
 import regex
 
 from riskfold.core.phrases import MARK, UNSPACED, UNSPACED_WORD
+
+# The usual patterns.
+spaced_words_and_symbols = re.compile(r"\w+|[^\w\s]").findall
+long_words = re.compile(r"\b\w\w+\b").findall
 
 # Fewer such posts are strays, such as a quoted name, and must not change an English study's results.
 FEWEST_POSTS, SMALLEST_SHARE = 5, 0.01
