@@ -64,6 +64,8 @@ SLOW_IMPORTS = [
 ]
 # Names the folder of the server that the workers of one run share.
 SERVER_VARIABLE = "RISKFOLD_TEST_SERVER"
+# Each job starts as a command, and so reaches this server and any hook. test_forks.py tries riskfold's own.
+NO_FORKS = {"RISKFOLD_FORK_JOBS": "0"}
 
 
 def start_server(python_path=None, **settings):
@@ -108,7 +110,7 @@ def environment(python_path=None, **settings):
     """With `python_path`, the server imports from that folder first: a changed riskfold, or a hook."""
     folder = Path(tempfile.mkdtemp(dir=_server_folder(python_path, **settings)))
     (folder / "sitecustomize.py").write_text(client_code(python_path=python_path, **settings))
-    return settings | {"PYTHONPATH": str(folder)}
+    return settings | NO_FORKS | {"PYTHONPATH": str(folder)}
 
 
 def die_with(client):

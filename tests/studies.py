@@ -178,7 +178,7 @@ class StudyFolder:
         hooks.mkdir(exist_ok=True)
         (hooks / "sitecustomize.py").write_text(code)
         search_path = os.pathsep.join(filter(None, [str(hooks), os.environ.get("PYTHONPATH")]))
-        return {"PYTHONPATH": search_path, "PYTHONDONTWRITEBYTECODE": "1"}
+        return preloaded.NO_FORKS | {"PYTHONPATH": search_path, "PYTHONDONTWRITEBYTECODE": "1"}
 
     def preloaded_with(self, code, condition="True"):
         """As `on_start_up`, but a `command` that meets the condition goes on in a fork, which runs it too."""

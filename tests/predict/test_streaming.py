@@ -10,7 +10,7 @@ from riskfold.api import files
 from riskfold.api.files import Options, predict_file
 from riskfold.core.errors import Refusal
 from riskfold.data.files import large_files, packed
-from riskfold.predict import final_system
+from riskfold.predict import final_system, new_posts
 from riskfold.predict.answering import FinalScorer
 
 pytestmark = pytest.mark.xdist_group("exported")
@@ -100,6 +100,7 @@ def test_memory_does_not_grow_with_the_file(bundle, tmp_path, monkeypatch):
     monkeypatch.setattr(large_files, "LARGE_BYTES", 10)
     monkeypatch.setattr(large_files, "SHEET_ROWS", 20)
     monkeypatch.setattr(packed, "STEP", 2**16)
+    monkeypatch.setattr(new_posts, "KEPT_CHARACTERS", 1_000_000)
 
     def peak(count):
         # Long, and yet quick to score.

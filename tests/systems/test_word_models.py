@@ -6,7 +6,6 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from riskfold.systems.words.features import Batch, Block, Vocabulary, linear_outputs
 from riskfold.systems.words.tfidf import Tfidf
 from riskfold.systems.words.tfidf_svm import TfidfSvm
 
@@ -31,20 +30,19 @@ def test_terms_and_features_are_scikit_learns(vectoriser, training, new):
         with pytest.raises(ValueError, match=r"empty vocabulary|no terms remain|max_df"):
             reference.fit(training)
         return
-    expected, vocabulary = reference.fit_transform(training), Vocabulary.fit(vectoriser, found)
-    assert vocabulary.terms.to_pylist() == list(reference.get_feature_names_out())
-    np.testing.assert_allclose(
-        Block(vocabulary, Batch(found)).training_matrix().toarray(), expected.toarray()
-    )
-    features = linear_outputs([vocabulary], new, np.eye(len(found.terms)))
-    np.testing.assert_allclose(features, reference.transform(new).toarray())
+    expected, (vocabulary, features) = reference.fit_transform(training), vectoriser.fit(found)
+    assert vocabulary.terms == list(reference.get_feature_names_out())
+    np.testing.assert_allclose(features.toarray(), expected.toarray())
+    of_new_posts = vocabulary.features_times(new, np.eye(len(found.terms)))
+    np.testing.assert_allclose(of_new_posts, reference.transform(new).toarray())
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)
 @given(POSTS)
 def test_the_posts_beside_a_post_change_no_bit_of_its_outputs(posts):
     assume("".join(posts).strip())
-    vocabularies = [Vocabulary.fit(each, each.candidates(posts)) for each in (WORDS, CHARACTERS)]
-    weights = np.random.default_rng(0).normal(size=(sum(len(each.terms) for each in vocabularies), 3))
-    alone = [linear_outputs(vocabularies, [post], weights)[0] for post in posts]
-    assert (linear_outputs(vocabularies, posts, weights) == alone).all()
+    for vectoriser in (WORDS, CHARACTERS):
+        vocabulary, _ = vectoriser.fit(vectoriser.candidates(posts))
+        weights = np.random.default_rng(0).normal(size=(len(vocabulary.terms), 3))
+        alone = [vocabulary.features_times([post], weights)[0] for post in posts]
+        assert (vocabulary.features_times(posts, weights) == alone).all()

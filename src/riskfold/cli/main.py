@@ -1,5 +1,6 @@
 """The `riskfold` command."""
 
+import gc
 import json
 import logging
 import os
@@ -192,8 +193,7 @@ def status(
 @app.command(hidden=True)
 def job(arguments: list[str]) -> None:
     """Run one job of the workflow. The rules call this, and it is no part of the public interface."""
-    # Before any library reads them. Models were fetched before the job, and bars make a log unreadable.
-    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
+    set_up_job()
     from riskfold.run.jobs.dispatch import run_job
 
     start_logging()
@@ -210,9 +210,20 @@ app.command()(preview.preview)
 app.command()(gpu_check.gpu_check)
 
 
-def main() -> None:
+def set_up_process() -> None:
     # Before torch loads. Threads that spin while they wait starve each other as soon as a core is busy.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # By default, walking all live objects takes a tenth of a command's time. Young ones are still freed soon.
+    gc.set_threshold(2000, 10, 1000)
+
+
+def set_up_job() -> None:
+    # Before any library reads them. Models were fetched before the job, and bars make a log unreadable.
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
+
+
+def main() -> None:
+    set_up_process()
     try:
         with refusing_full_disk():
             app(prog_name="riskfold")

@@ -84,12 +84,16 @@ def probability_table(
     answers: Mapping[str, Sequence[float]], labels: Iterable[str], fold: int, split: Split
 ) -> pd.DataFrame:
     names = list(labels)
-    rows = [
-        (row_id, fold, split, label, probability)
-        for row_id, probabilities in answers.items()
-        for label, probability in zip(names, probabilities, strict=True)
-    ]
-    return pd.DataFrame(rows, columns=PROBABILITY_SCHEMA.names)
+    probabilities = np.array(list(answers.values()), float).reshape(len(answers), len(names))
+    row_ids, label_names = pd.array(list(answers), "str").repeat(len(names)), pd.array(names, "str")
+    columns = (
+        row_ids,
+        fold,
+        split,
+        label_names.take(np.tile(range(len(names)), len(answers))),
+        probabilities.ravel(),
+    )
+    return pd.DataFrame(dict(zip(PROBABILITY_SCHEMA.names, columns, strict=True)))
 
 
 def user_table(histories: Iterable[History], labels: Iterable[str], fold: int, split: Split) -> pd.DataFrame:

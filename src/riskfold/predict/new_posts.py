@@ -31,6 +31,8 @@ from riskfold.predict.users import batches_of_users
 
 # A finding that starts with a count is summed over the batches.
 COUNTED = re.compile(r"(\d+) (.*)", re.DOTALL)
+# A larger file is read twice, so that memory does not grow with it. Each row counts as some more characters.
+KEPT_CHARACTERS, ROW_OVERHEAD = 30_000_000, 200
 
 
 @dataclass(frozen=True)
@@ -104,8 +106,26 @@ def _batch_reader(final: FinalSystem, path: Path, options: Options) -> Callable[
     codebook = with_study_columns(final.codebook, final.study).read_as(options.reading, "reading")
     batches = batches_of_users if final.user_tasks else read_batches
     read = partial(batches, path, codebook, options.columns, final.batch_size)
-    # A pipe can be read only once.
-    return read if path.is_file() and not final.user_tasks else cache(lambda: list(read()))
+    # A pipe can be read only once, and users' posts are read whole anyway.
+    return (
+        _read_again_if_large(read) if path.is_file() and not final.user_tasks else cache(lambda: list(read()))
+    )
+
+
+def _read_again_if_large(read: Callable[[], Iterable[Rows]]) -> Callable[[], Iterable[Rows]]:
+    """Keep the batches of a small file from the first pass for the second."""
+    kept: list[Rows] = []
+
+    def read_and_keep() -> Iterator[Rows]:
+        characters = 0
+        for rows in read():
+            characters += sum(len(text) + ROW_OVERHEAD for text in rows.texts.values())
+            kept.append(rows)
+            if characters > KEPT_CHARACTERS:
+                kept.clear()
+            yield rows
+
+    return lambda: kept or read_and_keep()
 
 
 def _uncalibrated(final: FinalSystem) -> Iterator[str]:

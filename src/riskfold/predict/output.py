@@ -123,7 +123,7 @@ class PredictedPosts:
         answers = rule.apply(rows) if over_a_file else rule.apply_alone(rows)
         kind = pa.string() if isinstance(task, ChoiceTask) else pa.list_(pa.string())
         self._answers[task.submission_column or name] = Column(kind, self._in_order(answers, task))
-        self._by_task[name] = list(map(answers.dropna().to_dict().get, self.texts_of(task)))
+        self._by_task[name] = _looked_up(answers, self.texts_of(task))
         if isinstance(task, SpansTask):
             found = zip(self._posts.values(), self._in_order(rule.locate(rows), task), strict=True)
             offsets = [phrases and _offsets(post, phrases) for post, phrases in found]
@@ -187,7 +187,14 @@ class PredictedPosts:
 
     def _in_order(self, answers: pd.Series, task: BaseTask) -> list[Any]:
         ids = map(self._last.get, self._rows) if task.unit == "user" else self._rows
-        return list(map(answers.dropna().to_dict().get, ids))
+        return _looked_up(answers, ids)
+
+
+def _looked_up(answers: pd.Series, row_ids: Iterable[str | None]) -> list[Any]:
+    """Return each row's answer, or None."""
+    known = answers.dropna()
+    # `to_dict` takes ten times as long.
+    return list(map(dict(zip(known.index.tolist(), known.tolist(), strict=True)).get, row_ids))
 
 
 def _offsets(post: str, phrases: list[tuple[int, str]]) -> list[list[int]]:

@@ -116,6 +116,8 @@ class System(ABC):
     model_file: ClassVar[str] = "model.safetensors"
     # Those whose versions its jobs record.
     libraries: ClassVar[tuple[str, ...]] = ()
+    # Slow modules that its jobs on the submit host need. Those jobs then share one import.
+    local_imports: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, name: str, entry: Entry, study: StudySettings, codebook: Codebook) -> None:
         self.name, self.entry, self.study, self.codebook = name, entry, study, codebook

@@ -107,6 +107,27 @@ class Scheduler:
 
         scheduler._schedule_reevalutation = wake_after
 
+    def has_local_rule(self, job: Any) -> bool:
+        """Return whether the job would stay on the submit host of a cluster."""
+        return job.rule.name in self._workflow._localrules
+
+    def run_local_jobs_by(self, runner: Callable[[Any], Callable[[], None] | None]) -> None:
+        """Replace the shell command of each job on this machine by any function that `runner` gives."""
+        workflow = self._workflow
+        # Then a job's command runs in other software than Snakemake's own.
+        if workflow.deployment_settings.deployment_method or workflow.globals["shell"]._process_prefix:
+            return
+        executor = workflow.scheduler._local_executor or self.executor
+        if not (run_as_usual := getattr(executor, "cached_or_run", None)):
+            return
+
+        def run(job: Any, usual: Callable[..., None], *arguments: Any) -> None:
+            if instead := runner(job):
+                return run_as_usual(job, instead)
+            return run_as_usual(job, usual, *arguments)
+
+        executor.cached_or_run = run
+
     def before_deleting_outputs(self, notify: Callable[[list[Path]], None]) -> None:
         """Call `notify` before Snakemake deletes a starting job's outputs, maybe days into the run."""
         for job_type in {type(job) for job in self.planned_jobs()}:

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
@@ -26,6 +26,7 @@ from riskfold.plan.targets import final_targets
 from riskfold.run.attempts import require_claim
 from riskfold.run.settling import confirm, hold_folder, settle
 from riskfold.run.snakemake.fast_path_notes import fast_path_notes
+from riskfold.run.snakemake.forks import Forks, backbone_imports
 from riskfold.run.snakemake.scheduler import Scheduler
 from riskfold.run.snakemake.slurm_plugin import (
     PLUGIN,
@@ -307,10 +308,17 @@ class StudyWorkflow:
             self._settle(jobs)
             self._run_lock = hold_folder(plan.folder)
         scheduler.keep_one_timer()
+        scheduler.run_local_jobs_by(Forks(self._slow_imports).runner)
         scheduler.before_deleting_outputs(partial(keep_edits, plan.folder))
         watch_slurm_jobs(scheduler.executor, plan.folder, attempted)
         # The stored plan, not files that may be edited while a job waits.
         scheduler.hand_config_to_jobs(plan.path.absolute())
+
+    def _slow_imports(self, job: Any) -> Sequence[str]:
+        if not any(map(job.wildcards.get, SYSTEM_WILDCARDS)):
+            return ()
+        system = self._system(job.wildcards)
+        return system.local_imports if self._scheduler.has_local_rule(job) else backbone_imports()
 
     def _backbones_of(self, planned: list[Any]) -> set[str]:
         """Return the backbones that these jobs of Snakemake's load or fetch."""

@@ -11,7 +11,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from pydantic import Field
 from safetensors.numpy import load, save
 
@@ -25,8 +24,7 @@ from riskfold.core.tally import presence
 from riskfold.core.timelines import Timelines
 from riskfold.systems.base import Entry, System
 from riskfold.systems.pooling import histories
-from riskfold.systems.words.features import Batch, Block, Vectoriser, Vocabulary, linear_outputs
-from riskfold.systems.words.ngrams import TEXT
+from riskfold.systems.words.features import Vectoriser, Vocabulary
 from riskfold.systems.words.users import fit_to_users
 from riskfold.systems.workspace import FROM_TEACHER, LEARNING_SECONDS, Posts, Scorer, Workspace
 
@@ -69,13 +67,17 @@ class TaskModel:
     sharpness: np.ndarray | None = None
 
     @cached_property
-    def _weights(self) -> np.ndarray:
-        return np.ascontiguousarray(np.vstack([classifier.weights for classifier in self.classifiers]).T)
+    def _weights(self) -> list[np.ndarray]:
+        """For each vocabulary: [its terms, the rows of weights of all classifiers]."""
+        weights = np.vstack([classifier.weights for classifier in self.classifiers]).T.copy()
+        return np.split(weights, np.cumsum([len(vocabulary.terms) for vocabulary in self.vocabularies])[:-1])
 
     def margins(self, posts: Posts) -> list[np.ndarray]:
         """Return each classifier's decision function, as [posts, its rows of weights]."""
         biases = [classifier.biases for classifier in self.classifiers]
-        margins = linear_outputs(self.vocabularies, list(posts.values()), self._weights) + np.hstack(biases)
+        margins = np.hstack(biases)
+        for vocabulary, weights in zip(self.vocabularies, self._weights, strict=True):
+            margins = margins + vocabulary.features_times(list(posts.values()), weights)
         return np.split(margins, np.cumsum(list(map(len, biases)))[:-1], axis=1)
 
 
@@ -84,6 +86,7 @@ class WordModel(System):
 
     entry: WordModelEntry
     libraries = ("scikit-learn",)
+    local_imports = ("sklearn.feature_extraction.text", "sklearn.linear_model")
 
     @abstractmethod
     def vectorisers(self, script_tokens: bool) -> list[Vectoriser]:
@@ -125,7 +128,7 @@ class WordModel(System):
 
     def _fitter(self, work: Workspace) -> Callable[[str], TaskModel]:
         """Return a function that fits a task's model. Tasks with the same posts share their vocabularies."""
-        fitted: dict[tuple[str, ...], tuple[list[Vocabulary], Any]] = {}
+        fitted: dict[tuple[str, ...], tuple[Sequence[Vocabulary], Any]] = {}
 
         def fit(task: str) -> TaskModel:
             posts = self.vocabulary_posts(work.training_posts(), task)
@@ -156,24 +159,24 @@ class WordModel(System):
 
     def _fit_vocabularies(
         self, posts: pd.DataFrame, task: str, script_tokens: bool
-    ) -> tuple[list[Vocabulary], Any]:
+    ) -> tuple[Sequence[Vocabulary], Any]:
         """Return the vocabularies, and the training posts' features."""
         from scipy.sparse import hstack
 
-        vocabularies, features = list[Vocabulary](), []
+        fitted: list[tuple[Vocabulary, Any]] = []
         for vectoriser in self.vectorisers(script_tokens):
             found = vectoriser.candidates(list(posts["post"]))
             if not len(found.terms):
                 raise Refusal(self.no_vocabulary(task))
             if (fewest := self.entry.min_users) > 1:
                 found = found.take(np.flatnonzero(_user_counts(found.matrix, posts) >= fewest))
-                if not len(found.terms) and vocabularies:
+                if not len(found.terms) and fitted:
                     # Without spaces, users can share single characters and yet no longer piece.
                     break
                 if not len(found.terms):
                     raise Refusal(f"systems.{self.name}.min_users: no word has {fewest} training users.")
-            vocabularies.append(Vocabulary.fit(vectoriser, found))
-            features.append(Block(vocabularies[-1], Batch(found)).training_matrix())
+            fitted.append(vectoriser.fit(found))
+        vocabularies, features = zip(*fitted, strict=True)
         return vocabularies, hstack(features, format="csr")
 
     def export(self, work: Workspace, tasks: Sequence[str], folder: Path) -> None:
@@ -187,7 +190,7 @@ class WordModel(System):
             if model.sharpness is not None:
                 arrays["sharpness"] = model.sharpness
             terms_file, numbers_file = _files(folder, task)
-            terms = [vocabulary.terms.to_pylist() for vocabulary in model.vocabularies]
+            terms = [vocabulary.terms for vocabulary in model.vocabularies]
             storage.write_json(terms_file, terms)
             storage.write_bytes(
                 numbers_file, save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
@@ -198,7 +201,7 @@ class WordModel(System):
         for vocabulary in model.vocabularies:
             found = vocabulary.vectoriser.ngrams.count(list(posts["post"]))
             rare_terms = found.terms.filter(_user_counts(found.matrix, posts) < FEWEST_USERS_TO_EXPORT)
-            rare += len(set(rare_terms.to_pylist()).intersection(vocabulary.terms.to_pylist()))
+            rare += len(set(rare_terms.to_pylist()).intersection(vocabulary.terms))
         if rare:
             raise Refusal(
                 f"{self.name} has {rare:,} vocabulary entries that fewer than {FEWEST_USERS_TO_EXPORT} users "
@@ -212,7 +215,7 @@ class WordModel(System):
             terms_file, numbers_file = _files(work.folder, task)
             vectorisers, arrays = self.vectorisers(work.script_tokens), load(numbers_file.read_bytes())
             vocabularies = [
-                Vocabulary(vectorisers[index], pa.array(terms, TEXT), arrays[f"idf.{index}"])
+                Vocabulary(vectorisers[index], terms, arrays[f"idf.{index}"])
                 for index, terms in enumerate(json.loads(terms_file.read_bytes()))
             ]
             classifiers = [

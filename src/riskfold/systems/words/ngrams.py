@@ -21,6 +21,10 @@ class Counts(NamedTuple):
     # Sparse by column: [texts, terms].
     matrix: Any
 
+    @property
+    def texts_per_term(self) -> np.ndarray:
+        return np.diff(self.matrix.indptr)
+
     def take(self, columns: np.ndarray) -> "Counts":
         return Counts(self.terms.take(columns), self.matrix[:, columns])
 
@@ -80,9 +84,11 @@ def _count(texts: Sequence[list[str]], lengths: range, separator: str) -> Counts
             )
         if length in lengths:
             matrix_rows.append(text_of[starts])
-            matrix_columns.append((ngrams + sum(map(len, terms))).astype(np.int32))
+            matrix_columns.append(ngrams + sum(map(len, terms)))
             terms.append(names)
 
     rows, columns, unsorted = np.hstack(matrix_rows), np.hstack(matrix_columns), pa.concat_arrays(terms)
-    matrix = csc_array((np.ones(len(rows)), (rows, columns)), shape=(len(texts), len(unsorted)))
-    return Counts(unsorted, matrix).take(pc.sort_indices(unsorted).to_numpy())
+    order = pc.sort_indices(unsorted).to_numpy()
+    places = order.argsort().astype(np.int32)
+    matrix = csc_array((np.ones(len(rows)), (rows, places[columns])), shape=(len(texts), len(order)))
+    return Counts(unsorted.take(order), matrix)
