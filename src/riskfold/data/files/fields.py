@@ -65,7 +65,14 @@ def _with_path(sheet: Sheet, path: str) -> Sheet:
     # A header may hold dots itself.
     for depth in range(len(keys) - 1, 0, -1):
         for root in sheet.named([".".join(keys[:depth])]):
-            values = [_lookup(listed_items(cell), keys[depth:]) for cell in sheet.column(root)]
+            # Each label of a checklist is looked for in this way, so plain text is passed over quickly.
+            is_index = keys[depth].isdecimal()
+            values = [
+                _lookup(listed_items(cell), keys[depth:])
+                if is_index or isinstance(cell, list) or "{" in cell
+                else None
+                for cell in sheet.column(root)
+            ]
             # Another batch of the file may have the field.
             if sheet.is_batch or any(value is not None for value in values):
                 return sheet.with_column(path, map(as_cell, values))
