@@ -36,6 +36,8 @@ class Combiner(Fittable):
     counts_votes: ClassVar[bool] = False
     # Whether it fits a model to the members' numbers. It then gives probabilities, and needs `match`.
     fits_probabilities: ClassVar[bool] = False
+    # Whether its last member answers only the posts that the others pass on.
+    passes_on: ClassVar[bool] = False
 
     task: Task
     members: Sequence[str]
@@ -71,6 +73,14 @@ class Combiner(Fittable):
     def match(self, reference: Reference) -> Self:
         """Return the combiner for the members' refitted models."""
         return self
+
+    def with_texts(self, texts: Mapping[str, str]) -> Self:
+        """Return the combiner for these new posts, each of which has the rows of all folds."""
+        return self
+
+    def passed_on(self, table: pd.DataFrame) -> list[str]:
+        """Return the ids of the posts for its last member, from the others' rows. Only if it `passes_on`."""
+        raise NotImplementedError
 
     def rule_after(self, rule: Rule) -> Rule:
         """Return the rule that follows it, given the ensemble's own rule."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
+from riskfold.combine.cascade import DEFAULT_TOLERANCE, Cascade
 from riskfold.combine.combiners import Combiner, Consensus, Mean, Overlap
 from riskfold.combine.rules.base import Rule, RuleOptions, SharedDecisions
 from riskfold.combine.rules.cutoffs import Half, OwnThresholds, Threshold, UnfittedHalf
@@ -21,7 +22,7 @@ from riskfold.core.schema import Names, Settings
 # Per kind of task: the key of `decisions` that names its rule.
 RULE_KEYS = {"checklist": "rule", "choice": "choice_rule", "spans": "spans_rule"}
 # The combiner that each value of an ensemble's `method`, and of its `consensus`, stands for.
-METHODS: dict[str, type[Combiner]] = {"mean": Mean, "stack": Stack, "best": Best}
+METHODS: dict[str, type[Combiner]] = {"mean": Mean, "stack": Stack, "best": Best, "cascade": Cascade}
 CONSENSUS: dict[str, type[Combiner]] = {"exact": Consensus, "overlap": Overlap}
 
 
@@ -31,7 +32,10 @@ class Ensemble(Settings):
     members: list[str] = Field(min_length=2)
     tasks: Names | None = None
     # For choices and checklists. With `best`, for any task, the members are candidates and may be ensembles.
-    method: Literal["mean", "stack", "best"] = "mean"
+    # With `cascade`, the last member is the costly one.
+    method: Literal["mean", "stack", "best", "cascade"] = "mean"
+    # How far a cascade's main score may fall below its costly member's.
+    tolerance: float = Field(DEFAULT_TOLERANCE, ge=0, le=1)
     # The members that must answer a post: by default, all for a mean and one for a stack.
     min_answers: int | None = Field(None, ge=1)
     min_votes: int | None = Field(None, ge=1)
@@ -60,6 +64,14 @@ class Ensemble(Settings):
             raise ValueError("method best combines nothing, so it takes only members and tasks")
         return self
 
+    @model_validator(mode="after")
+    def _only_a_cascade_has_a_tolerance(self) -> Self:
+        if self.combiner_type is not Cascade and self.tolerance != DEFAULT_TOLERANCE:
+            raise ValueError("tolerance is for method cascade")
+        if self.combiner_type is Cascade and (self.min_votes or self.min_answers):
+            raise ValueError("method cascade takes only members, tasks and tolerance")
+        return self
+
     @property
     def is_held_out(self) -> bool:
         """Return False if its combiner is fitted to the very posts that it is scored on."""
@@ -79,6 +91,8 @@ class Ensemble(Settings):
             return Best(task, list(systems), candidates=candidates)
         if isinstance(task, SpansTask):
             return CONSENSUS[self.consensus](task, self.members, self.min_votes)
+        if self.combiner_type is Cascade and isinstance(task, ChoiceTask):
+            return Cascade(task, self.members, tolerance=self.tolerance)
         return self.combiner_type(task, self.members, self.min_answers)
 
 

@@ -14,6 +14,7 @@ from riskfold.core.tally import presence
 # Probabilities are kept this far from 0 and 1, so that a hard answer has a logarithm too.
 FLOOR = 1e-3
 INVERSE_PENALTY = 1.0
+LEAK_NOTE = " The models behind those may have trained on this fold, so a slight leak remains."
 
 
 class Stack(Combiner):
@@ -26,25 +27,42 @@ class Stack(Combiner):
     task: ChoiceTask | ChecklistTask
 
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
-        keys, features = self._features(table)
+        return {"models": self._models(*self._features(table), gold)}
+
+    def _models(self, keys: pd.MultiIndex, features: np.ndarray, gold: pd.Series) -> list[dict[str, Any]]:
         truth = gold.reindex(keys.get_level_values("row_id"))
         usable = truth.notna().to_numpy() & _is_answered(features)
         features, answers, labels = features[usable], truth[usable].tolist(), list(self.task.labels)
         if isinstance(self.task, ChoiceTask):
-            return {"models": [_fit(features, pd.Index(labels).get_indexer(answers))]}
+            return [_fit(features, pd.Index(labels).get_indexer(answers))]
         present = presence(answers, labels).astype(int)
-        return {"models": [_fit(features[:, :, [label]], present[:, label]) for label in range(len(labels))]}
+        return [_fit(features[:, :, [label]], present[:, label]) for label in range(len(labels))]
 
     def apply(self, table: pd.DataFrame) -> pd.DataFrame:
-        (keys, features), models = self._features(table), self.fitted["models"]
+        keys, features = self._features(table)
         features = features * self.fitted.get("scale", 1) + self.fitted.get("shift", 0)
+        stacked = self._stacked(features, self.fitted["models"])
+        return long_form(pd.DataFrame(stacked, keys, list(self.task.labels)))
+
+    def out_of_fold(self, table: pd.DataFrame, gold: pd.Series) -> pd.DataFrame:
+        """Return the rows of `inner_fit`. Making the features costs more than a fit, so it is done once."""
+        keys, features = self._features(table)
+        folds, stacked = keys.get_level_values("fold"), np.empty((len(keys), len(self.task.labels)))
+        for fold in folds.unique():
+            is_heldout = folds == fold
+            is_training = is_heldout if is_heldout.all() else ~is_heldout
+            models = self._models(keys[is_training], features[is_training], gold)
+            stacked[is_heldout] = self._stacked(features[is_heldout], models)
+        return long_form(pd.DataFrame(stacked, keys, list(self.task.labels)))
+
+    def _stacked(self, features: np.ndarray, models: list[dict[str, Any]]) -> np.ndarray:
         if isinstance(self.task, ChoiceTask):
             stacked = _predict(models[0], features, len(self.task.labels))
         else:
             per_label = (_predict(model, features[:, :, [label]], 2) for label, model in enumerate(models))
             stacked = np.column_stack([probabilities[:, 1] for probabilities in per_label])
         stacked[~_is_answered(features)] = np.nan
-        return long_form(pd.DataFrame(stacked, keys, list(self.task.labels)))
+        return stacked
 
     def match(self, reference: Reference) -> Self:
         """Return the stack for refitted members, whose logits get the mean and spread of their folds'."""
@@ -57,8 +75,7 @@ class Stack(Combiner):
 
     def notes(self, name: str, *, members_saw_folds: bool) -> list[str]:
         note = f"Nested: in each fold, the stack {name} is fitted to its members' answers in the other folds."
-        leak = " The models behind those may have trained on this fold, so a slight leak remains."
-        return [note + leak if members_saw_folds else note]
+        return [note + LEAK_NOTE if members_saw_folds else note]
 
     def _features(self, table: pd.DataFrame) -> tuple[pd.MultiIndex, np.ndarray]:
         """Return the table's keys, and logits as [keys, members, labels]: NaN if too few answered."""

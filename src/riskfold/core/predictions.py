@@ -55,6 +55,9 @@ NO_FOLD = -1
 KEY = ["row_id", "fold", "split"]
 _KEY_FIELDS = [("row_id", pa.string()), ("fold", pa.int32()), ("split", pa.string())]
 PROBABILITY_SCHEMA = pa.schema([*_KEY_FIELDS, ("label", pa.string()), ("probability", pa.float64())])
+# That of a cascade: whether its costly member answered the post.
+PASSED_ON = "passed_on"
+CASCADE_SCHEMA = pa.schema([*PROBABILITY_SCHEMA, (PASSED_ON, pa.bool_())])
 # That of a task of users, whose last post's id stands for each. The lists have an item for each of their
 # posts: its id, the label's probability once it is read, and its share of the label's support.
 HISTORY_COLUMNS = {"posts": pa.string(), "history": pa.float64(), "weights": pa.float64()}
@@ -182,6 +185,8 @@ def find_phrases(post: str, phrases: list[str] | None) -> list[Span] | NoPhrase:
 
 def write_predictions(path: Path, table: pd.DataFrame, task: Task, made_from: str, **details: Any) -> None:
     schema = USER_SCHEMA if task.unit == "user" else PROBABILITY_SCHEMA
+    if PASSED_ON in table:
+        schema = CASCADE_SCHEMA
     if isinstance(task, SpansTask):
         schema = SCORED_SPAN_SCHEMA if "probability" in table else SPAN_SCHEMA
     storage.write_table(path, table, made_from, schema, **details)

@@ -20,6 +20,7 @@ RELEASED_VALUES: dict[str, Any] = {
     "method": "mean",
     "min_answers": None,
     "consensus": "exact",
+    "tolerance": 0.01,
     # Backbones.
     "fast_paths": True,
     "scale_rate": True,

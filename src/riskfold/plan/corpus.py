@@ -1,7 +1,8 @@
 """A corpus's files, shards and jobs. Planning reads no post.
 
 A file is read once, into a copy. Each system behind the final one scores each shard of that copy. The final
-rules then answer the shard from those scores, so that another rule or threshold needs no model.
+rules then answer the shard from those scores, so that another rule or threshold needs no model. A cascade's
+costly member waits for the cheap ones' scores, and scores only the posts that they pass on.
 """
 
 import math
@@ -16,6 +17,7 @@ from riskfold.core import storage
 from riskfold.core.checksums import file_checksum, sampled_checksum
 from riskfold.core.codebook import Codebook
 from riskfold.core.errors import Refusal, refuse_if_any
+from riskfold.core.predictions import REFERENCE
 from riskfold.core.storage import digest
 from riskfold.plan.annotation.corpus_labels import CorpusLabels, read_corpus_labels
 from riskfold.plan.plan import Plan
@@ -154,24 +156,56 @@ class CorpusPlan:
 
     def score_job(self, name: str, shard: Shard) -> Job:
         settings = {"shard": shard.name, "model": self._models[name], "tasks": self.tasks_of[name]}
+        inputs = self.plan.final_sources(name)
+        if name in self._passing_on:
+            settings["passed_on"], fitted_to = self._passing_on[name]
+            inputs = [*inputs, *fitted_to]
         return Job(
             settings,
             self.folder.corpus_scored(name, shard.name),
             name=f"corpus/score/{name}/{shard.name}",
-            inputs=self.plan.final_sources(name),
+            inputs=inputs,
             system=self.plan.lineup.systems[name],
             folder=self.folder,
         )
 
     @cached_property
     def _models(self) -> dict[str, str]:
-        """Per system: the digest of what decides its scores, whichever posts it is given."""
-        models = {}
-        for name in self.tasks_of:
-            split = "unlabelled" if self.plan.lineup.is_refitted(name) else "heldout"
-            jobs = self.plan.prediction_jobs(name, split)
-            models[name] = digest([[job.settings | {"posts": None}, job.model_content] for job in jobs])
-        return models
+        return {name: self._model(name) for name in self.tasks_of}
+
+    def _model(self, name: str) -> str:
+        """Return the digest of what decides a system's scores, whichever posts it is given."""
+        split = "unlabelled" if self.plan.lineup.is_refitted(name) else "heldout"
+        jobs = self.plan.prediction_jobs(name, split)
+        return digest([[job.settings | {"posts": None}, job.model_content] for job in jobs])
+
+    def cheap_members(self, name: str) -> list[str]:
+        """Return the systems whose scores say which posts this one gets. Only a costly member has any."""
+        task = self.plan.lineup.passed_on_to.get(name)
+        return self.plan.lineup.members(self.plan.study.final[task])[:-1] if task else []
+
+    @cached_property
+    def _passing_on(self) -> dict[str, tuple[str, list[Job]]]:
+        """Per costly member: the digest of what decides which posts it gets, and the jobs behind that.
+
+        Not the predictor's: every upgrade and every new rule changes that, and must not cost a GPU job.
+        """
+        plan, found = self.plan, {}
+        for name, task in plan.lineup.passed_on_to.items():
+            cascade, cheap = plan.lineup.combiner(plan.study.final[task], task), self.cheap_members(name)
+            assert cascade
+            jobs = [job for member in cascade.members for job in plan.prediction_jobs(member, "heldout")]
+            for member in cheap:
+                jobs += plan.final_sources(member)
+                if plan.lineup.is_refitted(member):
+                    jobs += plan.prediction_jobs(member, REFERENCE)
+            labels = [[fold.rows, (fold.validation or fold.training)[task]] for fold in plan.data.folds]
+            models = list(map(self._model, cheap))
+            found[name] = (
+                digest([cascade.result_settings(), labels, models, [job.digest for job in jobs]]),
+                jobs,
+            )
+        return found
 
     @cached_property
     def predictor_inputs(self) -> list[Path]:

@@ -74,7 +74,10 @@ def pool(plan: Plan, name: str, split: Split, task: str, read: Reader) -> tuple[
         table = pd.concat([combine_with_histories(fitted, rows) for fitted, rows, _, _ in folds])
         per_fold = [fitted for fitted, _, _, _ in folds]
     else:
-        fitted = (_fit_to_folds if split == "heldout" else fit_combiner)(plan, name, task, read)
+        if split == "heldout":
+            fitted = _fit_to_folds(plan, name, task, read)
+        else:
+            fitted = fit_combiner(plan, name, task, read).with_texts(plan.posts(split)["post"].to_dict())
         table, per_fold = combine_with_histories(fitted, members), [fitted] * len(plan.folds)
     if not combiner.learns:
         return table, {}

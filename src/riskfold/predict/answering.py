@@ -1,6 +1,5 @@
 """A final system at work: posts in, prediction tables out, and then the columns that `predict` writes."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +20,8 @@ from riskfold.systems.workspace import LastModel, Posts, Scorer
 
 # Told the share of a batch's work that is done.
 OnProgress = Callable[[float], None]
+# Prediction tables of all folds, by system and task.
+Tables = Mapping[tuple[str, str], pd.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -55,27 +56,31 @@ class FinalScorer:
     ) -> Scores:
         """Score these texts, which are as their file has them."""
         final, posts = self._final, {row_id: stored_text(texts[row_id]) for row_id in sorted(texts)}
-        passes = [(system, fold) for system in final.systems for fold in final.folds_of(system)]
-        total, done = len(posts) * sum(len(final.tasks_of(system)) for system, _ in passes), 0
+        passes = sum(len(final.folds_of(system)) * len(final.tasks_of(system)) for system in final.systems)
+        total, done, passes_done = len(posts) * passes, 0, 0
 
         def advance(count: int) -> None:
             nonlocal done
             done += count
             on_progress(min(done / total, 1))
 
-        parts: dict[tuple[str, str], list[pd.DataFrame]] = defaultdict(list)
-        cut = {}
-        for system, fold in passes:
-            scorer = self._open(system, fold, advance)
-            for task, table in scorer.score(final.tasks_of(system), posts, "unlabelled", timelines).items():
-                parts[system.name, task].append(table)
-            if system.backbone and system.name not in cut:
-                cut[system.name] = {row_id for row_id, post in posts.items() if scorer.is_cut(post)}
-            # Or it would keep its model in memory while the next one loads.
-            del scorer
-            advance(sum(map(len, parts.values())) * len(posts) - done)
-        tables = {key: join_folds(of_folds, final.folds) for key, of_folds in parts.items()}
-        return Scores(combine(final, tables), cut)
+        tables: dict[tuple[str, str], pd.DataFrame] = {}
+        cut: dict[str, set[str]] = {system.name: set() for system in final.systems if system.backbone}
+        for system in final.systems:
+            asked = {row_id: posts[row_id] for row_id in posts_for(final, system.name, tables, posts)}
+            tasks, folds, of_folds = final.tasks_of(system), final.folds_of(system), []
+            for fold in folds if asked else []:
+                scorer = self._open(system, fold, advance)
+                of_folds.append(scorer.score(tasks, asked, "unlabelled", timelines))
+                if system.backbone and fold == folds[0]:
+                    cut[system.name] = {row_id for row_id, post in asked.items() if scorer.is_cut(post)}
+                # Or it would keep its model in memory while the next one loads.
+                del scorer
+                passes_done += len(tasks)
+                advance(passes_done * len(posts) - done)
+            for task in tasks if asked else []:
+                tables[system.name, task] = join_folds([scored[task] for scored in of_folds], final.folds)
+        return Scores(combine(final, tables, posts), cut)
 
     def add_quotes(self, predicted: PredictedPosts, texts: Posts) -> None:
         """Add for each label that a post was given the sentence that most supports it."""
@@ -110,13 +115,25 @@ def quoting_systems(final: FinalSystem) -> dict[str, System]:
     return found
 
 
-def combine(final: FinalSystem, tables: Mapping[tuple[str, str], pd.DataFrame]) -> dict[str, pd.DataFrame]:
-    """Return each task's final prediction table, from the tables by system and task."""
+def posts_for(final: FinalSystem, system: str, tables: Tables, texts: Posts) -> list[str]:
+    """Return the ids of the posts that a system must score: all, or those that a cascade passes on to it."""
+    if not (task := final.lineup.passed_on_to.get(system)):
+        return list(texts)
+    cascade = final.cascades[task].with_texts(texts)
+    return cascade.passed_on(stack_members({member: tables[member, task] for member in cascade.members[:-1]}))
+
+
+def combine(final: FinalSystem, tables: Tables, texts: Posts) -> dict[str, pd.DataFrame]:
+    """Return each task's final prediction table. A system to which no post was passed on has no table."""
     combined = {}
     for task in filter(final.study.final.__contains__, final.codebook.tasks):
         if combiner := final.combiners.get(task):
-            members = {member: tables[member, task] for member in combiner.used_members}
-            combined[task] = combine_with_histories(combiner, stack_members(members))
+            members = {
+                member: tables[member, task]
+                for member in combiner.used_members
+                if (member, task) in tables or member not in final.lineup.passed_on_to
+            }
+            combined[task] = combine_with_histories(combiner.with_texts(texts), stack_members(members))
         else:
             combined[task] = tables[final.study.final[task], task]
     return combined
@@ -155,6 +172,8 @@ def decide(
             apply = level_rule.apply if together else level_rule.apply_alone
             rule = rule.with_levels(answered=apply(level_rule.rows_to_read(levels, texts)))
         predicted.add(task, table, rule, over_a_file=together)
+        if cascade := final.cascades.get(task):
+            predicted.add_answerers(task, table, cascade)
         of_cases = predicted.texts_of(rule.task)
         if calibrator := final.calibrators.get(task):
             predicted.add_calibrated(task, one_fold(table, of_cases), calibrator)

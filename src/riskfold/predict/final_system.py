@@ -109,9 +109,21 @@ class FinalSystem(ABC):
 
     @property
     def systems(self) -> list[System]:
-        """The systems that it uses. Those that can share a loaded backbone follow each other."""
-        used = filter(self.tasks_of, self.lineup.systems.values())
-        return sorted(used, key=lambda system: (system.backbone or "", system.traits.stores == "model"))
+        """The systems that it uses. Those that can share a loaded backbone follow each other.
+
+        A cascade's costly member comes last, since the others' answers say which posts it gets.
+        """
+
+        def place(system: System) -> tuple[bool, str, bool]:
+            is_costly = system.name in self.lineup.passed_on_to
+            return is_costly, system.backbone or "", system.traits.stores == "model"
+
+        return sorted(filter(self.tasks_of, self.lineup.systems.values()), key=place)
+
+    @property
+    def cascades(self) -> dict[str, Combiner]:
+        """The combiners that are cascades, by task."""
+        return {task: combiner for task, combiner in self.combiners.items() if combiner.passes_on}
 
     @property
     def labelled_tasks(self) -> dict[str, LabelledTask]:

@@ -16,6 +16,8 @@ import pyarrow.parquet as pq
 
 from riskfold.combine.average import average_folds
 from riskfold.combine.calibration import Calibrator
+from riskfold.combine.cascade import is_passed_on
+from riskfold.combine.combiners import Combiner
 from riskfold.combine.deferral import doubt
 from riskfold.combine.rules.base import Rule
 from riskfold.core import storage
@@ -148,6 +150,13 @@ class PredictedPosts:
         self._details[f"{name} deferred"] = Column(pa.bool_(), self._in_order(is_deferred, task))
         sentence = f"{name}: {COUNT} {task.unit}(s) are marked as deferred, for a person to read."
         self._counts[sentence] = int(is_deferred.sum())
+
+    def add_answerers(self, name: str, table: pd.DataFrame, cascade: Combiner) -> None:
+        """Name the members of a cascade that answered each post."""
+        is_passed, (*cheap, costly) = is_passed_on(table), cascade.members
+        names = is_passed.map({False: " + ".join(cheap), True: costly})
+        self._details[f"{name} answered by"] = Column(pa.string(), self._in_order(names, cascade.task))
+        self._counts[f"{name}: {COUNT} post(s) were passed on to {costly}."] = int(is_passed.sum())
 
     def texts_of(self, task: Task) -> Mapping[str, str]:
         """Return a text for each post, or for each user, by which a fold is drawn to answer them."""

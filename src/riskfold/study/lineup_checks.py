@@ -39,7 +39,7 @@ def rounds_of_problems(lineup: UncheckedLineup) -> Iterator[Iterable[str]]:
     )
     yield _selection_problems(lineup)
     yield chain(_final_problems(lineup), publishing_problems(study, codebook, lineup.all_tasks_of))
-    yield _hard_answer_problems(lineup)
+    yield chain(_hard_answer_problems(lineup), _cascade_problems(lineup))
     yield (text for name in lineup.students for text in _teaching_problems(lineup, lineup.systems[name]))
 
 
@@ -142,6 +142,11 @@ def _ensemble_problems(lineup: UncheckedLineup, name: str) -> Iterator[str]:
     has_labels = any(isinstance(task, LabelledTask) for task in tasks.values())
     if not tasks:
         yield f"{key}.members: their mixes share no task"
+    elif lineup.is_cascade(name):
+        choices = [task for task, asked in tasks.items() if isinstance(asked, ChoiceTask)]
+        for task in tasks:
+            if task not in choices or task in lineup.codebook.user_tasks:
+                yield f"{key}.tasks: a cascade answers only choices of single posts, and {task!r} is none"
     elif not has_labels and (lineup.is_stack(name) or ensemble.min_answers):
         yield f"{key}: method and min_answers are for choices and checklists, and it answers none"
     for task, member in product(tasks, ensemble.members):
@@ -164,6 +169,8 @@ def _selection_problems(lineup: UncheckedLineup) -> Iterator[str]:
             continue
         if len(set(candidates)) < len(candidates):
             yield f"{key}: a candidate is listed twice"
+        for cascade in filter(lineup.is_cascade, candidates):
+            yield f"{key}: the cascade {cascade!r} is for saving work, and cannot compete by its score alone"
         if not (tasks := lineup.tasks_answered(name)):
             yield f"{key}: the candidates share no task"
         for task, candidate in product(tasks, candidates):
@@ -187,6 +194,16 @@ def _final_problems(lineup: UncheckedLineup) -> Iterator[str]:
         yield from unknown(key, test.systems or [], [FINAL, *known], "system or ensemble")
         if not study.final and not lineup.tested_pairs(name):
             yield f"{key}: no system that runs can answer these posts; name one here or under `final`"
+
+
+def _cascade_problems(lineup: UncheckedLineup) -> Iterator[str]:
+    """Yield where the final system needs a cascade's costly member for further posts."""
+    for (costly, task), (other, name) in product(lineup.passed_on_to.items(), lineup.study.final.items()):
+        if other != task and costly in lineup.members(name):
+            yield (
+                f"final.{other}: it uses {costly!r}, which the cascade of final.{task} runs only on the "
+                "posts that it passes on. Give one of the two tasks a system of its own"
+            )
 
 
 def _hard_answer_problems(lineup: UncheckedLineup) -> Iterator[str]:

@@ -118,6 +118,16 @@ class UncheckedLineup:
         """Return whether it is an ensemble that fits a model to its members' probabilities."""
         return name in self.study.ensembles and self.study.ensembles[name].combiner_type.fits_probabilities
 
+    def is_cascade(self, name: str) -> bool:
+        """Return whether it is an ensemble whose last member answers only the posts passed on to it."""
+        return name in self.study.ensembles and self.study.ensembles[name].combiner_type.passes_on
+
+    @cached_property
+    def passed_on_to(self) -> dict[str, str]:
+        """Return the costly member of each cascade in the final system, with that cascade's task."""
+        final = self.study.final
+        return {self.members(name)[-1]: task for task, name in final.items() if self.is_cascade(name)}
+
     def is_vote(self, name: str) -> bool:
         """Return whether it is an ensemble that averages hard answers, so that ties are common."""
         return self.combines(name) and self.has_hard_answers(name)

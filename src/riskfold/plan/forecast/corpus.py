@@ -5,13 +5,17 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from riskfold.combine.cascade import PassedShares, passed_shares
 from riskfold.core.errors import Refusal
 from riskfold.plan.corpus import CorpusFile, CorpusPlan, reading_of
 from riskfold.plan.forecast.jobs import SystemForecast
 from riskfold.plan.forecast.sampling import Sample, sample
 from riskfold.plan.forecast.token_counts import StudyTokens
+from riskfold.plan.pooling import read_pooled
 from riskfold.plan.prepare import Prepared
 from riskfold.store.store import Store
+
+ALL = PassedShares(1, 1)
 
 
 @dataclass
@@ -57,7 +61,11 @@ def corpus_forecast(prepared: Prepared) -> CorpusForecast:
     result.posts = sum(found.posts for found in samples.values())
     inputs, store = StudyTokens(prepared), Store(corpus.folder)
     for name in corpus.tasks_of:
-        result.systems.append(due := _shards_forecast(corpus, name, samples, inputs, store))
+        if not (shares := _shares_scored(corpus, name)):
+            result.warnings.append(
+                f"{name}: the estimate counts every post. Once the study has run, it counts those passed on."
+            )
+        result.systems.append(due := _shards_forecast(corpus, name, samples, inputs, store, shares or ALL))
         system = corpus.plan.lineup.systems[name]
         if (due.longest_job_hours or 0) * 60 > (minutes := system.resources("score").score_minutes):
             result.warnings.append(
@@ -79,8 +87,23 @@ def _sample(corpus: CorpusPlan, file: CorpusFile) -> Sample:
         return Sample(copy.read_row_group(0)["text"].to_pandas(), copy.metadata.num_rows)
 
 
+def _shares_scored(corpus: CorpusPlan, name: str) -> PassedShares | None:
+    """Return how much of the corpus a system scores, or None if a cascade is yet to show that."""
+    plan = corpus.plan
+    if not (task := plan.lineup.passed_on_to.get(name)):
+        return ALL
+    if not plan.pool_job(cascade := plan.study.final[task], "heldout", task).is_done():
+        return None
+    return passed_shares(read_pooled(plan, cascade, "heldout", task), plan.posts("heldout")["post"])
+
+
 def _shards_forecast(
-    corpus: CorpusPlan, name: str, samples: dict[CorpusFile, Sample], inputs: StudyTokens, store: Store
+    corpus: CorpusPlan,
+    name: str,
+    samples: dict[CorpusFile, Sample],
+    inputs: StudyTokens,
+    store: Store,
+    shares: PassedShares,
 ) -> ShardsForecast:
     total, on_backbone = ShardsForecast(name), corpus.plan.lineup.pretrained.get(name)
     of_system = SystemForecast(inputs, store, on_backbone, None, None) if on_backbone else None
@@ -88,10 +111,10 @@ def _shards_forecast(
         if not (jobs := sum(store.status(corpus.score_job(name, shard)).is_due for shard in file.shards)):
             continue
         posts_each = found.posts / file.shard_count
-        total.jobs, total.posts = total.jobs + jobs, total.posts + round(jobs * posts_each)
+        total.jobs, total.posts = total.jobs + jobs, total.posts + round(jobs * posts_each * shares.of_posts)
         if not of_system:
             continue
-        job = of_system.on_new_posts(corpus.tasks_of[name], found.texts, posts_each)
+        job = of_system.on_new_posts(corpus.tasks_of[name], found.texts, posts_each * shares.of_work)
         total.gpus, total.source = job.gpus, job.source
         if job.tokens is not None:
             total.tokens = (total.tokens or 0) + jobs * job.tokens

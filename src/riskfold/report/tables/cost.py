@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from riskfold.combine.cascade import PassedShares, passed_shares
 from riskfold.report.conditions import timed_systems
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import NOT_RECORDED, Cell, Hours, Row, Table
@@ -12,6 +13,10 @@ POSTS = 1_000_000
 HOURS_NOTE = (
     "Hours are scaled up from the wall time in which the held-out posts were answered, on the machines as "
     "they were then. They cover all tasks of a system's mix, and leave out training and loading."
+)
+CASCADE_NOTE = (
+    "A cascade runs its last member only on the posts that it passes on. That member's hours count by their "
+    "share of the posts or of the characters, whichever is larger. Other posts may be passed on more often."
 )
 FOLDS_NOTE = "A score is that of one fold's model of each member, also where all folds answer a new post."
 
@@ -36,8 +41,8 @@ def _models(scoreboard: Scoreboard, system: str) -> int:
     return int(scoreboard.heldout.posts["fold"].nunique())
 
 
-def _hours(scoreboard: Scoreboard, name: str) -> Cell:
-    hours = 0.0
+def _hours(scoreboard: Scoreboard, name: str, passed: PassedShares | None) -> Cell:
+    hours = []
     for member in scoreboard.lineup.members(name):
         records = _heldout_records(scoreboard, member)
         timings = [record[ANSWERING] for record in records]
@@ -46,22 +51,33 @@ def _hours(scoreboard: Scoreboard, name: str) -> Cell:
         seconds_per_post = sum(timing["seconds"] for timing in timings) / posts
         # All folds share one reading of a post.
         reading = sum(sum(record.get(READING, {}).values()) for record in records)
-        hours += (_models(scoreboard, member) * seconds_per_post + reading / posts) * POSTS / 3600
-    return Hours(hours)
+        hours.append((_models(scoreboard, member) * seconds_per_post + reading / posts) * POSTS / 3600)
+    if passed:
+        hours[-1] *= passed.of_work
+    return Hours(sum(hours))
 
 
 def cost(scoreboard: Scoreboard, task: str) -> Table:
     names, rows = timed_systems(scoreboard.lineup, task), []
+    heldout = scoreboard.heldout
+    passed = {
+        name: passed_shares(heldout.tables[name, task], heldout.posts["post"])
+        for name in filter(scoreboard.lineup.is_cascade, names)
+    }
     for name in names:
         members = scoreboard.lineup.members(name)
         records = [record for member in members for record in _heldout_records(scoreboard, member)]
         score = scoreboard.ranked(name, task, scoreboard.metric(task))
         models = sum(_models(scoreboard, member) for member in members)
         devices = "; ".join(_devices(records)) or None
-        rows.append([scoreboard.named(name, task), score, models, _hours(scoreboard, name), devices])
-    header = ["system", scoreboard.metric_title(task), "models per post", "hours per million posts", "device"]
+        share = [passed[name].of_posts if name in passed else None] if passed else []
+        hours = _hours(scoreboard, name, passed.get(name))
+        rows.append([scoreboard.named(name, task), score, models, *share, hours, devices])
+    header = ["system", scoreboard.metric_title(task), "models per post"]
+    header += [*["share passed on"] * bool(passed), "hours per million posts", "device"]
     caption = f"{task}: the score {scoreboard.on_held_out}, against the cost of answering new posts."
     notes = [HOURS_NOTE] if scoreboard.study.validation else [HOURS_NOTE, FOLDS_NOTE]
+    notes += [CASCADE_NOTE] * bool(passed)
     return scoreboard.table(caption, header, rows, [*notes, *scoreboard.task_notes(task, names)])
 
 

@@ -7,6 +7,7 @@ from statistics import mode
 import pandas as pd
 
 from riskfold import __version__
+from riskfold.combine.cascade import is_passed_on
 from riskfold.core.codebook import ChecklistTask, ChoiceTask, Task
 from riskfold.core.predictions import TEST
 from riskfold.core.timelines import PLACE, cases
@@ -202,6 +203,9 @@ def ensembles(scoreboard: Scoreboard) -> Iterator[str]:
         elif any(combiner and combiner.learns for combiner in combiners.values()):
             how += ", fitted for each fold to the other folds"
         yield scoreboard.worded(f"The ensemble {name} combines {members} by taking {how}.")
+        for task in combiners if lineup.is_cascade(name) else []:
+            share = is_passed_on(scoreboard.heldout.tables[name, task]).mean()
+            yield f"For {task}, the cascade passed {share:.0%} of the posts on to {lineup.members(name)[-1]}."
 
 
 def _is_unchanged(scoreboard: Scoreboard, name: str, task: str) -> bool:

@@ -70,7 +70,11 @@ class WorkflowWithCorpus(StudyWorkflow):
         if not self._store.status(self.system_job(wildcards)).is_due:
             return []
         quantising = quantise_job_of(self.plan, self._system(wildcards))
-        return [self._copy_of(wildcards), *([quantising.output] if quantising else [])]
+        inputs = [self._copy_of(wildcards), *([quantising.output] if quantising else [])]
+        if cheap := self.corpus.cheap_members(wildcards.system):
+            inputs += [self.plan.folder.corpus_scored(name, wildcards.shard) for name in cheap]
+            inputs += self.corpus.predictor_inputs
+        return inputs
 
     def answer_inputs(self, wildcards: Wildcards) -> list[Path]:
         scores = [self.plan.folder.corpus_scored(name, wildcards.shard) for name in self.corpus.tasks_of]

@@ -16,12 +16,12 @@ from riskfold.data.tools.reddit import is_placeholder
 from riskfold.plan.corpus import CorpusPlan, Shard
 from riskfold.plan.plan import Plan
 from riskfold.predict.answering import Scores, combine, decide
-from riskfold.predict.final_system import FinalSystem, join_folds
+from riskfold.predict.final_system import FinalSystem
 from riskfold.run.final_system import StoredFinalSystem
 from riskfold.run.jobs.corpus.counts import GROUPS, post_counts
-from riskfold.run.jobs.corpus.posts import shard_batches, texts_digest
+from riskfold.run.jobs.corpus.posts import shard_batches
 from riskfold.run.jobs.corpus.scored import IS_COUNTED, IS_LEARNT
-from riskfold.run.jobs.corpus.scores import read_scores
+from riskfold.run.jobs.corpus.scores import batch_tables
 
 
 def run_answer(plan: Plan, shard_name: str) -> None:
@@ -81,23 +81,21 @@ def _answers(
     corpus: CorpusPlan, final: FinalSystem, shard: Shard, batches: list[pd.DataFrame]
 ) -> Iterator[tuple[pa.Table, pd.DataFrame]]:
     """Yield each batch's answers, with the file and the month, and its counts."""
-    texts = texts_digest(batches)
     if {system.name: set(final.tasks_of(system)) for system in final.systems} != {
         name: set(tasks) for name, tasks in corpus.tasks_of.items()
     }:
         raise Refusal("Another candidate has been chosen since this run began. Ask for `corpus` again.")
-    stored = {name: read_scores(corpus, name, shard, texts) for name in corpus.tasks_of}
+    stored = {name: batch_tables(corpus, final, name, shard, batches) for name in corpus.tasks_of}
     covariates = TextCovariates(corpus.plan.posts("heldout")["post"])
     for posts in batches:
-        tables, cut = {}, {}
+        tables, cut, texts = dict[tuple[str, str], pd.DataFrame](), {}, posts["text"].to_dict()
         for system in final.systems:
             of_tasks, cut_posts = next(stored[system.name])
-            for task, table in of_tasks.items():
-                tables[system.name, task] = join_folds([table], final.folds)
+            tables.update(of_tasks)
             if system.backbone:
                 cut[system.name] = cut_posts
-        scores = Scores(combine(final, tables), cut)
-        answers = decide(final, scores, posts["text"].to_dict(), posts["row"].tolist()).table
+        scores = Scores(combine(final, tables, texts), cut)
+        answers = decide(final, scores, texts, posts["row"].tolist()).table
         located = (
             answers.set_column(0, "row_id", pa.array(posts["row_id"], pa.string()))
             .append_column("source file", pa.array([shard.file.path] * len(posts), pa.string()))

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from riskfold.analysis.prevalence.covariates import PROBABILITY_CUTOFFS
 from riskfold.combine.average import by_fold
+from riskfold.combine.matching import one_fold
 from riskfold.core.codebook import LabelledTask
 from riskfold.core.tally import label_matrix
 from riskfold.predict.answering import Scores
@@ -68,7 +69,12 @@ def post_counts(
     columns, covariates = {POSTS: pd.Series(1.0, posts.index)}, []
     for name, task in final.labelled_tasks.items():
         together = pd.Series(answers[task.submission_column or name].to_pylist(), posts.index, dtype=object)
-        singly = [final.rules[name].apply_alone(rows) for _, rows in scores.tables[name].groupby("fold")]
+        table = scores.tables[name]
+        of_models = [rows for _, rows in table.groupby("fold")]
+        if name in final.cascades:
+            # Only the fold that chose who answers a post errs as a fold did on the held-out posts.
+            of_models = [table := one_fold(table, posts["text"].to_dict())]
+        singly = list(map(final.rules[name].apply_alone, of_models))
         answerers: dict[AnsweredBy, list[pd.Series]] = {"all folds": [together], "one fold": singly}
         for by, given in answerers.items():
             has = pd.concat([has_labels(of_model, task) for of_model in given])
@@ -77,7 +83,7 @@ def post_counts(
                 columns[label_column(name, label, by)] = shares
         # A post with no answer is not among those whose covariates the answers predict.
         answered = columns[answered_column(name, "one fold")].reindex(posts.index, fill_value=0)
-        of_task = task_covariates(name, task, scores.tables[name], of_texts)
+        of_task = task_covariates(name, task, table, of_texts)
         covariates.append(of_task.mul(answered, axis=0).astype("float32"))
     counts = pd.concat([pd.DataFrame(columns, posts.index), *covariates], axis=1).fillna(0)
     return posts[GROUPS].fillna({"month": UNDATED}).join(counts)

@@ -130,7 +130,10 @@ def shard_batches(corpus: CorpusPlan, shard: Shard) -> list[pd.DataFrame]:
     except (OSError, pa.ArrowException):
         job.require_done()
         raise
-    posts = table.to_pandas().set_axis([f"{position:012}" for position in positions])
+    return in_batches(table.to_pandas().set_axis([f"{position:012}" for position in positions]))
+
+
+def in_batches(posts: pd.DataFrame) -> list[pd.DataFrame]:
     return [posts.iloc[start : start + BATCH_POSTS] for start in range(0, len(posts), BATCH_POSTS)]
 
 

@@ -19,8 +19,11 @@ from riskfold.core.predictions import write_predictions
 from riskfold.data.cells.offsets import stored_text
 from riskfold.plan.corpus import CorpusPlan, Shard
 from riskfold.plan.plan import Plan
+from riskfold.predict.answering import Tables, posts_for
+from riskfold.predict.final_system import FinalSystem, join_folds
 from riskfold.run.attempts import attempt
-from riskfold.run.jobs.corpus.posts import shard_batches, texts_digest
+from riskfold.run.final_system import StoredFinalSystem
+from riskfold.run.jobs.corpus.posts import in_batches, shard_batches, texts_digest
 from riskfold.run.jobs.systems import job_record
 from riskfold.run.jobs.workspaces import job_workspace, require_trained_on
 from riskfold.store.migrations.faults import checkpoint_digest
@@ -40,6 +43,9 @@ class _ShardScoring:
         self._system, self._tasks = plan.lineup.systems[name], corpus.tasks_of[name]
         self._job, self._folds = corpus.score_job(name, shard), plan.folds_of(name, "unlabelled")
         self._batches, self._home = shard_batches(corpus, shard), self._job.output.parent
+        if corpus.cheap_members(name):
+            final = StoredFinalSystem.load(plan.folder.root, {})
+            self._batches = _passed_on_batches(corpus, final, name, shard, self._batches)
         # All folds share the loaded backbone, and one record.
         last_model, record = LastModel(), dict[str, Any]()
         self._workspaces = {
@@ -69,11 +75,13 @@ class _ShardScoring:
         for batches in [[number] for number in numbers] if self._system.traits.reads_once else [numbers]:
             for fold in self._folds:
                 self._score_fold(fold, batches)
-        files = [*map(self._join, self._tasks), self._list_cut_posts()]
+        # A cascade may pass on no post.
+        files = [*map(self._join, self._tasks if self._batches else []), self._list_cut_posts()]
         work, seconds = self._workspaces[self._folds[0]], time.monotonic() - started
         record = job_record(self._job, self._system, work, seconds)
         self._job.write_record(files, is_large=True, texts=self._texts, **record)
-        shutil.rmtree(self._home / UNFINISHED)
+        if self._batches:
+            shutil.rmtree(self._home / UNFINISHED)
 
     def _score_fold(self, fold: int, batches: Sequence[int]) -> None:
         due = [
@@ -127,7 +135,7 @@ def run_score(plan: Plan, name: str, shard_name: str) -> None:
         _ShardScoring(corpus, name, shard).run()
 
 
-def read_scores(
+def _read_scores(
     corpus: CorpusPlan, name: str, shard: Shard, texts: str
 ) -> Iterator[tuple[dict[str, pd.DataFrame], set[str]]]:
     """Yield for each batch a table of all folds for each task, and the posts that were cut.
@@ -138,13 +146,43 @@ def read_scores(
     job.require_done()
     home = job.output.parent
     if job.result.record["texts"] != texts:
-        raise Refusal(
-            f"{home} was scored when the file was read otherwise. Delete it, and ask for `corpus` again."
-        )
+        when = "other posts were passed on" if corpus.cheap_members(name) else "the file was read otherwise"
+        raise Refusal(f"{home} was scored when {when}. Delete it, and ask for `corpus` again.")
+    if not (cut_by_batch := storage.read_record(home / CUT_FILE)["batches"]):
+        return
     with ExitStack() as stack:
         files = {
             task: stack.enter_context(pq.ParquetFile(home / f"{task}.parquet"))
             for task in corpus.tasks_of[name]
         }
-        for number, cut in enumerate(storage.read_record(home / CUT_FILE)["batches"]):
+        for number, cut in enumerate(cut_by_batch):
             yield {task: file.read_row_group(number).to_pandas() for task, file in files.items()}, set(cut)
+
+
+def batch_tables(
+    corpus: CorpusPlan, final: FinalSystem, name: str, shard: Shard, batches: list[pd.DataFrame]
+) -> Iterator[tuple[Tables, set[str]]]:
+    """Yield for each of a shard's batches a system's tables, and the posts that it cut."""
+    if not corpus.cheap_members(name):
+        for tables, cut in _read_scores(corpus, name, shard, texts_digest(batches)):
+            yield {(name, task): join_folds([table], final.folds) for task, table in tables.items()}, cut
+        return
+    passed_on = _passed_on_batches(corpus, final, name, shard, batches)
+    stored, (task,) = list(_read_scores(corpus, name, shard, texts_digest(passed_on))), corpus.tasks_of[name]
+    cut = set[str]().union(*(of_batch for _, of_batch in stored))
+    # Its own batches hold the posts of several of the shard's. The cascade takes the rows that it needs.
+    whole = {(name, task): join_folds([tables[task] for tables, _ in stored], final.folds)} if stored else {}
+    for posts in batches:
+        yield whole, cut.intersection(posts.index)
+
+
+def _passed_on_batches(
+    corpus: CorpusPlan, final: FinalSystem, name: str, shard: Shard, batches: list[pd.DataFrame]
+) -> list[pd.DataFrame]:
+    """Return the shard's posts that a cascade passes on to this system, in full batches."""
+    cheap = [batch_tables(corpus, final, member, shard, batches) for member in corpus.cheap_members(name)]
+    passed_on = []
+    for posts, *of_members in zip(batches, *cheap, strict=True):
+        tables = {key: table for of_member, _ in of_members for key, table in of_member.items()}
+        passed_on.append(posts.loc[posts_for(final, name, tables, posts["text"].to_dict())])
+    return in_batches(pd.concat(passed_on))
