@@ -92,6 +92,15 @@ def _unused_paths(plan: Plan) -> Iterator[tuple[Path, str]]:
     for path in sorted(folder.posts("*").parent.glob("*.parquet")):
         if DIGEST.fullmatch(path.stem) and path.stem not in posts:
             yield path, "an earlier copy of the posts"
+    fits = {
+        folder.kept_fit(name, fold, task)
+        for name, system in lineup.systems.items()
+        for fold in plan.all_folds
+        for task in system.tasks
+    }
+    for path in sorted(set(folder.posts("*").parent.glob("*.fit")) - fits):
+        if DIGEST.fullmatch(path.stem):
+            yield path, "a fit of a former system, fold or task"
     plans = set(folder.plans.glob("*.json"))
     # Until the study has run as it is now, such as after a move, its results are read by the last plan.
     last = (

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from riskfold.core import storage
 from riskfold.core.storage import ADAPTER_FILES
 from riskfold.study.config import Study
 
@@ -77,6 +78,10 @@ class ResultsFolder:
 
     def posts(self, digest: str) -> Path:
         return self.root / "data" / f"{digest}.parquet"
+
+    def kept_fit(self, system: str, fold: int, task: str) -> Path:
+        """Return the last fit of a kind that stores no model. It lies with the posts, as it holds words."""
+        return self.root / "data" / f"{storage.digest([system, fold, task])}.fit"
 
     def drawn_folds(self, digest: str) -> Path:
         return self.root / "data" / f"folds.{digest}.parquet"

@@ -79,7 +79,9 @@ class Workspace:
     further_models: Sequence[Path] = ()
     # By a backbone's name: the states that it has read for the study.
     state_files: Callable[[str], Sequence[StateFile]] = lambda backbone: ()
-    # A copy of those files that is quantised already, which gives the same model sooner.
+    # By task: where a kind that learns in `open` may keep its fit for the fold's other splits.
+    kept_fit: Callable[[str], Path | None] = lambda task: None
+    # A copy of the backbone's files that is quantised already, which gives the same model sooner.
     quantised_model: Path | None = None
     # In place of the backbone's.
     device: str | None = None

@@ -1,19 +1,18 @@
-"""The shared parts of the TF-IDF kinds: fitting, scoring, and a stored form with no pickle or rare word."""
+"""The shared parts of the TF-IDF kinds: fitting, scoring, and a bundle's files, which hold no rare word."""
 
-import json
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
-from safetensors.numpy import load, save
 
+from riskfold import __version__
 from riskfold.core import storage
 from riskfold.core.codebook import ChoiceTask, LabelledTask
 from riskfold.core.digests import DataDigests
@@ -25,6 +24,7 @@ from riskfold.core.timelines import Timelines
 from riskfold.systems.base import Entry, System
 from riskfold.systems.pooling import histories
 from riskfold.systems.words.features import Vectoriser, Vocabulary
+from riskfold.systems.words.task_model import Classifier, StoredModel, TaskModel
 from riskfold.systems.words.users import fit_to_users
 from riskfold.systems.workspace import FROM_TEACHER, LEARNING_SECONDS, Posts, Scorer, Workspace
 
@@ -41,48 +41,8 @@ class WordModelEntry(Entry):
     inverse_penalty: float
 
 
-@dataclass(frozen=True)
-class Classifier:
-    """A linear model's numbers, as scikit-learn lays them out. With one class, it has no weights."""
-
-    classes: np.ndarray
-    weights: np.ndarray
-    biases: np.ndarray
-
-    @classmethod
-    def fit(cls, model: Any, features: Any, classes: np.ndarray) -> Self:
-        if len(seen := np.unique(classes)) == 1:
-            return cls(seen, np.zeros((0, features.shape[1])), np.zeros(0))
-        weights = model.fit(features, classes).coef_
-        return cls(seen, weights if isinstance(weights, np.ndarray) else weights.toarray(), model.intercept_)
-
-
-@dataclass(frozen=True)
-class TaskModel:
-    """Vocabularies, and one classifier for a choice or one for each label of a checklist."""
-
-    vocabularies: Sequence[Vocabulary]
-    classifiers: list[Classifier]
-    # Only for a task of users, whose one classifier gives a post's logit for each label.
-    sharpness: np.ndarray | None = None
-
-    @cached_property
-    def _weights(self) -> list[np.ndarray]:
-        """For each vocabulary: [its terms, the rows of weights of all classifiers]."""
-        weights = np.vstack([classifier.weights for classifier in self.classifiers]).T.copy()
-        return np.split(weights, np.cumsum([len(vocabulary.terms) for vocabulary in self.vocabularies])[:-1])
-
-    def margins(self, posts: Posts) -> list[np.ndarray]:
-        """Return each classifier's decision function, as [posts, its rows of weights]."""
-        biases = [classifier.biases for classifier in self.classifiers]
-        margins = np.hstack(biases)
-        for vocabulary, weights in zip(self.vocabularies, self._weights, strict=True):
-            margins = margins + vocabulary.features_times(list(posts.values()), weights)
-        return np.split(margins, np.cumsum(list(map(len, biases)))[:-1], axis=1)
-
-
 class WordModel(System):
-    """A linear model on TF-IDF. It is fitted whenever it is opened, and stored only in a bundle."""
+    """A linear model on TF-IDF. It is fitted when it is opened, unless an earlier job has left that fit."""
 
     entry: WordModelEntry
     libraries = ("scikit-learn",)
@@ -151,11 +111,28 @@ class WordModel(System):
             return TaskModel(vocabularies, [Classifier.fit(self.classifier(), known, y) for y in targets])
 
         def timed_fit(task: str) -> TaskModel:
-            started, model = time.monotonic(), fit(task)
+            started, model = time.monotonic(), self._kept_or_fitted(work, task, fit)
             work.record[LEARNING_SECONDS] = work.record.get(LEARNING_SECONDS, 0) + time.monotonic() - started
             return model
 
         return cache(timed_fit)
+
+    def _kept_or_fitted(self, work: Workspace, task: str, fit: Callable[[str], TaskModel]) -> TaskModel:
+        """Reuse the fit of another split's job, if it had these very posts, labels and settings."""
+        if not (path := work.kept_fit(task)):
+            return fit(task)
+        posts = work.training_posts().drop(columns=list(self.codebook.tasks.keys() - {task}), errors="ignore")
+        asked = self.codebook.tasks[task]
+        settings = [self.entry.identity(), asked.kind, asked.unit, self.labels(task), work.script_tokens]
+        made_from = storage.digest([__version__, settings, posts.to_json(orient="split")])
+        with suppress(Refusal, OSError):
+            stored = StoredModel(**storage.read_table(path, made_from).iloc[0])
+            return TaskModel.restore(stored, self.vectorisers(work.script_tokens))
+        model = fit(task)
+        # Only a job writes to the results folder.
+        if work.checkpoint:
+            storage.write_table(path, pd.DataFrame([model.stored()]), made_from)
+        return model
 
     def _fit_vocabularies(
         self, posts: pd.DataFrame, task: str, script_tokens: bool
@@ -184,17 +161,8 @@ class WordModel(System):
         for task in tasks:
             model = fit(task)
             self._refuse_rare_terms(model, self.vocabulary_posts(work.training_posts(), task))
-            arrays = {f"idf.{index}": fitted.idf for index, fitted in enumerate(model.vocabularies)}
-            for index, classifier in enumerate(model.classifiers):
-                arrays |= {f"{name}.{index}": array for name, array in vars(classifier).items()}
-            if model.sharpness is not None:
-                arrays["sharpness"] = model.sharpness
-            terms_file, numbers_file = _files(folder, task)
-            terms = [vocabulary.terms for vocabulary in model.vocabularies]
-            storage.write_json(terms_file, terms)
-            storage.write_bytes(
-                numbers_file, save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
-            )
+            for path, content in zip(_files(folder, task), model.stored(), strict=True):
+                storage.write_bytes(path, content)
 
     def _refuse_rare_terms(self, model: TaskModel, posts: pd.DataFrame) -> None:
         rare = 0
@@ -212,17 +180,8 @@ class WordModel(System):
 
     def open_exported(self, work: Workspace) -> Scorer:
         def read(task: str) -> TaskModel:
-            terms_file, numbers_file = _files(work.folder, task)
-            vectorisers, arrays = self.vectorisers(work.script_tokens), load(numbers_file.read_bytes())
-            vocabularies = [
-                Vocabulary(vectorisers[index], terms, arrays[f"idf.{index}"])
-                for index, terms in enumerate(json.loads(terms_file.read_bytes()))
-            ]
-            classifiers = [
-                Classifier(*(arrays[f"{name}.{index}"] for name in ("classes", "weights", "biases")))
-                for index in range(sum(name.startswith("classes.") for name in arrays))
-            ]
-            return TaskModel(vocabularies, classifiers, arrays.get("sharpness"))
+            stored = StoredModel(*(path.read_bytes() for path in _files(work.folder, task)))
+            return TaskModel.restore(stored, self.vectorisers(work.script_tokens))
 
         return _WordScorer(self, work, cache(read))
 
@@ -234,7 +193,7 @@ class _WordScorer(Scorer):
 
     def outputs(self, task: str, posts: Posts) -> Mapping[str, Output]:
         asked, model = self.codebook.tasks[task], self._model_of(task)
-        scored = list(zip(model.classifiers, model.margins(posts), strict=True))
+        scored = list(zip(model.classifiers, model.margins(list(posts.values())), strict=True))
         if isinstance(asked, ChoiceTask):
             probabilities = self._probabilities(*scored[0], len(asked.labels))
         else:
@@ -244,7 +203,7 @@ class _WordScorer(Scorer):
     def histories(self, task: str, posts: Posts, timelines: Timelines) -> Iterable[History]:
         model, is_choice = self._model_of(task), isinstance(self.codebook.tasks[task], ChoiceTask)
         assert model.sharpness is not None
-        [logits] = model.margins(posts)
+        [logits] = model.margins(list(posts.values()))
         return histories(logits, list(posts), timelines, model.sharpness, is_choice)
 
     def _probabilities(self, classifier: Classifier, margins: np.ndarray, class_count: int) -> np.ndarray:
