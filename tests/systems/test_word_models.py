@@ -31,7 +31,7 @@ def test_terms_and_features_are_scikit_learns(vectoriser, training, new):
             reference.fit(training)
         return
     expected, (vocabulary, features) = reference.fit_transform(training), vectoriser.fit(found)
-    assert vocabulary.terms == list(reference.get_feature_names_out())
+    assert vocabulary.terms.to_pylist() == list(reference.get_feature_names_out())
     np.testing.assert_allclose(features.toarray(), expected.toarray())
     of_new_posts = vocabulary.features_times(new, np.eye(len(found.terms)))
     np.testing.assert_allclose(of_new_posts, reference.transform(new).toarray())

@@ -1,6 +1,5 @@
 """The `riskfold` command."""
 
-import gc
 import json
 import logging
 import os
@@ -32,6 +31,7 @@ from riskfold.cli.options import (
 from riskfold.cli.reading import ReadingOption, codebook_reading, parse_reading
 from riskfold.core.errors import Refusal, refusing_full_disk
 from riskfold.llm.progress import start_logging
+from riskfold.run.garbage import skip_full_collections
 from riskfold.store.access import inherit_access
 
 app = typer.Typer(
@@ -213,8 +213,7 @@ app.command()(gpu_check.gpu_check)
 def set_up_process() -> None:
     # Before torch loads. Threads that spin while they wait starve each other as soon as a core is busy.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    # By default, walking all live objects takes a tenth of a command's time. Young ones are still freed soon.
-    gc.set_threshold(2000, 10, 1000)
+    skip_full_collections()
 
 
 def set_up_job() -> None:

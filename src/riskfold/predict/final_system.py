@@ -21,7 +21,7 @@ from riskfold.systems.base import System
 from riskfold.systems.workspace import Scorer, Workspace
 
 # How many posts are answered, and saved, at a time. A batch on a backbone takes far longer.
-BATCH_POSTS, BATCH_POSTS_ON_A_BACKBONE = 2048, 1024
+BATCH_POSTS, BATCH_POSTS_ON_A_BACKBONE = 4096, 1024
 
 
 def answering_folds(study: Study, fold_count: int) -> range:

@@ -35,12 +35,7 @@ def join(parts: Sequence[LabelledPart], on: Join, codebook: Codebook, tasks: Col
         if not codebook.has_user_task(tasks):
             raise Refusal("data.join: user is for tasks with `unit: user`, and the study runs none.")
         # One row stands for all of a user's posts, so it can give nothing that differs between them.
-        ignored = {
-            "row_id",
-            "post",
-            "order",
-            *(role for role in first.mapping.codebook.tasks if role not in _of_users(codebook)),
-        }
+        ignored = {"row_id", "post", "order", *(first.mapping.codebook.tasks.keys() - _of_users(codebook))}
     for part in others:
         part.read(keys, keys, ignored, {} if on in ("post", "user") else posts, advice)
         pairs = _pair(first, part, on)

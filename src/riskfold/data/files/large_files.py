@@ -18,7 +18,7 @@ from riskfold.data.files.sheets import SheetReader
 
 # Text of less than this is read whole.
 LARGE_BYTES = 2 * 1024**2
-SHEET_ROWS = 2048
+SHEET_ROWS = 4096
 MAX_LINE_CHARS = 64 * 1024**2
 NOT_TEXT = (".zip", *sheets.OTHER_FORMATS, *sheets.SPREADSHEETS, *typed_files.READERS)
 

@@ -97,7 +97,7 @@ def _count(parts: Iterable[pd.DataFrame], codebook: Codebook) -> Labels:
                     # A user goes by their first post here, which stays as later ones are added.
                     firsts = [timeline[0] for timeline in timelines_of(posts)]
                     answers = on_every_post(answers, posts)[firsts]
-                    of_task = text_key_digests(posts["post"][firsts])
+                    of_task = list(pd.Series(texts, posts.index)[firsts])
                 answers = answers.map(lambda answer, task=task: _as_json(task, answer), "ignore")
                 answers = answers.astype(object).where(answers.notna(), NOT_ANNOTATED)
                 labels.update((name, text, answer) for text, answer in zip(of_task, answers, strict=True))

@@ -24,6 +24,7 @@ from riskfold.plan.resources import Site, request
 from riskfold.plan.status import fold_warnings
 from riskfold.plan.targets import final_targets
 from riskfold.run.attempts import require_claim
+from riskfold.run.garbage import skip_full_collections
 from riskfold.run.settling import confirm, hold_folder, settle
 from riskfold.run.snakemake.fast_path_notes import fast_path_notes
 from riskfold.run.snakemake.forks import Forks, backbone_imports
@@ -80,6 +81,7 @@ class StudyWorkflow:
     """A study within one run of Snakemake."""
 
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
+        skip_full_collections()
         self._scheduler = scheduler = Scheduler(workflow)
         with refusals():
             # Snakemake keeps the last of two equal keys without a word, and reads 0123 as 83.

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from itertools import count, repeat
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from riskfold.systems.words.ngrams import Counts, Ngrams
 
@@ -39,13 +40,13 @@ class Vectoriser:
 
         weighting = TfidfTransformer()
         features = weighting.fit_transform(training.matrix.tocsr())
-        return Vocabulary(self, training.terms.to_pylist(), weighting.idf_), features
+        return Vocabulary(self, training.terms, weighting.idf_), features
 
 
 class _Batch(NamedTuple):
     """The part of some posts' features that is the same in every vocabulary."""
 
-    terms: list[str]
+    terms: pa.Array
     # Both are [posts, terms].
     frequencies: Any
     squares: Any
@@ -56,7 +57,7 @@ class _Batch(NamedTuple):
 def _batch(vectoriser: Vectoriser, posts: tuple[str, ...]) -> _Batch:
     terms, matrix = vectoriser.term_frequencies(posts)
     squares = type(matrix)((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape)
-    return _Batch(terms.to_pylist(), matrix, squares)
+    return _Batch(terms, matrix, squares)
 
 
 @dataclass(frozen=True)
@@ -64,19 +65,18 @@ class Vocabulary:
     """A fitted vectoriser. A post's features are its frequencies times the IDF, scaled to a length of 1."""
 
     vectoriser: Vectoriser
-    terms: list[str]
+    terms: pa.Array
     # Each term's inverse document frequency.
     idf: np.ndarray
-
-    @cached_property
-    def _columns(self) -> dict[str, int]:
-        return dict(zip(self.terms, count()))
 
     def features_times(self, posts: Sequence[str], weights: np.ndarray) -> np.ndarray:
         """Multiply the posts' features by `weights`, which is [terms, outputs], without building them."""
         batch = _batch(self.vectoriser, tuple(posts))
-        columns = np.fromiter(map(self._columns.get, batch.terms, repeat(-1)), int, len(batch.terms))
-        idf = np.where(columns < 0, 0, self.idf[columns])
+        places = pc.index_in(self.terms, batch.terms).fill_null(-1).to_numpy()
+        ours = np.flatnonzero(places >= 0)
+        # Both go by the batch's terms. One that the vocabulary lacks has no weight.
+        idf, weighted = np.zeros(len(batch.terms)), np.zeros((len(batch.terms), weights.shape[1]))
+        idf[places[ours]] = self.idf[ours]
+        weighted[places[ours]] = weights[ours] * self.idf[ours, None]
         lengths = np.sqrt(batch.squares @ idf**2)
-        products = batch.frequencies @ (weights[columns] * idf[:, None])
-        return products / np.where(lengths > 0, lengths, 1)[:, None]
+        return batch.frequencies @ weighted / np.where(lengths > 0, lengths, 1)[:, None]

@@ -169,7 +169,7 @@ class WordModel(System):
         for vocabulary in model.vocabularies:
             found = vocabulary.vectoriser.ngrams.count(list(posts["post"]))
             rare_terms = found.terms.filter(_user_counts(found.matrix, posts) < FEWEST_USERS_TO_EXPORT)
-            rare += len(set(rare_terms.to_pylist()).intersection(vocabulary.terms))
+            rare += len(set(rare_terms.to_pylist()).intersection(vocabulary.terms.to_pylist()))
         if rare:
             raise Refusal(
                 f"{self.name} has {rare:,} vocabulary entries that fewer than {FEWEST_USERS_TO_EXPORT} users "

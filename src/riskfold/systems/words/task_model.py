@@ -7,9 +7,11 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 from safetensors.numpy import load, save
 
 from riskfold.systems.words.features import Vectoriser, Vocabulary
+from riskfold.systems.words.ngrams import TEXT
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class TaskModel:
             arrays |= {f"{name}.{index}": array for name, array in vars(classifier).items()}
         if self.sharpness is not None:
             arrays["sharpness"] = self.sharpness
-        terms = json.dumps([vocabulary.terms for vocabulary in self.vocabularies])
+        terms = json.dumps([vocabulary.terms.to_pylist() for vocabulary in self.vocabularies])
         return StoredModel(
             terms.encode(), save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
         )
@@ -73,7 +75,7 @@ class TaskModel:
     def restore(cls, stored: StoredModel, vectorisers: Sequence[Vectoriser]) -> Self:
         arrays = load(stored.numbers)
         vocabularies = [
-            Vocabulary(vectorisers[index], terms, arrays[f"idf.{index}"])
+            Vocabulary(vectorisers[index], pa.array(terms, TEXT), arrays[f"idf.{index}"])
             for index, terms in enumerate(json.loads(stored.terms))
         ]
         classifiers = [

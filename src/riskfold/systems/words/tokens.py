@@ -13,7 +13,7 @@ import regex
 from riskfold.core.phrases import MARK, UNSPACED, UNSPACED_WORD
 
 # The usual patterns.
-spaced_words_and_symbols = re.compile(r"\w+|[^\w\s]").findall
+spaced_words_and_symbols = re.compile(r"\w+|\S").findall
 long_words = re.compile(r"\b\w\w+\b").findall
 
 # Fewer such posts are strays, such as a quoted name, and must not change an English study's results.

@@ -27,7 +27,7 @@ from riskfold.run.jobs.corpus.posts import in_batches, shard_batches, texts_dige
 from riskfold.run.jobs.systems import job_record
 from riskfold.run.jobs.workspaces import job_workspace, require_trained_on
 from riskfold.store.migrations.faults import checkpoint_digest
-from riskfold.systems.workspace import LastModel
+from riskfold.systems.workspace import LastModel, Scorer
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +46,8 @@ class _ShardScoring:
         if corpus.cheap_members(name):
             final = StoredFinalSystem.load(plan.folder.root, {})
             self._batches = _passed_on_batches(corpus, final, name, shard, self._batches)
+        # By fold. Those on a backbone take turns with one model, and so cannot stay open.
+        self._kept_open: dict[int, Scorer] = {}
         # All folds share the loaded backbone, and one record.
         last_model, record = LastModel(), dict[str, Any]()
         self._workspaces = {
@@ -71,8 +73,9 @@ class _ShardScoring:
     def run(self) -> None:
         started = time.monotonic()
         numbers = range(len(self._batches))
-        # A backbone that reads once holds the states of one batch, which all folds use in turn.
-        for batches in [[number] for number in numbers] if self._system.traits.reads_once else [numbers]:
+        # All folds use one batch's states or counts of words in turn. Else each loads its weights once.
+        by_batch = self._system.traits.reads_once or not self._system.backbone
+        for batches in [[number] for number in numbers] if by_batch else [numbers]:
             for fold in self._folds:
                 self._score_fold(fold, batches)
         # A cascade may pass on no post.
@@ -95,7 +98,9 @@ class _ShardScoring:
             log.info("Resuming fold %d after %d of %d batches", fold, saved, len(batches))
         if not due:
             return
-        scorer = self._system.open(self._workspaces[fold])
+        scorer = self._kept_open.get(fold) or self._system.open(self._workspaces[fold])
+        if not self._system.backbone:
+            self._kept_open[fold] = scorer
         for number in due:
             posts = self._batches[number]["text"].map(stored_text).to_dict()
             tables = scorer.score(self._tasks, posts, "unlabelled")
