@@ -4,7 +4,7 @@ CORES ?= all
 TEST_WORKERS ?= 3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-gpu gpu-check install
+.PHONY: demo test lint bench bench-commands bench-gpu gpu-check install
 
 demo: install
 	$(BIN)/snakemake --cores $(CORES)
@@ -29,6 +29,9 @@ BENCH = $(ONE_GPU) LD_PRELOAD=$(or $(LD_PRELOAD),$(TCMALLOC)) $(BIN)/python -m b
 
 bench: install
 	$(BENCH) $(ARGS)
+
+bench-commands: install
+	$(BIN)/python -m benchmarks.commands $(ARGS)
 
 gpu-check: install
 	$(BIN)/riskfold gpu-check $(ARGS)

@@ -202,7 +202,7 @@ def test_a_stopped_shard_goes_on_from_its_saved_batches(config, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         run_score(corpus.plan, "majority", shard)
     run_score(corpus.plan, "majority", shard)
-    assert calls == [(0, 50), (0, 35), (1, 50), (1, 35), (1, 35)]
+    assert calls == [(0, 50), (1, 50), (0, 35), (1, 35), (1, 35)]
     pd.testing.assert_frame_equal(pd.read_parquet(path), before)
 
 
