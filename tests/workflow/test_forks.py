@@ -82,7 +82,7 @@ def test_a_jobs_refusal_is_in_its_log_and_on_the_screen(tmp_path):
     output = study.snakemake(POOLED.format("words"), status=1, environment=forking(study))
     log = study.results / "logs/score/words/fold0.heldout.log"
     assert "no word has 1000 training users" in log.read_text()
-    assert log.read_text() in output
+    assert log.read_text() in output and "Traceback" not in output
 
 
 def test_a_run_that_is_stopped_leaves_no_process(tmp_path):

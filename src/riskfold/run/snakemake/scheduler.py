@@ -6,6 +6,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from subprocess import CalledProcessError
 from typing import Any
 
 
@@ -122,9 +123,13 @@ class Scheduler:
             return
 
         def run(job: Any, usual: Callable[..., None], *arguments: Any) -> None:
-            if instead := runner(job):
+            if not (instead := runner(job)):
+                return run_as_usual(job, usual, *arguments)
+            try:
                 return run_as_usual(job, instead)
-            return run_as_usual(job, usual, *arguments)
+            except CalledProcessError as error:
+                # Snakemake would print any other error with its traceback.
+                raise workflow.globals["WorkflowError"](str(error)) from None
 
         executor.cached_or_run = run
 
