@@ -109,7 +109,7 @@ def predict(setting: Setting) -> Iterator[Row]:
     folder = _one_system(setting.scratch, real.cssrs(setting.data), system, final={"label": "timed"})
     posts = real.new_posts(setting.data, setting.count(NEW_POSTS))
     new, row = folder.write_posts("new.csv", posts), partial(Row, posts=len(posts))
-    folder.snakemake(folder.results.relative_to(folder.root) / "predictor.json")
+    folder.snakemake()
     folder.run("riskfold", "export", folder.results, "--out", "bundle")
     folder.run("tfidf.py", "fit", "posts.csv", FEWEST_USERS_TO_EXPORT, "pipeline.joblib")
     yield row(
