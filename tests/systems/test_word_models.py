@@ -1,12 +1,15 @@
 """TF-IDF features, against scikit-learn's own."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
 
-from riskfold.systems.words.tfidf import Tfidf
+from riskfold.systems.words.tfidf import Tfidf, TfidfEntry
 from riskfold.systems.words.tfidf_svm import TfidfSvm
 
 PIECES = [*"abABΣσςİ.我😀_1 \t\n\x00\x1c\u00a0\u2003", " the ", " ab "]
@@ -46,3 +49,16 @@ def test_the_posts_beside_a_post_change_no_bit_of_its_outputs(posts):
         weights = np.random.default_rng(0).normal(size=(len(vocabulary.terms), 3))
         alone = [vocabulary.features_times([post], weights)[0] for post in posts]
         assert (vocabulary.features_times(posts, weights) == alone).all()
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_merging_the_terms_of_single_posts_gives_scikit_learns_weights(classes):
+    rng = np.random.default_rng(classes)
+    # The last post has no term of its own, and the last term no post.
+    posts = [" ".join(f"w{word}" for word in rng.zipf(1.3, 12)) for _ in range(60)] + ["w1"]
+    features = WORDS.fit(WORDS.candidates([*posts, "unseen"]))[1][:-1]
+    labels = rng.integers(classes, size=len(posts))
+    [ours] = Tfidf.classifiers(SimpleNamespace(entry=TfidfEntry(mix="any")), features, [labels])
+    reference = LogisticRegression(C=10, class_weight="balanced").fit(features, labels)
+    np.testing.assert_allclose(ours.weights, reference.coef_, atol=1e-8)
+    np.testing.assert_allclose(ours.biases, reference.intercept_, atol=1e-8)

@@ -53,8 +53,8 @@ class WordModel(System):
         """Return the vectorisers, whose features are concatenated."""
 
     @abstractmethod
-    def classifier(self) -> Any:
-        """Return an unfitted linear classifier."""
+    def classifiers(self, features: Any, targets: Sequence[np.ndarray]) -> list[Classifier]:
+        """Fit a linear classifier to each of `targets`, which gives every post's class."""
 
     @abstractmethod
     def probabilities(self, margins: np.ndarray, class_count: int) -> np.ndarray:
@@ -108,7 +108,7 @@ class WordModel(System):
                 targets = [np.array(list(map(labels.index, gold)))]
             else:
                 targets = list(presence(gold, labels).T.astype(int))
-            return TaskModel(vocabularies, [Classifier.fit(self.classifier(), known, y) for y in targets])
+            return TaskModel(vocabularies, self.classifiers(known, targets))
 
         def timed_fit(task: str) -> TaskModel:
             started, model = time.monotonic(), self._kept_or_fitted(work, task, fit)

@@ -1,5 +1,7 @@
 """The baseline that any real system must beat: TF-IDF with logistic regression."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +12,7 @@ from riskfold.systems.pooling import POOLING
 from riskfold.systems.words.features import Vectoriser
 from riskfold.systems.words.models import WordModel, WordModelEntry
 from riskfold.systems.words.ngrams import CharacterNgrams, WordNgrams
+from riskfold.systems.words.task_model import Classifier
 from riskfold.systems.words.tokens import spaced_words_and_symbols, words_and_symbols
 
 
@@ -18,6 +21,20 @@ class TfidfEntry(WordModelEntry):
 
     kind: Literal["tfidf"] = "tfidf"
     inverse_penalty: float = Field(10.0, gt=0)
+
+
+def _merging_single_post_terms(features: Any) -> Any:
+    """Return [merged terms, terms], in which all terms that only one post has are one term of that post.
+
+    Most terms are such, and their weights stay in proportion to their features. The rows are orthonormal, so
+    a regression with an L2 penalty takes the same steps on the merged terms, in half the time.
+    """
+    from scipy.sparse import eye_array, vstack
+    from sklearn.preprocessing import normalize
+
+    is_single = np.bincount(features.indices, minlength=features.shape[1]) == 1
+    identity = eye_array(features.shape[1], format="csr")
+    return vstack([identity[~is_single], normalize(features @ identity.multiply(is_single))], format="csr")
 
 
 class Tfidf(WordModel):
@@ -41,10 +58,14 @@ class Tfidf(WordModel):
         words = WordNgrams(words_and_symbols if script_tokens else spaced_words_and_symbols, longest=2)
         return [Vectoriser(words, sublinear=True), Vectoriser(CharacterNgrams(longest=5), sublinear=True)]
 
-    def classifier(self) -> Any:
+    def classifiers(self, features: Any, targets: Sequence[np.ndarray]) -> list[Classifier]:
         from sklearn.linear_model import LogisticRegression
 
-        return LogisticRegression(C=self.entry.inverse_penalty, class_weight="balanced", max_iter=1000)
+        model = LogisticRegression(C=self.entry.inverse_penalty, class_weight="balanced", max_iter=1000)
+        basis = _merging_single_post_terms(features)
+        merged = features @ basis.T
+        fitted = (Classifier.fit(model, merged, classes) for classes in targets)
+        return [replace(classifier, weights=classifier.weights @ basis) for classifier in fitted]
 
     def probabilities(self, margins: np.ndarray, class_count: int) -> np.ndarray:
         # Of two classes, only the second has a margin.

@@ -1,6 +1,6 @@
 """TF-IDF with a linear SVM, set as the baseline in the code of Patil, Tao and Gedhu (arXiv:2505.13480)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import combinations
 from typing import Any, Literal
@@ -13,6 +13,7 @@ from riskfold.systems.base import Traits
 from riskfold.systems.words.features import Vectoriser
 from riskfold.systems.words.models import WordModel, WordModelEntry
 from riskfold.systems.words.ngrams import WordNgrams
+from riskfold.systems.words.task_model import Classifier
 from riskfold.systems.words.tokens import long_words, words_and_character_pairs
 
 
@@ -45,10 +46,11 @@ class TfidfSvm(WordModel):
         tokenise = _without_stop_words(words_and_character_pairs if script_tokens else long_words)
         return [Vectoriser(WordNgrams(tokenise), commonest_share=0.95)]
 
-    def classifier(self) -> Any:
+    def classifiers(self, features: Any, targets: Sequence[np.ndarray]) -> list[Classifier]:
         from sklearn.svm import SVC
 
-        return SVC(kernel="linear", C=self.entry.inverse_penalty)
+        model = SVC(kernel="linear", C=self.entry.inverse_penalty)
+        return [Classifier.fit(model, features, classes) for classes in targets]
 
     def vocabulary_posts(self, posts: pd.DataFrame, task: str) -> pd.DataFrame:
         return posts.dropna(subset=task)
