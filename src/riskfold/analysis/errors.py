@@ -44,7 +44,8 @@ def error_correlation(bootstrap: Bootstrap, gold: pd.Series, first: pd.Series, s
 def disputed(gold: pd.Series, members: Sequence[pd.Series]) -> pd.Index:
     """Return the posts that all members answered, but not alike."""
     posts = scorable(gold, *members)
-    return posts[pd.concat([answers[posts] for answers in members], axis=1).nunique(axis=1) > 1]
+    given = np.array([answers[posts].to_numpy(dtype=object) for answers in members])
+    return posts[(given != given[0]).any(axis=0)]
 
 
 def by_length(posts: pd.Series) -> dict[str, pd.Index]:

@@ -10,7 +10,7 @@ from riskfold.combine.average import by_fold, long_form, training_set
 from riskfold.combine.cross_fit import Fittable
 from riskfold.combine.matching import Reference, matched_moments
 from riskfold.core.codebook import ChoiceTask, LabelledTask
-from riskfold.core.tally import presence
+from riskfold.core.tally import label_matrix
 
 # Probabilities are kept this far from 0 and 1, so that each has a logarithm.
 FLOOR = 1e-9
@@ -32,8 +32,7 @@ class Calibrator(Fittable):
 
     def learn(self, table: pd.DataFrame, gold: pd.Series) -> dict[str, Any]:
         stated, gold = training_set(self.task, table, gold)
-        answers = [[label] for label in gold] if isinstance(self.task, ChoiceTask) else gold
-        truth = presence(list(answers), list(self.task.labels)).astype(float)
+        truth = label_matrix(self.task, gold).astype(float)
         slopes, biases = _fit(self._logarithms(stated.to_numpy()), self._questions(truth))
         return {"slopes": slopes.tolist(), "biases": biases.tolist()}
 
@@ -78,9 +77,12 @@ class Calibrator(Fittable):
 def _fit(logarithms: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the MAP slopes and biases. A normal prior around no change keeps a rare label's finite."""
     from scipy.optimize import minimize
-    from scipy.special import log_softmax
 
     _, questions, options = logarithms.shape
+    # As [questions, options, posts]. Numpy is many times slower along a last axis of two options.
+    logarithms, truth = (np.moveaxis(values, 0, 2).copy() for values in (logarithms, truth))
+    # The labels enter the loss only through these two sums.
+    true_logarithms, true_counts = (truth * logarithms).sum(axis=(1, 2)), truth.sum(axis=2)
 
     def split(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # A slope stays positive, so the order of a label's probabilities is never reversed.
@@ -88,10 +90,19 @@ def _fit(logarithms: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndar
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
         slopes, biases = split(weights)
-        predicted = log_softmax(slopes[:, None] * logarithms + biases, axis=2)
-        errors = np.exp(predicted) - truth
-        gradient = np.append(slopes * (errors * logarithms).sum(axis=(0, 2)), errors.sum(axis=0))
-        return weights @ weights / 2 - (truth * predicted).sum(), gradient + weights
+        loss = weights @ weights / 2 - slopes @ true_logarithms - (biases * true_counts).sum()
+        by_slope, by_bias = -true_logarithms, -true_counts
+        # One question at a time fits in the processor's cache.
+        for question, stated in enumerate(logarithms):
+            logits = slopes[question] * stated + biases[question, :, None]
+            highest = logits.max(axis=0)
+            predicted = np.exp(logits - highest)
+            total = predicted.sum(axis=0)
+            predicted /= total
+            loss += (highest + np.log(total)).sum()
+            by_slope[question] += np.vdot(predicted, stated)
+            by_bias[question] += predicted.sum(axis=1)
+        return loss, np.append(slopes * by_slope, by_bias) + weights
 
     unchanged = np.zeros(questions + questions * options)
     return split(minimize(loss_and_gradient, unchanged, jac=True, method="L-BFGS-B").x)

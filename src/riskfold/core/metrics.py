@@ -141,7 +141,8 @@ class Score(NamedTuple):
 
 def scorable(gold: pd.Series, *answers: pd.Series | pd.DataFrame) -> pd.Index:
     """Return the posts that are annotated, and that all of these answered."""
-    posts = gold.dropna().index
+    # Sorted first as well, because equal indexes intersect at once.
+    posts = gold.dropna().index.sort_values()
     for given in answers:
         posts = posts.intersection(given.dropna().index)
     return posts.sort_values()

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 # Takes [posts, counts], dense or sparse, and gives [samples, counts]. The first sample is the data as it is.
 # A function `then` is applied to a few samples' totals at a time, where all would not fit in memory.
@@ -238,7 +239,12 @@ def presence(answers: Sequence[Sequence[str]], labels: Sequence[str]) -> np.ndar
 
 def label_matrix(task: Any, answers: Iterable[Any]) -> np.ndarray:
     """Return whether each post has each label of a choice or a checklist, as [posts, labels]."""
-    return presence([[answer] if task.kind == "choice" else answer for answer in answers], list(task.labels))
+    # Looping over a series of text is many times slower than over its list.
+    listed = answers.tolist() if isinstance(answers, pd.Series) else list(answers)
+    if task.kind != "choice":
+        return presence(listed, list(task.labels))
+    position = {label: index for index, label in enumerate(task.labels)}
+    return np.eye(len(position), dtype=bool)[[position[answer] for answer in listed]]
 
 
 def flags(task: Any, answers: Sequence[Any], high_risk: Sequence[str]) -> np.ndarray:
