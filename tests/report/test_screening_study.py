@@ -14,6 +14,7 @@ from sklearn.metrics import f1_score
 from riskfold import load_results
 from riskfold.analysis.doubtful_labels import doubtful_labels
 from riskfold.api.files import Options, predict_file
+from riskfold.combine.cross_fit import Fittable
 from riskfold.combine.matching import one_fold
 from riskfold.core.codebook import ChecklistTask
 from riskfold.core.errors import Refusal
@@ -21,7 +22,7 @@ from riskfold.core.storage import read_record
 from riskfold.plan.pooling import read_pooled
 from riskfold.plan.prepare import prepare
 from riskfold.run.final_system import StoredFinalSystem
-from riskfold.run.jobs.tables import read_heldout
+from riskfold.run.jobs.tables import read_fitted_heldout, read_heldout
 
 pytestmark = pytest.mark.xdist_group("screening")
 
@@ -273,3 +274,15 @@ def risk_rule(**options):
 def test_a_bad_key_stops_the_planning(tmp_path, change, message):
     with pytest.raises(Refusal, match=message):
         planned(tmp_path, screening_study(tmp_path, **change))
+
+
+def test_the_rules_that_the_metrics_job_stored_answer_as_if_fitted_again(screening, monkeypatch):
+    fitted_again, stored = read_heldout(screening), read_fitted_heldout(screening)
+    keys = [(name, task) for name, task in stored.tables if not screening.lineup.is_selection(name)]
+    expected = {key: (fitted_again.answers(*key), fitted_again.rule_warnings(*key)) for key in keys}
+    assert fitted_again.nested("stack", "factors")
+    assert any(warnings for _, warnings in expected.values())
+    monkeypatch.delattr(Fittable, "fit")
+    for key, (answers, warnings) in expected.items():
+        pd.testing.assert_series_equal(stored.answers(*key), answers)
+        assert stored.rule_warnings(*key) == warnings

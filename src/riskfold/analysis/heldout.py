@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import pandas as pd
 
@@ -26,6 +27,9 @@ from riskfold.core.timelines import cases
 from riskfold.study.config import Study
 from riskfold.study.lineup import Lineup
 
+# By system and task: what the rule of each fold has learnt.
+FittedRules = dict[str, dict[str, list[dict[str, Any]]]]
+
 
 def floors(lineup: Lineup) -> set[str]:
     """Return the names of the systems that ignore the post."""
@@ -46,9 +50,11 @@ class HeldOut(AnsweredPosts):
         posts: pd.DataFrame,
         study: Study,
         codebook: Codebook,
+        fitted_rules: FittedRules | None = None,
     ) -> None:
+        """`fitted_rules`, from an earlier job on the same tables and posts, spares fitting them again."""
         super().__init__(posts, study, codebook)
-        self.lineup = Lineup(study, codebook)
+        self.lineup, self._fitted_rules = Lineup(study, codebook), fitted_rules or {}
         # In a partial run, evidence waits for the level that it must agree with.
         self.tables = {
             key: tables[key] for key in tables if (self.lineup.level_source(*key) or key) in tables
@@ -78,20 +84,38 @@ class HeldOut(AnsweredPosts):
         return self.answered(name, task).output
 
     def _answered(self, name: str, task: str) -> CrossFitted[Rule]:
-        return self.cross_fitted(self.lineup.rule(name, task), name, task)
+        rule = self.lineup.rule(name, task)
+        if not (values := self._fitted_rules.get(name, {}).get(task)):
+            return self.cross_fitted(rule, name, task)
+        rules = list(map(self._ready(rule, name, task).with_fitted, values))
+        per_fold = zip(rules, self.tables[name, task].groupby("fold"), strict=True)
+        return CrossFitted(pd.concat([fitted.apply(rows) for fitted, (_, rows) in per_fold]), rules)
+
+    def fitted_rules(self) -> FittedRules:
+        """Return what the rules learnt. A selection is left out, since its folds can have different rules."""
+        values: FittedRules = {}
+        for name, task in self.tables:
+            if not self.lineup.is_selection(name):
+                per_fold = self.answered(name, task).per_fold
+                values.setdefault(name, {})[task] = [rule.fitted for rule in per_fold]
+        return values
+
+    def _ready(self, rule: Rule, name: str, task: str) -> Rule:
+        """Return the rule with the users and the levels that it may read."""
+        crosses_models = self.lineup.has_fold_models(name) and not self.study.validation
+        rule = rule.with_users(self.posts["user"], crosses_models=crosses_models)
+        return self._with_levels(rule, name, task)
 
     def cross_fitted(self, rule: Rule, name: str, task: str) -> CrossFitted[Rule]:
         """Answer each post from the model that held it out, by the rule as fitted without its fold."""
-        crosses_models = self.lineup.has_fold_models(name) and not self.study.validation
-        rule = self._with_levels(
-            rule.with_users(self.posts["user"], crosses_models=crosses_models), name, task
-        )
+        rule = self._ready(rule, name, task)
         # A selection is made again here, since an ablation's rule can favour another candidate.
         if (rule.learns or self.lineup.is_selection(name)) and (folds := self.nested(name, task)):
             return nested_fit(lambda combiner: combiner.rule_after(rule), folds)
         if isinstance(rule, Half):
             # It learns only the thresholds that a table shows. No answer rests on them.
-            return CrossFitted(rule.apply(self.tables[name, task]), [])
+            by_fold = self.tables[name, task].groupby("fold")
+            return CrossFitted(pd.concat([rule.apply(rows) for _, rows in by_fold]), [])
         return cross_fit(rule, self.tables[name, task], self.posts[task])
 
     def alarms(self, name: str, task: str) -> pd.Series | None:

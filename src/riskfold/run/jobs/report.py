@@ -28,7 +28,7 @@ from riskfold.report.render.label_list import label_list
 from riskfold.report.render.macros import macros
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.run.jobs.final import alarms, decide, final_answers
-from riskfold.run.jobs.tables import read_heldout, read_scoreboard, read_tables, write_tables
+from riskfold.run.jobs.tables import read_fitted_heldout, read_scoreboard, read_tables, write_tables
 from riskfold.store.edits import keep_edits
 from riskfold.store.folder import ResultsFolder
 from riskfold.systems.workspace import POSTS_CUT
@@ -136,7 +136,7 @@ def _posts_cut(plan: Plan, name: str, split: Split) -> int | None:
 def run_errors(plan: Plan) -> None:
     # The posts that a model chose are not scored, but their labels are the likeliest to be wrong.
     posts = plan.stored_posts("heldout")
-    heldout = read_heldout(plan).judged_by(without_labels(posts, plan.codebook.tasks, is_seen(posts)))
+    heldout = read_fitted_heldout(plan).judged_by(without_labels(posts, plan.codebook.tasks, is_seen(posts)))
     folder, job = plan.folder, plan.errors_job()
     _write_private(folder.errors_page, errors_page(heldout))
     _write_label_list(folder, label_list(heldout))

@@ -6,13 +6,14 @@ import sys
 from collections.abc import Iterable, Mapping
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from riskfold.analysis.base_rate import base_rate_warning
 from riskfold.analysis.bootstrap import Bootstrap
-from riskfold.analysis.heldout import HeldOut
+from riskfold.analysis.heldout import FittedRules, HeldOut
 from riskfold.analysis.scores import METRICS_SCHEMA, metrics_table, study_scores, with_composites
 from riskfold.core import storage
 from riskfold.core.checksums import checksums
@@ -29,6 +30,7 @@ from riskfold.report.render.formats import FORMATS
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import Table
 from riskfold.store.edits import keep_edits, retire
+from riskfold.store.job import Job
 from riskfold.study.publishing_checks import own_file_row
 
 log = logging.getLogger(__name__)
@@ -52,20 +54,32 @@ def run_pool(plan: Plan, name: str, split: Split, task: str) -> None:
     write_predictions(job.output, table, plan.codebook.tasks[task], job.digest, **details)
 
 
-def read_heldout(plan: Plan) -> HeldOut:
+def read_heldout(plan: Plan, fitted_rules: FittedRules | None = None) -> HeldOut:
     tables = {
         (name, task): read_pooled(plan, name, "heldout", task)
         for name, tasks in plan.lineup.tasks_of.items()
         for task in tasks
     }
-    return HeldOut(tables, plan.posts("heldout"), plan.study, plan.codebook)
+    return HeldOut(tables, plan.posts("heldout"), plan.study, plan.codebook, fitted_rules)
+
+
+def read_fitted_heldout(plan: Plan) -> HeldOut:
+    """Return `read_heldout` with the rules that the metrics' job has fitted, if that is current."""
+    return read_heldout(plan, _current_record(plan.metrics_job()).get("fitted_rules"))
 
 
 def read_scoreboard(plan: Plan, further: Further | None = None) -> Scoreboard:
-    heldout = read_heldout(plan)
+    heldout = read_fitted_heldout(plan)
     return Scoreboard(
         heldout, storage.read_table(plan.folder.metrics, plan.metrics_job().digest), plan.notes, further
     )
+
+
+def _current_record(job: Job) -> dict[str, Any]:
+    """Return a job's record, or nothing if that was made from other settings or inputs."""
+    record = job.result.record
+    is_current = record.get("digest") == job.digest and record.get("inputs") == job.input_checksums()
+    return record if is_current else {}
 
 
 def _as_probabilities(task: Task, answers: pd.Series) -> pd.DataFrame | None:
@@ -103,9 +117,8 @@ def run_metrics(plan: Plan) -> None:
         for warning in heldout.rule_warnings(name, task):
             log.warning(warning)
     job, metrics = plan.metrics_job(), _metrics(plan, heldout)
-    storage.write_table(
-        job.output, metrics, job.digest, METRICS_SCHEMA, notes=plan.notes, inputs=job.input_checksums()
-    )
+    details = {"notes": plan.notes, "inputs": job.input_checksums(), "fitted_rules": heldout.fitted_rules()}
+    storage.write_table(job.output, metrics, job.digest, METRICS_SCHEMA, **details)
 
 
 def run_tables(plan: Plan) -> None:
@@ -118,9 +131,7 @@ def run_tables(plan: Plan) -> None:
 
 def read_tables(plan: Plan, scoreboard: Scoreboard) -> dict[str, Table]:
     """Return the tables of the tables' job: from its record if that is current, or else built again."""
-    job = plan.tables_job()
-    record = job.result.record
-    if "built" not in record or (record["digest"], record["inputs"]) != (job.digest, job.input_checksums()):
+    if "built" not in (record := _current_record(plan.tables_job())):
         return build_tables(heldout_tables(plan), scoreboard)
     built = json.loads(record["built"])
     return {name: stored_tables.from_json(table, plan.study.tables) for name, table in built.items()}
