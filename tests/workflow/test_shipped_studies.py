@@ -71,7 +71,7 @@ def test_the_probes_of_a_shipped_study_share_one_reading_for_each_backbone(workf
     labelled = real_data / "patil/human_n_llm_labeled_rSuicidewatch_posts.csv"
     arguments = ["--configfile", "workflow/studies/cssrs-probe.yaml", "--config", f"labelled={labelled}"]
     jobs = workflow.planned_rules(*arguments, environment=guarded)
-    assert (jobs["read"], jobs["fit_to_states"]) == (3, 50)
+    assert (jobs["read"], jobs["fit_to_states"]) == (4, 55)
 
 
 @pytest.mark.parametrize(

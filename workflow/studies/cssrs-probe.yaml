@@ -24,6 +24,11 @@ backbones:
     revision: 1110a243fdf4706b3f48f1d95db1a4f5529b4d41
     quantisation: none
     dtype: float32
+  mpnet:
+    model: sentence-transformers/all-mpnet-base-v2
+    revision: e8c3b32edf5434bc2275fc9bab85f82640a19130
+    quantisation: none
+    dtype: float32
 
 mixes:
   severity: [severity]
@@ -36,21 +41,24 @@ grid:
 
 systems:
   together: {kind: probe, backbone: [deberta-large, deberta-base, minilm], mix: severity}
+  mpnet: {kind: probe, backbone: mpnet, mix: severity}
   tfidf: {kind: tfidf, mix: severity}
   tfidf-70: {kind: tfidf, mix: severity, user_share: 0.075}
   tfidf-200: {kind: tfidf, mix: severity, user_share: 0.214}
 
 ensembles:
   stack: {members: [deberta-large_severity, deberta-base_severity, minilm_severity, tfidf], method: stack}
+  cascade: {members: [mpnet, tfidf, deberta-large_severity], method: cascade, tolerance: 0.015}
 
 final:
   severity: deberta-large_severity
 
 tables:
-  # The probe's design was chosen on these folds, with the smaller backbone: see docs/results.md.
-  tuned: [deberta-large_severity, deberta-base_severity, together]
+  # The designs of the probe and of the cascade were chosen on these folds: see docs/results.md.
+  tuned: [deberta-large_severity, deberta-base_severity, together, cascade]
 
 comparisons:
   - [deberta-large_severity, tfidf]
   - [together, deberta-large_severity]
   - [stack, deberta-large_severity]
+  - [cascade, deberta-large_severity]
