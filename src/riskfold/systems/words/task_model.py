@@ -31,6 +31,8 @@ class Classifier:
 
 
 class StoredModel(NamedTuple):
+    """The two files of a `TaskModel`."""
+
     # JSON: a list of terms for each vocabulary.
     terms: bytes
     # In the safetensors format.
