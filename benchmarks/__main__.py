@@ -37,7 +37,8 @@ CPU_SIZES = {"train_factors": 3, "train_joint": 3, "score_factors": 24, "score_e
 GPU_SIZES = {"train_factors": 8, "train_joint": 8, "score_factors": 96, "score_evidence": 96, "scaling": 96}
 QUICK_SIZES = {"train_factors": 3, "train_joint": 3, "score_factors": 48, "score_evidence": 48, "scaling": 24}
 CPU_SIZES |= {"score_heads": 96, "train_heads": 16}
-for _sizes in (CPU_SIZES, GPU_SIZES, QUICK_SIZES):
+QUICK_CPU_SIZES = {"train_factors": 2, "train_joint": 3, "score_factors": 12, "score_evidence": 16}
+for _sizes in (CPU_SIZES, GPU_SIZES, QUICK_SIZES, QUICK_CPU_SIZES):
     # So that the peers' figures for that work serve again.
     _sizes |= {"train_strong": _sizes["train_joint"], "score_strong": _sizes["score_factors"]}
 
@@ -158,7 +159,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "score_strong": lambda size: strong_scoring(rig, size, [scored(task, size) for task in tasks]),
     }
     report = {"ratios": {}, "targets": TARGETS, "backbone": rig.settings.identity(), "machine": _machine(rig)}
-    sizes = QUICK_SIZES if options.quick else GPU_SIZES if on_gpu else CPU_SIZES
+    usual, quick = (GPU_SIZES, QUICK_SIZES) if on_gpu else (CPU_SIZES, QUICK_CPU_SIZES)
+    sizes = quick if options.quick else usual
     for name in filter(options.work.__contains__, work):
         print(f"{name} ...", flush=True)
         report[name] = work[name](options.size or (CPU_SIZES | sizes)[name])

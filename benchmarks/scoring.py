@@ -25,6 +25,8 @@ from riskfold.systems.language.scoring import score_posts
 
 # To compare evidence, both sides also write a few tokens with no script.
 FREE_POSTS, FREE_TOKENS = 8, 8
+# In place of those, and for the paper's procedure, in a quick run on a CPU.
+QUICK_CPU_POSTS = 2
 WARM_UP_WORDS = 10
 Side = Callable[[Sequence[InventedPost]], list[Any]]
 
@@ -52,6 +54,8 @@ class Sides:
         """Return batch sizes, and whether bitsandbytes repacks its weights: faster for few tokens."""
         if self._rig.device.type == "cuda":
             return [(size, False) for size in ((32, 96) if quick else (8, 16, 32, 64, 96))]
+        if quick:
+            return [(32, not self.encoder.slots)]
         return [(8, False), (32, False)] if self.encoder.slots else [(8, True), (32, True), (32, False)]
 
     def _scripts(self, posts: Sequence[InventedPost], free: bool) -> Scripts:
@@ -188,7 +192,8 @@ def _take_turns(
 
     # The paper's procedure is slow, and gets one round: all have posts of the same lengths.
     meter.release_memory()
-    few = rounds[0][:FREE_POSTS] if quick else rounds[0]
+    free_posts = QUICK_CPU_POSTS if quick and rig.device.type == "cpu" else FREE_POSTS
+    few = rounds[0][:free_posts] if quick else rounds[0]
     paper, paper_reading = meter.measure(partial(sides.transformers, 1, rig.device.type == "cpu", few))
     peak_bytes = _try_out(rig, sides.riskfold, trial).peak_bytes
     timed = {"riskfold": sides.riskfold} | {name: peer.side for name, peer in tuned.items()}
@@ -209,7 +214,7 @@ def _take_turns(
         assert answers["riskfold"] == answers["batched"] == paper, "a side left its script"
         details = {"drafts": dict(sides.drafts)}
         writers = timed | {"paper": partial(sides.transformers, 1, False)}
-        answers = {name: write(trial[:FREE_POSTS], free=True) for name, write in writers.items()}
+        answers = {name: write(trial[:free_posts], free=True) for name, write in writers.items()}
     return compare(ours, peers) | {
         "share_of_matrix_rate": rig.share_of_matrix_rate(ours["tokens_per_second"], passes=1),
         "difference": _difference(answers["riskfold"], answers["paper"]),

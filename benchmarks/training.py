@@ -169,12 +169,27 @@ def _try_candidates(rig: Rig, steps: Steps, quick: bool) -> dict[TrlSettings, tu
     return trials
 
 
+def _beside_plain_loop(rig: Rig, examples: Sequence[Example], steps: Steps) -> dict[str, Any]:
+    """Compare with the peer that is fastest on a CPU. Memory is not measured."""
+    loops = (record.loss for record in train(rig.ours(), examples, RECIPE)), plain_loop(rig, steps)
+    turns = [[rig.meter.measure(loop.__next__) for loop in loops] for _ in steps]
+    ours, peer = (
+        summarise([reading for _, reading in side], len(steps[0]), 0) for side in zip(*turns, strict=True)
+    )
+    return compare(ours, {"plain loop": peer}) | {
+        "share_of_matrix_rate": rig.share_of_matrix_rate(ours["tokens_per_second"], passes=2),
+        "difference": {"loss": max(abs(mine / theirs - 1) for (mine, _), (theirs, _) in turns)},
+    }
+
+
 def compare_training(rig: Rig, tasks: Sequence[str], step_count: int, quick: bool = False) -> dict[str, Any]:
     size, on_gpu = RECIPE.examples_per_step, rig.device.type == "cuda"
     posts = training_posts(rig.codebook, step_count * size, len(tasks))
     examples = [rig.encoders[task].example(post.text, post.gold[task]) for post in posts for task in tasks]
     examples = examples[: step_count * size]
     steps = plan_steps(examples, 1, size, RECIPE.seed)
+    if quick and not on_gpu:
+        return _beside_plain_loop(rig, examples, steps)
     by_size = sorted(
         steps, key=lambda step: sum(len(example.trunk) + len(example.branch) for example in step)
     )

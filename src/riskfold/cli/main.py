@@ -166,6 +166,7 @@ def export(
     from riskfold.run.export import export_bundle
     from riskfold.store.folder import ResultsFolder
 
+    start_logging()
     # Weights can memorise posts.
     inherit_access(ResultsFolder(results).plans)
     print(*export_bundle(results, out, moved_models(model), int8=int8), sep="\n", file=sys.stderr)
