@@ -64,6 +64,7 @@ def test_trl_and_the_plain_loop_take_the_same_steps(rig):
     result = compare_training(rig, ["risk", "evidence"], 3)
     assert list(result["peers"]) == ["trl", "plain loop"]
     assert max(result["difference"].values()) < 1e-4
+    assert compare_training(rig, ["risk"], 2, quick=True)["difference"]["loss"] < 1e-4
 
 
 def test_llama_cpp_gives_riskfolds_probabilities_and_reads_the_instruction_once(tiny_model, monkeypatch):
