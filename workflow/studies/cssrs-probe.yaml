@@ -49,16 +49,18 @@ systems:
 ensembles:
   stack: {members: [deberta-large_severity, deberta-base_severity, minilm_severity, tfidf], method: stack}
   cascade: {members: [mpnet, tfidf, deberta-large_severity], method: cascade, tolerance: 0.015}
+  cascade-base: {members: [mpnet, tfidf, deberta-base_severity], method: cascade, tolerance: 0.005}
 
 final:
   severity: deberta-large_severity
 
 tables:
-  # The designs of the probe and of the cascade were chosen on these folds: see docs/results.md.
-  tuned: [deberta-large_severity, deberta-base_severity, together, cascade]
+  # The designs of the probe and of the cascades were chosen on these folds: see docs/results.md.
+  tuned: [deberta-large_severity, deberta-base_severity, together, cascade, cascade-base]
 
 comparisons:
   - [deberta-large_severity, tfidf]
   - [together, deberta-large_severity]
   - [stack, deberta-large_severity]
   - [cascade, deberta-large_severity]
+  - [cascade-base, deberta-base_severity]
