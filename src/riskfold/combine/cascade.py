@@ -14,7 +14,7 @@ from riskfold.combine.matching import Reference, one_fold
 from riskfold.combine.stacking import LEAK_NOTE, Stack
 from riskfold.core.codebook import ChoiceTask
 from riskfold.core.metrics import METRICS, metric_of_answers, scorable, score_confusions
-from riskfold.core.predictions import PASSED_ON
+from riskfold.core.predictions import PASSED_ON, is_among
 
 DEFAULT_TOLERANCE = 0.01
 # Thresholds are tried at these quantiles of the posts' doubt.
@@ -95,25 +95,25 @@ class Cascade(Combiner):
         return replace(self, texts=texts)
 
     def passed_on(self, table: pd.DataFrame) -> list[str]:
-        return self._unsure(self._stack.apply(table))
+        return list(self._unsure(self._stack.apply(table)))
 
-    def _unsure(self, stacked: pd.DataFrame) -> list[str]:
+    def _unsure(self, stacked: pd.DataFrame) -> pd.Index:
         # One fold decides for all, and it is the one that a fitted rule reads. That rule then sees a new post
         # just as it saw the held-out ones, and as many are passed on.
         deciding = stacked if self.texts is None else one_fold(stacked, self.texts)
         doubts = self._doubt(average_folds(deciding, self.task.labels))
-        return list(doubts.index[~(doubts <= self.fitted["threshold"])])
+        return doubts.index[~(doubts <= self.fitted["threshold"])]
 
     def apply(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return the cascade's table. The costly member's rows of the other posts may be absent."""
         stacked = self._stack.apply(table)
         stated, passed_on = by_fold(stacked, self.task.labels), self._unsure(stacked)
-        if passed_on:
-            costly = self._costly_rows(table[table["row_id"].isin(passed_on)])
-            rows = stated.index[stated.index.isin(passed_on, level="row_id")]
+        if len(passed_on):
+            costly = self._costly_rows(table[is_among(table["row_id"], passed_on)])
+            rows = stated.index[is_among(stated.index.get_level_values("row_id"), passed_on)]
             stated.loc[rows] = by_fold(self._calibrator.apply(costly), self.task.labels).loc[rows]
         combined = long_form(stated)
-        return combined.assign(**{PASSED_ON: combined["row_id"].isin(passed_on)})
+        return combined.assign(**{PASSED_ON: is_among(combined["row_id"], passed_on)})
 
     def match(self, reference: Reference) -> Self:
         of_costly = Reference(self._costly_rows(reference.single), self._costly_rows(reference.answering))
