@@ -18,7 +18,6 @@ from riskfold.combine.cross_fit import CrossFitted, cross_fit
 from riskfold.combine.histories import combine_with_histories
 from riskfold.combine.nesting import NestedFold, nested_fit, nested_folds
 from riskfold.combine.rules.base import Rule
-from riskfold.combine.rules.cutoffs import Half
 from riskfold.core.codebook import Codebook, LabelledTask
 from riskfold.core.errors import Refusal
 from riskfold.core.metrics import metric_of_answers
@@ -112,8 +111,7 @@ class HeldOut(AnsweredPosts):
         # A selection is made again here, since an ablation's rule can favour another candidate.
         if (rule.learns or self.lineup.is_selection(name)) and (folds := self.nested(name, task)):
             return nested_fit(lambda combiner: combiner.rule_after(rule), folds)
-        if isinstance(rule, Half):
-            # It learns only the thresholds that a table shows. No answer rests on them.
+        if rule.answers_unfitted:
             by_fold = self.tables[name, task].groupby("fold")
             return CrossFitted(pd.concat([rule.apply(rows) for _, rows in by_fold]), [])
         return cross_fit(rule, self.tables[name, task], self.posts[task])

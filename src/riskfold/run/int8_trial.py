@@ -10,7 +10,6 @@ import pandas as pd
 from riskfold.analysis.answered import AnsweredPosts
 from riskfold.analysis.bootstrap import Estimate
 from riskfold.analysis.heldout import HeldOut
-from riskfold.combine.rules.max_missed import MaxMissedOptions
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.metrics import METRICS
 from riskfold.core.predictions import Split
@@ -86,7 +85,7 @@ def try_int8(final: StoredFinalSystem) -> Int8Trial:
             "--int8 needs a final system of the kind `heads`, on a Llama, Mistral, Qwen2 or Qwen3 backbone "
             "with its fast paths on, and labelled posts to measure it on."
         )
-    limited = [task for task, rule in final.rules.items() if isinstance(rule.options, MaxMissedOptions)]
+    limited = [task for task, rule in final.rules.items() if rule.limits_misses]
     if limited and study.refit:
         raise Refusal(
             "--int8 cannot keep the limit of max_missed with `refit`, whose model has no held-out posts."

@@ -69,6 +69,10 @@ class Rule(Fittable):
     is_always_compared: ClassVar[bool] = True
     # Whether its values are matched to the mean of the folds, where a study's unlabelled posts allow that.
     matches_fold_mean: ClassVar[bool] = True
+    # Whether it promises a limit on misses, which holds only for probabilities like those of its fit.
+    limits_misses: ClassVar[bool] = False
+    # Whether all that it learns is only shown in a table, so that it answers alike without a fit.
+    answers_unfitted: ClassVar[bool] = False
 
     # A rule with options annotates this with its own class of them.
     options: RuleOptions

@@ -78,7 +78,7 @@ class Half(CutoffRule):
     """A cutoff of 0.5. It is also the rule of a system that gives its own yes or no."""
 
     name, title = "half", "0.5"
-    needs_matching = False
+    needs_matching, answers_unfitted = False, True
 
     def cutoff(self, label: str, probabilities: np.ndarray) -> float:
         return 0.5

@@ -149,7 +149,7 @@ class MaxMissedOnChecklists(Threshold):
     """The limit holds for each of `labels` by itself. Any other label gets the threshold with the best F1."""
 
     name, how_chosen = "max_missed", "keeps the limit on misses, or else has the best F1,"
-    needs_probabilities, matches_fold_mean = True, False
+    needs_probabilities, limits_misses, matches_fold_mean = True, True, False
     task: ChecklistTask
     options: MaxMissedOptions
 
@@ -192,7 +192,7 @@ class MaxMissed(Rule):
     """
 
     name, task_kinds, on_checklists = "max_missed", ("choice", "checklist"), MaxMissedOnChecklists
-    learns, needs_probabilities = True, True
+    learns, needs_probabilities, limits_misses = True, True, True
     # The bound holds for one fold's probabilities. A matched cutoff would add the error of its estimate.
     matches_fold_mean = False
     task: ChoiceTask
