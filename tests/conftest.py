@@ -46,7 +46,6 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_collection_finish():
-    preloaded.skip_font_layout_tables()
     gc.freeze()
 
 

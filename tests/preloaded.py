@@ -145,13 +145,6 @@ def run_command(client):
     client.send(str(status).encode())
 
 
-def skip_font_layout_tables():
-    """Subsetting these is half of a figure's time, and no PDF reader uses them."""
-    from fontTools.subset import Options
-
-    Options._drop_tables_default = [*Options._drop_tables_default, "GDEF", "GPOS", "GSUB", "MATH"]
-
-
 def warm_up():
     """Do once what every fork would repeat."""
     import riskfold
@@ -168,7 +161,6 @@ def warm_up():
     from torch.multiprocessing import start_processes
 
     sys.modules["riskfold.llm.sharding.full"].spawn = partial(start_processes, start_method="fork")
-    skip_font_layout_tables()
     # It looks for Snakemake's plugins.
     sys.modules["snakemake.cli"].get_argument_parser()
 
