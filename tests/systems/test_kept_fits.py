@@ -49,10 +49,10 @@ def test_all_splits_and_new_posts_share_a_folds_fit(tmp_path, config, fits):
     pd.testing.assert_frame_equal(Predictor.load("results").predict(texts), answers, check_exact=True)
     assert len(fits) == 5 and not missing.exists()
 
-    renamed = prepare(
-        config | {"systems": {"other": WORDS}, "final": {"risk": "other"}}, may_download=False
-    ).plan
-    assert [item.path for item in unused(renamed) if item.path.suffix == ".fit"] == kept[1:]
+    posts = pd.read_csv("labelled.csv", keep_default_na=False)
+    posts.drop(posts.groupby("risk").head(4).index).to_csv("labelled.csv", index=False)
+    without_some_posts = prepare(config, may_download=False).plan
+    assert [item.path for item in unused(without_some_posts) if item.path.suffix == ".fit"] == kept[1:]
 
 
 @pytest.mark.parametrize("change", ["risk", "post", "inverse_penalty"])

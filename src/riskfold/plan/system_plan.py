@@ -139,6 +139,9 @@ class SystemPlan(Settings):
         is_adapter = self.lineup.systems[name].traits.stores == "adapter"
         return self.folder.adapter(name, fold) if is_adapter else self.folder.model(name, fold)
 
+    def kept_fit(self, name: str, fold: int, task: str) -> Path:
+        return self.folder.kept_fit(digest([self.train_job(name, fold).digest, task]))
+
     @cached_property
     def train_job(self) -> Callable[[str, int], Job]:
         """By system and fold. Planning asks for each many times."""

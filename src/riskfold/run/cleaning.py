@@ -93,14 +93,15 @@ def _unused_paths(plan: Plan) -> Iterator[tuple[Path, str]]:
         if DIGEST.fullmatch(path.stem) and path.stem not in posts:
             yield path, "an earlier copy of the posts"
     fits = {
-        folder.kept_fit(name, fold, task)
+        plan.kept_fit(name, fold, task)
         for name, system in lineup.systems.items()
-        for fold in plan.all_folds
+        for fold in plan.learning_folds(name)
         for task in system.tasks
+        if system.traits.per_fold
     }
     for path in sorted(set(folder.posts("*").parent.glob("*.fit")) - fits):
         if DIGEST.fullmatch(path.stem):
-            yield path, "a fit of a former system, fold or task"
+            yield path, "a fit to other posts or settings"
     plans = set(folder.plans.glob("*.json"))
     # Until the study has run as it is now, such as after a move, its results are read by the last plan.
     last = (

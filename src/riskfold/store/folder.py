@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from riskfold.core import storage
 from riskfold.core.storage import ADAPTER_FILES
 from riskfold.study.config import Study
 
@@ -79,9 +78,9 @@ class ResultsFolder:
     def posts(self, digest: str) -> Path:
         return self.root / "data" / f"{digest}.parquet"
 
-    def kept_fit(self, system: str, fold: int, task: str) -> Path:
-        """Return the last fit of a kind that stores no model. It lies with the posts, as it holds words."""
-        return self.root / "data" / f"{storage.digest([system, fold, task])}.fit"
+    def kept_fit(self, digest: str) -> Path:
+        """Return a fit of a kind that stores no model. It lies with the posts, as it holds their words."""
+        return self.root / "data" / f"{digest}.fit"
 
     def drawn_folds(self, digest: str) -> Path:
         return self.root / "data" / f"folds.{digest}.parquet"

@@ -42,7 +42,7 @@ def workspace(plan: Plan, system: System, fold: int, split: Split, bases: Sequen
         base_model=bases[0].folder if bases else None,
         base_commit=commits_of(bases),
         further_models=[base.folder for base in bases[1:]],
-        kept_fit=partial(plan.folder.kept_fit, system.name, fold),
+        kept_fit=partial(plan.kept_fit, system.name, fold),
         state_files=lambda backbone: _state_files(plan, system, backbone, bases),
     )
 
