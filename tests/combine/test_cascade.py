@@ -146,3 +146,12 @@ def test_the_share_of_work_is_never_under_that_of_the_posts():
     table = pd.DataFrame({"row_id": list("aabbccdd"), "passed_on": [True] * 2 + [False] * 6})
     assert passed_shares(table, pd.Series({"d": "x", "c": "x", "b": "x", "a": "xxx"})) == (0.25, 0.5)
     assert passed_shares(table, pd.Series({"d": "xxx", "c": "x", "b": "x", "a": "x"})) == (0.25, 0.25)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("tolerance", [0, 0.01])
+def test_for_new_posts_it_passes_on_the_share_whose_cost_is_reported(seed, tolerance):
+    table, gold = simulated(seed, 150)
+    cascade = Cascade(TASK, CASCADE.members, tolerance=tolerance)
+    reported = is_passed_on(cross_fit(cascade, table, gold).output).sum()
+    assert len(cascade.fit_for_new_posts(table, gold).passed_on(table)) == reported

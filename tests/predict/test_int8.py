@@ -2,6 +2,7 @@
 
 import in_process
 import numpy as np
+import pandas as pd
 import pytest
 from planted import LEVELS
 from sklearn.metrics import f1_score
@@ -9,6 +10,7 @@ from studies import tiny_config, write_inputs
 
 from riskfold import Predictor
 from riskfold.combine.average import average_folds
+from riskfold.combine.combiners import stack_members
 from riskfold.core.errors import Refusal
 from riskfold.core.storage import read_record
 from riskfold.llm.fast import int8
@@ -36,7 +38,7 @@ def study(tmp_path_factory, tiny_model):
         grid={"backbones": ["tiny"], "mixes": ["all"]},
         training={"epochs": 1},
         systems={"words": {"kind": "tfidf", "mix": "risk", "min_users": 5}},
-        ensembles={"both": {"members": ["tiny_all", "words"], "method": "stack"}},
+        ensembles={name: {"members": ["tiny_all", "words"], "method": "stack"} for name in ("both", "twin")},
         intervals={"resamples": 100},
     )
     return lambda **changes: in_process.run(root, config | changes, pages=False)
@@ -95,6 +97,21 @@ def test_the_limit_on_misses_holds_in_int8(study, tmp_path, coarse_weights, any_
         for path in (plan.folder.predictor, tmp_path / "bundle" / MANIFEST)
     )
     assert of_bundle <= 0.2 < of_study
+
+
+@pytest.mark.parametrize("final", ["both", ["both", "twin"]])
+def test_a_limit_after_a_stack_comes_with_the_stack_that_it_was_set_on(
+    study, tmp_path, coarse_weights, any_score_passes, final
+):
+    plan = study(final={"risk": final}, decisions={"tasks": LIMIT})
+    export_bundle(plan.folder.root, tmp_path / "bundle", {}, int8=True)
+    stored, key = StoredFinalSystem.load(plan.folder.root, {}), ("tiny_all", "risk")
+    in_int8 = int8_trial._score_again(stored, "tiny_all", {key: None})[key]
+    table = stack_members({"tiny_all": in_int8, "words": read_folds(plan, "words", "heldout", "risk")})
+    stack = plan.lineup.combiner("both", "risk").fit(table, plan.posts("heldout")["risk"])
+    of_study, of_bundle = stored.combiners["risk"], read_record(tmp_path / "bundle" / MANIFEST)["combiners"]
+    pd.testing.assert_frame_equal(of_study.with_fitted(of_bundle["risk"]).apply(table), stack.apply(table))
+    assert of_bundle["risk"] != of_study.fitted
 
 
 def test_a_rule_that_the_bundle_keeps_is_not_fitted_again_for_the_trial(study):

@@ -10,6 +10,7 @@ import pandas as pd
 from riskfold.combine.average import average_folds, best_label, by_fold, long_form
 from riskfold.combine.calibration import Calibrator
 from riskfold.combine.combiners import Combiner
+from riskfold.combine.cross_fit import inner_fit
 from riskfold.combine.matching import Reference, one_fold
 from riskfold.combine.stacking import LEAK_NOTE, Stack
 from riskfold.core.codebook import ChoiceTask
@@ -70,6 +71,16 @@ class Cascade(Combiner):
             "threshold": self._highest_safe_threshold(cheap.loc[posts], costly.loc[posts], gold[posts]),
         }
 
+    def fit_for_new_posts(self, table: pd.DataFrame, gold: pd.Series) -> Self:
+        """Set the threshold to pass on as many posts as the folds did, whose score and cost are reported.
+
+        One more search could end far from theirs, since a few posts decide it.
+        """
+        fitted, passed = self.fit(table, gold), is_passed_on(inner_fit(self, table, gold))
+        doubts = self._doubt(average_folds(fitted._stack.apply(table), self.task.labels))
+        threshold = max(doubts.nsmallest((~passed).sum()), default=PASS_ALL)
+        return fitted.with_fitted(fitted.fitted | {"threshold": threshold})
+
     def _doubt(self, stated: pd.DataFrame) -> pd.Series:
         """Return the probability that each post's likeliest label is wrong. A miss counts twice."""
         is_flagged = best_label(stated, self.task).isin(self.task.high_risk)
@@ -99,7 +110,7 @@ class Cascade(Combiner):
 
     def _unsure(self, stacked: pd.DataFrame) -> pd.Index:
         # One fold decides for all, and it is the one that a fitted rule reads. That rule then sees a new post
-        # just as it saw the held-out ones, and as many are passed on.
+        # just as it saw the held-out ones.
         deciding = stacked if self.texts is None else one_fold(stacked, self.texts)
         doubts = self._doubt(average_folds(deciding, self.task.labels))
         return doubts.index[~(doubts <= self.fitted["threshold"])]

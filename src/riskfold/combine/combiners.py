@@ -64,6 +64,10 @@ class Combiner(Fittable):
     def _tables(self, table: pd.DataFrame) -> list[pd.DataFrame]:
         return [table[table["member"] == member] for member in self.members]
 
+    def fit_for_new_posts(self, table: pd.DataFrame, gold: pd.Series) -> Self:
+        """Fit it to all folds."""
+        return self.fit(table, gold)
+
     # The rest is asked of a fitted combiner.
 
     def out_of_fold(self, table: pd.DataFrame, gold: pd.Series) -> pd.DataFrame:
@@ -73,6 +77,10 @@ class Combiner(Fittable):
     def match(self, reference: Reference) -> Self:
         """Return the combiner for the members' refitted models."""
         return self
+
+    def with_chosen_fitted(self, fitted: Mapping[str, Any]) -> Self:
+        """Return it with these values for the ensemble that answers: itself, or the one that it picked."""
+        return self.with_fitted(fitted)
 
     def with_texts(self, texts: Mapping[str, str]) -> Self:
         """Return the combiner for these new posts, each of which has the rows of all folds."""

@@ -140,7 +140,10 @@ class Best(Combiner):
         if not (combiner := self.chosen.combiner):
             return self
         matched = combiner.with_fitted(self.fitted["combiner"]).match(reference)
-        return self.with_fitted(self.fitted | {"combiner": matched.fitted})
+        return self.with_chosen_fitted(matched.fitted)
+
+    def with_chosen_fitted(self, fitted: Mapping[str, Any]) -> Self:
+        return self.with_fitted(self.fitted | {"combiner": fitted})
 
     def rule_after(self, rule: Rule) -> Rule:
         return self.chosen.rule if self.chosen.keeps_answers else rule

@@ -66,9 +66,9 @@ class Ensemble(Settings):
 
     @model_validator(mode="after")
     def _only_a_cascade_has_a_tolerance(self) -> Self:
-        if self.combiner_type is not Cascade and self.tolerance != DEFAULT_TOLERANCE:
+        if not self.combiner_type.passes_on and self.tolerance != DEFAULT_TOLERANCE:
             raise ValueError("tolerance is for method cascade")
-        if self.combiner_type is Cascade and (self.min_votes or self.min_answers):
+        if self.combiner_type.passes_on and (self.min_votes or self.min_answers):
             raise ValueError("method cascade takes only members, tasks and tolerance")
         return self
 

@@ -1,5 +1,6 @@
 """A system's folds, or an ensemble's members, as one prediction table."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
@@ -26,10 +27,14 @@ def read_folds(plan: Plan, system: str, split: Split, task: str) -> pd.DataFrame
     tables = [storage.read_table(job.table(task), job.digest) for job in jobs]
     if split != "heldout":
         return join_folds(tables, plan.answering_folds(split))
+    return join_heldout(plan, system, tables)
+
+
+def join_heldout(plan: Plan, system: str, tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
     table = pd.concat(tables, ignore_index=True)
     # One model answers all of a validation part, whose folds serve only to cross-fit rules.
     if plan.study.validation or not plan.lineup.systems[system].traits.per_fold:
-        return table.assign(fold=table["row_id"].map(plan.posts(split)["fold"]))
+        return table.assign(fold=table["row_id"].map(plan.posts("heldout")["fold"]))
     return table
 
 
@@ -42,7 +47,9 @@ def _fit_to_folds(plan: Plan, name: str, task: str, read: Reader) -> Combiner:
     assert combiner
     if not combiner.learns:
         return combiner
-    return combiner.fit(_members(plan, name, "heldout", task, read), plan.posts("heldout")[task])
+    return combiner.fit_for_new_posts(
+        _members(plan, name, "heldout", task, read), plan.posts("heldout")[task]
+    )
 
 
 def fit_combiner(plan: Plan, name: str, task: str, read: Reader) -> Combiner:

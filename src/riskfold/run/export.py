@@ -119,7 +119,9 @@ def _write(final: StoredFinalSystem, root: Path, trial: Int8Trial | None) -> lis
     ]
     fitted, of_int8 = final.fitted(), ""
     if trial:
-        fitted |= {"rules": fitted["rules"] | trial.rules, "int8": trial.systems}
+        fitted["rules"] |= trial.rules
+        fitted["combiners"] |= trial.combiners
+        fitted["int8"] = trial.systems
         notes.append(of_int8 := "\n" + trial.describe())
     if card := _model_card(plan):
         (root / card.name).write_bytes(card.read_bytes() + of_int8.encode())

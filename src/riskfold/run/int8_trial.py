@@ -12,11 +12,11 @@ from riskfold.analysis.bootstrap import Estimate
 from riskfold.analysis.heldout import HeldOut
 from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.metrics import METRICS
-from riskfold.core.predictions import Split
 from riskfold.core.timelines import timelines_of
 from riskfold.llm.progress import Progress
 from riskfold.plan.plan import Plan
-from riskfold.plan.pooling import pool, read_folds
+from riskfold.plan.pooling import fit_combiner, join_heldout, pool, read_folds
+from riskfold.plan.references import Reader
 from riskfold.run.final_system import StoredFinalSystem
 from riskfold.systems.workspace import LastModel
 
@@ -43,8 +43,9 @@ class Int8Trial:
 
     systems: list[str]
     scores: list[PairedScore]
-    # By task: the limits on misses, as fitted to the probabilities in int8.
+    # By task: the limits on misses and the ensembles before them, as fitted to the probabilities in int8.
     rules: dict[str, dict[str, Any]]
+    combiners: dict[str, dict[str, Any]]
 
     def describe(self) -> str:
         """Return a section of the model card."""
@@ -116,13 +117,19 @@ def try_int8(final: StoredFinalSystem) -> Int8Trial:
         ],
     )
     misses = [paired(task, "missed_share") for task in study.final if of_study.high_risk(task)]
-    rules = {}
+    rules, combiners, read = {}, {}, _reader(in_int8)
     for task in limited:
         # Its cutoff lies at one post's probability, so the least change could miss one post too many.
-        table = of_bundle.all_in_int8.tables[of_study.chosen(study.final[task], task), task]
+        chosen = of_study.chosen(study.final[task], task)
+        if chosen in study.ensembles:
+            table, _ = pool(plan, chosen, "heldout", task, read)
+            fitted = fit_combiner(plan, chosen, task, read).fitted
+            combiners[task] = final.combiners[task].with_chosen_fitted(fitted).fitted
+        else:
+            table = in_int8[chosen, task]
         rule = final.rules[task].with_users(of_study.posts["user"])
         rules[task] = rule.fit(table, of_study.posts[task]).fitted
-    return Int8Trial(systems, [*main, *misses], rules)
+    return Int8Trial(systems, [*main, *misses], rules, combiners)
 
 
 def _score_again(final: StoredFinalSystem, name: str, exact: Tables) -> Tables:
@@ -135,16 +142,15 @@ def _score_again(final: StoredFinalSystem, name: str, exact: Tables) -> Tables:
         posts = plan.posts_to_answer("heldout", fold)
         folds.append(system.open(work).score(tasks, posts["post"].to_dict(), "heldout", timelines_of(posts)))
         progress.update(len(folds))
-    tables = {task: pd.concat([of_fold[task] for of_fold in folds], ignore_index=True) for task in tasks}
-    # A validation part has folds of its own.
-    fold_of = plan.posts("heldout")["fold"]
-    return {(name, task): table.assign(fold=table["row_id"].map(fold_of)) for task, table in tables.items()}
+    return {(name, task): join_heldout(plan, name, [of_fold[task] for of_fold in folds]) for task in tasks}
+
+
+def _reader(of_systems: Tables) -> Reader:
+    return lambda plan, name, split, task: of_systems[name, task]
 
 
 def _heldout(plan: Plan, of_systems: Tables) -> HeldOut:
-    def read(plan: Plan, name: str, split: Split, task: str) -> pd.DataFrame:
-        return of_systems[name, task]
-
+    read = _reader(of_systems)
     ensembles = [(name, task) for task, name in plan.study.final.items() if name in plan.study.ensembles]
     pooled = {(name, task): pool(plan, name, "heldout", task, read)[0] for name, task in ensembles}
     return HeldOut({**of_systems, **pooled}, plan.posts("heldout"), plan.study, plan.codebook)
@@ -153,7 +159,7 @@ def _heldout(plan: Plan, of_systems: Tables) -> HeldOut:
 class _AsShipped(AnsweredPosts):
     """Each fold in int8, answered as a bundle would: by what was fitted to the other folds' exact tables.
 
-    The rules of the `limited` tasks are fitted to tables in int8.
+    The combiners and rules of the `limited` tasks are fitted to tables in int8.
     """
 
     def __init__(self, plan: Plan, exact: Tables, in_int8: Tables, limited: list[str]) -> None:
