@@ -65,6 +65,11 @@ def test_what_is_no_list_of_texts_is_refused(bundle, texts):
         riskfold.Predictor.load(bundle).predict(texts)
 
 
+def test_half_of_an_emoji_is_read_as_in_a_file(bundle):
+    answers = riskfold.Predictor.load(bundle).predict(["so pebble \ud83d", "so pebble ?"])
+    assert answers.iloc[0].equals(answers.iloc[1])
+
+
 @pytest.mark.parametrize(("test", "file", "name"), [(None, "labelled", "tfidf"), ("test", "test", "final")])
 def test_the_table_of_posts_gives_the_stored_scores(exported, test, file, name):
     results = riskfold.load_results(exported / "results", test)

@@ -115,7 +115,9 @@ class Predictor:
 
     def _numbered(self, texts: pd.Series, users: Iterable[Hashable] | None) -> tuple[pd.DataFrame, pd.Index]:
         """Return the texts as a table of posts whose ids are their positions, and each one's user."""
-        posts = pd.DataFrame({"post": texts.array}, list(map(str, range(len(texts)))))
+        # Half of an emoji, as a cut JSON string can end in, becomes "?" here as in a file.
+        whole = [text.encode(errors="replace").decode() for text in texts]
+        posts = pd.DataFrame({"post": whole}, list(map(str, range(len(texts)))))
         if not self._final.user_tasks:
             return posts.assign(user=range(len(posts))), texts.index
         if isinstance(users, pd.Series) and not users.index.equals(texts.index):
