@@ -18,6 +18,7 @@ from transformers.utils import logging as transformers_logging
 from riskfold.core.errors import Refusal
 from riskfold.core.recipes import BackboneSettings
 from riskfold.llm.families import RUN_AS_ENCODER, WRAPPERS
+from riskfold.llm.fast import onednn
 from riskfold.llm.gpus import pick_devices, refuse_bfloat16_before_ampere
 from riskfold.llm.sizes import Shape, layers_per_gpu
 
@@ -88,6 +89,7 @@ def load_model(
     refuse_missing_weights(folder, _used(report["missing_keys"], config))
     keep_4bit_trainable(model)
     _unpack_split_blocks_in_one_row(model)
+    onednn.use_in_linear_layers(model, settings)
     return model
 
 

@@ -14,15 +14,17 @@ import bitsandbytes as bnb
 import torch
 from peft.tuners.lora import LoraLayer
 from torch import Tensor
-from torch.nn.functional import linear, rms_norm
+from torch.nn.functional import rms_norm
 
 from riskfold.llm.adapters import adapter_matrices, plain_adapter
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.fast.attention import AttentionRule
+from riskfold.llm.fast.onednn import OneDnnLinear, linear
 from riskfold.llm.loading import has_split_blocks
 
 # Their layers differ only in biases, and in Qwen3's norms of queries and keys.
 JOINED_MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
+PLAIN_LAYERS = (torch.nn.Linear, OneDnnLinear)
 # For more tokens, bitsandbytes unpacks each large matrix before its product, on an A100, an A10 or an H100.
 MOST_FUSED_TOKENS = 128
 # Its kernel counts them in 32 bits. A layer of Qwen2.5-72B has fewer.
@@ -143,7 +145,7 @@ class SharingLayer(Layer):
         super().__init__(layer)
         groups, dtype = projection_groups(layer), layer.input_layernorm.weight.dtype
         bases = [list(map(base_layer, group)) for group in groups]
-        is_plain = type(bases[0][0]) is torch.nn.Linear
+        is_plain = type(bases[0][0]) in PLAIN_LAYERS
         self._matrices = _PlainMatrices(bases) if is_plain else _PackedMatrices(bases, dtype)
         self._projections = [_Projections(group, dtype) for group in groups]
 
@@ -247,7 +249,7 @@ def _are_joinable(layers: Sequence[Any]) -> bool:
     if all(type(base) is bnb.nn.Linear4bit for base in bases):
         # A block of weights that share a scale must not run on into the next matrix.
         return not any(map(has_split_blocks, bases))
-    return all(type(base) is torch.nn.Linear for base in bases)
+    return all(type(base) in PLAIN_LAYERS for base in bases)
 
 
 def _shared_rows(weights: Sequence[Tensor]) -> Tensor:

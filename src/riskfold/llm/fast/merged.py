@@ -11,10 +11,10 @@ from typing import Any
 import bitsandbytes as bnb
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
 from riskfold.llm.adapters import adapter_matrices
 from riskfold.llm.fast.joined import Layer, Projection, base_layer, can_join, joined_bias, projection_groups
+from riskfold.llm.fast.onednn import linear
 
 # A larger model is not copied, so that a job's memory hardly grows. The copy then takes 2 GiB.
 MOST_MERGED_WEIGHTS = 2**29
