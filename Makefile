@@ -6,8 +6,9 @@ BIN := .venv/bin
 
 .PHONY: demo test lint bench bench-commands bench-gpu gpu-check install
 
+# Its model is so small that two jobs on half of the cores each end sooner than one after the other.
 demo: install
-	$(BIN)/snakemake --cores $(CORES)
+	$(BIN)/snakemake --cores $(CORES) --resources local_gpu=2
 
 # Some images forbid bytecode, and then each of hundreds of processes would compile riskfold anew.
 test: install

@@ -188,7 +188,7 @@ def demo(setting: Setting) -> Iterator[Row]:
     if not setting.is_large:
         folder = StudyFolder(setting.scratch)
         folder.snakemake("fetch")
-        timing = folder.run("snakemake", "--cores", "all", all_cores=True)
+        timing = folder.run("snakemake", "--cores", "all", "--resources", "local_gpu=2", all_cores=True)
         yield Row("demo", len(pd.read_csv(folder.root / "workflow/demo/labelled.csv")), timing)
 
 

@@ -228,7 +228,9 @@ def test_full_fine_tuning_asks_for_its_gpus_on_one_node(slurm, study):
 
     study.edit("config.yaml", two_processes)
     slurm("scontrol", "update", "PartitionName=accelerated", "State=DOWN")
-    controller = study.start(*ON_SLURM, environment=set_up(study, slurm))
+    # Jobs on one machine would share these cores.
+    shared = ["--cores", "4", "--resources", "local_gpu=2"]
+    controller = study.start(*ON_SLURM, *shared, environment=set_up(study, slurm))
     try:
         wait_until(lambda: len(slurm.jobs(study)) == 2 or controller.poll() is not None)
         jobs = slurm.jobs(study)

@@ -107,3 +107,20 @@ def test_jobs_on_one_machine_take_turns_on_its_gpu(tmp_path, tiny_model):
     environment = study.preloaded_with(f"import os, sys, time\nif sys.argv[1:3] == ['job', 'train']: {work}")
     study.snakemake("--cores", "4", environment=environment, status=1)
     assert [log.read_text() for log in study.results.glob("logs/train/*/*")] == ["had the GPU alone\n"] * 2
+
+
+def test_jobs_that_may_share_the_gpu_share_the_cores(tmp_path, tiny_model):
+    study = StudyFolder.small(tmp_path, tiny_model(), backbones={"tiny": {"model": str(tiny_model())}})
+    meet = """
+import glob, os, sys, time
+if sys.argv[1:3] == ["job", "train"]:
+    os.mkdir(f"began{os.getpid()}")
+    deadline = time.monotonic() + 20
+    while len(glob.glob("began*")) < 2 and time.monotonic() < deadline:
+        time.sleep(0.05)
+    print(len(glob.glob("began*")), "jobs, threads:", os.environ["OMP_NUM_THREADS"], flush=True)
+    os._exit(1)
+"""
+    arguments = ["--cores", "4", "--resources", "local_gpu=2"]
+    study.snakemake(*arguments, environment=study.preloaded_with(meet), status=1)
+    assert [log.read_text() for log in study.results.glob("logs/train/*/*")] == ["2 jobs, threads: 2\n"] * 2

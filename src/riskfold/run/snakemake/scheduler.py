@@ -84,6 +84,13 @@ class Scheduler:
         if resource not in self._workflow.global_resources:
             self._workflow.register_resource(resource, amount)
 
+    def cores_for_each(self, resource: str) -> int | None:
+        """Share this machine's cores among the jobs that may hold a resource at once. None on a cluster."""
+        limits = self._workflow.global_resources
+        if self.submits_jobs or not self.is_main_process or not limits["_cores"].value:
+            return None
+        return max(1, int(limits["_cores"].value // max(1, limits[resource].value)))
+
     def force(self, outputs: Iterable[Path]) -> None:
         self._workflow.dag.forcefiles.update(map(str, outputs))
 

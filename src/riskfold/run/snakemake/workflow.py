@@ -232,7 +232,10 @@ class StudyWorkflow:
         return self._system(wildcards).resources(self._step(wildcards))
 
     def threads(self, wildcards: Wildcards) -> int:
-        return self._needs(wildcards).threads
+        needs = self._needs(wildcards)
+        # Or the first job would take all cores, and those that may run beside it would wait.
+        share = self._scheduler.cores_for_each("local_gpu") if needs.gpus else None
+        return min(needs.threads, share or needs.threads)
 
     def resources(self) -> dict[str, Callable[[Wildcards, int], Any]]:
         """Return a function for each resource of a cluster job."""
