@@ -3,6 +3,7 @@
 torch gives such products to MKL, which runs there at under half of oneDNN's rate. Only rounding differs.
 """
 
+import logging
 from typing import Any
 
 import torch
@@ -11,14 +12,56 @@ from torch.autograd.function import once_differentiable
 
 from riskfold.core.recipes import BackboneSettings
 
+log = logging.getLogger(__name__)
+
 _CPU = torch.cpu.get_capabilities()
 IS_FASTER_HERE = "AMD" in _CPU["cpu_name"] and _CPU.get("avx512_f") and torch.backends.mkldnn.is_available()
 # For fewer multiplications, oneDNN's fixed cost of a call outweighs its rate.
 FEWEST_MULTIPLICATIONS = 2**21
+# The most by which a product may differ from torch's own, relative to its norm.
+TOLERANCE = 1e-4
 
 
-def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def _onednn_product(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    # It misreads a bias that is a slice or is expanded.
+    bias = None if bias is None else bias.contiguous()
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+class CheckedProduct:
+    """oneDNN's product, until it fails or differs from torch's. Each layout of operands is compared once.
+
+    The operator is private to torch. A job's trial of its fast paths cannot check it, as both sides use it.
+    """
+
+    def __init__(self) -> None:
+        self._is_trusted = True
+        self._compared: set[tuple[object, ...]] = set()
+
+    def __call__(self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        if self._is_trusted:
+            try:
+                return self._checked(inputs, weight, bias)
+            except Exception as error:
+                self._is_trusted = False
+                log.warning("oneDNN failed (%s). Going on with torch's products, which are slower.", error)
+        return torch.nn.functional.linear(inputs, weight, bias)
+
+    def _checked(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        result = _onednn_product(inputs, weight, bias)
+        # Not its shape: in a weight's gradient, that changes with the number of tokens.
+        layout = len(weight), weight.is_contiguous(), inputs.is_contiguous(), bias is None
+        if layout not in self._compared:
+            expected = torch.nn.functional.linear(inputs, weight, bias)
+            if not (result - expected).norm() <= TOLERANCE * expected.norm():
+                raise ArithmeticError("its product differs from torch's")
+            # Zeros show nothing, and a new adapter's first gradients are zeros.
+            if expected.any():
+                self._compared.add(layout)
+        return result
+
+
+_product = CheckedProduct()
 
 
 class _Linear(torch.autograd.Function):
