@@ -232,10 +232,9 @@ class StudyWorkflow:
         return self._system(wildcards).resources(self._step(wildcards))
 
     def threads(self, wildcards: Wildcards) -> int:
-        needs = self._needs(wildcards)
+        threads = self._needs(wildcards).threads
         # Or the first job would take all cores, and those that may run beside it would wait.
-        share = self._scheduler.cores_for_each("local_gpu") if needs.gpus else None
-        return min(needs.threads, share or needs.threads)
+        return min(threads, self._scheduler.cores_for_each("local_gpu") or threads)
 
     def resources(self) -> dict[str, Callable[[Wildcards, int], Any]]:
         """Return a function for each resource of a cluster job."""
