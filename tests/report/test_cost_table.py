@@ -9,6 +9,7 @@ from riskfold.run.jobs import systems as system_jobs
 from riskfold.run.jobs import tables as table_jobs
 from riskfold.systems.words import models as word_models
 from riskfold.systems.words import tfidf
+from riskfold.systems.words.task_model import TaskModel
 
 
 def test_hours_count_each_model_that_answers_and_not_the_learning(tmp_path, monkeypatch):
@@ -25,10 +26,8 @@ def test_hours_count_each_model_that_answers_and_not_the_learning(tmp_path, monk
     for module in (system_jobs, word_models):
         monkeypatch.setattr(module, "time", clock)
     # 3.6 ms for a post are an hour for a million.
-    monkeypatch.setattr(
-        word_models, "transform", taking(lambda _, posts: 0.0036 * len(posts), word_models.transform)
-    )
-    monkeypatch.setattr(tfidf.Tfidf, "classifier", taking(lambda _: 50, tfidf.Tfidf.classifier))
+    monkeypatch.setattr(TaskModel, "margins", taking(lambda _, posts: 0.0036 * len(posts), TaskModel.margins))
+    monkeypatch.setattr(tfidf.Tfidf, "classifiers", taking(lambda *_: 50, tfidf.Tfidf.classifiers))
     config = write_study(tmp_path, test=None, unlabelled=None, comparisons=[], intervals={"resamples": 100})
     words = {"kind": "tfidf", "mix": "risk"}
     config |= {

@@ -36,8 +36,8 @@ rule tables:
 rule report:
     input:
         report_job.inputs,
-        # It waits for the tables so as not to build them again, but new ones are no reason to rerun.
-        ancient(folder.tables_record),
+        # It reads their tables. Were this `ancient`, Snakemake would skip a due report whenever they rerun.
+        folder.tables_record,
     output:
         report_outputs(plan),
     log:

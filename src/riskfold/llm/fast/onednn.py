@@ -92,6 +92,8 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 class OneDnnLinear(torch.nn.Linear):
+    """torch's linear layer, with the product of `linear`."""
+
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
 
