@@ -54,7 +54,8 @@ def holds(row, truth):
 
 
 def test_the_table_has_high_risk_months_subgroups_and_their_differences(lab):
-    found = summary(lab, labelled=sample(lab, "sample.json"), by=["forum"])
+    # Of 300 posts, one draw in 25 cannot tell the months apart.
+    found = summary(lab, labelled=sample(lab, "sample.json", 600), by=["forum"])
     rows = found[found["label"] == "high risk (Middle, High)"].set_index(["month", "subgroup"])
     is_high = lab.corpus["risk"] != "Low"
     months, forums = (is_high.groupby(lab.corpus[column]).mean().to_numpy() for column in ("date", "forum"))
