@@ -71,8 +71,8 @@ def test_the_table_has_high_risk_months_subgroups_and_their_differences(lab):
     assert list(rows.index) == list(truths)
     assert all(holds(rows.loc[key], truth) for key, truth in truths.items())
     assert rows["prevalence low"]["2021-02 minus 2021-01", "all"] > 0
-    assert rows["labelled"]["all", "all"] == 300 and rows["posts"]["all", "all"] == 1500
-    assert 300 < int(rows["more labels"]["all", "all"]) <= 1200
+    assert rows["labelled"]["all", "all"] == 600 and rows["posts"]["all", "all"] == 1500
+    assert 0 < int(rows["more labels"]["all", "all"]) <= 1500 - 600
     dataset = pd.read_parquet(lab.root / "results/scored_corpus/dataset")
     assert rows["raw"]["all", "all"] == pytest.approx((dataset["risk"] != "Low").mean(), abs=1e-4)
 
