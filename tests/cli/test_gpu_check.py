@@ -13,6 +13,7 @@ from riskfold.cli.main import app
 from riskfold.core.errors import Refusal
 from riskfold.gpu_check import check, small_jobs
 from riskfold.gpu_check.capacity import within_estimate
+from riskfold.gpu_check.random_models import SHAPES, random_model
 from riskfold.gpu_check.small_jobs import SmallJob, run_jobs
 
 ONE_GPU = ["tests", "heads", "ratios", "qwen2.5-32b", "qwen2.5-72b"]
@@ -115,3 +116,14 @@ def test_the_command_loads_neither_snakemake_nor_torch_to_list_its_parts():
     )
     assert "qwen2.5-72b" in done.stdout
     assert not {"snakemake", "torch"} & {line.split()[-1] for line in done.stderr.splitlines()}
+
+
+def test_a_random_model_keeps_weights_that_can_be_trained_after_scoring(monkeypatch):
+    # On such a CPU, bitsandbytes would repack them for a kernel that has no gradient.
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: True)
+    model = random_model(SHAPES["tiny"], torch.device("cpu")).eval()
+    weight = model.model.layers[0].mlp.up_proj.weight
+    stored = weight.data.clone()
+    with torch.no_grad():
+        model(torch.arange(4)[None])
+    assert torch.equal(weight.data, stored)

@@ -10,6 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from riskfold.gpu_check.posts import codebook_text
+from riskfold.llm.loading import keep_4bit_trainable
 from riskfold.llm.sizes import PAPER_SHAPES, Shape
 
 SHAPES = {
@@ -110,6 +111,7 @@ def random_model(shape: Shape, device: torch.device) -> Any:
     model.model.rotary_emb = type(model.model.rotary_emb)(config).to(device)
     # peft picks its 4-bit layers by this mark.
     model.is_loaded_in_4bit = model.model.is_loaded_in_4bit = True
+    keep_4bit_trainable(model)
     return model
 
 

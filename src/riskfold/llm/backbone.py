@@ -22,7 +22,7 @@ from riskfold.llm.adapters import adapter_matrices, add_lora, disable_input_cast
 from riskfold.llm.families import adapted_projections
 from riskfold.llm.fast.attention import AttentionLayout
 from riskfold.llm.fast.choice import FastPaths
-from riskfold.llm.loading import UNWRAPPED_NAMES, is_wrapped, keep_4bit_trainable, load_config, load_model
+from riskfold.llm.loading import UNWRAPPED_NAMES, is_wrapped, load_config, load_model
 from riskfold.llm.memory import gpu_memory_bytes
 from riskfold.llm.sizes import Footprint, Shape
 
@@ -66,7 +66,6 @@ class Backbone:
         self.fast_paths = FastPaths(model, settings)
         if settings.fast_paths and not self.uses_prefix_tree:
             log.warning("This %s model cannot take a prefix tree: running unpacked.", model.config.model_type)
-        keep_4bit_trainable(model)
 
     @classmethod
     def load(cls, folder: Path, settings: recipes.BackboneSettings) -> "Backbone":
