@@ -10,6 +10,7 @@ from riskfold.core import recipes
 from riskfold.core.codebook import ChoiceTask
 from riskfold.llm.backbone import Backbone
 from riskfold.llm.chat import ChatFormat
+from riskfold.llm.loading import keep_4bit_trainable
 from riskfold.systems.language.encoding import TaskEncoder
 
 POSTS = {
@@ -87,6 +88,8 @@ def stock_model(folder, adapter_folder=None, **changes):
     model = (AutoModelForImageTextToText if is_wrapped else AutoModelForCausalLM).from_pretrained(
         folder, **options
     )
+    # On some CPUs, bitsandbytes would score in bfloat16 whatever the dtype.
+    keep_4bit_trainable(model)
     return PeftModel.from_pretrained(model, adapter_folder, is_trainable=True) if adapter_folder else model
 
 
