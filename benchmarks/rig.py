@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from bitsandbytes.functional import has_avx512bf16
 from huggingface_hub import snapshot_download
 from peft import LoraConfig, get_peft_model
 from transformers import AutoTokenizer
@@ -72,8 +73,8 @@ class Rig:
         ]
         model = copy.deepcopy(self._base, {} if repacked else {id(part): part for part in shared})
         for module in model.modules():
-            if hasattr(module, "support_avx512bf16_for_cpu") and not repacked:
-                module.support_avx512bf16_for_cpu = False
+            if hasattr(module, "support_avx512bf16_for_cpu"):
+                module.support_avx512bf16_for_cpu = repacked and has_avx512bf16()
         self.meter.count_tokens_of(model)
         return model
 

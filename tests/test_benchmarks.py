@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 import reference
+from bitsandbytes.nn import Linear4bit
 
 from benchmarks import heads, llama_peer, llama_server, meter
 from benchmarks.__main__ import main
@@ -48,6 +49,15 @@ def test_the_scoring_peers_give_riskfolds_answers(rig, task):
     for size in (1, 4):
         for mine, theirs in zip(ours, sides.transformers(size, False, posts, free=True), strict=True):
             assert mine == (theirs if task == "evidence" else pytest.approx(theirs, abs=1e-4))
+
+
+@pytest.mark.parametrize("repacked", [False, True])
+def test_the_peer_may_repack_its_weights_only_where_asked(tiny_model, monkeypatch, repacked):
+    monkeypatch.setattr("benchmarks.rig.has_avx512bf16", lambda: True)
+    model = Rig(reference.settings(model=str(tiny_model()), quantisation="nf4")).stock(repacked=repacked)
+    assert {layer.support_avx512bf16_for_cpu for layer in model.modules() if type(layer) is Linear4bit} == {
+        repacked
+    }
 
 
 def test_every_side_writes_the_gold_evidence(rig):
