@@ -38,13 +38,13 @@ systems:
   tfidf: {kind: tfidf, mix: labels}
 
 ensembles:
-  both:
+  ensemble:
     members: [smollm2-135m_all, tfidf]
 
 final:
-  risk: both
+  risk: ensemble
   evidence: smollm2-135m_all
-  factors: both
+  factors: ensemble
 
 # Each pair gets a paired interval on every task that both answer.
 comparisons:
