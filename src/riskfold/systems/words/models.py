@@ -35,10 +35,10 @@ FEWEST_USERS_TO_EXPORT = 5
 class WordModelEntry(Entry):
     """The keys of both TF-IDF kinds."""
 
-    # The vocabulary holds only what this many of the training users wrote.
     min_users: int = Field(1, ge=1)
-    # scikit-learn's C. Each kind has its own default.
+    """Keeps only the terms that at least this many training users wrote."""
     inverse_penalty: float
+    """Sets scikit-learn's `C`; a larger value means less regularisation."""
 
 
 class WordModel(System):

@@ -20,7 +20,9 @@ class TfidfEntry(WordModelEntry):
     """The keys of a TF-IDF system."""
 
     kind: Literal["tfidf"] = "tfidf"
+    """Selects logistic regression on TF-IDF features of word and character n-grams."""
     inverse_penalty: float = Field(10.0, gt=0)
+    """Sets scikit-learn's `C`; a larger value means less regularisation."""
 
 
 def _merging_single_post_terms(features: Any) -> Any:
