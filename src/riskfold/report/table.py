@@ -75,6 +75,10 @@ class SystemName(str):
     roles: tuple[Role, ...] = ()
 
 
+class Total(str):
+    """The name of a row that sums, averages or counts for the other rows. Sorting leaves it in its place."""
+
+
 class PValue(float):
     """A p-value, which is never rounded to 0."""
 
@@ -86,6 +90,10 @@ class Hours(float):
 # None is a cell that does not apply; NaN is a score that is undefined.
 Cell = str | int | float | MarkedScore | None
 Row = list[Cell]
+
+
+def is_total(row: Row) -> bool:
+    return any(isinstance(cell, Total) for cell in row)
 
 
 def roles_of(*cells: Cell) -> tuple[Role, ...]:

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from riskfold.report.table import Cell, Hours, MarkedScore, PValue, Role, SystemName, Table
+from riskfold.report.table import Cell, Hours, MarkedScore, PValue, Role, SystemName, Table, Total
 from riskfold.study.publishing import Tables
 
 
@@ -30,6 +30,8 @@ def _cell_to_json(cell: Cell) -> Any:
             return {"score": asdict(cell)}
         case SystemName():
             return {"system": cell, "roles": cell.roles}
+        case Total():
+            return {"total": cell}
         case PValue():
             return {"p_value": cell}
         case Hours():
@@ -45,6 +47,8 @@ def _cell_from_json(stored: Any) -> Cell:
             name = SystemName(text)
             name.roles = tuple(map(Role, roles))
             return name
+        case {"total": text}:
+            return Total(text)
         case {"p_value": value}:
             return PValue(value)
         case {"hours": value}:

@@ -6,7 +6,7 @@ from typing import Any
 from riskfold.combine.cascade import PassedShares, passed_shares
 from riskfold.report.conditions import timed_systems
 from riskfold.report.scoreboard import Scoreboard
-from riskfold.report.table import NOT_RECORDED, Cell, Hours, Row, Table
+from riskfold.report.table import NOT_RECORDED, Cell, Hours, Row, Table, Total
 from riskfold.systems.workspace import ANSWERING, READING
 
 POSTS = 1_000_000
@@ -97,7 +97,7 @@ def compute(scoreboard: Scoreboard) -> Table:
         devices = sorted({job.get("device", "CPU") for job in jobs})
         rows.append([name, ", ".join(devices), len(jobs), *map(Hours, hours)])
     count = sum(len(of_step) for steps in records.values() for of_step in steps.values())
-    rows.append(["total", None, count, *map(Hours, totals)])
+    rows.append([Total("total"), None, count, *map(Hours, totals)])
     notes = [
         "Wall time of the jobs behind these results, with resumed attempts. Work that was lost or replaced, "
         "and the work of hosted models, is not counted."

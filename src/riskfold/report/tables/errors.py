@@ -6,7 +6,7 @@ from riskfold.analysis import errors
 from riskfold.combine.rules.base import high_levels
 from riskfold.core.codebook import ChoiceTask
 from riskfold.report.scoreboard import Scoreboard
-from riskfold.report.table import Row, Table
+from riskfold.report.table import Row, Table, Total
 
 
 def confusion_counts(scoreboard: Scoreboard, task: str, name: str) -> list[list[int]]:
@@ -54,7 +54,7 @@ def triage(scoreboard: Scoreboard, task: str) -> Table:
 
 def missing(scoreboard: Scoreboard, task: str) -> Table:
     counts = {name: confusion_counts(scoreboard, task, name) for name in scoreboard.heldout.answering(task)}
-    rows: list[Row] = [["(all posts)", *map(sum, next(iter(counts.values())))]]
+    rows: list[Row] = [[Total("(all posts)"), *map(sum, next(iter(counts.values())))]]
     rows += [[scoreboard.named(name, task), *(row[-1] for row in matrix)] for name, matrix in counts.items()]
     note = "Scores leave these posts out, which flatters a system that declines the hard ones."
     header = ["system", *scoreboard.labels(task)]
@@ -64,7 +64,7 @@ def missing(scoreboard: Scoreboard, task: str) -> Table:
 def length(scoreboard: Scoreboard, task: str) -> Table:
     heldout, names = scoreboard.heldout, scoreboard.heldout.answering(task)
     groups = errors.by_length(heldout.posts.dropna(subset=task)["post"])
-    rows: list[Row] = [["(posts)", *map(len, groups.values())]]
+    rows: list[Row] = [[Total("(posts)"), *map(len, groups.values())]]
     for name in names:
         scores = (heldout.main_score(name, task, posts) for posts in groups.values())
         rows.append(scoreboard.row(name, task, *scores))

@@ -8,7 +8,7 @@ from riskfold.analysis.scores import OVERALL, seed_rows
 from riskfold.core.codebook import SpansTask
 from riskfold.core.metrics import by_characters
 from riskfold.report.scoreboard import Scoreboard, title
-from riskfold.report.table import Cell, Mark, MarkedScore, Row, Table, mark_if
+from riskfold.report.table import Cell, Mark, MarkedScore, Row, Table, Total, mark_if
 from riskfold.study.lineup import FINAL
 from riskfold.study.publishing import Published
 from riskfold.study.publishing_checks import own_file_row
@@ -61,7 +61,7 @@ def by_backbone_and_mix(scoreboard: Scoreboard, task: str) -> Table:
     for seeds in _seed_groups(scoreboard, task):
         row, mix = places[seeds[0]]
         for what, name in zip(("mean", "SD"), seed_rows(seeds[0]), strict=True):
-            places[name] = f"{row}, {what} of {len(seeds)} seeds", mix
+            places[name] = Total(f"{row}, {what} of {len(seeds)} seeds"), mix
         notes.append(SEED_NOTE)
     cells = {place: name for name, place in places.items()}
     if hidden := places.keys() - cells.values():
@@ -98,7 +98,7 @@ def details(scoreboard: Scoreboard, task: str) -> Table:
         notes.append(SEED_NOTE)
     rows: list[Row] = [
         [
-            scoreboard.named(name, task),
+            Total(name) if name in seeds else scoreboard.named(name, task),
             scoreboard.main(name, task).n if (name, task) in scoreboard.scores else None,
             *(scoreboard.ranked(name, task, metric) for metric in metrics),
         ]
@@ -123,7 +123,7 @@ def _headline(scoreboard: Scoreboard, caption: str, systems: dict[str, str], not
             "New posts are answered by refitted models, which have no out-of-fold score of their own."
         )
     for name, score in scoreboard.scores.get((FINAL, OVERALL), {}).items():
-        rows.append([name, None, "weighted mean", score.n, scoreboard.cell(FINAL, OVERALL, name)])
+        rows.append([Total(name), None, "weighted mean", score.n, scoreboard.cell(FINAL, OVERALL, name)])
     return scoreboard.table(caption, ["task", "system", "metric", "posts", "score"], rows, notes)
 
 

@@ -8,7 +8,7 @@ from riskfold.analysis.subgroups import score_subgroups
 from riskfold.core.metrics import scorable
 from riskfold.data.corpus.rows import further_columns
 from riskfold.report.scoreboard import Scoreboard, title
-from riskfold.report.table import MarkedScore, PValue, Row, Table
+from riskfold.report.table import MarkedScore, PValue, Row, Table, Total
 from riskfold.report.tables.test_sets import leak_mark
 from riskfold.report.wording import unit_of
 
@@ -86,4 +86,4 @@ def _rows(scoreboard: Scoreboard, answered: AnsweredPosts, name: str, task: str,
         if gap := groups.largest_gap(main):
             between = f"{column}, largest gap: {gap.highest} minus {gap.lowest}"
             difference = MarkedScore.of(gap.difference, marks)
-            yield [between, None, None, difference, *[None] * len(others), PValue(gap.corrected_p)]
+            yield [Total(between), None, None, difference, *[None] * len(others), PValue(gap.corrected_p)]

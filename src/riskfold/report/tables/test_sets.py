@@ -14,7 +14,7 @@ from riskfold.core.predictions import TEST
 from riskfold.core.timelines import cases
 from riskfold.report.conditions import planned_tests
 from riskfold.report.scoreboard import ABSENT_LABEL, Scoreboard, title
-from riskfold.report.table import Mark, MarkedScore, PValue, Row, Table, mark_if
+from riskfold.report.table import Mark, MarkedScore, PValue, Row, Table, Total, mark_if
 from riskfold.report.tables.scores import RECALL_NOTE
 from riskfold.report.tables.screening import SCREENING_HEADER, screening_notes
 from riskfold.report.wording import unit_of
@@ -76,7 +76,7 @@ def final_on_test(scoreboard: Scoreboard) -> Table:
     test, final = scoreboard.further.tests[TEST], scoreboard.study.final
     header, scores = ["metric", "posts", "score"], marked_scores(test, FINAL)
     rows: list[Row] = [
-        [metric if task == OVERALL else f"{task}, {title(metric)}", score.n, score]
+        [Total(metric) if task == OVERALL else f"{task}, {title(metric)}", score.n, score]
         for (task, metric), score in scores.items()
     ]
     systems = "; ".join(f"{task}: {name}" for task, name in final.items())
