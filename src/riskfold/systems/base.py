@@ -96,6 +96,8 @@ class Traits:
     reads_once: bool = False
     # It answers tasks with `unit: user`, from all of a user's posts.
     reads_users: bool = False
+    # Its scorer says how much each word of a post adds to each label's score.
+    weighs_words: bool = False
 
     def __post_init__(self) -> None:
         if self.stores and not self.per_fold:

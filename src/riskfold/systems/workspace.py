@@ -120,6 +120,13 @@ class Scorer(ABC):
         """
         raise NotImplementedError
 
+    def word_weights(self, task: str, posts: Posts) -> pd.DataFrame:
+        """Return what each word adds to each label's score, as [(row id, word), labels].
+
+        Only a kind with the trait `weighs_words` has this, and not for a task of users.
+        """
+        raise NotImplementedError
+
     def is_cut(self, post: str) -> bool:
         """Return whether it read only the start of this post, which it has just scored."""
         return False
