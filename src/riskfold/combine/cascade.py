@@ -26,10 +26,10 @@ PASS_ALL = -1.0
 
 @dataclass(frozen=True)
 class Cascade(Combiner):
-    """The last member is the costly one. A stack of the others answers each post whose doubt is low.
+    """Passes only uncertain posts on to the last, most expensive member.
 
-    The stack and the calibrated costly member both state how likely each label is to be true. So one rule,
-    which is fitted to their mixed table, serves both.
+    A stack of the other members predicts the rest. The stack and the calibrated last member both state how
+    likely each label is to be true. So one rule, which is fitted to their mixed table, serves both.
     """
 
     noun, learns, fits_probabilities, passes_on = "cascade", True, True, True

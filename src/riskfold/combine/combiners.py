@@ -106,7 +106,7 @@ class Combiner(Fittable):
 
 
 class Mean(Combiner):
-    """The mean probabilities of the members that answered. By default, all must have answered."""
+    """Averages the members' probabilities."""
 
     counts_votes = True
 
@@ -121,7 +121,7 @@ class Mean(Combiner):
 
 
 class Consensus(Combiner):
-    """The phrases that enough members produced: by default, more than half."""
+    """Members vote on identical phrases."""
 
     @property
     def _votes(self) -> int:
@@ -142,7 +142,7 @@ class Consensus(Combiner):
 
 
 class Overlap(Combiner):
-    """The members' phrases, merged where they overlap, each with the members' mean probability."""
+    """Overlapping phrases are merged, and their probabilities averaged."""
 
     def apply(self, table: pd.DataFrame) -> pd.DataFrame:
         return merge_overlapping(table, "member", self.quorum or 1)

@@ -89,7 +89,10 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Best(Combiner):
-    """The candidate with the best main score. `members` are the systems behind all candidates."""
+    """Selects the member with the best main score, for any kind of task. Members may be ensembles.
+
+    `members` are the systems behind all candidates.
+    """
 
     learns, picks_one = True, True
 

@@ -27,22 +27,26 @@ CONSENSUS: dict[str, type[Combiner]] = {"exact": Consensus, "overlap": Overlap}
 
 
 class Ensemble(Settings):
-    """Several systems whose predictions are combined into one table."""
+    """An [ensemble](decisions.md#ensembles) combines several systems' predictions."""
 
     members: list[str] = Field(min_length=2)
+    """Two or more systems."""
     tasks: Names | None = None
-    # For choices and checklists. With `best`, for any task, the members are candidates and may be ensembles.
-    # With `cascade`, the last member is the costly one.
+    """By default, the tasks that all members predict."""
     method: Literal["mean", "stack", "best", "cascade"] = "mean"
-    # How far a cascade's main score may fall below its costly member's.
+    """How to combine choices and checklists."""
     tolerance: float = Field(DEFAULT_TOLERANCE, ge=0, le=1)
-    # The members that must answer a post: by default, all for a mean and one for a stack.
+    """How far a cascade's main score may fall below its last member's."""
     min_answers: int | None = Field(None, ge=1)
+    """Members that must give a prediction for a post; by default all, or 1 for a stack."""
     min_votes: int | None = Field(None, ge=1)
-    # Whether members agree on a phrase only if they quote the same words, or also if their phrases overlap.
+    """Members that must quote a phrase; by default a majority, or 1 with `overlap`."""
     consensus: Literal["exact", "overlap"] = "exact"
-    # In place of the mean: each label of a checklist from the member that is best at it.
+    """How to combine evidence phrases."""
     select: Literal["nested", "all_folds"] | None = None
+    """Instead of `method`, take each checklist label from the member with the best F1. Scores from
+    `all_folds` are not held out.
+    """
 
     @field_validator("min_answers", "min_votes")
     @classmethod
@@ -110,12 +114,17 @@ def _options_of_its_rule(raw: Any) -> Any:
 
 
 class Decisions(SharedDecisions):
-    """The keys that choose each task's rule. The rules that its methods return are not yet fitted."""
+    """The [decision rules](decisions.md) that turn probabilities into predictions.
 
-    # For every checklist, choice and spans task that `tasks` does not name.
+    The rules that its methods return are not yet fitted.
+    """
+
     rule: str = "rate_matched"
+    """The rule for checklist tasks."""
     choice_rule: str = "likeliest"
+    """The rule for choice tasks."""
     spans_rule: str = "votes"
+    """The rule for spans tasks."""
     tasks: dict[str, Annotated[SerializeAsAny[RuleOptions], BeforeValidator(_options_of_its_rule)]] = {}
 
     @field_validator(*RULE_KEYS.values())

@@ -18,8 +18,9 @@ LEAK_NOTE = " The models behind those may have trained on this fold, so a slight
 
 
 class Stack(Combiner):
-    """One regression for a choice, or one for each label of a checklist.
+    """Fits a logistic regression to the members' out-of-fold predictions.
 
+    A choice has one regression, and a checklist has one for each label.
     A member that did not answer a post is taken to say the mean of those that did.
     """
 

@@ -52,17 +52,20 @@ class StudySettings(Protocol):
 
 
 class Entry(Settings):
-    """A system's keys under `systems` in a study. Each kind adds its own."""
+    """A [system](systems.md) is one model to evaluate. It takes these keys and those of its kind."""
 
     # A mix counts by its tasks, not by its name.
     neutral_keys: ClassVar[tuple[str, ...]] = ("mix", "user_share")
 
     kind: str
+    """One of the kinds below."""
     mix: str
+    """The name of the mix to predict."""
     # It learns from this share of the training users. Digests hold that with the data.
     user_share: UserShare = 1
-    # A system or ensemble, whose answers to the study's transfer posts it learns from too.
+    """Train on this fraction of the training users."""
     teacher: str | None = None
+    """Also train on this system's or ensemble's predictions for the `transfer` posts."""
 
     def identity(self) -> dict[str, Any]:
         """Return the keys that decide its result. A teacher counts by its answers, which the plan adds."""

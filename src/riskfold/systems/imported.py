@@ -18,6 +18,7 @@ class ImportedEntry(Entry, AnswerFiles):
     neutral_keys = ("mix", *AnswerFiles.model_fields)
 
     kind: Literal["imported"] = "imported"
+    """Reads predictions made by another program. Give `file` or `download`."""
 
 
 class Imported(System):

@@ -21,6 +21,7 @@ class MajorityEntry(Entry):
     """The keys of a majority system."""
 
     kind: Literal["majority"] = "majority"
+    """A baseline that always predicts the most common label."""
 
 
 class Majority(System):

@@ -94,6 +94,7 @@ class PretrainedEntry(Entry):
     """The keys of a system that names a backbone."""
 
     backbone: str
+    """A name from `backbones`."""
 
 
 class Pretrained(System):

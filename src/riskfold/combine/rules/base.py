@@ -27,13 +27,20 @@ class SharedDecisions(Settings):
     """The keys of `decisions` that hold for all tasks."""
 
     ties: Ties = "nearest"
+    """Whether `rate_matched` includes posts tied at its cutoff. `nearest` stays closest to the target rate.
+    """
     min_votes: int = Field(2, ge=1)
+    """Folds that must quote a phrase of a new post, under `votes`. With only one model, the default is 1."""
 
 
 class RuleOptions(Settings):
-    """A task's keys under `decisions.tasks`. A rule with options of its own adds them in a subclass."""
+    """The rule for the task NAME, overriding the rule for its kind of task.
+
+    A rule with options of its own adds them in a subclass.
+    """
 
     rule: str
+    """The rule's name."""
 
     def high_risk_labels(self, task: Task, lowest: str | None = None) -> list[str]:
         """Return the labels that must not be missed."""

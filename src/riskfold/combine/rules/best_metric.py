@@ -30,7 +30,10 @@ class BestMetricOnChecklists(Threshold):
 
 
 class BestMetric(Rule):
-    """Cut points on the expected level if the metric counts steps of a scale, and else a weight per label."""
+    """Tunes label weights or thresholds for the main metric.
+
+    Cut points on the expected level if the metric counts steps of a scale, and else a weight per label.
+    """
 
     name, task_kinds, on_checklists = "best_metric", ("choice", "checklist"), BestMetricOnChecklists
     learns, needs_probabilities, is_always_compared = True, True, False

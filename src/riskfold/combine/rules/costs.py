@@ -20,8 +20,10 @@ DESCRIPTION = "Nested: the answer with the least expected cost, after calibratio
 class CostsOptions(RuleOptions):
     """The keys of the rule `costs`."""
 
-    # A row for each true label, and a column for each answer. On a checklist these are absent and present.
     matrix: list[list[NonNegativeFloat]]
+    """Rows are true labels and columns are predictions, in codebook order. For a checklist: `[[0, false
+    positive], [false negative, 0]]`.
+    """
 
 
 def _matrix_problems(matrix: list[list[float]], names: list[str]) -> Iterator[str]:
@@ -65,7 +67,10 @@ class CostsOnChecklists(Threshold):
 
 
 class Costs(Rule):
-    """An expected cost is only as true as the probabilities, so they are calibrated first."""
+    """Predicts the label with the lowest expected cost.
+
+    An expected cost is only as true as the probabilities, so they are calibrated first.
+    """
 
     name, task_kinds, on_checklists = "costs", ("choice", "checklist"), CostsOnChecklists
     learns, needs_probabilities = True, True

@@ -75,7 +75,10 @@ class CutoffRule(Rule):
 
 
 class Half(CutoffRule):
-    """A cutoff of 0.5. It is also the rule of a system that gives its own yes or no."""
+    """Uses a threshold of 0.5.
+
+    It is also the rule of a system that gives its own yes or no.
+    """
 
     name, title = "half", "0.5"
     needs_matching, answers_unfitted = False, True
@@ -103,7 +106,7 @@ class OwnThresholds(Half):
 
 
 class Threshold(CutoffRule):
-    """Each label's best threshold."""
+    """Tunes each label's threshold for F1."""
 
     name, how_chosen = "threshold", "has the best F1"
 
@@ -118,7 +121,7 @@ class Threshold(CutoffRule):
 
 
 class Shrunk(Threshold):
-    """Each label's best threshold, drawn toward one for all labels: the more so, the fewer posts have it."""
+    """Like `threshold`, but shrinks rare labels' thresholds toward a common value."""
 
     name, how_chosen = "shrunk", "is drawn toward a common one from that with the best F1"
     # The table keeps the columns that papers have taken from it.
@@ -136,7 +139,7 @@ class Shrunk(Threshold):
 
 
 class RateMatched(CutoffRule):
-    """The paper's rule: each label goes to the same share of a file's posts as its best threshold gave it."""
+    """Gives each label to a file's top-scoring posts, at the rate that `threshold` gave out of fold."""
 
     name, title = "rate_matched", "rate-matched"
     # It has its own way to the folds' mean: see `freeze`.

@@ -8,7 +8,7 @@ from riskfold.core.codebook import ChoiceTask
 
 
 class Likeliest(Rule):
-    """The label with the highest mean probability."""
+    """Predicts the most probable label."""
 
     name, task_kinds = "likeliest", ("choice",)
     task: ChoiceTask

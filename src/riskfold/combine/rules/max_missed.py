@@ -28,10 +28,13 @@ class MaxMissedOptions(RuleOptions):
     """The keys of the rule `max_missed`."""
 
     share: float = Field(gt=0, lt=1)
-    # With None, `share` is the mean miss rate over studies, and no bound.
+    """The highest acceptable false negative rate."""
     confidence: float | None = Field(0.95, ge=0.5, lt=1)
-    # The labels that must not be missed: together on a choice, and each by itself on a checklist.
+    """The confidence level of that limit. With `null`, the limit holds only on average."""
     labels: Names | None = None
+    """The labels not to miss; by default a choice's high-risk labels together, or each checklist label
+    separately.
+    """
 
     def high_risk_labels(self, task: Task, lowest: str | None = None) -> list[str]:
         """Return `labels`, or else all of a checklist's labels, or a choice's high-risk ones."""
@@ -186,9 +189,10 @@ class MaxMissedOnChecklists(Threshold):
 
 
 class MaxMissed(Rule):
-    """A post is flagged if the summed probability of the high-risk labels is above a cutoff.
+    """Limits the false negative rate for high-risk labels.
 
-    A flagged post gets the likeliest of those labels, and any other post the likeliest of the rest.
+    A post is flagged if the summed probability of the high-risk labels is above a cutoff. A flagged post
+    gets the most probable of those labels, and any other post the most probable of the rest.
     """
 
     name, task_kinds, on_checklists = "max_missed", ("choice", "checklist"), MaxMissedOnChecklists

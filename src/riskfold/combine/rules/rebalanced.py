@@ -15,7 +15,7 @@ STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
 class Rebalanced(Rule):
-    """A rare label's probability is divided by its relative frequency, raised to a tuned power.
+    """Logit adjustment: divides a rare label's probability by its frequency, raised to a tuned power.
 
     Only that power is fitted, which few posts suffice for (Menon et al., arXiv:2007.07314).
     """

@@ -24,16 +24,16 @@ FEWEST_POSTS = 5
 class ScoredOptions(RuleOptions):
     """The keys of the rule `scored`."""
 
-    # Only where the codebook says which task the evidence `explains`.
     follow_level: bool = True
-    # The threshold of further phrases is a share of the probability of their post's likeliest.
+    """Use the predicted label of the task under `explains` to decide whether a post has evidence."""
     relative: bool = False
+    """Make the threshold a fraction of the top phrase's probability."""
 
 
 class Scored(SpansRule):
-    """A post with evidence gets its likeliest phrase, and further phrases above a tuned threshold.
+    """Quotes the most probable phrase, and others above a tuned threshold.
 
-    Whether it has evidence follows from its level, if the labelled posts of that level nearly all agree.
+    Whether a post has evidence follows from its level, if the labelled posts of that level nearly all agree.
     Otherwise the probability of that must be above a second fitted threshold.
     """
 

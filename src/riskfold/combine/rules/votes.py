@@ -9,7 +9,10 @@ from riskfold.combine.rules.base import SpansRule
 
 
 class Votes(SpansRule):
-    """The phrases that enough folds produced. A held-out post has one fold, whose phrases all count."""
+    """Quotes the phrases that enough folds produced.
+
+    A held-out post has one fold, whose phrases all count.
+    """
 
     name = "votes"
 

@@ -39,6 +39,7 @@ class EncoderEntry(PretrainedEntry):
     """The keys of an encoder system."""
 
     kind: Literal["encoder"] = "encoder"
+    """Fine-tunes all weights of a BERT-like encoder on one task."""
     training: EncoderTraining = EncoderTraining()
 
 

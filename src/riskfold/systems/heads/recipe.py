@@ -32,13 +32,14 @@ class HeadsEntry(PretrainedEntry):
     """The keys of a system with heads."""
 
     kind: Literal["heads"] = "heads"
+    """Fine-tunes a LoRA adapter with one classification head per task, without prompts."""
     training: Training = Training()
-    # How much of the backbone's depth is kept. By default, half of a language model and all of an encoder.
     layer_share: float | None = Field(None, gt=0, le=1)
-    # Whether the heads start from a logistic regression on the frozen states, or else from the base rates.
+    """Fraction of layers to keep; by default half of a language model, or all of an encoder."""
     start_from_fit: bool = True
-    # A longer post than `training.max_post_tokens` is read in up to this many pieces.
+    """Initialise the heads by logistic regression, instead of from base rates."""
     max_windows: int = Field(8, ge=1)
+    """Read a long post in up to this many pieces of `training.max_post_tokens`."""
 
 
 def rate_factor(width: int) -> float:

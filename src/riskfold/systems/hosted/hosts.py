@@ -10,22 +10,31 @@ from riskfold.core.schema import Settings
 
 
 class Host(Settings):
-    """A model behind an OpenAI-style API."""
+    """A [hosted model](systems.md#hosted-models) behind an OpenAI-compatible API."""
 
     neutral_keys = ("key_variable", "allow_sending_posts", "concurrency", "timeout_seconds", "retries")
 
     model: str = Field(min_length=1)
+    """The model's name on the server."""
     url: str | None = None
+    """The API's address. Required unless the host is under `not_run`."""
     # The name of an environment variable. The pattern refuses a key that was pasted in its place.
     key_variable: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
+    """The environment variable that holds the API key."""
     allow_sending_posts: bool = False
+    """Allow sending posts off this machine. Check your data agreement first."""
     options: dict[str, JsonValue] = {}
-    # What the server supports: holding a reply to a schema, and listing its tokens' log-probabilities.
+    """Extra request fields, such as `temperature`."""
     json_schema: bool = False
+    """Force valid replies with a JSON schema, if the server supports it."""
     logprobs: bool = False
+    """Get label probabilities from token log-probabilities, if the server supports it."""
     concurrency: int = Field(4, ge=1, le=64)
+    """Simultaneous requests per system."""
     timeout_seconds: float = Field(300, gt=0)
+    """Time limit per request."""
     retries: int = Field(8, ge=0)
+    """Retries after a rate limit, server error or timeout."""
 
     @field_validator("url")
     @classmethod

@@ -34,9 +34,13 @@ class HostedEntry(Entry):
     neutral_keys = ("mix", "prompt")
 
     kind: Literal["hosted"] = "hosted"
+    """Prompts a model on a server."""
     host: str
+    """A name from `hosts`."""
     prompt: str | None = None
+    """A name from the task's `hosted_prompts`; by default the task's own prompt."""
     max_phrases: int = Field(10, ge=1, le=1000)
+    """Maximum evidence phrases per reply. Needs `json_schema`."""
 
 
 class Hosted(System):

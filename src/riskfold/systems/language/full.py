@@ -26,11 +26,16 @@ class FullEntry(PretrainedEntry):
     neutral_keys = ("mix", "processes", "checkpoint_seconds", "resources")
 
     kind: Literal["full"] = "full"
+    """Fine-tunes all weights of a prompted language model."""
     training: Training = Training()
+    """Without the `lora_` keys. Only a `learning_rate` set here applies."""
     # The keys below change speed and memory; results move by rounding at most.
     processes: int = Field(8, ge=1, le=64)
+    """Training processes, with one GPU each."""
     checkpoint_seconds: float = Field(1800, ge=0)
+    """Time between checkpoints."""
     resources: Resources = Resources()
+    """Overrides the backbone's, for training. It takes neither `gpus` nor `score_minutes`."""
 
     @model_validator(mode="after")
     def _refuse_keys_without_effect(self) -> Self:

@@ -25,6 +25,7 @@ class QloraEntry(PretrainedEntry):
     neutral_keys = ("kind", "mix")
 
     kind: Literal["qlora"] = "qlora"
+    """Fine-tunes a LoRA adapter on a prompted language model."""
     training: Training = Training()
 
 

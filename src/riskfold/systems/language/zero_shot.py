@@ -12,6 +12,7 @@ class ZeroShotEntry(PretrainedEntry):
     """The keys of a zero-shot system."""
 
     kind: Literal["zero_shot"] = "zero_shot"
+    """Prompts a language model without training it."""
 
 
 class ZeroShot(LanguageModel):

@@ -48,12 +48,15 @@ class ProbeEntry(Entry):
     neutral_keys = (*Entry.neutral_keys, "backbone", "posts_per_job", "training")
 
     kind: Literal["probe"] = "probe"
-    # One, or several whose states all feed the one model.
+    """Fits a logistic regression to a frozen model's hidden states; see [Probes](systems.md#probes)."""
     backbone: Annotated[Names, BeforeValidator(lambda names: names if isinstance(names, list) else [names])]
-    # Only its seed, which draws the inner folds.
+    """One name from `backbones`, or several whose states are combined."""
     training: Training = Training()
+    """Only `seed` applies."""
     max_post_tokens: int = Field(4096, ge=1)
+    """Truncate posts to this length."""
     posts_per_job: int = Field(2000, ge=1)
+    """Posts that one job reads."""
 
 
 class Probe(ReadsOnce):
