@@ -46,25 +46,32 @@ def spelling_key(text: str) -> str:
 
 
 class HostedPrompt(Settings):
-    """A wording of a task for hosted models."""
+    """An alternative prompt for hosted models."""
 
     prompt: str
-    # Per label: text that follows its definition.
+    """The text, with the same placeholders as the task's `prompt`."""
     guidance: dict[str, str] = {}
-    # A key that the prompt asks for before the answer, with a list of strings. A JSON schema must allow it.
+    """For each label, text to follow its definition."""
     reasons_key: str | None = None
+    """The JSON key under which the prompt asks for reasons. Needed with `json_schema`."""
 
 
 class BaseTask(Settings):
-    """The keys that every kind of task has."""
+    """A task is one thing to predict. Each needs a `kind`, and takes these keys and those of its kind."""
 
     prompt: str
+    """The language model's instruction. It contains `{post}` once, ideally last, and optionally
+    `{definitions}` or `{labels}`.
+    """
     hosted_prompts: dict[Name, HostedPrompt] = {}
     column: str | None = None
+    """Its column in labelled files; by default the task's name."""
     submission_column: str | None = None
+    """Its column in `submission.csv`; by default the task's name."""
     weight: float = Field(1.0, ge=0)
-    # What has one answer: a post, or a user with all their posts.
+    """Its weight in the composite score."""
     unit: Literal["post", "user"] = Field("post", exclude_if=lambda unit: unit == "post")
+    """Whether a label describes one post or all of a user's posts. Spans require `post`."""
 
     @property
     def high_risk(self) -> list[str]:
@@ -120,8 +127,9 @@ class LabelledTask(BaseTask):
     """A task that is answered from a list of labels."""
 
     labels: dict[str, str] = Field(min_length=1)
-    # Per label: a sentence that is true of a post with that label, where its definition is not one.
+    """A list of names, or `name: definition` pairs."""
     statements: dict[str, str] = Field({}, exclude_if=lambda statements: not statements)
+    """For each label, a sentence for probes to check against the post; by default the definition."""
 
     @model_validator(mode="after")
     def _check_statements(self) -> Self:
@@ -156,12 +164,19 @@ class ChoiceTask(LabelledTask):
     """A task whose answer is exactly one label."""
 
     kind: Literal["choice"]
+    """Each post has exactly one label."""
     ordered: bool = False
-    # The labels that sensitivity, AUROC and the like set against the rest. By default, a scale's upper half.
+    """The labels form a scale, lowest first."""
     positive: OneOrMore | None = Field(None, exclude_if=lambda labels: labels is None)
+    """The high-risk labels; by default a scale's upper half, including its middle level."""
     answer_prefix: str = "Answer:"
+    """Text that starts the model's reply."""
     answer_words: dict[str, str] = {}
+    """For each label, another word for the model to write. Needed if labels share their first token (`1`,
+    `10`).
+    """
     metric: Annotated[str, _main_metric_of("choice")] = "weighted_f1"
+    """The main [metric](method.md#metrics)."""
 
     @model_validator(mode="after")
     def _check_choice(self) -> Self:
@@ -198,26 +213,37 @@ class ChecklistTask(LabelledTask):
     """A task whose answer is any number of labels."""
 
     kind: Literal["checklist"]
+    """Each post has any number of labels."""
     separator: str = Field(";", min_length=1)
+    """Separates labels within a cell."""
     present_word: str = "Yes"
+    """The model's reply if a label applies."""
     absent_word: str = "No"
+    """The model's reply otherwise."""
     metric: Annotated[str, _main_metric_of("checklist")] = "macro_f1"
+    """The main metric."""
 
 
 class SpansTask(BaseTask):
     """A task whose answer is phrases of the post."""
 
     kind: Literal["spans"]
+    """Each post has any number of evidence phrases, quoted from its text."""
     answer_prefix: str = "Evidence:"
+    """Text that starts the model's reply."""
     separator: str = Field(";", min_length=1)
+    """Separates phrases within a cell."""
     none_word: str = Field("none", min_length=1)
+    """The word for "no evidence"."""
     preamble_end: str | None = None
-    # The choice task whose answer these phrases are the evidence for.
+    """Discard a cell's text up to and including these words."""
     explains: str | None = None
-    # A sentence that they support, for a frozen reader. By default, the statements of that choice.
+    """The choice task that these phrases are evidence for."""
     statement: str = Field("", exclude_if=lambda statement: not statement)
+    """The sentence for which probes seek evidence; by default the statements of `explains`."""
     matching: PhraseMatching = PhraseMatching()
     metric: Annotated[str, _main_metric_of("spans")] = "phrase_f1"
+    """The main metric."""
 
     @model_validator(mode="after")
     def _is_of_posts(self) -> Self:
@@ -230,21 +256,25 @@ Task = Annotated[ChoiceTask | SpansTask | ChecklistTask, Field(discriminator="ki
 
 
 class Columns(Settings):
-    """The usual names of a data file's columns."""
+    """The default column names of the data files."""
 
     row_id: str = "row_id"
+    """Each post's id."""
     user: str = "user"
+    """Each post's author."""
     post: str = "post"
-    # What puts a user's posts in order. It is read only if a task is of users.
+    """Each post's text."""
     order: str = Field("order", exclude_if=lambda name: name == "order")
+    """Numbers or dates that order a user's posts, for tasks with `unit: user`."""
 
 
 class Codebook(Settings):
-    """The tasks of a study, and how their scores add up."""
+    """The top-level keys of a [codebook](data.md#codebooks), the YAML file that defines what to predict."""
 
     columns: Columns = Columns()
     tasks: dict[Name, Task] = Field(min_length=1)
     subscores: dict[Name, Annotated[list[str], Field(min_length=1)]] = {}
+    """Named lists of tasks, each reported as a weighted mean score."""
     reading: Reading = reading_field()
 
     @model_validator(mode="before")

@@ -11,13 +11,18 @@ from riskfold.core.schema import Settings
 
 
 class PhraseMatching(Settings):
-    """The settings of Phrase F1. The organisers fix the length ratio; the other values are assumed."""
+    """How [Phrase F1](method.md#metrics) matches predicted phrases to annotated phrases."""
 
     max_length_ratio: float = Field(3.0, gt=0)
+    """A predicted phrase may have at most this many times as many words."""
     containment: Literal["characters", "tokens"] = "characters"
+    """Whether one phrase must contain the other's characters or whole words."""
     fold_quotes: bool = True
+    """Treat curly and straight quotation marks as equal."""
     assignment: Literal["maximum", "greedy"] = "maximum"
+    """Find the most matching pairs, or pair phrases in order."""
     both_empty: float = Field(1.0, ge=0, le=1)
+    """The score of a post with no annotated or predicted phrase."""
 
 
 def phrase_f1(gold: Sequence[str], predicted: Sequence[str], rule: PhraseMatching) -> float:

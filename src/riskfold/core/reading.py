@@ -46,26 +46,30 @@ def _is_unset(value: Any) -> bool:
 
 
 class Reading(Settings):
-    """The keys under `reading`, of a codebook, of a study's `data` or of one labelled file."""
+    """How to read an ambiguous [file](formats.md)."""
 
-    # The names of the columns, for a file that has no header.
     header: list[str] = []
-    # By task: what the numbers in its column stand for.
+    """Column names for a file without a header."""
     codes: dict[str, Codes] = {}
-    # By spans task: the labels of the spans that answer it.
+    """For each task, what numbers mean: `from 0`, `from 1`, `multi-hot`, a list of labels, or `{CODE:
+    LABEL}`.
+    """
     span_labels: dict[str, OneOrMore] = {}
-    # Whose answers count where a post has several: a name, or `MAJORITY`.
+    """For each spans task, which labels of an annotation tool's spans to use."""
     annotator: str | None = None
+    """Whose labels to use: an annotator's name, or `majority`."""
     annotator_column: str = "annotator"
-    # The column that marks rejected work, or `NO_COLUMN`. Unless it is given, it is found by its name.
+    """The column of annotators' names."""
     status_column: str | None = Field(None, exclude_if=_is_unset)
-    # What offsets count. Unless it is given, it is what fits the column best.
+    """The column that marks rejected annotations, or `none`; detected by default."""
     offsets: OffsetUnit | None = Field(None, exclude_if=_is_unset)
-    # How a text file writes a quotation mark inside a cell.
+    """The unit of span offsets; detected by default."""
     quotes: Quotes | None = None
+    """How cells escape quotation marks; detected by default."""
     encoding: str | None = None
-    # The sheet of a workbook, or the file in a zip archive.
+    """The encoding, if not UTF-8, such as `cp1251`."""
     part: str | None = None
+    """The workbook sheet, or the file within a zip archive."""
 
     @field_validator("encoding")
     @classmethod

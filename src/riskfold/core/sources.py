@@ -22,25 +22,32 @@ OptionalPath = Annotated[str | None, BeforeValidator(lambda path: path or None),
 
 
 class Download(Settings):
-    """A public file's address, and the checksum that it must have."""
+    """A public file to download into `data/`."""
 
     url: str = Field(pattern=r"^https?://")
+    """Its web address."""
     sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+    """Its checksum."""
 
 
 class AnswerFiles(Settings):
     """Files of answers that were made elsewhere, and how to read them."""
 
     file: OptionalPath = None
+    """The predictions for the labelled posts."""
     download: Download | None = None
     unlabelled_file: OptionalPath = None
+    """The predictions for `unlabelled`."""
     test_file: OptionalPath = None
-    # By the name of a test set under `tests`.
+    """The predictions for `test`."""
     test_files: dict[str, OptionalPath] = {}
+    """The predictions for each of `tests`, by name."""
     columns: dict[str, str] = {}
+    """Maps `row_id`, `post` and tasks to columns."""
     blank: Literal["refuse", "none", "missing"] = "refuse"
-    # Per task: the file's column of gold labels.
+    """Whether a blank checklist or spans cell is an error, "nothing found" or a missing prediction."""
     own_labels: dict[str, str] = {}
+    """For each task, the file's own column of true labels, for an extra score."""
 
     def file_for_test(self, name: str) -> str | None:
         return self.test_files.get(name) or (self.test_file if name == "test" else None)

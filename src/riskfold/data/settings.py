@@ -22,14 +22,17 @@ from riskfold.core.sources import Download, OptionalPath, check_home
 
 
 class LabelledFile(Settings):
-    """One file of labelled posts, and how its columns and cells are read."""
+    """The [labelled posts](data.md): one file or a list, each given as a path or with these keys."""
 
     file: Annotated[str, Field(min_length=1), AfterValidator(check_home)]
+    """The file's path."""
     download: Download | None = None
-    # Per role, task or `checklist.label`: its column, or None where this file does not give it.
     columns: dict[str, str | None] = {}
-    # Per choice task or `checklist.label`: what each value of a cell stands for.
+    """Maps a role, task or `CHECKLIST.LABEL` to its column, overriding `data.columns`. Use `null` if the file
+    lacks it.
+    """
     values: dict[str, Annotated[dict[str, str], Field(min_length=1)]] = {}
+    """Recodes cells as labels, as in `risk: {0: Low, 1: High}`."""
     reading: Reading = reading_field()
 
     def path(self, folder: str | None = None) -> Path:
@@ -39,10 +42,12 @@ class LabelledFile(Settings):
 
 
 class AnnotatorFile(Settings):
-    """A file with one annotator's answers, or an export with several, and the columns that hold them."""
+    """A list of annotators' files, for measuring [agreement](annotation.md#agreement-between-annotators)."""
 
     file: Annotated[str, Field(min_length=1), AfterValidator(check_home)]
+    """One annotator's labels, or an export with several annotators."""
     columns: dict[str, str] = {}
+    """Maps roles and tasks to columns. `data.columns` does not apply."""
 
     @property
     def path(self) -> Path:
@@ -79,28 +84,36 @@ Join = Literal["row_id", "post", "position", "user"]
 
 
 class Data(Settings):
-    """The keys under `data`, which say how a study's files are read."""
+    """How the study's data files are read."""
 
     columns: dict[str, str] = {}
+    """Maps a role (`row_id`, `user`, `post`, `order`) or task to its column, overriding the codebook."""
     reading: Reading = reading_field()
-    # What pairs the rows of several labelled files. None stacks them.
     join: Join | None = None
+    """Merge the labelled files by this key, instead of stacking them."""
     repeated: Literal["refuse", "first"] = "refuse"
+    """Whether to stop at a repeated id or keep its first row."""
     bad_rows: Literal["refuse", "drop"] = "refuse"
-    # Further columns that are stored with the posts.
+    """Whether to stop at invalid rows or drop them."""
     keep: list[str] = []
+    """Extra columns to store with the posts."""
     sample: int | None = Field(None, ge=2)
+    """Use only this many posts, for a trial run."""
     download: Download | None = None
+    """The labelled file to download, if `labelled` is not set."""
 
 
 class PostsApart(LabelledFile):
     """Labelled posts that no model learns from. A file takes all the keys of a labelled file."""
 
     file: Annotated[str, AfterValidator(check_home)] = ""
-    # In place of a file: the labelled rows that have this value in this column, or a date from this day on.
+    """The file's path. Give either `file` or `column`."""
     column: str | None = None
+    """Select rows of the labelled files by this column, with `value` or `since`."""
     value: str | None = None
+    """Select the rows with this value."""
     since: datetime.date | None = None
+    """Select the rows from this date on (UTC)."""
 
     @model_validator(mode="after")
     def _is_a_file_or_rows(self) -> Self:
@@ -118,10 +131,10 @@ class PostsApart(LabelledFile):
 
 
 class Validation(PostsApart):
-    """The validation part of an official split."""
+    """A fixed validation set, which replaces cross-validation. Give a path or these keys."""
 
-    # With `value`: that of the training part, if the column has values that the study does not use.
     training: str | None = None
+    """The value of `column` that marks training rows. Unselected rows are then left out."""
 
     @model_validator(mode="after")
     def _training_needs_a_value(self) -> Self:
@@ -131,12 +144,14 @@ class Validation(PostsApart):
 
 
 class TestSet(PostsApart):
-    """Posts that are only scored."""
+    """A [test set](data.md#test-sets), which is scored but never trained on. Give a path or these keys."""
 
     __test__ = False  # pytest would take it for a group of tests
 
-    # The systems and ensembles that answer them, beside the final system.
     systems: list[str] | None = None
+    """The systems to test besides the final one; by default all. For `test` with cross-validation and
+    `final`, the default is none.
+    """
 
 
 def _mapping_from_path(raw: Any) -> Any:
@@ -155,12 +170,16 @@ BlankIsNone = BeforeValidator(lambda raw: raw or None)
 
 
 class Folds(Settings):
-    """The keys under `folds`, which say how the labelled posts are split for cross-validation."""
+    """How the labelled posts are split for cross-validation."""
 
     count: int = Field(5, ge=2, le=MAX_FOLDS)
+    """Number of folds."""
     seed: int = Field(42, ge=0, lt=2**32)
+    """Random seed."""
     stratify: str | None = None
+    """The task to stratify by; by default the first choice task."""
     table: OptionalPath = None
+    """A file of your own folds, with columns `row_id` and `fold` (from 0)."""
 
     @model_validator(mode="before")
     @classmethod

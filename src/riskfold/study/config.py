@@ -38,15 +38,20 @@ NO_LABELS = (
 
 
 class Grid(Settings):
-    """Systems for every backbone, mix, variant and seed that it lists."""
+    """Defines one system, `BACKBONE_MIX`, for each backbone and mix. Give one grid or a list."""
 
     backbones: Names
+    """Names from `backbones`."""
     mixes: Names
+    """Names from `mixes`."""
     seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = []
+    """Repeat each system with these seeds."""
     variants: dict[Name, Training] = {}
-    # For a learning curve. The system that learns from all users is always there.
+    """Named changes to `training`. Each adds a system."""
     user_shares: list[UserShare] = []
+    """Also train on these fractions of the users, for a learning curve."""
     kind: str = DEFAULT_KIND
+    """The systems' kind."""
 
     @property
     def system_count(self) -> int:
@@ -77,28 +82,42 @@ def _preset_of(info: ValidationInfo) -> Preset:
 
 
 class Study(Settings):
-    """A study's config: what is run, on which posts, and what is published of it."""
+    """The top-level keys of a study's config file."""
 
     study: Name
+    """The study's name."""
     notice: str | None = None
+    """A sentence printed with every table."""
     # Before the keys whose defaults it gives.
     preset: str = "paper"
+    """A named set of defaults. Your own keys override it."""
     codebook: str
+    """A path, or a built-in codebook: `cup2026`, `cssrs` or `gaur`."""
     labelled: LabelledFiles = []
     labelled_folder: OptionalPath = None
+    """Look for the labelled files in this folder, ignoring their own paths and downloads."""
     corrections: LabelledFiles = []
+    """Files of corrected labels, written like `labelled`. Later files win."""
     unlabelled: OptionalPath = None
-    # Unlabelled posts, for the systems that have a teacher.
+    """A file of posts to predict for `submission.csv`. Needs `final`."""
     transfer: OptionalPath = None
+    """A file of unlabelled posts for systems that have a `teacher`."""
     validation: Annotated[ValidationOrPath | None, BlankIsNone] = None
     test: Annotated[TestSetOrPath | None, BlankIsNone] = None
     tests: Annotated[dict[Name, TestSetOrPath], BeforeValidator(lambda tests: tests or {})] = {}
+    """Several test sets by name, each written like `test`."""
     annotators: AnnotatorFiles = []
     corpus: CorpusOrFiles = None
     results: OptionalPath = None
+    """The results folder; by default `results/<study>`."""
     scratch: OptionalPath = None
+    """Another folder for downloaded models and checkpoints."""
     share_with_group: bool | str | None = None
+    """A Unix group that may read and write the results. `true` uses the folder's group; `false` makes it
+    private again.
+    """
     checkpoint_seconds: float = Field(300, ge=0)
+    """Time between a job's checkpoints."""
     data: Data = Data()
     folds: Folds = Folds()
     backbones: dict[Name, BackboneSettings] = {}
@@ -110,9 +129,13 @@ class Study(Settings):
     systems: dict[Name, AnyEntry] = {}
     ensembles: dict[Name, Ensemble] = {}
     not_run: Annotated[list[str], BeforeValidator(_list_of_names)] = []
+    """Hosts, backbones, systems or ensembles to switch off."""
     final: dict[str, str] = {}
-    # New posts are answered by one further model of each system, which learns from all labelled posts.
+    """For each task, the system or ensemble that predicts new posts. From a list, cross-validation selects
+    the best.
+    """
     refit: bool = False
+    """Train one more model per system on all labelled posts, and predict new posts with it."""
     decisions: Decisions = Field(Decisions(), validate_default=True)
     tables: Tables = Tables()
     intervals: Intervals = Intervals()

@@ -14,27 +14,36 @@ from riskfold.data.settings import LabelledFiles
 
 
 class CorpusSettings(Settings):
-    """Which files are scored, how they are read, and what the jobs without a GPU ask for."""
+    """Large files for the final system to [score](new-posts.md#score-a-corpus). A plain path or list is short
+    for `files`.
+    """
 
     files: Annotated[OneOrMore, AfterValidator(lambda paths: list(map(check_home, paths)))]
+    """Paths or patterns, such as `dumps/*.zst`."""
     columns: dict[Literal["row_id", "user", "post"], str] = {}
+    """Columns for `row_id`, `user` and `post`, if they differ from the study's."""
     reading: Reading = Reading()
     drop_bad_rows: bool = False
-    # By default one of the usual names. False for none.
+    """Drop invalid rows, such as empty posts, instead of stopping."""
     date_column: str | Literal[False] | None = None
-    # An annotated sample of its posts, from which prevalence is estimated.
+    """By default `created_utc`, `created_at`, `date` or `timestamp`. Use `false` for no dates."""
     labelled: LabelledFiles = []
-    # With `labelled`: columns whose values get rows of their own. By default those of `tables.by`.
+    """An annotated sample of the corpus, for estimating prevalence."""
     by: list[str] | None = None
-    # With `labelled`: the table says how many more labels would make an interval this narrow.
+    """Columns that define subgroups for prevalence; by default `tables.by`."""
     wanted_width: float = Field(0.05, gt=0, lt=1)
-    # How much of a file, as it lies on disk, one job scores.
+    """Target width of prevalence intervals, for estimating how many more labels you need."""
     shard_mb: float = Field(4, gt=0, allow_inf_nan=False)
+    """Megabytes of a file that one job scores."""
     # The study's consent was given for the study's posts.
     allow_sending_posts: bool = False
+    """Allow sending these posts to a remote host."""
     cpu_partition: str | None = None
+    """SLURM partition for jobs without a GPU."""
     cpu_memory_gb: float = Field(16, gt=0)
+    """Memory for jobs without a GPU."""
     cpu_minutes: int = Field(240, ge=1)
+    """Time limit for jobs without a GPU."""
 
     @property
     def cpu_resources(self) -> Resources:

@@ -9,10 +9,12 @@ from riskfold.core.schema import Settings, short_for
 
 
 class Variant(Settings):
-    """A row of the ablation table: a system or an ensemble, and any keys of `decisions` that it changes."""
+    """One row of the ablation table. Each row is compared with the first."""
 
     system: str
+    """A system or ensemble."""
     decisions: Decisions = Decisions()
+    """Changes to `decisions`, for this row only."""
 
 
 def _fits_a_latex_command(prefix: str) -> str:
@@ -28,67 +30,76 @@ Prevalences = Annotated[
 
 
 class Tables(Settings):
-    """How tables are shown."""
+    """The content and format of the [tables](publishing.md)."""
 
     digits: int = Field(4, ge=1, le=10)
-    # In points. A wider LaTeX table is split into panels.
+    """Decimal places."""
     latex_width: float = Field(345, gt=0)
-    # Sets the study's LaTeX commands and labels apart from another's in one paper.
+    """Page width in points. Wider tables are split into panels."""
     latex_prefix: Annotated[str, AfterValidator(_fits_a_latex_command)] = ""
-    # Per ordered task: the lowest level that counts as high risk.
+    """Letters added to LaTeX commands and labels, so one paper can use several studies."""
     high_risk: dict[str, str] = {}
-    # Per choice: the shares of high-risk cases at which PPV and NPV are also given.
+    """For each ordered task, the lowest high-risk level. Overrides the codebook's `positive`."""
     prevalence: dict[str, Prevalences] = Field({}, exclude_if=lambda prevalence: not prevalence)
-    # Systems whose settings were chosen by their scores on these folds.
+    """For each choice task, prevalences at which to report PPV and NPV."""
     tuned: list[str] = []
-    # By the row's name. The others are compared with the first.
+    """Systems that you tuned on these folds. Tables mark their scores as optimistic."""
     ablation: dict[str, Variant] = {}
-    # Columns of the data, each of whose values is scored apart.
     by: list[str] = []
-    # A value that fewer users have is not shown.
+    """Data columns that define subgroups to score separately."""
     min_group_users: int = Field(10, ge=2)
+    """Hide subgroups with fewer users."""
 
 
 class Intervals(Settings):
-    """The resampling behind every interval."""
+    """The bootstrap behind all confidence intervals."""
 
     resamples: int = Field(2000, ge=100, le=20_000)
+    """Number of resamples."""
     seed: int = Field(42, ge=0, lt=2**32)
+    """Random seed."""
 
 
 class Comparison(Settings):
-    """Two systems whose difference gets a paired test."""
+    """A list of paired significance tests. `[a, b]` is short for `{systems: [a, b]}`."""
 
     systems: list[str] = Field(min_length=2, max_length=2)
-    # By default, the main metric of each task that both answer.
+    """Two systems or ensembles."""
     task: str | None = None
+    """By default, every task that both predict."""
     metric: str | None = None
+    """By default, the task's main metric."""
 
 
 Comparisons = list[Annotated[Comparison, short_for("systems", list)]]
 
 
 class Published(Settings):
-    """A paper's scores on one task, and the counts by which its data is recognised."""
+    """A paper's scores on the task NAME. They count as comparable only if your data matches these counts."""
 
     source: str
-    # For all its systems, or for each.
+    """The citation."""
     posts: int | dict[str, int]
+    """Number of posts, overall or for each system."""
     users: int | None = None
+    """Number of users."""
     labels: dict[str, int] = {}
-    # Per system and metric.
+    """Number of posts with each label."""
     scores: dict[str, dict[str, float]]
+    """The scores, as `system: {metric: value}`."""
 
     def posts_of(self, system: str) -> int:
         return self.posts if isinstance(self.posts, int) else self.posts[system]
 
 
 class Predict(Settings):
-    """What the study stores for `riskfold predict`."""
+    """How [new posts](new-posts.md) are predicted."""
 
-    # With fewer unlabelled posts, no cutoff is frozen from them.
     min_posts: int = Field(100, ge=1)
-    # Whether it also writes calibrated probabilities.
+    """The fewest `unlabelled` posts needed to adjust thresholds to the folds' mean prediction."""
     calibrate: bool = False
-    # It marks posts for a person, as unsure as this share of the labelled ones were.
+    """Also write calibrated probabilities."""
     defer: float | None = Field(None, gt=0, lt=1)
+    """Mark uncertain predictions for human review, using the cutoff that marks this fraction of labelled
+    posts.
+    """
