@@ -1,6 +1,6 @@
 """Real posts, annotated in rounds by their gold labels: those that `riskfold sample` picks, and random ones.
 
-`python tests/annotation_rounds.py CORPUS FOLDER [redrawn]` prints the figures of docs/annotate.md. It needs
+`python tests/annotation_rounds.py CORPUS FOLDER [redrawn]` prints the figures of docs/results.md. It needs
 RISKFOLD_TEST_DATA and the reader's model. FOLDER keeps the reader's states and each finished seed.
 """
 

@@ -1,6 +1,6 @@
 """Real posts under shift, and the prevalence that 300 labels of `riskfold sample` give of them.
 
-`python tests/sampled_corpora.py epitome|goemotions [redrawn]` prints the figures of docs/prevalence.md.
+`python tests/sampled_corpora.py epitome|goemotions [redrawn]` prints the figures of docs/results.md.
 It needs RISKFOLD_TEST_DATA.
 """
 

@@ -1,6 +1,6 @@
 """Real posts: some are a TF-IDF study's labelled posts, and shifted parts of the rest are corpora.
 
-`python tests/shifted_corpora.py` prints the figures that docs/corpus.md gives. It needs RISKFOLD_TEST_DATA.
+`python tests/shifted_corpora.py` prints the figures that docs/results.md gives. It needs RISKFOLD_TEST_DATA.
 """
 
 import os

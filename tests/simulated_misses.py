@@ -1,6 +1,6 @@
 """How often `max_missed` keeps its promise, where users differ in their number of posts and their scores.
 
-`python tests/simulated_misses.py` prints the table of docs/decisions.md.
+`python tests/simulated_misses.py` prints the figures behind docs/results.md.
 """
 
 import numpy as np

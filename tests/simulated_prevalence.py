@@ -1,6 +1,6 @@
 """Labelled posts and a corpus with other shares of the labels, answered by one erring model.
 
-`python tests/simulated_prevalence.py` prints the coverage that docs/corpus.md gives.
+`python tests/simulated_prevalence.py` prints the coverage that docs/results.md gives.
 """
 
 from dataclasses import dataclass
