@@ -4,7 +4,7 @@ CORES ?= all
 TEST_WORKERS ?= 3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-commands bench-gpu gpu-check install
+.PHONY: demo test lint docs bench bench-commands bench-gpu gpu-check install
 
 # Its model is so small that two jobs on half of the cores each end sooner than one after the other.
 demo: install
@@ -21,6 +21,9 @@ lint: install
 	$(BIN)/lint-imports
 	$(BIN)/snakefmt --check Snakefile workflow src/riskfold/rules
 	$(BIN)/snakemake --lint
+
+docs: install
+	$(BIN)/python tools/config_reference.py
 
 # For riskfold and its peers alike, if it is installed: glibc's allocator slows both on a CPU.
 TCMALLOC = $(shell PATH="$$PATH:/sbin" ldconfig -p | grep -m 1 -o 'libtcmalloc_minimal\.so\.[0-9]*' | head -n 1)

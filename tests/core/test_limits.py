@@ -77,4 +77,4 @@ def test_commas_in_a_post_are_no_columns(tmp_path, cup):
 def test_the_docs_state_each_limit():
     section = (REPOSITORY / "docs/config.md").read_text().partition("## Limits")[2]
     counts = [value for name, value in vars(limits).items() if name.isupper() and "BYTES" not in name]
-    assert all(f"| {count:,} |" in section for count in counts)
+    assert all(f": {count:,}\n" in section for count in counts)

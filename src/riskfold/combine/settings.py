@@ -44,8 +44,8 @@ class Ensemble(Settings):
     consensus: Literal["exact", "overlap"] = "exact"
     """How to combine evidence phrases."""
     select: Literal["nested", "all_folds"] | None = None
-    """Instead of `method`, take each checklist label from the member with the best F1. Scores from
-    `all_folds` are not held out.
+    """Instead of `method`, take each checklist label from the member with the best F1. Only `nested` gives
+    held-out scores.
     """
 
     @field_validator("min_answers", "min_votes")

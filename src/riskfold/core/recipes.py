@@ -66,7 +66,7 @@ class BackboneSettings(Settings):
     token_budget: int = Field(8192, ge=1)
     """Maximum tokens in one pass. On a GPU, most prompted models default to whatever fits."""
     cache_budget: int = Field(32768, ge=1)
-    """Maximum tokens cached during inference. It adapts to the GPU in the same way."""
+    """Maximum tokens cached during inference. The default adapts like `token_budget`."""
     store_quantised: bool = False
     """Quantise the model once and store it, instead of in every job."""
     resources: Resources = Resources()
@@ -110,7 +110,8 @@ class Training(Settings):
     lora_dropout: float = Field(0.0, ge=0, lt=1)
     """The adapter's dropout rate."""
     lora_modules: Names = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
-    """The layers to adapt. The default adjusts to the model's architecture."""
+    """The layers to adapt. The default adjusts to the architecture; for `heads` it means all linear layers.
+    """
     max_post_tokens: int = Field(1024, ge=1)
     """Truncate posts to this length, also during inference."""
     seed: int = Field(42, ge=0, lt=2**32)

@@ -28,8 +28,8 @@ class LabelledFile(Settings):
     """The file's path."""
     download: Download | None = None
     columns: dict[str, str | None] = {}
-    """Maps a role, task or `CHECKLIST.LABEL` to its column, overriding `data.columns`. Use `null` if the file
-    lacks it.
+    """Like `data.columns`, for this file only; a `CHECKLIST.LABEL` can have its own column too. Use `null`
+    for a column that the file lacks.
     """
     values: dict[str, Annotated[dict[str, str], Field(min_length=1)]] = {}
     """Recodes cells as labels, as in `risk: {0: Low, 1: High}`."""
@@ -47,7 +47,7 @@ class AnnotatorFile(Settings):
     file: Annotated[str, Field(min_length=1), AfterValidator(check_home)]
     """One annotator's labels, or an export with several annotators."""
     columns: dict[str, str] = {}
-    """Maps roles and tasks to columns. `data.columns` does not apply."""
+    """Like `data.columns`, which does not apply to this file."""
 
     @property
     def path(self) -> Path:
@@ -87,7 +87,7 @@ class Data(Settings):
     """How the study's data files are read."""
 
     columns: dict[str, str] = {}
-    """Maps a role (`row_id`, `user`, `post`, `order`) or task to its column, overriding the codebook."""
+    """Maps `row_id`, `user`, `post`, `order` or a task to its column, overriding the codebook."""
     reading: Reading = reading_field()
     join: Join | None = None
     """Merge the labelled files by this key, instead of stacking them."""

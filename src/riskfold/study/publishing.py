@@ -75,7 +75,9 @@ Comparisons = list[Annotated[Comparison, short_for("systems", list)]]
 
 
 class Published(Settings):
-    """A paper's scores on the task NAME. They count as comparable only if your data matches these counts."""
+    """A paper's scores on the task NAME. Tables mark them "not comparable" unless your data matches these
+    counts.
+    """
 
     source: str
     """The citation."""
@@ -100,6 +102,6 @@ class Predict(Settings):
     calibrate: bool = False
     """Also write calibrated probabilities."""
     defer: float | None = Field(None, gt=0, lt=1)
-    """Mark uncertain predictions for human review, using the cutoff that marks this fraction of labelled
+    """Mark the least certain predictions for human review. The cutoff would mark this fraction of labelled
     posts.
     """

@@ -27,7 +27,8 @@ class SharedDecisions(Settings):
     """The keys of `decisions` that hold for all tasks."""
 
     ties: Ties = "nearest"
-    """Whether `rate_matched` includes posts tied at its cutoff. `nearest` stays closest to the target rate.
+    """Whether posts tied at a `rate_matched` cutoff get the label. `nearest` stays closest to the target
+    rate.
     """
     min_votes: int = Field(2, ge=1)
     """Folds that must quote a phrase of a new post, under `votes`. With only one model, the default is 1."""

@@ -7,7 +7,7 @@ from riskfold.core.schema import Settings
 
 
 class EncoderTraining(Settings):
-    """An encoder's fine-tuning settings. It ignores the study's and the mix's `training`."""
+    """Fine-tuning settings for `kind: encoder` only, which ignores the study's and the mix's `training`."""
 
     epochs: int | None = Field(None, ge=1)
     """Passes over the training posts; by default 10, or 12 for a checklist."""

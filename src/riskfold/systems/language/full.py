@@ -28,7 +28,7 @@ class FullEntry(PretrainedEntry):
     kind: Literal["full"] = "full"
     """Fine-tunes all weights of a prompted language model."""
     training: Training = Training()
-    """Without the `lora_` keys. Only a `learning_rate` set here applies."""
+    """Takes no `lora_` keys. The study's and the mix's `learning_rate` are ignored."""
     # The keys below change speed and memory; results move by rounding at most.
     processes: int = Field(8, ge=1, le=64)
     """Training processes, with one GPU each."""
