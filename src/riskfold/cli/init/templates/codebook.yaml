@@ -1,11 +1,12 @@
-# A draft from the columns of {{ file.name | yaml }}.
-# TF-IDF reads no prompt. A probe reads only the labels' definitions, and a prompted model reads both.
+# Drafted from the columns of {{ file.name | yaml }}. docs/data.md explains codebooks.
+# A probe reads the labels' definitions. A prompted model also reads the prompt. TF-IDF reads neither.
 columns:
 {% for role, (column, reason) in roles.columns.items() %}
   {{ role }}: {{ column | yaml }}  # {{ reason }}
 {% endfor %}
 {% if "user" not in roles.columns %}
   # You said that no column names the writer, so one writer's posts can be in several folds.
+  # That can inflate the scores.
 {% endif %}
 
 tasks:
@@ -24,14 +25,14 @@ tasks:
 {% if task.kind == "choice" %}
     ordered: {{ task.ordered | lower }}  # true means that the labels are a scale, lowest first
 {% if task.positive and not task.ordered %}
-    positive: {{ task.positive | yaml }}  # the label that sensitivity and AUROC are about
+    positive: {{ task.positive | yaml }}  # the positive label for sensitivity and AUROC
 {% endif %}
 {% endif %}
 {% if task.kind != "spans" and "user" in roles.columns %}
-    # unit: user  # if each user has one label for all of their posts
+    # unit: user  # uncomment if each user has one label for all of their posts
 {% endif %}
 {% if task.is_multi_hot %}
-    # The file does not name these labels. Rename each where it stands: their order is that of the 0s and 1s.
+    # The file does not name these labels. Rename them, but keep their order, which matches the 0s and 1s.
 {% endif %}
 {% if task.labels %}
     labels:  # define each by a sentence that is true of its posts, such as "The writer feels hopeless."
@@ -51,5 +52,5 @@ reading:
 
 {% endif %}
 {% if settled.unused %}
-# Columns that are left out: {{ settled.unused | yaml }}
+# Columns that are not used: {{ settled.unused | yaml }}
 {% endif %}

@@ -1,28 +1,29 @@
-# A draft by `riskfold init --from`. docs/config.md lists every key.
+# Drafted by `riskfold init --from`. docs/data.md has the next steps, and docs/config.md lists every key.
 study: {{ name | yaml }}
-# What measured best. `paper` gives the paper's recipe.
+# The recommended defaults. `paper` follows Feng et al. instead; see docs/systems.md.
 preset: strong
 codebook: codebook.yaml
 {% if settled.mapped %}
 labelled:
   file: {{ file | string | yaml }}
-  columns: {{ settled.mapped | yaml }}  # other columns have the usual names of these
+  columns: {{ settled.mapped | yaml }}  # needed because other columns have the default names
 {% else %}
 labelled: {{ file | string | yaml }}
 {% endif %}
 {% if bad_rows %}
 
 data:
-  bad_rows: drop  # {{ bad_rows }} row(s) cannot be read, and every table says so
+  bad_rows: drop  # {{ bad_rows }} unreadable row(s) are left out, and the tables say so
 {% endif %}
 
 {% if "validation" in roles.parts %}
-# In place of folds.
+# The file's own split replaces cross-validation.
 validation:
   column: {{ roles.split_column | yaml }}
   value: {{ roles.parts.validation | yaml }}
   training: {{ roles.parts.training | yaml }}
 {% else %}
+# Cross-validation. All of a user's posts stay in one fold.
 folds:
   count: {{ folds }}
 {% endif %}
@@ -32,28 +33,30 @@ test:
   value: {{ roles.parts.test | yaml }}
 {% endif %}
 
+# A mix is a set of tasks that one system learns together.
 mixes:
   all: {{ settled.tasks | list | yaml }}
 {% if labelled_tasks %}
   labels: {{ labelled_tasks | yaml }}
 {% endif %}
 
-# What any model must beat. TF-IDF quotes no evidence.
+# `tfidf` and `majority` are baselines. TF-IDF predicts labels, but not evidence.
 systems:
 {% if labelled_tasks %}
 {% if min_users is defined %}
-  tfidf: {kind: tfidf, mix: labels, min_users: {{ min_users }}}  # no rarer word, so that it can be exported
+  tfidf: {kind: tfidf, mix: labels, min_users: {{ min_users }}}  # drops rare words, so it can be exported
 {% else %}
   tfidf: {kind: tfidf, mix: labels}
 {% endif %}
 {% endif %}
   majority: {kind: majority, mix: all}
 {% if advice.reads %}
-  # It reads each label's definition, so write those in codebook.yaml first.
+  # The probe reads the labels' definitions, so write them in codebook.yaml first.
   probe: {kind: probe, backbone: deberta-large, mix: labels}
 {% endif %}
 
-# Empty this list to run what measured best on a file of this size, and then name that under `final`.
+# These models suit a file of this size, but are switched off. To run them, change the list to [].
+# Then name the best system under `final`.
 not_run: {{ (["deberta-large"] * advice.reads + ["smollm2-135m"] * advice.trains) | yaml }}
 backbones:
 {% if advice.reads %}
@@ -67,7 +70,7 @@ backbones:
   smollm2-135m:
     model: HuggingFaceTB/SmolLM2-135M-Instruct
     revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
-    # These three suit a small model on a CPU. Remove them for a large one on a GPU.
+    # These three lines suit a small model on a CPU. Remove them for a large model on a GPU.
     quantisation: none
     dtype: float32
     gradient_checkpointing: false
@@ -76,12 +79,12 @@ grid:
   mixes: [all]
 {% endif %}
 
-# What answers new posts.
+# For each task, the system that predicts new posts.
 final:
 {% for task in labelled_tasks or settled.tasks %}
   {{ task | yaml }}: {{ "tfidf" if labelled_tasks else "majority" }}
 {% endfor %}
 
 tables:
-  # Gives \rf{{ prefix }}score and the like, so that this study can share a paper with others.
+  # Names the LaTeX commands, such as \rf{{ prefix }}score, so that one paper can use several studies.
   latex_prefix: {{ prefix | yaml }}
