@@ -6,7 +6,7 @@ codebook: codebook.yaml
 {% if settled.mapped %}
 labelled:
   file: {{ file | string | yaml }}
-  columns: {{ settled.mapped | yaml }}  # needed because other columns have the default names
+  columns: {{ settled.mapped | yaml }}  # without this, riskfold would read other columns
 {% else %}
 labelled: {{ file | string | yaml }}
 {% endif %}
