@@ -18,7 +18,7 @@ pytestmark = pytest.mark.xdist_group("exported")
 
 
 def test_the_example_in_the_docs_runs(exported, capsys):
-    (code,) = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/python.md").read_text(), re.DOTALL)
+    (code,) = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/outputs.md").read_text(), re.DOTALL)
     with contextlib.chdir(exported):
         exec(code, names := {})
     assert len(names["mistakes"]) == 5
