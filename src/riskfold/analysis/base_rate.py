@@ -22,7 +22,7 @@ def base_rate_warning(heldout: HeldOut, name: str, task: str) -> str | None:
     if not (folds := folds_at_base_rate(heldout, name, task)):
         return None
     is_spans = isinstance(heldout.codebook.tasks[task], SpansTask)
-    rival = "quoting nothing" if is_spans else "the training folds' label rates"
+    rival = "extracting no phrase" if is_spans else "guessing from the base rates"
     where = f"{'fold' if len(folds) == 1 else 'folds'} {', '.join(map(str, folds))}"
     return f"Warning: on {task}, {name} did no better than {rival} in {where}. {REMEDY}"
 

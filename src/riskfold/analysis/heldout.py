@@ -139,12 +139,12 @@ class HeldOut(AnsweredPosts):
         def warnings_of(fitted: Rule) -> list[str]:
             if asked.needs_probabilities and fitted.name != asked.name:
                 return [
-                    f"the chosen candidate gives only hard answers, which {asked.name} leaves as they are."
+                    f"the selected system gives no probabilities, so the rule {asked.name} was not applied."
                 ]
             return fitted.warnings()
 
         warned = list(filter(None, map(warnings_of, self.answered(name, task).per_fold)))
-        where = f"in {len(warned)} fold(s) of {name} on {task}"
+        where = f"for {name} on {task}, in {len(warned)} fold{'s' * (len(warned) > 1)}"
         return [f"Warning: {where}, {warning}" for warnings in warned[:1] for warning in warnings]
 
     def calibrated(self, calibrator: Calibrator, name: str, task: str) -> pd.DataFrame:

@@ -19,9 +19,27 @@ class Screening(NamedTuple):
     false_positives: Draws
 
 
+class MissCounts(NamedTuple):
+    """The counts behind a `Screening`. The first four are of the posts that were answered."""
+
+    high_risk: int
+    missed: int
+    others: int
+    false_positives: int
+    unanswered_high_risk: int
+
+
 def has_any(task: Task, answers: pd.Series, labels: Sequence[str]) -> pd.Series:
     """Return whether each post has any of these labels."""
     return pd.Series(flags(task, answers.tolist(), labels).any(axis=1), answers.index)
+
+
+def count_misses(task: Task, labels: Sequence[str], gold: pd.Series, answers: pd.Series) -> MissCounts:
+    posts = scorable(gold, answers)
+    is_high, is_flagged = (has_any(task, side[posts], labels) for side in (gold, answers))
+    groups = is_high, is_high & ~is_flagged, ~is_high, is_flagged & ~is_high
+    unanswered = has_any(task, gold.dropna().drop(posts), labels)
+    return MissCounts(*(int(group.sum()) for group in (*groups, unanswered)))
 
 
 def screening(

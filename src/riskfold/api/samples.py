@@ -7,7 +7,7 @@ from riskfold.core.errors import Refusal
 from riskfold.plan.plan import Plan
 from riskfold.plan.stored_plans import stored_plans
 from riskfold.predict.bundle import is_bundle
-from riskfold.report.text.methods import listing
+from riskfold.report.wording import listing
 from riskfold.run.final_system import StoredFinalSystem
 from riskfold.sampling.files import FORMATS, Assignment, sample_files
 from riskfold.sampling.prevalence import draw_for_prevalence

@@ -137,15 +137,15 @@ class Cascade(Combiner):
 
     def describe(self) -> str:
         title = METRICS[metric_of_answers(self.task)].title
-        misses = " and misses no more high-risk posts" if self.task.high_risk else ""
+        misses = " and missed no more high-risk posts" if self.task.high_risk else ""
         return (
-            f"the answer of a logistic regression on {' and '.join(self.cheap)} where that is sure enough, "
-            f"and else the calibrated answer of {self.costly}. The bar for being sure is the lowest that "
-            f"loses at most {self.tolerance:g} of {title} against {self.costly}{misses}"
+            f"a cascade. A logistic regression on {' and '.join(self.cheap)} classified the posts on which "
+            f"it was confident, and {self.costly} classified the rest. The confidence threshold was the "
+            f"lowest that cost at most {self.tolerance:g} in {title}{misses}, compared with {self.costly}"
         )
 
     def notes(self, name: str, *, members_saw_folds: bool) -> list[str]:
-        note = f"Nested: in each fold, which posts the cascade {name} passes on is fitted to the other folds."
+        note = f"The confidence threshold of the cascade {name} was tuned by nested cross-validation."
         return [note + LEAK_NOTE if members_saw_folds else note]
 
 

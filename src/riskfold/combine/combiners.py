@@ -51,7 +51,7 @@ class Combiner(Fittable):
 
     @abstractmethod
     def describe(self) -> str:
-        """Say in a few words what it takes of its members, for the methods and the model card."""
+        """Return the words that complete "The ensemble combined its members by", for the methods."""
 
     def notes(self, name: str, *, members_saw_folds: bool) -> list[str]:
         """Return the notes that a table of scores needs about the ensemble of this name."""
@@ -117,7 +117,7 @@ class Mean(Combiner):
         return stated.mean(axis=1).where(is_answered).rename("probability").reset_index()
 
     def describe(self) -> str:
-        return "the mean of their probabilities"
+        return "averaging their predicted probabilities"
 
 
 class Consensus(Combiner):
@@ -138,7 +138,7 @@ class Consensus(Combiner):
         return merged[SPAN_SCHEMA.names]
 
     def describe(self) -> str:
-        return f"the phrases that at least {self._votes} of them produced"
+        return f"keeping the phrases that at least {self._votes} of them extracted"
 
 
 class Overlap(Combiner):
@@ -148,4 +148,4 @@ class Overlap(Combiner):
         return merge_overlapping(table, "member", self.quorum or 1)
 
     def describe(self) -> str:
-        return "their phrases, merged where they overlap"
+        return "pooling their phrases and merging those that overlap"

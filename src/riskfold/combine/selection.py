@@ -56,7 +56,7 @@ class BestPerLabel(Combiner):
         return taken.assign(probability=taken["probability"].mask(taken["row_id"].isin(unanswered)))
 
     def describe(self) -> str:
-        return "each label from the one that is best at it"
+        return "using the best member for each label"
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,9 @@ class Best(Combiner):
         return ", ".join(candidate.name for candidate in self.candidates)
 
     def describe(self) -> str:
-        return f"the one of {self._names} with the best out-of-fold {METRICS[self.task.metric].title}"
+        return (
+            f"selecting whichever of {self._names} had the best out-of-fold {METRICS[self.task.metric].title}"
+        )
 
     def notes(self, name: str, *, members_saw_folds: bool) -> list[str]:
-        return [f"Nested: in each fold, {name} is the one of {self._names} that did best on the other folds."]
+        return [f"{name} is the best of {self._names}, selected by nested cross-validation."]

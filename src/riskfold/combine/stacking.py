@@ -14,7 +14,9 @@ from riskfold.core.tally import presence
 # Probabilities are kept this far from 0 and 1, so that a hard answer has a logarithm too.
 FLOOR = 1e-3
 INVERSE_PENALTY = 1.0
-LEAK_NOTE = " The models behind those may have trained on this fold, so a slight leak remains."
+LEAK_NOTE = (
+    " Its inputs came from models trained on overlapping data, so its score may be slightly optimistic."
+)
 
 
 class Stack(Combiner):
@@ -72,10 +74,10 @@ class Stack(Combiner):
         return self.with_fitted({**self.fitted, "scale": scale.tolist(), "shift": shift.tolist()})
 
     def describe(self) -> str:
-        return "a logistic regression on their out-of-fold probabilities"
+        return "stacking (Wolpert, 1992), with a logistic regression on their out-of-fold probabilities"
 
     def notes(self, name: str, *, members_saw_folds: bool) -> list[str]:
-        note = f"Nested: in each fold, the stack {name} is fitted to its members' answers in the other folds."
+        note = f"The stacked ensemble {name} was fitted by nested cross-validation."
         return [note + LEAK_NOTE if members_saw_folds else note]
 
     def _features(self, table: pd.DataFrame) -> tuple[pd.MultiIndex, np.ndarray]:

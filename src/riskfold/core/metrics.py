@@ -1,7 +1,8 @@
 """This module defines every metric. A new metric is one more function under `@metric`.
 
 Scores, intervals, tables and the choices in a codebook all follow from these definitions, in this order.
-A function's docstring is the explanation that the report shows. A score that is undefined is NaN.
+A function's docstring is the explanation that the report shows, and its first sentence defines the metric in
+a paper's methods. A score that is undefined is NaN.
 """
 
 import math
@@ -78,6 +79,8 @@ class Metric:
     is_f1: bool = False
     # What it compares of evidence. A task has only the metrics of its main metric's unit.
     unit: Literal["phrases", "characters"] | None = None
+    # What a paper's methods cite for it, as in `report/text/references.py`.
+    source: str = ""
 
 
 METRICS: dict[str, Metric] = {}
@@ -182,19 +185,19 @@ def score_confusions(task: Any, confusions: np.ndarray) -> np.ndarray:
 
 @metric("accuracy", "accuracy", UNIT, "choice", is_share=True, can_be_main=True)
 def _accuracy(tally: Tally) -> Samples:
-    """The share of posts with the right label."""
+    """The proportion of posts whose label was predicted correctly."""
     return tally.per_post(tally.labels.hits.sum(axis=1))
 
 
 @metric("weighted_f1", "weighted F1", UNIT, "choice", can_be_main=True)
 def _weighted_f1(tally: Tally) -> Samples:
-    """The mean of each label's F1, weighted by its posts, so common labels count most. 1 is perfect."""
+    """The mean of the labels' F1 scores, weighted by how common each label is. 1 is perfect."""
     return tally.per_post((tally.labels.f1() * tally.labels.support).sum(axis=1))
 
 
 @metric("macro_f1", "macro F1", UNIT, "choice", "checklist", can_be_main=True)
 def _macro_f1(tally: Tally) -> Samples:
-    """The plain mean of each label's F1, so a rare label counts as much as a common one. 1 is perfect."""
+    """The unweighted mean of the labels' F1 scores. Rare labels count like common ones. 1 is perfect."""
     # Over all labels of a checklist, or over those of a choice that a post has or gets.
     f1, has_posts = tally.labels.f1(), tally.posts > 0
     if tally.task.kind == "checklist":
@@ -206,14 +209,14 @@ def _macro_f1(tally: Tally) -> Samples:
 
 @metric("weighted_precision", "weighted precision", UNIT, "choice")
 def _weighted_precision(tally: Tally) -> Samples:
-    """The share of a label's answers that are right, averaged with weights by its posts."""
+    """The mean of the labels' precision, weighted by how common each label is."""
     hits, support, chosen = tally.labels
     return tally.per_post((hits / np.maximum(chosen, 1) * support).sum(axis=1))
 
 
 @metric("weighted_recall", "weighted recall", UNIT, "choice", is_share=True)
 def _weighted_recall(tally: Tally) -> Samples:
-    """The share of a label's posts that are found, weighted by its posts. It equals accuracy."""
+    """The mean of the labels' recall, weighted by how common each label is. It equals accuracy."""
     return _accuracy(tally)
 
 
@@ -230,7 +233,7 @@ def _mean_auroc(tally: Tally) -> Samples:
 
 @metric("missed_share", "missed share", UNIT, "choice", "checklist", is_share=True, needs_high_risk=True)
 def _missed_share(tally: Tally) -> Samples:
-    """Of the high-risk posts, the share that was not flagged. Lower is better."""
+    """The false negative rate: the proportion of high-risk posts that were not flagged. Lower is better."""
     # On a checklist, a post counts once for each of its high-risk labels.
     truth, flagged = (flags(tally.task, side, tally.high_risk) for side in (tally.gold, tally.answers))
     return tally.mean((truth & ~flagged).sum(axis=1).tolist(), weights=truth.sum(axis=1).tolist())
@@ -239,9 +242,9 @@ def _missed_share(tally: Tally) -> Samples:
 # Choices on a scale.
 
 
-@metric("qwk", "QWK", SIGNED, "choice", can_be_main=True, needs_order=True)
+@metric("qwk", "QWK", SIGNED, "choice", can_be_main=True, needs_order=True, source="Cohen, 1968")
 def _qwk(tally: Tally) -> Samples:
-    """Quadratic weighted kappa: agreement with the true level, where far misses cost most.
+    """Quadratic weighted kappa, a measure of agreement that penalises large errors most.
 
     0 is chance, and 1 is perfect.
     """
@@ -250,7 +253,7 @@ def _qwk(tally: Tally) -> Samples:
 
 @metric("spearman", "Spearman", SIGNED, "choice", can_be_main=True, needs_order=True)
 def _spearman(tally: Tally) -> Samples:
-    """The rank correlation of true and given levels. 0 is chance, and 1 is perfect."""
+    """The rank correlation between the true and the predicted levels. 0 is chance, and 1 is perfect."""
     _, support, chosen = tally.labels
     # Each level's mean rank, centred.
     gold, said = (sizes.cumsum(axis=1) - sizes / 2 - tally.posts[:, None] / 2 for sizes in (support, chosen))
@@ -260,7 +263,7 @@ def _spearman(tally: Tally) -> Samples:
 
 @metric("mae", "MAE", NON_NEGATIVE, "choice", needs_order=True)
 def _mae(tally: Tally) -> Samples:
-    """Mean absolute error: by how many levels an answer is off, on average. Lower is better."""
+    """Mean absolute error: how many levels a prediction is from the truth, on average. Lower is better."""
     return tally.per_post(tally.cost(tally.steps))
 
 
@@ -272,14 +275,14 @@ def _mse(tally: Tally) -> Samples:
 
 @metric("adjacent_error_share", "adjacent error share", UNIT, "choice", is_share=True, needs_order=True)
 def _adjacent_error_share(tally: Tally) -> Samples:
-    """Of all errors, the share that is one level off."""
+    """The proportion of errors that are only one level from the truth."""
     errors = tally.cost(tally.steps > 0)
     return Samples(ratio(tally.cost(tally.steps == 1), errors), errors[0])
 
 
 @metric("false_alarm_rate", "over-triage", UNIT, "choice", is_share=True, needs_order=True)
 def _false_alarm_rate(tally: Tally) -> Samples:
-    """Of the posts at the lowest level, the share that was given a higher one."""
+    """The proportion of posts at the lowest level that were predicted to be at a higher one."""
     at_lowest = tally.labels.support[:, 0]
     return Samples(ratio(tally.confusion[:, 0, 1:].sum(axis=1), at_lowest), at_lowest[0])
 
@@ -291,9 +294,9 @@ OF_A_RANKING = {"is_share": True, "can_be_main": True, "needs_probabilities": Tr
 
 @metric("balanced_accuracy", "balanced accuracy", UNIT, "choice", is_share=True, can_be_main=True)
 def _balanced_accuracy(tally: Tally) -> Samples:
-    """The mean of each label's recall, so a rare label counts as much as a common one.
+    """The unweighted mean of the labels' recall.
 
-    Chance is 1 divided by the number of labels.
+    Rare labels count as much as common ones. Chance is 1 divided by the number of labels.
     """
     seen = tally.labels.support[0] > 0
     unseen_variance = float(tally.labels.unseen_recall_variance() @ seen) / max(seen.sum(), 1) ** 2
@@ -303,42 +306,43 @@ def _balanced_accuracy(tally: Tally) -> Samples:
 
 @metric("sensitivity", "sensitivity", UNIT, "choice", is_share=True, needs_high_risk=True)
 def _sensitivity(tally: Tally) -> Samples:
-    """Of the high-risk cases, the share that was flagged."""
+    """The proportion of high-risk cases that were flagged, that is, predicted to be high risk."""
     return share_of(tally.outcomes.true_positives, tally.outcomes.false_negatives)
 
 
 @metric("specificity", "specificity", UNIT, "choice", is_share=True, needs_high_risk=True)
 def _specificity(tally: Tally) -> Samples:
-    """Of the cases that are not high risk, the share that was not flagged."""
+    """The proportion of cases without high risk that were correctly left unflagged."""
     return share_of(tally.outcomes.true_negatives, tally.outcomes.false_positives)
 
 
 @metric("ppv", "PPV", UNIT, "choice", is_share=True, needs_high_risk=True)
 def _ppv(tally: Tally) -> Samples:
-    """Positive predictive value: of the flagged cases, the share that is high risk.
+    """Positive predictive value: the proportion of flagged cases that truly are high risk.
 
-    It falls where high risk is rarer.
+    It is lower where high risk is rarer.
     """
     return share_of(tally.outcomes.true_positives, tally.outcomes.false_positives)
 
 
 @metric("npv", "NPV", UNIT, "choice", is_share=True, needs_high_risk=True)
 def _npv(tally: Tally) -> Samples:
-    """Negative predictive value: of the cases that were not flagged, the share that is not high risk."""
+    """Negative predictive value: the proportion of unflagged cases that truly are not high risk."""
     return share_of(tally.outcomes.true_negatives, tally.outcomes.false_negatives)
 
 
 @metric("positive_f1", "positive F1", UNIT, "choice", can_be_main=True, needs_high_risk=True, is_f1=True)
 def _positive_f1(tally: Tally) -> Samples:
-    """The F1 of the positive or high-risk labels: the harmonic mean of sensitivity and PPV. 1 is perfect."""
+    """The F1 of the positive or high-risk labels, the harmonic mean of sensitivity and PPV. 1 is perfect."""
     posts = tally.posts[0]
     return Samples(tally.outcomes.f1(), posts, rests_on=posts - tally.outcomes.true_negatives[0])
 
 
 @metric("auroc", "AUROC", UNIT, "choice", **OF_A_RANKING)
 def _auroc(tally: Tally) -> Samples:
-    """The area under the ROC curve: how often a positive case gets a higher probability than a negative one.
+    """The area under the ROC curve.
 
+    It is how often a positive case gets a higher probability than a negative one.
     0.5 is chance, and 1 is perfect.
     """
     rarer = min(tally.is_high.sum(), (~tally.is_high).sum())
@@ -347,7 +351,7 @@ def _auroc(tally: Tally) -> Samples:
 
 @metric("auprc", "AUPRC", UNIT, "choice", **OF_A_RANKING)
 def _auprc(tally: Tally) -> Samples:
-    """The area under the precision-recall curve, as average precision.
+    """The area under the precision-recall curve, computed as average precision.
 
     Chance is the share of high-risk cases, and 1 is perfect.
     """
@@ -370,13 +374,13 @@ def _erde(tally: Tally, deadline: int) -> Samples:
 
 @metric("erde_5", "ERDE-5", UNIT, "choice", needs_high_risk=True, needs_alarms=True)
 def _erde_5(tally: Tally) -> Samples:
-    """Early risk detection error, where a right alarm after 5 posts costs half a miss. Lower is better."""
+    """Early risk detection error. A correct alarm after 5 posts costs half a miss. Lower is better."""
     return _erde(tally, 5)
 
 
 @metric("erde_50", "ERDE-50", UNIT, "choice", needs_high_risk=True, needs_alarms=True)
 def _erde_50(tally: Tally) -> Samples:
-    """Early risk detection error, where a right alarm after 50 posts costs half a miss. Lower is better."""
+    """Early risk detection error. A correct alarm after 50 posts costs half a miss. Lower is better."""
     return _erde(tally, 50)
 
 
@@ -386,7 +390,7 @@ def latency_penalty(posts_read: np.ndarray) -> np.ndarray:
 
 @metric("latency_f1", "latency-weighted F1", UNIT, "choice", needs_high_risk=True, needs_alarms=True)
 def _latency_f1(tally: Tally) -> Samples:
-    """The F1 of the alarms, reduced by how many posts the median right alarm took. 1 is perfect."""
+    """The F1 of the alarms, with a penalty for the median delay of the correct ones. 1 is perfect."""
     assert tally.alarms is not None
     speed = 1 - tally.median(latency_penalty(tally.alarms), tally.is_high & (tally.alarms > 0))
     f1 = Outcomes.of(tally.totals, tally.is_high, tally.alarms > 0).f1()
@@ -397,16 +401,16 @@ def _latency_f1(tally: Tally) -> Samples:
 # Spans.
 
 
-@metric("phrase_f1", "Phrase F1", UNIT, "spans", can_be_main=True, unit="phrases")
+@metric("phrase_f1", "Phrase F1", UNIT, "spans", can_be_main=True, unit="phrases", source="Feng et al., 2026")
 def _phrase_f1(tally: Tally) -> Samples:
-    """How well the quoted phrases match the annotators', averaged over posts. 1 is perfect."""
+    """The F1 of the extracted phrases against the annotated ones, averaged over posts. 1 is perfect."""
     pairs = zip(tally.gold, tally.answers, strict=True)
     return tally.mean([phrase_f1(gold, said, tally.task.matching) for gold, said in pairs])
 
 
-@metric("phrase_f1_floor", "floor", UNIT, "spans", unit="phrases")
+@metric("phrase_f1_floor", "trivial baseline", UNIT, "spans", unit="phrases")
 def _phrase_f1_floor(tally: Tally) -> Samples:
-    """The score of answers that ignore the post: the most common label, say, or no evidence at all."""
+    """The score from ignoring the text: always predicting the most common label, or extracting no phrase."""
     return tally.mean([phrase_f1(gold, [], tally.task.matching) for gold in tally.gold])
 
 
@@ -418,27 +422,35 @@ def _phrase_f1_with_evidence(tally: Tally) -> Samples:
     return tally.mean(scores, weights=[bool(gold) for gold in tally.gold])
 
 
-@metric("char_f1", "Character F1", UNIT, "spans", can_be_main=True, unit="characters")
+@metric(
+    "char_f1",
+    "Character F1",
+    UNIT,
+    "spans",
+    can_be_main=True,
+    unit="characters",
+    source="Pavlopoulos et al., 2021",
+)
 def _char_f1(tally: Tally) -> Samples:
-    """How well the marked characters match the annotators', averaged over posts. 1 is perfect."""
+    """The F1 of the extracted characters against the annotated ones, averaged over posts. 1 is perfect."""
     pairs = zip(tally.gold, tally.answers, strict=True)
     return tally.mean([char_f1(characters(gold), characters(said)) for gold, said in pairs])
 
 
-@metric("char_f1_floor", "floor", UNIT, "spans", unit="characters")
+@metric("char_f1_floor", "trivial baseline", UNIT, "spans", unit="characters")
 def _char_f1_floor(tally: Tally) -> Samples:
-    """The score of answers that ignore the post: the most common label, say, or no evidence at all."""
+    """The score from ignoring the text: always predicting the most common label, or extracting no phrase."""
     return tally.mean([char_f1(characters(gold), set()) for gold in tally.gold])
 
 
 @metric("words_per_phrase", "words per phrase", NON_NEGATIVE, "spans")
 def _words_per_phrase(tally: Tally) -> Samples:
-    """The mean length of a quoted phrase."""
+    """The mean length of an extracted phrase, in words."""
     counts = [sum(len(words(phrase)) for phrase in said) for said in tally.answers]
     return tally.mean(counts, weights=[len(said) for said in tally.answers])
 
 
 @metric("phrases_per_post", "phrases per post", NON_NEGATIVE, "spans")
 def _phrases_per_post(tally: Tally) -> Samples:
-    """How many phrases are quoted from a post, on average."""
+    """The mean number of phrases that were extracted from a post."""
     return tally.mean([len(said) for said in tally.answers])

@@ -26,6 +26,7 @@ from riskfold.report.tables import (
     errors,
     evidence,
     learning_curves,
+    main,
     pairs,
     probabilities,
     rounds,
@@ -37,7 +38,8 @@ from riskfold.report.tables import (
 from riskfold.study.lineup import FINAL
 
 # The tables that have a fixed place in the report.
-COMPARISONS, DATA, TEST, COMPUTE = (f"study/{name}" for name in ("comparisons", "data", "test", "compute"))
+MAIN, TEST_MAIN, TEST = "study/main", "study/test_main", "study/test"
+COMPARISONS, DATA, COMPUTE = "study/comparisons", "study/data", "study/compute"
 # Made on request by a target of its own, and so in none of the lists below, nor in the report.
 FAITHFULNESS = "study/faithfulness"
 # It gives None only in a partial run, if the systems that the table needs have not answered yet.
@@ -68,8 +70,8 @@ class TaskTable(TableKind):
     build: Callable[[Scoreboard, str], Table]
     # By their folder under `figures/`. A task has them when it has the table.
     drawers: Mapping[str, plots.Drawer] = field(default_factory=dict)
-    # For a table of one system: the others' tables, which only the report shows.
-    of_other_systems: Callable[[Scoreboard, str], list[Table]] | None = None
+    # For a table of one system: its builder for any system. Only the report shows the others' tables.
+    of_system: Callable[[Scoreboard, str, str], Table] | None = None
 
     def name_of(self, task: str) -> str:
         return f"{self.folder}/{task}" if self.folder else task
@@ -82,7 +84,11 @@ class TaskTable(TableKind):
         return table and scoreboard.table_in_unit(table, task)
 
     def others(self, scoreboard: Scoreboard, task: str) -> list[Table]:
-        tables = self.of_other_systems(scoreboard, task) if self.of_other_systems else []
+        """Return this table for each system but the one that `build` shows."""
+        if not self.of_system:
+            return []
+        names = (name for name in scoreboard.heldout.answering(task) if name != scoreboard.lead(task))
+        tables = (replace(self.of_system(scoreboard, task, name), title=name) for name in names)
         return [scoreboard.table_in_unit(table, task) for table in tables]
 
 
@@ -108,7 +114,7 @@ TASK_TABLES = [
     TaskTable(
         "",
         when.always,
-        scores.by_backbone_and_mix,
+        main.of_task,
         {"intervals": plots.intervals},
         title="Main scores",
         is_main=True,
@@ -126,14 +132,14 @@ TASK_TABLES = [
         when.has_tested_systems,
         test_sets.details,
         needs_further=True,
-        title="Every test score",
+        title="All metrics on test sets",
     ),
     TaskTable(
         "test_misses",
         when.has_tested_misses,
         test_sets.misses,
         needs_further=True,
-        title="High-risk test posts missed",
+        title="Missed high-risk test posts",
     ),
     TaskTable(
         "test_diagnostic",
@@ -173,8 +179,9 @@ TASK_TABLES = [
         title="Early alarms",
         is_main=True,
     ),
-    TaskTable("details", when.always, scores.details, title="Every score"),
-    TaskTable("selection", when.has_selection, decisions.selection, title="Choice among candidates"),
+    TaskTable("margin", when.has_rivals, pairs.margin, title="Lead of the best system"),
+    TaskTable("details", when.always, scores.details, title="All metrics"),
+    TaskTable("selection", when.has_selection, decisions.selection, title="Model selection"),
     TaskTable("subgroups", when.has_subgroups, subgroups.subgroups, title="Subgroups"),
     TaskTable(
         "test_subgroups",
@@ -191,18 +198,24 @@ TASK_TABLES = [
         needs_further=True,
         title="Learning curve",
     ),
-    TaskTable("rounds", when.has_scores_by_round, rounds.table, needs_further=True, title="Score by round"),
     TaskTable(
-        "cost", when.has_several_timed_systems, cost.cost, needs_further=True, title="Score against cost"
+        "rounds",
+        when.has_scores_by_round,
+        rounds.table,
+        needs_further=True,
+        title="Score by round of annotation",
     ),
+    TaskTable("cost", when.has_several_timed_systems, cost.cost, needs_further=True, title="Score and speed"),
     TaskTable("published", when.has_published_values, scores.published, title="Published scores"),
-    TaskTable("zero_shot", when.has_untrained_control, pairs.gain_from_training, title="Gain from training"),
+    TaskTable(
+        "zero_shot", when.has_untrained_control, pairs.gain_from_training, title="Gain from fine-tuning"
+    ),
     TaskTable(
         "confusion",
         when.is_choice,
         errors.confusion,
         {"confusion": plots.confusion},
-        of_other_systems=errors.other_confusions,
+        of_system=errors.confusion,
         title="Confusion matrix",
         is_main=True,
     ),
@@ -210,19 +223,19 @@ TASK_TABLES = [
         "by_label",
         when.is_choice,
         diagnostic.labels,
-        of_other_systems=diagnostic.other_labels,
+        of_system=diagnostic.labels,
         title="Precision and recall",
     ),
-    TaskTable("triage", when.is_scale, errors.triage, title="Kinds of error"),
+    TaskTable("triage", when.is_scale, errors.triage, title="Under-triage and over-triage"),
     TaskTable(
         "misses",
         when.has_high_risk_labels,
         screening.misses,
         {"misses": plots.misses},
-        title="High-risk posts missed",
+        title="Missed high-risk posts",
     ),
-    TaskTable("missing", when.is_choice_that_may_go_unanswered, errors.missing, title="Posts with no answer"),
-    TaskTable("length", when.is_choice_of_posts, errors.length, title="Length of posts"),
+    TaskTable("missing", when.is_choice_that_may_go_unanswered, errors.missing, title="Unanswered posts"),
+    TaskTable("length", when.is_choice_of_posts, errors.length, title="Score by post length"),
     TaskTable(
         "calibration",
         when.has_label_probabilities,
@@ -234,22 +247,38 @@ TASK_TABLES = [
         "recalibration", when.has_label_probabilities, probabilities.recalibration, title="Recalibration"
     ),
     TaskTable(
-        "deferral", when.has_label_probabilities, probabilities.deferral, title="Setting unsure posts aside"
+        "deferral", when.has_label_probabilities, probabilities.deferral, title="Deferring uncertain posts"
     ),
     TaskTable(
         "correlations", when.is_choice_with_several_systems, pairs.correlations, title="Correlation of errors"
     ),
     TaskTable(
-        "disagreement", when.is_choice_with_an_ensemble, pairs.disagreement, title="Where members disagree"
+        "disagreement",
+        when.is_choice_with_an_ensemble,
+        pairs.disagreement,
+        title="Disagreement within ensembles",
     ),
     TaskTable("rules", when.is_checklist_with_a_rule, decisions.rules, title="Decision rules"),
     TaskTable("labels", when.is_checklist, decisions.labels, title="Scores by label"),
     TaskTable("by_level", when.explains_a_level, evidence.by_level, title="Evidence by level"),
     TaskTable(
-        "consensus", when.quotes_new_posts, evidence.consensus, needs_further=True, title="Consensus of folds"
+        "consensus",
+        when.quotes_new_posts,
+        evidence.consensus,
+        needs_further=True,
+        title="Phrases in new posts",
     ),
 ]
 STUDY_TABLES = [
+    StudyTable(MAIN, when.always, main.systems_by_tasks, title="Main results", is_main=True),
+    StudyTable(
+        TEST_MAIN,
+        when.has_systems_on_tests,
+        main.systems_by_tested_tasks,
+        needs_further=True,
+        title="Main results on test sets",
+        is_main=True,
+    ),
     StudyTable(
         FINAL, lambda outline: bool(outline.study.final), scores.final, title="Final system", is_main=True
     ),
@@ -257,7 +286,7 @@ STUDY_TABLES = [
         COMPARISONS,
         lambda outline: bool(outline.study.comparisons),
         pairs.comparisons,
-        title="Paired comparisons",
+        title="Planned comparisons",
         is_main=True,
     ),
     StudyTable(
@@ -273,7 +302,7 @@ STUDY_TABLES = [
         agreement.annotators,
         has_scores=False,
         needs_further=True,
-        title="Agreement of annotators",
+        title="Inter-annotator agreement",
     ),
     StudyTable(
         DATA, when.always, data.data, has_scores=False, needs_further=True, title="Data", is_main=True
@@ -284,9 +313,11 @@ STUDY_TABLES = [
         data.posts_cut,
         has_scores=False,
         needs_further=True,
-        title="Posts cut short",
+        title="Truncated posts",
     ),
-    StudyTable(COMPUTE, when.always, cost.compute, has_scores=False, needs_further=True, title="Compute"),
+    StudyTable(
+        COMPUTE, when.always, cost.compute, has_scores=False, needs_further=True, title="Computing time"
+    ),
     StudyTable(
         TEST,
         when.has_final_on_test,
@@ -300,7 +331,7 @@ STUDY_TABLES = [
         when.has_tested_comparisons,
         test_sets.comparisons,
         needs_further=True,
-        title="Paired comparisons on test sets",
+        title="Planned comparisons on test sets",
         is_main=True,
     ),
 ]

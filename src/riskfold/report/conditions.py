@@ -86,6 +86,10 @@ def always(outline: Outline, task: str = "") -> bool:
     return True
 
 
+def has_rivals(outline: Outline, task: str) -> bool:
+    return len(_answering(outline, task)) > 1
+
+
 def has_length_limits(outline: Outline) -> bool:
     return bool(outline.lineup.pretrained)
 
@@ -179,6 +183,10 @@ def has_tested_systems(outline: Outline, task: str) -> bool:
     return bool(tested) and (
         list(outline.study.test_sets) != [TEST] or tested != [outline.study.final.get(task)]
     )
+
+
+def has_systems_on_tests(outline: Outline) -> bool:
+    return any(has_tested_systems(outline, task) for task in outline.lineup.tasks)
 
 
 def has_tested_misses(outline: Outline, task: str) -> bool:

@@ -17,12 +17,16 @@ from riskfold.core.metrics import METRICS, floor_metric
 from riskfold.core.timelines import IS_ORDERED, cases
 from riskfold.data.splits.unscored import is_chosen
 from riskfold.report import wording
+from riskfold.report.conditions import curves
 from riskfold.report.further import Further
 from riskfold.report.table import Cell, Mark, MarkedScore, Role, Row, SystemName, Table, legend, mark_if
+from riskfold.report.wording import about_task, counted, listing
 from riskfold.study.lineup import FINAL, NOT_RUN
 
-ABSENT_LABEL = "A label with no positive post in a resample keeps its score on the whole data."
-NO_WIDTH = "An interval of no width means that no resample differed, not that the value is certain."
+ABSENT_LABEL = "If a bootstrap sample had no post with some label, that label kept its full-sample score."
+NO_WIDTH = "An interval of zero width means that all bootstrap samples agreed, not that the value is certain."
+# How the note of a table begins if it undermines a score.
+WARNING = "Warning: "
 
 
 def title(metric: str) -> str:
@@ -40,8 +44,8 @@ class Scoreboard:
         self.study, self.codebook, self.lineup = heldout.study, heldout.codebook, heldout.lineup
         self.marks = cache(self._marks)
         # What captions call the held-out scores, before and after a noun.
-        self.held_out = "validation" if self.study.validation else "out-of-fold"
-        self.on_held_out = "on the validation part" if self.study.validation else "out of fold"
+        self.held_out = "validation-set" if self.study.validation else "cross-validated"
+        self.on_held_out = "on the validation set" if self.study.validation else "in cross-validation"
         self.has_users = wording.has_users(heldout.posts["user"])
         # What is resampled: "users" or "posts".
         self.unit = wording.unit_of(heldout.posts["user"])
@@ -141,7 +145,10 @@ class Scoreboard:
     def slices_note(self) -> str:
         """Return the note on the slices that replace folds in a validation part."""
         count = self.heldout.posts["fold"].nunique()
-        return f"The validation {self.unit} are split into {count} slices, and the same models answer all."
+        return (
+            f"The validation {self.unit} were split into {count} slices. Whatever was tuned for one slice "
+            "used only the other slices. The trained models were the same for all slices."
+        )
 
     def labelled(self, task: str) -> int:
         """Return how many posts are annotated for this task."""
@@ -160,12 +167,16 @@ class Scoreboard:
         """Return the held-out system with the highest main score. A tie goes to the first."""
         return self._best_among(task, self.heldout.answering(task))
 
-    def _best_among(self, task: str, names: Sequence[str]) -> str:
-        def rank(name: str) -> tuple[bool, float]:
-            value = self.main(name, task).value
-            return self._is_held_out(name), -math.inf if math.isnan(value) else value
+    def best_first(self, task: str) -> list[str]:
+        """Return the systems by their main score, with those that are not held out last."""
+        return sorted(self.heldout.answering(task), key=partial(self._merit, task), reverse=True)
 
-        return max(names, key=rank)
+    def _best_among(self, task: str, names: Sequence[str]) -> str:
+        return max(names, key=partial(self._merit, task))
+
+    def _merit(self, task: str, name: str) -> tuple[bool, float]:
+        value = self.main(name, task).value
+        return self._is_held_out(name), -math.inf if math.isnan(value) else value
 
     def roles(self, name: str, task: str) -> tuple[Role, ...]:
         """Return whether a system is the best of several, ties included, and whether it is final."""
@@ -194,6 +205,11 @@ class Scoreboard:
             roles = self.roles(name, task)
             return replace(cell, roles=roles, is_highest=Role.BEST in roles)
         return cell
+
+    def shown(self, task: str) -> list[str]:
+        """Return the listed systems, without those that are only points of a learning curve."""
+        points = {name for curve in curves(self.lineup, task).values() for name in curve[:-1]}
+        return [name for name in self.listed(task) if name not in points or self.roles(name, task)]
 
     def lead(self, task: str) -> str:
         """Return the system that tables of one system show: the final one, or else the best."""
@@ -264,9 +280,9 @@ class Scoreboard:
         table = Table(caption, header, rows, list(dict.fromkeys([*self.notes, *notes])), self.study.tables)
         if intervals := [score for score in table.scores if score.has_interval]:
             table.notes.append(
-                f"Brackets: 95% intervals from {self.study.intervals.resamples} resamples of "
-                f"{resampled or f'the {self.heldout.bootstrap.users} {self.unit}'}. They hold for these "
-                "trained models and fitted rules, and leave out how training again would vary."
+                f"Brackets give 95% confidence intervals, from {self.study.intervals.resamples:,} bootstrap "
+                f"samples of {resampled or f'the {self.heldout.bootstrap.users:,} {self.unit}'}. They do not "
+                "include the variation from training or tuning again."
             )
             if any(score.low == score.high for score in intervals):
                 table.notes.append(NO_WIDTH)
@@ -280,55 +296,61 @@ class Scoreboard:
         rule = self.lineup.study_rule(task)
         needs_saying = rule.learns or task in self.study.decisions.tasks
         if needs_saying and not all(self.lineup.keeps_answers(name, task) for name in names):
-            notes.append(rule.describe())
+            notes.append(about_task(task, rule.describe()))
         hard = [name for name in names if self.lineup.keeps_answers(name, task)]
         if hard and rule.needs_probabilities:
             notes.append(
-                f"{rule.name} needs probabilities, so these keep their own answers: {', '.join(hard)}."
+                f"The rule {rule.name} needs probabilities, so it was not applied to {listing(hard)}."
             )
         for name in names:
             notes += [*self._ensemble_notes(name, task), *self.heldout.rule_warnings(name, task)]
         for name in names if rule.explains else ():
             source = self.lineup.level_source(name, task)
             if source is None:
-                notes.append(f"The {task} of {name} is not tied to any answer to {rule.explains}.")
+                notes.append(f"{name} predicted {task} without using any prediction of {rule.explains}.")
             elif source[0] == name:
-                notes.append(f"Unless noted, a system's {task} follows its own answer to {rule.explains}.")
+                notes.append(
+                    f"Unless noted, each system used its own prediction of {rule.explains} to predict {task}."
+                )
             else:
-                notes.append(f"The {task} of {name} follows the final {rule.explains}, from {source[0]}.")
+                notes.append(
+                    f"To predict {task}, {name} used the {rule.explains} that {source[0]} predicted."
+                )
         match asked:
             case ChoiceTask() if votes := list(filter(self.lineup.is_vote, names)):
                 order = ", ".join(asked.labels)
-                winner = "the highest" if asked.ordered else "the earliest"
+                winner = "the last" if asked.ordered else "the first"
                 if rule.learns:
                     winner = f"a label that the rule favours, or else {winner}"
-                notes.append(f"In a vote ({', '.join(votes)}), a tie goes to {winner} of: {order}.")
+                notes.append(f"In {listing(votes)}, a tied vote went to {winner} in this order: {order}.")
             case SpansTask() if names:
                 floor = max(
                     (self.scores[name, task][floor_metric(asked)] for name in names),
                     key=lambda score: score.n,
                 )
                 notes.append(
-                    f"Predicting no {task} at all scores {floor.value:.{self.study.tables.digits}f}."
+                    f"For {task}, extracting no phrase scores {floor.value:.{self.study.tables.digits}f}."
                 )
             case ChecklistTask():
                 decided = [name for name in names if self.lineup.gives_yes_or_no(name, task)]
                 if decided and not rule.needs_probabilities:
                     notes.append(
-                        f"Scored on their own yes or no, with no further rule: {', '.join(decided)}."
+                        f"No threshold was tuned for systems that give only yes or no: {', '.join(decided)}."
                     )
                 notes.append(ABSENT_LABEL)
         for name in names:
             if self._chose_epoch_here(name):
-                notes.append(f"Not held out: the epoch behind {name} was chosen on the validation part.")
+                notes.append(f"{name} is not held out, because its epoch was selected on the validation set.")
             if self._chose_members_here(name):
                 notes.append(
-                    f"Not held out: {name} chose each label's member on the posts that it is scored on."
+                    f"{name} is not held out, because the scored posts were used to select its members."
                 )
         if unlabelled := self.unannotated(task):
-            notes.append(f"{unlabelled} post(s) are not annotated for {task}, and are left out.")
-        if short := [f"{name} {n}" for name in names if (n := self.main(name, task).n) < posts]:
-            notes.append(f"Posts with no answer are left out. Answered, of {posts}: {', '.join(short)}.")
+            notes.append(f"The scores exclude {counted(unlabelled, 'post')} with no label for {task}.")
+        if short := [f"{name} on {n:,}" for name in names if (n := self.main(name, task).n) < posts]:
+            notes.append(
+                f"Unanswered posts are excluded. Of the {posts:,} posts, we scored {listing(short)}."
+            )
         members = {member for name in names for member in self.lineup.members(name)}
         for member in filter(members.__contains__, self.heldout.answering(task)):
             if warning := self._base_rate_warning(member, task):

@@ -8,6 +8,7 @@ from riskfold.analysis.bootstrap import Draws, Estimate
 from riskfold.study.publishing import Tables
 
 NOT_RECORDED = "not recorded"
+BOLD_NOTE = "The best held-out score is in bold."
 
 
 class Mark(StrEnum):
@@ -19,9 +20,9 @@ class Mark(StrEnum):
 
 
 MARK_MEANINGS = {
-    Mark.NOT_HELD_OUT: "not held out",
-    Mark.BEST_OF_SEVERAL: "picked from several systems or settings: optimistic if picked by these scores",
-    Mark.FEWER_POSTS: "covers fewer posts",
+    Mark.NOT_HELD_OUT: "not held out: the scored data influenced the system, so the score is optimistic",
+    Mark.BEST_OF_SEVERAL: "selected from several systems or settings, so the score may be optimistic",
+    Mark.FEWER_POSTS: "computed on fewer posts than the other scores",
 }
 
 
@@ -33,8 +34,8 @@ class Role(StrEnum):
 
 
 ROLE_MEANINGS = {
-    Role.BEST: "has the highest main score of the systems that are held out",
-    Role.FINAL: "answers new posts, as the study's config says",
+    Role.BEST: "has the highest held-out score on the task's main metric",
+    Role.FINAL: "the study's config names for predicting new posts",
 }
 
 
@@ -136,6 +137,8 @@ class Table:
     title: str = ""
     # Whether it belongs in the body of a paper. The others are for an appendix.
     is_main: bool = False
+    # Whether every format sets the highest scores in bold. Otherwise only LaTeX does.
+    bolds_highest: bool = False
 
     def parts(self, cell: Cell) -> tuple[str, str, str]:
         return cell_parts(cell, self.style)

@@ -1,4 +1,4 @@
-"""This module rewords captions and notes for a study's split, and for its users.
+"""This module has the helpers that word captions and notes, and that suit them to a study's split and users.
 
 Rules, combiners and warnings describe themselves for folds of users. A study may have neither. They and the
 tables also count posts, where a task of users counts those.
@@ -11,22 +11,17 @@ import pandas as pd
 
 # Whole phrases, so that a label or a system's name with one of these words in it stays as it is.
 WITH_A_VALIDATION_PART = {
+    r"\bnested cross-validation\b": "cross-validation within the validation set",
     r"\bout-of-fold\b": "validation",
-    r"\bout of fold\b": "on the validation part",
-    r"\bof the fold that held it out\b": "that its model gave",
-    r"\bthe training folds\b": "the other slices",
     r"\b(each|other|all) fold(?=s?\b)": r"\1 slice",
     r"\bin fold(?=s? \d)": "in slice",
-    r"(?<=\d )fold\(s\)": "slice(s)",
+    r"\b(in \d+) fold(?=s?,)": r"\1 slice",
 }
 WITHOUT_USERS = {
-    r"if users are independent and none posts far more than these": "if posts are independent",
+    r"that users are independent, and that no new user is far more active": "that posts are independent",
     r"(?<=\d posts) of \d+ users": "",
-    r"(?<=\d )users, and more if some have many such posts": "such posts",
-}
-PRONOUNS = {
-    r"(?<=post gets )its\b": "their",
-    r"(?<=post is high risk if )it has(.*) its answer": r"they have\1 their answer",
+    r"(?<=\d )users with such posts": "such posts",
+    r", adjusted for clustering": "",
 }
 # These are about posts even in a task of users.
 ALWAYS_OF_POSTS = (
@@ -34,8 +29,6 @@ ALWAYS_OF_POSTS = (
     "per post",
     "per million posts",
     "posts, users",
-    "ignores the post",
-    "ignore the post",
 )
 
 
@@ -54,9 +47,21 @@ def of_users(text: str, kept: Iterable[str]) -> str:
     pieces = sorted((piece for piece in (*kept, *ALWAYS_OF_POSTS) if "post" in piece), key=len, reverse=True)
     pattern = rf"({'|'.join(map(re.escape, pieces))})|\b([Pp])ost(?=s?\b)"
     nouns = {"P": "User", "p": "user"}
-    return re.sub(
-        pattern, lambda found: found[1] or nouns[found[2]], reworded(text, WITHOUT_USERS | PRONOUNS)
-    )
+    return re.sub(pattern, lambda found: found[1] or nouns[found[2]], reworded(text, WITHOUT_USERS))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listing(words: Iterable[str], last: str = "and") -> str:
+    """Join the words as in `a, b and c`."""
+    *others, final = words
+    return f"{', '.join(others)} {last} {final}" if others else final
+
+
+def about_task(task: str, sentence: str) -> str:
+    return f"For {task}, {sentence[0].lower()}{sentence[1:]}"
 
 
 def reworded(sentence: str, phrases: dict[str, str]) -> str:

@@ -285,7 +285,7 @@ class System(ABC):
         return self.name
 
     def summary(self, script_tokens: bool) -> str:
-        """Return what its kind is, in a few words for a paper's methods.
+        """Return the words that complete "The system was", for a paper's methods. Sentences may follow.
 
         `script_tokens` says whether the study's posts need the tokens of `words/tokens.py`.
         """

@@ -47,7 +47,7 @@ class Imported(System):
         yield from unknown(f"{key}.own_labels", self.entry.own_labels, self.tasks, "task in its mix")
 
     def summary(self, script_tokens: bool) -> str:
-        return "answers that were made elsewhere and imported"
+        return "a set of predictions that were made outside this study and imported"
 
     def open(self, work: Workspace) -> Scorer:
         return _ImportedScorer(self.codebook, work)

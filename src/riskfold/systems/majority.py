@@ -31,7 +31,9 @@ class Majority(System):
     traits = Traits(hard_answers=True, decided=True, is_floor=True, reads_users=True)
 
     def summary(self, script_tokens: bool) -> str:
-        return "the commonest answer among the training posts, whatever the post"
+        return (
+            "a trivial baseline that ignores the text, and predicts what is most common in the training data"
+        )
 
     def open(self, work: Workspace) -> Scorer:
         return _MajorityScorer(self.codebook, work, self._answers(work, self.tasks))

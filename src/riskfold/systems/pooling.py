@@ -15,7 +15,7 @@ from riskfold.core.predictions import History
 from riskfold.core.timelines import Timelines
 
 # For a paper's methods.
-POOLING = "the logits of each user's posts were combined by auto-pool"
+POOLING = "the logits of each user's posts were combined by auto-pool (McFee et al., 2018)"
 # A linear model's sharpness is one of these. Fitted with its weights, it would pick out posts to overfit on.
 SHARPNESSES = (3.0, 0.0)
 INNER_FOLDS = 3

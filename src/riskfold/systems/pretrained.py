@@ -74,11 +74,18 @@ def optimiser_settings(recipe: Any) -> dict[str, object]:
         "epochs": recipe.epochs,
         "batch size": recipe.examples_per_step,
         "learning rate": recipe.learning_rate,
-        "warm-up share": recipe.warmup_share,
+        "warm-up proportion": recipe.warmup_share,
         "weight decay": recipe.weight_decay,
         "gradient clipping": recipe.max_grad_norm or "none",
         "seed": recipe.seed,
     }
+
+
+def adaptation_name(quantisation: str) -> str:
+    """Return the name and source of the fine-tuning method, for a paper's methods."""
+    if quantisation == "none":
+        return "low-rank adaptation (LoRA; Hu et al., 2022)"
+    return "quantised low-rank adaptation (QLoRA; Dettmers et al., 2023)"
 
 
 def lora_settings(recipe: Training) -> dict[str, object]:
@@ -194,7 +201,7 @@ class Pretrained(System):
         quantisation = self.backbone_settings.quantisation
         settings: dict[str, object] = {
             "quantisation": quantisation,
-            "tokens read of a post": self.max_post_tokens,
+            "maximum post length in tokens": self.max_post_tokens,
         }
         return settings | super().reported_settings()
 

@@ -109,9 +109,13 @@ class Rule(Fittable):
     def describe(self) -> str:
         """Return a sentence for the notes of a table of out-of-fold scores."""
 
+    def explain(self) -> str:
+        """Return the sentences for a paper's methods. `report/text/references.py` lists what they cite."""
+        return self.describe()
+
     def describe_on_new_posts(self) -> str:
-        """Return the words that follow the task's name in the notes of a test set's table."""
-        return self.describe().removesuffix(".")
+        """Return a sentence for the notes of a test set's table."""
+        return self.describe()
 
     def problems(self) -> Iterator[str]:
         """Yield what is wrong with its options for this task. Each problem begins with its key."""

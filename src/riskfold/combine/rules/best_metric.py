@@ -83,14 +83,14 @@ class BestMetric(Rule):
 
     @property
     def _parameters(self) -> str:
-        return "cut points on the expected level" if self._has_cuts else "weights of the labels"
+        return "Thresholds on the expected level" if self._has_cuts else "Weights on the label probabilities"
 
     def describe(self) -> str:
         title = METRICS[metric_of_answers(self.task)].title
-        return f"Nested: each fold's {self._parameters} are fitted for the other folds' {title}."
+        return f"{self._parameters} were tuned for {title} by nested cross-validation."
 
     def describe_on_new_posts(self) -> str:
-        return f"decided by the out-of-fold {self._parameters}"
+        return f"{self._parameters} were tuned on the out-of-fold predictions."
 
 
 def _expected_level(stated: np.ndarray) -> np.ndarray:

@@ -14,7 +14,12 @@ from riskfold.combine.rules.base import Rule, RuleOptions
 from riskfold.combine.rules.cutoffs import Threshold, fitted_labels
 from riskfold.core.codebook import ChoiceTask
 
-DESCRIPTION = "Nested: the answer with the least expected cost, after calibration on the other folds."
+DESCRIPTION = "Predictions minimised the expected cost, after calibration by nested cross-validation."
+ON_NEW_POSTS = "Predictions minimised the expected cost, after calibration on the out-of-fold predictions."
+EXPLANATION = (
+    "We chose the prediction with the lowest expected cost under a given cost matrix (Elkan, 2001). "
+    "The probabilities were first calibrated by nested cross-validation."
+)
 
 
 class CostsOptions(RuleOptions):
@@ -44,7 +49,7 @@ def _matrix_problems(matrix: list[list[float]], names: list[str]) -> Iterator[st
 class CostsOnChecklists(Threshold):
     """Each label's threshold lies where a miss and a false positive are expected to cost the same."""
 
-    name, how_chosen = "costs", "has the least expected cost"
+    name, how_chosen = "costs", "minimises the expected cost"
     needs_probabilities = True
     options: CostsOptions
 
@@ -64,6 +69,12 @@ class CostsOnChecklists(Threshold):
 
     def describe(self) -> str:
         return DESCRIPTION
+
+    def explain(self) -> str:
+        return EXPLANATION
+
+    def describe_on_new_posts(self) -> str:
+        return ON_NEW_POSTS
 
 
 class Costs(Rule):
@@ -98,5 +109,8 @@ class Costs(Rule):
     def describe(self) -> str:
         return DESCRIPTION
 
+    def explain(self) -> str:
+        return EXPLANATION
+
     def describe_on_new_posts(self) -> str:
-        return "the answer with the least expected cost, after the out-of-fold calibration"
+        return ON_NEW_POSTS

@@ -87,10 +87,7 @@ class Half(CutoffRule):
         return 0.5
 
     def describe(self) -> str:
-        return "A label is given where its probability is above 0.5."
-
-    def describe_on_new_posts(self) -> str:
-        return "a label is given above 0.5"
+        return "A label was predicted when its probability was above 0.5."
 
 
 class UnfittedHalf(Half):
@@ -108,22 +105,25 @@ class OwnThresholds(Half):
 class Threshold(CutoffRule):
     """Tunes each label's threshold for F1."""
 
-    name, how_chosen = "threshold", "has the best F1"
+    name, how_chosen = "threshold", "maximises F1"
 
     def cutoff(self, label: str, probabilities: np.ndarray) -> float:
         return self.fitted["labels"][label].get("cutoff", self.threshold(label))
 
     def describe(self) -> str:
-        return "Nested: each fold's thresholds are those with the best F1 on the other folds."
+        return "Each label's threshold was tuned for F1 by nested cross-validation."
+
+    def explain(self) -> str:
+        return f"A label was predicted when its probability was above a threshold. {self.describe()}"
 
     def describe_on_new_posts(self) -> str:
-        return "decided by the out-of-fold thresholds"
+        return "Each label's threshold was tuned on the out-of-fold predictions."
 
 
 class Shrunk(Threshold):
     """Like `threshold`, but shrinks rare labels' thresholds toward a common value."""
 
-    name, how_chosen = "shrunk", "is drawn toward a common one from that with the best F1"
+    name, how_chosen = "shrunk", "maximises F1, and was then shrunk toward a common value"
     # The table keeps the columns that papers have taken from it.
     is_always_compared = False
 
@@ -133,8 +133,8 @@ class Shrunk(Threshold):
 
     def describe(self) -> str:
         return (
-            "Nested: each fold's thresholds are those with the best F1 on the other folds, "
-            "drawn toward a common one for rare labels."
+            "Each label's threshold was tuned for F1 by nested cross-validation. The thresholds of rare "
+            "labels were then shrunk toward a common value."
         )
 
 
@@ -152,10 +152,19 @@ class RateMatched(CutoffRule):
         return {"ties": self.shared.ties}
 
     def describe(self) -> str:
-        return "Nested: each fold's positive rates are those with the best F1 on the other folds."
+        return "The share of posts that get each label was tuned for F1 by nested cross-validation."
+
+    def explain(self) -> str:
+        return (
+            "We used rate-matched decisions (Feng et al., 2026): each label was predicted for a fixed share "
+            "of the posts, those with the highest probabilities. That share was tuned for F1 by nested "
+            "cross-validation."
+        )
 
     def describe_on_new_posts(self) -> str:
-        return "the out-of-fold rates are matched over this file"
+        return (
+            "Each label was predicted for a fixed share of the posts, tuned on the out-of-fold predictions."
+        )
 
     def freeze(self, unlabelled: pd.DataFrame) -> Self:
         probabilities, labels = average_folds(unlabelled, self.task.labels).dropna(), {}

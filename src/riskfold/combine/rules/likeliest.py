@@ -17,4 +17,4 @@ class Likeliest(Rule):
         return best_label(average_folds(table, self.task.labels), self.task)
 
     def describe(self) -> str:
-        return "A post gets its likeliest label."
+        return "The most probable label was predicted."

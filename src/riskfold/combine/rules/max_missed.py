@@ -50,12 +50,22 @@ class MaxMissedOptions(RuleOptions):
     def promise(self, posts: str) -> str:
         """Put the limit on misses into words, about these posts."""
         if self.confidence is None:
-            return f"it misses about {_percent(self.share)} of {posts} on average; this is no bound"
-        missed = f"at most {_percent(self.share)} of {posts}"
-        return (
-            f"with {_percent(self.confidence)} confidence it misses {missed}, "
-            "if users are independent and none posts far more than these"
-        )
+            return f"miss about {_percent(self.share)} of {posts} on average, which is not a guarantee"
+        return f"miss at most {_percent(self.share)} of {posts}, with {_percent(self.confidence)} confidence"
+
+    @property
+    def assumption(self) -> str:
+        """Return the sentence, with a space before it, that says when the limit holds."""
+        if self.confidence is None:
+            return ""
+        return " This limit assumes that users are independent, and that no new user is far more active."
+
+    @property
+    def method(self) -> str:
+        """Return the sentence, with a space before it, that names the bound in a paper's methods."""
+        if self.confidence is None:
+            return ""
+        return " It uses an exact binomial bound (Clopper and Pearson, 1934), adjusted for clustering."
 
     @property
     def fewest_users(self) -> int:
@@ -137,21 +147,21 @@ def _warnings(limits: Mapping[str, Mapping[str, Any]], options: MaxMissedOptions
             ruled_out.append(name)
     if short:
         yield (
-            f"max_missed has too few posts for its promise, and so flags every post, for: "
-            f"{', '.join(short)}. It needs {options.fewest_users} users, and more if some have many "
+            f"there are too few high-risk posts to guarantee the limit of max_missed, so every post was "
+            f"flagged for: {', '.join(short)}. The limit needs at least {options.fewest_users} users with "
             "such posts. Raise share, lower confidence, name other labels, or label more posts."
         )
     if ruled_out:
         yield (
-            f"max_missed flags every post for: {', '.join(ruled_out)}. More such posts than it may miss have "
-            "a probability of 0. Raise share, or use a system or a stack that gives finer probabilities."
+            f"max_missed flagged every post for: {', '.join(ruled_out)}. Too many high-risk posts have a "
+            "predicted probability of 0. Raise share, or use a system or a stack with finer probabilities."
         )
 
 
 class MaxMissedOnChecklists(Threshold):
     """The limit holds for each of `labels` by itself. Any other label gets the threshold with the best F1."""
 
-    name, how_chosen = "max_missed", "keeps the limit on misses, or else has the best F1,"
+    name, how_chosen = "max_missed", "keeps the limit on misses, or maximises F1 for a label with no limit"
     needs_probabilities, limits_misses, matches_fold_mean = True, True, False
     task: ChecklistTask
     options: MaxMissedOptions
@@ -182,10 +192,15 @@ class MaxMissedOnChecklists(Threshold):
         return self.options.promise(f"each label's posts{named}")
 
     def describe(self) -> str:
-        return f"Nested: each fold's thresholds are set on the other folds, so that {self._promise}."
+        tuned = "Thresholds were tuned by nested cross-validation"
+        return f"{tuned} to {self._promise}.{self.options.assumption}"
+
+    def explain(self) -> str:
+        return super().explain() + self.options.method
 
     def describe_on_new_posts(self) -> str:
-        return f"the thresholds are set out of fold, so that {self._promise}"
+        tuned = "Thresholds were tuned on the out-of-fold predictions"
+        return f"{tuned} to {self._promise}.{self.options.assumption}"
 
 
 class MaxMissed(Rule):
@@ -242,7 +257,13 @@ class MaxMissed(Rule):
         return self.options.promise(f"the high-risk posts ({', '.join(self._high)})")
 
     def describe(self) -> str:
-        return f"Nested: each fold's cutoff is set on the other folds, so that {self._promise}."
+        tuned = "The threshold for high risk was tuned by nested cross-validation"
+        return f"{tuned} to {self._promise}.{self.options.assumption}"
+
+    def explain(self) -> str:
+        flagged = "A post was flagged when the high-risk labels' total probability was above a threshold."
+        return f"{flagged} {self.describe()}{self.options.method}"
 
     def describe_on_new_posts(self) -> str:
-        return f"the cutoff is set out of fold, so that {self._promise}"
+        tuned = "The threshold for high risk was tuned on the out-of-fold predictions"
+        return f"{tuned} to {self._promise}.{self.options.assumption}"

@@ -48,7 +48,18 @@ class Rebalanced(Rule):
 
     def describe(self) -> str:
         title = METRICS[metric_of_answers(self.task)].title
-        return f"Nested: in each fold, rare labels are favoured as far as raised the other folds' {title}."
+        return (
+            f"Rare labels were weighted up by logit adjustment, tuned for {title} by nested cross-validation."
+        )
+
+    def explain(self) -> str:
+        metric = metric_of_answers(self.task)
+        adjusted = "label" if metric == "balanced_accuracy" else "rare label"
+        return (
+            "We predicted the most probable label after logit adjustment (Menon et al., 2021). This divides "
+            f"the probability of each {adjusted} by a power of the label's relative frequency. The power was "
+            f"tuned for {METRICS[metric].title} by nested cross-validation."
+        )
 
     def describe_on_new_posts(self) -> str:
-        return "rare labels are favoured by the out-of-fold weights"
+        return "Rare labels were weighted up by logit adjustment, tuned on the out-of-fold predictions."

@@ -113,10 +113,21 @@ class Scored(SpansRule):
         return located(merged.assign(status=status, fold=0), self.task, 1)
 
     def describe(self) -> str:
-        return "Nested: each fold quotes as much as scored best on the other folds."
+        return "The thresholds for extracting phrases were tuned by nested cross-validation."
+
+    def explain(self) -> str:
+        by_level = (
+            f" The predicted level of {self.explains} overrode the first threshold if nearly all annotated "
+            f"posts at that level ({USUAL_SHARE:.0%} or more) had phrases, or if nearly all had none."
+        )
+        return (
+            "One threshold decided whether a post had any phrase to extract. If so, we extracted its most "
+            "probable phrase, and any further phrase above a second threshold. Both thresholds were tuned by "
+            f"nested cross-validation.{by_level if self.explains else ''}"
+        )
 
     def describe_on_new_posts(self) -> str:
-        return "phrases are quoted by the out-of-fold thresholds"
+        return "The thresholds for extracting phrases were tuned on the out-of-fold predictions."
 
 
 def _evidence_probabilities(merged: pd.DataFrame) -> pd.Series:

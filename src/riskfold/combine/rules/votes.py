@@ -25,10 +25,10 @@ class Votes(SpansRule):
         return located(table, self.task, 1 if is_heldout else self.min_votes)
 
     def describe(self) -> str:
-        return "A post gets the phrases of the fold that held it out."
+        return "Each post was scored on the phrases that one model extracted from it."
 
     def describe_on_new_posts(self) -> str:
-        return f"the phrases that at least {self.min_votes} folds produced"
+        return f"A phrase was kept if the models of at least {self.min_votes} folds extracted it."
 
     def shared_settings(self, on_new_posts: bool) -> dict[str, Any]:
         return {"min_votes": self.min_votes} if on_new_posts else {}

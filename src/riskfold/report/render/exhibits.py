@@ -15,7 +15,7 @@ from riskfold.study.lineup import FINAL
 
 MEDIA_TYPES = {"png": "image/png", "pdf": "application/pdf", "csv": "text/csv;charset=utf-8"}
 # The study's tables that come first, in this order, and those that have a section of their own.
-FIRST = (FINAL, catalogue.TEST)
+FIRST = (catalogue.MAIN, catalogue.TEST_MAIN, FINAL, catalogue.TEST)
 OF_THE_DATA = (catalogue.DATA, "study/agreement", "study/posts_cut", catalogue.COMPUTE)
 # Per figure's name and extension.
 FigureFiles = Mapping[str, Mapping[str, bytes]]
@@ -89,7 +89,7 @@ def sections(
     overall = exhibits([*FIRST, *(name for name in names if name not in (*FIRST, *OF_THE_DATA))])
     if FINAL not in names:
         best = score_tables.best(scoreboard)
-        overall.insert(0, Exhibit(best, _table_files(best, "best", folder="")))
+        overall.insert(1, Exhibit(best, _table_files(best, "best", folder="")))
     return [
         Section("overall", "Overall", overall),
         *(

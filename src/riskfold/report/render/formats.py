@@ -26,7 +26,8 @@ def escape_spreadsheet(text: str) -> str:
 def markdown(table: Table) -> str:
     def show(cell: Cell) -> str:
         text, marks, interval = table.parts(cell)
-        return f"{escape_markdown(text)}{marks} {interval}".strip()
+        bold = "**" if table.bolds_highest and isinstance(cell, MarkedScore) and cell.is_highest else ""
+        return f"{bold}{escape_markdown(text)}{bold}{marks} {interval}".strip()
 
     grid = [list(map(show, table.header)), *(list(map(show, row)) for row in table.rows)]
     widths = [max(3, *map(len, column)) for column in zip(*grid, strict=True)]

@@ -19,7 +19,7 @@ from riskfold.report.render.latex_layout import (
     line_height,
     text_width,
 )
-from riskfold.report.table import Cell, Mark, MarkedScore, Role, Table
+from riskfold.report.table import BOLD_NOTE, Cell, Mark, MarkedScore, Role, Table
 
 # From the maths fonts: a small TeX installation has the text symbols only as bitmaps.
 MARKS = {Mark.NOT_HELD_OUT: "dagger", Mark.BEST_OF_SEVERAL: "ddagger", Mark.FEWER_POSTS: "mathsection"}
@@ -29,8 +29,7 @@ ESCAPES = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
     | {str(mark): rf"\ensuremath{{\{symbol}}}" for mark, symbol in MARKS.items()}
 )
-BOLD_NOTE = "Bold: the best score of a system that is held out."
-UNDERLINE_NOTE = "Underlined: the final system."
+UNDERLINE_NOTE = "The final system's score is underlined."
 # Sets text on one line if LaTeX measures it within a width, and else wraps it there. Unlike tabularx, which
 # cannot be loaded from an input file, this asks nothing more of the paper's preamble.
 # A word that is a little wider than its column may reach into the gap beside it.
@@ -61,10 +60,11 @@ def superscript(marks: str) -> str:
     return rf"\textsuperscript{{{escape(marks)}}}" if marks else ""
 
 
-def running_text(text: str) -> str:
+def running_text(heading: str, text: str) -> str:
     """Return a paragraph in which names of systems and models may break, or they would overrun a column."""
     text = escape(text).replace(r"\_", r"\_\allowbreak{}").replace("/", r"/\allowbreak{}")
-    return "\n".join([r"\begin{sloppypar}", text, r"\end{sloppypar}", ""])
+    run_in = [rf"\paragraph{{{escape(heading)}.}}"] if heading else []
+    return "\n".join([r"\begin{sloppypar}", *run_in, text, r"\end{sloppypar}", ""])
 
 
 def latex(table: Table, name: str = "") -> str:
@@ -106,7 +106,7 @@ def _notes(table: Table) -> str:
         notes.append(BOLD_NOTE)
     if any(Role.FINAL in score.roles for score in table.scores):
         notes.append(UNDERLINE_NOTE)
-    return " ".join([*notes, *table.notes])
+    return " ".join(dict.fromkeys([*notes, *table.notes]))
 
 
 def _type(size: int) -> str:

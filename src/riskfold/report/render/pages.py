@@ -13,7 +13,7 @@ from riskfold.report import catalogue
 from riskfold.report.render import exhibits
 from riskfold.report.render.exhibits import Exhibit, FigureFiles, Notes
 from riskfold.report.render.formats import escape_markdown, markdown
-from riskfold.report.scoreboard import Scoreboard
+from riskfold.report.scoreboard import WARNING, Scoreboard
 from riskfold.report.table import MARK_MEANINGS, ROLE_MEANINGS, Cell, MarkedScore, Table, roles_of
 from riskfold.report.tables import scores as score_tables
 from riskfold.report.text import findings, methods
@@ -54,6 +54,7 @@ def report(
     sections = exhibits.sections(scoreboard, tables, figures, items)
     shown = exhibits.tables_in(sections)
     tasks = [TaskFindings(scoreboard, task) for task in scoreboard.lineup.tasks]
+    written = methods.paragraphs(scoreboard)
     warnings = findings.warnings(scoreboard, tasks, shown)
     return TEMPLATES.get_template("report.html").render(
         _facts(scoreboard, audit),
@@ -62,12 +63,13 @@ def report(
         what_was_run=findings.what_was_run(scoreboard),
         systems=findings.what_each_system_is(scoreboard),
         warnings=warnings,
-        warning_prefix=findings.WARNING,
+        warning_prefix=WARNING,
         composites=findings.composites(scoreboard),
         tasks=tasks,
         sections=sections,
         tables=tables,
-        methods=methods.paragraph(scoreboard),
+        methods=written,
+        references=methods.references(written),
         methods_files=methods_files,
         other_files=list(files.values()),
         notes=Notes(shown, scoreboard.notes, [*warnings.main, *warnings.of_other_systems]),

@@ -60,8 +60,8 @@ def ablation(scoreboard: Scoreboard) -> Table:
     for task, asked in tasks.items():
         header += [f"{task}, {title(asked.metric)}", f"{task}, change"]
     notes = [
-        f"A change is the row minus {whole_name}, on the posts that both answered. Its interval is paired, "
-        "and is not corrected for the number of rows.",
+        f"Each change is the row's score minus that of {whole_name}, on the posts that both answered. Its "
+        "interval is paired, and is not corrected for multiple comparisons.",
         *warnings,
     ]
     return scoreboard.table(f"Ablation: {scoreboard.held_out} scores of each variant.", header, rows, notes)

@@ -13,12 +13,13 @@ from riskfold.report.table import MarkedScore, Row, Table
 from riskfold.report.wording import unit_of
 
 NOTES = [
-    "Annotators are scored against each other, both ways round, on the posts that two or more of them have. "
-    "Systems are scored against the gold labels of the held-out posts.",
-    "So the rows are not paired, and the annotators' is no ceiling: a gold label that several agreed on is "
-    "easier to match than one annotator's.",
-    "Kappa is Cohen's, with quadratic weights on a scale, and averaged over pairs of annotators. Alpha is "
-    "Krippendorff's, ordinal on a scale. Those of a checklist are means over the labels that have them.",
+    "Annotators were scored against each other, on the posts that at least two of them labelled. Systems "
+    "were scored against the study's true labels.",
+    "The annotators' score is therefore not an upper limit for the systems. A label that several annotators "
+    "agreed on is easier to match than one annotator's label.",
+    "Kappa is Cohen's kappa, averaged over pairs of annotators, and alpha is Krippendorff's alpha. For "
+    "ordered levels, kappa has quadratic weights and alpha is ordinal. For a checklist, both are averaged "
+    "over the labels for which they are defined.",
 ]
 
 
@@ -38,8 +39,8 @@ def annotators(scoreboard: Scoreboard) -> Table:
         rows.append([row_name, score.n if score else found.posts, score, *_beyond_chance(task, found)])
         rows += _system_rows(scoreboard, name, task)
     return scoreboard.table(
-        "Agreement between annotators, beside the systems' agreement with the gold labels.",
-        ["answers of", "posts", "score", "kappa", "alpha"],
+        "Inter-annotator agreement, and the agreement of each system with the true labels.",
+        ["rater", "posts", "score", "kappa", "alpha"],
         rows,
         [*NOTES, *scoreboard.further.rating_remarks],
         f"the annotators' {bootstrap.users} {unit_of(users_of(ratings))}, "

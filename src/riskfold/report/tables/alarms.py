@@ -7,7 +7,7 @@ from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import Row, Table
 
 SHOWN = ("erde_5", "erde_50", "latency_f1")
-NO_MONITORING = "This evaluates a method on past data. It is no way to monitor anyone."
+NO_MONITORING = "This table evaluates a method on past data. Do not use the method to monitor anyone."
 
 
 def early_alarms(scoreboard: Scoreboard, task: str) -> Table:
@@ -23,14 +23,14 @@ def early_alarms(scoreboard: Scoreboard, task: str) -> Table:
         rows[-1] += [math.ceil(right.median()) if len(right) else None]
         rows[-1] += [scoreboard.cell(name, task, metric) for metric in SHOWN]
     notes = [
-        f"An alarm is raised once a user's probability of high risk ({', '.join(high_risk)}) is above a "
-        "threshold. That probability rests on the posts read so far, and on no later one.",
-        "Nested: each fold's threshold, and the fewest posts read before an alarm, are those with the best "
-        "latency-weighted F1 on the other folds.",
-        "Delay: the median number of posts read at a right alarm, rounded up. Lower is better for it and for "
-        "ERDE, in which a false positive costs the share of high-risk users.",
+        f"An alarm was raised as soon as a user's probability of high risk ({', '.join(high_risk)}) passed a "
+        "threshold. That probability used only the posts read so far.",
+        "The threshold and the minimum number of posts read were tuned for latency-weighted F1 by nested "
+        "cross-validation.",
+        "Delay is the median number of posts read before a correct alarm, rounded up. In ERDE, the cost of a "
+        "false positive equals the proportion of high-risk users. Lower is better for both.",
         NO_MONITORING,
     ]
     header = ["system", "sensitivity of alarms", "specificity of alarms", "delay", *map(title, SHOWN)]
-    caption = f"{task}: {scoreboard.held_out} early alarms for {scoreboard.labelled(task)} users."
+    caption = f"Task {task}: {scoreboard.held_out} early alarms for {scoreboard.labelled(task):,} users."
     return scoreboard.table(caption, header, rows, notes)

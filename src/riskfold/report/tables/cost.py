@@ -11,14 +11,16 @@ from riskfold.systems.workspace import ANSWERING, READING
 
 POSTS = 1_000_000
 HOURS_NOTE = (
-    "Hours are scaled up from the wall time in which the held-out posts were answered, on the machines as "
-    "they were then. They cover all tasks of a system's mix, and leave out training and loading."
+    "Hours are extrapolated from the time taken to predict the held-out posts. They cover all of a system's "
+    "tasks, and exclude training and model loading."
 )
 CASCADE_NOTE = (
-    "A cascade runs its last member only on the posts that it passes on. That member's hours count by their "
-    "share of the posts or of the characters, whichever is larger. Other posts may be passed on more often."
+    "A cascade passes only its uncertain posts on to its last member. That member's hours are scaled by the "
+    "share of posts or of characters passed on, whichever is larger. The share may differ on other data."
 )
-FOLDS_NOTE = "A score is that of one fold's model of each member, also where all folds answer a new post."
+FOLDS_NOTE = (
+    "Each score comes from one model per member, even if new posts are predicted by all folds' models."
+)
 
 
 def _heldout_records(scoreboard: Scoreboard, system: str) -> list[Mapping[str, Any]]:
@@ -75,7 +77,7 @@ def cost(scoreboard: Scoreboard, task: str) -> Table:
         rows.append([scoreboard.named(name, task), score, models, *share, hours, devices])
     header = ["system", scoreboard.metric_title(task), "models per post"]
     header += [*["share passed on"] * bool(passed), "hours per million posts", "device"]
-    caption = f"{task}: the score {scoreboard.on_held_out}, against the cost of answering new posts."
+    caption = f"Task {task}: each system's score {scoreboard.on_held_out}, and its time to predict new posts."
     notes = [HOURS_NOTE] if scoreboard.study.validation else [HOURS_NOTE, FOLDS_NOTE]
     notes += [CASCADE_NOTE] * bool(passed)
     return scoreboard.table(caption, header, rows, [*notes, *scoreboard.task_notes(task, names)])
@@ -99,8 +101,8 @@ def compute(scoreboard: Scoreboard) -> Table:
     count = sum(len(of_step) for steps in records.values() for of_step in steps.values())
     rows.append([Total("total"), None, count, *map(Hours, totals)])
     notes = [
-        "Wall time of the jobs behind these results, with resumed attempts. Work that was lost or replaced, "
-        "and the work of hosted models, is not counted."
+        "Hours are the elapsed time of the jobs behind these results, including resumed attempts. They "
+        "exclude lost or replaced jobs, and the time that hosted models took."
     ]
     header = ["system", "device", "jobs", "training hours", "scoring hours", "GPU hours"]
-    return scoreboard.table("Compute used.", header, rows, notes)
+    return scoreboard.table("Computing time of each system.", header, rows, notes)

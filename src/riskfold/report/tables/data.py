@@ -15,13 +15,17 @@ def data(scoreboard: Scoreboard) -> Table:
     """Build the table that counts the labelled posts, each fold, and the new posts."""
     posts = scoreboard.heldout.posts
     if (training := scoreboard.further.training_part) is not None:
-        sets, caption, notes = {"training": training, "validation": posts}, "The parts of the data.", []
+        sets, caption, notes = (
+            {"training": training, "validation": posts},
+            "Size and label counts of each data set.",
+            [],
+        )
     else:
         sets = {"labelled": posts} | {f"fold {fold}": of_fold for fold, of_fold in posts.groupby("fold")}
-        caption = "Data and folds."
-        notes = ["Each fold is counted by the posts that it holds out."]
+        caption = "Size and label counts of each data set and cross-validation fold."
+        notes = ["The column of a fold counts the posts that were held out in it."]
         if scoreboard.has_users:
-            notes.append("No user is in two folds.")
+            notes.append("All posts of a user are in the same fold.")
     sets |= scoreboard.further.posts.items()
     counts = [_counts(scoreboard, of_set) for of_set in sets.values()]
     if not any(has_users(of_set["user"]) for of_set in sets.values() if "user" in of_set):
@@ -35,7 +39,7 @@ def _counts(scoreboard: Scoreboard, posts: pd.DataFrame) -> dict[str, int]:
     counts = {"posts": len(posts)} | ({"users": posts["user"].nunique()} if "user" in posts else {})
     counts["median words"] = round(posts["post"].map(words).str.len().median())
     if (chosen := is_chosen(posts)).any():
-        counts["chosen by a model, and not counted below"] = int(chosen.sum())
+        counts["selected by active learning (not counted below)"] = int(chosen.sum())
         posts = posts[~chosen]
     for name, task in scoreboard.codebook.tasks.items():
         if name not in posts:
@@ -63,7 +67,9 @@ def posts_cut(scoreboard: Scoreboard) -> Table:
         shown = {split: NOT_RECORDED if count is None else count for split, count in counts.items()}
         limit = scoreboard.lineup.pretrained[name].max_post_tokens
         rows.append([name, limit, shown["heldout"], *map(shown.get, further.posts)])
-    notes = ["A system reads only the start of such a post, and can quote nothing from the rest."]
+    notes = ["A system reads only the start of a truncated post, and cannot extract evidence from the rest."]
     if any(None in counts.values() for counts in further.posts_cut.values()):
-        notes.append(f"{NOT_RECORDED.capitalize()}: the jobs that scored these posts stored no count.")
-    return scoreboard.table("Posts that were cut to a system's length limit.", header, rows, notes)
+        notes.append(f"“{NOT_RECORDED.capitalize()}” means that the jobs for these posts stored no count.")
+    return scoreboard.table(
+        "Number of posts that were truncated to each system's length limit.", header, rows, notes
+    )

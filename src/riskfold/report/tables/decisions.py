@@ -22,13 +22,14 @@ def rules(scoreboard: Scoreboard, task: str) -> Table:
                 scoreboard.row(name, task, *(heldout.score_answers(task, given) for given in answers))
             )
     notes = [
-        "Nested: each fold's thresholds and positive rates are those with the best F1 on the other folds.",
-        f"The other tables use {used.title}. A rule that is picked from this table is the best of several.",
+        "Thresholds and rates were tuned for F1 by nested cross-validation.",
+        f"The other tables use the rule “{used.title}”. If you pick a rule from this table, its score is "
+        "optimistic.",
         ABSENT_LABEL,
     ]
     if used.needs_probabilities:
-        notes.insert(1, f"Under {used.title}, in place of that: {used.describe()}")
-    caption = f"{task}: {scoreboard.held_out} macro F1 under each decision rule."
+        notes.insert(1, f"The rule “{used.title}” is an exception. {used.describe()}")
+    caption = f"Task {task}: {scoreboard.held_out} macro F1 under each decision rule."
     return scoreboard.table(caption, ["system", *(rule.title for rule in compared.values())], rows, notes)
 
 
@@ -50,13 +51,15 @@ def labels(scoreboard: Scoreboard, task: str) -> Table:
             None if decided else MarkedScore.of(Estimate(float(value)), Mark.NOT_HELD_OUT) for value in fitted
         ]
     notes = [
-        f"The threshold {cutoffs.how_chosen} on all folds, and the rate is the share of posts above it. "
-        "They serve new posts, and play no part in this F1.",
-        "With few positive posts, an interval is itself unsure.",
+        f"The threshold {cutoffs.how_chosen}. The rate is the share of posts above it. Both were fitted to "
+        "all folds for use on new posts, and neither was used for the F1 in this table.",
+        "The interval of a label with few posts is itself imprecise.",
         *scoreboard.task_notes(task, [name]),
     ]
     header = ["label", "support", "AUROC", "F1", "threshold", "rate"]
-    return scoreboard.table(f"{task}: {scoreboard.held_out} scores of {name}, by label.", header, rows, notes)
+    return scoreboard.table(
+        f"Task {task}: {scoreboard.held_out} scores of {name} on each label.", header, rows, notes
+    )
 
 
 def selection(scoreboard: Scoreboard, task: str) -> Table:
@@ -70,8 +73,13 @@ def selection(scoreboard: Scoreboard, task: str) -> Table:
                 [scoreboard.named(member, task), scoreboard.cell(member, task), chosen.count(member), used]
             )
         rows.append([scoreboard.named(name, task), scoreboard.cell(name, task), None, None])
-    notes = ["New posts go to the candidate that is best on all folds.", *scoreboard.task_notes(task, names)]
+    notes = [
+        "New posts are predicted by the candidate with the best score over all folds.",
+        *scoreboard.task_notes(task, names),
+    ]
     parts = "slices" if scoreboard.study.validation else "folds"
     header = ["system", scoreboard.metric_title(task), f"{parts} that chose it", "for new posts"]
-    caption = f"{task}: the choice among several candidates, {scoreboard.on_held_out}."
+    caption = (
+        f"Task {task}: model selection among the candidates, with their scores {scoreboard.on_held_out}."
+    )
     return scoreboard.table(caption, header, rows, notes)

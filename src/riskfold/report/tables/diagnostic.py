@@ -1,7 +1,5 @@
 """The tables that a clinical journal asks of a choice: diagnostic accuracy, and scores by label."""
 
-from dataclasses import replace
-
 from riskfold.analysis import errors
 from riskfold.analysis.answered import AnsweredPosts
 from riskfold.analysis.bootstrap import Estimate
@@ -10,10 +8,13 @@ from riskfold.analysis.labels import label_scores
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import MarkedScore, Row, Table
 from riskfold.report.tables import test_sets
+from riskfold.report.wording import listing
 
 SHOWN = ("sensitivity", "specificity", "ppv", "npv", "positive_f1", "auroc", "auprc")
 LABEL_HEADER = ["label", "support", "precision", "recall", "F1"]
-LABEL_NOTE = "Each label is set against all others. A label that is never given has no precision."
+LABEL_NOTE = (
+    "Each label is scored against all others. Precision is undefined for a label that was never predicted."
+)
 
 
 def _accuracy_header(scoreboard: Scoreboard, task: str) -> list[str]:
@@ -32,16 +33,18 @@ def _accuracy_cells(scoreboard: Scoreboard, task: str, scores: dict[str, Estimat
 
 def _accuracy_notes(scoreboard: Scoreboard, task: str, names: list[str]) -> list[str]:
     notes = [
-        f"High risk, or positive: {', '.join(scoreboard.heldout.high_risk(task))}.",
-        "PPV, NPV, positive F1 and AUPRC hold only where high risk is as common as among these posts.",
+        f"The high-risk (positive) class is {listing(scoreboard.heldout.high_risk(task), 'or')}.",
+        "PPV, NPV, positive F1 and AUPRC depend on prevalence, so they will differ in other populations.",
     ]
     if task in scoreboard.study.tables.prevalence:
         notes.append(
-            "At a stated prevalence, PPV and NPV follow from Bayes' rule. That assumes the same sensitivity "
-            "and specificity as here."
+            "PPV and NPV at a stated prevalence follow from Bayes' rule. They assume that sensitivity and "
+            "specificity stay the same."
         )
     if hard := [name for name in dict.fromkeys(names) if not scoreboard.lineup.has_probabilities(name, task)]:
-        notes.append(f"With no probabilities, AUROC and AUPRC rest on the answers of: {', '.join(hard)}.")
+        notes.append(
+            f"For {listing(hard)}, AUROC and AUPRC use the predicted labels, for lack of probabilities."
+        )
     return notes
 
 
@@ -55,7 +58,7 @@ def accuracy(scoreboard: Scoreboard, task: str) -> Table:
         for name in names
     ]
     notes = [*_accuracy_notes(scoreboard, task, names), *scoreboard.task_notes(task, names)]
-    caption = f"{task}: {scoreboard.held_out} diagnostic accuracy."
+    caption = f"Task {task}: {scoreboard.held_out} diagnostic accuracy for high risk."
     return scoreboard.table(caption, ["system", *_accuracy_header(scoreboard, task)], rows, notes)
 
 
@@ -68,9 +71,14 @@ def accuracy_on_tests(scoreboard: Scoreboard, task: str) -> Table:
     header = ["test set: system", *_accuracy_header(scoreboard, task)]
     notes = _accuracy_notes(scoreboard, task, [name for _, name in answers])
     if not scoreboard.study.has_one_model:
-        notes.append("AUROC and AUPRC are those of the mean of the folds' probabilities.")
+        notes.append("AUROC and AUPRC use the mean probability of all folds' models.")
     return test_sets.table(
-        scoreboard, task, f"{task}: diagnostic accuracy on test posts.", header, rows, notes
+        scoreboard,
+        task,
+        f"Task {task}: diagnostic accuracy for high risk on the test posts.",
+        header,
+        rows,
+        notes,
     )
 
 
@@ -92,17 +100,11 @@ def labels(scoreboard: Scoreboard, task: str, name: str | None = None) -> Table:
     notes = [LABEL_NOTE, *scoreboard.task_notes(task, [name])]
     if not scoreboard.heldout.high_risk(task):
         notes.append(
-            "For sensitivity, specificity and AUROC, name the task's `positive` label in the codebook."
+            "To get sensitivity, specificity and AUROC, name the task's positive label in the codebook."
         )
     return scoreboard.table(
-        f"{task}: {scoreboard.held_out} scores of {name}, by label.", LABEL_HEADER, rows, notes
+        f"Task {task}: {scoreboard.held_out} scores of {name} on each label.", LABEL_HEADER, rows, notes
     )
-
-
-def other_labels(scoreboard: Scoreboard, task: str) -> list[Table]:
-    """Return the scores by label of each system but the one that `labels` shows."""
-    names = [name for name in scoreboard.heldout.answering(task) if name != scoreboard.lead(task)]
-    return [replace(labels(scoreboard, task, name), title=name) for name in names]
 
 
 def labels_on_tests(scoreboard: Scoreboard, task: str) -> Table:
@@ -112,7 +114,9 @@ def labels_on_tests(scoreboard: Scoreboard, task: str) -> Table:
         for row in _label_rows(scoreboard, test, name, task, test_sets.leak_mark(test))
     ]
     header = ["test set: system", *LABEL_HEADER]
-    return test_sets.table(scoreboard, task, f"{task}: test scores by label.", header, rows, [LABEL_NOTE])
+    return test_sets.table(
+        scoreboard, task, f"Task {task}: test scores on each label.", header, rows, [LABEL_NOTE]
+    )
 
 
 def confusion_on_tests(scoreboard: Scoreboard, task: str) -> Table:
@@ -122,6 +126,6 @@ def confusion_on_tests(scoreboard: Scoreboard, task: str) -> Table:
         rows += [
             [f"{test.name}: {name}", label, *given] for label, given in zip(asked.labels, counts, strict=True)
         ]
-    caption = f"{task}: answers to test posts (columns), by true label (rows)."
+    caption = f"Task {task}: confusion matrices of the test posts. Columns are the predicted labels."
     header = ["test set: system", "true label", *asked.labels, "no answer"]
     return test_sets.table(scoreboard, task, caption, header, rows, [])

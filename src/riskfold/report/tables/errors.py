@@ -1,7 +1,5 @@
 """The tables of a choice task's errors."""
 
-from dataclasses import replace
-
 from riskfold.analysis import errors
 from riskfold.combine.rules.base import high_levels
 from riskfold.core.codebook import ChoiceTask
@@ -18,14 +16,10 @@ def confusion(scoreboard: Scoreboard, task: str, name: str | None = None) -> Tab
     name, labels = name or scoreboard.lead(task), scoreboard.labels(task)
     counts = confusion_counts(scoreboard, task, name)
     rows: list[Row] = [[label, *given] for label, given in zip(labels, counts, strict=True)]
-    caption = f"{task}: {scoreboard.held_out} answers of {name} (columns), by true label (rows)."
+    caption = (
+        f"Task {task}: {scoreboard.held_out} confusion matrix of {name}. Columns are the predicted labels."
+    )
     return scoreboard.table(caption, ["true label", *labels, "no answer"], rows, [])
-
-
-def other_confusions(scoreboard: Scoreboard, task: str) -> list[Table]:
-    """Return the confusion matrix of each system but the one that `confusion` shows."""
-    names = [name for name in scoreboard.heldout.answering(task) if name != scoreboard.lead(task)]
-    return [replace(confusion(scoreboard, task, name), title=name) for name in names]
 
 
 def triage(scoreboard: Scoreboard, task: str) -> Table:
@@ -42,23 +36,28 @@ def triage(scoreboard: Scoreboard, task: str) -> Table:
         )
         rows.append([*scoreboard.row(name, task, *shares), *stored])
     notes = [
-        f"Under-triage: of the {heldout.posts[task].isin(high).sum()} posts at {high[0]} or above, the share "
-        "given a level below that. The next column also counts those with no answer.",
-        f"Over-triage: of the posts at {next(iter(asked.labels))}, the share given a higher level.",
-        "Adjacent: of all errors, the share that is one level off.",
+        f"Under-triage is the share of the {heldout.posts[task].isin(high).sum():,} posts at {high[0]} or "
+        f"above that were predicted to be below {high[0]}. The next column also counts unanswered posts.",
+        f"Over-triage is the share of the posts at {next(iter(asked.labels))} that were predicted to be at a "
+        "higher level.",
+        "Adjacent is the share of all errors that are only one level from the truth.",
         *scoreboard.task_notes(task, names),
     ]
     header = ["system", "under-triage", "or no answer", "over-triage", "adjacent"]
-    return scoreboard.table(f"{task}: kinds of {scoreboard.held_out} error.", header, rows, notes)
+    return scoreboard.table(
+        f"Task {task}: direction and size of errors {scoreboard.on_held_out}.", header, rows, notes
+    )
 
 
 def missing(scoreboard: Scoreboard, task: str) -> Table:
     counts = {name: confusion_counts(scoreboard, task, name) for name in scoreboard.heldout.answering(task)}
     rows: list[Row] = [[Total("(all posts)"), *map(sum, next(iter(counts.values())))]]
     rows += [[scoreboard.named(name, task), *(row[-1] for row in matrix)] for name, matrix in counts.items()]
-    note = "Scores leave these posts out, which flatters a system that declines the hard ones."
+    note = "The scores exclude these posts, so a system that skips difficult posts looks too good."
     header = ["system", *scoreboard.labels(task)]
-    return scoreboard.table(f"{task}: posts with no answer, by true label.", header, rows, [note])
+    return scoreboard.table(
+        f"Task {task}: posts that each system left unanswered, by true label.", header, rows, [note]
+    )
 
 
 def length(scoreboard: Scoreboard, task: str) -> Table:
@@ -69,8 +68,8 @@ def length(scoreboard: Scoreboard, task: str) -> Table:
         scores = (heldout.main_score(name, task, posts) for posts in groups.values())
         rows.append(scoreboard.row(name, task, *scores))
     notes = [
-        "Labels are not spread alike over lengths, which moves scores too.",
+        "Short and long posts can differ in their labels, which also affects the scores.",
         *scoreboard.task_notes(task, names),
     ]
-    caption = f"{task}: {scoreboard.held_out} {scoreboard.metric_title(task)} by the length of the post."
+    caption = f"Task {task}: {scoreboard.held_out} {scoreboard.metric_title(task)} by post length."
     return scoreboard.table(caption, ["system", *groups], rows, notes)

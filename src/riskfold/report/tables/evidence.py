@@ -7,7 +7,7 @@ from riskfold.core.codebook import SpansTask
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import Row, Table
 
-COUNTS_NOTE = "These are counts, not scores."
+COUNTS_NOTE = "These figures show how much was extracted, not whether it was correct."
 
 
 def by_level(scoreboard: Scoreboard, task: str) -> Table:
@@ -20,16 +20,14 @@ def by_level(scoreboard: Scoreboard, task: str) -> Table:
         of_labels = (has_evidence[levels.reindex(has_evidence.index) == label] for label in labels)
         return [f"{posts.sum()} of {len(posts)}" for posts in of_labels]
 
-    rows: list[Row] = [["gold", "gold", *counts(heldout.posts[task], heldout.posts[level])]]
+    rows: list[Row] = [["annotators", "annotators", *counts(heldout.posts[task], heldout.posts[level])]]
     for name in heldout.answering(task):
         source, _ = scoreboard.lineup.level_source(name, task) or (name, level)
         if (source, level) in heldout.tables:
             given = counts(heldout.answers(name, task), heldout.answers(source, level))
             rows.append([scoreboard.named(name, task), source, *given])
-    caption = (
-        f"{task}: how many posts have any, by the {level} that they were given {scoreboard.on_held_out}."
-    )
-    return scoreboard.table(caption, [task, level, *labels], rows, [COUNTS_NOTE])
+    caption = f"Task {task}: number of posts with at least one phrase, by their level of {level}."
+    return scoreboard.table(caption, ["phrases from", "level from", *labels], rows, [COUNTS_NOTE])
 
 
 def consensus(scoreboard: Scoreboard, task: str) -> Table:
@@ -41,8 +39,8 @@ def consensus(scoreboard: Scoreboard, task: str) -> Table:
         return float(answers.dropna().map(len).astype(float).mean())
 
     rows: list[Row] = [
-        ["gold", "labelled", density(heldout.posts[task])],
-        ["one fold, out of fold", "labelled", density(heldout.answers(name, task))],
+        ["annotators", "labelled", density(heldout.posts[task])],
+        ["one model, in cross-validation", "labelled", density(heldout.answers(name, task))],
     ]
     folds = heldout.posts["fold"].nunique()
     further, rule = scoreboard.further, scoreboard.lineup.rule(name, task)
@@ -56,5 +54,5 @@ def consensus(scoreboard: Scoreboard, task: str) -> Table:
             )
         if votes_used is None:
             rows.append([f"{rule.title} (used)", split, density(further.final_answers(split)[task])])
-    caption = f"{task}: phrases per post of {name}, by the folds that must agree."
+    caption = f"Task {task}: phrases per post from {name}, by how many folds' models must agree on a phrase."
     return scoreboard.table(caption, ["phrases", "posts", "per post"], rows, [COUNTS_NOTE])

@@ -8,12 +8,12 @@ from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import MarkedScore, Row, Table
 
 NOTES = [
-    "Each figure is the mean fall in the decided label's probability, from the whole post to the post "
-    "without the spans (comprehensiveness: higher is better) or to the spans alone (sufficiency: lower is "
-    "better).",
-    "Random: as many spans, of as many words, anywhere in the post. Difference: evidence minus random, on "
-    "the same posts.",
-    "The models never learned from posts with words taken out. Read each figure against random, not alone.",
+    "Each figure is the mean drop in the predicted label's probability. Comprehensiveness is the drop when "
+    "the evidence is removed, and higher is better. Sufficiency is the drop when only the evidence is kept, "
+    "and lower is better.",
+    "The random control uses spans of the same number and length, placed anywhere in the post. The "
+    "difference is evidence minus random, on the same posts.",
+    "The models were not trained on shortened posts, so judge each figure only against its control.",
 ]
 
 
@@ -42,13 +42,13 @@ def faithfulness_table(scoreboard: Scoreboard, results: Sequence[Faithfulness]) 
         if not result.falls:
             rows.append([task, None, 0, None, None, None])
         notes.append(
-            f"{task}: the phrases of {final[task]}, against the {choice} that {final[choice]} decided. "
-            f"Of the {posts} posts, those that got no phrase are left out."
+            f"For {task}, the phrases come from {final[task]}, and the predicted {choice} from "
+            f"{final[choice]}. Of the {posts:,} posts, those with no extracted phrase are excluded."
         )
         if result.cutting:
             notes.append(
-                f"{task}: some posts are longer than {', '.join(result.cutting)} can read. Random spans can "
-                "fall in the unread part, which flatters the evidence's comprehensiveness."
+                f"For {task}, some posts are longer than {', '.join(result.cutting)} can read. Random spans "
+                "can fall in the unread part, which makes the evidence look more comprehensive than it is."
             )
     header = ["task", "measure", "posts", "evidence", "random", "difference"]
     return scoreboard.table(

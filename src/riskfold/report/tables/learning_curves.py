@@ -5,8 +5,8 @@ from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import Row, Table
 
 NOTE = (
-    "Every point is scored on the same posts, and its rule is fitted to them as usual. A smaller share's "
-    "{unit} are among a larger one's. The intervals leave out how another draw of {unit} would vary."
+    "All rows were scored on the same posts, and any threshold tuning used all of those posts. Each smaller "
+    "training set is a subset of the larger ones. The intervals ignore which {unit} happened to be drawn."
 )
 
 
@@ -17,9 +17,9 @@ def table(scoreboard: Scoreboard, task: str) -> Table:
         share = f"{lineup.systems[name].entry.user_share:.1%}".replace(".0%", "%")
         posts = scoreboard.further.training_size(name, task)
         rows.append([scoreboard.named(name, task), share, posts, scoreboard.cell(name, task)])
-    caption = f"{task}: {scoreboard.held_out} {metric}, by the share of {unit} that were learnt from."
+    caption = f"Task {task}: {scoreboard.held_out} {metric}, by the share of {unit} used for training."
     header = ["system", f"share of {unit}", "training posts", metric]
     notes = [NOTE.format(unit=unit), *scoreboard.task_notes(task, names)]
     if not scoreboard.study.validation:
-        notes.append("Training posts: the mean over the folds.")
+        notes.append("The number of training posts is the mean over the folds.")
     return scoreboard.table(caption, header, rows, notes)

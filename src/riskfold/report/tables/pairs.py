@@ -5,9 +5,12 @@ from riskfold.analysis.comparisons import Pair, holm
 from riskfold.report.conditions import PairedTest, planned_tests, untrained_controls
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import Cell, Mark, MarkedScore, PValue, Row, Table, mark_if
+from riskfold.report.wording import counted
 from riskfold.study.lineup import NOT_RUN
 
-PAIRED = "Each pair is scored on the posts that both answered, in the same resamples."
+PAIRED = "Each pair was scored on the posts that both systems answered, with the same bootstrap samples."
+# The best system is compared with so many others.
+RUNNERS_UP = 4
 
 
 def tested(scoreboard: Scoreboard) -> dict[PairedTest, tuple[Pair, float]]:
@@ -41,12 +44,30 @@ def comparisons(scoreboard: Scoreboard) -> Table:
         else:
             rows.append([name, NOT_RUN, *[None] * 5])
     notes = [
-        f"The difference is the first minus the second. {PAIRED}",
-        f"Holm p is corrected for the {len(results)} comparison(s) made here; the intervals and p are not. "
-        "Where Holm p is 0.05 or more, the difference may be noise.",
+        f"The difference is the first system's score minus the second's. {PAIRED}",
+        f"Holm p is corrected for {counted(len(results), 'comparison')}, but p and the intervals are not. "
+        "A difference is statistically significant if Holm p is below 0.05.",
     ]
     header = ["comparison", "difference", "p", "Holm p", "posts", "first", "second"]
-    return scoreboard.table(f"Paired comparisons of {scoreboard.held_out} scores.", header, rows, notes)
+    return scoreboard.table(f"Planned comparisons of {scoreboard.held_out} scores.", header, rows, notes)
+
+
+def margin(scoreboard: Scoreboard, task: str) -> Table:
+    """Build the table of the best system's lead over the next ones, with those that are held out first."""
+    best, metric, rows = scoreboard.best(task), scoreboard.metric(task), list[Row]()
+    for name in scoreboard.best_first(task)[1 : 1 + RUNNERS_UP]:
+        n, *scores, difference = _pair_cells(scoreboard, best, name, task, metric)
+        p_value = scoreboard.heldout.pair(best, name, task, metric).difference.p_value()
+        rows.append([f"{best} vs {name}", difference, PValue(p_value), n, *scores])
+    notes = [
+        f"The difference is the first system's score minus the second's. {PAIRED}",
+        "These comparisons are post hoc and uncorrected. To claim a difference, list the pair under "
+        "“comparisons” in the config before you see the scores.",
+    ]
+    caption = f"Task {task}: the lead of the best system over the next ones, in {title(metric)}."
+    return scoreboard.table(
+        caption, ["comparison", "difference", "p", "posts", "first", "second"], rows, notes
+    )
 
 
 def gain_from_training(scoreboard: Scoreboard, task: str) -> Table:
@@ -56,11 +77,11 @@ def gain_from_training(scoreboard: Scoreboard, task: str) -> Table:
         [scoreboard.named(name, task), *_pair_cells(scoreboard, name, control, task, metric), control]
         for name, control in pairs
     ]
-    notes = [f"{PAIRED} The intervals are not corrected for their number."]
+    notes = [f"{PAIRED} The intervals are not corrected for multiple comparisons."]
     notes += scoreboard.task_notes(task, [name for name in answering if any(name in pair for pair in pairs)])
     caption = (
-        f"{task}: {scoreboard.held_out} {title(metric)} of each adapted system, "
-        "against its backbone with no training."
+        f"Task {task}: {scoreboard.held_out} {title(metric)} of each fine-tuned system, "
+        "and of the same model without training."
     )
     header = ["system", "posts", "adapted", "zero-shot", "gain", "control"]
     return scoreboard.table(caption, header, rows, notes)
@@ -80,11 +101,13 @@ def correlations(scoreboard: Scoreboard, task: str) -> Table:
         below_diagonal = (cell(name, names[column]) if column < row else None for column in columns)
         rows.append([scoreboard.named(name, task, f"({row + 1}) {name}"), *below_diagonal])
     notes = [
-        "An error counts 1 and a right answer 0. The lower the value, the more an average can gain.",
+        "An error is coded as 1 and a correct prediction as 0. Averaging gains most at a low correlation.",
         PAIRED,
     ]
     header = ["system", *(f"({column + 1})" for column in columns)]
-    return scoreboard.table(f"{task}: Pearson correlation of systems' errors.", header, rows, notes)
+    return scoreboard.table(
+        f"Task {task}: Pearson correlations between the systems' errors.", header, rows, notes
+    )
 
 
 def disagreement(scoreboard: Scoreboard, task: str) -> Table:
@@ -97,5 +120,5 @@ def disagreement(scoreboard: Scoreboard, task: str) -> Table:
             accuracy = heldout.bootstrap.share(errors.correct(gold, heldout.answers(name, task), posts))
             rows.append([ensemble, together if name == ensemble else name, len(posts)])
             rows[-1].append(scoreboard.marked(accuracy, task, name))
-    caption = f"{task}: accuracy on the posts where an ensemble's members disagree."
+    caption = f"Task {task}: accuracy on the posts where an ensemble's members disagree."
     return scoreboard.table(caption, ["ensemble", "system", "posts", "accuracy"], rows, [])

@@ -27,12 +27,14 @@ def calibration(scoreboard: Scoreboard, task: str) -> Table:
     rows = [scoreboard.row(name, task, curve.brier, curve.error) for name, curve in curves.items()]
     checklist = isinstance(scoreboard.codebook.tasks[task], ChecklistTask)
     notes = [
-        f"Brier: the probabilities' squared error, {'averaged' if checklist else 'summed'} over labels.",
-        f"ECE: the mean gap between stated probability and frequency in {BINS} equal bins, for "
-        f"{'all labels' if checklist else 'the likeliest label'}. Chance alone keeps it above 0.",
+        "The Brier score is the mean squared error of the probabilities, "
+        f"{'averaged' if checklist else 'summed'} over the labels.",
+        "The expected calibration error (ECE) is the mean gap between predicted probability and observed "
+        f"frequency, in {BINS} equal bins, for {'all labels' if checklist else 'the most probable label'}. "
+        "Sampling error alone keeps it above 0.",
         "Lower is better for both.",
     ]
-    caption = f"{task}: calibration of {scoreboard.held_out} probabilities."
+    caption = f"Task {task}: calibration of the {scoreboard.held_out} probabilities."
     return scoreboard.table(caption, ["system", "Brier", "ECE"], rows, notes)
 
 
@@ -42,13 +44,15 @@ def recalibration(scoreboard: Scoreboard, task: str) -> Table:
         calibrated = average_folds(heldout.calibrated(Calibrator(asked), name, task), asked.labels)
         after = measure_calibration(heldout.bootstrap, asked, heldout.posts[task], calibrated)
         rows.append(scoreboard.row(name, task, before.error, after.error, before.brier, after.brier))
-    method = "a temperature and a bias for each label" if isinstance(asked, ChoiceTask) else "Platt scaling"
+    method = (
+        "temperature scaling with a bias for each label" if isinstance(asked, ChoiceTask) else "Platt scaling"
+    )
     notes = [
-        f"Nested: each fold is calibrated by {method}, as fitted to the other folds.",
-        "ECE and Brier are those of the table of calibration. Lower is better for both.",
+        f"Calibration used {method}, fitted by nested cross-validation.",
+        "ECE is the expected calibration error, and Brier the Brier score. Lower is better for both.",
     ]
     header = ["system", "ECE before", "ECE after", "Brier before", "Brier after"]
-    caption = f"{task}: {scoreboard.held_out} probabilities, before and after calibration."
+    caption = f"Task {task}: error of the {scoreboard.held_out} probabilities, before and after calibration."
     return scoreboard.table(caption, header, rows, notes)
 
 
@@ -61,14 +65,15 @@ def deferral(scoreboard: Scoreboard, task: str) -> Table:
             score = heldout.main_score(name, task, doubts.index[doubts <= doubt_cutoff(doubts, share)])
             rows[-1].append(MarkedScore.of(score, scoreboard.marks(name, task), Mark.FEWER_POSTS))
     notes = [
-        "The least sure posts are those whose likeliest answer has the lowest probability. Each system sets "
-        "aside its own, and equally sure posts stay together.",
-        "The rest are easier posts with other labels, so these scores compare with no score on all posts.",
+        "Each column gives the share of posts that were deferred to a person. Each system deferred the posts "
+        "on which it was least confident, keeping ties together.",
+        "The remaining posts are easier and have other label frequencies. Do not compare these scores with "
+        "scores on all posts.",
         *scoreboard.task_notes(task, names),
     ]
     caption = (
-        f"{task}: {scoreboard.held_out} {scoreboard.metric_title(task)} on the rest, "
-        "with the least sure posts set aside."
+        f"Task {task}: {scoreboard.held_out} {scoreboard.metric_title(task)} after the least confident "
+        "predictions are deferred."
     )
     header = ["system", "none", *(f"{share:.0%}" for share in DEFERRED_SHARES)]
     return scoreboard.table(caption, header, rows, notes)

@@ -7,10 +7,10 @@ from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import NOT_RECORDED, Cell, Mark, MarkedScore, Row, Table, mark_if
 
 NOTES = (
-    "Each row is the final system as it was after that round, with the settings that it had then. All rows "
-    "are scored on today's held-out posts, each answered by the model of its own fold.",
-    "Gain: the difference from the row above, on the posts that both answered. Round 0 is the study before "
-    "its first sample.",
+    "Each row is the final system as it was after that round, with its settings at that time. All rows were "
+    "scored on the current held-out posts, each predicted by the model of its own fold.",
+    "The gain is the difference from the row above, on the posts that both answered. Round 0 is the study "
+    "before any posts were sampled.",
 )
 
 
@@ -37,6 +37,6 @@ def table(scoreboard: Scoreboard, task: str) -> Table:
                 gain = MarkedScore.of(pair.difference)
         rows.append([str(number), labelled[number], *added, score, gain])
     metric = title(metric_of_answers(asked))
-    caption = f"{task}: {metric} on {scoreboard.labelled(task)} posts, after each round of annotation."
-    header = ["round", "labelled posts", "added", "of those, not random", metric, "gain"]
+    caption = f"Task {task}: {metric} on {scoreboard.labelled(task):,} posts, after each round of annotation."
+    header = ["round", "labelled posts", "added", "added by active learning", metric, "gain"]
     return scoreboard.table(caption, header, rows, NOTES)

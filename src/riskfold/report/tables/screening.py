@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from riskfold.analysis.misses import Screening, screening
+from riskfold.analysis.misses import MissCounts, Screening, count_misses, screening
 from riskfold.core.codebook import ChecklistTask, ChoiceTask
 from riskfold.report.scoreboard import Scoreboard
-from riskfold.report.table import Row, Table
+from riskfold.report.table import MarkedScore, Row, Table
+from riskfold.report.wording import listing
 from riskfold.study.high_risk import high_risk_labels
 
 # The limits on the missed share that the table tries.
 LIMITS = (0.05, 0.1, 0.2)
 SCREENING_HEADER = ["high risk", "missed share", "flagged", "false positive rate"]
+SCREENING_HEADER += ["missed", "others", "false positives"]
 
 
 class Screen(NamedTuple):
@@ -53,33 +55,45 @@ def _under_limits(scoreboard: Scoreboard, task: str, screen: Screen) -> Iterator
         yield f"miss {share:.0%}{f' (too few {asked.unit}s)' if too_few else ''}", crossed.output
 
 
+def screening_cells(counts: MissCounts, shares: Screening, marks: str) -> Row:
+    """Return the cells under `SCREENING_HEADER`."""
+    scores = (MarkedScore.of(share, marks) for share in shares)
+    return [counts.high_risk, *scores, counts.missed, counts.others, counts.false_positives]
+
+
 def screening_notes(task: ChoiceTask | ChecklistTask, labels: list[str]) -> list[str]:
-    high = "the label"
-    if isinstance(task, ChoiceTask):
-        high = f"one of {', '.join(labels)}" if len(labels) > 1 else f"the label {labels[0]}"
+    high = listing(labels, "or") if isinstance(task, ChoiceTask) else "the label of the row"
     return [
-        f"A post is high risk if it has {high}, and flagged if its answer does.",
-        "Missed share: of the high-risk posts, those not flagged, or 1 minus sensitivity.",
-        "False positive rate: of the rest, those flagged, or 1 minus specificity.",
+        f"High risk means {high}. A post is flagged if the prediction is high risk.",
+        "The missed share is the share of high-risk posts that were not flagged, or 1 minus sensitivity.",
+        "The false positive rate is the share of the other posts that were flagged, or 1 minus specificity.",
     ]
 
 
 def misses(scoreboard: Scoreboard, task: str) -> Table:
-    shown, rows = screens(scoreboard, task), list[Row]()
+    asked, gold = scoreboard.codebook.tasks[task], scoreboard.heldout.posts[task]
+    shown, rows, unanswered = screens(scoreboard, task), list[Row](), []
     for screen in shown:
         for rule, answers in _under_limits(scoreboard, task, screen):
+            counts = count_misses(asked, screen.labels, gold, answers)
             shares = screened(scoreboard, task, screen, answers)
-            rows.append([screen.name, rule, shares.missed.n])
-            rows[-1] += [scoreboard.marked(share, task, screen.system) for share in shares]
-    is_choice = isinstance(scoreboard.codebook.tasks[task], ChoiceTask)
+            rows.append(
+                [screen.name, rule, *screening_cells(counts, shares, scoreboard.marks(screen.system, task))]
+            )
+            unanswered.append(counts.unanswered_high_risk)
+    is_choice = isinstance(asked, ChoiceTask)
     notes = screening_notes(scoreboard.labelled_task(task), shown[0].labels)
     if len(rows) > len(shown):
         notes.append(
-            "A row named miss uses the rule max_missed, nested, with that share as its limit at 95% "
-            "confidence. With too few posts for that, it flags every post."
+            "A row such as “miss 10%” shows the rule max_missed with that limit, at 95% confidence. "
+            "Its threshold was tuned by nested cross-validation. With too few high-risk posts to guarantee "
+            "the limit, it flags every post."
         )
     notes += scoreboard.task_notes(task, list(dict.fromkeys(screen.system for screen in shown)))
     whose = "" if is_choice else f" of {shown[0].system}"
-    caption = f"{task}: {scoreboard.held_out} misses{whose}, against flags."
+    caption = f"Task {task}: missed high-risk posts and false positives{whose}, {scoreboard.on_held_out}."
     header = ["system" if is_choice else "label", "rule", *SCREENING_HEADER]
+    if any(unanswered):
+        header.append("high risk, no answer")
+        rows = [[*row, count] for row, count in zip(rows, unanswered, strict=True)]
     return scoreboard.table(caption, header, rows, notes)

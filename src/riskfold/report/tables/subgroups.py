@@ -13,16 +13,16 @@ from riskfold.report.tables.test_sets import leak_mark
 from riskfold.report.wording import unit_of
 
 GAP_NOTE = (
-    "The largest gap is between the groups that score highest and lowest. Picked so, it is too wide on "
-    "average, and its interval ignores that; its p is corrected for all pairs of groups. "
-    "Groups with other label rates can differ for that reason alone."
+    "The largest gap is between the highest-scoring and the lowest-scoring group. It tends to be "
+    "overestimated, and its interval ignores this, but its p is corrected for all pairs of groups. "
+    "Groups can also differ only because their labels have different frequencies."
 )
 
 
 def subgroups(scoreboard: Scoreboard, task: str) -> Table:
     heldout, name = scoreboard.heldout, scoreboard.lead(task)
     rows = list(_rows(scoreboard, heldout, name, task, scoreboard.marks(name, task)))
-    caption = f"{task}: {scoreboard.held_out} scores of {name}, by subgroup."
+    caption = f"Task {task}: {scoreboard.held_out} scores of {name} in each subgroup."
     return _table(scoreboard, task, caption, [], rows, scoreboard.task_notes(task, [name]), scoreboard.unit)
 
 
@@ -35,12 +35,18 @@ def subgroups_on_tests(scoreboard: Scoreboard, task: str) -> Table:
         decided = test.decided[name, task]
         of_test = list(_rows(scoreboard, test, name, task, leak_mark(test)))
         rows += [[test.name, name, *row] for row in of_test]
-        said = [*test.leaks, *test.remarks] if of_test else ["It has none of the columns of tables.by."]
+        said = (
+            [*test.leaks, *test.remarks]
+            if of_test
+            else ["This test set has none of the columns that tables.by names."]
+        )
         if of_test and decided.depends_on_the_file:
-            said.append(f"The rule {decided.rule.name} was set over the whole file.")
+            said.append(
+                f"The rule {decided.rule.name} was applied to the whole test set, not to each subgroup."
+            )
         notes += [f"{test.name}: {note}" for note in said]
     unit = unit_of(*(test.posts["user"] for test in scoreboard.further.tests.values()))
-    caption = f"{task}: test scores by subgroup."
+    caption = f"Task {task}: test scores in each subgroup."
     return _table(scoreboard, task, caption, ["test set", "system"], rows, notes, unit)
 
 
@@ -65,7 +71,7 @@ def _table(
         for row in rows:
             del row[users]
     fewest = scoreboard.study.tables.min_group_users
-    withheld = f"A value that fewer than {fewest} {unit} have is neither named nor scored."
+    withheld = f"For privacy, a group of fewer than {fewest} {unit} is neither named nor scored."
     return scoreboard.table(
         caption, header, rows, [*notes, GAP_NOTE, withheld], f"the {unit} behind each row"
     )

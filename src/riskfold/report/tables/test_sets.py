@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import product
 
 from riskfold.analysis.comparisons import holm
-from riskfold.analysis.misses import screening
+from riskfold.analysis.misses import count_misses, screening
 from riskfold.analysis.scores import OVERALL
 from riskfold.analysis.tested import Tested
 from riskfold.core.codebook import ChecklistTask, ChoiceTask
@@ -16,23 +16,24 @@ from riskfold.report.conditions import planned_tests
 from riskfold.report.scoreboard import ABSENT_LABEL, Scoreboard, title
 from riskfold.report.table import Mark, MarkedScore, PValue, Row, Table, Total, mark_if
 from riskfold.report.tables.scores import RECALL_NOTE
-from riskfold.report.tables.screening import SCREENING_HEADER, screening_notes
-from riskfold.report.wording import unit_of
+from riskfold.report.tables.screening import SCREENING_HEADER, screening_cells, screening_notes
+from riskfold.report.wording import about_task, listing, unit_of
 from riskfold.study.lineup import FINAL
 
 ALONE = "each post alone"
 ALONE_NOTE = (
-    "A rule that is set over the whole file cannot answer one post. Under 'each post alone' is what "
-    "`riskfold predict` and a deployed model get; the other score needs `--rate-match`."
+    "Rate matching ranks all posts of a file, so it cannot classify a single post. “Each post alone” is the "
+    "score to expect from a deployed model. For the other score, predict with the option --rate-match."
 )
 WHOLE = "whole set"
-WHOLE_NOTE = "Under 'whole set', the copies are scored too, as in other papers on this test set."
-UNREAD = "No model, rule or choice of the workflow has read {} labels."
+WHOLE_NOTE = "“Whole set” also scores the duplicates of training posts, as other papers on this test set do."
+UNREAD = "The test labels were not used for training, tuning or model selection in this workflow."
 REFITTED = (
-    "Each trained system is one model of all labelled posts. Rules were fitted to the folds' models, "
-    "and then matched to that model's probabilities."
+    "Each trained system was retrained on all labelled posts. Its thresholds were tuned in cross-validation, "
+    "and then adjusted to the retrained model's probabilities."
 )
-ONE_FOLD = "Under {}, each post is answered by one fold's model, as it is out of fold."
+TOGETHER = "The models of all folds were combined to predict each test post."
+ONE_FOLD = "Under the rule {}, each post was predicted by the model of one fold, as in cross-validation."
 
 
 def leak_mark(test: Tested) -> str:
@@ -52,7 +53,17 @@ def marked_scores(test: Tested, name: str, alone: bool = False) -> dict[tuple[st
     return marked
 
 
-def _resampled(scoreboard: Scoreboard) -> str:
+def ranked_scores(test: Tested, task: str) -> dict[str, MarkedScore]:
+    """Return each system's main score on a test set, and tell the highest of several if all are held out."""
+    metric = test.codebook.tasks[task].metric
+    scores = {name: marked_scores(test, name)[task, metric] for name in test.answering(task)}
+    if test.leaks or len(scores) < 2:
+        return scores
+    highest = max((score.value for score in scores.values() if not math.isnan(score.value)), default=None)
+    return {name: replace(score, is_highest=score.value == highest) for name, score in scores.items()}
+
+
+def resampled(scoreboard: Scoreboard) -> str:
     units = {test.name: unit_of(test.posts["user"]) for test in scoreboard.further.tests.values()}
     if len(shared := set(units.values())) == 1:
         return f"each test set's {shared.pop()}"
@@ -79,13 +90,13 @@ def final_on_test(scoreboard: Scoreboard) -> Table:
         [Total(metric) if task == OVERALL else f"{task}, {title(metric)}", score.n, score]
         for (task, metric), score in scores.items()
     ]
-    systems = "; ".join(f"{task}: {name}" for task, name in final.items())
+    systems = listing(f"{name} for {task}" for task, name in final.items())
     one_fold = _one_fold_notes(scoreboard, ((test, name, task) for task, name in final.items()))
-    together = "All folds answer together, as for the submission, consensus included"
+    together = "" if scoreboard.study.has_one_model or one_fold else f" {TOGETHER}"
     notes = [
         *test.leaks,
         *test.remarks,
-        f"{'Answered by' if scoreboard.study.has_one_model or one_fold else together} ({systems}).",
+        f"The final system is {systems}.{together}",
         *one_fold,
     ]
     if scoreboard.study.refit:
@@ -93,11 +104,11 @@ def final_on_test(scoreboard: Scoreboard) -> Table:
     for task, name in final.items():
         rule = scoreboard.lineup.rule(name, task)
         if rule.learns and scoreboard.study.validation:
-            notes.append(f"{task}: {rule.name}, fitted to the validation part.")
+            notes.append(f"For {task}, the rule {rule.name} was tuned on the validation set.")
         elif task in scoreboard.study.decisions.tasks and scoreboard.study.validation:
-            notes.append(f"{task}: {rule.describe()}")
+            notes.append(about_task(task, rule.describe()))
         elif rule.learns or task in scoreboard.study.decisions.tasks:
-            notes.append(f"{task}: {rule.describe_on_new_posts()}.")
+            notes.append(about_task(task, rule.describe_on_new_posts()))
         notes += _warnings(test, name, task)
         if isinstance(scoreboard.codebook.tasks[task], ChecklistTask):
             notes.append(ABSENT_LABEL)
@@ -114,14 +125,14 @@ def final_on_test(scoreboard: Scoreboard) -> Table:
         for row, key in zip(rows, scores, strict=True):
             row.append(whole[key])
         notes.append(WHOLE_NOTE)
-    notes.append(UNREAD.format("this file's"))
+    notes.append(UNREAD)
     users = test.posts["user"]
     size = (
-        f"{test.posts[list(final)].notna().any(axis=1).sum()} test users"
+        f"{test.posts[list(final)].notna().any(axis=1).sum():,} test users"
         if scoreboard.codebook.are_of_users(final)
-        else f"{len(users)} test posts"
+        else f"{len(users):,} test posts"
     )
-    caption = f"The final system on {size}."
+    caption = f"Scores of the final system on {size}."
     return scoreboard.table(caption, header, rows, notes, f"the {users.nunique()} test {unit_of(users)}")
 
 
@@ -139,19 +150,19 @@ def _notes(scoreboard: Scoreboard, task: str) -> list[str]:
     for test, name in answers_to(scoreboard, task):
         notes += _warnings(test, name, task)
     if scoreboard.study.validation:
-        notes.append("Each model learnt from the training part. Rules were fitted to the validation part.")
+        notes.append("Models were trained on the training set, and thresholds tuned on the validation set.")
     elif scoreboard.study.refit:
         notes.append(REFITTED)
     else:
         answers = ((test, name, task) for test, name in answers_to(scoreboard, task))
-        notes += _one_fold_notes(scoreboard, answers) or ["A system's folds answer together."]
-        notes.append("Rules were fitted to the out-of-fold predictions.")
+        notes += _one_fold_notes(scoreboard, answers) or [TOGETHER]
+        notes.append("Any thresholds were tuned on the out-of-fold predictions.")
     if isinstance(scoreboard.codebook.tasks[task], ChecklistTask):
         notes.append(ABSENT_LABEL)
     return [
         *notes,
-        UNREAD.format("these posts'"),
-        "A system that you pick by these scores is no longer held out.",
+        UNREAD,
+        "If you choose a system by these scores, its test score becomes optimistic.",
     ]
 
 
@@ -159,9 +170,7 @@ def table(
     scoreboard: Scoreboard, task: str, caption: str, header: list[str], rows: list[Row], notes: list[str]
 ) -> Table:
     """Build a task's table, with the notes that all its tables of test sets have."""
-    return scoreboard.table(
-        caption, header, rows, [*notes, *_notes(scoreboard, task)], _resampled(scoreboard)
-    )
+    return scoreboard.table(caption, header, rows, [*notes, *_notes(scoreboard, task)], resampled(scoreboard))
 
 
 def by_system(scoreboard: Scoreboard, task: str) -> Table:
@@ -169,13 +178,10 @@ def by_system(scoreboard: Scoreboard, task: str) -> Table:
     metric, answers = scoreboard.metric(task), list(answers_to(scoreboard, task))
     shows_alone = any(test.decided[name, task].depends_on_the_file for test, name in answers)
     shows_whole = any(test.whole for test, _ in answers)
-    scores = {(test.name, name): marked_scores(test, name)[task, metric] for test, name in answers}
     rows, leads = [], {}
+    scores = {test.name: ranked_scores(test, task) for test in scoreboard.further.tests.values()}
     for test, name in answers:
-        decided, score = test.decided[name, task], scores[test.name, name]
-        rivals = [scores[test.name, rival].value for rival in test.answering(task) if rival != name]
-        if rivals and not (test.leaks or math.isnan(score.value)):
-            score = replace(score, is_highest=not any(value > score.value for value in rivals))
+        decided, score = test.decided[name, task], scores[test.name][name]
         lead = leads[test.name] = scoreboard.lead_among(task, test.answering(task))
         row: Row = [scoreboard.named(name, task, f"{test.name}: {name}"), score.n, decided.rule.name, score]
         gap = None if name == lead else test.pair(name, lead, task, metric).difference
@@ -188,15 +194,17 @@ def by_system(scoreboard: Scoreboard, task: str) -> Table:
     header = ["test set: system", "posts", "rule", title(metric), "difference"]
     notes = _notes(scoreboard, task)
     if leading := " or ".join(dict.fromkeys(leads.values())):
-        notes.insert(0, f"Difference: paired, from {leading}, which was chosen without these posts.")
+        notes.insert(
+            0, f"Each difference is paired, and is from {leading}, which was chosen without the test posts."
+        )
     if shows_alone:
         header += [ALONE, "rule alone"]
         notes.append(ALONE_NOTE)
     if shows_whole:
         header.append(WHOLE)
         notes.append(WHOLE_NOTE)
-    caption = f"{task}: test {title(metric)} of each system."
-    return scoreboard.table(caption, header, rows, notes, _resampled(scoreboard))
+    caption = f"Task {task}: {title(metric)} of each system on the test posts."
+    return scoreboard.table(caption, header, rows, notes, resampled(scoreboard))
 
 
 def details(scoreboard: Scoreboard, task: str) -> Table:
@@ -210,7 +218,7 @@ def details(scoreboard: Scoreboard, task: str) -> Table:
     notes = _notes(scoreboard, task)
     if "weighted_recall" in metrics:
         notes.append(RECALL_NOTE)
-    return scoreboard.table(f"{task}: every test score.", header, rows, notes, _resampled(scoreboard))
+    return scoreboard.table(f"Task {task}: all test scores.", header, rows, notes, resampled(scoreboard))
 
 
 def misses(scoreboard: Scoreboard, task: str) -> Table:
@@ -220,11 +228,11 @@ def misses(scoreboard: Scoreboard, task: str) -> Table:
     screens = {"": high} if isinstance(asked, ChoiceTask) else {f", {label}": [label] for label in high}
     for (test, name), (suffix, labels) in product(answers_to(scoreboard, task), screens.items()):
         decided = test.decided[name, task]
-        shares = screening(test.bootstrap, asked, labels, test.posts[task], decided.over_the_file)
-        rows.append([f"{test.name}: {name}{suffix}", decided.rule.name, shares.missed.n])
-        rows[-1] += [MarkedScore.of(share, leak_mark(test)) for share in shares]
+        scored = asked, labels, test.posts[task], decided.over_the_file
+        cells = screening_cells(count_misses(*scored), screening(test.bootstrap, *scored), leak_mark(test))
+        rows.append([f"{test.name}: {name}{suffix}", decided.rule.name, *cells])
     header = ["test set: system", "rule", *SCREENING_HEADER]
-    caption = f"{task}: test misses, against flags."
+    caption = f"Task {task}: missed high-risk posts and false positives among the test posts."
     return table(scoreboard, task, caption, header, rows, screening_notes(asked, high))
 
 
@@ -242,8 +250,8 @@ def comparisons(scoreboard: Scoreboard) -> Table:
             score = MarkedScore.of(difference, leak_mark(test))
             rows.append([name, score, PValue(difference.p_value()), PValue(holm_p), score.n])
     notes = [
-        "The difference is the first minus the second, on the posts that both answered.",
-        "Holm p is corrected for the comparisons on one test set; the intervals and p are not.",
+        "The difference is the first system's score minus the second's, on the posts that both answered.",
+        "Holm p is corrected for all comparisons on the same test set, but p and the intervals are not.",
     ]
     header = ["comparison", "difference", "p", "Holm p", "posts"]
-    return scoreboard.table("Paired comparisons of test scores.", header, rows, notes, _resampled(scoreboard))
+    return scoreboard.table("Planned comparisons of test scores.", header, rows, notes, resampled(scoreboard))

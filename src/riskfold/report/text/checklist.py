@@ -9,16 +9,16 @@ from riskfold.core.codebook import ChoiceTask, SpansTask
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import MARK_MEANINGS, Mark, Row, Table, cell_parts
 from riskfold.report.text import methods
-from riskfold.report.text.methods import listing
+from riskfold.report.wording import counted, listing
 from riskfold.systems.base import model_name
 
 NOTES = [
     "The items and their numbers follow TRIPOD-LLM (Gallifant et al., Nature Medicine 31, 60-69, 2025, "
-    "doi:10.1038/s41591-024-03425-5). The wording is riskfold's, and shorter: check the statement itself, "
-    "which also says which items a design may skip.",
-    "The last column is what riskfold cannot know.",
+    "doi:10.1038/s41591-024-03425-5). The wording here is riskfold's own summary. Check the original "
+    "statement, which also says which items apply to each study design.",
+    "The last column lists what only the authors can know.",
 ]
-ALL = "All of it."
+ALL = "Everything."
 Topic = Callable[[Scoreboard], Iterable[str]]
 
 
@@ -52,20 +52,23 @@ def _may_be_prompted(scoreboard: Scoreboard) -> bool:
 def _stage(scoreboard: Scoreboard) -> Iterator[str]:
     systems = scoreboard.lineup.systems.values()
     trained = sum(system.traits.per_fold and not system.traits.is_floor for system in systems)
-    yield f"It scores {len(systems)} system(s) on {listing(scoreboard.lineup.tasks)}, and trains {trained}."
+    yield (
+        f"The study evaluated {counted(len(systems), 'system')} on {listing(scoreboard.lineup.tasks)}, "
+        f"and trained {trained} of them."
+    )
 
 
 def _audit(scoreboard: Scoreboard) -> Iterator[str]:
     yield "riskfold checked the labelled posts; audit.json has the findings."
     if scoreboard.lineup.pretrained:
-        yield "The table study/posts_cut counts the posts that were cut to a model's length limit."
+        yield "The table study/posts_cut counts the posts that were truncated to a model's length limit."
 
 
 def _gaps(scoreboard: Scoreboard) -> Iterator[str]:
     posts = scoreboard.heldout.posts
     for name in scoreboard.lineup.tasks:
         if lacking := scoreboard.unannotated(name):
-            yield f"{lacking} held-out post(s) have no label for {name}, and are not scored on it."
+            yield f"The scores exclude {counted(lacking, 'held-out post')} with no annotation for {name}."
         if isinstance(task := scoreboard.codebook.tasks[name], ChoiceTask):
             counts = [int((posts[name] == label).sum()) for label in task.labels]
             yield f"The labels of {name} have {min(counts)} to {max(counts)} held-out posts each."
@@ -79,19 +82,19 @@ def _models(scoreboard: Scoreboard) -> Iterator[str]:
 
 def _kinds(scoreboard: Scoreboard) -> Iterator[str]:
     kinds = dict.fromkeys(system.entry.kind for system in scoreboard.lineup.systems.values())
-    yield f"The paragraph of methods describes each kind of system ({', '.join(kinds)}), with its settings."
+    yield f"The methods text describes each kind of system ({', '.join(kinds)}), with its settings."
 
 
 def _decoding(scoreboard: Scoreboard) -> Iterator[str]:
     if scoreboard.lineup.reading_once:
-        yield "A probe generates no text. In place of prompts it has statements, which the model card lists."
+        yield "A probe generates no text. It uses a statement for each label, which the model card lists."
     prompted = [system for system in scoreboard.lineup.systems.values() if system.traits.prompted]
     asked = [scoreboard.codebook.tasks[task] for system in prompted for task in system.tasks]
     if any(not isinstance(task, SpansTask) for task in asked):
-        yield "Prompted backbones sample nothing: labels are read from the answer tokens' probabilities."
+        yield "Prompted models used no sampling. Labels were read from the answer tokens' probabilities."
     if any(isinstance(task, SpansTask) for task in asked):
         limit = scoreboard.study.scoring.max_new_tokens
-        yield f"Prompted backbones decode phrases greedily, up to {limit} tokens."
+        yield f"Prompted models generated phrases by greedy decoding, up to {limit} tokens."
     if _is_prompted(scoreboard):
         yield "The codebook holds the prompts."
 
@@ -100,10 +103,10 @@ def _outputs(scoreboard: Scoreboard) -> Iterator[str]:
     for task in scoreboard.lineup.tasks:
         names = scoreboard.heldout.answering(task)
         if isinstance(scoreboard.codebook.tasks[task], SpansTask):
-            yield f"For {task}, systems give phrases."
+            yield f"For {task}, the systems output phrases."
         else:
             count = len(scoreboard.with_probabilities(task))
-            yield f"For {task}, {count} of {len(names)} give probabilities, and all end in labels."
+            yield f"For {task}, all systems output labels, and {count} of {len(names)} give probabilities."
 
 
 def _quotes(scoreboard: Scoreboard) -> bool:
@@ -113,7 +116,7 @@ def _quotes(scoreboard: Scoreboard) -> bool:
 def _phrase_metrics(scoreboard: Scoreboard) -> Iterator[str]:
     for name in scoreboard.lineup.tasks:
         if isinstance(task := scoreboard.codebook.tasks[name], SpansTask):
-            yield f"The phrases of {name} are scored against the gold ones by {title(task.metric)}."
+            yield f"The phrases of {name} are scored against the annotated ones by {title(task.metric)}."
 
 
 def _agreement(scoreboard: Scoreboard) -> Iterator[str]:
@@ -132,7 +135,7 @@ def _scores(scoreboard: Scoreboard) -> Iterator[str]:
         yield f"On {task}, the {role} system, {name}, has {score}."
         if role == "best" and (equals := scoreboard.tied_with_best(task)):
             yield f"It ties with {listing(equals)}."
-    yield "The tables have every score, and mark those that are optimistic."
+    yield "The tables give all scores, and mark those that may be optimistic."
 
 
 def _subgroups(scoreboard: Scoreboard) -> Iterator[str]:
@@ -141,7 +144,7 @@ def _subgroups(scoreboard: Scoreboard) -> Iterator[str]:
 
 
 def _limits(scoreboard: Scoreboard) -> Iterator[str]:
-    yield "The intervals leave out how training again would vary."
+    yield "The confidence intervals do not include the variation from training again."
     if not scoreboard.study.test_sets:
         yield "There is no separate test set."
     for test in scoreboard.further.tests.values():
@@ -149,59 +152,70 @@ def _limits(scoreboard: Scoreboard) -> Iterator[str]:
     yield from scoreboard.notes
 
 
-_COUNTS = _says("The table study/data counts the posts and labels of each part.")
+_COUNTS = _says("The table study/data counts the posts and labels of each data set.")
 ITEMS = [
-    Item("1", "A title that names the task, the people, the outcome, and what was done to the model"),
-    Item("2", "An abstract, by the statement's own list for abstracts"),
-    Item("3a", "The health setting, why the work is needed, and what exists already"),
-    Item("3b", "Whom the model is about, who would use it, and where in care"),
-    Item("4", "The aims: to build, to tune or to evaluate", (_stage,), "The research questions."),
+    Item(
+        "1",
+        "A title that names the task, the population, the outcome, and the type of study",
+    ),
+    Item("2", "An abstract that follows the TRIPOD-LLM list for abstracts"),
+    Item("3a", "The health context, the rationale, and existing work"),
+    Item("3b", "The target population, the intended users, and the place in the care pathway"),
+    Item("4", "The objectives: development, tuning or evaluation", (_stage,), "The research questions."),
     Item(
         "5a",
-        "Where each part of the data is from, and why",
+        "The source of each data set, and why it was used",
         (methods.data, methods.test_sets),
-        "The sources, and why they suit.",
+        "The sources, and why they are suitable.",
     ),
     Item(
-        "5b", "What the data holds, in numbers and in words", (_COUNTS,), "Platform, language and countries."
+        "5b",
+        "A quantitative and a qualitative description of the data",
+        (_COUNTS,),
+        "Platform, language and countries.",
     ),
-    Item("5c", "When the earliest and the latest text of each part were written"),
-    Item("5d", "How the texts were cleaned and checked", (_audit,), "All that was done to the files before."),
+    Item("5c", "The dates of the oldest and newest text in each data set"),
+    Item("5d", "Preprocessing and quality checks", (_audit,), "Any processing before this study."),
     Item(
         "5e",
-        "What was done about gaps and rare labels, and what was left out",
+        "The handling of missing and imbalanced data, and any exclusions",
         (_gaps,),
-        "Why any posts were left out.",
+        "The reasons for any exclusions.",
     ),
     Item(
         "6a",
-        "Each model's name, version and end of training",
+        "Each model's name, version and last date of training",
         (_models,),
-        "The dates, and the models behind any imported answers.",
+        "The dates, and the models behind any imported predictions.",
     ),
-    Item("6b", "How the models were built and trained", (_kinds,), "References for any pretrained model."),
+    Item("6b", "Model architecture and training", (_kinds,), "References for any pretrained model."),
     Item(
         "6c",
-        "Prompts and settings of generation",
+        "Prompts and generation settings",
         (_decoding,),
         "The prompts, and the settings of any hosted or imported model.",
         _may_be_prompted,
     ),
-    Item("6d", "What a model puts out, and what is made of that", (_outputs,)),
-    Item("6e", "How labels and thresholds were decided, and why", (methods.rules,), "Why these rules."),
-    Item("7a", "Measures of generated text", (_phrase_metrics,), applies=_quotes),
-    Item("7b", "Why the measures matter in use, and whether people's judgement agrees"),
+    Item("6d", "Model outputs and their post-processing", (_outputs,)),
+    Item(
+        "6e",
+        "Classification rules and thresholds, and their rationale",
+        (methods.rules,),
+        "The rationale for these rules.",
+    ),
+    Item("7a", "Metrics for generated text", (_phrase_metrics,), applies=_quotes),
+    Item("7b", "The practical relevance of the metrics, and their agreement with human judgement"),
     Item(
         "7c",
-        "The outcome, the measures, and when closed models were asked",
+        "The outcome, the metrics, and the dates on which proprietary models were queried",
         (methods.tasks,),
-        "What the labels mean; the dates of any closed model's answers.",
+        "The definitions of the labels, and those dates.",
     ),
     Item(
         "7d",
-        "Who judged outputs by hand, how, and how well they agreed",
-        (_says("riskfold scores answers against the gold labels only."),),
-        "Any judging by people.",
+        "Any human evaluation of outputs: raters, instructions and agreement",
+        (_says("riskfold scores predictions only against the true labels."),),
+        "Any human evaluation.",
     ),
     Item(
         "7e",
@@ -209,80 +223,85 @@ ITEMS = [
         (methods.intervals, _agreement),
         "Whether the comparisons were planned before the scores were seen.",
     ),
-    Item("8a", "How texts were labelled, with the guidelines"),
+    Item("8a", "The annotation procedure and guidelines"),
     Item(
         "8b",
-        "How many annotators, their overlap, and their agreement",
+        "The number of annotators, their overlap, and their agreement",
         (_agreement,),
-        "How disagreements were settled.",
+        "How disagreements were resolved.",
     ),
-    Item("8c", "The background of the people or models that labelled"),
-    Item("9a", "How prompts were written and chosen", applies=_may_be_prompted),
-    Item("9b", "Which data the prompts were tried on", applies=_may_be_prompted),
-    Item("10", "How texts were prepared for summarising", applies=lambda _: False),
+    Item("8c", "The background of the annotators, or the models used to label"),
+    Item("9a", "Prompt design and selection", applies=_may_be_prompted),
+    Item("9b", "The data used to develop the prompts", applies=_may_be_prompted),
+    Item("10", "Preprocessing for summarisation", applies=lambda _: False),
     Item(
         "11",
-        "Any tuning on instructions or preferences, and who judged it",
-        (_says("riskfold trains on labels, and on no preferences."),),
-        "Any such tuning of the models before.",
+        "Any instruction tuning or alignment, and its evaluators",
+        (_says("riskfold trains on labels, not on human preferences."),),
+        "Any such tuning of the pretrained models.",
     ),
     Item(
         "12",
-        "The compute that was used",
+        "Computing resources",
         (_says("The table study/compute has each system's devices and hours."),),
         "Earlier trials, and any hosted or imported model's cost.",
     ),
-    Item("13", "Who approved the study, and consent or its waiver"),
-    Item("14a", "Who paid, and what part they took"),
+    Item("13", "Ethics approval, and consent or its waiver"),
+    Item("14a", "Funding, and the funders' role"),
     Item("14b", "The authors' competing interests"),
-    Item("14c", "Where the protocol is, if there is one"),
-    Item("14d", "Where the study is registered, if it is"),
-    Item("14e", "Whether and how others can get the data"),
+    Item("14c", "Access to the study protocol, if there is one"),
+    Item("14d", "Study registration, if any"),
+    Item("14e", "Data availability"),
     Item(
         "14f",
-        "Whether and how others can get the code",
+        "Code availability",
         (_says(f"The study was run with riskfold {__version__}."),),
-        "Where its config and codebook are.",
+        "Where to find its config and codebook.",
     ),
-    Item("15", "How patients or the public took part, if they did"),
+    Item("15", "Patient and public involvement, if any"),
     Item(
         "16a",
-        "For patients' data: how records passed through the study",
+        "For patient data: the flow of records through the study",
         (methods.data, methods.split),
         "The steps from collection to these files.",
     ),
     Item(
         "16b",
-        "For patients' data: who is in each part",
+        "For patient data: the characteristics of each data set",
         (_COUNTS,),
         "Dates, and what is known of the writers.",
     ),
-    Item("16c", "For clinical outcomes: how the parts differ in what bears on them"),
+    Item("16c", "For clinical outcomes: how the data sets differ on relevant variables"),
     Item(
         "16d",
-        "For patients' data: people and outcomes in each analysis",
+        "For patient data: participants and outcomes per analysis",
         (_COUNTS,),
         "Any analysis outside this study.",
     ),
     Item(
         "17",
-        "The results, by the measures that were set",
+        "Performance on the prespecified metrics",
         (_scores,),
-        "Whether the measures were set beforehand.",
+        "Whether the metrics were prespecified.",
     ),
-    Item("18", "The results of any later update of a model"),
-    Item("19a", "What the results mean, fairness included", (_subgroups,), "The interpretation."),
-    Item("19b", "Limits: bias, uncertainty and reach", (_limits,), "The limits of the data and its labels."),
-    Item("19c", "What makes such data hard to use for this task"),
+    Item("18", "The results of any model update"),
+    Item("19a", "Interpretation, including fairness", (_subgroups,), "The interpretation."),
+    Item(
+        "19b",
+        "Limitations: bias, uncertainty and generalisability",
+        (_limits,),
+        "The limitations of the data and its labels.",
+    ),
+    Item("19c", "Known challenges in using such data for this task"),
     Item(
         "19d",
-        "The intended use, and how far people oversee it",
+        "The intended use, and the degree of human oversight",
         (_says("The model card limits it to research, and rules out decisions about a person."),),
-        "Who would use it, on what, and under whose eye.",
+        "The intended users, inputs and oversight.",
     ),
-    Item("19e", "What to do in use with poor or missing input"),
-    Item("19f", "What those who use it must do and know"),
-    Item("19g", "What should be studied next"),
+    Item("19e", "How to handle poor or missing input in use"),
+    Item("19f", "The interaction and expertise that users need"),
+    Item("19g", "Future research"),
 ]
 
 
@@ -295,6 +314,6 @@ def checklist(scoreboard: Scoreboard) -> Table:
             rows.append([item.number, item.asks_for, known, item.to_add or None])
         else:
             rows.append([item.number, item.asks_for, None, ALL])
-    header = ["item", "asks for", "from this study", "the author must add"]
-    table = scoreboard.table("Reporting checklist, after TRIPOD-LLM.", header, rows, NOTES)
+    header = ["item", "what to report", "from this study", "the author must add"]
+    table = scoreboard.table("Reporting checklist, based on TRIPOD-LLM.", header, rows, NOTES)
     return replace(table, title="Reporting checklist")

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 
 from riskfold.analysis.bootstrap import FEW_USERS
 from riskfold.analysis.scores import OVERALL
-from riskfold.report.scoreboard import Scoreboard, title
+from riskfold.report.scoreboard import WARNING, Scoreboard
 from riskfold.report.table import MarkedScore, Table
-from riskfold.report.text.sentences import Sentence, counted, listed, named, say, with_interval
+from riskfold.report.text.sentences import Sentence, listed, named, say, with_interval
 from riskfold.report.text.task_findings import KeyResult, TaskFindings
+from riskfold.report.wording import counted
 from riskfold.study.lineup import FINAL
 from riskfold.systems.base import System
-
-# How the note of a table begins if it undermines a score.
-WARNING = "Warning: "
 
 
 def what_was_scored(scoreboard: Scoreboard) -> str:
@@ -21,9 +19,11 @@ def what_was_scored(scoreboard: Scoreboard) -> str:
     posts = scoreboard.heldout.posts
     whose = f" from {counted(posts['user'].nunique(), 'user')}" if scoreboard.has_users else ""
     if (training := scoreboard.further.training_part) is not None:
-        learnt_from = counted(len(training), "training post")
-        return f"{counted(len(posts), 'validation post')}{whose}, beside {learnt_from}"
-    return f"{counted(len(posts), 'labelled post')}{whose}, in {posts['fold'].nunique()} folds"
+        trained_on = counted(len(training), "other post")
+        return f"{counted(len(posts), 'validation post')}{whose}, after training on {trained_on}"
+    return (
+        f"{counted(len(posts), 'labelled post')}{whose}, by {posts['fold'].nunique()}-fold cross-validation"
+    )
 
 
 def what_was_run(scoreboard: Scoreboard) -> Sentence:
@@ -31,14 +31,12 @@ def what_was_run(scoreboard: Scoreboard) -> Sentence:
     run = counted(len(lineup.systems), "system")
     if ensembles := len(lineup.tasks_of) - len(lineup.systems):
         run += f" and {counted(ensembles, 'ensemble')}"
-    sentence = say("This study scored {} on {}.", run, what_was_scored(scoreboard))
-    if not scoreboard.study.validation:
-        sentence += say(" The scores are out of fold.")
-    sentence += say(" Brackets hold a 95% interval.")
+    sentence = say("This study evaluated {} on {}.", run, what_was_scored(scoreboard))
+    sentence += say(" Brackets give 95% confidence intervals.")
     if not_run := [name for name in lineup.all_tasks_of if name not in lineup.tasks_of]:
-        sentence += say(" Not run, and in no ranking: {}.", named(*not_run))
+        sentence += say(" These systems were switched off: {}.", named(*not_run))
     if unanswered := [task for task in scoreboard.codebook.tasks if task not in lineup.tasks]:
-        sentence += say(" No system answers {}.", named(*unanswered, last="or"))
+        sentence += say(" No system predicts {}.", named(*unanswered, last="or"))
     if not scoreboard.study.final:
         sentence += say(" The study names no final system.")
     return sentence
@@ -59,12 +57,14 @@ def composites(scoreboard: Scoreboard) -> list[KeyResult]:
             say("{} ({})", named(task), f"{asked.weight / total:.0%}") for task, asked in tasks.items()
         )
         sentence = say(
-            "The final system scores {}: the weighted mean of {}.", with_interval(score, style, marks), parts
+            "The final system scores {}. This is the weighted mean of its scores on {}.",
+            with_interval(score, style, marks),
+            parts,
         )
         for test in scoreboard.further.tests.values():
             if draws := test.system_scores(FINAL)[OVERALL].get(name):
                 tested = with_interval(draws.estimate(), style)
-                leaked = ", which is not held out" if test.leaks else ""
+                leaked = ", but that set overlaps with the training data" if test.leaks else ""
                 sentence += say(" On the test set {}, it scores {}{}.", named(test.name), tested, leaked)
         found.append(KeyResult(name, sentence, FINAL))
     return found
@@ -82,7 +82,7 @@ class Warnings:
 def warnings(scoreboard: Scoreboard, tasks: Iterable[TaskFindings], tables: Iterable[Table]) -> Warnings:
     main = [note for note in scoreboard.notes if note != scoreboard.study.notice]
     if (users := scoreboard.heldout.bootstrap.users) < FEW_USERS:
-        main.append(f"The intervals rest on only {users} {scoreboard.unit}, and are themselves unsure.")
+        main.append(f"With only {users} {scoreboard.unit}, the confidence intervals are unreliable.")
     for test in scoreboard.further.tests.values():
         main += [f"{test.name}: {leak}" for leak in test.leaks]
     for task in tasks:
@@ -95,11 +95,11 @@ def warnings(scoreboard: Scoreboard, tasks: Iterable[TaskFindings], tables: Iter
 def _doubts(task: TaskFindings) -> Iterator[str]:
     lead, floor = task.lead, task.floor()
     if not task.is_held_out(lead):
-        yield f"On {task.task}, {lead} is not held out: these posts guided it, so its score is optimistic."
+        yield f"On {task.task}, the score of {lead} is optimistic: the scored data helped to build it."
     if floor and not task.is_floor(lead) and task.scores[lead].value <= floor.value:
-        yield f"On {task.task}, the {title(task.asked.metric)} of {lead} is no higher than the floor."
+        yield f"On {task.task}, {lead} scores no higher than the trivial baseline."
     if task.is_floor(lead):
-        yield f"On {task.task}, the findings are those of {lead}, which ignores the post."
+        yield f"On {task.task}, the findings describe {lead}, a trivial baseline that ignores the text."
 
 
 def what_each_system_is(scoreboard: Scoreboard) -> list[Sentence]:
@@ -108,32 +108,32 @@ def what_each_system_is(scoreboard: Scoreboard) -> list[Sentence]:
         if name in lineup.systems:
             what = _what_it_is(lineup.systems[name])
         elif lineup.is_selection(name):
-            what = say("stands for the best of {}", named(*lineup.candidates(name)))
+            what = say("is whichever of {} scores best", named(*lineup.candidates(name)))
         else:
-            what = say("is an ensemble of {}", named(*lineup.members(name)))
-        sentences.append(say("{} {}. It answers {}.", named(name), what, named(*tasks)))
+            what = say("combines the predictions of {}", named(*lineup.members(name)))
+        sentences.append(say("{} {}. It predicts {}.", named(name), what, named(*tasks)))
     return sentences
 
 
 def _what_it_is(system: System) -> Sentence:
     traits = system.traits
     if traits.is_floor:
-        return say("ignores the post, and so sets the floor")
+        return say("is a trivial baseline that ignores the text")
     if system.answer_files:
-        return say("is a file of answers that were made elsewhere")
+        return say("is a file of predictions that were made elsewhere")
     if system.host:
-        return say("asks the hosted model {}", named(system.host))
+        return say("sends each post to the hosted language model {}", named(system.host))
     posts = say("the labelled posts" if system.entry.user_share == 1 else "a part of the labelled posts")
     if teacher := system.entry.teacher:
-        posts += say(" and the answers of {} to unlabelled ones", named(teacher))
+        posts += say(" and on the predictions of {} for unlabelled posts", named(teacher))
     if not system.backbone:
-        how = say("learns from {}", posts) if traits.per_fold else "learns nothing from the labels"
-        return say("{}, with no pretrained model", how)
+        if not traits.per_fold:
+            return say("uses neither a pretrained model nor the labels")
+        return say("uses no pretrained model, and was trained on {}", posts)
     if traits.reads_once:
+        backbones = named(*system.backbones)
         return say(
-            "is a linear model of {}, as read by the frozen {}", posts, named(" and ".join(system.backbones))
+            "is a linear classifier on top of {}. Only the classifier was trained on {}", backbones, posts
         )
-    how = say("trained further on {}", posts) if traits.per_fold else "with no further training"
-    if traits.stores == "adapter":
-        how = say("with an adapter that was trained on {}", posts)
+    how = say("fine-tuned on {}", posts) if traits.per_fold else "with no further training"
     return say("is the pretrained model {}, {}", named(system.backbone), how)

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from riskfold.analysis.bootstrap import CONFIDENCE, Estimate
 from riskfold.analysis.heldout import floors
 from riskfold.analysis.labels import label_f1
-from riskfold.analysis.misses import has_any
+from riskfold.analysis.misses import count_misses
 from riskfold.core.codebook import ChoiceTask, LabelledTask, SpansTask
 from riskfold.core.metrics import METRICS, floor_metric, scorable
+from riskfold.report import conditions
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import Mark, PValue, format_number
 from riskfold.report.text.sentences import (
     Sentence,
-    counted,
     listed,
     named,
     ordinal,
@@ -22,6 +22,7 @@ from riskfold.report.text.sentences import (
     strong,
     with_interval,
 )
+from riskfold.report.wording import counted
 from riskfold.study.high_risk import high_risk_labels
 
 WEAKEST_LABELS = 3
@@ -34,8 +35,8 @@ class KeyResult:
     # A word or two for the question.
     topic: str
     sentence: Sentence
-    # The name of the table that has more.
-    table: str = ""
+    # The name of the table that holds its numbers.
+    table: str
 
 
 class TaskFindings:
@@ -72,14 +73,15 @@ class TaskFindings:
 
     def findings(self) -> list[KeyResult]:
         task, is_choice = self.task, isinstance(self.asked, ChoiceTask)
+        of_tests = f"test/{task}" if conditions.has_tested_systems(self.scoreboard, task) else "study/test"
         found = [
             KeyResult("Best", self._best(), task),
-            KeyResult("Margin", self._margin()),
+            KeyResult("Margin", self._margin(), f"margin/{task}"),
             KeyResult("Final", self._final(), f"details/{task}"),
-            *(KeyResult("Test", sentence, f"test/{task}") for sentence in self._tests()),
+            *(KeyResult("Test", sentence, of_tests) for sentence in self._tests()),
             *(KeyResult("Missed", sentence, f"misses/{task}") for sentence in self._misses()),
-            KeyResult("Accuracy", self._accuracy(), f"diagnostic/{task}"),
-            KeyResult("Weakest", self._weakest(), f"confusion/{task}" if is_choice else f"labels/{task}"),
+            KeyResult("Screening", self._screening(), f"diagnostic/{task}"),
+            KeyResult("Weakest", self._weakest(), f"by_label/{task}" if is_choice else f"labels/{task}"),
         ]
         return [
             replace(finding, sentence=self._in_unit(finding.sentence))
@@ -113,7 +115,7 @@ class TaskFindings:
     def _best(self) -> Sentence:
         metric, count, equals = title(self.asked.metric), len(self.scores), self._equals()
         if not equals:
-            return say("No system that is held out has a defined {} on these posts.", metric)
+            return say("The {} is undefined on these posts for every held-out system.", metric)
         if count == 1:
             sentence = say(
                 "{} is the only system, with {} {}.", named(self.best), metric, self._scored(self.best)
@@ -129,31 +131,32 @@ class TaskFindings:
                 "{} tie for the best of {} systems, with {} {}.", named(*equals), count, metric, scores
             )
         if higher := self.ranking[: self.rank(self.best) - 1]:
-            sentence += say(" Higher, but not held out: {}.", named(*higher))
+            sentence += say(" Higher scores that are not held out come from {}.", named(*higher))
         if floor := self.floor():
-            sentence += say(" The floor is {}.", format_number(floor.value, self.style))
+            sentence += say(" The trivial baseline scores {}.", format_number(floor.value, self.style))
         return sentence
 
     def _margin(self) -> Sentence:
         if len(self.rivals) < 2:
             return []
         if len(self._equals()) > 1:
-            return say("With a tie, {}.", strong("no system is ahead"))
+            return say("The top scores are tied, so {}.", strong("no system is ahead"))
         runner_up = self.rivals[1]
         difference = self.heldout.pair(self.best, runner_up, self.task, self.asked.metric).difference
         gap, p_value = difference.estimate(), difference.p_value()
         if math.isnan(p_value):
-            return say("Its lead over the next, {}, cannot be tested on these posts.", named(runner_up))
-        verdict = "not clearly ahead of"
+            return say("The lead over the runner-up, {}, cannot be tested on these posts.", named(runner_up))
+        verdict = "not significantly better than"
         if p_value < 1 - CONFIDENCE:
             # It can be behind on the posts that both answered, if the two answered different ones.
-            verdict = "clearly ahead of" if gap.value > 0 else "behind"
+            verdict = "significantly better than" if gap.value > 0 else "significantly worse than"
         shared = ""
         if gap.n < self.scoreboard.labelled(self.task):
             shared = f", on the {counted(gap.n, 'post')} that both answered"
         p_text = format_number(PValue(p_value), self.style)
         return say(
-            "It is {} the next, {}{}: the difference is {}, p {}, in a paired test chosen after the fact.",
+            "{} is {} the runner-up, {}{}. The difference is {}, p {}, in a post hoc paired test.",
+            named(self.best),
             strong(verdict),
             named(runner_up),
             shared,
@@ -169,7 +172,7 @@ class TaskFindings:
         if final not in self.ranking:
             return say("The final system, {}, has no defined score.", named(final))
         return say(
-            "The final system is {}, with {}. It ranks {}{}.",
+            "The final system is {}, which scores {}. It ranks {}{}.",
             named(final),
             self._scored(final),
             strong(f"{ordinal(self.rank(final))} of {len(self.scores)}"),
@@ -187,7 +190,7 @@ class TaskFindings:
                     named(test.name),
                     named(name),
                     with_interval(score, self.style),
-                    ", which is not held out" if test.leaks else "",
+                    ", but that set overlaps with the training data" if test.leaks else "",
                 )
 
     def _misses(self) -> Iterator[Sentence]:
@@ -198,25 +201,23 @@ class TaskFindings:
             yield from (self._missed([label]) for label in labels)
 
     def _missed(self, labels: list[str]) -> Sentence:
-        gold, answers = self.heldout.posts[self.task].dropna(), self.heldout.answers(self.lead, self.task)
-        posts, which = scorable(gold, answers), named(*labels, last="or")
-        is_high = has_any(self.asked, gold, labels)
-        if not is_high.any():
+        gold, answers = self.heldout.posts[self.task], self.heldout.answers(self.lead, self.task)
+        counts, which = count_misses(self.asked, labels, gold, answers), named(*labels, last="or")
+        if not counts.high_risk + counts.unanswered_high_risk:
             return say("No post is high risk ({}), so misses cannot be counted.", which)
-        high, flagged = is_high[posts], has_any(self.asked, answers[posts], labels)
         sentence = say(
-            "{} misses {} high-risk posts ({}), and flags {} of the {} others.",
+            "{} misses {} high-risk posts ({}). It wrongly flags {} of the other {}.",
             named(self.lead),
-            strong(f"{(high & ~flagged).sum():,} of {high.sum():,}"),
+            strong(f"{counts.missed:,} of {counts.high_risk:,}"),
             which,
-            int((flagged & ~high).sum()),
-            int((~high).sum()),
+            counts.false_positives,
+            counted(counts.others, "post"),
         )
-        if unanswered := int(is_high.sum() - high.sum()):
-            sentence += say(" It gives no answer to {}.", strong(counted(unanswered, "more high-risk post")))
+        if unanswered := counts.unanswered_high_risk:
+            sentence += say(" It leaves {} unanswered.", strong(counted(unanswered, "more high-risk post")))
         return sentence
 
-    def _accuracy(self) -> Sentence:
+    def _screening(self) -> Sentence:
         scores = self.scoreboard.scores[self.lead, self.task]
         metrics = ["sensitivity", "specificity", "positive_f1"]
         if self.scoreboard.lineup.has_probabilities(self.lead, self.task):
@@ -226,7 +227,7 @@ class TaskFindings:
             for metric in metrics
             if metric in scores and not math.isnan(scores[metric].value)
         ]
-        return say("{} has {}.", named(self.lead), listed(shown)) if shown else []
+        return say("In detecting high risk, {} has {}.", named(self.lead), listed(shown)) if shown else []
 
     def _weakest(self) -> Sentence:
         if not isinstance(self.asked, LabelledTask):
@@ -253,5 +254,5 @@ class TaskFindings:
         plural = "s" if len(weakest) > 1 else ""
         sentence = say("{} does worst on the label{} {}.", named(self.lead), plural, listed(shown))
         if as_low := sum(f1[label] == f1[weakest[-1]] for label in ranked[len(weakest) :]):
-            sentence += say(" The F1 of {} is as low.", counted(as_low, "more label"))
+            sentence += say(" The F1 of {} is equally low.", counted(as_low, "more label"))
         return sentence

@@ -7,37 +7,43 @@ from riskfold.core.metrics import METRICS
 
 # Beside the metrics, which explain themselves.
 OTHERS = {
-    "95% interval": "The range that the score could well have on other posts like these. "
-    "Two intervals can overlap although one system is clearly better.",
-    "adapter": "A small set of weights that is trained while the pretrained model stays as it is.",
-    "backbone": "The pretrained model that a system starts from. Other systems have rows of their own.",
-    "Brier": "The squared error of the probabilities. Lower is better.",
-    "chosen after the fact": "These two systems were picked by the very scores that are tested, so take the "
-    "result as a hint. For a claim, name the pair under `comparisons` before you look.",
+    "95% confidence intervals": "The range of scores that is plausible for other posts like these. "
+    "Two intervals can overlap even if one system is significantly better.",
+    "backbone": "The pretrained language model that a system starts from.",
+    "bootstrap": "Drawing many samples from the data, with replacement, to see how much a score varies.",
+    "Brier": "The mean squared error of the predicted probabilities. Lower is better.",
+    "calibration": "How well predicted probabilities match the frequencies that are observed.",
     "composite": "The weighted mean of the tasks' main scores, with the codebook's weights.",
-    "ECE": "Expected calibration error: how far stated probabilities are from how often they come true.",
-    "ensemble": "A system that combines the answers of several others.",
-    "F1": "The harmonic mean of precision and recall: high only if a label is seldom missed and seldom "
-    "given wrongly. 1 is perfect.",
-    "false positive rate": "Of the cases that are not high risk, the share that was flagged.",
-    "final system": "The system that the config names, under `final`, to answer new posts. "
+    "cross-validated": "The posts are split into folds. Each fold is predicted by a model that was trained "
+    "on the other folds.",
+    "ECE": "Expected calibration error: the mean gap between predicted probability and observed frequency.",
+    "ensemble": "A system that combines the predictions of several others.",
+    "F1": "The harmonic mean of precision and recall. It is high only if a label is seldom missed and seldom "
+    "predicted wrongly. 1 is perfect.",
+    "false positive rate": "The proportion of cases without high risk that were wrongly flagged.",
+    "final system": "The system that the config names, under “final”, to predict new posts. "
     "It need not be the best.",
-    "Holm p": "A p-value that is raised to allow for the number of comparisons that were made.",
-    "mix": "The tasks that one system learns together.",
-    "nested": "Fitted again for each fold, on the other folds alone, so that the score stays held out.",
-    "not held out": "Something in the system was fitted or chosen on the posts that it is scored on, "
-    "or these share users or texts with those that it learnt from. The score is optimistic.",
-    "out of fold": "The posts are split into folds. Each fold is answered by models and rules that never saw "
-    "its labels.",
-    "paired test": "Both systems are scored on the same resamples of the same posts, so that luck which "
-    "they share cancels out.",
-    "rate-matched": "A rule that gives each label to a fixed share of a file's posts, the likeliest first.",
-    "precision": "Of the cases that were given a label, the share that truly has it.",
-    "recall": "Of the cases that truly have a label, the share that was given it.",
-    "support": "How many posts truly have the label.",
-    "threshold": "The probability above which a label is given.",
-    "under-triage": "A high-risk post that is given a level below high risk.",
-    "zero-shot": "The pretrained model is only asked, and learns nothing from the labelled posts.",
+    "fine-tuned": "Trained further on the labelled posts, starting from a pretrained model.",
+    "held out": "A score is held out if the scored posts played no part in training, tuning or selecting the "
+    "system. Otherwise the score is optimistic.",
+    "Holm p": "A p-value that is corrected for multiple comparisons by Holm's method.",
+    "logit adjustment": "Dividing each label's probability by a power of its frequency, so that rare labels "
+    "are predicted more often.",
+    "mix": "The set of tasks that one system is trained on.",
+    "nested cross-validation": "The values for each fold are tuned on the other folds only, so that tuning "
+    "does not inflate the score.",
+    "out of fold": "Predicted by a model that was not trained on the post's cross-validation fold.",
+    "paired test": "Both systems are scored on the same bootstrap samples, as in a within-subjects test.",
+    "post hoc": "The two systems were picked after the scores were known, so treat the result as "
+    "exploratory. For a confirmatory test, name the pair under “comparisons” beforehand.",
+    "rate-matched": "A rule that gives each label to a fixed share of the posts, those with the highest "
+    "probabilities.",
+    "precision": "Of the cases that were predicted to have a label, the proportion that truly have it.",
+    "recall": "Of the cases that truly have a label, the proportion that were predicted to have it.",
+    "support": "The number of posts that truly have the label.",
+    "threshold": "The probability above which a label is predicted.",
+    "under-triage": "Predicting a level below high risk for a high-risk post.",
+    "zero-shot": "A pretrained model that is only prompted, and never trained on the labelled posts.",
 }
 
 

@@ -84,7 +84,10 @@ class EncoderSystem(Pretrained):
         return self.entry.training.seed, self.entry.model_dump_json(exclude={"training": {"seed"}})
 
     def summary(self, script_tokens: bool) -> str:
-        return "a fully fine-tuned encoder, whose epoch was chosen on posts that it did not train on"
+        return (
+            "a pretrained transformer encoder with all weights fine-tuned. The best epoch was selected on "
+            "posts that were not used for training"
+        )
 
     def reported_settings(self) -> dict[str, object]:
         recipe = self.entry.training.for_task(self.codebook.tasks[self.tasks[0]])

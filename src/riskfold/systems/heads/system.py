@@ -14,7 +14,14 @@ from riskfold.systems.heads.recipe import FULL_RATE_WIDTH, RECIPE, USER_RECIPE, 
 from riskfold.systems.heads.windows import Windows
 from riskfold.systems.heads.workload import HeadsWorkload
 from riskfold.systems.pooling import POOLING
-from riskfold.systems.pretrained import LabelledPosts, Pretrained, Preview, lora_settings, optimiser_settings
+from riskfold.systems.pretrained import (
+    LabelledPosts,
+    Pretrained,
+    Preview,
+    adaptation_name,
+    lora_settings,
+    optimiser_settings,
+)
 from riskfold.systems.workload import FactsOf
 from riskfold.systems.workspace import Scorer, Workspace
 
@@ -65,16 +72,18 @@ class Heads(Pretrained):
 
     def summary(self, script_tokens: bool) -> str:
         pooled = f". For users, {POOLING}" * bool(self.user_tasks)
+        adaptation = adaptation_name(self.backbone_settings.quantisation)
         return (
-            f"a linear head for each task on a backbone's token states, trained with a LoRA adapter{pooled}"
+            f"a pretrained language model with a linear classification head for each task, fine-tuned by "
+            f"{adaptation}{pooled}"
         )
 
     def reported_settings(self) -> dict[str, object]:
         settings = optimiser_settings(self.training) | lora_settings(self.training)
         if self.scales_rate:
-            settings["factor on the adapter's learning rate"] = f"min(1, {FULL_RATE_WIDTH} / hidden size)"
-        share = self.entry.layer_share or "half of a decoder or all of an encoder"
-        return settings | {"share of layers kept": share} | super().reported_settings()
+            settings["scaling of the LoRA learning rate"] = f"min(1, {FULL_RATE_WIDTH} / hidden size)"
+        share = self.entry.layer_share or "0.5 (1 for an encoder model)"
+        return settings | {"proportion of layers used": share} | super().reported_settings()
 
     def workload(self, facts: FactsOf, labelled: pd.DataFrame) -> HeadsWorkload:
         return HeadsWorkload(

@@ -101,7 +101,7 @@ class Hosted(System):
         return [self.entry.kind, model_name(self.host_settings.model)]
 
     def summary(self, script_tokens: bool) -> str:
-        return "a hosted language model, asked once for each post and task"
+        return "a language model accessed through an API, and prompted once for each post and task"
 
     def reported_settings(self) -> dict[str, object]:
         host = self.host_settings

@@ -71,7 +71,8 @@ class Full(LanguageModel):
 
     def summary(self, script_tokens: bool) -> str:
         return (
-            "a prompted language model with all weights fine-tuned, with the loss on the answer's tokens only"
+            "a pretrained language model that was prompted with each task, with all weights fine-tuned. "
+            "The training loss covered only the tokens of the answer"
         )
 
     def reported_settings(self) -> dict[str, object]:

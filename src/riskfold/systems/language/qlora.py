@@ -11,7 +11,13 @@ from riskfold.core.recipes import Training
 from riskfold.llm.families import adapted_projections
 from riskfold.systems.base import Traits
 from riskfold.systems.language.system import LanguageModel
-from riskfold.systems.pretrained import SMOKE_STEPS, PretrainedEntry, lora_settings, optimiser_settings
+from riskfold.systems.pretrained import (
+    SMOKE_STEPS,
+    PretrainedEntry,
+    adaptation_name,
+    lora_settings,
+    optimiser_settings,
+)
 from riskfold.systems.workload import TRAINING_WORK
 from riskfold.systems.workspace import Scorer, Workspace
 
@@ -53,7 +59,11 @@ class Qlora(LanguageModel):
         return f"{self.backbone} ({self.name})"
 
     def summary(self, script_tokens: bool) -> str:
-        return "LoRA adapters on a prompted language model, with the loss on the answer's tokens only"
+        return (
+            "a pretrained language model that was prompted with each task, and fine-tuned by "
+            f"{adaptation_name(self.backbone_settings.quantisation)}. "
+            "The training loss covered only the tokens of the answer"
+        )
 
     def reported_settings(self) -> dict[str, object]:
         return optimiser_settings(self.training) | lora_settings(self.training) | super().reported_settings()

@@ -25,7 +25,7 @@ class ZeroShot(LanguageModel):
         return super().result_settings() | {"max_post_tokens": self.max_post_tokens}
 
     def summary(self, script_tokens: bool) -> str:
-        return "a prompted language model with no further training"
+        return "a pretrained language model that was prompted with each task, with no training (zero-shot)"
 
     def open(self, work: Workspace) -> Scorer:
         from riskfold.systems.language.engine import LanguageScorer, load_backbone

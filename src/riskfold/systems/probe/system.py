@@ -37,8 +37,8 @@ READING_VERSION = 1
 E5_NAME, E5_PREFIX = re.compile(r"(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?"), "query: "
 SMOKE_POSTS = 8
 FOR_USERS = (
-    ". For users, those folds also chose whether the states of their posts were averaged with weights from "
-    f"the backbone's own answers, or {POOLING}"
+    ". For users, that cross-validation also chose between two ways of pooling. Either the hidden states of "
+    f"a user's posts were averaged with weights from the model's judgements, or {POOLING}"
 )
 
 
@@ -178,13 +178,15 @@ class Probe(ReadsOnce):
 
     def summary(self, script_tokens: bool) -> str:
         return (
-            "logistic regression on a frozen backbone's hidden states and on its own answer to a statement "
-            "for each label, with the penalty and layers cross-validated within the training posts"
+            "a linear probe (Alain and Bengio, 2016). A pretrained model, which was not fine-tuned, judged "
+            "whether each label's definition was true of a post. A logistic regression predicted the labels "
+            "from those judgements and the model's hidden states. Its penalty and the layers were chosen by "
+            "cross-validation within the training data"
         ) + FOR_USERS * bool(self.user_tasks)
 
     def reported_settings(self) -> dict[str, object]:
         parts = [self.on_backbone(name).backbone_settings for name in self.backbones]
-        settings = {"read by": " and ".join(self.backbones)} | super().reported_settings()
+        settings = {"frozen model": " and ".join(self.backbones)} | super().reported_settings()
         for key, usual in {"quantisation": "", "text_prefix": None, "pooling": "mean"}.items():
             if any(getattr(part, key) != usual for part in parts):
                 values = dict.fromkeys(str(getattr(part, key) or "none").strip() for part in parts)

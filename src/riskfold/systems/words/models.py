@@ -68,9 +68,9 @@ class WordModel(System):
         return f"{task}: the training posts have no word for {self.entry.kind}."
 
     def reported_settings(self) -> dict[str, object]:
-        settings: dict[str, object] = {"C": self.entry.inverse_penalty}
+        settings: dict[str, object] = {"inverse regularisation strength C": self.entry.inverse_penalty}
         if self.entry.min_users > 1:
-            settings["fewest writers of a feature"] = self.entry.min_users
+            settings["minimum number of writers per feature"] = self.entry.min_users
         return settings | super().reported_settings()
 
     def _training_data(self, data: DataDigests, fold: int) -> dict[str, str]:

@@ -49,12 +49,12 @@ class Tfidf(WordModel):
         unspaced = (
             ", where each character of a script without spaces counts as a word" if script_tokens else ""
         )
-        features = "TF-IDF features of word and character n-grams"
+        features = "TF-IDF features (Salton and Buckley, 1988) of word and character n-grams"
         pooled = (
-            f". For users, each term was scaled by its chi-squared with the labels, and {POOLING}"
+            f". For users, each term was weighted by its chi-squared with the labels, and {POOLING}"
             * bool(self.user_tasks)
         )
-        return f"logistic regression with balanced classes on {features}{unspaced}{pooled}"
+        return f"a logistic regression with balanced class weights, fitted to {features}{unspaced}{pooled}"
 
     def vectorisers(self, script_tokens: bool) -> list[Vectoriser]:
         words = WordNgrams(words_and_symbols if script_tokens else spaced_words_and_symbols, longest=2)

@@ -42,7 +42,8 @@ class TfidfSvm(WordModel):
 
     def summary(self, script_tokens: bool) -> str:
         unspaced = ", and of character 1-2-grams in scripts without spaces" if script_tokens else ""
-        return f"a linear SVM on TF-IDF features of words{unspaced}"
+        features = "TF-IDF features (Salton and Buckley, 1988) of words"
+        return f"a linear support vector machine, fitted to {features}{unspaced}"
 
     def vectorisers(self, script_tokens: bool) -> list[Vectoriser]:
         tokenise = _without_stop_words(words_and_character_pairs if script_tokens else long_words)
