@@ -10,7 +10,7 @@ from riskfold.analysis.labels import label_f1
 from riskfold.analysis.misses import count_misses
 from riskfold.core.codebook import ChoiceTask, LabelledTask, SpansTask
 from riskfold.core.metrics import METRICS, floor_metric, scorable
-from riskfold.report import conditions
+from riskfold.report import catalogue, conditions
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import Mark, PValue, format_number
 from riskfold.report.text.sentences import (
@@ -73,7 +73,7 @@ class TaskFindings:
 
     def findings(self) -> list[KeyResult]:
         task, is_choice = self.task, isinstance(self.asked, ChoiceTask)
-        of_tests = f"test/{task}" if conditions.has_tested_systems(self.scoreboard, task) else "study/test"
+        of_tests = f"test/{task}" if conditions.has_tested_systems(self.scoreboard, task) else catalogue.TEST
         found = [
             KeyResult("Best", self._best(), task),
             KeyResult("Margin", self._margin(), f"margin/{task}"),
