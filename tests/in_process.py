@@ -9,6 +9,7 @@ import yaml
 from planted import CODEBOOK, FACTORS, LEVELS, PHRASES, planted_posts
 
 from riskfold.plan.prepare import prepare
+from riskfold.report.text import methods
 from riskfold.run.jobs import final as final_jobs
 from riskfold.run.jobs import report as report_jobs
 from riskfold.run.jobs import tables as table_jobs
@@ -119,3 +120,7 @@ def table(plan, name):
 
 def notes(plan, name):
     return next(iter(table(plan, name).values()))["notes"]
+
+
+def methods_text(scoreboard):
+    return " ".join(paragraph.text for paragraph in methods.paragraphs(scoreboard))

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from dumps import run_corpus, shard_mb, write_dump
-from in_process import run, write_study
+from in_process import methods_text, run, write_study
 from planted import LEVELS, planted_posts
 from studies import StudyFolder
 
@@ -24,7 +24,6 @@ from riskfold.plan.forecast.corpus import corpus_forecast
 from riskfold.plan.pooling import read_pooled
 from riskfold.plan.prepare import prepare
 from riskfold.report.tables.cost import cost
-from riskfold.report.text import methods
 from riskfold.run.export import export_bundle
 from riskfold.run.jobs import report as report_jobs
 from riskfold.run.jobs import tables as table_jobs
@@ -178,7 +177,7 @@ def test_the_table_of_cost_and_the_methods_show_what_is_passed_on(config):
     assert of_text > share == pytest.approx(rows["thrifty"]["share passed on"])
     hours = {name: row["hours per million posts"] for name, row in rows.items()}
     assert hours["thrifty"] == pytest.approx(hours["cheap"] + of_text * hours["costly"])
-    assert f"cascade passed {share:.0%} of the posts on to costly." in methods.paragraph(scoreboard)
+    assert f"cascade passed {share:.0%} of the posts on to costly." in methods_text(scoreboard)
 
 
 def test_refitted_members_answer_through_the_cascade(config, scored):

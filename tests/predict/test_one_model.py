@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from in_process import notes, posts, run, write_study
+from in_process import methods_text, notes, posts, run, write_study
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline, make_union
@@ -107,7 +107,7 @@ def test_the_report_says_who_was_taught_and_who_was_refitted(config):
     taught = "small learns from the labelled posts and the answers of pair to unlabelled ones,"
     assert any(plain(one).startswith(taught) for one in findings.what_each_system_is(scoreboard))
     assert "small (tfidf, taught by pair;" in pages.model_card(scoreboard, {}, [])
-    assert "we fitted loose, tight, small and majority once more" in methods.paragraph(scoreboard)
+    assert "we fitted loose, tight, small and majority once more" in methods_text(scoreboard)
     scoreboard.lineup = planned(config, final={"risk": "loose"}, corpus=None).lineup
     assert "we fitted loose once more" in " ".join(methods.final(scoreboard))
 

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
+from in_process import methods_text
 
 from riskfold.report import catalogue
 from riskfold.report.scoreboard import Scoreboard
-from riskfold.report.text import methods
 from riskfold.report.text.checklist import checklist
 from riskfold.run.jobs.report import _read_further
 from riskfold.run.jobs.tables import read_scoreboard
@@ -109,7 +109,7 @@ def test_no_path_or_address_reaches_the_methods_or_the_checklist(scoreboard):
         type(heldout)(heldout.tables, heldout.posts, changed, heldout.codebook), pd.DataFrame(), [], further
     )
     moved.scores = scoreboard.scores
-    for text in (methods.paragraph(moved), str(checklist(moved).rows)):
+    for text in (methods_text(moved), str(checklist(moved).rows)):
         assert not re.search(r"\bada\b|127\.0|writer0", text)
         assert all(
             words in text for words in ("is one", "local model two", "three.gguf", "at commit 0123456789;")

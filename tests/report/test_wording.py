@@ -3,12 +3,12 @@
 import re
 
 import pytest
-from in_process import posts, run, write_study
+from in_process import methods_text, posts, run, write_study
 
 from riskfold.report import catalogue, wording
 from riskfold.report.render.formats import markdown
 from riskfold.report.text.checklist import checklist
-from riskfold.report.text.methods import paragraph, rules
+from riskfold.report.text.methods import rules
 from riskfold.run.jobs.report import _read_further
 from riskfold.run.jobs.tables import read_scoreboard
 
@@ -54,7 +54,7 @@ def tables(scoreboard):
 
 def test_nothing_speaks_of_folds_or_users(scoreboard, tables):
     texts = {name: markdown(table) for name, table in tables.items()}
-    texts |= {"methods": paragraph(scoreboard), "checklist": markdown(checklist(scoreboard))}
+    texts |= {"methods": methods_text(scoreboard), "checklist": markdown(checklist(scoreboard))}
     assert {"selection/risk", "subgroups/risk", "learning_curve/risk", "rules/factors", "study/test"} <= set(
         texts
     )
@@ -77,7 +77,7 @@ def test_they_say_what_the_study_has_in_their_place(scoreboard, tables):
     assert tables["learning_curve/risk"].header[1] == "share of posts"
     assert tables["subgroups/risk"].rows[0][:2] == ["forum: north", 21]
     assert {len(row) for row in tables["subgroups/risk"].rows} == {len(tables["subgroups/risk"].header)}
-    assert "The training part has 48 posts, and the validation part 42 posts." in paragraph(scoreboard)
+    assert "The training part has 48 posts, and the validation part 42 posts." in methods_text(scoreboard)
 
 
 def test_a_study_with_no_backbone_lists_systems(tables):
