@@ -81,4 +81,4 @@ def test_the_page_shows_what_the_real_file_gives(real_data, tmp_path):
     reader.follow("sh", first_block("riskfold check"))
     (printed,) = reader.printed.values()
     assert first_block(r"\d+ posts from") in printed
-    assert f"| gpt | {gpts_score(pd.read_csv(tmp_path / 'posts.csv'))}" in PAGE
+    assert f"| gpt | **{gpts_score(pd.read_csv(tmp_path / 'posts.csv'))}**" in PAGE
