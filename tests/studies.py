@@ -164,6 +164,10 @@ class StudyFolder:
             environment = preloaded.environment()
         return finish(self.start("snakemake", *cores, *arguments, environment=environment), status)
 
+    def full_log(self):
+        """What Snakemake wrote to its log file in the last run."""
+        return max(self.root.glob(".snakemake/log/*.snakemake.log")).read_text()
+
     def status(self, *arguments):
         process = self.start("riskfold", "status", "--json", *arguments, environment=preloaded.environment())
         return {(fold["system"], fold["fold"]): fold for fold in json.loads(finish(process))["folds"]}

@@ -79,7 +79,7 @@ def test_a_cluster_run_outlasts_scancel_the_time_limit_and_an_edit(slurm, study,
     slurm("scancel", first["JobId"])
     # SLURM itself ends the other, a minute sooner than it would.
     slurm("scontrol", "update", f"JobId={second['JobId']}", "TimeLimit=1")
-    finish(controller)
+    output = finish(controller)
 
     jobs = slurm.jobs(study)
     assert [(job["JobState"], job["TimeLimit"], job["MinMemoryNode"]) for job in (first, second)] == [
@@ -95,6 +95,10 @@ def test_a_cluster_run_outlasts_scancel_the_time_limit_and_an_edit(slurm, study,
         assert "Resuming after step 3 " in log.read_text()
     assert study.adapters() == unbroken.adapters()
     assert tables(study) == tables(unbroken)
+    assert all(f"Submitted SLURM job {job['JobId']}: " in output for job in jobs)
+    assert "The job was cancelled" in output and "stopped the job at its time limit" in output
+    assert output.count("Trying again: training tiny_all") == 2 and "jobs failed" not in output
+    assert len(output.splitlines()) <= 120 and output.endswith("Report: results/tiny/report.html\n")
 
 
 # As if for lack of memory, as soon as an attempt has begun.
@@ -154,6 +158,9 @@ def test_a_preempted_job_goes_on_once_and_one_that_is_always_killed_is_given_up(
 
     assert [job["JobState"] for job in jobs_in("usual")] == ["FAILED"] * 3
     assert "train/doomed_all/fold0 is not tried again in this run: stopped from outside 3 times" in output
+    assert "SLURM preempted the job" in output
+    recalled = output.partition("1 of 5 jobs failed")[2]
+    assert "Failed: training doomed_all, fold 0\n  The job was killed (SIGKILL)" in recalled
     assert "raise memory_gb" in study.status()["doomed_all", 0]["cause"]
 
 
@@ -215,6 +222,8 @@ def test_a_job_that_no_node_can_run_is_submitted_once_and_status_says_why(slurm,
     study.edit("config.yaml", lambda config: config["backbones"]["tiny"].update(resources={"gpus": GPUS + 1}))
     output = finish(study.start(*ON_SLURM, "--keep-going", environment=set_up(study, slurm)), status=1)
     assert output.count("is not tried again in this run: SLURM rejected it") == 2
+    assert "configuration is not available" in output.partition("jobs failed")[2]
+    assert max(map(len, output.splitlines())) <= 300
     for fold in study.status().values():
         assert fold["state"] == "failed"
         assert "configuration is not available" in str(fold)

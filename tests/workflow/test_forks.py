@@ -59,7 +59,7 @@ def test_forks_of_one_server_give_the_same_results(tmp_path, tiny_model):
     for target in targets:
         pd.testing.assert_frame_equal(*(pd.read_parquet(each.root / target) for each in (study, plain)))
     logged = (study.results / "logs/score/words/fold1.heldout.log").read_text()
-    assert logged.count("Scoring risk") == 1 and logged in output
+    assert logged.count("Scoring risk") == 1 and "Scoring risk" not in output
     [(server, threads)] = servers(study)
     assert threads == 1
     wait_until(lambda: has_ended(server), 20)
@@ -72,7 +72,8 @@ def test_a_job_or_a_server_that_is_killed_fails_only_that_job(tmp_path):
     output = study.snakemake(
         "--keep-going", POOLED.format("words"), status=1, environment=forking(study, fault)
     )
-    assert output.count("Error in rule floor") >= 2
+    assert study.full_log().count("Error in rule floor") == 2
+    assert "The job was killed (SIGKILL)" in output and "2 of 7 jobs failed" in output
     assert [fold["state"] == "done" for fold in study.status().values()] == [False, False, True]
 
 
@@ -82,7 +83,7 @@ def test_a_jobs_refusal_is_in_its_log_and_on_the_screen(tmp_path):
     output = study.snakemake(POOLED.format("words"), status=1, environment=forking(study))
     log = study.results / "logs/score/words/fold0.heldout.log"
     assert "no word has 1000 training users" in log.read_text()
-    assert log.read_text() in output and "Traceback" not in output
+    assert log.read_text().removeprefix("riskfold: ") in output and "Traceback" not in output
 
 
 def test_a_run_that_is_stopped_leaves_no_process(tmp_path):
@@ -92,4 +93,4 @@ def test_a_run_that_is_stopped_leaves_no_process(tmp_path):
     job = int(wait_until(lambda: (begun := tmp_path / "begun").exists() and begun.read_text(), 90))
     os.killpg(run.pid, signal.SIGTERM)
     wait_until(lambda: all(map(has_ended, [job, servers(study)[0][0]])), 20)
-    finish(run, 1)
+    assert "The run was stopped." in finish(run, 1)

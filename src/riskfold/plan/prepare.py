@@ -1,6 +1,5 @@
 """From a config to a plan. Planning writes nothing; `store` does, once a run really starts."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,7 +11,7 @@ import pandas as pd
 from riskfold.core import storage
 from riskfold.core.codebook import Codebook, SpansTask, Task, load_codebook
 from riskfold.core.digests import DataDigests, FoldDigests, TestDigests
-from riskfold.core.errors import Refusal, bullet_list, refuse_if_any
+from riskfold.core.errors import Refusal, refuse_if_any
 from riskfold.core.evidence import spans_column, split_spans
 from riskfold.core.metrics import by_characters
 from riskfold.core.predictions import NO_FOLD, REFERENCE, split_of_test
@@ -96,13 +95,7 @@ class Prepared:
             if record.get("digest") != made_from or not record.get(storage.SEALED):
                 storage.write_table(path, split_spans(frame).reset_index(), made_from)
         storage.write_json(plan.path, plan.as_config())
-        storage.write_json(plan.folder.audit, self.audit())
-
-    def audit(self) -> dict[str, Any]:
-        """Print the audit's warnings, and return the audit."""
-        if self.report.get("warnings"):
-            print(f"Data audit:\n{bullet_list(self.report['warnings'])}", file=sys.stderr)
-        return self.report
+        storage.write_json(plan.folder.audit, self.report)
 
 
 def prepare(config: Mapping[str, Any], *, may_download: bool) -> Prepared:

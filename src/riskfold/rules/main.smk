@@ -80,7 +80,7 @@ onstart:
 
 
 onsuccess:
-    study.announce_results()
+    study.confirm_results()
 
 
 onerror:

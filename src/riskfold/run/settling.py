@@ -1,17 +1,17 @@
 """Brings a results folder in line with its study as a run starts, so that only due jobs are left."""
 
-import sys
 import uuid
 from collections.abc import Iterable, Sequence
 
 from filelock import BaseFileLock
 
 from riskfold.core import storage
-from riskfold.core.errors import refuse_if_any
+from riskfold.core.errors import bullet_list, refuse_if_any
 from riskfold.plan.plan import Plan
 from riskfold.plan.prepare import Prepared
 from riskfold.plan.status import is_running
 from riskfold.run.attempts import claim
+from riskfold.run.messages import say
 from riskfold.run.stale import retire_stale_results
 from riskfold.store import keeping, locks
 from riskfold.store.access import inherit_access, set_access
@@ -31,6 +31,11 @@ def hold_folder(folder: ResultsFolder) -> BaseFileLock | None:
         if not locks.is_locked(ended):
             ended.unlink(missing_ok=True)
     return locks.acquire(path)
+
+
+def show_audit(prepared: Prepared) -> None:
+    if warnings := prepared.report.get("warnings"):
+        say("Data audit:", bullet_list(warnings))
 
 
 def settle(prepared: Prepared, store: Store, needed: Sequence[Job], planned: Sequence[Job]) -> None:
@@ -53,6 +58,7 @@ def settle(prepared: Prepared, store: Store, needed: Sequence[Job], planned: Seq
     set_access(folder.plans, [*our_paths(folder.root), plan.checkpoint_folder], plan.study.share_with_group)
     inherit_access(folder.plans)
     prepared.store()
+    show_audit(prepared)
     migrate(folder, store.shown)
     _mend_folds(plan)
     claim(folder, [*planned, *taken_over])
@@ -66,7 +72,7 @@ def settle(prepared: Prepared, store: Store, needed: Sequence[Job], planned: Seq
     for job in misplaced:
         keeping.show(folder, job)
     if misplaced:
-        print(f"{len(misplaced)} kept result(s) were put back, with no job.", file=sys.stderr)
+        say(f"Restored {len(misplaced)} result(s) from the cache, so their jobs need not run again.")
     keeping.note(folder, cached, "shown")
     _forget_former_names(plan)
     for job in due:

@@ -3,11 +3,13 @@
 from riskfold.core.errors import Refusal
 from riskfold.core.predictions import NO_FOLD
 from riskfold.plan.plan import Plan
+from riskfold.run.job_logs import mark_warnings, printing_as_notes
 from riskfold.run.jobs import faithfulness, final, systems, tables
 from riskfold.store.access import inherit_access
 
 
 def run_job(arguments: list[str]) -> None:
+    mark_warnings()
     plan = Plan.from_environment()
     # Not every cluster hands a job its submitter's umask.
     inherit_access(plan.folder.plans)
@@ -36,7 +38,8 @@ def run_job(arguments: list[str]) -> None:
         case ["tables"]:
             tables.run_tables(plan)
         case ["partial"]:
-            tables.run_partial(plan)
+            with printing_as_notes():
+                tables.run_partial(plan)
         case ["submission"]:
             final.run_submission(plan)
         case ["predictor"]:
@@ -57,7 +60,8 @@ def _run_job_with_slow_imports(plan: Plan, arguments: list[str]) -> None:
         case ["report"]:
             report.run_report(plan)
         case ["errors"]:
-            report.run_errors(plan)
+            with printing_as_notes():
+                report.run_errors(plan)
         case ["corpus-read", file]:
             posts.run_read(plan, file)
         case ["corpus-score", system, shard]:

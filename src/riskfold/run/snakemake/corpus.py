@@ -1,6 +1,6 @@
 """What the rules of `corpus` ask of a study."""
 
-import sys
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from riskfold.core.recipes import Resources
 from riskfold.plan.corpus import PREVALENCE, CorpusPlan
 from riskfold.plan.quantised import quantise_job_of
 from riskfold.plan.targets import table_paths
+from riskfold.run.job_words import JobWords, job_words
 from riskfold.run.snakemake.workflow import StudyWorkflow, Wildcards, one_of, outputs_of, refusals
 from riskfold.store.edits import retire
 from riskfold.store.folder import ResultsFolder
@@ -125,8 +126,14 @@ class WorkflowWithCorpus(StudyWorkflow):
             stale += [folder.corpus_complete, *self.prevalence_files]
         retire(folder, stale)
 
-    def announce_results(self) -> None:
-        super().announce_results()
-        if "corpus" in vars(self) and self.plan.folder.corpus_complete.exists():
-            dataset, table = self.plan.folder.corpus_dataset, self.prevalence_files[0]
-            print(f"The corpus's answers are in {dataset}, and their summary in {table}", file=sys.stderr)
+    def _job_words(self, arguments: Sequence[str]) -> JobWords:
+        files = self.corpus.files if arguments[0].startswith("corpus-") else {}
+        return job_words(self.plan, arguments, {key: file.path for key, file in files.items()})
+
+    def _further_places(self) -> list[str]:
+        if "corpus" not in vars(self) or not self.plan.folder.corpus_complete.exists():
+            return []
+        return [
+            f"Predictions for the corpus: {self.plan.folder.corpus_dataset}",
+            f"Prevalence of each label: {self.prevalence_files[0]}",
+        ]

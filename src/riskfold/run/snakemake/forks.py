@@ -30,16 +30,34 @@ def backbone_imports() -> list[str]:
     return [] if any(Path(driver).exists() for driver in GPU_DRIVERS) else BACKBONE_IMPORTS
 
 
+def is_ours(job: Any) -> bool:
+    """Return whether this job of Snakemake's comes from one of riskfold's rules."""
+    return (job.rule.shellcmd or "").startswith("riskfold job ")
+
+
+def command_of(job: Any) -> tuple[list[str], str] | None:
+    """Return the arguments of a job's `riskfold job`, and its log. A user's own rule has neither."""
+    match shlex.split(job.shellcmd) if is_ours(job) else None:
+        case ["riskfold", "job", *arguments, "2>&1", "|", "tee", log]:
+            return arguments, log
+    return None
+
+
 class _Server:
     """One fork server, which runs one job at a time."""
 
-    def __init__(self, variables: dict[str, str]) -> None:
+    def __init__(self, variables: dict[str, str], echoes: bool) -> None:
         self.variables = variables
         self._connection, theirs = Pipe()
         with theirs:
             # With -P, no file of the study's folder is taken for a module.
             command = [sys.executable, "-P", "-m", "riskfold.cli.fork_server", str(theirs.fileno())]
-            self._process = subprocess.Popen(command, env=variables, pass_fds=[theirs.fileno()])
+            self._process = subprocess.Popen(
+                command,
+                env=variables,
+                pass_fds=[theirs.fileno()],
+                stdout=None if echoes else subprocess.DEVNULL,
+            )
 
     @property
     def is_alive(self) -> bool:
@@ -61,23 +79,24 @@ class _Server:
 class Forks:
     """The fork servers of one run. There are as many as jobs have run at once."""
 
-    def __init__(self, slow_imports: Callable[[Any], Sequence[str]]) -> None:
-        """`slow_imports` names the modules that a job of Snakemake's needs beside the common ones."""
-        self._slow_imports = slow_imports
+    def __init__(self, slow_imports: Callable[[Any], Sequence[str]], echoes: bool) -> None:
+        """`slow_imports` names the modules that a job of Snakemake's needs beside the common ones.
+
+        With `echoes`, a job's output goes to the terminal as well as to its log.
+        """
+        self._slow_imports, self._echoes = slow_imports, echoes
         self._idle: dict[_Server, threading.Timer] = {}
         self._lock = threading.Lock()
         atexit.register(lambda: list(map(self._retire, list(self._idle))))
 
     def runner(self, job: Any) -> Callable[[], None] | None:
         """Return a function that runs this job of Snakemake's, or None if its shell command must."""
-        is_ours = (job.rule.shellcmd or "").startswith("riskfold job ")
-        if not is_ours or job.benchmark or job.is_shadow or os.getenv(FORKS_VARIABLE) == "0":
+        if job.benchmark or job.is_shadow or os.getenv(FORKS_VARIABLE) == "0":
             return None
-        match shlex.split(job.shellcmd):
-            case ["riskfold", "job", *arguments, "2>&1", "|", "tee", log]:
-                modules = [*COMMON_IMPORTS, *self._slow_imports(job)]
-                return lambda: self._run(job, arguments, log, modules)
-        return None
+        if not (command := command_of(job)):
+            return None
+        modules = [*COMMON_IMPORTS, *self._slow_imports(job)]
+        return lambda: self._run(job, *command, modules)
 
     def _run(self, job: Any, arguments: list[str], log: str, modules: Sequence[str]) -> None:
         variables = os.environ | dict.fromkeys(THREAD_VARIABLES, str(job.threads))
@@ -99,7 +118,7 @@ class Forks:
                 if server.variables == variables and server.is_alive:
                     self._idle.pop(server).cancel()
                     return server
-        return _Server(variables)
+        return _Server(variables, self._echoes)
 
     def _retire(self, server: _Server) -> None:
         with self._lock:

@@ -3,10 +3,12 @@
 import argparse
 import os
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from subprocess import CalledProcessError
+from types import SimpleNamespace
 from typing import Any
 
 
@@ -48,6 +50,20 @@ class Scheduler:
     @property
     def is_dry_run(self) -> bool:
         return bool(self._workflow.output_settings.dryrun)
+
+    @property
+    def asks_for_own_output(self) -> bool:
+        """Whether the command line asks for details of Snakemake's usual output."""
+        asked = self._workflow.output_settings
+        return bool(asked.verbose or asked.printshellcmds or asked.debug_dag or asked.show_failed_logs)
+
+    def is_quiet_about(self, topic: str) -> bool:
+        """Return whether `--quiet` names this topic, or `all`."""
+        return any(str(named) in (topic, "all") for named in self._workflow.output_settings.quiet or ())
+
+    @property
+    def log_files(self) -> list[str]:
+        return list(self._workflow.logger_manager.get_logfile())
 
     @property
     def runs_jobs(self) -> bool:
@@ -97,6 +113,9 @@ class Scheduler:
     def planned_jobs(self) -> list[Any]:
         return list(self._workflow.dag.needrun_jobs())
 
+    def jobs_by_id(self) -> dict[int, Any]:
+        return {job.jobid: job for job in self._workflow.dag.jobs}
+
     def keep_one_timer(self) -> None:
         """Make each wake-up of the scheduling loop cancel the one before it.
 
@@ -139,6 +158,25 @@ class Scheduler:
                 raise workflow.globals["WorkflowError"](str(error)) from None
 
         executor.cached_or_run = run
+
+    def silence_local_jobs(self, is_silent: Callable[[Any], bool]) -> None:
+        """Discard what the shell commands of these jobs print on this machine. Their logs keep it."""
+        executor = self._workflow.scheduler._local_executor or self.executor
+        if not (run_as_usual := getattr(executor, "cached_or_run", None)):
+            return
+        shell = vars(sys.modules["snakemake.shell"])
+        usual, discarded = shell["STDOUT"] or sys.stdout, os.open(os.devnull, os.O_WRONLY)
+        # Each job starts its command in a thread of its own.
+        thread = threading.local()
+
+        def run(job: Any, *arguments: Any) -> None:
+            thread.is_silent = is_silent(job)
+            run_as_usual(job, *arguments)
+
+        def descriptor() -> int:
+            return discarded if getattr(thread, "is_silent", False) else usual.fileno()
+
+        shell["STDOUT"], executor.cached_or_run = SimpleNamespace(fileno=descriptor), run
 
     def before_deleting_outputs(self, notify: Callable[[list[Path]], None]) -> None:
         """Call `notify` before Snakemake deletes a starting job's outputs, maybe days into the run."""

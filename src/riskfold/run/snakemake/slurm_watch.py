@@ -7,7 +7,6 @@ retries of a job that riskfold has given up, and it spends a retry on each rejec
 import asyncio
 import os
 import subprocess
-import sys
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
@@ -16,6 +15,7 @@ from typing import Any
 
 from riskfold.core.errors import FULL_DISK_CODES
 from riskfold.run.attempts import DISK_FULL, RUN_VARIABLE, reason_to_give_up, record_rejection
+from riskfold.run.messages import say
 from riskfold.run.snakemake.rejections import Rejection, classify, sbatch_error
 from riskfold.run.snakemake.scheduler import forbid_retries
 from riskfold.run.snakemake.slurm_plugin import PLUGIN
@@ -154,4 +154,4 @@ def _users_jobs(planned: list[Any], states: str) -> dict[str, str] | None:
 
 
 def _say(message: str) -> None:
-    print(f"riskfold: {message}", file=sys.stderr)
+    say(f"riskfold: {message}")

@@ -25,9 +25,11 @@ from riskfold.plan.status import fold_warnings
 from riskfold.plan.targets import final_targets
 from riskfold.run.attempts import require_claim
 from riskfold.run.garbage import skip_full_collections
-from riskfold.run.settling import confirm, hold_folder, settle
+from riskfold.run.job_words import JobWords, job_words
+from riskfold.run.messages import say
+from riskfold.run.settling import confirm, hold_folder, settle, show_audit
 from riskfold.run.snakemake.fast_path_notes import fast_path_notes
-from riskfold.run.snakemake.forks import Forks, backbone_imports
+from riskfold.run.snakemake.forks import Forks, backbone_imports, is_ours
 from riskfold.run.snakemake.scheduler import Scheduler
 from riskfold.run.snakemake.slurm_plugin import (
     PLUGIN,
@@ -36,6 +38,7 @@ from riskfold.run.snakemake.slurm_plugin import (
     require_tried_versions,
 )
 from riskfold.run.snakemake.slurm_watch import watch_slurm_jobs
+from riskfold.run.snakemake.terminal import Terminal
 from riskfold.store.edits import keep_edits
 from riskfold.store.job import Job
 from riskfold.store.store import Store
@@ -63,7 +66,7 @@ def refusals() -> Iterator[None]:
         with refusing_full_disk():
             yield
     except Refusal as refusal:
-        print(f"riskfold: {refusal}", file=sys.stderr)
+        say(f"riskfold: {refusal}")
         sys.exit(2)
 
 
@@ -83,6 +86,10 @@ class StudyWorkflow:
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         skip_full_collections()
         self._scheduler = scheduler = Scheduler(workflow)
+        self._terminal = Terminal(scheduler, self._job_words, self._announce_ending)
+        if not sys.stderr.isatty():
+            # In a file, a download's bar becomes one endless line.
+            os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         with refusals():
             # Snakemake keeps the last of two equal keys without a word, and reads 0123 as 83.
             for path in (*scheduler.config_files, *scheduler.profile_files):
@@ -98,11 +105,11 @@ class StudyWorkflow:
         self._attempted: list[Job] = []
         self._is_watching = False
         if scheduler.is_dry_run:
-            self._prepared.audit()
+            show_audit(self._prepared)
         if scheduler.is_main_process:
             with refusals():
                 for warning in fold_warnings(self._prepared, self._store):
-                    print(f"riskfold: {warning}", file=sys.stderr)
+                    say(f"riskfold: {warning}")
         else:
             keep_config_for_job_step()
         # Without SLURM, every job would take this machine's first GPU.
@@ -312,7 +319,10 @@ class StudyWorkflow:
             self._settle(jobs)
             self._run_lock = hold_folder(plan.folder)
         scheduler.keep_one_timer()
-        scheduler.run_local_jobs_by(Forks(self._slow_imports).runner)
+        echoes = not self._terminal.is_plain
+        scheduler.run_local_jobs_by(Forks(self._slow_imports, echoes).runner)
+        if not echoes:
+            scheduler.silence_local_jobs(is_ours)
         scheduler.before_deleting_outputs(partial(keep_edits, plan.folder))
         watch_slurm_jobs(scheduler.executor, plan.folder, attempted)
         # The stored plan, not files that may be edited while a job waits.
@@ -335,19 +345,27 @@ class StudyWorkflow:
         """Map Snakemake's cluster jobs that run no system to riskfold's jobs."""
         return {}
 
-    def announce_results(self) -> None:
+    def _job_words(self, arguments: Sequence[str]) -> JobWords:
+        return job_words(self.plan, arguments, {})
+
+    def confirm_results(self) -> None:
         with refusals():
             confirm(self.plan.folder, self._needed.values())
-        notes = [*self.plan.notes, *fast_path_notes(self._attempted)]
-        print(f"Results are in {self.plan.folder.root}", *notes, sep="\n", file=sys.stderr)
+
+    def _announce_ending(self) -> None:
+        from riskfold.run.ending import closing_lines  # slow to import, and a dry run never needs it
+
+        with refusals():
+            say(*fast_path_notes(self._attempted), *closing_lines(self.plan), *self._further_places())
+
+    def _further_places(self) -> list[str]:
+        """Return the lines that say where the results of other targets are."""
+        return []
 
     def salvage_results(self) -> None:
         """Write the tables of the systems that are complete, after a failure."""
         from riskfold.run.jobs.tables import run_partial  # slow to import, and most runs never need it
 
+        self.confirm_results()
         with refusals():
-            confirm(self.plan.folder, self._needed.values())
             run_partial(self.plan)
-        print(
-            "`riskfold status`, with the same --configfile and --config, shows what failed.", file=sys.stderr
-        )
