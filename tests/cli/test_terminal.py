@@ -33,5 +33,5 @@ def test_no_name_cause_or_path_is_cut_or_wrapped():
         "my results/" * 30 + "a.log",
     )
     lines = status_summary([FoldStatus(system, 0, "failed", "train", cause, log)]).splitlines()
-    assert lines[0] == f"{system}  fold 0  failed  train: {cause}"
-    assert [line.strip() for line in lines[1:]] == [f"log: {log}", "", "1 failed"]
+    assert lines[0] == f"{system}  fold 0  failed  training: {cause}"
+    assert [line.strip() for line in lines[1:4]] == [f"log: {log}", "", "1 failed"]

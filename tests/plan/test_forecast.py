@@ -112,7 +112,7 @@ def test_it_warns_of_the_jobs_that_will_not_fit_their_card():
     too_large = {line.split()[1].rstrip(":") for line in text.splitlines() if "will not fit" in line}
     assert {"qwen2.5-72b_all", "qwen2.5-72b_zero-shot", "qwen2.5-32b_full"} <= too_large
     assert not {"qwen2.5-32b_all", "qwen3-32b_factors"} & too_large
-    assert "Estimate: 164 job(s)" in text
+    assert "164 remaining job(s) load a backbone. Estimate: " in text
 
 
 def test_it_refuses_a_model_at_hand_as_a_run_does_and_remembers_one_that_passed(

@@ -78,9 +78,9 @@ def due(study):
         return {job.job: job.reason for job in forecast(prepared(study)).jobs if not job.done}
 
 
-def started(output):
-    """The training and scoring jobs of a run, by their logs."""
-    return set(re.findall(r"log: \S*logs/((?:train|score)/\S+?)\.log", output))
+def started(study):
+    """The training and scoring jobs of the last run, by their logs."""
+    return set(re.findall(r"log: \S*logs/((?:train|score)/\S+?)\.log", study.full_log()))
 
 
 def states(study):
@@ -145,8 +145,8 @@ def test_random_edits_undoings_renames_interruptions_and_copies_train_no_digest_
         expected = set(due(study))
         assert bool(expected) == (step in ("rank", "folds")), step
         assert (states(study) == {"done"}) == (not expected), step
-        output = study.snakemake(*([] if step == "undo all" else ["final", METRICS]))
-        assert started(output) == expected, step
+        study.snakemake(*([] if step == "undo all" else ["final", METRICS]))
+        assert started(study) == expected, step
         assert states(study) == {"done"}, step
     digests = [json.loads(record)["digest"] for record in trainings]
     assert len(digests) == len(set(digests)) == 6
@@ -201,8 +201,8 @@ def test_one_run_mends_every_damage_with_the_fewest_jobs(study, original):
     for name in ("folds.parquet", "predictor.json", "tables/risk.csv"):
         change_bytes(study.results / name)
     assert [fold["state"] for fold in study.status().values()] == ["damaged"] * 2
-    output = study.snakemake()
-    assert re.findall(r"^(?:local)?rule (train|score|fold):", output, re.MULTILINE) == ["score"]
+    study.snakemake()
+    assert re.findall(r"^(?:local)?rule (train|score|fold):", study.full_log(), re.MULTILINE) == ["score"]
     assert damaged_files(prepared(study)) == []
     assert study.adapters() == original.adapters()
     assert (study.results / "tables/risk.csv").read_text() == (
@@ -234,8 +234,10 @@ def test_plan_says_why_each_job_will_run_and_what_one_more_post_costs(study):
     assert due(study)["train/first/fold0"] == "changed: training.lora_rank"
     study.drop_first_row("labelled.csv")
     text = " ".join(finish(study.start("riskfold", "plan", environment=preloaded.environment())).split())
-    assert "first, 1 train job(s): changed: data.risk, training.lora_rank" in text
-    assert "labelled post(s) keep their folds. So 2 of 2 trainings" in text
+    assert (
+        "first, 1 job(s) to train a model: the posts or labels for risk, training.lora_rank changed" in text
+    )
+    assert "labelled post(s) keep their folds. So 2 of 2 models" in text
 
 
 def test_a_forced_rerun_replaces_the_kept_result_and_its_scores_go_with_it(study):
@@ -260,7 +262,8 @@ def test_results_that_were_computed_from_an_earlier_scoring_are_stale_though_the
     assert all(job.is_done() for job in computed)
     assert {Store(plan.folder).status(job).state for job in computed} == {"stale"}
     assert Store(plan.folder).status(plan.pool_job("first", "unlabelled", "risk")).state == "done"
-    assert started(study.snakemake()) == set()
+    study.snakemake()
+    assert started(study) == set()
     assert {Store(plan.folder).status(job).state for job in computed} == {"done"}
 
 
@@ -339,8 +342,12 @@ def test_clean_removes_only_what_is_unused_and_nothing_beside_a_running_job(stud
     study.edit("config.yaml", rename)
     plan = prepared(study).plan
     items = unused(plan)
-    kinds = Counter(item.what.partition(" with")[0] for item in items)
-    assert (kinds["training"], kinds["scoring"], kinds["a system that the study no longer has"]) == (2, 4, 1)
+    kinds = Counter(item.what.partition(" from")[0] for item in items)
+    assert (kinds["a model"], kinds["predictions"], kinds["a system that the study no longer has"]) == (
+        2,
+        4,
+        1,
+    )
     with FileLock(plan.folder.lock("train/first/fold0")), pytest.raises(Refusal, match="Nothing was removed"):
         remove(plan, items)
 

@@ -25,7 +25,10 @@ def clean(
 
     prepared = read_study(configfile, config, more_config)
     if prepared.awaits_download:
-        raise Refusal("Without the study's data, nothing can be known to be unused. Give labelled=FILE.")
+        raise Refusal(
+            "riskfold needs the study's data to tell which results are unused. "
+            "Run `snakemake fetch`, or give --config labelled=FILE."
+        )
     items = unused(prepared.plan)
     if delete:
         if items and prepared.first_labels:
@@ -38,9 +41,11 @@ def clean(
         listed = [{"path": str(item.path), "what": item.what, "bytes": item.bytes} for item in items]
         print(json.dumps({"unused": listed, "bytes": total, "deleted": delete}))
     elif not items:
-        print("The study uses everything that is stored.")
+        print("There is nothing to remove: the study uses every stored result.")
     else:
-        print(text_table([[decimal(item.bytes), str(item.path), item.what] for item in items], [0]))
+        rows = [[decimal(item.bytes), str(item.path), item.what] for item in items]
+        print(text_table(rows, [0], heading="The study, as its config is now, does not use:"))
+        size = decimal(total)
         print(
-            f"\nRemoved {decimal(total)}." if delete else f"\nAdd --delete to remove these {decimal(total)}."
+            f"\nRemoved {size}." if delete else f"\nNothing was removed. Add --delete to free these {size}."
         )

@@ -17,19 +17,42 @@ from riskfold.cli.options import (
     MoreConfig,
     read_study,
 )
-from riskfold.cli.terminal import headed_list, text_table
+from riskfold.cli.terminal import headed_list, plain_cause, text_table
 from riskfold.core.errors import Refusal
 from riskfold.core.schema import read_yaml
+from riskfold.run.messages import listed
 
 if TYPE_CHECKING:
     from riskfold.plan.forecast.corpus import CorpusForecast
     from riskfold.plan.forecast.jobs import Forecast, JobForecast
     from riskfold.plan.forecast.request_counts import RequestForecast
+    from riskfold.plan.forecast.study_jobs import StudyJob
 
-SOURCE_NOTES = {
-    "jobs": "finished jobs",
-    "smoke": "the smoke target, whose long examples and small batches make hours err high",
-    "assumed": "an A100 at half its rated speed, without loading; `snakemake smoke` measures your GPU",
+# What an estimate of hours rests on: its name in a table, and a note.
+SOURCES = {
+    "jobs": ("finished jobs", None),
+    "smoke": (
+        "smoke test",
+        "The smoke test uses long posts and small batches, so it overestimates the hours.",
+    ),
+    "assumed": (
+        "assumed GPU",
+        "The assumed GPU is an A100 at half its rated speed, with no time for loading the model. "
+        "`snakemake smoke` measures your own GPU.",
+    ),
+}
+JOB_KINDS = {
+    "fold": "prepare a fold",
+    "quantise": "quantise a backbone",
+    "read": "encode a batch of posts",
+    "train": "train a model",
+    "score": "predict posts",
+    "pool": "collect the predictions",
+    "metrics": "compute the scores",
+    "tables": "write the tables",
+    "report": "write the report",
+    "predictor": "save the final system",
+    "submission": "write the submission file",
 }
 
 
@@ -43,9 +66,10 @@ def plan(
     profile: Annotated[Path, typer.Option(help="The profile whose gpu_model counts.")] = Path("slurm"),
     as_json: JsonOption = False,
 ) -> None:
-    """Estimate the jobs, tokens, memory, GPU hours and requests that a study still needs."""
+    """List a study's jobs, and estimate the GPU hours, memory and requests that they still need."""
     from riskfold.plan.forecast.corpus import corpus_forecast
     from riskfold.plan.forecast.jobs import forecast
+    from riskfold.plan.forecast.study_jobs import study_jobs
 
     if gpu_memory is not None and not 1 <= gpu_memory <= 10_000:
         raise Refusal(f"--gpu-memory: give one card's memory in GB, such as 40; got {gpu_memory:g}.")
@@ -55,7 +79,8 @@ def plan(
     prepared.plan.backbone_files.check_those_on_disk(
         {name for job in result.jobs if not job.done for name in systems[job.system].backbones}
     )
-    report, summary = _report(result), _summary(result)
+    all_jobs = study_jobs(prepared.plan)
+    report, summary = _report(result) | {"all_jobs": list(map(asdict, all_jobs))}, _summary(result, all_jobs)
     if prepared.plan.study.corpus:
         corpus = corpus_forecast(prepared)
         report["corpus"], summary = asdict(corpus), "\n\n".join([summary, *_corpus_blocks(corpus)])
@@ -108,7 +133,7 @@ def _row(system: str, jobs: "list[JobForecast]") -> list[str]:
         f"{total['tokens']:,}" if total["tokens"] else "-",
         memory[-1] if memory else "-",
         "unknown" if total["jobs_without_hours"] else hours,
-        ", ".join(name for name in SOURCE_NOTES if any(job.source == name for job in due)) or "-",
+        ", ".join(SOURCES[key][0] for key in SOURCES if any(job.source == key for job in due)) or "-",
     ]
 
 
@@ -116,29 +141,44 @@ def _memory(job: "JobForecast") -> float:
     return job.memory_gb or 0
 
 
-def _reasons(jobs: "list[JobForecast]") -> list[str]:
-    """Return one line for each system, step and reason."""
-    counts = Counter((job.system, job.job.partition("/")[0], job.reason) for job in jobs if not job.done)
-    return [f"{system}, {count} {step} job(s): {reason}" for (system, step, reason), count in counts.items()]
+def _reasons(jobs: "list[StudyJob]") -> list[str]:
+    """Return one line for each system, kind of job and reason."""
+    counts = Counter((job.name, job.kind, job.reason) for job in jobs if job.reason)
+    return [
+        f"{name}, {count} job(s) to {JOB_KINDS[kind]}: {plain_cause(reason)}"
+        for (name, kind, reason), count in counts.items()
+    ]
+
+
+def _job_blocks(jobs: "list[StudyJob]") -> list[str]:
+    rows: list[list[object]] = [["job", "in all", "done", "to run", "for"]]
+    for kind, group in groupby(jobs, lambda job: job.kind):
+        of_kind = list(group)
+        done, names = sum(job.done for job in of_kind), dict.fromkeys(job.name for job in of_kind if job.name)
+        rows.append([JOB_KINDS[kind], len(of_kind), done, len(of_kind) - done, listed(list(names), 4, ", ")])
+    due = sum(not job.done for job in jobs)
+    total = f"The next run has {due:,} of these {len(jobs):,} jobs to do." if due else "All jobs are done."
+    return [text_table(rows, right_aligned=range(1, 4)), total]
 
 
 def _backbone_blocks(jobs: "list[JobForecast]") -> list[str]:
     unit = "GPU hours" if any(job.gpus for job in jobs) else "hours"
-    rows = [["system", "jobs to run", "tokens", "memory, GB", unit, "source"]]
+    rows = [["system with a backbone", "jobs to run", "tokens", "GPU memory, GB", unit, "hours based on"]]
     rows += [_row(system, list(of_system)) for system, of_system in groupby(jobs, lambda job: job.system)]
     total, sources = _remaining(jobs), {job.source for job in jobs if not job.done}
-    line = f"Estimate: {total['jobs']} job(s)"
-    if total["tokens"]:
-        line += f", {total['tokens']:,} tokens"
+    amounts = [f"{total['tokens']:,} tokens"] if total["tokens"] else []
     if total["gpu_hours"]:
-        line += f", {_hours(total['gpu_hours'])} GPU hours"
+        amounts.append(f"{_hours(total['gpu_hours'])} GPU hours")
     if total["hours_on_cpu"]:
-        line += f", {total['hours_on_cpu']:.2f} hours on CPU"
+        amounts.append(f"{total['hours_on_cpu']:.2f} hours on CPU")
+    line = f"{total['jobs']} remaining job(s) load a backbone"
+    if amounts:
+        line += f". Estimate: {', '.join(amounts)}"
     if total["jobs_without_hours"]:
-        line += f", without the hours of {total['jobs_without_hours']} job(s) whose speed is not known yet"
+        line += f". The hours of {total['jobs_without_hours']} job(s) are unknown until one of them has run"
     if stored := sum(job.stored_gb or 0 for job in jobs if not job.done):
-        line += f". Their states will take {math.ceil(1024 * stored):,} MB of disk"
-    notes = [f"  {name}: {note}" for name, note in SOURCE_NOTES.items() if name in sources]
+        line += f". The encoded posts will take {math.ceil(1024 * stored):,} MB of disk"
+    notes = [f"  {note}" for key, (_, note) in SOURCES.items() if note and key in sources]
     return [text_table(rows, right_aligned=range(1, 6)), "\n".join([f"{line}.", *notes])]
 
 
@@ -150,23 +190,24 @@ def _hosted_blocks(systems: "list[RequestForecast]") -> list[str]:
     _, requests, prompt_tokens, reply_tokens = map(sum, zip(*counts, strict=True))
     line = (
         f"Estimate: {requests:,} request(s), {prompt_tokens:,} prompt tokens, {reply_tokens:,} reply tokens."
-        "\n  Tokens are counted from words, without any reasoning. Stored replies are not asked for again."
+        "\n  Tokens are estimated from words, and leave out a model's reasoning. Cached replies cost nothing."
     )
     return [text_table(rows, right_aligned=range(2, 6)), line]
 
 
 def _corpus_blocks(corpus: "CorpusForecast") -> list[str]:
-    rows = [["system", "shards to score", "posts", "tokens", "hours", "source"]]
+    rows = [["system", "shards to score", "posts", "tokens", "hours", "hours based on"]]
     for due in corpus.systems:
         hours = "unknown" if due.jobs else "-"
         if due.hours is not None:
             hours = f"{_hours(due.gpus * due.hours)} on GPU" if due.gpus else f"{due.hours:.2f} on CPU"
         shards, tokens = f"{due.jobs:,} of {corpus.shards:,}", f"{due.tokens:,}" if due.tokens else "-"
-        rows.append([due.system, shards, f"{due.posts:,}", tokens, hours, due.source or "-"])
+        source = SOURCES[due.source][0] if due.source else "-"
+        rows.append([due.system, shards, f"{due.posts:,}", tokens, hours, source])
     blocks = []
     if corpus.systems:
         blocks.append(
-            f"Beyond that, the target `corpus`: about {corpus.posts:,} posts in {corpus.files} file(s)."
+            f"`snakemake corpus` also scores about {corpus.posts:,} posts in {corpus.files} file(s)."
         )
         blocks.append(text_table(rows, right_aligned=range(1, 5)))
     if corpus.warnings:
@@ -174,16 +215,16 @@ def _corpus_blocks(corpus: "CorpusForecast") -> list[str]:
     return blocks
 
 
-def _summary(result: "Forecast") -> str:
-    blocks = []
+def _summary(result: "Forecast", all_jobs: "list[StudyJob]") -> str:
+    blocks = _job_blocks(all_jobs)
+    if reasons := _reasons(all_jobs):
+        blocks.append(headed_list("Why these jobs will run", reasons))
     if result.jobs:
         blocks += _backbone_blocks(result.jobs)
     if result.hosted:
         blocks += _hosted_blocks(result.hosted)
-    if not blocks:
-        blocks.append("No system of this study loads a backbone or asks a host, so it needs no GPU.")
-    if reasons := _reasons(result.jobs):
-        blocks.append(headed_list("Why", reasons))
+    if not (result.jobs or result.hosted):
+        blocks.append("All systems of this study run on the CPU, so it needs no GPU.")
     if result.warnings:
         blocks.append(headed_list("Warnings", result.warnings))
     return "\n\n".join(blocks)

@@ -1,6 +1,7 @@
 """Tables and lists as plain text, the same on a terminal as in a pipe."""
 
 import io
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,12 @@ from riskfold.core.errors import bullet_list
 
 # Wider than any table, so that rich never cuts or wraps a number, a name or a path.
 UNLIMITED = 1_000_000
+# Parts of a job's stored settings that are no key of the config.
+CHANGED_PARTS = {
+    r"data\.(.+)": r"the posts or labels for \1",
+    r"prompts\.(.+)": r"the prompt for \1",
+    "adapter": "the trained model",
+}
 
 
 def text_table(
@@ -35,6 +42,15 @@ def text_table(
 
 def headed_list(heading: str, lines: Sequence[str]) -> str:
     return f"{heading}\n{bullet_list(lines)}"
+
+
+def plain_cause(cause: str) -> str:
+    """Reword why a job is due, where the store lists what has changed."""
+    if (parts := cause.removeprefix("changed: ")) == cause:
+        return cause
+    for pattern, words in CHANGED_PARTS.items():
+        parts = ", ".join(re.sub(f"^{pattern}$", words, part) for part in parts.split(", "))
+    return f"{parts} changed"
 
 
 def number_text(value: float | None) -> str:

@@ -91,8 +91,8 @@ def fold_warnings(prepared: Prepared, store: Store) -> Iterator[str]:
     plan = prepared.plan
     jobs = [job for name in plan.lineup.systems for job in plan.train_jobs(name)]
     due = sum(store.status(job).is_due for job in jobs)
-    cost = f" So {due} of {len(jobs)} trainings will run, with their scoring." if due else ""
-    yield f"{prepared.new_folds}{cost} The earlier results are kept, and come back if you undo this."
+    cost = f" So {due} of {len(jobs)} models will be trained and scored." if due else ""
+    yield f"{prepared.new_folds}{cost} The earlier results stay cached, and return if you undo the change."
 
 
 def damaged_files(prepared: Prepared) -> list[Path]:

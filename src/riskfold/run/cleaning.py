@@ -19,6 +19,7 @@ from riskfold.store.result import Result
 from riskfold.store.store import Store
 
 DIGEST = re.compile(r"[0-9a-f]{24}")
+CHECKSUMS = "the checksums of an unused result"
 SCRATCH_NAME = re.compile(r"\..*\.[0-9a-f]{32}\.part")
 
 
@@ -73,18 +74,20 @@ def _unused_paths(plan: Plan) -> Iterator[tuple[Path, str]]:
 
     for path in sorted(folder.store.glob("*")):
         if (digest_of := DIGEST.match(path.name)) and digest_of[0] not in used:
-            yield path, _describe(Result.found_in(path, folder.store)) if path.is_dir() else "checksums"
+            yield path, _describe(Result.found_in(path, folder.store)) if path.is_dir() else CHECKSUMS
     for path in sorted(folder.states.glob("*/")):
         if path.name not in plan.batches_by_digest and not off_reading:
-            yield path, "states of other posts, statements or settings"
+            yield path, "encoded posts from earlier data or settings"
     for path in former:
         yield path, "a system that the study no longer has"
     for path in sorted(folder.root.glob("predictions/*/")):
         if path.name not in lineup.all_tasks_of:
-            yield path, "pooled tables of a former system or ensemble"
+            yield path, "predictions of a system or ensemble that the study no longer has"
     for path, name, digest in checkpoints(folder, plan.checkpoint_folder):
         if digest and digest not in used and off.isdisjoint(name.split("/")):
-            yield from ((part, "a checkpoint of other settings") for part in parts_of(path))
+            yield from (
+                (part, "a training or scoring checkpoint from earlier settings") for part in parts_of(path)
+            )
     yield from _unused_copies(plan, store)
     in_use = plan.model_dump_json(include={"data", "state_batches"})
     # `predict` may still need the posts of the last run.
@@ -101,7 +104,7 @@ def _unused_paths(plan: Plan) -> Iterator[tuple[Path, str]]:
     }
     for path in sorted(set(folder.posts("*").parent.glob("*.fit")) - fits):
         if DIGEST.fullmatch(path.stem):
-            yield path, "a fit to other posts or settings"
+            yield path, "a model that was fitted with earlier data or settings"
     plans = set(folder.plans.glob("*.json"))
     # Until the study has run as it is now, such as after a move, its results are read by the last plan.
     last = (
@@ -110,10 +113,10 @@ def _unused_paths(plan: Plan) -> Iterator[tuple[Path, str]]:
     for path in sorted(plans - {last, *plans_of_earlier_releases(folder)}):
         yield path, "an earlier run's settings"
     if folder.stale.exists():
-        yield folder.stale, "tables and reports that no longer fit"
+        yield folder.stale, "outdated tables and reports"
     for path in sorted({*folder.root.rglob(".*.part"), *plan.checkpoint_folder.rglob(".*.part")}):
         if SCRATCH_NAME.fullmatch(path.name):
-            yield path, "left by a write that was cut short"
+            yield path, "a temporary file of an interrupted job"
 
 
 def _unused_copies(plan: Plan, store: Store) -> Iterator[tuple[Path, str]]:
@@ -125,20 +128,22 @@ def _unused_copies(plan: Plan, store: Store) -> Iterator[tuple[Path, str]]:
             needed |= {first.output, first.files[0].parent}
     paths = {*plan.folder.quantised.glob("*.json"), *plan.folder.quantised.glob("weights/*")}
     for path in sorted({*paths, *copies_folder(plan).glob("*")} - needed):
-        yield path, "a quantised backbone that no due job loads" if path.is_dir() else "checksums"
+        yield path, "a quantised backbone that no remaining job needs" if path.is_dir() else CHECKSUMS
 
 
 def _describe(result: Result | None) -> str:
     if not result:
         return "a damaged result"
-    step = "training" if result.is_training else "scoring"
-    return f"{step} with other settings" + (f", as {name}" if (name := result.record.get("job")) else "")
+    kind = "a model" if result.is_training else "predictions"
+    return f"{kind} from earlier data or settings" + (
+        f" (job {name})" if (name := result.record.get("job")) else ""
+    )
 
 
 def remove(plan: Plan, items: Sequence[Unused]) -> None:
     locks = sorted(plan.folder.lock("*").parent.rglob("*.lock"))
     refuse_if_any(
-        "Nothing was removed, because a run or a job holds these locks. Wait for it, or cancel it",
+        "Nothing was removed, because a run or a job is still going. Wait for it, or cancel it. Its locks",
         [str(path) for path in locks if is_locked(path)],
     )
     for item in items:

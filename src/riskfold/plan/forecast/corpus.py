@@ -63,7 +63,8 @@ def corpus_forecast(prepared: Prepared) -> CorpusForecast:
     for name in corpus.tasks_of:
         if not (shares := _shares_scored(corpus, name)):
             result.warnings.append(
-                f"{name}: the estimate counts every post. Once the study has run, it counts those passed on."
+                f"{name}: the estimate counts every post. "
+                "Once the study has run, it counts only the posts that the cascade passes on."
             )
         result.systems.append(due := _shards_forecast(corpus, name, samples, inputs, store, shares or ALL))
         system = corpus.plan.lineup.systems[name]

@@ -15,6 +15,7 @@ from riskfold.llm.sizes import USABLE_SHARE
 from riskfold.plan.earlier_scores import earlier_scores, unscored
 from riskfold.plan.forecast.model_facts import ModelFacts
 from riskfold.plan.forecast.request_counts import RequestForecast, request_forecasts
+from riskfold.plan.forecast.study_jobs import NOT_RUN_YET
 from riskfold.plan.forecast.throughput import Throughput, on_gpu
 from riskfold.plan.forecast.token_counts import StudyTokens
 from riskfold.plan.prepare import Prepared
@@ -123,9 +124,7 @@ class SystemForecast:
             work = workload.reading(texts, batch.statements)
             hours, source = self._hours(workload, work.tokens, gpus) or (None, None)
             memory = self._memory(workload, "heldout", work) if gpus else NO_MEMORY
-            reason = (
-                (status.cause or "no stored states have its posts and statements") if status.is_due else None
-            )
+            reason = (status.cause or "these posts are not encoded yet") if status.is_due else None
             size, tokens = workload.stored_bytes(len(texts), len(batch.statements)), sum(work.tokens.values())
             yield JobForecast(
                 job.name,
@@ -156,7 +155,7 @@ class SystemForecast:
                 hours = fmean(finished), "jobs"
             duration, source = hours or (None, None)
             status = self._store.status(job)
-            reason = (status.cause or "it has not run yet") if status.is_due else None
+            reason = (status.cause or NOT_RUN_YET) if status.is_due else None
             done = not status.is_due
             yield JobForecast(job.name, system.name, done, gpus, tokens, duration, source, *memory, reason)
 
@@ -243,16 +242,16 @@ def _memory_warnings(name: str, jobs: list[JobForecast]) -> Iterator[str]:
         verb = "will" if needed > available else "may"
         yield (
             f"{name}: by this estimate, {len(too_large)} job(s) {verb} not fit "
-            f"a card of {available:.0f} GB. {worst.job} needs {needed:.0f} GB, and a tenth more to be safe. "
+            f"a GPU of {available:.0f} GB. {worst.job} needs {needed:.0f} GB, plus 10% to be safe. "
             "Lower training.max_post_tokens, or spread the model with the backbone's resources.gpus. "
             "For full fine-tuning, lower token_budget."
         )
     elif any((job.memory_gb or 0) > (job.card_gb or 0) for job in jobs):
-        yield f"{name}: token_budget or cache_budget is too large for the card, so its jobs will lower them."
+        yield f"{name}: token_budget or cache_budget is too large for the GPU, so its jobs will lower them."
 
 
 def _unknowns(backbone: str, facts: ModelFacts) -> Iterator[str]:
     if not facts.shape:
-        yield f"{backbone}: its config.json is out of reach or of an unknown kind, so memory is not checked."
+        yield f"{backbone}: its config.json is unavailable or of an unknown kind, so memory is not estimated."
     if not facts.tokenizer:
-        yield f"{backbone}: its tokenizer is not at hand, so tokens are counted from words."
+        yield f"{backbone}: its tokenizer is unavailable, so tokens are estimated from words."
