@@ -6,7 +6,8 @@ import numpy as np
 
 from riskfold.combine.histories import risk_histories
 from riskfold.core.metrics import scorable
-from riskfold.report.figures.plots import FAINT, add_legend, with_roles
+from riskfold.report.figures.layout import add_legend, is_for_phone, set_size
+from riskfold.report.figures.plots import FAINT, subject
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.tables.alarms import NO_MONITORING
 
@@ -25,8 +26,9 @@ def scores_by_posts_read(figure: "Figure", scoreboard: Scoreboard, task: str) ->
     users = scorable(gold, risks)
     is_high, alarms = gold[users].isin(heldout.high_risk(task)), heldout.alarmed(name, task).output
     read = np.unique(np.geomspace(1, max(2, risks[users].map(len).max()), POINTS).round().astype(int))
-    figure.set_size_inches(6.5, 2.9)
-    of_scores, of_alarms = figure.subplots(1, 2)
+    is_stacked = is_for_phone(figure)
+    set_size(figure, 6.5, 5.2 if is_stacked else 2.9)
+    of_scores, of_alarms = figure.subplots(2, 1) if is_stacked else figure.subplots(1, 2)
     lines, names = [], []
     for group, members in users.groupby(is_high).items():
         called, colour, style = GROUPS[group]
@@ -36,15 +38,17 @@ def scores_by_posts_read(figure: "Figure", scoreboard: Scoreboard, task: str) ->
         of_scores.fill_between(read, low, high, color=colour, alpha=0.15, linewidth=0)
         raised = np.sort(alarms[members][alarms[members] > 0]).searchsorted(read, side="right")
         of_alarms.step(read, raised / len(members), style, color=colour, where="post")
-        names.append(f"{called} ({len(members)})")
-    for axes, shown in ((of_scores, "probability of high risk"), (of_alarms, "share with an alarm")):
-        axes.set(xscale="log", xlabel="posts read", ylabel=shown, ylim=(-0.02, 1.02))
+        names.append(f"{called} (n = {len(members)})")
+    for axes, shown in ((of_scores, "probability of high risk"), (of_alarms, "share of users with an alarm")):
+        axes.set(xscale="log", xlabel="number of posts read", ylabel=shown, ylim=(-0.02, 1.02))
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.xaxis.set_minor_formatter("")
+        # With fewer than ten posts, only 1 would have a label.
+        axes.xaxis.set_minor_formatter("{x:g}" if read[-1] < 10 else "")
         axes.grid(color=FAINT, linewidth=0.5)
     add_legend(figure, lines, names)
     return [
-        f"{task}: {with_roles(scoreboard, name, task)}, {scoreboard.on_held_out}. On the left, lines are "
-        "medians and bands hold the middle half. A user with fewer posts read keeps their last score.",
+        subject(scoreboard, task, name),
+        "For the probabilities, lines are medians and bands are interquartile ranges. When a user's "
+        "history ends, their last probability is carried forward.",
         NO_MONITORING,
     ]

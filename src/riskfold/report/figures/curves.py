@@ -6,15 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from riskfold.analysis.diagnostic import Cutoffs, cutoffs
-from riskfold.report.figures.plots import (
-    CURVES,
-    FAINT,
-    OTHER,
-    add_legend,
-    drawn_of,
-    in_drawn_order,
-    with_roles,
-)
+from riskfold.report.figures.layout import add_legend, is_for_phone, set_size
+from riskfold.report.figures.plots import CURVES, FAINT, OTHER, drawn_of, in_drawn_order, subject, with_roles
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.tables.test_sets import answers_to
 
@@ -25,8 +18,8 @@ if TYPE_CHECKING:
 LINE_STYLES = ("-", "--", "-.", (0, (3, 1, 1, 1, 1, 1)))
 THRESHOLDS = np.linspace(0.01, 0.95, 95)
 NOTE = (
-    "Grey dots are chance, or on the right flagging all; flagging none has a net benefit of 0. The decision "
-    "curve takes the probabilities as they are, so it also shows poor calibration."
+    "Grey dotted lines show chance. In the decision curve, the dotted line is the net benefit of flagging "
+    "every post, and flagging no post has a net benefit of 0. Poor calibration lowers the decision curve."
 )
 
 
@@ -38,7 +31,7 @@ def heldout_curves(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[
         for name in names[:CURVES]
     }
     _draw(figure, drawn)
-    return [f"{task}, {scoreboard.on_held_out}.", NOTE, *drawn_of(len(drawn), len(names))]
+    return [subject(scoreboard, task), NOTE, *drawn_of(len(drawn), len(names))]
 
 
 def curves_on_tests(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
@@ -49,12 +42,13 @@ def curves_on_tests(figure: "Figure", scoreboard: Scoreboard, task: str) -> list
         name = scoreboard.lead_among(task, test.answering(task))
         drawn[f"{test.name}: {name}"] = cutoffs(test, name, task, test.high_risk(task))
     _draw(figure, drawn)
-    return [f"{task}, on test posts.", NOTE, *drawn_of(len(drawn), len(tests))]
+    return [f"Task {task}: predictions for the test posts.", NOTE, *drawn_of(len(drawn), len(tests))]
 
 
 def _draw(figure: "Figure", curves: Mapping[str, Cutoffs]) -> None:
-    figure.set_size_inches(7.0, 2.5)
-    roc, precision, decision = figure.subplots(1, 3)
+    is_stacked = is_for_phone(figure)
+    set_size(figure, 7.0, 7.5 if is_stacked else 2.5)
+    roc, precision, decision = figure.subplots(3, 1) if is_stacked else figure.subplots(1, 3)
     roc.plot([0, 1], [0, 1], ":", color=OTHER, linewidth=1)
     decision.axhline(0, color=FAINT, linewidth=1)
     prevalences = {curve.prevalence for curve in curves.values() if curve.cases}
@@ -72,7 +66,9 @@ def _draw(figure: "Figure", curves: Mapping[str, Cutoffs]) -> None:
     most, whole = max([0.01, *prevalences]), {"xticks": [0, 0.5, 1], "xlim": (-0.02, 1.02)}
     shares = whole | {"yticks": [0, 0.5, 1], "ylim": (-0.02, 1.02)}
     roc.set(title="ROC curve", xlabel="1 − specificity", ylabel="sensitivity", **shares)
-    precision.set(title="Precision-recall curve", xlabel="sensitivity", ylabel="PPV", **shares)
+    precision.set(
+        title="Precision-recall curve", xlabel="recall (sensitivity)", ylabel="precision (PPV)", **shares
+    )
     decision.set(title="Decision curve", xlabel="threshold probability", ylabel="net benefit", **whole)
     decision.set_ylim(-0.2 * most, 1.1 * most)
     if lines:

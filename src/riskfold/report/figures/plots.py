@@ -1,15 +1,28 @@
 """Interval plots, confusion matrices, and curves of calibration, misses and learning."""
 
 import io
-import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from riskfold.analysis.diagnostic import cutoffs
 from riskfold.report.conditions import curves
+from riskfold.report.figures.layout import (
+    LABEL_LETTERS,
+    LINE_HEIGHT,
+    NOTE_LETTERS,
+    PAGE_WIDTH,
+    PHONE_WIDTH,
+    add_legend,
+    count_lines,
+    grow,
+    is_for_phone,
+    set_size,
+    wrap,
+)
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import Role, legend
 from riskfold.report.tables.errors import confusion_counts
@@ -17,7 +30,6 @@ from riskfold.report.tables.probabilities import calibrations
 from riskfold.report.tables.screening import screened, screens
 
 if TYPE_CHECKING:
-    from matplotlib.artist import Artist
     from matplotlib.figure import Figure
 
 # Draws one task on an empty figure, and returns the notes that go under it.
@@ -42,37 +54,51 @@ ROLE_STYLES: dict[Role, dict[str, Any]] = {
     Role.BEST: {"color": "#17663a", "marker": "o", "markersize": 6},
     Role.FINAL: {"color": "#0b5cad", "marker": "s", "markersize": 9, "markerfacecolor": "none"},
 }
-# How many letters fit in an inch: of a note, and of a label.
-NOTE_LETTERS, LABEL_LETTERS = 16, 13
 CURVES = 4
 MISS_MARKERS = "os^Dv<>P"
+# The most letters in a line of a label beside an axis: on a page, and on a phone.
+TICK_LETTERS, PHONE_TICK_LETTERS = 32, 18
 
 
 def render(drawer: Drawer, scoreboard: Scoreboard, task: str) -> dict[str, bytes]:
     """Draw a task's figure, and return its file in each format."""
+    with drawn(drawer, scoreboard, task, PAGE_WIDTH) as figure:
+        return {extension: _file(figure, extension) for extension in FIGURE_FORMATS}
+
+
+def render_for_phone(drawer: Drawer, scoreboard: Scoreboard, task: str) -> bytes:
+    """Return a narrow PNG of a task's figure. Scaling a wide figure down would make its text illegible."""
+    with drawn(drawer, scoreboard, task, PHONE_WIDTH) as figure:
+        return _file(figure, "png")
+
+
+@contextmanager
+def drawn(drawer: Drawer, scoreboard: Scoreboard, task: str, max_width: float) -> Iterator["Figure"]:
+    """Yield a task's figure with its notes, while the style applies."""
     # Slow to import, and planning imports this module.
     import matplotlib
     from matplotlib.figure import Figure
 
-    files = {}
     with matplotlib.rc_context(STYLE), _fonts_without_layout_tables():  # type: ignore[arg-type]
-        figure = Figure(layout="constrained")
+        figure = Figure((max_width, 4.0), DPI, layout="constrained")
         notes = [
             *scoreboard.notes,
             *(scoreboard.in_unit(note, task) for note in drawer(figure, scoreboard, task)),
         ]
         for label in (axis.label for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
-            label.set_text(scoreboard.in_unit(label.get_text(), task))
-        lines = textwrap.wrap(" ".join(notes), int(figure.get_figwidth() * NOTE_LETTERS))
-        _grow(figure, len(lines))
-        figure.supxlabel("\n".join(lines), fontsize=8, color=OTHER, x=0.01, ha="left")
-        for extension in FIGURE_FORMATS:
-            file, undated = io.BytesIO(), {"CreationDate": None} if extension == "pdf" else None
-            figure.savefig(file, format=extension, dpi=DPI, metadata=undated)
-            files[extension] = file.getvalue()
-            # Laying out takes longer than drawing, so the next format keeps this layout.
-            figure.set_layout_engine(None)
-    return files
+            label.set(text=scoreboard.in_unit(label.get_text(), task), wrap=True)
+        text = wrap(" ".join(notes), int(figure.get_figwidth() * NOTE_LETTERS))
+        grow(figure, count_lines(text))
+        figure.supxlabel(text, fontsize=8, color=OTHER, x=0.01, ha="left")
+        yield figure
+
+
+def _file(figure: "Figure", extension: str) -> bytes:
+    file, undated = io.BytesIO(), {"CreationDate": None} if extension == "pdf" else None
+    figure.savefig(file, format=extension, dpi=DPI, metadata=undated)
+    # Laying out takes longer than drawing, so the next format keeps this layout.
+    figure.set_layout_engine(None)
+    return file.getvalue()
 
 
 @contextmanager
@@ -101,18 +127,10 @@ def width_in_inches(png: bytes) -> float:
     return int.from_bytes(png[16:20]) / DPI
 
 
-def _grow(figure: "Figure", lines: int) -> None:
-    """Make room for lines of text, which would otherwise squeeze the plot."""
-    figure.set_figheight(figure.get_figheight() + 0.16 * lines)
-
-
-def add_legend(figure: "Figure", handles: Sequence["Artist"], names: Sequence[str]) -> None:
-    """Put the legend above the plot, where no curve can run through it."""
-    letters = int(figure.get_figwidth() * LABEL_LETTERS)
-    columns = 2 if max(map(len, names)) + 6 <= letters / 2 else 1
-    labels = [textwrap.fill(name, letters - 6) for name in names]
-    _grow(figure, sum(label.count("\n") + 1 for label in labels) // columns + 1)
-    figure.legend(handles, labels, loc="outside upper left", ncols=columns, frameon=False)
+def subject(scoreboard: Scoreboard, task: str, system: str = "") -> str:
+    """Return the note that says whose predictions a figure shows."""
+    whose = f" of {with_roles(scoreboard, system, task)}" if system else ""
+    return f"Task {task}: {scoreboard.held_out} predictions{whose}."
 
 
 def with_roles(scoreboard: Scoreboard, name: str, task: str) -> str:
@@ -129,14 +147,13 @@ def in_drawn_order(scoreboard: Scoreboard, task: str, names: Iterable[str]) -> l
     return sorted(names, key=order)
 
 
-def drawn_of(drawn: int, count: int) -> list[str]:
-    return [f"{drawn} of {count} are drawn; the table has all."] if drawn < count else []
+def drawn_of(shown: int, count: int) -> list[str]:
+    return [f"The figure shows {shown} of {count}. The table lists them all."] if shown < count else []
 
 
 def intervals(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
     names = scoreboard.heldout.answering(task)[::-1]
     names.sort(key=lambda name: np.nan_to_num(scoreboard.main(name, task).value, nan=-2))
-    figure.set_size_inches(6.5, 1.0 + 0.22 * len(names))
     axes = figure.add_subplot()
     for row, name in enumerate(names):
         score = scoreboard.main(name, task)
@@ -146,61 +163,94 @@ def intervals(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
         axes.plot(score.value, row, "o", color=colour, markersize=4)
         for style in styles:
             axes.plot(score.value, row, **style)
-    labels = [with_roles(scoreboard, name, task) + scoreboard.marks(name, task) for name in names]
-    axes.set_yticks(range(len(names)), [textwrap.fill(label, 3 * LABEL_LETTERS + 6) for label in labels])
-    axes.set(ylim=(-0.6, len(names) - 0.4))
-    axes.set_xlabel(f"{task}: {scoreboard.held_out} {scoreboard.metric_title(task)}, with 95% interval")
+    marks = [scoreboard.marks(name, task) for name in names]
+    labels = [
+        wrap(with_roles(scoreboard, name, task) + mark, 45) for name, mark in zip(names, marks, strict=True)
+    ]
+    row_height = 0.08 + 0.14 * max(map(count_lines, labels))
+    if is_for_phone(figure):
+        # Each name stands above its interval, so that both have the whole width.
+        row_height += 0.2
+        for row, label in enumerate(labels):
+            axes.annotate(label, (0, row), (0, 6), axes.get_yaxis_transform(), "offset points", va="bottom")
+            axes.axhline(row - 0.25, color=FAINT, linewidth=0.8)
+        axes.set(yticks=[], ylim=(-0.25, len(names) - 0.25))
+        axes.spines["left"].set_visible(False)
+    else:
+        axes.set_yticks(range(len(names)), labels)
+        axes.set(ylim=(-0.6, len(names) - 0.4))
+    set_size(figure, 6.5, 0.8 + row_height * len(names))
+    axes.set_xlabel(scoreboard.metric_title(task))
+    axes.locator_params(axis="x", nbins=5)
     axes.grid(axis="x", color=FAINT, linewidth=0.5)
-    used = "".join(scoreboard.marks(name, task) for name in names)
-    return ["Overlap does not test a difference.", *legend(used)]
+    return [
+        subject(scoreboard, task),
+        "Lines are 95% confidence intervals. Two systems can differ although their intervals overlap.",
+        *legend("".join(marks)),
+    ]
 
 
 def confusion(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
-    name, labels = scoreboard.lead(task), scoreboard.labels(task)
-    counts, given = np.array(confusion_counts(scoreboard, task, name)), [*labels, "no answer"]
+    name, letters = scoreboard.lead(task), PHONE_TICK_LETTERS if is_for_phone(figure) else TICK_LETTERS
+    rows = [wrap(label, letters) for label in scoreboard.labels(task)]
+    counts, columns = np.array(confusion_counts(scoreboard, task, name)), [*rows, "no\nprediction"]
     if not counts[:, -1].any():
-        counts, given = counts[:, :-1], labels
+        counts, columns = counts[:, :-1], rows
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    side = max(4.2, 0.45 * len(given) + 1.2)
-    figure.set_size_inches(side, side - 0.3)
-    axes = figure.add_subplot()
+    # All sizes are in inches.
+    widths = [max(map(len, label.split("\n"))) / LABEL_LETTERS for label in columns]
+    margin, label_height = 0.5 + max(widths[: len(rows)]), LINE_HEIGHT * max(map(count_lines, rows))
+    set_size(figure, max(PHONE_WIDTH, margin + 0.45 * len(columns)), 1)
+    cell = (figure.get_figwidth() - margin) / len(columns)
+    axes, notes = figure.add_subplot(), ["Darker cells hold a larger share of their row."]
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    for (row, column), count in np.ndenumerate(counts):
-        colour = "white" if shares[row, column] > 0.6 else "black"
-        axes.text(column, row, str(count), ha="center", va="center", color=colour)
-    slanted = max(map(len, labels)) > 4
-    axes.set_xticks(
-        range(len(given)), given, rotation=30 if slanted else 0, ha="right" if slanted else "center"
+    if cell * LABEL_LETTERS > len(str(counts.max())):
+        for (row, column), count in np.ndenumerate(counts):
+            colour = "white" if shares[row, column] > 0.6 else "black"
+            axes.text(column, row, str(count), ha="center", va="center", color=colour)
+    else:
+        notes.append("The table has the counts.")
+    is_upright = all(left + right <= 2 * cell for left, right in pairwise(widths))
+    if cell >= label_height:
+        axes.set_xticks(range(len(columns)), columns, rotation=0 if is_upright else 90)
+    else:
+        axes.set_xticks([])
+        notes.append("The columns are in the order of the rows.")
+    axes.set_yticks(range(len(rows)), rows)
+    axes.set(xlabel="predicted label", ylabel="true label")
+    figure.set_figheight(
+        len(rows) * max(min(cell, 0.8), label_height) + (0.7 if is_upright else 0.5 + max(widths))
     )
-    axes.set_yticks(range(len(labels)), labels)
-    axes.set(xlabel=f"{task}, {scoreboard.on_held_out}", ylabel="true label")
-    figure.suptitle(textwrap.fill(with_roles(scoreboard, name, task), int(side * LABEL_LETTERS)), fontsize=9)
-    return ["Shade: the share of the row."]
+    return [subject(scoreboard, task, name), *notes]
 
 
 def calibration(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
     calibrated = calibrations(scoreboard, task)
-    drawn, lines = in_drawn_order(scoreboard, task, calibrated)[:CURVES], []
-    figure.set_size_inches(4.6, 4.0)
+    shown, lines = in_drawn_order(scoreboard, task, calibrated)[:CURVES], []
+    set_size(figure, PHONE_WIDTH, 3.6)
     axes = figure.add_subplot()
     axes.plot([0, 1], [0, 1], color=FAINT, linestyle="--")
-    for name, marker in zip(drawn, "os^D", strict=False):
+    for name, marker in zip(shown, "os^D", strict=False):
         curve = calibrated[name]
         lines += axes.plot(curve.stated, curve.observed, linewidth=1, marker=marker, markersize=3)
         sizes = 200 * curve.counts / curve.counts.sum()
         axes.scatter(
             curve.stated, curve.observed, sizes, color=lines[-1].get_color(), marker=marker, alpha=0.5
         )
-    axes.set(xlabel=f"{task}: stated probability, {scoreboard.on_held_out}", ylabel="how often it was true")
-    add_legend(figure, lines, [with_roles(scoreboard, name, task) for name in drawn])
-    return ["A mark's area is its bin's share of the answers.", *drawn_of(len(drawn), len(calibrated))]
+    axes.set(xlabel="predicted probability", ylabel="observed frequency")
+    add_legend(figure, lines, [with_roles(scoreboard, name, task) for name in shown])
+    return [
+        subject(scoreboard, task),
+        "The dashed line is perfect calibration. A larger point stands for more predictions.",
+        *drawn_of(len(shown), len(calibrated)),
+    ]
 
 
 def misses(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
     heldout, everything = scoreboard.heldout, screens(scoreboard, task)
     order = in_drawn_order(scoreboard, task, heldout.answering(task))
     everything.sort(key=lambda screen: order.index(screen.system))
-    figure.set_size_inches(5.6, 4.0)
+    set_size(figure, PHONE_WIDTH, 3.6)
     axes = figure.add_subplot()
     axes.plot([0, 1], [1, 0], color=FAINT, linestyle="--")
     dots = []
@@ -210,32 +260,29 @@ def misses(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
         if scoreboard.lineup.has_probabilities(screen.system, task):
             curve = cutoffs(heldout, screen.system, task, screen.labels)
             axes.plot(curve.flagged, 1 - curve.sensitivity, linewidth=1, color=dots[-1].get_color())
-    axes.set(
-        xlabel=f"{task}: share of posts flagged, {scoreboard.on_held_out}",
-        ylabel="share of high-risk posts missed",
-    )
+    axes.set(xlabel="share of all posts flagged as high risk", ylabel="share of high-risk posts missed")
     axes.grid(color=FAINT, linewidth=0.5)
-    # A checklist's marks are named by their labels.
+    # A checklist's points are named by their labels.
     names = [with_roles(scoreboard, name, task) if name == system else name for name, system, _ in everything]
     add_legend(figure, dots, names[: len(dots)])
     return [
-        "A mark is the study's rule, a curve is every cutoff, and the dashed line is chance. "
-        "A cutoff that is read off a curve is not held out.",
+        subject(scoreboard, task),
+        "A point shows the study's decision rule, and a curve shows every possible threshold. The dashed "
+        "line is chance. A threshold that you choose from a curve will look better here than on new posts.",
         *drawn_of(len(dots), len(everything)),
     ]
 
 
 def learning_curve(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
-    lines = curves(scoreboard.lineup, task)
-    figure.set_size_inches(5.5, 3.6 + 0.2 * len(lines))
+    systems, lines = curves(scoreboard.lineup, task), []
+    set_size(figure, 5.5, 3.4)
     axes = figure.add_subplot()
-    for label, names in lines.items():
+    for names in systems.values():
         posts = [scoreboard.further.training_size(name, task) for name in names]
         scores = [scoreboard.main(name, task) for name in names]
-        (line,) = axes.plot(posts, [score.value for score in scores], marker="o", markersize=4, label=label)
+        lines += axes.plot(posts, [score.value for score in scores], marker="o", markersize=4)
         low, high = [score.low for score in scores], [score.high for score in scores]
-        axes.fill_between(posts, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
-    metric = scoreboard.metric_title(task)
-    axes.set(xlabel="training posts", ylabel=f"{task}: {scoreboard.held_out} {metric}", xlim=(0, None))
-    figure.legend(frameon=False, loc="outside upper left")
-    return ["Bands: 95% intervals."]
+        axes.fill_between(posts, low, high, color=lines[-1].get_color(), alpha=0.15, linewidth=0)
+    axes.set(xlabel="number of training posts", ylabel=scoreboard.metric_title(task), xlim=(0, None))
+    add_legend(figure, lines, list(systems))
+    return [subject(scoreboard, task), "Bands are 95% confidence intervals."]
