@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from riskfold.report import catalogue
-from riskfold.report.figures.plots import width_in_inches
+from riskfold.report.figures import plots
+from riskfold.report.figures.layout import PHONE_WIDTH
 from riskfold.report.render.formats import FORMATS
 from riskfold.report.scoreboard import Scoreboard
-from riskfold.report.table import Table
+from riskfold.report.table import Mark, Table, legend
 from riskfold.report.tables import scores as score_tables
 from riskfold.study.lineup import FINAL
 
@@ -35,12 +36,27 @@ class Files:
         return self.stem.removeprefix("tables/").removeprefix("figures/").replace("/", "-")
 
     def address(self, extension: str) -> str:
-        media_type = MEDIA_TYPES.get(extension, "text/plain;charset=utf-8")
-        return f"data:{media_type};base64,{b64encode(self.contents[extension]).decode()}"
+        return _data_address(self.contents[extension], extension)
+
+
+@dataclass(frozen=True)
+class Figure(Files):
+    """A figure's files, and the picture that a phone shows in place of a wide one."""
+
+    phone_png: bytes | None = None
 
     @property
     def inches(self) -> float:
-        return width_in_inches(self.contents["png"])
+        return plots.width_in_inches(self.contents["png"])
+
+    @property
+    def phone_address(self) -> str:
+        return _data_address(self.phone_png, "png") if self.phone_png else ""
+
+
+def _data_address(content: bytes, extension: str) -> str:
+    media_type = MEDIA_TYPES.get(extension, "text/plain;charset=utf-8")
+    return f"data:{media_type};base64,{b64encode(content).decode()}"
 
 
 @dataclass(frozen=True)
@@ -49,7 +65,7 @@ class Exhibit:
 
     table: Table
     files: Files
-    figures: Sequence[Files] = ()
+    figures: Sequence[Figure] = ()
     of_other_systems: Sequence["Exhibit"] = ()
 
 
@@ -91,9 +107,9 @@ def sections(
         best = score_tables.best(scoreboard)
         overall.insert(1, Exhibit(best, _table_files(best, "best", folder="")))
     return [
-        Section("overall", "Overall", overall),
+        Section("overall", "Main results", overall),
         *(
-            Section(f"task-{task}", task, list(_of_task(scoreboard, task, tables, figures)))
+            Section(f"task-{task}", f"Task: {task}", list(_of_task(scoreboard, task, tables, figures)))
             for task in scoreboard.lineup.tasks
         ),
         Section("data", "Data and compute", exhibits(OF_THE_DATA)),
@@ -110,9 +126,21 @@ def _of_task(
         yield Exhibit(
             tables[name],
             _table_files(tables[name], name),
-            [Files(f"figures/{figure}", figures[figure]) for figure in kind.figures_of(task)],
+            [
+                _figure(scoreboard, task, figure, figures[figure], drawer)
+                for figure, drawer in kind.figures_of(task).items()
+            ],
             [Exhibit(other, _table_files(other, f"{name}/{other.title}", folder="")) for other in others],
         )
+
+
+def _figure(
+    scoreboard: Scoreboard, task: str, name: str, files: Mapping[str, bytes], drawer: plots.Drawer
+) -> Figure:
+    is_wide = plots.width_in_inches(files["png"]) > PHONE_WIDTH
+    return Figure(
+        f"figures/{name}", files, plots.render_for_phone(drawer, scoreboard, task) if is_wide else None
+    )
 
 
 def tables_in(shown: Iterable[Section]) -> list[Table]:
@@ -128,20 +156,19 @@ class Notes:
     ) -> None:
         uses = Counter(note for table in tables for note in set(table.notes))
         in_order = dict.fromkeys(note for table in tables for note in table.notes)
-        self._of_every_table = of_every_table
-        said = {*of_every_table, *warnings}
+        # The page's top has the study's notes, and the page gives each table its own legend.
+        self._left_out = {*of_every_table, *legend("".join(Mark))}
+        said = {*self._left_out, *warnings}
         self.shared = [note for note in in_order if uses[note] > 1 and note not in said]
         self._numbers = {note: ("warning", number) for number, note in enumerate(warnings, 1)}
         self._numbers |= {note: ("note", number) for number, note in enumerate(self.shared, 1)}
 
     def under(self, table: Table) -> list[str]:
-        return [
-            note for note in table.notes if note not in self._numbers and note not in self._of_every_table
-        ]
+        return [note for note in table.notes if note not in self._numbers and note not in self._left_out]
 
     def referred_to(self, table: Table) -> list[tuple[str, int]]:
         """Return the list and the number of each note that this table shares."""
-        notes = (note for note in table.notes if note not in self._of_every_table)
+        notes = (note for note in table.notes if note not in self._left_out)
         return sorted(self._numbers[note] for note in notes if note in self._numbers)
 
     def anchor(self, note: str) -> str:

@@ -13,8 +13,19 @@ from riskfold.report import catalogue
 from riskfold.report.render import exhibits
 from riskfold.report.render.exhibits import Exhibit, FigureFiles, Notes
 from riskfold.report.render.formats import escape_markdown, markdown
+from riskfold.report.render.line_breaks import whole_words
+from riskfold.report.render.outcomes import outcome_of
 from riskfold.report.scoreboard import WARNING, Scoreboard
-from riskfold.report.table import MARK_MEANINGS, ROLE_MEANINGS, Cell, MarkedScore, Table, roles_of
+from riskfold.report.table import (
+    ROLE_MEANINGS,
+    Cell,
+    Mark,
+    MarkedScore,
+    Table,
+    is_total,
+    legend,
+    roles_of,
+)
 from riskfold.report.tables import scores as score_tables
 from riskfold.report.text import findings, methods
 from riskfold.report.text.checklist import checklist
@@ -32,8 +43,11 @@ TEMPLATES = jinja2.Environment(
     keep_trailing_newline=True,
 )
 TEMPLATES.filters["text"] = escape_markdown
+TEMPLATES.filters["whole_words"] = whole_words
 # The study whose report guides a newcomer.
 DEMO = "demo"
+# A column with a longer text holds sentences, and needs room for several words to a line.
+MAX_NAME_WORDS = 6
 
 
 def _facts(scoreboard: Scoreboard, audit: Sequence[str]) -> dict[str, Any]:
@@ -75,9 +89,13 @@ def report(
         notes=Notes(shown, scoreboard.notes, [*warnings.main, *warnings.of_other_systems]),
         terms=Terms(_names(scoreboard)),
         metrics=METRICS,
-        mark_meanings=MARK_MEANINGS,
+        mark_meanings={mark: legend(mark)[0].removeprefix(f"{mark} ") for mark in Mark},
         role_meanings=ROLE_MEANINGS,
         roles_of=roles_of,
+        is_total=is_total,
+        column_classes=_column_classes,
+        outcome_of=outcome_of,
+        high_risk={task.task: high_risk_labels(scoreboard.study, task.task, task.asked) for task in tasks},
         short_ranking=short_ranking,
         sort_value=_sort_value,
     )
@@ -88,6 +106,17 @@ def _names(scoreboard: Scoreboard) -> Iterator[str]:
     for task in scoreboard.codebook.tasks.values():
         if isinstance(task, LabelledTask):
             yield from task.labels
+
+
+def _column_classes(table: Table) -> list[str]:
+    """Return what each column holds, from which its alignment and its width follow."""
+    classes = []
+    for index, (column, is_numeric) in enumerate(zip(table.columns, table.numeric, strict=True)):
+        has_sentences = index > 0 and any(
+            isinstance(cell, str) and len(cell.split()) > MAX_NAME_WORDS for cell in column
+        )
+        classes.append("number" if is_numeric else "sentences" if has_sentences else "names")
+    return classes
 
 
 def _sort_value(cell: Cell) -> float | None:

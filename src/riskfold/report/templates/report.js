@@ -14,15 +14,18 @@ let sorts = {};
 
 function sortTable(table) {
   const [column, direction] = sorts[exhibitOf(table)] ?? [];
-  const headers = all("thead th", table), rows = [...writtenRows.get(table)];
+  const headers = all("thead th", table);
+  let rows = writtenRows.get(table);
   headers.forEach((header, index) => { header.ariaSort = index === column ? direction : null; });
   if (headers[column]) {
     const isNumber = headers[column].classList.contains("number"), sign = direction === "ascending" ? 1 : -1;
     const key = row => (isNumber ? row.cells[column].dataset.value : row.cells[column].textContent) || null;
     const compare = (a, b) => (isNumber ? a - b : a.localeCompare(b, "en", { numeric: true }));
-    // A row such as "(posts)" counts what the others score, so it stays on top. Empty cells go last.
-    const group = row => (/^\([^()]*\)$/.test(row.cells[0].textContent) ? 0 : key(row) === null ? 2 : 1);
-    rows.sort((a, b) => group(a) - group(b) || (group(a) === 1 ? sign * compare(key(a), key(b)) : 0));
+    const isTotal = row => row.classList.contains("total"), movable = rows.filter(row => !isTotal(row));
+    // Empty cells go last, and a total keeps its place.
+    const sorted = movable.filter(key).sort((a, b) => sign * compare(key(a), key(b)));
+    sorted.push(...movable.filter(row => !key(row)));
+    rows = rows.map(row => (isTotal(row) ? row : sorted.shift()));
   }
   table.tBodies[0].append(...rows);
 }
@@ -92,9 +95,10 @@ function explain({ target }) {
   const ids = source.getAttribute("aria-describedby").trim().split(" "), box = source.getBoundingClientRect();
   tip.textContent = ids.map(id => document.getElementById(id).textContent).join("\n");
   const left = Math.min(box.left, document.documentElement.clientWidth - tip.offsetWidth - 8);
-  const fitsBelow = box.bottom + tip.offsetHeight + 6 < innerHeight;
+  // Below a column's heading, it would cover the rows that the reader has just sorted.
+  const goesBelow = !source.closest("thead") && box.bottom + tip.offsetHeight + 6 < innerHeight;
   tip.style.left = `${scrollX + Math.max(left, 8)}px`;
-  tip.style.top = `${scrollY + (fitsBelow ? box.bottom + 6 : box.top - tip.offsetHeight - 6)}px`;
+  tip.style.top = `${scrollY + (goesBelow ? box.bottom + 6 : box.top - tip.offsetHeight - 6)}px`;
 }
 addEventListener("mouseover", explain);
 addEventListener("focusin", explain);
@@ -116,7 +120,7 @@ for (const button of all(".format button")) {
     const status = document.getElementById("status");
     status.textContent = await copy(button.parentElement.querySelector("a")).then(
       () => button.ariaLabel.replace("Copy", "Copied"),
-      () => "The browser does not let this page copy. Use Save.",
+      () => "Your browser blocked copying. Use Save instead.",
     );
     clearTimeout(clearing);
     clearing = setTimeout(() => { status.textContent = ""; }, 4000);
@@ -125,41 +129,51 @@ for (const button of all(".format button")) {
 
 // Print. Paper cannot scroll, so a wide table is printed in parts, each with the names of its rows.
 
-// How many letters fit beside the row names on A4 or Letter, and how many an interval or a long text takes.
-const PAGE_WIDTH = 90, INTERVAL_WIDTH = 15, TEXT_WIDTH = 24;
+// In pixels: what is left of A4 or Letter between margins of 15 mm, for an indented table.
+const PAGE_WIDTH = 660;
 
-function columnsByPart(table, pageWidth) {
-  const parts = [[]];
-  let used = 0;
-  for (let column = 1; column < table.rows[0].cells.length; column++) {
-    const cells = [...table.rows].map(row => row.cells[column]);
-    const longest = Math.max(...cells.flatMap(cell => cell.textContent.split(/\s+/)).map(word => word.length));
-    const hasInterval = cells.some(cell => cell.querySelector("small"));
-    const width = hasInterval ? Math.max(INTERVAL_WIDTH, 1.8 * longest) : Math.min(longest + 2, TEXT_WIDTH);
-    if (used && used + width > pageWidth) {
+function printedCopy(table) {
+  const copy = table.cloneNode(true);
+  copy.className = "printed";
+  return copy;
+}
+
+function leastColumnWidths(tables) {
+  const copies = tables.map(printedCopy);
+  for (const copy of copies) copy.style = "display: table; position: absolute; width: min-content";
+  document.querySelector("main").append(...copies);
+  const widths = copies.map(copy => [...copy.rows[0].cells].map(cell => cell.getBoundingClientRect().width));
+  for (const copy of copies) copy.remove();
+  return widths;
+}
+
+function columnsByPart(widths, pageWidth) {
+  const parts = [];
+  let used = Infinity;
+  for (let column = 1; column < widths.length; column++) {
+    if (used + widths[column] > pageWidth) {
       parts.push([]);
-      used = 0;
+      used = widths[0];
     }
     parts.at(-1).push(column);
-    used += width;
+    used += widths[column];
   }
   return parts;
 }
 
-function printInParts(table) {
-  let parts = columnsByPart(table, PAGE_WIDTH);
-  if (parts.length === 1) return;
+function printInParts(table, widths) {
+  let parts = columnsByPart(widths, PAGE_WIDTH);
   // The narrowest parts that are no more in number, so that the last is not left with one column.
-  for (let width = PAGE_WIDTH - 5; width > 0; width -= 5) {
-    const narrower = columnsByPart(table, width);
+  for (let width = PAGE_WIDTH; width > 0; width -= 20) {
+    const narrower = columnsByPart(widths, width);
     if (narrower.length === parts.length) parts = narrower;
   }
   for (const columns of parts) {
-    const part = table.cloneNode(true);
-    part.className = "printed";
+    const part = printedCopy(table);
     for (const row of [...part.rows]) {
       row.replaceChildren(row.cells[0], ...columns.map(column => row.cells[column]));
-      if (all("td", row).length && all("td", row).every(cell => !cell.textContent.trim())) row.remove();
+      const isEmpty = all("td", row).length && all("td", row).every(cell => !cell.textContent.trim());
+      if (isEmpty && parts.length > 1) row.remove();
     }
     table.parentElement.append(part);
   }
@@ -170,7 +184,8 @@ addEventListener("beforeprint", () => {
   openedForPrint.push(...folded.filter(details => !details.open && !details.closest(".others:not([open])")));
   for (const details of openedForPrint) details.open = true;
   for (const part of all(".printed")) part.remove();
-  for (const table of writtenRows.keys()) printInParts(table);
+  const tables = [...writtenRows.keys()];
+  leastColumnWidths(tables).forEach((widths, index) => printInParts(tables[index], widths));
 });
 addEventListener("afterprint", () => {
   for (const details of openedForPrint.splice(0)) details.open = false;
