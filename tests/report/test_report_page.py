@@ -74,8 +74,19 @@ def test_only_the_demo_guides_a_newcomer(study, open_report):
     page = open_report()
     assert page.locator("#next").count() == (study.study.study == "demo")
     if study.study.study == "demo":
-        assert "smollm2-135m, with an adapter that was trained" in page.locator("#trained").inner_text()
+        assert page.locator("#trained li > .name:first-child").all_inner_texts() == list(
+            study.lineup.tasks_of
+        )
         assert "riskfold init my-study" in page.locator("#next").inner_text()
+
+
+@either_study
+def test_the_main_table_starts_open_with_its_best_scores_in_bold(study, open_report):
+    page, rows = open_report(), table(study, "study/main")
+    expect(page.locator("main details[open]")).to_have_id("tables/study/main")
+    bold = by_id(page, "tables/study/main").locator("td strong").all_inner_texts()
+    assert len(bold) == len(study.lineup.tasks)
+    assert set(bold) <= {cell for row in rows.values() for cell in row.values()}
 
 
 @either_study
@@ -119,7 +130,7 @@ def test_every_file_has_an_anchor_and_is_held_as_it_is_on_disk(study, open_repor
     for path in files:
         name = path.relative_to(root)
         assert held[str(name)].encode("latin-1") == path.read_bytes(), name
-        assert name.stem == "appendix" or str(name.with_suffix("")) in anchors
+        assert name.stem in ("appendix", "references") or str(name.with_suffix("")) in anchors
 
 
 @either_study
@@ -179,7 +190,7 @@ def test_the_keyboard_reaches_a_table_its_terms_and_its_sorting(open_report):
     page.keyboard.press("Escape")
     expect(tip).to_be_hidden()
     terms = set(page.locator("#terms dt").all_text_contents())
-    assert {"composite", "floor", "QWK", "rate-matched"} <= terms
+    assert {"composite", "QWK", "sensitivity"} <= terms
 
 
 @either_study
@@ -227,6 +238,7 @@ def test_all_text_has_enough_contrast(open_report, scheme):
 @either_study
 def test_the_printed_page_loses_no_number(study, open_report, program, tmp_path):
     page = open_report()
+    unfolded = page.locator("main details[open]").count()
     page.pdf(path=tmp_path / "report.pdf", format="A4", margin={"left": "15mm", "right": "15mm"})
     text = subprocess.check_output([program("pdftotext"), "-raw", tmp_path / "report.pdf", "-"], text=True)
     score, written = re.compile(r"\d\.\d{4}"), Counter()
@@ -234,7 +246,7 @@ def test_the_printed_page_loses_no_number(study, open_report, program, tmp_path)
         written.update(score.findall(path.read_text().split("\n\n")[1]))
     assert written.total() > 400
     assert written - Counter(score.findall(text)) == Counter()
-    assert page.locator("main details[open], .printed").count() == 0
+    assert page.locator("main details[open], .printed").count() == unfolded
 
 
 def test_figures_have_readable_labels_and_no_legend_over_their_curves(study, open_report):

@@ -107,7 +107,7 @@ def sections(
         best = score_tables.best(scoreboard)
         overall.insert(1, Exhibit(best, _table_files(best, "best", folder="")))
     return [
-        Section("overall", "Main results", overall),
+        Section("overall", "Overview", overall),
         *(
             Section(f"task-{task}", f"Task: {task}", list(_of_task(scoreboard, task, tables, figures)))
             for task in scoreboard.lineup.tasks

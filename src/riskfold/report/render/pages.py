@@ -82,6 +82,7 @@ def report(
         tasks=tasks,
         sections=sections,
         tables=tables,
+        main_table=tables[catalogue.MAIN],
         methods=written,
         references=methods.references(written),
         methods_files=methods_files,
