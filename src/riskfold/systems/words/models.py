@@ -4,7 +4,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +24,15 @@ from riskfold.core.timelines import Timelines
 from riskfold.systems.base import Entry, System
 from riskfold.systems.pooling import histories
 from riskfold.systems.words.features import Vectoriser, Vocabulary
+from riskfold.systems.words.post_words import PostWords
 from riskfold.systems.words.task_model import Classifier, StoredModel, TaskModel
 from riskfold.systems.words.users import fit_to_users
 from riskfold.systems.workspace import FROM_TEACHER, LEARNING_SECONDS, Posts, Scorer, Workspace
 
 # A bundle holds no term that fewer users wrote: from the rare ones, posts can be pieced together.
 FEWEST_USERS_TO_EXPORT = 5
+# All folds and tasks weigh the words of the same posts in turn.
+_post_words = lru_cache(maxsize=1)(PostWords)
 
 
 class WordModelEntry(Entry):
@@ -59,6 +62,14 @@ class WordModel(System):
     @abstractmethod
     def probabilities(self, margins: np.ndarray, class_count: int) -> np.ndarray:
         """Return [posts, classes] from a classifier's margins. It has seen at least two classes."""
+
+    @abstractmethod
+    def splitter(self, script_tokens: bool) -> Callable[[str], list[str]]:
+        """Return the function that cuts a post into the words to which its terms are credited."""
+
+    def class_scores(self, margins: np.ndarray, class_count: int) -> np.ndarray:
+        """Return a score for each of three or more classes. It must be linear in the margins."""
+        return margins
 
     def vocabulary_posts(self, posts: pd.DataFrame, task: str) -> pd.DataFrame:
         """Return the training posts that the task's vocabulary comes from."""
@@ -205,6 +216,26 @@ class _WordScorer(Scorer):
         assert model.sharpness is not None
         [logits] = model.margins(list(posts.values()))
         return histories(logits, list(posts), timelines, model.sharpness, is_choice)
+
+    def word_weights(self, task: str, posts: Posts) -> pd.DataFrame:
+        labels, model = self._system.labels(task), self._model_of(task)
+        words = _post_words(tuple(posts.values()), self._system.splitter(self.work.script_tokens))
+        weighed = list(zip(model.classifiers, model.margins_by_word(words), strict=True))
+        if isinstance(self.codebook.tasks[task], ChoiceTask):
+            weights = self._class_scores(*weighed[0], len(labels))
+        else:
+            weights = np.column_stack([self._class_scores(*of_label, 2)[:, 1] for of_label in weighed])
+        return pd.DataFrame(weights, words.index(list(posts)), labels)
+
+    def _class_scores(self, classifier: Classifier, margins: np.ndarray, class_count: int) -> np.ndarray:
+        """Return [rows, classes]. No word weighs for a class that no training post has, or that all have."""
+        scores, seen = np.zeros((len(margins), class_count)), classifier.classes
+        if len(seen) == 2:
+            # The one margin is that of the second class.
+            scores[:, seen] = margins * [-1, 1]
+        elif len(seen) > 2:
+            scores[:, seen] = self._system.class_scores(margins, len(seen))
+        return scores
 
     def _probabilities(self, classifier: Classifier, margins: np.ndarray, class_count: int) -> np.ndarray:
         """Return [posts, classes]. A class that no training post has gets probability 0."""

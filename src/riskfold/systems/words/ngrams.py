@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from riskfold.systems.words.post_words import PostWords
+
 TEXT = pa.large_string()
+# The owner of the spaces around a word.
+NO_OWNER = -1
 
 
 class Counts(NamedTuple):
@@ -35,6 +40,10 @@ class Ngrams(ABC):
     @abstractmethod
     def count(self, posts: Sequence[str]) -> Counts: ...
 
+    @abstractmethod
+    def count_by_word(self, words: PostWords) -> Counts:
+        """Share out each occurrence of a term among the words that it covers: [rows of `words`, terms]."""
+
 
 @dataclass(frozen=True)
 class WordNgrams(Ngrams):
@@ -45,6 +54,17 @@ class WordNgrams(Ngrams):
 
     def count(self, posts: Sequence[str]) -> Counts:
         return _count([self.tokenise(post.lower()) for post in posts], range(1, self.longest + 1), " ")
+
+    def count_by_word(self, words: PostWords) -> Counts:
+        tokens_of = {word: self._tokens_of(word) for word in set(chain.from_iterable(words.in_order))}
+        texts = [[token for word in post for token in tokens_of[word]] for post in words.in_order]
+        sizes = [len(tokens_of[word]) for post in words.in_order for word in post]
+        owners = np.repeat(words.row_of_occurrence, sizes)
+        return _count_by_owner(texts, range(1, self.longest + 1), " ", owners, len(words))
+
+    def _tokens_of(self, word: str) -> list[str]:
+        # A word that is a token itself, such as a pair of Chinese characters, is not cut again.
+        return [word] if word in (tokens := self.tokenise(word)) else tokens
 
 
 @dataclass(frozen=True)
@@ -60,11 +80,65 @@ class CharacterNgrams(Ngrams):
         of_words = _count(padded, range(2, self.longest + 1), "")
         return Counts(of_words.terms, words.matrix @ of_words.matrix)
 
+    def count_by_word(self, words: PostWords) -> Counts:
+        from scipy.sparse import csr_array
+
+        # A chunk is the text between two spaces. Its pieces are words, as "tired" and "," are of "tired,".
+        chunks = WordNgrams(str.split).count(words.posts)
+        padded, owners, pieces, chunk_of_piece = [], [], list[str](), []
+        for number, chunk in enumerate(chunks.terms.to_pylist()):
+            padded.append(list(f" {chunk} "))
+            owners.append(NO_OWNER)
+            for piece in words.split(chunk):
+                owners += [len(pieces)] * len(piece)
+                pieces.append(piece)
+                chunk_of_piece.append(number)
+            owners.append(NO_OWNER)
+        lengths = range(2, self.longest + 1)
+        of_pieces = _count_by_owner(padded, lengths, "", np.array(owners, int), len(pieces))
+        held = chunks.matrix[:, chunk_of_piece].tocoo()
+        rows = words.rows(held.row, words.codes(pieces)[held.col])
+        pieces_of_words = csr_array((held.data, (rows, held.col)), shape=(len(words), len(pieces)))
+        return Counts(of_pieces.terms, pieces_of_words @ of_pieces.matrix)
+
+
+class _Runs(NamedTuple):
+    """Where the runs of one length occur."""
+
+    length: int
+    # For each occurrence: its text, its first token among those of all texts, and its term.
+    texts: np.ndarray
+    starts: np.ndarray
+    terms: np.ndarray
+
 
 def _count(texts: Sequence[list[str]], lengths: range, separator: str) -> Counts:
-    """Count the runs of tokens that have these lengths. Each is numbered from the run one token shorter."""
+    """Count the runs of tokens that have these lengths."""
     from scipy.sparse import csc_array
 
+    terms, found = _find_runs(texts, lengths, separator)
+    rows, columns = np.hstack([runs.texts for runs in found]), np.hstack([runs.terms for runs in found])
+    return Counts(terms, csc_array((np.ones(len(rows)), (rows, columns)), shape=(len(texts), len(terms))))
+
+
+def _count_by_owner(
+    texts: Sequence[list[str]], lengths: range, separator: str, owners: np.ndarray, owner_count: int
+) -> Counts:
+    """Give each token's owner an equal share of every run that holds the token: [owners, terms]."""
+    from scipy.sparse import csc_array
+
+    terms, found = _find_runs(texts, lengths, separator)
+    matrix = csc_array((owner_count, len(terms)))
+    for runs in found:
+        covered = owners[runs.starts[:, None] + np.arange(runs.length)]
+        occurrences, places = np.nonzero(covered != NO_OWNER)
+        shares = 1 / np.bincount(occurrences)[occurrences]
+        matrix += csc_array((shares, (covered[occurrences, places], runs.terms[occurrences])), matrix.shape)
+    return Counts(terms, matrix)
+
+
+def _find_runs(texts: Sequence[list[str]], lengths: range, separator: str) -> tuple[pa.Array, list[_Runs]]:
+    """Return the sorted terms and their occurrences. A run is numbered from the run one token shorter."""
     nested = pa.array(texts, pa.large_list(TEXT))
     encoded = nested.values.dictionary_encode()
     tokens, token_names = encoded.indices.to_numpy().astype(np.int64), encoded.dictionary
@@ -72,7 +146,7 @@ def _count(texts: Sequence[list[str]], lengths: range, separator: str) -> Counts
     text_ends = nested.offsets.to_numpy()[1:][text_of]
 
     starts, ngrams, names = np.arange(len(tokens)), tokens, token_names
-    terms, matrix_rows, matrix_columns = list[pa.Array](), [], []
+    terms, found = list[pa.Array](), []
     for length in range(1, lengths.stop):
         if length > 1:
             fits = starts + length <= text_ends[starts]
@@ -83,12 +157,10 @@ def _count(texts: Sequence[list[str]], lengths: range, separator: str) -> Counts
                 names.take(shorter), token_names.take(last), pa.scalar(separator, TEXT)
             )
         if length in lengths:
-            matrix_rows.append(text_of[starts])
-            matrix_columns.append(ngrams + sum(map(len, terms)))
+            found.append(_Runs(length, text_of[starts], starts, ngrams + sum(map(len, terms))))
             terms.append(names)
 
-    rows, columns, unsorted = np.hstack(matrix_rows), np.hstack(matrix_columns), pa.concat_arrays(terms)
+    unsorted = pa.concat_arrays(terms)
     order = pc.sort_indices(unsorted).to_numpy()
     places = order.argsort().astype(np.int32)
-    matrix = csc_array((np.ones(len(rows)), (rows, places[columns])), shape=(len(texts), len(order)))
-    return Counts(unsorted.take(order), matrix)
+    return unsorted.take(order), [runs._replace(terms=places[runs.terms]) for runs in found]

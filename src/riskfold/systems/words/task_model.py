@@ -12,6 +12,7 @@ from safetensors.numpy import load, save
 
 from riskfold.systems.words.features import Vectoriser, Vocabulary
 from riskfold.systems.words.ngrams import TEXT
+from riskfold.systems.words.post_words import PostWords
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,22 @@ class TaskModel:
 
     def margins(self, posts: Sequence[str]) -> list[np.ndarray]:
         """Return each classifier's decision function, as [posts, its rows of weights]."""
-        biases = [classifier.biases for classifier in self.classifiers]
-        margins = np.hstack(biases)
+        margins = np.hstack([classifier.biases for classifier in self.classifiers])
         for vocabulary, weights in zip(self.vocabularies, self._weights, strict=True):
             margins = margins + vocabulary.features_times(posts, weights)
-        return np.split(margins, np.cumsum(list(map(len, biases)))[:-1], axis=1)
+        return self._by_classifier(margins)
+
+    def margins_by_word(self, words: PostWords) -> list[np.ndarray]:
+        """Return what each word adds to `margins`. Only the biases come from no word."""
+        parts = [
+            vocabulary.features_times_by_word(words, weights)
+            for vocabulary, weights in zip(self.vocabularies, self._weights, strict=True)
+        ]
+        return self._by_classifier(np.sum(parts, axis=0))
+
+    def _by_classifier(self, margins: np.ndarray) -> list[np.ndarray]:
+        sizes = [len(classifier.biases) for classifier in self.classifiers]
+        return np.split(margins, np.cumsum(sizes)[:-1], axis=1)
 
     def stored(self) -> StoredModel:
         arrays = {f"idf.{index}": vocabulary.idf for index, vocabulary in enumerate(self.vocabularies)}

@@ -1,6 +1,6 @@
 """The baseline that any real system must beat: TF-IDF with logistic regression."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -13,7 +13,12 @@ from riskfold.systems.words.features import Vectoriser
 from riskfold.systems.words.models import WordModel, WordModelEntry
 from riskfold.systems.words.ngrams import CharacterNgrams, WordNgrams
 from riskfold.systems.words.task_model import Classifier
-from riskfold.systems.words.tokens import spaced_words_and_symbols, words_and_symbols
+from riskfold.systems.words.tokens import (
+    spaced_whole_words,
+    spaced_words_and_symbols,
+    whole_words,
+    words_and_symbols,
+)
 
 
 class TfidfEntry(WordModelEntry):
@@ -43,7 +48,7 @@ class Tfidf(WordModel):
     """Logistic regression on words and pieces of words. The vocabulary is that of all training posts."""
 
     entry: TfidfEntry
-    traits = Traits(task_kinds=("choice", "checklist"), reads_users=True)
+    traits = Traits(task_kinds=("choice", "checklist"), reads_users=True, weighs_words=True)
 
     def summary(self, script_tokens: bool) -> str:
         unspaced = (
@@ -59,6 +64,9 @@ class Tfidf(WordModel):
     def vectorisers(self, script_tokens: bool) -> list[Vectoriser]:
         words = WordNgrams(words_and_symbols if script_tokens else spaced_words_and_symbols, longest=2)
         return [Vectoriser(words, sublinear=True), Vectoriser(CharacterNgrams(longest=5), sublinear=True)]
+
+    def splitter(self, script_tokens: bool) -> Callable[[str], list[str]]:
+        return whole_words if script_tokens else spaced_whole_words
 
     def classifiers(self, features: Any, targets: Sequence[np.ndarray]) -> list[Classifier]:
         from sklearn.linear_model import LogisticRegression

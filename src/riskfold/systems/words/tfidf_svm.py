@@ -14,7 +14,7 @@ from riskfold.systems.words.features import Vectoriser
 from riskfold.systems.words.models import WordModel, WordModelEntry
 from riskfold.systems.words.ngrams import WordNgrams
 from riskfold.systems.words.task_model import Classifier
-from riskfold.systems.words.tokens import long_words, words_and_character_pairs
+from riskfold.systems.words.tokens import long_words, spaced_whole_words, words_and_character_pairs
 
 
 # Cached, so that the folds' vectorisers are equal and share their counts.
@@ -38,7 +38,7 @@ class TfidfSvm(WordModel):
     """A linear SVM on single words, without English stop words. It has no probabilities."""
 
     entry: TfidfSvmEntry
-    traits = Traits(task_kinds=("choice", "checklist"), hard_answers=True, decided=True)
+    traits = Traits(task_kinds=("choice", "checklist"), hard_answers=True, decided=True, weighs_words=True)
 
     def summary(self, script_tokens: bool) -> str:
         unspaced = ", and of character 1-2-grams in scripts without spaces" if script_tokens else ""
@@ -48,6 +48,14 @@ class TfidfSvm(WordModel):
     def vectorisers(self, script_tokens: bool) -> list[Vectoriser]:
         tokenise = _without_stop_words(words_and_character_pairs if script_tokens else long_words)
         return [Vectoriser(WordNgrams(tokenise), commonest_share=0.95)]
+
+    def splitter(self, script_tokens: bool) -> Callable[[str], list[str]]:
+        return words_and_character_pairs if script_tokens else spaced_whole_words
+
+    def class_scores(self, margins: np.ndarray, class_count: int) -> np.ndarray:
+        """Return each class's mean margin over its rivals. A pair's margin favours its first class."""
+        first, second = np.eye(class_count)[np.transpose(list(combinations(range(class_count), 2)))]
+        return margins @ (first - second) / (class_count - 1)
 
     def classifiers(self, features: Any, targets: Sequence[np.ndarray]) -> list[Classifier]:
         from sklearn.svm import SVC

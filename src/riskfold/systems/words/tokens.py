@@ -15,6 +15,8 @@ from riskfold.core.phrases import MARK, UNSPACED, UNSPACED_WORD
 # The usual patterns.
 spaced_words_and_symbols = re.compile(r"\w+|\S").findall
 long_words = re.compile(r"\b\w\w+\b").findall
+# Words as a reader sees them: the same tokens, but "can't" stays whole. No vocabulary holds these.
+spaced_whole_words = re.compile(r"\w+(?:['’]\w+)*|\S").findall
 
 # Fewer such posts are strays, such as a quoted name, and must not change an English study's results.
 FEWEST_POSTS, SMALLEST_SHARE = 5, 0.01
@@ -24,7 +26,9 @@ MISREAD = regex.compile(rf"[{UNSPACED}]{{2}}|\p{{L}}{MARK}", regex.V1)
 SPACED_LETTER = rf"[[\p{{L}}\p{{N}}_]--[{UNSPACED}]]"
 # Indic scripts also put zero-width joiners inside words.
 WORD_PART = rf"(?:\p{{Join_Control}}*{SPACED_LETTER}|\p{{Join_Control}}*{MARK})"
-TOKEN = regex.compile(rf"{SPACED_LETTER}{WORD_PART}*|[{UNSPACED}]{MARK}*|\S", regex.V1)
+SPACED_WORD = rf"{SPACED_LETTER}{WORD_PART}*"
+TOKEN = regex.compile(rf"{SPACED_WORD}|[{UNSPACED}]{MARK}*|\S", regex.V1)
+whole_words = regex.compile(rf"{SPACED_WORD}(?:['’]{SPACED_WORD})+|{TOKEN.pattern}", regex.V1).findall
 LONG_WORD = regex.compile(rf"{SPACED_LETTER}{WORD_PART}+", regex.V1)
 UNSPACED_RUN = regex.compile(rf"(?:[{UNSPACED}]{MARK}*)+", regex.V1)
 
