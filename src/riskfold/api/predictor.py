@@ -16,7 +16,7 @@ from riskfold.core.errors import Refusal
 from riskfold.core.timelines import PLACE, timelines_of
 from riskfold.data.cells.record import user_key
 from riskfold.data.tools.reddit import is_placeholder
-from riskfold.predict.answering import FinalScorer, check_systems, decide
+from riskfold.predict.answering import FinalScorer, check_systems, decide, word_weighing_systems
 from riskfold.predict.final_system import FinalSystem
 from riskfold.predict.output import Summary, Users
 from riskfold.predict.users import whole_users
@@ -64,11 +64,13 @@ class Predictor:
         *,
         users: Iterable[Hashable] | None = None,
         quotes: bool = False,
+        explain: bool = False,
     ) -> pd.DataFrame:
         """Return the columns of `riskfold predict`, with a row for each text. Each is decided alone.
 
         The index is that of a Series, the keys of a mapping, or else the positions from 0. With `quotes`, a
-        probe adds the sentence that most supports each label that a text got.
+        probe adds the sentence that most supports each label that a text got. With `explain`, a TF-IDF
+        system adds the words that weighed most for each such label.
 
         A task of users needs each text's writer, as `users`. If all tasks are, the result has a row for each
         user, and is indexed by them.
@@ -82,6 +84,8 @@ class Predictor:
         for position, text in enumerate(texts):
             if not isinstance(text, str) or not text.strip():
                 raise Refusal(f"The text at position {position} is empty, or is no text.")
+        if explain:
+            word_weighing_systems(self._final)
         posts, names = self._numbered(texts, users)
         typical, summary, tables = self._typical(), Summary(), []
         for frame in whole_users(posts, self._final.batch_size):
@@ -90,6 +94,8 @@ class Predictor:
             predicted = decide(self._final, scores, batch, users=Users(timelines, None))
             if quotes:
                 self._scorer.add_quotes(predicted, batch)
+            if explain:
+                self._scorer.add_words(predicted, batch)
             tables.append(predicted.table)
             summary += predicted.summary(typical)
         cautions = [note for note in summary.notes if note.startswith("Warning: ")]

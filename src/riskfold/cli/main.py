@@ -123,6 +123,9 @@ def predict(
     quotes: Annotated[
         bool, typer.Option("--quotes", help="Add the sentence that most supports each label. Needs a probe.")
     ] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add the words that weighed most for each label. Needs TF-IDF.")
+    ] = False,
     column: ColumnOption = None,
     model: ModelOption = None,
     device: DeviceOption = None,
@@ -144,6 +147,7 @@ def predict(
         overwrite,
         parse_reading(reading),
         quotes,
+        explain,
     )
     start_logging()
     # The output quotes posts.

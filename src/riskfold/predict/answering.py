@@ -16,6 +16,7 @@ from riskfold.predict.final_system import FinalSystem, join_folds
 from riskfold.predict.output import NO_USERS, PredictedPosts, Users
 from riskfold.study.high_risk import high_risk_labels
 from riskfold.systems.base import System
+from riskfold.systems.top_words import top_words
 from riskfold.systems.workspace import LastModel, Posts, Scorer
 
 # Told the share of a batch's work that is done.
@@ -91,6 +92,18 @@ class FinalScorer:
                 if (quotes := scorer.quotes(task, label, posts)) is not None:
                     predicted.add_quotes(task, label, quotes)
 
+    def add_words(self, predicted: PredictedPosts, texts: Posts) -> None:
+        """Add the words that weighed most for each predicted label, averaged over the folds' models."""
+        final, systems = self._final, word_weighing_systems(self._final)
+        scorers = {
+            task: [self._open(system, fold, lambda count: None) for fold in final.folds_of(system)]
+            for task, system in systems.items()
+        }
+        given = {task: predicted.presence(task, system.labels(task)) for task, system in systems.items()}
+        posts = {row_id: stored_text(text) for row_id, text in texts.items()}
+        for task, words in top_words(scorers, posts, given).items():
+            predicted.add_words(task, final.labelled_tasks[task], words, systems[task].name)
+
     def _open(self, system: System, fold: int, advance: Callable[[int], None]) -> Scorer:
         if scorer := self._kept_open.get((system.name, fold)):
             return scorer
@@ -103,15 +116,35 @@ class FinalScorer:
 
 def quoting_systems(final: FinalSystem) -> dict[str, System]:
     """Return for each choice and checklist its first system that can quote, and refuse if none can."""
-    found: dict[str, System] = {}
-    for system in final.systems:
-        for task in final.tasks_of(system):
-            if system.traits.reads_once and system.labels(task) and task not in final.user_tasks:
-                found.setdefault(task, system)
-    if not found:
+    if not (found := _first_system_by_task(final, lambda system: system.traits.reads_once)):
         raise Refusal(
             "Only a probe can quote for a post's label, and the final system has none for its labels."
         )
+    return found
+
+
+def word_weighing_systems(final: FinalSystem) -> dict[str, System]:
+    """Return for each choice and checklist its first system that weighs words, and refuse if none does."""
+    if found := _first_system_by_task(final, lambda system: system.traits.weighs_words):
+        return found
+    if any(system.traits.weighs_words for system in final.systems):
+        raise Refusal(
+            "Word weights explain the label of a post, but the final system uses TF-IDF only to label users."
+        )
+    names = ", ".join(system.name for system in final.systems)
+    raise Refusal(
+        "Only a TF-IDF system can show the words behind a prediction, and the final system has none. "
+        f"It uses {names}. Predict without the explanation, or put a TF-IDF system in the study's `final`."
+    )
+
+
+def _first_system_by_task(final: FinalSystem, is_able: Callable[[System], bool]) -> dict[str, System]:
+    """Return the first able system of each choice and checklist that labels posts."""
+    found: dict[str, System] = {}
+    for system in filter(is_able, final.systems):
+        for task in final.tasks_of(system):
+            if system.labels(task) and task not in final.user_tasks:
+                found.setdefault(task, system)
     return found
 
 

@@ -22,9 +22,16 @@ from riskfold.core.reading import Reading
 from riskfold.core.timelines import timelines_of
 from riskfold.data.corpus.batches import read_batches
 from riskfold.data.corpus.rows import Rows
-from riskfold.predict.answering import FinalScorer, Scores, check_systems, decide, quoting_systems
+from riskfold.predict.answering import (
+    FinalScorer,
+    Scores,
+    check_systems,
+    decide,
+    quoting_systems,
+    word_weighing_systems,
+)
 from riskfold.predict.final_system import FinalSystem, with_study_columns
-from riskfold.predict.output import FILE_ROW, NO_USERS, WRITERS, Summary, Users
+from riskfold.predict.output import FILE_ROW, NO_USERS, WRITERS, PredictedPosts, Summary, Users
 from riskfold.predict.parts import Parts
 from riskfold.predict.typical import Typical
 from riskfold.predict.users import batches_of_users
@@ -47,6 +54,7 @@ class Options:
     overwrite: bool = False
     reading: Reading = field(default_factory=Reading)
     quotes: bool = False
+    explain: bool = False
 
 
 def progress_bars() -> Progress:
@@ -65,6 +73,7 @@ def answer_file(
     check_systems(final, allow_sending_posts=options.allow_sending_posts)
     if options.quotes:
         quoting_systems(final)
+    word_notes = list(_word_notes(final)) if options.explain else []
     batches = _batch_reader(final, path, options)
     # A bad row must not show only after hours of work.
     survey, typical = _Survey(batches()), final.typical()
@@ -87,7 +96,7 @@ def answer_file(
     with replacing(out) as scratch:
         WRITERS[out.suffix.lower()](scratch, tables, final.codebook, storage.digest(run.made_from))
     parts.remove()
-    notes = [*final.notes, *survey.findings(), *summary.sentences(), *_uncalibrated(final)]
+    notes = [*final.notes, *survey.findings(), *summary.sentences(), *_uncalibrated(final), *word_notes]
     if typical:
         notes += typical.length_warnings(survey.lengths)
         notes += typical.flag_warnings(summary.flagged, summary.answered)
@@ -133,6 +142,21 @@ def _uncalibrated(final: FinalSystem) -> Iterator[str]:
         for task, rule in final.rules.items():
             if isinstance(rule.task, LabelledTask) and not final.lineup.calibrates_or_defers(task):
                 yield f"{task}: its final system can give hard answers, so nothing is calibrated or deferred."
+
+
+def _word_notes(final: FinalSystem) -> Iterator[str]:
+    """Say which predictions the words explain only in part, or not at all."""
+    systems = word_weighing_systems(final)
+    for task in final.labelled_tasks:
+        if task in final.user_tasks:
+            yield f"{task}: no words are shown, because this task labels users."
+        elif task not in systems:
+            yield f"{task}: no words are shown, because no TF-IDF system predicts this task."
+        elif task in final.combiners and len(final.combiners[task].used_members) > 1:
+            yield (
+                f"{task}: the words come from {systems[task].name}. "
+                "They do not explain the other members of the ensemble."
+            )
 
 
 def _file_rows(rows: Rows) -> list[int]:
@@ -209,8 +233,7 @@ class _Run:
                 predicted = decide(
                     self.final, self._score(rows), rows.texts, _file_rows(rows), users=_users(rows)
                 )
-                if self.options.quotes:
-                    self.scorer.add_quotes(predicted, rows.texts)
+                self._add_reasons(predicted, rows.texts)
                 table, found = predicted.table, predicted.summary(self.typical).model_dump()
                 storage.write_table(path, table.to_pandas(), made_from, table.schema, summary=found)
             summary += Summary.model_validate(storage.read_record(path)["summary"])
@@ -240,13 +263,19 @@ class _Run:
         predicted = decide(
             self.final, whole, texts, file_rows, together=True, users=Users(timelines, names or None)
         )
+        self._add_reasons(predicted, texts)
+        return [predicted.table], predicted.summary(self.typical)
+
+    def _add_reasons(self, predicted: PredictedPosts, texts: Mapping[str, str]) -> None:
         if self.options.quotes:
             self.scorer.add_quotes(predicted, texts)
-        return [predicted.table], predicted.summary(self.typical)
+        if self.options.explain:
+            self.scorer.add_words(predicted, texts)
 
     def _numbered(self, batches: Iterable[Rows]) -> Iterator[tuple[int, Rows, str]]:
         """Yield each batch between its number and the digest of all that decides its scores."""
-        system = [__version__, self.final.fingerprint(), self.options.device, self.options.quotes]
+        options = self.options
+        system = [__version__, self.final.fingerprint(), options.device, options.quotes, options.explain]
         expected = self.survey.contents
         changed = Refusal("The file of posts changed while it was read. Run the command again.")
         for number, rows in enumerate(batches):

@@ -24,13 +24,16 @@ from riskfold.core import storage
 from riskfold.core.codebook import BaseTask, ChoiceTask, Codebook, LabelledTask, SpansTask, Task
 from riskfold.core.formulas import guard
 from riskfold.core.schema import Settings
+from riskfold.core.tally import presence
 from riskfold.core.timelines import Timelines, last_post_ids, texts_of_cases
 from riskfold.data.submission import answer_cell
 from riskfold.predict.typical import Typical, count_flagged
+from riskfold.systems.top_words import WEIGHT_DECIMALS, TopWords
 
 FILE_ROW, CUT, QUOTE, POSTS_READ = "row in file", "cut to length", "quote", "posts read"
 CAUTION, UNVALIDATED = "caution", "unvalidated and uncalibrated"
 COUNT = "{count}"
+WEIGHTED_WORDS = pa.list_(pa.struct({"word": pa.string(), "weight": pa.float64()}))
 
 
 class Summary(Settings):
@@ -166,8 +169,31 @@ class PredictedPosts:
 
     def given(self, name: str, label: str) -> list[str]:
         """Return the ids of the posts that got this label."""
-        answers = ([answer] if isinstance(answer, str) else answer or [] for answer in self._by_task[name])
+        answers = self._label_lists(name)
         return [row_id for row_id, labels in zip(self._posts, answers, strict=True) if label in labels]
+
+    def presence(self, name: str, labels: list[str]) -> pd.DataFrame:
+        """Return [posts, labels], with 1 where the label was predicted and 0 elsewhere."""
+        return pd.DataFrame(presence(self._label_lists(name), labels).astype(int), list(self._posts), labels)
+
+    def _label_lists(self, name: str) -> list[list[str]]:
+        return [[answer] if isinstance(answer, str) else answer or [] for answer in self._by_task[name]]
+
+    def add_words(self, name: str, task: LabelledTask, words: TopWords, system: str) -> None:
+        """Add the top words: one column for a choice, and one for each label of a checklist."""
+        of_posts = [
+            {label: [word._asdict() for word in top] for label, top in words[row_id].items()}
+            for row_id in self._rows
+        ]
+        if isinstance(task, ChoiceTask):
+            columns = {f"{name} words": [next(iter(by_label.values()), None) for by_label in of_posts]}
+        else:
+            columns = {
+                f"{name} words({label})": [by_label.get(label) for by_label in of_posts]
+                for label in task.labels
+            }
+        self._details |= {title: Column(WEIGHTED_WORDS, cells) for title, cells in columns.items()}
+        self._details[f"{name} words from"] = Column(pa.string(), [system] * len(self._rows))
 
     def add_quotes(self, name: str, label: str, quotes: Mapping[str, str]) -> None:
         self._details[f"{name} {QUOTE}({label})"] = Column(pa.string(), list(map(quotes.get, self._posts)))
@@ -215,6 +241,10 @@ def _offsets(post: str, phrases: list[tuple[int, str]]) -> list[list[int]]:
     return [[places[start], places[start + len(text)]] for start, text in phrases]
 
 
+def _words_cell(words: list[dict[str, Any]]) -> str:
+    return guard("; ".join(f"{item['word']} ({item['weight']:+.{WEIGHT_DECIMALS}f})" for item in words))
+
+
 def _write_csv(path: Path, tables: Iterable[pa.Table], codebook: Codebook, made_from: str) -> None:
     as_text: dict[str, Callable[[Any], str]] = {"row_id": guard, "user": guard}
     for name, task in codebook.tasks.items():
@@ -225,6 +255,7 @@ def _write_csv(path: Path, tables: Iterable[pa.Table], codebook: Codebook, made_
         for number, table in enumerate(tables):
             if number == 0:
                 writer.writerow(map(guard, table.column_names))
+                as_text |= {field.name: _words_cell for field in table.schema if field.type == WEIGHTED_WORDS}
             columns = [
                 ["" if value is None else as_text.get(name, str)(value) for value in values]
                 for name, values in table.to_pydict().items()
