@@ -4,19 +4,23 @@ import ast
 import csv
 import re
 import subprocess
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
-from in_process import AWKWARD, MARKUP
-from planted import LEVELS
+from in_process import AWKWARD, MARKUP, run, write_study
+from planted import FACTORS, LEVELS
 from playwright.sync_api import expect
+from word_reference import fitted_reference, strongest
 
 from riskfold.analysis.heldout import HeldOut
 from riskfold.data.corpus.rows import further_role
 from riskfold.report.render.inspection import errors_page
+from riskfold.run.jobs import heldout_words
 from riskfold.run.jobs.report import run_errors
 from riskfold.run.jobs.tables import read_heldout
+from riskfold.systems.words.task_model import Classifier
 
 pytestmark = pytest.mark.xdist_group("published")
 
@@ -99,7 +103,9 @@ def listed(page):
 
 def seen(page):
     """What the controls say, and what is shown."""
-    controls = page.locator("select, input").evaluate_all("all => all.map(control => control.value)")
+    controls = page.locator("select, input, textarea").evaluate_all(
+        "all => all.map(control => control.value)"
+    )
     return controls, page.locator("main").inner_text()
 
 
@@ -139,7 +145,7 @@ def page_of(plan, path, change=lambda posts: posts, copies=1, renamed=lambda row
 
     posts = change(repeated(heldout.posts.reset_index()).set_index("row_id"))
     tables = {key: repeated(table).reset_index(drop=True) for key, table in heldout.tables.items()}
-    path.write_text(errors_page(HeldOut(tables, posts, plan.study, plan.codebook)), encoding="utf-8")
+    path.write_text(errors_page(HeldOut(tables, posts, plan.study, plan.codebook), {}), encoding="utf-8")
     return path
 
 
@@ -192,7 +198,12 @@ def test_two_systems_stand_side_by_side(page, files):
     choose(page, pair="risk:only the second is right")
     assert listed(page) == where((first != gold) & (second == gold))
     post, row_id = page.locator("article").first, drawn(page)[0]
-    assert post.locator("thead th").all_inner_texts() == ["task", "gold", "first", "second"]
+    assert post.locator("thead th").all_inner_texts() == [
+        "Task",
+        "Gold label",
+        "Predicted by first",
+        "Predicted by second",
+    ]
     levels = post.locator("tbody tr").first.locator("li").all_inner_texts()
     assert levels == [gold[row_id], first[row_id], second[row_id]]
     assert post.locator(".post").count() == 2
@@ -229,9 +240,7 @@ def test_the_labels_to_look_at_again_are_those_of_the_list(page, published):
     choose(page, doubt="risk")
     of_risk = doubts[doubts["task"] == "risk"]
     top = next(of_risk.itertuples())
-    said = (
-        f"labelled {top.labelled}, but the systems suggest {top.suggested} ({top.agreeing} of {top.systems}"
-    )
+    said = f"is {top.labelled}, but {top.agreeing} of {top.systems} systems predicted {top.suggested}."
     assert said in page.locator(".doubt").first.inner_text()
     assert listed(page) == list(of_risk["row_id"])
     choose(page, doubt="factors", label="factors:food")
@@ -256,7 +265,7 @@ def test_the_search_covers_all_posts_and_stays_out_of_the_address(page, files):
     assert page.url.endswith("#gold=risk:Low&search=private")
     elsewhere = page.context.browser.new_page()
     elsewhere.goto(page.url)
-    assert "This view had a search" in elsewhere.locator("#warnings").inner_text()
+    assert "This view included a search" in elsewhere.locator("#warnings").inner_text()
     assert listed(elsewhere) == where(files["gold"]["risk"] == "Low")
     elsewhere.close()
 
@@ -270,12 +279,337 @@ def test_back_undoes_a_typed_search_in_one_step(page):
     assert (count(page), page.get_by_label("Search").input_value()) == (120, "")
 
 
+def type_search(page, text):
+    """Types over the search, and waits for the list without pressing Enter."""
+    page.get_by_label("Search").select_text()
+    page.keyboard.insert_text(text)
+    expect(page.locator("#chosen")).to_have_text(f"System: final · Search: {text}")
+
+
+def delete_and_type_search(page, text):
+    page.get_by_label("Search").fill("")
+    expect(page.locator("#chosen")).to_have_text("System: final")
+    type_search(page, text)
+
+
+@pytest.mark.parametrize("enter", [search, type_search, delete_and_type_search])
+def test_back_returns_to_a_search_that_another_followed(page, files, enter):
+    for word in LEVELS.values():
+        enter(page, word)
+    for word in ("meadow", "pebble"):
+        page.go_back()
+        assert page.get_by_label("Search").input_value() == word
+        assert count(page) == files["gold"]["post"].str.contains(word).sum()
+    page.go_back()
+    assert count(page) == 120
+
+
+def test_back_keeps_a_finished_search_that_was_then_extended_and_skips_no_step(page):
+    for text in ("red", "red kite", "red kite"):
+        search(page, text)
+    page.go_back()
+    assert page.get_by_label("Search").input_value() == "red"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda page: choose(page, system="first"),
+        lambda page: choose(page, order="risk:least confident first"),
+        lambda page: type_search(page, "so"),
+        lambda page: page.get_by_role("button", name="Clear filters").click(),
+    ],
+    ids=["system", "order", "search", "clear"],
+)
+def test_a_changed_list_is_shown_from_its_start(page, change):
+    page.set_viewport_size({"width": 1280, "height": 900})
+    search(page, "s")
+    page.locator("article").nth(20).scroll_into_view_if_needed()
+    expect(page.locator("#count")).not_to_be_in_viewport()
+    change(page)
+    expect(page.locator("#count")).to_be_in_viewport()
+    expect(page.locator("article").first).to_be_in_viewport()
+
+
+def test_a_gold_or_predicted_label_of_a_checklist_narrows_the_errors_to_itself(page, files):
+    gold, said = files["gold"], files["first"]
+    missed, extra = has(gold, "weather") & ~has(said, "weather"), ~has(gold, "food") & has(said, "food")
+    choose(page, system="first", gold="factors:food", error="factors:missed label")
+    misses_any = (gold["factors"].map(set) - said["factors"].map(set)).map(bool)
+    assert listed(page) == (ids := where(has(gold, "food") & ~has(said, "food")))
+    assert len(ids) < (has(gold, "food") & misses_any).sum()
+    assert "Only errors on factors: food count" in page.locator("#chosen").inner_text()
+    tally = page.locator("#tally tbody tr").last
+    assert tally.locator("th, .number").all_inner_texts() == ["factors: food", *[str(len(ids))] * 2, "0"]
+    for error in ("factors:any error", "any error"):
+        choose(page, error=error)
+        assert listed(page) == ids
+    choose(page, error="factors:no error")
+    assert listed(page) == where(has(gold, "food") & has(said, "food"))
+    choose(page, gold="", predicted="factors:food", error="factors:any error")
+    assert listed(page) == where(extra)
+    choose(page, gold="factors:weather", error="factors:missed label")
+    assert listed(page) == where(missed & has(said, "food"))
+    choose(page, predicted="", error="", versus="second", pair="factors:answers differ")
+    differ = has(said, "weather")[:110] != has(files["second"], "weather")
+    assert listed(page) == where(has(gold, "weather")[:110] & differ)
+
+
+def test_any_error_is_of_the_task_that_the_gold_label_names(page, files):
+    gold, said = files["gold"]["risk"], files["first"]["risk"]
+    choose(page, system="first", gold="risk:High", error="any error")
+    assert listed(page) == where((gold == "High") & (said != "High"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "P00003, P99999, P00119",
+        "P00003 P99999 P00119",
+        "P00119;P00003;P99999",
+        "P00003\r\nP99999\r\n\r\nP00119\r\n",
+        "\ufeffrow_id\nP00003\nP99999\nP00119\nP00003\n",
+        "P00003\tP99999\tP00119",
+    ],
+)
+def test_an_unknown_id_is_named_and_the_known_ones_are_listed(page, text):
+    search(page, text)
+    assert listed(page) == ["P00003", "P00119"]
+    assert page.locator("#warnings").inner_text() == "1 id is not on this page: “P99999”."
+
+
+def test_mostly_unknown_ids_are_counted_and_the_first_ones_named(page):
+    unknown = [f"X{number}" for number in range(30)]
+    for separator in ("\n", " ", ", "):
+        search(page, separator.join(["P00007", *unknown]))
+        assert listed(page) == ["P00007"]
+    search(page, "\n".join(["P00007", *unknown]))
+    warning = page.locator("#warnings").inner_text()
+    assert warning.startswith("30 ids are not on this page: “X0”, “X1”") and warning.endswith("and 10 more.")
+
+
+def paste(page, text):
+    page.evaluate("text => navigator.clipboard.writeText(text)", text)
+    page.get_by_label("Search").select_text()
+    page.keyboard.press("ControlOrMeta+v")
+    page.keyboard.press("Enter")
+
+
+def test_saved_ids_and_a_spreadsheet_s_column_can_be_pasted_back(published, open_page, files, tmp_path):
+    odd = ['=HYPERLINK("x","y")', "a,b;ü <b>", "post 7", "7", "17", 'say "hi"', "post"]
+    names = dict(zip(files["gold"].index, odd, strict=False))
+    page = open_page(page_of(published, tmp_path / "odd.html", renamed=lambda old, _: names.get(old, old)))
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Save ids").click()
+    lines = download.value.path().read_text(encoding="utf-8").splitlines(keepends=True)
+    paste(page, "".join(lines))
+    assert (count(page), page.locator("#chosen").inner_text()) == (120, "System: final · Search: 120 ids")
+    paste(page, "".join(lines[:8]))
+    assert (listed(page), page.locator("#warnings").inner_text()) == (odd, "")
+    paste(page, "".join([lines[0], lines[4]]))
+    assert listed(page) == ["7"]
+    paste(page, "a,b;ü <b>\r\npost 7\r\n")
+    assert listed(page) == ["a,b;ü <b>", "post 7"]
+    paste(page, "7\r\n1\r\n")
+    assert (listed(page), page.locator("#warnings").inner_text()) == (["7"], "1 id is not on this page: “1”.")
+
+
+def test_a_word_search_with_a_number_that_is_an_id_stays_a_word_search(published, open_page, tmp_path):
+    def change(posts):
+        posts.loc["P00001", "post"] = "for 7 days"
+        return posts
+
+    page = open_page(
+        page_of(published, tmp_path / "7.html", change, 1, lambda old, _: old.replace("P00000", "7"))
+    )
+    search(page, "7 days")
+    assert (listed(page), page.locator("#warnings").inner_text()) == (["P00001"], "")
+
+
+def test_saving_or_printing_straight_after_typing_takes_the_new_list(page, files):
+    def type_and(action, word):
+        # In one turn of the page's script, so that the pause after typing cannot end in between.
+        page.evaluate(
+            f"""word => {{
+              document.getElementById("search").value = word;
+              document.getElementById("search").dispatchEvent(new Event("input"));
+              {action};
+            }}""",
+            word,
+        )
+
+    # The second time, the list before is empty.
+    for before, word in (("", "meadow"), ("nothing-has-this", "pebble")):
+        search(page, before)
+        with page.expect_download() as download:
+            type_and('document.getElementById("save").click()', word)
+        expected = where(files["gold"]["post"].str.contains(word))
+        assert list(pd.read_csv(download.value.path())["row_id"]) == expected
+    type_and('dispatchEvent(new Event("beforeprint")); window.printed = current.posts.length', "harbour")
+    assert page.evaluate("printed") == files["gold"]["post"].str.contains("harbour").sum()
+
+
+def test_an_empty_list_says_why(page, files):
+    reason, gold = page.locator("#empty"), files["gold"]
+    expect(reason).to_be_hidden()
+    search(page, "zebra")
+    expect(reason).to_have_text("No post has this id or contains all these words.")
+    search(page, "X1\nX2")
+    expect(reason).to_have_text("No post has any of these ids.")
+    search(page, "pebble")
+    choose(page, gold="risk:High")
+    expect(reason).to_have_text("No post that the search found matches “Gold label: risk: High”.")
+    search(page, "")
+    choose(page, system="first", error="risk:too high")
+    high = (gold["risk"] == "High").sum()
+    too_high = (files["first"]["level"] > gold["level"]).sum()
+    expect(reason).to_have_text(
+        "No post matches all the filters together. "
+        f"Without “Type of error: risk: predicted too high”, the list has {high} posts. "
+        f"Without “Gold label: risk: High”, the list has {too_high} posts."
+    )
+
+
+def test_every_filter_on_a_task_that_the_system_does_not_predict_says_so(tmp_path, open_page):
+    config = write_study(tmp_path, ensembles={}, comparisons=[], final={"risk": "tf_idf"})
+    page = open_page(run(tmp_path, config).folder.errors_page)
+    for view in (
+        {"label": "factors:food", "error": "any error"},
+        {"label": "factors:food", "error": "no error"},
+        {"gold": "factors:food", "error": "no answer"},
+        {"error": "factors:missed label"},
+        {"predicted": "factors:(none)"},
+        {"versus": "first", "pair": "factors:both are wrong"},
+    ):
+        choose(page, **view)
+        assert count(page) == 0
+        expect(page.locator("#warnings")).to_contain_text("final does not predict factors.")
+        expect(page.locator("#empty")).to_contain_text("No post matches")
+        page.get_by_role("button", name="Clear filters").click()
+
+
+def test_a_post_without_a_prediction_is_marked_and_is_neither_right_nor_wrong(page, files):
+    choose(page, system="second", error="no answer")
+    assert listed(page) == list(files["gold"].index.difference(files["second"].index))
+    assert page.locator("article").first.locator(".error").all_inner_texts() == ["no prediction"] * 3
+    choose(page, predicted="risk:(no answer)", error="any error")
+    assert count(page) == 0
+
+
+def test_a_test_set_s_posts_are_left_out_and_the_page_says_so(page, published):
+    tested = pd.read_csv(published.folder.root.parent / "test.csv")["row_id"]
+    assert "Test sets are left out" in page.locator("#scope").inner_text()
+    assert "quokkat0" not in published.folder.errors_page.read_text()
+    search(page, f"P00001, {tested[1]}")
+    assert listed(page) == ["P00001"]
+    assert tested[1] in page.locator("#warnings").inner_text()
+
+
+@pytest.fixture(scope="module")
+def without_final(tmp_path_factory):
+    """A study with no final system and no test set, in which the floor comes first."""
+    config = write_study(root := tmp_path_factory.mktemp("without_final"), ensembles={}, comparisons=[])
+    for key in ("final", "unlabelled", "test"):
+        del config[key]
+    config["systems"] = {name: config["systems"][name] for name in ("majority", "tf_idf")}
+    # So that TF-IDF makes errors.
+    posts = pd.read_csv(root / "labelled.csv", keep_default_na=False)
+    posts.loc[::7, "risk"] = "Middle"
+    posts.to_csv(root / "labelled.csv", index=False)
+    run_errors(plan := run(root, config, pages=False))
+    return plan
+
+
+def out_of_fold(plan):
+    """The labelled posts with their folds, and the label that TF-IDF found most probable."""
+    posts = pd.read_csv(plan.folder.root.parent / "labelled.csv", index_col="row_id")
+    table = pd.read_parquet(plan.folder.pooled("tf_idf", "heldout", "risk"))
+    best = table.loc[table.groupby("row_id")["probability"].idxmax()].set_index("row_id")
+    return posts.assign(fold=best["fold"], predicted=best["label"])
+
+
+def test_without_a_final_system_the_page_opens_on_one_that_reads_the_posts(without_final, open_page):
+    page, posts = open_page(without_final.folder.errors_page), out_of_fold(without_final)
+    assert page.locator("select[name=system] option").all_inner_texts() == ["tf_idf", "majority"]
+    assert "Test sets" not in page.locator("#scope").inner_text()
+    choose(page, error="risk:any error")
+    assert listed(page) == where(posts["predicted"] != posts["risk"])
+
+
+def shown_words(page):
+    """For each drawn post, by the start of each line: its words with their weights."""
+    return page.locator("article").evaluate_all("""all => all.map(post => Object.fromEntries(
+      [...post.querySelectorAll(".words li")].map(line => [line.firstChild.textContent, Object.fromEntries(
+        [...line.querySelectorAll(".word")].map(({ firstChild, lastChild }) =>
+          [firstChild.textContent, Number(lastChild.textContent.replace("−", "-"))]))])))""")
+
+
+def test_the_words_are_those_of_the_model_that_held_the_post_out(without_final, open_page):
+    page, posts = open_page(without_final.folder.errors_page), out_of_fold(without_final)
+    others = {fold: posts[posts["fold"] != fold] for fold in range(3)}
+    references = {fold: fitted_reference(rows["post"], rows["risk"]) for fold, rows in others.items()}
+    against = 0
+    for post, lines in zip(posts[:50].itertuples(), shown_words(page), strict=True):
+        weights = references[post.fold].word_weights(post.post)
+        expected = {f"For {post.predicted} (risk): ": strongest(weights[post.predicted])}
+        if post.risk != post.predicted:
+            expected[f"Against {post.risk} (risk): "] = strongest(weights[post.risk], -1)
+            against += 1
+        assert {line for line in lines if "(risk)" in line} == expected.keys()
+        for line, words in expected.items():
+            assert lines[line] == pytest.approx(words, abs=0.011)
+    assert against > 0
+    choose(page, system="majority")
+    assert page.locator(".words").count() == 0
+
+
+def test_an_ensemble_shows_its_member_s_words_and_a_label_filter_keeps_that_label_s(page):
+    assert page.locator(".words h4").first.inner_text().endswith("of tf_idf, one member of both")
+    choose(page, system="tf_idf", gold="factors:food", predicted="factors:food")
+    assert count(page) > 20
+    for lines in shown_words(page):
+        [words] = (words for line, words in lines.items() if "(factors)" in line)
+        assert next(iter(words)) == FACTORS["food"]
+
+
+def test_the_limit_on_weighed_posts_keeps_the_errors(without_final, open_page, monkeypatch):
+    monkeypatch.setattr(heldout_words, "MAX_POSTS", 60)
+    run_errors(without_final)
+    page = open_page(without_final.folder.errors_page)
+    monkeypatch.undo()
+    run_errors(without_final)
+    assert page.evaluate('tasks[0].words.get("tf_idf").filter(Boolean).length') == 60
+    choose(page, error="any error")
+    assert 0 < count(page) == page.locator("article:has(.word)").count()
+    choose(page, error="no error")
+    page.get_by_role("button", name="Next").click()
+    expect(page.locator(".words").last).to_contain_text("not computed")
+
+
+def test_a_model_that_is_fitted_again_gives_words_only_if_it_predicts_as_before(
+    without_final, open_page, monkeypatch
+):
+    path, fit = without_final.folder.errors_page, Classifier.fit
+    before = path.read_text()
+    for kept in without_final.folder.root.glob("data/*.fit"):
+        kept.unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr(Classifier, "fit", lambda *given: replace(new := fit(*given), weights=new.weights / 2))
+        run_errors(without_final)
+    page = open_page(path)
+    run_errors(without_final)
+    assert path.read_text() == before
+    assert (count(page), page.locator(".words").count()) == (120, 0)
+    assert "No words are shown for tf_idf" in page.locator("#warnings").inner_text()
+
+
 def test_changing_the_system_keeps_the_filter_and_says_why_nothing_is_listed(page):
     choose(page, system="second", error="evidence:no answer")
     assert count(page) == 10
-    for system, warning in (("first", ""), ("tf_idf", "tf_idf does not answer evidence")):
+    for system, warning in (("first", ""), ("tf_idf", "tf_idf does not predict evidence")):
         choose(page, system=system)
-        assert (count(page), page.get_by_label("Kind of error").input_value()) == (0, "evidence:no answer")
+        assert (count(page), page.get_by_label("Type of error").input_value()) == (0, "evidence:no answer")
         assert page.locator("#warnings").inner_text().split(".")[0] == warning
     choose(page, system="second")
     assert count(page) == 10
@@ -290,7 +624,7 @@ def test_an_address_from_another_study_is_not_followed_silently(page):
 
 def test_the_systems_behind_final_are_named(page):
     assert page.locator("#tally tbody td:nth-child(2)").all_inner_texts() == [
-        "final = both\nthe mean of first, tf_idf",
+        "final = both\nan ensemble of first, tf_idf",
         "final = first",
         "final = tf_idf",
     ]
@@ -350,17 +684,23 @@ def test_further_columns_filter_and_ids_are_saved_as_text(published, open_page, 
 
 def test_the_keyboard_reaches_every_control_and_turns_the_page(page):
     reached = []
-    for _ in range(page.locator("input, select, summary, button:enabled").count()):
+    for _ in range(page.locator("input, textarea, select, summary, button:enabled").count()):
         page.keyboard.press("Tab")
         reached.append(page.evaluate("document.activeElement.name || document.activeElement.id"))
         if reached[-1] == "system":
             page.keyboard.press("ArrowDown")
             assert page.url.endswith("#system=tf_idf")
-    assert reached[:3] + reached[-2:] == ["search", "system", "error", "page", "next"]
+    assert reached[:4] + reached[-2:] == ["skip", "search", "system", "error", "page", "next"]
     page.keyboard.press("Enter")
     assert drawn(page)[0] == "P00050"
     expect(page.locator("#count")).to_be_focused()
     expect(page.locator("#count")).to_be_in_viewport()
+
+
+def test_the_keyboard_can_skip_the_filters(page):
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator("#count")).to_be_focused()
 
 
 def test_gold_evidence_is_bold_on_paper(page, program, tmp_path):
@@ -476,7 +816,7 @@ def test_a_narrow_dark_screen_shows_everything(full_study, open_page):
     choose(page, versus=full_study.study.final["evidence"], error="any error")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     cut = "all => all.filter(cell => cell.scrollWidth > cell.clientWidth + 1).length"
-    assert page.locator("td, th, .post, form").evaluate_all(cut) == 0
+    assert page.locator("td, th, .post, .words, form").evaluate_all(cut) == 0
     # Light on dark, by WCAG's ratio for small text.
     for kind in ("mark.gold", ".error", ".confidence", "select", "button", ".notice", ".post"):
         assert min(page.locator(kind).evaluate_all(CONTRASTS)) > 4.5, kind
@@ -489,8 +829,8 @@ def test_a_print_holds_every_post_of_the_view_and_says_which_view(full_study, op
     assert len(ids) > len(on_screen := drawn(page))
     text = printed(page, program, tmp_path)
     assert re.findall(r"\bP\d{5}\b", text) == ids
-    assert "System: final · Kind of error: factors: any error" in text
-    assert "Only posts" not in text
+    assert "System: final · Type of error: factors: any error" in text
+    assert "Showing posts" not in text
     assert drawn(page) == on_screen
 
 
@@ -527,5 +867,5 @@ def test_twenty_thousand_posts_are_searched_saved_and_printed_in_parts(
     page.keyboard.press("Enter")
     text = printed(page, program, tmp_path)
     assert re.findall(r"P\d{5}-\d+", text) == ids[100:600]
-    assert text.count(f"Only posts 101 to 600 of {len(ids):,} are shown.") == 2
-    assert "print from page 13" in text
+    assert text.count(f"Showing posts 101 to 600 of {len(ids):,}.") == 2
+    assert "go to page 13" in text

@@ -6,7 +6,7 @@ post, and labels stand as their place in the codebook: that keeps the file of a 
 
 import hashlib
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import Any
 
@@ -27,8 +27,9 @@ from riskfold.core.timelines import timelines_of
 from riskfold.data.corpus.rows import further_columns
 from riskfold.report.render.pages import TEMPLATES
 from riskfold.study.lineup import FINAL
+from riskfold.systems.top_words import TopWords
 
-SCRIPTS = ("errors.filters.js", "errors.posts.js", "errors.js")
+SCRIPTS = ("errors.filters.js", "errors.search.js", "errors.reasons.js", "errors.posts.js", "errors.js")
 # A further column with more values, such as a date, gets no menu. The search covers it.
 MAX_MENU_VALUES = 200
 # Of probabilities. Language models crowd near 1, and should still sort there.
@@ -36,8 +37,11 @@ DECIMALS = 6
 # How many of a user's posts are shown as the evidence.
 EVIDENCE_POSTS = 3
 
+# By system and task. None if the model that made the predictions could not be restored.
+HeldOutWords = Mapping[tuple[str, str], TopWords | None]
 
-def errors_page(heldout: HeldOut) -> str:
+
+def errors_page(heldout: HeldOut, words: HeldOutWords) -> str:
     """Render `private/errors.html`."""
     posts, lineup = heldout.posts, heldout.lineup
     answerers = {FINAL: heldout.study.final} if heldout.study.final else {}
@@ -49,7 +53,7 @@ def errors_page(heldout: HeldOut) -> str:
         "savedIds": list(map(guard, posts.index)),
         "texts": posts["post"].tolist(),
         "columns": [_column(name, cells) for name, cells in further_columns(posts).items()],
-        "tasks": [_task(heldout, task) for task in lineup.tasks],
+        "tasks": [_task(heldout, task, words) for task in lineup.tasks],
         "systems": [[name, list(by_task.items())] for name, by_task in answerers.items()],
         "timelines": _timelines(posts) if heldout.codebook.has_user_task(lineup.tasks) else [],
         "ensembles": list(_ensembles(heldout)),
@@ -60,6 +64,9 @@ def errors_page(heldout: HeldOut) -> str:
         study=heldout.study.study,
         has_spans=any(isinstance(heldout.codebook.tasks[task], SpansTask) for task in lineup.tasks),
         has_users=heldout.codebook.has_user_task(lineup.tasks),
+        has_words=bool(words),
+        has_validation=bool(heldout.study.validation),
+        has_test_sets=bool(heldout.study.test_sets),
         high_risk={task: labels for task in lineup.tasks if (labels := heldout.high_risk(task))},
         data=htmlsafe_json_dumps(data, separators=(",", ":"), ensure_ascii=False, allow_nan=False),
         script=script,
@@ -100,16 +107,17 @@ def _column(name: str, cells: pd.Series) -> dict[str, Any]:
     return {"name": name, "hasMenu": True, "values": [value_of[row_id] for row_id in cells.index]}
 
 
-def _ensembles(heldout: HeldOut) -> Iterator[tuple[str, str]]:
+def _ensembles(heldout: HeldOut) -> Iterator[tuple[str, dict[str, Any]]]:
     for name, ensemble in heldout.study.ensembles.items():
         members = ", ".join(ensemble.members)
         if heldout.lineup.is_selection(name):
-            yield name, f"in each fold, the best of {members}"
+            description = f"the best of {members}, chosen in each fold"
         else:
-            yield name, f"the {ensemble.method} of {members}"
+            description = f"an ensemble of {members}"
+        yield name, {"description": description, "systems": heldout.lineup.members(name)}
 
 
-def _task(heldout: HeldOut, task: str) -> dict[str, Any]:
+def _task(heldout: HeldOut, task: str, words: HeldOutWords) -> dict[str, Any]:
     asked, gold = heldout.codebook.tasks[task], _per_post(heldout, heldout.posts[task])
     doubts = doubts_of(heldout, task)
     described = {
@@ -125,6 +133,11 @@ def _task(heldout: HeldOut, task: str) -> dict[str, Any]:
         .round(DECIMALS)
         .to_dict("records"),
         "answers": [[name, _answers(heldout, name, task, gold)] for name in heldout.answering(task)],
+        "words": [
+            [name, _coded_words(heldout, task, top)]
+            for (name, of_task), top in words.items()
+            if of_task == task
+        ],
     }
     if isinstance(asked, SpansTask):
         described["places"] = list(map(_gold_places, heldout.posts["post"], gold))
@@ -139,6 +152,19 @@ def _coded(task: Task, answers: list[Any]) -> list[Any]:
     if isinstance(task, ChoiceTask):
         return [None if label is None else [place[label]] for label in answers]
     return [None if labels is None else sorted({place[label] for label in labels}) for labels in answers]
+
+
+def _coded_words(heldout: HeldOut, task: str, words: TopWords | None) -> list[Any] | None:
+    """Encode each post's words as pairs of a label's index and its words. A post not weighed has None."""
+    if words is None:
+        return None
+    asked = heldout.codebook.tasks[task]
+    assert isinstance(asked, LabelledTask)
+    place = {label: index for index, label in enumerate(asked.labels)}
+    return [
+        [(place[label], top) for label, top in words[row_id].items()] if row_id in words else None
+        for row_id in heldout.posts.index.tolist()
+    ]
 
 
 def _gold_places(post: str, gold: list[str] | None) -> list[Span]:

@@ -16,8 +16,8 @@ function highlighted(view, system, post) {
   const marks = {
     gold: inText(quoting.flatMap((task) => task.places[post])),
     predicted: inText(quoting.flatMap((task) => answersOf(system, task)?.places[post] ?? [])),
-    found: searchTerms(view.search).flatMap((term) =>
-      [...text.matchAll(pattern(term))].map((match) => [match.index, match.index + match[0].length])),
+    found: runSearch(view.search).patterns.flatMap((term) =>
+      [...text.matchAll(term)].map((match) => [match.index, match.index + match[0].length])),
   };
   const cuts = [...new Set([0, text.length, ...Object.values(marks).flat(2)])].sort((a, b) => a - b);
   const pieces = cuts.slice(1).map((end, index) => {
@@ -33,7 +33,7 @@ function copies(view, post) {
   const quoting = systemsOf(view).filter((system) => tasks.some((task) => answersOf(system, task)?.places));
   if (systemsOf(view).length < 2 || !quoting.length) return highlighted(view, view.system.system, post);
   return element("div", "copies", ...quoting.map((system) =>
-    element("div", "", element("small", "soft", `Evidence of ${system.name}`), highlighted(view, system, post))));
+    element("div", "", element("small", "soft", `Evidence predicted by ${system.name}`), highlighted(view, system, post))));
 }
 
 const remark = (text) => element("span", "soft", text);
@@ -45,7 +45,7 @@ function checklistItems(system, task, post) {
   const gold = task.gold[post], said = answersOf(system, task).said[post];
   return shownLabels(gold, said).map((label) => {
     const name = task.labels[label];
-    const confidence = figure(confidenceOf(system, task, post, label), said.includes(label) ? "" : "absent: ");
+    const confidence = figure(confidenceOf(system, task, post, [label]), said.includes(label) ? "" : "absent: ");
     if (gold === null || gold.includes(label) === said.includes(label)) return element("li", "", name, ...confidence);
     const fault = said.includes(label) ? "extra" : "missed";
     return element("li", fault, element("span", "error", fault), " ", element("span", "name", name), ...confidence);
@@ -54,20 +54,52 @@ function checklistItems(system, task, post) {
 
 function answerCell(system, task, post) {
   const said = answersOf(system, task)?.said[post];
-  if (said === undefined) return [remark("(not its task)")];
-  if (said === null) return [element("span", "error", "no answer")];
+  if (said === undefined) return [remark("(does not predict this task)")];
+  if (said === null) return [element("span", "error", worded("no answer"))];
   const items = task.kind === "checklist" ? checklistItems(system, task, post) : plainItems(task, said);
   if (task.kind === "choice") items[0].append(...figure(confidenceOf(system, task, post)));
   // A checklist's missed and extra labels, its first two kinds, are marked one by one.
   const marked = task.kind === "checklist" ? task.errorKinds.slice(0, 2) : [];
   const kinds = (errorsOf(system, task, post) ?? []).filter((kind) => !marked.includes(kind));
-  const whole = task.kind === "checklist" ? figure(confidenceOf(system, task, post), "least sure: ") : [];
-  return [listed(items), ...kinds.flatMap((kind) => [element("span", "error", kind), " "]), ...whole];
+  const whole = task.kind === "checklist" ? figure(confidenceOf(system, task, post), "overall: ") : [];
+  return [listed(items), ...kinds.flatMap((kind) => [element("span", "error", worded(kind)), " "]), ...whole];
 }
 
 function doubtLine(task, { label, labelled, suggested, probability, agreeing, systems: voices }) {
-  return element("p", "doubt", `Look again at ${task.name}${label ? `, ${label}` : ""}: labelled ${labelled}, but the systems `
-    + `suggest ${suggested} (${agreeing} of ${voices} agree; mean probability of ${labelled}: ${probability.toFixed(3)}).`);
+  return element("p", "doubt", `Check ${task.name}${label ? `, ${label}` : ""}: the gold label is ${labelled}, but ${agreeing} `
+    + `of ${counted(voices, "system")} predicted ${suggested}. The mean probability of ${labelled} is ${probability.toFixed(3)}.`);
+}
+
+// The system whose words are shown for this one: itself, or the first member of its ensemble that weighs words.
+function wordSource(system, task) {
+  const name = system.answerer.get(task.name);
+  return (ensembles.get(name)?.systems ?? [name]).find((member) => task.words.has(member));
+}
+
+const wordChip = ([word, weight]) => element("span", "word",
+  element("bdi", "", word), " ", element("small", "", `${weight > 0 ? "+" : "−"}${Math.abs(weight).toFixed(2)}`));
+
+function wordLines(view, source, task, post) {
+  const weighed = task.words.get(source)?.[post], said = task.answers.get(source).said[post], only = labelsIn(view, task);
+  if (weighed === null) return [element("li", "soft", `The words for ${task.name} were not computed, to keep this large page fast.`)];
+  const shown = (weighed ?? []).filter(([label]) => !only.length || only.includes(label));
+  shown.sort(([first], [second]) => said.includes(second) - said.includes(first));
+  return shown.map(([label, words]) => element("li", "",
+    `${said.includes(label) ? "For" : "Against"} ${task.labels[label]}${tasks.length > 1 ? ` (${task.name})` : ""}: `,
+    ...(words.length ? words.flatMap((word) => [wordChip(word), " "]) : [remark("(no word)")])));
+}
+
+// The words explain their own system's prediction, which can differ from its ensemble's.
+function wordSections(view, post) {
+  const shown = tasks.flatMap((task) => systemsOf(view).map((system) => (
+    { task, source: wordSource(system, task), name: system.answerer.get(task.name) }))).filter(({ source }) => source);
+  return [...new Set(shown.map(({ source }) => source))].flatMap((source) => {
+    const ofSource = shown.filter((entry) => entry.source === source);
+    const lines = [...new Set(ofSource.map(({ task }) => task))].flatMap((task) => wordLines(view, source, task, post));
+    const within = [...new Set(ofSource.map(({ name }) => name))].filter((name) => name !== source);
+    const title = `Words that weighed most in the prediction of ${source}${within.length ? `, one member of ${within.join(" and ")}` : ""}`;
+    return lines.length ? element("section", "words", element("h4", "", title), element("ul", "", ...lines)) : [];
+  });
 }
 
 // A user's posts: for each system and task those that weighed most, and then all of them.
@@ -78,10 +110,10 @@ function userPosts(view, last) {
     highlighted(view, view.system.system, timeline[place]));
   const evidence = tasks.flatMap((task) => systemsOf(view).flatMap((system) => {
     const weightiest = answersOf(system, task)?.weightiest?.[last];
-    return weightiest ? element("section", "evidence", element("h4", "", `Evidence of ${system.name} for ${task.name}`),
-      ...weightiest.map(([place, share]) => shown(place, `: ${Math.round(100 * share)}% of the support`))) : [];
+    return weightiest ? element("section", "evidence", element("h4", "", `Posts that contributed most to the prediction of ${system.name} for ${task.name}`),
+      ...weightiest.map(([place, share]) => shown(place, `: ${Math.round(100 * share)}% of the total`))) : [];
   }));
-  const all = element("details", "timeline", element("summary", "", `All ${timeline.length} post(s) of this user`));
+  const all = element("details", "timeline", element("summary", "", `Show this user's ${counted(timeline.length, "post")}`));
   // Drawn only when opened, as one user can have thousands.
   all.addEventListener("toggle", () => all.append(...timeline.map((_, place) => shown(place))), { once: true });
   return [...evidence, all];
@@ -89,7 +121,7 @@ function userPosts(view, last) {
 
 function article(view, post) {
   const shown = systemsOf(view);
-  const head = element("tr", "", ...["task", "gold", ...shown.map(({ name }) => name)].map((name) => element("th", "", name)));
+  const head = element("tr", "", ...["Task", "Gold label", ...shown.map(({ name }) => `Predicted by ${name}`)].map((name) => element("th", "", name)));
   const rows = tasks.filter((task) => hasTask(post, task)).map((task) => element("tr", "",
     Object.assign(element("th", "", task.unit === listedUnit ? task.name : `${task.name} (user)`), { scope: "row" }),
     element("td", "", task.gold[post] === null ? remark("(not annotated)") : listed(plainItems(task, task.gold[post]))),
@@ -101,5 +133,6 @@ function article(view, post) {
     listsUsers ? "" : copies(view, post),
     element("table", "", element("thead", "", head), element("tbody", "", ...rows)),
     ...doubts.map((doubt) => doubtLine(view.doubt.task, doubt)),
+    ...wordSections(view, post),
     ...(timelines.has(post) ? userPosts(view, post) : []));
 }

@@ -28,6 +28,7 @@ from riskfold.report.render.label_list import label_list
 from riskfold.report.render.macros import macros
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.run.jobs.final import alarms, decide, final_answers
+from riskfold.run.jobs.heldout_words import heldout_words
 from riskfold.run.jobs.tables import read_fitted_heldout, read_scoreboard, read_tables, write_tables
 from riskfold.store.edits import keep_edits
 from riskfold.store.folder import ResultsFolder
@@ -138,7 +139,7 @@ def run_errors(plan: Plan) -> None:
     posts = plan.stored_posts("heldout")
     heldout = read_fitted_heldout(plan).judged_by(without_labels(posts, plan.codebook.tasks, is_seen(posts)))
     folder, job = plan.folder, plan.errors_job()
-    _write_private(folder.errors_page, errors_page(heldout))
+    _write_private(folder.errors_page, errors_page(heldout, heldout_words(plan, heldout)))
     _write_label_list(folder, label_list(heldout))
     job.write_record([folder.errors_page])
 
