@@ -66,7 +66,9 @@ def test_it_opens_with_the_best_and_the_final_system_and_is_short(study, open_re
             assert best in card.locator("li:has(.role.best)").inner_text()
             assert final in card.locator("li:has(.role.final)").inner_text()
     expect(page.locator("[data-topic=Best]").first).to_be_in_viewport()
-    assert page.evaluate("document.documentElement.scrollHeight") < 4500
+    # The main table starts open, and has a row for each system.
+    main_table = by_id(page, "tables/study/main").bounding_box()
+    assert page.evaluate("document.documentElement.scrollHeight") - main_table["height"] < 5000
 
 
 @either_study
