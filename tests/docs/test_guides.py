@@ -1,6 +1,7 @@
-"""docs/recipes.md, with all its additions to the demo's config made before the first run."""
+"""The guides' marked examples, with all their additions to the demo's config made before the first run."""
 
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -10,8 +11,11 @@ from manual import BLOCK, Reader, page_text
 
 import riskfold
 
-pytestmark = pytest.mark.xdist_group("recipes")
-PAGE = page_text("recipes.md")
+pytestmark = pytest.mark.xdist_group("guides")
+GUIDES = ["data", "formats", "annotation", "systems", "decisions", "publishing", "cluster", "new-posts"]
+TEXT = "\n".join(page_text(f"{name}.md") for name in GUIDES)
+MARKER = "<!-- tested -->\n"
+MARKED = re.compile(MARKER + BLOCK.pattern, BLOCK.flags)
 LEVELS = ["Indicator", "Ideation", "Behavior", "Attempt"]
 RISK, EVIDENCE = "suicide risk", "evidence for suicide risk level"
 POSTS = 120
@@ -29,7 +33,7 @@ def label_studio_task(post):
 
 
 def write_readers_files(folder):
-    """The files that the page calls the reader's own, made of the demo's invented posts."""
+    """The files that the guides call the reader's own, made of the demo's invented posts."""
     demo = pd.read_csv(folder / "workflow/demo/labelled.csv", keep_default_na=False)
     posts, others = demo[:POSTS], demo[POSTS:].assign(age_group=lambda rest: rest.index // 20 % 2)
     levels = demo[RISK].map(LEVELS.index).rename("level")
@@ -53,7 +57,7 @@ def write_readers_files(folder):
 
 
 def shrink_study(folder):
-    """No recipe names the 24 factors, which take most of a run's time."""
+    """No example names the 24 factors, which take most of a run's time."""
     config = yaml.safe_load((folder / "config.yaml").read_text())
     config["mixes"] = {"all": ["risk", "evidence"], "labels": ["risk"]}
     del config["final"]["factors"]
@@ -64,29 +68,28 @@ def shrink_study(folder):
 
 @pytest.fixture(scope="module")
 def reader(tmp_path_factory, tiny_model):
-    reader = Reader(tmp_path_factory.mktemp("recipes"), tiny_model())
-    (_, start), *blocks = BLOCK.findall(PAGE)
-    *set_up, first_run = start.splitlines()
-    for line in set_up:
-        reader.enter(line)
+    reader = Reader(tmp_path_factory.mktemp("guides"), tiny_model())
+    blocks = MARKED.findall(TEXT)
+    assert len(blocks) == TEXT.count(MARKER)
+    reader.enter("riskfold init practice")
+    reader.enter("cd practice")
     write_readers_files(reader.folder)
     shrink_study(reader.folder)
     for language, block in blocks:
         if language == "yaml":
             reader.save(block)
-    reader.enter(first_run)
+    reader.enter("snakemake --cores 2")
     for language, block in blocks:
         if language != "yaml":
             reader.follow(language, block)
     return reader
 
 
-def test_the_recipes_write_the_files_that_they_name(reader):
-    assert reader.lacks(PAGE) == []
+def test_the_examples_write_the_files_that_they_name(reader):
+    assert reader.lacks(TEXT) == []
 
 
 def test_the_joined_levels_are_the_demos(reader):
-
     demo, joined = (riskfold.load_results(reader.folder / "results" / name) for name in ("demo", "joined"))
     assert len(joined.posts) == POSTS
     assert joined.posts["risk"].to_dict() == demo.posts["risk"].to_dict()

@@ -35,6 +35,11 @@ def test_links_lead_somewhere(page):
     assert [link for link in links(page) if not leads_somewhere(page, link)] == []
 
 
+def test_the_manual_stays_short():
+    assert len(PAGES) <= 18
+    assert sum(len(page.read_text().split()) for page in PAGES) < 30_000
+
+
 def test_the_readme_lists_every_page():
     readme, *manual = PAGES
     listed = {link.partition("#")[0] for link in links(readme)}
