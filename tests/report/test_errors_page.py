@@ -389,6 +389,7 @@ def test_mostly_unknown_ids_are_counted_and_the_first_ones_named(page):
 
 
 def paste(page, text):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     page.evaluate("text => navigator.clipboard.writeText(text)", text)
     page.get_by_label("Search").select_text()
     page.keyboard.press("ControlOrMeta+v")
@@ -399,7 +400,6 @@ def test_saved_ids_and_a_spreadsheet_s_column_can_be_pasted_back(published, open
     odd = ['=HYPERLINK("x","y")', "a,b;ü <b>", "post 7", "7", "17", 'say "hi"', "post"]
     names = dict(zip(files["gold"].index, odd, strict=False))
     page = open_page(page_of(published, tmp_path / "odd.html", renamed=lambda old, _: names.get(old, old)))
-    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     with page.expect_download() as download:
         page.get_by_role("button", name="Save ids").click()
     lines = download.value.path().read_text(encoding="utf-8").splitlines(keepends=True)
@@ -854,6 +854,9 @@ def test_twenty_thousand_posts_are_searched_saved_and_printed_in_parts(
     choose(page, system="first", error="risk:any error")
     wrong = where(files["first"]["risk"] != files["gold"]["risk"])
     assert saved(page) == (ids := [f"{row_id}-{copy}" for copy in range(167) for row_id in wrong])
+    paste(page, "\n".join([*ids, "unknown"]))
+    assert count(page) == len(ids)
+    search(page, "")
     choose_quickly = """() => {
       const started = performance.now(), order = document.querySelector("[name=order]");
       order.value = "risk:least confident first";
