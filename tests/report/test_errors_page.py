@@ -853,7 +853,8 @@ def test_twenty_thousand_posts_are_searched_saved_and_printed_in_parts(
     search(page, "")
     choose(page, system="first", error="risk:any error")
     wrong = where(files["first"]["risk"] != files["gold"]["risk"])
-    assert saved(page) == (ids := [f"{row_id}-{copy}" for copy in range(167) for row_id in wrong])
+    ids = [f"{row_id}-{copy}" for copy in range(167) for row_id in wrong]
+    assert saved(page) == ids
     paste(page, "\n".join([*ids, "unknown"]))
     assert count(page) == len(ids)
     search(page, "")
