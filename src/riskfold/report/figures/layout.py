@@ -32,7 +32,7 @@ def grow(figure: "Figure", lines: int) -> None:
 def wrap(text: str, letters: int) -> str:
     """Break a text into lines at its spaces. A name that is longer than a line breaks after _, - or /."""
     lines = [""]
-    for word in re.findall(r"\S+\s*", text):
+    for word in re.findall(r"\S+\s*", text, re.ASCII):
         parts = re.findall(rf"[^_/-]{{1,{letters - 1}}}[_/-]?|.", word) if len(word) > letters else [word]
         for part in parts:
             if lines[-1] and len((lines[-1] + part).rstrip()) > letters:

@@ -186,7 +186,8 @@ def intervals(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
     return [
         subject(scoreboard, task),
         "Lines are 95% confidence intervals. Two systems can differ although their intervals overlap.",
-        *legend("".join(marks)),
+        # A no-break space keeps each mark on one line with its meaning.
+        *(note.replace(" ", "\xa0", 1) for note in legend("".join(marks))),
     ]
 
 
