@@ -129,10 +129,9 @@ def test_scores_and_rules_rest_on_the_random_posts_and_the_report_shows_each_rou
     assert float(rounds["0"]["weighted F1"]) == pytest.approx(score(earlier[scored]), abs=1e-4)
     methods = "".join(path.read_text() for path in plan.folder.for_paper("").glob("methods*"))
     assert (
-        "120 posts were annotated in 2 round(s)" in methods
-        and f"A model chose {len(chosen)} of the 181" in methods
+        "We added 120 posts in 2 rounds" in methods and f"A model chose {len(chosen)} of the 181" in methods
     )
-    assert "not annotated" not in plan.folder.table("risk", "md").read_text()
+    assert "with no label" not in plan.folder.table("risk", "md").read_text()
 
 
 @pytest.mark.parametrize("takes_labelled_out", [False, True])

@@ -134,7 +134,7 @@ def test_with_too_few_posts_it_flags_all_and_says_so(task):
     assert has(fitted.apply(table), "d").all()
     (warning,) = fitted.warnings()
     assert f"({has(gold, 'd').sum()} posts of" in warning
-    assert "It needs 29 users" in warning
+    assert "needs at least 29 users" in warning
 
 
 @pytest.mark.parametrize("task", [SCALE, CHECKLIST])
@@ -146,7 +146,7 @@ def test_it_says_so_if_a_vote_rules_out_more_posts_than_may_be_missed(task):
     fitted = limited.fit(table, gold)
     assert has(fitted.apply(table), "d").all()
     (warning,) = fitted.warnings()
-    assert "have a probability of 0" in warning
+    assert "predicted probability of 0" in warning
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "weighted_f1", "macro_f1", "qwk", "spearman"])

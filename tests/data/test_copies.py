@@ -70,7 +70,7 @@ def test_reworded_copies_share_a_fold_and_so_raise_no_score(tmp_path):
     assert score(plan, "accuracy")["value"] < 0.5
     assert score(plan, "accuracy")["n"] == 240
     for text in (notes(plan, "risk"), plan.folder.report.read_text(), plan.folder.model_card.read_text()):
-        assert "the scores can be far too high" in text
+        assert "which inflates the scores" in text
 
 
 @pytest.fixture

@@ -162,7 +162,10 @@ def test_a_tied_vote_goes_to_the_higher_level(posts):
     plan = planned(systems, ensembles={"both": {"members": ["a", "b"]}})
     assert answers(plan, "both", "risk").tolist() == posts["risk"].tolist()
     run_partial(plan)
-    assert "(both), a tie goes to the highest of: Low," in plan.folder.table("risk", "md").read_text()
+    assert (
+        "In both, a tied vote went to the last in this order: Low,"
+        in plan.folder.table("risk", "md").read_text()
+    )
 
 
 def test_an_imported_final_system_needs_answers_to_the_unlabelled_posts(posts):

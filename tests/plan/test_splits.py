@@ -278,7 +278,7 @@ def test_with_folds_any_system_answers_a_named_test_set(tmp_path):
     assert list(table(plan, "test/risk")) == [
         f"later: {name}" for name in ("both", "tf_idf", "majority", "first")
     ]
-    assert all("folds answer together" in notes(plan, f"test/{task}") for task in TASKS)
+    assert all("all folds were combined" in notes(plan, f"test/{task}") for task in TASKS)
     assert r"score/majority (later)/risk/qwk" in plan.folder.macros.read_text()
 
 

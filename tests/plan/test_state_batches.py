@@ -150,7 +150,7 @@ def test_new_posts_take_one_pass_and_the_studys_own_none(study, pairs_read):
     assert pairs_read == Counter(study.pairs(texts))
     pd.testing.assert_frame_equal(exported, answers, atol=2e-3)
     assert "- It has a harbour." in plan.folder.model_card.read_text()
-    assert "read by nli and language and encoder" in plan.folder.for_paper("methods.md").read_text()
+    assert "frozen model = nli and language and encoder" in plan.folder.for_paper("methods.md").read_text()
     assert "reading by language" in plan.folder.table("study/compute", "csv").read_text()
 
 

@@ -104,12 +104,14 @@ def by_scikit_learn(training, texts, inverse_penalty=10):
 def test_the_report_says_who_was_taught_and_who_was_refitted(config):
     plan = planned(config)
     scoreboard = read_scoreboard(plan, _read_further(plan))
-    taught = "small learns from the labelled posts and the answers of pair to unlabelled ones,"
+    taught = (
+        "small uses no pretrained model, and was trained on the labelled posts and on the predictions of pair"
+    )
     assert any(plain(one).startswith(taught) for one in findings.what_each_system_is(scoreboard))
     assert "small (tfidf, taught by pair;" in pages.model_card(scoreboard, {}, [])
-    assert "we fitted loose, tight, small and majority once more" in methods_text(scoreboard)
+    assert "we retrained loose, tight, small and majority on" in methods_text(scoreboard)
     scoreboard.lineup = planned(config, final={"risk": "loose"}, corpus=None).lineup
-    assert "we fitted loose once more" in " ".join(methods.final(scoreboard))
+    assert "we retrained loose on" in " ".join(methods.final(scoreboard))
 
 
 def test_a_refitted_system_is_one_model_of_all_labelled_posts(config):
@@ -122,7 +124,7 @@ def test_a_refitted_system_is_one_model_of_all_labelled_posts(config):
     assert mixed.to_numpy() == pytest.approx((found + given).to_numpy() / 2)
     plan = planned(config)
     tested = catalogue.further_tables(plan)["test/risk"](read_scoreboard(plan, _read_further(plan)))
-    assert "one model of all labelled posts" in " ".join(tested.notes)
+    assert "retrained on all labelled posts" in " ".join(tested.notes)
 
 
 def test_refit_leaves_the_held_out_jobs_and_changes_all_that_answers_new_posts(config):

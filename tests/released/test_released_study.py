@@ -6,7 +6,6 @@ Except for checksums, only the public interface is used here: snakemake, the com
 import csv
 import io
 import json
-import re
 import runpy
 import shutil
 import sys
@@ -23,7 +22,6 @@ from studies import StudyFolder, rewritten_files
 
 from riskfold import Predictor, Refusal
 from riskfold.api.files import Options, predict_file
-from riskfold.report.tables.scores import RECALL_NOTE
 from riskfold.run.export import export_bundle
 from riskfold.store.folder import ResultsFolder
 from riskfold.store.migrations.migrate import migrate, was_upgraded
@@ -37,19 +35,16 @@ SYSTEMS = {"qwen2_all", "whole", "encoder", "untrained", "tfidf", "majority", "a
 SCORES = ["metrics.parquet", "test_metrics.parquet", "thresholds.parquet", "predictions/*/*/*.parquet"]
 TEXTS = ["submission.csv", "tables/**/*.csv"]
 PREDICT_FLAGS = {"frozen": [], "rate_matched": ["--rate-match"]}
-# A note that 0.1 did not write. Its tiny models earn it.
-BASE_RATE_WARNING = re.compile(r" Warning: on \S+, \S+ did no better than [^.]+\. [^.]+\.")
 # Words of 0.1's tables that were not true of every study, with today's.
 MENDED = {
-    "The best of several, or chosen among them, on these same folds, and so optimistic.": (
-        "Picked from several systems or settings: optimistic if picked by these scores."
-    ),
-    "on these same folds, the figures": "on these same posts, the figures",
     "precision": "weighted precision",
     "recall": "weighted recall",
     "false alarm rate": "over-triage",
     "false alarms": "over-triage",
-    "False alarms": "Over-triage",
+    "floor": "trivial baseline",
+    "gold": "annotators",
+    "evidence,risk,": "phrases from,level from,",
+    "one fold, out of fold": "one model, in cross-validation",
 }
 UNFINISHED = Path("results/unfinished")
 
@@ -81,8 +76,12 @@ def files(folder, pattern):
 
 
 def cells(text):
-    text = BASE_RATE_WARNING.sub("", text).replace(f" {RECALL_NOTE}", "")
-    return list(csv.reader(io.StringIO(text)))
+    """Without the last column, which holds the caption and the notes."""
+    return [row[:-1] for row in csv.reader(io.StringIO(text))]
+
+
+def numbers(text):
+    return sorted(cell for row in cells(text)[1:] for cell in row[1:] if cell)
 
 
 def mended(text):
@@ -236,8 +235,10 @@ def test_the_submission_and_the_tables_are_the_released_ones(released, rebuilt, 
                 pd.read_csv(io.StringIO(text)).drop(columns="notes") for text in (ours, mended(expected))
             )
             assert_frame_equal(*with_wider_macro_f1(ours[expected.columns], expected, "score "))
+        elif name.parent.name == "tables" and name.stem != "final":
+            # A task's main table lists its systems, where it had a column for each mix.
+            assert numbers(ours) == numbers(expected), name
         else:
-            # By their cells, as the commas of a note can change which are quoted.
             (header, *rows), expected = cells(ours), cells(mended(expected))
             kept = [place for place, column in enumerate(header) if column in expected[0]]
             assert [[row[place] for place in kept] for row in (header, *rows)] == expected, name

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from in_process import run, write_study
+from in_process import run, table, write_study
 from sklearn.metrics import f1_score
 
 from riskfold.core.metrics import METRICS
@@ -92,9 +92,9 @@ def test_a_tie_names_both_and_puts_neither_ahead(scoreboard, stored):
     assert scores.loc["good", "value"] == scores.loc["twin", "value"] == scores["value"].max()
     assert found["Best"] == (
         f"good and twin tie for the best of 5 systems, with weighted F1 {written(scores.loc['good'])}. "
-        f"The floor is {scores.loc['majority', 'value']:.4f}."
+        f"The trivial baseline scores {scores.loc['majority', 'value']:.4f}."
     )
-    assert found["Margin"] == "With a tie, no system is ahead."
+    assert found["Margin"] == "The top scores are tied, so no system is ahead."
     places = short_ranking(TaskFindings(scoreboard, "risk"))
     assert [(place.rank, place.name) for place in places] == list(
         zip([1, 1, 3, 4, 5], scores.index, strict=True)
@@ -105,7 +105,7 @@ def test_a_tie_names_both_and_puts_neither_ahead(scoreboard, stored):
 def test_a_tie_is_said_wherever_one_best_system_is_named(scoreboard, stored, monkeypatch):
     results = next(row[2] for row in checklist(scoreboard).rows if row[0] == "17")
     assert re.search(
-        r"the final system, second, [^()]*\(picked from several.*; covers fewer posts\)", results
+        r"the final system, second, [^()]*\(selected from several.*; computed on fewer posts", results
     )
     board = Scoreboard(scoreboard.heldout, stored[stored["system"] != "final"], [], scoreboard.further)
     monkeypatch.setattr(board, "study", board.study.model_copy(update={"final": {}}))
@@ -119,7 +119,7 @@ def test_a_final_system_that_is_not_the_best_has_its_rank_and_its_posts(scoreboa
     scores = main_scores(stored, "risk", "weighted_f1")
     place = {2: "3rd", 3: "4th"}[scores.index.get_loc("second")]
     assert said(scoreboard, "risk")["Final"] == (
-        f"The final system is second, with {written(scores.loc['second'])} "
+        f"The final system is second, which scores {written(scores.loc['second'])} "
         f"on the 110 of 120 posts that it answered. It ranks {place} of 5."
     )
 
@@ -127,8 +127,8 @@ def test_a_final_system_that_is_not_the_best_has_its_rank_and_its_posts(scoreboa
 def test_a_missing_system_is_named_and_not_counted(scoreboard, stored):
     assert "absent" not in set(stored["system"])
     opening = plain(findings.what_was_run(scoreboard))
-    assert opening.startswith("This study scored 5 systems on 120 labelled posts from 40 users, in 3 folds.")
-    assert "Not run, and in no ranking: absent." in opening
+    assert opening.startswith("This study evaluated 5 systems on 120 labelled posts from 40 users, by 3-fold")
+    assert "These systems were switched off: absent." in opening
     best = main_scores(stored, "factors", "macro_f1").iloc[0]
     assert said(scoreboard, "factors")["Best"].startswith(
         f"good is the best of 4 systems, with macro F1 {written(best)}."
@@ -137,21 +137,22 @@ def test_a_missing_system_is_named_and_not_counted(scoreboard, stored):
 
 @pytest.mark.parametrize(
     ("task", "metric", "verdict"),
-    [("factors", "macro_f1", "clearly ahead"), ("evidence", "phrase_f1", "not clearly ahead")],
+    [("factors", "macro_f1", "significantly better"), ("evidence", "phrase_f1", "not significantly better")],
 )
 def test_the_verdict_follows_the_paired_interval(scoreboard, stored, task, metric, verdict):
     margin, scores = said(scoreboard, task)["Margin"], main_scores(stored, task, metric)
-    assert margin.startswith(f"It is {verdict} of the next, {scores.index[1]}")
-    assert margin.endswith("chosen after the fact.")
+    assert margin.startswith(f"{scores.index[0]} is {verdict} than the runner-up, {scores.index[1]}")
+    assert margin.endswith("post hoc paired test.")
     low = float(re.search(r"\[(\S+),", margin)[1])
-    assert (low > 0) == (verdict == "clearly ahead")
+    assert (low > 0) == (verdict == "significantly better")
     assert ("on the 110 posts that both answered" in margin) == ("second" in scores.index[:2])
 
 
 def test_a_best_that_trails_on_the_shared_posts_is_not_called_ahead(scoreboard, stored):
     margin = said(with_score(scoreboard, stored, "second", "factors", 1.5), "factors")["Margin"]
     assert margin.startswith(
-        "It is behind the next, good, on the 110 posts that both answered: the difference is -"
+        "second is significantly worse than the runner-up, good, on the 110 posts that both answered. "
+        "The difference is -"
     )
 
 
@@ -168,8 +169,8 @@ def test_misses_are_counted_and_unanswered_posts_are_not_hidden(study, scoreboar
     assert levels[-1] == "High"
     high, flagged = gold[given.index].isin(levels), given.isin(levels)
     assert f"second misses {sum(high & ~flagged)} of {sum(high)} high-risk posts" in found
-    assert f"flags {sum(flagged & ~high)} of the {sum(~high)} others" in found
-    assert f"no answer to {gold[110:].isin(levels).sum()} more high-risk post" in found
+    assert f"flags {sum(flagged & ~high)} of the other {sum(~high)} posts" in found
+    assert f"leaves {gold[110:].isin(levels).sum()} more high-risk post" in found
 
 
 @pytest.mark.parametrize(("task", "system"), [("risk", "second"), ("factors", "first")])
@@ -197,7 +198,7 @@ def test_warnings_name_a_leak_and_a_final_system_at_the_floor(scoreboard, stored
     changed.notes = [*changed.notes, "The posts leak."]
     assert warned(changed) == [
         "The posts leak.",
-        "On risk, the weighted F1 of second is no higher than the floor.",
+        "On risk, second scores no higher than the trivial baseline.",
     ]
 
 
@@ -214,8 +215,8 @@ def test_the_model_card_takes_its_purpose_from_the_codebook(scoreboard):
 def test_every_metric_is_explained_and_no_name_is_taken_for_a_term():
     assert [name for name, metric in METRICS.items() if not metric.explanation] == []
     terms = Terms(["support", "social support"])
-    assert terms.anchors("support") == terms.anchors("social support") == terms.anchors("floors") == ""
-    assert terms.anchors("Nested out-of-fold macro F1") == "term-nested term-out-of-fold term-macro-f1"
+    assert terms.anchors("support") == terms.anchors("social support") == terms.anchors("mixed") == ""
+    assert terms.anchors("Post hoc out-of-fold macro F1") == "term-post-hoc term-out-of-fold term-macro-f1"
 
 
 def test_ordinals():
@@ -223,3 +224,13 @@ def test_ordinals():
         " ".join(map(ordinal, (1, 2, 3, 4, 11, 12, 13, 21, 112)))
         == "1st 2nd 3rd 4th 11th 12th 13th 21st 112th"
     )
+
+
+def test_the_margin_s_table_holds_the_difference_of_the_scores_on_the_shared_posts(study):
+    gold = answers(study, "labelled")["risk"]
+    good, second = (answers(study, name)["risk"] for name in ("good", "second_labelled"))
+    scores = [
+        f1_score(gold[second.index], given[second.index], average="weighted") for given in (good, second)
+    ]
+    row = table(study, "margin/risk")["good vs second"]
+    assert (row["posts"], row["difference"]) == ("110", f"{scores[0] - scores[1]:.4f}")

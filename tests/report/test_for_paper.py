@@ -19,7 +19,16 @@ from riskfold.run.jobs.tables import read_scoreboard
 
 pytestmark = pytest.mark.xdist_group("published")
 
-MAIN = ["risk", "evidence", "factors", "final", "confusion/risk", "study/comparisons", "study/data"]
+MAIN = [
+    "study/main",
+    "risk",
+    "evidence",
+    "factors",
+    "final",
+    "confusion/risk",
+    "study/comparisons",
+    "study/data",
+]
 # A main table too, but of many columns.
 MAIN.append(IN_PANELS := "diagnostic/risk")
 
@@ -77,19 +86,29 @@ def test_the_best_score_is_bold_and_the_final_one_underlined(paper):
 def test_the_methods_say_what_the_config_says(paper):
     text = paper.folder.for_paper("methods.md").read_text()
     for words in (
-        "200 posts by 30 users",
-        "posts, with each user's posts kept in one fold and the labels of risk balanced as far as possible",
-        "epochs 2, batch size 8, learning rate 0.0001",
-        "mental-roberta_factors had epochs 12, learning rate 3e-05",
-        "qwen2.5-72b is Qwen/Qwen2.5-72B-Instruct",
-        "For factors, the rule was rate-matched",
-        "best at it, as judged on the posts that it is scored on",
-        "best at it, fitted for each fold to the other folds",
-        "100 bootstrap resamples of the users",
-        f"the {len(pd.read_csv(paper.folder.table('study/comparisons', 'csv')))} comparisons have Holm's",
+        "200 posts from 30 users",
+        "The folds were grouped by user",
+        "stratified by risk",
+        "epochs = 2, batch size = 8, learning rate = 0.0001",
+        "mental-roberta_factors, we set epochs = 12, learning rate = 3e-05",
+        "qwen2.5-72b (Qwen/Qwen2.5-72B-Instruct",
+        "For factors, we used rate-matched decisions (Feng et al., 2026)",
+        "for each label. This choice used the posts that were scored",
+        "for each label. This combination was fitted by nested cross-validation",
+        "100 bootstrap samples. We resampled users",
+        f"for {len(pd.read_csv(paper.folder.table('study/comparisons', 'csv')))} comparisons with Holm's",
         "Made-up predictions.",
     ):
         assert words in text
+
+
+def test_the_methods_list_each_work_that_they_cite(paper):
+    text, entries = paper.folder.for_paper("methods.md").read_text().split("**References**")
+    cited = set(re.findall(r"(\w+)(?: et al\.| and \w+)?, (\d{4})\)", text))
+    assert {("Dettmers", "2023"), ("Holm", "1979"), ("Varma", "2006")} <= cited
+    assert set(re.findall(r"^- (\w+).*\((\d{4})\)\.", entries, re.MULTILINE)) == cited
+    keys = re.findall(r"@misc\{(\w+),", paper.folder.for_paper("references.bib").read_text())
+    assert sorted(keys) == sorted(name.lower() + year for name, year in cited)
 
 
 def test_no_path_or_address_reaches_the_methods_or_the_checklist(scoreboard):
@@ -112,7 +131,7 @@ def test_no_path_or_address_reaches_the_methods_or_the_checklist(scoreboard):
     for text in (methods_text(moved), str(checklist(moved).rows)):
         assert not re.search(r"\bada\b|127\.0|writer0", text)
         assert all(
-            words in text for words in ("is one", "local model two", "three.gguf", "at commit 0123456789;")
+            words in text for words in ("(one", "local model two", "three.gguf", "revision 0123456789)")
         )
 
 
@@ -130,10 +149,10 @@ def test_the_checklist_fills_in_what_is_known_and_marks_the_rest(paper):
     assert "Gallifant" in rows["1"]["notes"]
     assert all(row["from this study"] or row["the author must add"] for row in rows.values())
     for item in ("5c", "8b", "13", "14a"):
-        assert (rows[item]["from this study"], rows[item]["the author must add"]) == ("", "All of it.")
+        assert (rows[item]["from this study"], rows[item]["the author must add"]) == ("", "Everything.")
     stored = pd.read_parquet(paper.folder.metrics).set_index(["system", "task", "metric"])["value"]
     score = stored["final", "risk", "weighted_f1"]
     assert (
-        f"the final system, 32b+72b_all, has out-of-fold weighted F1 {score:.4f}"
+        f"the final system, 32b+72b_all, has cross-validated weighted F1 {score:.4f}"
         in rows["17"]["from this study"]
     )

@@ -46,4 +46,4 @@ def test_the_report_counts_each_post_that_was_cut_once(tmp_path, tiny_model, bla
         name: [row[column] for column in columns] for name, row in table(plan, "study/posts_cut").items()
     }
     assert shown == {"prompted": ["80", "5", ""], "trained": ["64", "5", "2"]}
-    assert "Posts that were cut" in plan.folder.report.read_text()
+    assert "posts that were truncated" in plan.folder.report.read_text()

@@ -75,7 +75,7 @@ def test_every_defined_score_has_an_interval_around_it(published):
     assert (
         (metrics["low"] <= metrics["value"] + 1e-12) & (metrics["value"] <= metrics["high"] + 1e-12)
     ).all()
-    assert "of the 40 users. They hold for these trained models" in notes(published, "risk")
+    assert "of the 40 users. They do not include the variation" in notes(published, "risk")
 
 
 def test_a_comparison_uses_the_posts_that_both_answered(published, risk):
@@ -242,7 +242,7 @@ def test_a_task_that_was_not_annotated_never_counts_as_none(tmp_path):
         assert metrics.loc["first", task, metric][["value", "n"]].tolist() == [expected[task][metric], 100]
     floor = metrics.loc["first", "evidence", "phrase_f1_floor"]["value"]
     assert math.isclose(floor, (kept["evidence"] == "none").mean())
-    assert "20 post(s) are not annotated for factors" in notes(plan, "factors")
+    assert "exclude 20 posts with no label for factors" in notes(plan, "factors")
     assert table(plan, "study/test")["composite"]["posts"] == "25"
 
 

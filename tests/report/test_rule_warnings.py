@@ -11,7 +11,7 @@ from riskfold.run.jobs.tables import read_scoreboard, run_partial
 
 pytestmark = pytest.mark.xdist_group("rule_warnings")
 
-TOO_FEW = "max_missed has too few posts for its promise, and so flags every post"
+TOO_FEW = "there are too few high-risk posts to guarantee the limit of max_missed"
 
 
 @pytest.fixture(scope="module")
@@ -39,14 +39,14 @@ def plan(tmp_path_factory):
 def test_an_ablation_may_drop_the_rule_that_a_comparison_needs(plan):
     assert float(table(plan, "study/ablation")["plain"]["risk, change"]) > 0
     said = notes(plan, "study/ablation")
-    assert f"limited: Warning: in 2 fold(s) of tf_idf on risk, {TOO_FEW}" in said
+    assert f"limited: Warning: for tf_idf on risk, in 2 folds, {TOO_FEW}" in said
     assert "plain: Warning" not in said
 
 
 def test_a_selection_says_where_hard_answers_escape_the_limit(plan):
     assert table(plan, "selection/risk")["first"]["folds that chose it"] == "2"
     said = notes(plan, "selection/risk")
-    assert "in 2 fold(s) of best on risk, the chosen candidate gives only hard answers" in said
+    assert "for best on risk, in 2 folds, the selected system gives no probabilities" in said
 
 
 def test_an_ablation_selects_under_its_own_rule(plan):

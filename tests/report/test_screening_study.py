@@ -94,13 +94,11 @@ def test_the_missed_share_is_stored_shown_and_compared(screening):
 
 def test_the_tables_say_what_is_promised_and_for_whom(screening):
     said = notes(screening, "risk")
-    assert "about 10% of the high-risk posts (Middle, High) on average; this is no bound" in said
-    assert "max_missed needs probabilities, so these keep their own answers: majority, first, second." in said
-    assert "a slight leak remains" in said
-    assert "with 99% confidence it misses at most 10% of each label's posts (food)" in notes(
-        screening, "factors"
-    )
-    assert "in 3 fold(s) of stack on factors, max_missed has too few posts" in notes(screening, "factors")
+    assert "about 10% of the high-risk posts (Middle, High) on average, which is not a guarantee" in said
+    assert "max_missed needs probabilities, so it was not applied to majority, first and second." in said
+    assert "may be slightly optimistic" in said
+    assert "miss at most 10% of each label's posts (food), with 99% confidence" in notes(screening, "factors")
+    assert "for stack on factors, in 3 folds, there are too few" in notes(screening, "factors")
     assert table(screening, "misses/factors")["food"]["flagged"] == "1.0000"
 
 
@@ -146,7 +144,7 @@ def test_predict_applies_what_answered_the_submission(screening, tmp_path):
     predicted, submitted = (pd.read_csv(path) for path in (out, screening.folder.submission))
     assert predicted[list(submitted)].equals(submitted)
     assert all("food" in ast.literal_eval(answer) for answer in submitted["factors"])
-    assert any("too few posts" in message for message in messages)
+    assert any("too few high-risk posts" in message for message in messages)
     stated = predicted[[f"risk p({level})" for level in LEVELS]]
     out_of_fold = read_heldout(screening).probabilities("stack", "risk").max(axis=1).sort_values()
     table = one_fold(read_pooled(screening, "stack", "unlabelled", "risk"), screening.texts("unlabelled"))

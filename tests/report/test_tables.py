@@ -90,20 +90,27 @@ def test_seeds_give_a_mean_and_spread_and_a_zero_shot_control_gives_a_gain():
     }
     tables = tables_of(config, {"tiny_risk": 4, "tiny_risk_seed1": 6, "tiny_risk_seed2": 8, "plain": 1})
     assert values(tables["risk"])[-2:] == [
-        ["tiny, mean of 3 seeds", 0.6, None],
-        ["tiny, SD of 3 seeds", 0.2, None],
+        ["tiny_risk, mean of 3 seeds", 0.6],
+        ["tiny_risk, SD of 3 seeds", 0.2],
     ]
+    assert values(tables["study/main"]) == values(tables["risk"])
     assert [row[1].has_interval for row in tables["risk"].rows[-2:]] == [True, False]
     assert values(tables["zero_shot/risk"])[0] == ["tiny_risk", 10, 0.4, 0.1, 0.3, "plain"]
 
 
-GRID = {"grid": {"backbones": ["tiny"], "mixes": ["risk"]}, "ensembles": {}, "final": {"risk": "tiny_risk"}}
+GRID = {
+    "grid": {"backbones": ["tiny"], "mixes": ["risk", "all"]},
+    "ensembles": {},
+    "final": {"risk": "tiny_risk"},
+}
+OF_GRID = {"tiny_risk": 7, "tiny_all": 1}
 
 
 @pytest.mark.parametrize("entry", [{"kind": "zero_shot", "backbone": "tiny"}, {"kind": "tfidf"}])
 def test_a_system_that_is_named_like_a_backbone_leaves_the_adapter_its_cell(entry):
-    tables = tables_of(GRID | {"systems": {"tiny": entry | {"mix": "risk"}}}, {"tiny_risk": 7, "tiny": 2})
-    assert values(tables["risk"]) == [["tiny", 0.7], [f"tiny ({entry['kind']} system)", 0.2]]
+    tables = tables_of(GRID | {"systems": {"tiny": entry | {"mix": "risk"}}}, OF_GRID | {"tiny": 2})
+    assert values(tables["risk"]) == [["tiny", 0.7, 0.1], [f"tiny ({entry['kind']} system)", 0.2, None]]
+    assert tables["risk"].header[0] == ("backbone" if "backbone" in entry else "model")
 
 
 def test_systems_that_would_share_a_cell_each_get_a_row():
@@ -111,11 +118,28 @@ def test_systems_that_would_share_a_cell_each_get_a_row():
         "systems": {"ensemble": {"backbone": "tiny", "mix": "risk", "training": {"epochs": 7}}},
         "ensembles": {"tiny": {"members": ["tiny_risk", "ensemble"]}},
     }
-    assert values(tables_of(config, {"tiny_risk": 7, "ensemble": 2, "tiny": 5})["risk"]) == [
-        ["tiny", 0.7],
-        ["tiny (ensemble): ensemble", 0.2],
-        ["tiny (ensemble): tiny", 0.5],
+    assert values(tables_of(config, OF_GRID | {"ensemble": 2, "tiny": 5})["risk"]) == [
+        ["tiny", 0.7, 0.1],
+        ["tiny (ensemble): ensemble", 0.2, None],
+        ["tiny (ensemble): tiny", 0.5, None],
     ]
+
+
+CURVE = GRID | {
+    "grid": {"backbones": ["tiny"], "mixes": ["all"], "user_shares": [0.25, 0.5]},
+    "systems": {"words": {"kind": "tfidf", "mix": "risk"}},
+    "final": {"risk": "words"},
+}
+
+
+@pytest.mark.parametrize("name", ["risk", "study/main"])
+def test_the_points_of_a_learning_curve_stay_out_of_a_main_table_unless_one_is_best(name):
+    right = {"tiny_all_share0.25": 1, "tiny_all_share0.5": 2, "tiny_all": 7, "words": 3}
+    table = tables_of(CURVE, right)[name]
+    assert (table.header[0], values(table)) == ("system", [["tiny_all", 0.7], ["words", 0.3]])
+    table = tables_of(CURVE, right | {"tiny_all_share0.5": 9})[name]
+    assert values(table) == [["tiny_all_share0.5", 0.9], ["tiny_all", 0.7], ["words", 0.3]]
+    assert [score.is_highest for score in table.scores] == [True, False, False]
 
 
 def test_text_stays_text_in_every_format():

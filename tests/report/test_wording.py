@@ -58,8 +58,8 @@ def test_nothing_speaks_of_folds_or_users(scoreboard, tables):
     assert {"selection/risk", "subgroups/risk", "learning_curve/risk", "rules/factors", "study/test"} <= set(
         texts
     )
-    # Only the warnings that the column is missing, and one rule's name, may have these words.
-    allowed = r"no user column(, so each post counts as a user)?|fold_votes"
+    # Only the warnings that the column is missing, a rule's name and a model's users may have these words.
+    allowed = r"no user column(, so each post counts as a user)?|fold_votes|intended users|users need"
     found = {
         name: re.findall(r".{0,30}\b(?:fold|user)s?\b.{0,20}", re.sub(allowed, "", text), re.IGNORECASE)
         for name, text in texts.items()
@@ -69,15 +69,16 @@ def test_nothing_speaks_of_folds_or_users(scoreboard, tables):
 
 def test_they_say_what_the_study_has_in_their_place(scoreboard, tables):
     said = " ".join(tables["risk"].notes)
-    assert "each slice's cutoff is set on the other slices" in said
-    assert "The validation posts are split into 2 slices" in said
-    assert "100 resamples of the 42 posts" in said
-    assert re.search(r"Warning: in 2 slice\(s\) of words on risk, .* It needs 230 such posts\.", said)
-    assert "resamples of the 30 test posts" in " ".join(tables["study/test"].notes)
+    assert "was tuned by cross-validation within the validation set" in said
+    assert "assumes that posts are independent." in said
+    assert "The validation posts were split into 2 slices" in said
+    assert "100 bootstrap samples of the 42 posts" in said
+    assert re.search(r"Warning: for words on risk, in 2 slices, .* needs at least 230 such posts\.", said)
+    assert "samples of the 30 test posts" in " ".join(tables["study/test"].notes)
     assert tables["learning_curve/risk"].header[1] == "share of posts"
     assert tables["subgroups/risk"].rows[0][:2] == ["forum: north", 21]
     assert {len(row) for row in tables["subgroups/risk"].rows} == {len(tables["subgroups/risk"].header)}
-    assert "The training part has 48 posts, and the validation part 42 posts." in methods_text(scoreboard)
+    assert "The training set comprised 48 posts, and the validation set 42 posts." in methods_text(scoreboard)
 
 
 def test_a_study_with_no_backbone_lists_systems(tables):
@@ -115,4 +116,4 @@ def test_the_methods_say_whose_answers_a_fitted_rule_left_alone(tmp_path):
     config["systems"]["first"]["columns"] = {"risk": "risk"}
     del config["systems"]["first"]["unlabelled_file"], config["systems"]["first"]["test_file"]
     said = " ".join(rules(read_scoreboard(run(tmp_path, config, pages=False))))
-    assert said.endswith("It changed none of the hard answers of majority and first.")
+    assert "This rule changed none of the predictions of majority and first." in said

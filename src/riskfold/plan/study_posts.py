@@ -93,7 +93,7 @@ def read_study_posts(
         validation, seen = _without_copies(learnt_from, VALIDATION, VALIDATION, validation, codebook)
         remarks += [*notes, *seen, *_leaks(learnt_from, VALIDATION, validation)]
         if not (labelled.has_users and validation.has_users):
-            remarks.append("With no user column, one writer's posts can be in several parts of the split.")
+            remarks.append("With no user column, one writer's posts can be in both training and evaluation.")
         learnt_from[VALIDATION] = validation
     else:
         remarks += missing_user_notes(labelled)

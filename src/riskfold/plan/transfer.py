@@ -35,11 +35,13 @@ def read_transfer(
         )
     pairs = ", ".join(f"{name} from {lineup.systems[name].entry.teacher}" for name in lineup.students)
     note = (
-        f"A student also learnt its teacher's answers to {len(posts)} unlabelled posts ({pairs}). "
-        "No teacher saw the labels that its student is scored on."
+        f"Each student model was also trained on its teacher's predictions for {len(posts)} unlabelled posts "
+        f"({pairs}). No teacher was trained on the labels on which its student was scored."
     )
     if shared:
-        note += f" {len(shared)} more unlabelled post(s) were left out, as the study has their text or user."
+        note += (
+            f" {len(shared)} more unlabelled post(s) were left out, as they share a text or user with ours."
+        )
     if removed:
         note += f" {len(removed)} that only say [removed] or the like were left out."
     if not rows.has_users:

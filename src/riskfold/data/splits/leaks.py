@@ -50,7 +50,7 @@ def _user_keys(rows: Rows) -> dict[str, str]:
 
 def missing_user_notes(rows: Rows) -> list[str]:
     """Return the warning for every table, if the folds cannot keep each writer's posts together."""
-    risk = "so one writer's posts can be on both sides of a fold, and the scores can be far too high."
+    risk = "so one writer's posts can be in both training and evaluation, which inflates the scores."
     if not rows.has_users:
         return [f"The labelled posts have no user column, {risk}"]
     # Where cells list the posts, each row is a user even with no name.

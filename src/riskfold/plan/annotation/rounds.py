@@ -100,13 +100,13 @@ def _chosen(traced: Traced, known: pd.DataFrame) -> pd.Index:
 def _remarks(traced: Traced, chosen: pd.Index, posts: StudyPosts) -> Iterator[str]:
     if len(chosen):
         count = len(posts.labelled.frame)
-        unscored = f", but scores and fitted rules rest on the other {count - len(chosen)}"
+        unscored = f", but scoring and tuning used only the other {count - len(chosen)}"
         yield (
-            f"A model chose {len(chosen)} of the {count} labelled posts for annotation. The systems learn "
-            f"from them{'' if posts.validation else unscored}."
+            f"A model chose {len(chosen)} of the {count} labelled posts for annotation. The systems were "
+            f"trained on them{'' if posts.validation else unscored}."
         )
     if shown := sum(len(rows) for sample, rows in traced.items() if sample.has_suggestions):
-        yield f"The annotators of {shown} post(s) saw a model's suggestions, which can flatter its scores."
+        yield f"The annotators of {shown} post(s) saw a model's suggestions, which can inflate its scores."
 
 
 def _answers(
