@@ -198,7 +198,7 @@ def test_transfer_posts_have_their_users_found_or_missed_aloud_and_no_placeholde
     transfer.loc[70, "post"] = "[removed]"
     transfer.to_csv("transfer.csv", index=False)
     notes = " ".join(planned(config).notes)
-    assert f"answers to {taught} unlabelled posts" in notes and "1 that only say [removed]" in notes
+    assert f"predictions for {taught} unlabelled posts" in notes and "1 that only say [removed]" in notes
     assert ("That file has no user column" in notes) == (column == "who")
 
 

@@ -34,6 +34,7 @@ def study(tmp_path_factory):
 )
 def test_systems_are_rows_and_tasks_columns_and_the_best_is_bold(study, name, scores, suffix):
     stored = pd.read_parquet(study.folder.root / f"{scores}.parquet").set_index(["task", "metric", "system"])
+    stored = stored.sort_index()
     rows, markdown = table(study, f"study/{name}"), study.folder.table(f"study/{name}", "md").read_text()
     assert {"tf_idf", "majority", "first", "second"} <= set(rows)
     printed = [line.split("|")[2:-1] for line in markdown.splitlines() if line.startswith("|")][2:]
