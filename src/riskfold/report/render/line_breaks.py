@@ -17,7 +17,7 @@ def _word(word: str) -> Markup:
     is_long = len(word) > MAX_UNBROKEN_LETTERS
     if is_long and len(parts := re.split(r"(?<=[_/])(?=.)", word)) > 1:
         return Markup("<wbr>").join(map(_word, parts))
-    # Browsers break after any hyphen, which suits "out-of-fold" but not "qwen2.5-7b_all".
-    if not is_long and "-" in word and re.search(r"[\d_]", word):
+    # Browsers break after any hyphen, which suits "3-fold" but not "qwen2.5-7b_all".
+    if not is_long and "-" in word and re.search(r"_|[A-Za-z].*\d", word):
         return Markup('<span class="unbroken">{}</span>').format(word)
     return escape(word)
