@@ -573,6 +573,16 @@ def test_an_ensemble_shows_its_member_s_words_and_a_label_filter_keeps_that_labe
         assert next(iter(words)) == FACTORS["food"]
 
 
+def test_the_one_model_of_a_validation_set_weighs_the_words_of_all_its_posts(tmp_path):
+    config = write_study(tmp_path, unlabelled=None, intervals={"resamples": 100})
+    config |= {"validation": config.pop("test"), "systems": {"tf_idf": config["systems"]["tf_idf"]}}
+    plan = run(tmp_path, config | {"ensembles": {}, "final": {}, "comparisons": []}, pages=False)
+    heldout = read_heldout(plan)
+    assert heldout.posts["fold"].nunique() > 1
+    words = heldout_words.heldout_words(plan, heldout)["tf_idf", "risk"]
+    assert sorted(words) == sorted(heldout.posts.index)
+
+
 def test_the_limit_on_weighed_posts_keeps_the_errors(without_final, open_page, monkeypatch):
     monkeypatch.setattr(heldout_words, "MAX_POSTS", 60)
     run_errors(without_final)

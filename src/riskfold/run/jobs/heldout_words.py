@@ -50,11 +50,10 @@ def _of_system(plan: Plan, heldout: HeldOut, system: System, tasks: list[str]) -
     texts = texts[texts.str.len().cumsum() <= MAX_CHARACTERS]
 
     found: dict[str, TopWords] = {task: {} for task in tasks}
-    # The prediction table says which fold's model predicted each post.
-    for fold, rows in heldout.tables[system.name, tasks[0]].groupby("fold"):
-        if not (posts := texts[texts.index.isin(rows["row_id"])].to_dict()):
+    for fold in plan.folds_of(system.name):
+        if not (posts := texts[texts.index.isin(plan.posts_to_answer("heldout", fold).index)].to_dict()):
             continue
-        scorer = system.open(job_workspace(plan, system, int(str(fold)), "heldout"))
+        scorer = system.open(job_workspace(plan, system, fold, "heldout"))
         for task in tasks:
             _require_same_model(scorer, task, posts, heldout.probabilities(system.name, task))
         for task, words in top_words({task: [scorer] for task in tasks}, posts, directions).items():
