@@ -109,9 +109,9 @@ def test_the_report_says_who_was_taught_and_who_was_refitted(config):
     )
     assert any(plain(one).startswith(taught) for one in findings.what_each_system_is(scoreboard))
     assert "small (tfidf, taught by pair;" in pages.model_card(scoreboard, {}, [])
-    assert "we retrained loose, tight, small and majority on" in methods_text(scoreboard)
+    assert "we retrained “loose”, “tight”, “small” and “majority” on" in methods_text(scoreboard)
     scoreboard.lineup = planned(config, final={"risk": "loose"}, corpus=None).lineup
-    assert "we retrained loose on" in " ".join(methods.final(scoreboard))
+    assert "we retrained “loose” on" in " ".join(methods.final(scoreboard))
 
 
 def test_a_refitted_system_is_one_model_of_all_labelled_posts(config):

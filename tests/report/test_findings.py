@@ -204,7 +204,8 @@ def test_warnings_name_a_leak_and_a_final_system_at_the_floor(scoreboard, stored
 
 def test_the_model_card_takes_its_purpose_from_the_codebook(scoreboard):
     card = pages.model_card(scoreboard, {}, [])
-    assert "- risk: it gives one of these levels, from the lowest:\n  - Low\n  - Middle\n  - High\n" in card
+    assert "- risk: Systems predict one of 3 ordered labels for each post." in card
+    assert "  - Low\n  - Middle\n  - High\n" in card
     assert r"  - a_b \& 5% \$x\$ \<b\>" in card
     assert "suicide" not in card
     assert "Evidence is text" not in card

@@ -90,7 +90,7 @@ def test_the_methods_say_what_the_config_says(paper):
         "The folds were grouped by user",
         "stratified by risk",
         "epochs = 2, batch size = 8, learning rate = 0.0001",
-        "mental-roberta_factors, we set epochs = 12, learning rate = 3e-05",
+        "“mental-roberta_factors”, we set epochs = 12, learning rate = 3e-05",
         "qwen2.5-72b (Qwen/Qwen2.5-72B-Instruct",
         "For factors, we used rate-matched decisions (Feng et al., 2026)",
         "for each label. This choice used the posts that were scored",

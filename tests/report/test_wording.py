@@ -116,4 +116,4 @@ def test_the_methods_say_whose_answers_a_fitted_rule_left_alone(tmp_path):
     config["systems"]["first"]["columns"] = {"risk": "risk"}
     del config["systems"]["first"]["unlabelled_file"], config["systems"]["first"]["test_file"]
     said = " ".join(rules(read_scoreboard(run(tmp_path, config, pages=False))))
-    assert "This rule changed none of the predictions of majority and first." in said
+    assert "This rule changed none of the predictions of “majority” and “first”." in said

@@ -256,5 +256,6 @@ def test_the_private_page_names_the_post_that_weighed_most(request, study, count
     expect(article.locator(".timeline .post")).to_have_text(list(posts["post"]))
     page.close()
     report = plan.folder.report.read_text()
+    assert "post hoc" in plan.folder.table("margin/risk", "md").read_text()
     assert "writerP" not in plan.folder.errors_page.read_text()
     assert not any(post in report for post in posts["post"])

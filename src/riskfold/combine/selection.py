@@ -180,4 +180,4 @@ class Best(Combiner):
         )
 
     def notes(self, name: str, *, members_saw_folds: bool) -> list[str]:
-        return [f"{name} is the best of {self._names}, selected by nested cross-validation."]
+        return [f"{name} was selected by nested cross-validation, from these candidates: {self._names}."]

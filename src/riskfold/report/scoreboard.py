@@ -239,7 +239,7 @@ class Scoreboard:
             ]
             return mark_if(any(seed in self.study.tables.tuned for seed in seeds), Mark.BEST_OF_SEVERAL)
         rivals = set(answering) - floors(self.lineup)
-        picked = len(rivals) > 1 and name in (self.lead(task), self.best(task))
+        picked = len(rivals) > 1 and name in (self.lead(task), self.best(task), *self.tied_with_best(task))
         if self.lineup.is_selection(name) and name == self.study.final.get(task):
             # Its choice was made without the labels that it is scored on.
             picked = False

@@ -23,8 +23,9 @@ WITHOUT_USERS = {
     r"(?<=\d )users with such posts": "such posts",
     r", adjusted for clustering": "",
 }
-# These are about posts even in a task of users.
+# These stay as they are, even in a task of users.
 ALWAYS_OF_POSTS = (
+    "post hoc",
     "posts read",
     "per post",
     "per million posts",
@@ -58,6 +59,11 @@ def listing(words: Iterable[str], last: str = "and") -> str:
     """Join the words as in `a, b and c`."""
     *others, final = words
     return f"{', '.join(others)} {last} {final}" if others else final
+
+
+def quoted(names: Iterable[str], last: str = "and") -> str:
+    """List names that a study's author chose, which could otherwise be read as words of the sentence."""
+    return listing((f"“{name}”" for name in names), last)
 
 
 def about_task(task: str, sentence: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from riskfold import __version__
-from riskfold.core.codebook import ChoiceTask, LabelledTask, SpansTask, Task
+from riskfold.core.codebook import LabelledTask, SpansTask
 from riskfold.core.metrics import METRICS
 from riskfold.report import catalogue
 from riskfold.report.render import exhibits
@@ -138,7 +138,7 @@ def model_card(scoreboard: Scoreboard, tables: Mapping[str, Table], audit: Seque
     return TEMPLATES.get_template("model_card.md").render(
         _facts(scoreboard, audit),
         notes=scoreboard.notes,
-        purposes={task: _purpose(asked[task]) for task in tasks},
+        purposes={task: outcome_of(asked[task]) for task in tasks},
         statements=dict.fromkeys(
             text for system in lineup.reading_once.values() for text in system.statements
         ),
@@ -159,17 +159,6 @@ def model_card(scoreboard: Scoreboard, tables: Mapping[str, Table], audit: Seque
         },
         tables=[markdown(table) for table in shown if table],
     )
-
-
-def _purpose(task: Task) -> tuple[str, Mapping[str, str]]:
-    """Return what the codebook asks of a post, and the labels with their definitions."""
-    if isinstance(task, SpansTask):
-        purpose = f"support its {task.explains}" if task.explains else "are asked for"
-        return f"quotes the phrases that {purpose}", {}
-    whom = " its writer, from all their posts," if task.unit == "user" else ""
-    if not isinstance(task, ChoiceTask):
-        return f"gives{whom} any number of these labels", task.labels
-    return f"gives{whom} one of these {'levels, from the lowest' if task.ordered else 'labels'}", task.labels
 
 
 def _describe(scoreboard: Scoreboard, name: str) -> str:

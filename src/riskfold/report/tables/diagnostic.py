@@ -8,7 +8,7 @@ from riskfold.analysis.labels import label_scores
 from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import MarkedScore, Row, Table
 from riskfold.report.tables import test_sets
-from riskfold.report.wording import listing
+from riskfold.report.wording import listing, quoted
 
 SHOWN = ("sensitivity", "specificity", "ppv", "npv", "positive_f1", "auroc", "auprc")
 LABEL_HEADER = ["label", "support", "precision", "recall", "F1"]
@@ -33,7 +33,7 @@ def _accuracy_cells(scoreboard: Scoreboard, task: str, scores: dict[str, Estimat
 
 def _accuracy_notes(scoreboard: Scoreboard, task: str, names: list[str]) -> list[str]:
     notes = [
-        f"The high-risk (positive) class is {listing(scoreboard.heldout.high_risk(task), 'or')}.",
+        f"The high-risk (positive) class is {quoted(scoreboard.heldout.high_risk(task), 'or')}.",
         "PPV, NPV, positive F1 and AUPRC depend on prevalence, so they will differ in other populations.",
     ]
     if task in scoreboard.study.tables.prevalence:

@@ -15,7 +15,7 @@ from riskfold.report.tables.scores import SEED_NOTE, seed_groups
 from riskfold.report.wording import listing
 
 SEVERAL_MIXES = "several mixes"
-EMPTY_NOTE = "A cell is empty where the system does not predict the task."
+EMPTY_NOTE = "A cell is empty where the system was not scored on the task."
 WORDS = "words_per_phrase"
 
 
@@ -90,21 +90,17 @@ def systems_by_tasks(scoreboard: Scoreboard) -> Table | None:
 def systems_by_tested_tasks(scoreboard: Scoreboard) -> Table:
     """Build the main table of the test sets, with a column for each task of each."""
     tests = list(scoreboard.further.tests.values())
-    columns, warned = {}, list[str]()
+    columns, shown, warned = {}, set[str](), list[str]()
     for test in tests:
         for task in filter(test.answering, scoreboard.lineup.tasks):
             scores = test_sets.ranked_scores(test, task)
             heading = f"{task} ({scoreboard.metric_title(task)})"
-            columns[f"{test.name}: {heading}" if len(tests) > 1 else heading] = {
-                name: score
-                for name, score in scores.items()
-                if name in scoreboard.shown(task) or score.is_highest
-            }
+            columns[f"{test.name}: {heading}" if len(tests) > 1 else heading] = scores
+            shown |= scores.keys() & scoreboard.shown(task)
+            shown |= {name for name, score in scores.items() if score.is_highest}
             if any(test.decided[name, task].rule.warnings() for name in scores):
                 warned.append(task)
-    names = [
-        name for name in scoreboard.lineup.tasks_of if any(name in column for column in columns.values())
-    ]
+    names = [name for name in scoreboard.lineup.tasks_of if name in shown]
     rows: list[Row] = [[name, *(column.get(name) for column in columns.values())] for name in names]
     notes = [f"{test.name}: {note}" for test in tests for note in (*test.leaks, *test.remarks)]
     notes += _warning(warned, "the test scores of each task")

@@ -9,7 +9,7 @@ from riskfold.analysis.misses import MissCounts, Screening, count_misses, screen
 from riskfold.core.codebook import ChecklistTask, ChoiceTask
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import MarkedScore, Row, Table
-from riskfold.report.wording import listing
+from riskfold.report.wording import quoted
 from riskfold.study.high_risk import high_risk_labels
 
 # The limits on the missed share that the table tries.
@@ -62,7 +62,7 @@ def screening_cells(counts: MissCounts, shares: Screening, marks: str) -> Row:
 
 
 def screening_notes(task: ChoiceTask | ChecklistTask, labels: list[str]) -> list[str]:
-    high = listing(labels, "or") if isinstance(task, ChoiceTask) else "the label of the row"
+    high = quoted(labels, "or") if isinstance(task, ChoiceTask) else "the label of the row"
     return [
         f"High risk means {high}. A post is flagged if the prediction is high risk.",
         "The missed share is the share of high-risk posts that were not flagged, or 1 minus sensitivity.",

@@ -67,7 +67,7 @@ def resampled(scoreboard: Scoreboard) -> str:
     units = {test.name: unit_of(test.posts["user"]) for test in scoreboard.further.tests.values()}
     if len(shared := set(units.values())) == 1:
         return f"each test set's {shared.pop()}"
-    return ", ".join(f"the {unit} of {name}" for name, unit in units.items())
+    return listing(f"the {unit} of the set “{name}”" for name, unit in units.items())
 
 
 def _warnings(test: Tested, name: str, task: str) -> list[str]:
@@ -195,7 +195,7 @@ def by_system(scoreboard: Scoreboard, task: str) -> Table:
     notes = _notes(scoreboard, task)
     if leading := " or ".join(dict.fromkeys(leads.values())):
         notes.insert(
-            0, f"Each difference is paired, and is from {leading}, which was chosen without the test posts."
+            0, f"Differences are paired, and subtract the score of {leading}. It was chosen before testing."
         )
     if shows_alone:
         header += [ALONE, "rule alone"]

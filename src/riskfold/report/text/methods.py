@@ -17,7 +17,7 @@ from riskfold.data.splits.unscored import is_chosen, is_seen
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.tables.pairs import tested
 from riskfold.report.text.references import Reference, cited_in
-from riskfold.report.wording import about_task, counted, has_users, listing
+from riskfold.report.wording import about_task, counted, has_users, listing, quoted
 from riskfold.systems.base import System, model_name
 
 # A longer list of systems is given as their number.
@@ -86,20 +86,22 @@ def _purpose(task: Task) -> str:
     if isinstance(task, SpansTask):
         support = f"support its label for {task.explains}" if task.explains else "the annotators had marked"
         return f"extract the phrases of each post that {support}"
-    whom = "each user, from all their posts," if task.unit == "user" else "each post"
+    whom = "each user" if task.unit == "user" else "each post"
     count, are_named = len(task.labels), len(task.labels) <= MOST_NAMES
     if not isinstance(task, ChoiceTask):
-        named = f": {listing(task.labels)}" if are_named else ""
+        named = f": {quoted(task.labels)}" if are_named else ""
         return f"give {whom} any number of {counted(count, 'label')} (multi-label classification){named}"
-    named = f": {listing(task.labels, 'or')}" if are_named else ""
+    named = f": {quoted(task.labels, 'or')}" if are_named else ""
     return f"assign {whom} to one of {count} {'ordered levels' if task.ordered else 'classes'}{named}"
 
 
 def _task(scoreboard: Scoreboard, name: str) -> Iterator[str]:
     task, posts = scoreboard.codebook.tasks[name], scoreboard.heldout.posts
     yield f"The task “{name}” was to {_purpose(task)}."
+    if task.unit == "user":
+        yield "Each prediction used all of a user's posts."
     if isinstance(task, ChoiceTask) and (high_risk := scoreboard.heldout.high_risk(name)):
-        yield f"For sensitivity and specificity, we counted {listing(high_risk)} as positive (high risk)."
+        yield f"For sensitivity and specificity, we counted {quoted(high_risk)} as positive (high risk)."
     metric = METRICS[task.metric]
     definition = scoreboard.in_unit(metric.explanation.partition(". ")[0].removesuffix("."), name)
     source = f" ({metric.source})" if metric.source else ""
@@ -171,7 +173,11 @@ def _tuning(scoreboard: Scoreboard) -> Iterator[str]:
 
 
 def _named(names: Sequence[str]) -> str:
-    return listing(names) if len(names) <= MOST_NAMES else f"{len(names)} systems"
+    return quoted(names) if len(names) <= MOST_NAMES else f"{len(names)} systems"
+
+
+def _systems(names: Sequence[str]) -> str:
+    return f"systems {_named(names)}" if len(names) <= MOST_NAMES else _named(names)
 
 
 def _spelt_out(settings: Iterable[tuple[str, str]]) -> str:
@@ -199,7 +205,9 @@ def _kind(scoreboard: Scoreboard, summary: str, systems: Sequence[System]) -> It
     """Describe one kind of system with its usual settings, and then the exceptions."""
     settings_of = {system.name: _settings(scoreboard, system) for system in systems}
     subject = (
-        f"Each of {_named(list(settings_of))}" if len(systems) > 1 else f"The system “{systems[0].name}”"
+        f"Each of the {_systems(list(settings_of))}"
+        if len(systems) > 1
+        else f"The system “{systems[0].name}”"
     )
     yield f"{subject} was {summary}."
     if used := dict.fromkeys(backbone for system in systems for backbone in system.backbones):
@@ -215,7 +223,7 @@ def _kind(scoreboard: Scoreboard, summary: str, systems: Sequence[System]) -> It
         if changed := [(key, value) for key, value in settings.items() if usual.get(key) != value]:
             exceptions.setdefault(_spelt_out(changed), []).append(name)
     for changed_settings, names in exceptions.items():
-        yield f"For {listing(names)}, we set {changed_settings}."
+        yield f"For {quoted(names)}, we set {changed_settings}."
 
 
 def _mixes(scoreboard: Scoreboard) -> Iterator[str]:
@@ -246,7 +254,7 @@ def backbones(scoreboard: Scoreboard) -> Iterator[str]:
 def ensembles(scoreboard: Scoreboard) -> Iterator[str]:
     lineup = scoreboard.lineup
     for name in filter(lineup.tasks_of.__contains__, scoreboard.study.ensembles):
-        members = listing(scoreboard.study.ensembles[name].members)
+        members = quoted(scoreboard.study.ensembles[name].members)
         if lineup.is_selection(name):
             yield scoreboard.worded(
                 f"The system “{name}” was the best of {members}, selected by nested cross-validation."
@@ -287,11 +295,11 @@ def _rule(scoreboard: Scoreboard, task: str) -> Iterator[str]:
         return
     yield about_task(task, scoreboard.in_unit(scoreboard.worded(rule.explain()), task))
     if keeping:
-        yield f"This rule was not applied to {listing(keeping)}, for lack of probabilities."
+        yield f"We did not apply this rule to {quoted(keeping)}, whose labels we scored as they were."
     if rule.learns and isinstance(scoreboard.codebook.tasks[task], ChoiceTask):
         same = [name for name in names if name not in keeping and _is_unchanged(scoreboard, name, task)]
         if same:
-            yield f"This rule changed none of the predictions of {listing(same)}."
+            yield f"This rule changed none of the predictions of {quoted(same)}."
 
 
 def rules(scoreboard: Scoreboard) -> Iterator[str]:
@@ -305,19 +313,19 @@ def final(scoreboard: Scoreboard) -> Iterator[str]:
     for task, name in scoreboard.study.final.items():
         tasks_of.setdefault(name, []).append(task)
     if tasks_of:
-        parts = (f"{name} for {listing(chosen)}" for name, chosen in tasks_of.items())
+        parts = (f"“{name}” for {listing(chosen)}" for name, chosen in tasks_of.items())
         yield f"The final system used {'; '.join(parts) if len(tasks_of) > 2 else ', and '.join(parts)}."
     if refitted := list(filter(scoreboard.lineup.is_refitted, scoreboard.lineup.systems)):
         yield f"To predict test posts and new posts, we retrained {_named(refitted)} on all labelled posts."
     if any(scoreboard.lineup.systems[name].traits.chooses_epoch for name in refitted):
         yield "A retrained encoder still held one fold out, to select its best epoch."
     if tuned := scoreboard.study.tables.tuned:
-        yield f"We chose the settings of {listing(tuned)} by these scores, which makes them optimistic."
+        yield f"We chose the settings of {quoted(tuned)} by these scores, which makes them optimistic."
 
 
 def test_sets(scoreboard: Scoreboard) -> Iterator[str]:
     for test in scoreboard.further.tests.values():
-        named = "test set" if test.name == TEST else f"test set {test.name}"
+        named = "test set" if test.name == TEST else f"test set “{test.name}”"
         yield f"The {named} comprised {_counted(test.all_posts)}."
         yield "Its labels were not used for training or tuning."
         if test.whole and PLACE in test.posts:
@@ -345,7 +353,8 @@ def intervals(scoreboard: Scoreboard) -> Iterator[str]:
         "proportions (Wilson, 1927). They do not include the variation from training or tuning again."
     )
     if count := len(tested(scoreboard)):
-        compared = "We compared systems by two-sided paired bootstrap tests, on the posts both predicted."
+        yield "We compared systems by two-sided paired bootstrap tests."
+        compared = "Each test used only the posts that both systems had predicted."
         yield scoreboard.in_unit(compared, *lineup.tasks)
         if count > 1:
             yield f"We corrected the p-values for {count} comparisons with Holm's method (Holm, 1979)."
