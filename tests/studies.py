@@ -172,6 +172,11 @@ class StudyFolder:
         process = self.start("riskfold", "status", "--json", *arguments, environment=preloaded.environment())
         return {(fold["system"], fold["fold"]): fold for fold in json.loads(finish(process))["folds"]}
 
+    def jobs_left(self):
+        """How many jobs of each kind `riskfold plan` expects of the next run."""
+        text = finish(self.start("riskfold", "plan", "--json", environment=preloaded.environment()))
+        return Counter(job["kind"] for job in json.loads(text)["all_jobs"] if not job["done"])
+
     def adapters(self):
         files = sorted(self.results.glob("systems/*/*/adapter_model.safetensors"))
         return {file.parent.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in files}

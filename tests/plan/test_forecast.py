@@ -165,7 +165,7 @@ def test_a_model_of_unknown_shape_is_said_to_be_unchecked(study, tmp_path):
     (tmp_path / "odd/config.json").write_text('{"n_embd": 64}')
     result = forecast(study({"model": "odd", "device": "cuda"}))
     assert {(job.fits, job.hours) for job in result.jobs} == {(None, None)}
-    assert "memory is not checked" in result.warnings[0]
+    assert "memory is not estimated" in result.warnings[0]
     (tmp_path / "odd/config.json").write_text("{")
     with pytest.raises(Refusal, match="damaged"):
         forecast(study({"model": "odd"}))

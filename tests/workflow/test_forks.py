@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from studies import StudyFolder, finish, wait_until
 
 WORDS = {"words": {"kind": "tfidf", "mix": "risk"}}
@@ -83,14 +84,15 @@ def test_a_jobs_refusal_is_in_its_log_and_on_the_screen(tmp_path):
     output = study.snakemake(POOLED.format("words"), status=1, environment=forking(study))
     log = study.results / "logs/score/words/fold0.heldout.log"
     assert "no word has 1000 training users" in log.read_text()
-    assert log.read_text().removeprefix("riskfold: ") in output and "Traceback" not in output
+    assert log.read_text().partition("riskfold: ")[2] in output and "Traceback" not in output
 
 
-def test_a_run_that_is_stopped_leaves_no_process(tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_run_that_is_stopped_leaves_no_process(tmp_path, stop):
     study = words_study(tmp_path)
     fault = "print(os.getpid(), file=open('begun', 'w'), flush=True); signal.pause()"
     run = study.start("snakemake", "--cores", 1, POOLED.format("words"), environment=forking(study, fault))
     job = int(wait_until(lambda: (begun := tmp_path / "begun").exists() and begun.read_text(), 90))
-    os.killpg(run.pid, signal.SIGTERM)
+    os.killpg(run.pid, stop)
     wait_until(lambda: all(map(has_ended, [job, servers(study)[0][0]])), 20)
     assert "The run was stopped." in finish(run, 1)

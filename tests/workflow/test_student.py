@@ -22,7 +22,10 @@ def test_a_refitted_student_waits_for_its_teacher_and_reruns_with_it(tmp_path, t
     transfer = planted_posts(10, seed=4, prefix="U")
     transfer.assign(post=transfer["post"] + " anew").to_csv(tmp_path / "transfer.csv", index=False)
 
-    trainings = {job for job in study.planned() if job[0] == "train"}
+    planned = study.planned()
+    # Without the target `all`.
+    assert study.jobs_left().total() == len(planned) - 1
+    trainings = {job for job in planned if job[0] == "train"}
     assert trainings == {("train", "small", fold) for fold in "012"}
     # No rule is fitted, so the predictor needs only the refitted models.
     study.snakemake("results/tiny/predictor.json")

@@ -1,6 +1,5 @@
 """What a run prints, from real runs of a small study of TF-IDF systems."""
 
-import json
 import re
 import shutil
 from collections import Counter
@@ -43,8 +42,8 @@ def study(first_run, tmp_path):
     return first_run[0].copy(tmp_path)
 
 
-def riskfold_plan(study, *flags):
-    return finish(study.start("riskfold", "plan", *flags, environment=preloaded.environment()))
+def riskfold_plan(study):
+    return finish(study.start("riskfold", "plan", environment=preloaded.environment()))
 
 
 def ending(output):
@@ -97,6 +96,26 @@ def test_a_run_ends_with_the_stored_scores_and_the_report(first_run):
     assert re.search(r"Caution \(risk, factors\): .*optimistic", output)
     assert ending(output).count("notice") == 30
     assert output.endswith("Report: results/tiny/report.html\n")
+
+
+def test_a_named_test_set_shows_its_leak_and_the_score_of_posts_predicted_singly(study):
+    def add_test_set(config):
+        config["tests"] = {"later": {"file": "later.csv", "systems": ["rare"]}}
+        config["final"]["factors"] = "words"
+
+    shutil.copy(study.root / "test.csv", study.root / "later.csv")
+    user = pd.read_csv(study.root / "labelled.csv")["anon_user_id"][0]
+    study.edit("later.csv", lambda posts: posts.update(pd.DataFrame({"anon_user_id": [user]})))
+    study.edit("config.yaml", add_test_set)
+    first, later = ending(study.snakemake()).split("Scores on the test set later:")
+    together, singly = (
+        pd.read_parquet(study.results / name).set_index(["system", "task", "metric"])["value"]
+        for name in ("test_metrics.parquet", "test_metrics_alone.parquet")
+    )
+    key = "final (later)", "factors", "macro_f1"
+    assert together[key] != singly[key]
+    assert re.search(rf"factors: \D+1 {together[key]:.4f} .*\n.*on its own.*: {singly[key]:.4f} ", later)
+    assert "not held out" in later and "not held out" not in first
 
 
 def test_a_run_with_nothing_to_do_ends_in_the_same_way(first_run, study):
@@ -202,10 +221,6 @@ def test_plan_lists_the_jobs_that_snakemake_then_runs(first_run, study):
     assert "All jobs are done." in riskfold_plan(study)
 
     study.edit("config.yaml", lambda config: config["systems"]["rare"].update(min_users=3))
-    due = Counter(
-        job["kind"] for job in json.loads(riskfold_plan(study, "--json"))["all_jobs"] if not job["done"]
-    )
-    assert due == Counter(
-        {"floor": "score"}.get(job[0], job[0]) for job in study.planned() if job[0] != "all"
-    )
+    rules = [job[0] for job in study.planned() if job[0] != "all"]
+    assert study.jobs_left() == Counter("score" if rule == "floor" else rule for rule in rules)
     assert re.search(r"rare, 2 job\(s\) to predict posts: .*min_users changed", riskfold_plan(study))

@@ -25,7 +25,8 @@ NOTHING_TO_DO, LAST_MESSAGE = "Nothing to be done", "Elapsed time"
 SUBMITTED = re.compile(r"Job (\d+) has been submitted with SLURM jobid (\S+) \(log: (.*)\)\.")
 RETRIED = re.compile(r"Trying to restart job (\d+)\.")
 LACKS_OUTPUT = re.compile(r"Job (\d+) +completed successfully, but some output files are missing")
-STOPPING = ("Terminating processes on user request", "Will exit after finishing")
+INTERRUPTED = "Terminating processes on user request"
+STOPPING = (INTERRUPTED, "Will exit after finishing")
 # What explains a wait, or names SLURM's jobs.
 INFORMATIVE = (
     *STOPPING,
@@ -57,7 +58,7 @@ class Terminal(logging.Handler):
         # By thread: how the command of the job that it ran has ended.
         self._exits: dict[int | None, str] = {}
         self._forwarded: set[str] = set()
-        self._is_stopped = self._has_failed = False
+        self._is_stopped = self._is_interrupted = self._has_failed = False
         self._has_ended = threading.Event()
         if scheduler.is_main_process and not scheduler.is_dry_run:
             logger.addHandler(self)
@@ -83,6 +84,9 @@ class Terminal(logging.Handler):
                 self._start(fields["jobid"])
             case "job_finished" if fields["job_id"] in self._progress.running:
                 self._progress.finished(fields["job_id"])
+            case "job_error" if self._is_interrupted:
+                # Ctrl-C has ended the job too.
+                self._progress.running.pop(fields["jobid"], None)
             case "job_error":
                 self._job_failed(record)
             case _ if record.levelno >= logging.WARNING:
@@ -96,7 +100,7 @@ class Terminal(logging.Handler):
         total = sum(not job.is_norun for job in scheduler.planned_jobs())
         lists_jobs = self.is_plain and not scheduler.is_quiet_about("progress")
         self._progress = Progress(total, lists_jobs, self._shows_messages)
-        if lists_jobs:
+        if lists_jobs and total:
             some = " Only some of them are listed here." if total > LISTED_JOBS else ""
             say(f"{total:,} job(s) to run.{some}", *self._full_log())
         threading.Thread(target=self._beat, daemon=True).start()
@@ -145,6 +149,7 @@ class Terminal(logging.Handler):
 
     def _inform(self, record: logging.LogRecord, message: str) -> None:
         self._is_stopped |= message.startswith(STOPPING)
+        self._is_interrupted |= message.startswith(INTERRUPTED)
         if (found := SUBMITTED.match(message)) and int(found[1]) in self._progress.running:
             self._progress.submitted(int(found[1]), found[2], found[3])
         elif found := RETRIED.match(message):
