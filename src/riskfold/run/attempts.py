@@ -60,7 +60,7 @@ class _Record:
         if self.is_final:
             return self
         cause = PREEMPTED if preempted and self.cause == STOPPED else self.cause
-        if _time_of_change(self.progress_path) != self.progress_time:
+        if time_of_change(self.progress_path) != self.progress_time:
             return replace(self, stalls=0, cause=cause)
         stalls = self.stalls + 1 if cause == STOPPED else self.stalls
         return replace(self, stalls=stalls, cause=STALLED if stalls >= MAX_STALLS else cause)
@@ -78,7 +78,7 @@ def _write(folder: ResultsFolder, job: Job, record: _Record) -> None:
     storage.write_record(folder.attempt(job.name), job.digest, **asdict(record))
 
 
-def _time_of_change(path: str | None) -> int | None:
+def time_of_change(path: str | None) -> int | None:
     if path is None:
         return None
     try:
@@ -122,7 +122,7 @@ def _begin(folder: ResultsFolder, job: Job, progress: Path | None) -> _Record:
             raise Refusal(f"Not tried again in this run, as it failed with: {last.details or last.cause}")
         record = replace(record, crashes=last.crashes, stalls=last.stalls)
     watched = str(progress) if progress else None
-    return replace(record, progress_path=watched, progress_time=_time_of_change(watched))
+    return replace(record, progress_path=watched, progress_time=time_of_change(watched))
 
 
 @contextmanager

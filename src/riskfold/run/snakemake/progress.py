@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from riskfold.run import job_logs
+from riskfold.run.attempts import time_of_change
 from riskfold.run.job_words import JobWords
 from riskfold.run.messages import listed, say
 
@@ -28,9 +29,9 @@ def read_log(path: str | None) -> str:
         return ""
 
 
-def _time_of_change(path: str | None) -> int | None:
+def _last_written(log: str | None) -> int | None:
     try:
-        return Path(path).stat().st_mtime_ns if path else None
+        return time_of_change(log)
     except OSError:
         return None
 
@@ -43,11 +44,11 @@ class Attempt:
         self.slurm_job: str | None = None
         self.slurm_log: str | None = None
         # Until a cluster job starts, its log is that of an earlier attempt.
-        self._earlier_log = _time_of_change(log)
+        self._earlier_log = _last_written(log)
 
     @property
     def has_begun(self) -> bool:
-        return _time_of_change(self.log) not in (None, self._earlier_log)
+        return _last_written(self.log) not in (None, self._earlier_log)
 
     def logged(self) -> str:
         return read_log(self.log) if self.has_begun else ""

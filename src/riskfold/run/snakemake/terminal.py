@@ -74,8 +74,13 @@ class Terminal(logging.Handler):
         return getattr(record, "event", None) != "workflow_started" and not self._scheduler.executes
 
     def emit(self, record: logging.LogRecord) -> None:
-        if not self._scheduler.executes:
-            return
+        try:
+            if self._scheduler.executes:
+                self._show(record)
+        except Exception:  # raising, as on a closed terminal, would cancel the run's jobs
+            self.handleError(record)
+
+    def _show(self, record: logging.LogRecord) -> None:
         fields, message = vars(record), record.getMessage()
         match fields.get("event"):
             case "run_info":
