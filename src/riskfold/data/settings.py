@@ -98,7 +98,7 @@ class Data(Settings):
     keep: list[str] = []
     """Extra columns to store with the posts."""
     sample: int | None = Field(None, ge=2)
-    """Use only this many posts, for a trial run."""
+    """Use only this many posts, for a trial run. This also shrinks sets that are selected by `column`."""
     download: Download | None = None
     """The labelled file to download, if `labelled` is not set."""
 

@@ -102,6 +102,6 @@ class Predict(Settings):
     calibrate: bool = False
     """Also write calibrated probabilities."""
     defer: float | None = Field(None, gt=0, lt=1)
-    """Mark the least certain predictions for human review. The cutoff would mark this fraction of labelled
-    posts.
+    """Mark the least certain predictions for human review. The threshold is set to mark this fraction
+    of the labelled posts.
     """

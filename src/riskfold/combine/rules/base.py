@@ -27,7 +27,7 @@ class SharedDecisions(Settings):
     """The keys of `decisions` that hold for all tasks."""
 
     ties: Ties = "nearest"
-    """Whether posts tied at a `rate_matched` cutoff get the label. `nearest` stays closest to the target
+    """Whether posts tied at a `rate_matched` threshold get the label. `nearest` stays closest to the target
     rate.
     """
     min_votes: int = Field(2, ge=1)

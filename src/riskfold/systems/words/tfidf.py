@@ -25,7 +25,7 @@ class TfidfEntry(WordModelEntry):
     """The keys of a TF-IDF system."""
 
     kind: Literal["tfidf"] = "tfidf"
-    """Selects logistic regression on TF-IDF features of word and character n-grams."""
+    """Fits a logistic regression to TF-IDF features of word and character n-grams."""
     inverse_penalty: float = Field(10.0, gt=0)
     """Sets scikit-learn's `C`; a larger value means less regularisation."""
 

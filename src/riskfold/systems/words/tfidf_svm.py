@@ -29,7 +29,7 @@ class TfidfSvmEntry(WordModelEntry):
     """The keys of a TF-IDF system with a linear SVM."""
 
     kind: Literal["tfidf_svm"] = "tfidf_svm"
-    """Selects a linear support vector machine on TF-IDF features of words."""
+    """Fits a linear support vector machine to TF-IDF features of words."""
     inverse_penalty: float = Field(1.0, gt=0)
     """Sets scikit-learn's `C`; a larger value means less regularisation."""
 
