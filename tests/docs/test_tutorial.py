@@ -65,7 +65,9 @@ def test_the_paper_has_the_scores_and_the_trained_model(reader, program):
 
 
 def test_adding_the_model_fits_no_baseline_again(reader):
-    trained = re.findall(r"\] (?:Trained|Predicted .* with) (\w+), fold", reader.printed["snakemake --cores 2"])
+    trained = re.findall(
+        r"\] (?:Trained|Predicted .* with) (\w+), fold", reader.printed["snakemake --cores 2"]
+    )
     assert set(trained) == {"adapter"}
 
 

@@ -104,10 +104,8 @@ def by_scikit_learn(training, texts, inverse_penalty=10):
 def test_the_report_says_who_was_taught_and_who_was_refitted(config):
     plan = planned(config)
     scoreboard = read_scoreboard(plan, _read_further(plan))
-    taught = (
-        "small uses no pretrained model, and was trained on the labelled posts and on the predictions of pair"
-    )
-    assert any(plain(one).startswith(taught) for one in findings.what_each_system_is(scoreboard))
+    taught = "It was trained on the labelled posts and on the predictions of pair"
+    assert any(taught in plain(sentence) for sentence in findings.what_each_system_is(scoreboard))
     assert "small (tfidf, taught by pair;" in pages.model_card(scoreboard, {}, [])
     assert "we retrained “loose”, “tight”, “small” and “majority” on" in methods_text(scoreboard)
     scoreboard.lineup = planned(config, final={"risk": "loose"}, corpus=None).lineup

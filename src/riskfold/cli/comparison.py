@@ -26,7 +26,7 @@ def compare(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Compare two studies' answers to the same posts, with paired 95% intervals."""
+    """Compare two studies' predictions for the same posts, with paired 95% intervals."""
     from riskfold.analysis.commands.compare import compare_studies
     from riskfold.run.compared import read_side
 

@@ -35,7 +35,7 @@ from riskfold.run.garbage import skip_full_collections
 from riskfold.store.access import inherit_access
 
 app = typer.Typer(
-    help="Set up studies, check posts, score answers and predict. Studies run through `snakemake`.",
+    help="Set up studies, check data, score and make predictions. Studies run through `snakemake`.",
     no_args_is_help=True,
     add_completion=False,
     # A traceback that shows local variables would show posts.
@@ -85,13 +85,13 @@ def check(
 
 @app.command()
 def evaluate(
-    gold: Annotated[Path, typer.Argument(help="Labelled posts, or another file of answers.")],
+    gold: Annotated[Path, typer.Argument(help="Labelled posts, or another file of true labels.")],
     predicted: Annotated[Path, typer.Argument(help="row_id and one column per task.")],
     codebook: CodebookOption,
     gold_column: ColumnOption = None,
     predicted_column: ColumnOption = None,
     against: Annotated[
-        Path | None, typer.Option(help="A second file of answers, for a paired comparison.")
+        Path | None, typer.Option(help="A second file of predictions, for a paired comparison.")
     ] = None,
     against_column: ColumnOption = None,
     by: Annotated[
@@ -100,7 +100,7 @@ def evaluate(
     as_json: JsonOption = False,
     reading: ReadingOption = None,
 ) -> None:
-    """Score a file of answers against gold labels, with 95% intervals."""
+    """Score a file of predictions against the true labels, with 95% confidence intervals."""
     from riskfold.analysis.commands.evaluate import evaluate_files
     from riskfold.cli.evaluation import evaluation_summary
 
@@ -118,7 +118,7 @@ def predict(
     posts: Annotated[Path, typer.Argument(help="New posts: CSV, xlsx, JSON, or another export.")],
     out: Annotated[Path, typer.Option(help="The file to write: .csv, .jsonl or .parquet.")],
     rate_match: Annotated[
-        bool, typer.Option("--rate-match", help="Set cutoffs over this file, as the submission does.")
+        bool, typer.Option("--rate-match", help="Match each label's rate over this whole file.")
     ] = False,
     quotes: Annotated[
         bool, typer.Option("--quotes", help="Add the sentence that most supports each label. Needs a probe.")

@@ -11,7 +11,9 @@ from riskfold.core.schema import read_yaml
 if TYPE_CHECKING:
     from riskfold.plan.prepare import Prepared
 
-CodebookOption = Annotated[str, typer.Option("--codebook", help="cup2026, cssrs, or the path of your own.")]
+CodebookOption = Annotated[
+    str, typer.Option("--codebook", help="cup2026, cssrs, gaur, or the path of your own.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 ConfigfileOption = Annotated[Path, typer.Option(help="The study, as given to snakemake.")]
 ConfigOption = Annotated[
@@ -24,7 +26,9 @@ ColumnOption = Annotated[
 ModelOption = Annotated[
     list[str] | None, typer.Option(metavar="BACKBONE=DIR", help="Where a local model is now. Repeatable.")
 ]
-DeviceOption = Annotated[Literal["auto", "cuda", "cpu"] | None, typer.Option(help="In place of the study's.")]
+DeviceOption = Annotated[
+    Literal["auto", "cuda", "cpu"] | None, typer.Option(help="Override the study's device.")
+]
 SendingOption = Annotated[
     bool, typer.Option("--allow-sending-posts", help="Let a hosted model elsewhere see these posts.")
 ]

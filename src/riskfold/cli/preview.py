@@ -19,14 +19,14 @@ def preview(
     system: Annotated[str, typer.Argument(help="One of the study's systems that has a backbone.")],
     task: Annotated[str, typer.Argument(help="One of its tasks.")],
     row: Annotated[
-        str | None, typer.Option(metavar="ROW_ID", help="The post. By default, the first with an answer.")
+        str | None, typer.Option(metavar="ROW_ID", help="The post. By default, the first with a label.")
     ] = None,
     configfile: ConfigfileOption = Path("config.yaml"),
     config: ConfigOption = None,
     more_config: MoreConfig = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show what a model reads and is taught for one labelled post. No weights are fetched or loaded."""
+    """Show what a model reads, and learns to predict, for one labelled post. No weights are loaded."""
 
     prepared = read_study(configfile, config, more_config)
     lineup = prepared.plan.lineup

@@ -38,7 +38,7 @@ def sample(
         Literal["training", "prevalence", "review"], typer.Option("--for", help="What the labels are for.")
     ] = "training",
     suggestions: Annotated[
-        bool, typer.Option("--suggestions", help="Show the model's answers. They bias annotators.")
+        bool, typer.Option("--suggestions", help="Show the model's predictions. They bias annotators.")
     ] = False,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Another seed draws other posts.")] = 0,
     candidates: Annotated[

@@ -129,7 +129,8 @@ def _what_it_is(system: System) -> Sentence:
     if not system.backbone:
         if not traits.per_fold:
             return say("uses neither a pretrained model nor the labels")
-        return say("uses no pretrained model, and was trained on {}", posts)
+        method = system.summary(script_tokens=False).partition(". ")[0]
+        return say("is {}. It was trained on {}", method, posts)
     if traits.reads_once:
         backbones = named(*system.backbones)
         return say(
