@@ -94,7 +94,7 @@ def test_the_tables_and_the_log_name_the_system_task_and_folds(tmp_path, caplog)
     posts.to_csv(tmp_path / "labelled.csv", index=False)
     with caplog.at_level(logging.WARNING):
         plan = run(tmp_path, config | {"folds": {"table": "folds.csv"}}, pages=False)
-    warning = "on risk, tf_idf did no better than guessing from the base rates in fold 1. Check"
+    warning = "on risk, tf_idf did no better than guessing from the base rates in fold 1. Label"
     assert warning in caplog.text
     # In `final`, it is a member of the ensemble.
     for name in ("risk", "details/risk", "final"):

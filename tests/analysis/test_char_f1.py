@@ -118,7 +118,7 @@ def test_out_of_fold_scores_their_floor_and_their_comparison(plan):
     assert metrics["value"]["nothing", "char_f1"] == pytest.approx(floor)
     assert "phrase_f1" not in metrics.loc["first"].index
     notes = in_process.notes(plan, "spans")
-    assert f"extracting no phrase scores {floor:.{plan.study.tables.digits}f}." in notes
+    assert f"extracts nothing scores {floor:.{plan.study.tables.digits}f}." in notes
     assert "favours short" not in notes
     assert "Character F1" in plan.folder.table("study/comparisons", "csv").read_text()
 

@@ -89,9 +89,7 @@ def test_the_draft_runs_and_learns(tmp_path, monkeypatch):
 def test_a_small_file_gets_a_probe_and_its_cost_and_a_large_one_heads(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     corpus().to_csv("posts.csv", index=False)
-    assert "a probe has measured best" in (
-        printed := init("few", "--from", "posts.csv", "--task", "Risk level")
-    )
+    assert "a probe scored best" in (printed := init("few", "--from", "posts.csv", "--task", "Risk level"))
     assert f"stores {90 * 3 * 6148 / 2**20:.0f} MB" in printed
     config = yaml.safe_load((tmp_path / "few/config.yaml").read_text()) | {"not_run": []}
     monkeypatch.chdir("few")

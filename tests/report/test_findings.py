@@ -12,6 +12,7 @@ from sklearn.metrics import f1_score
 from riskfold.core.metrics import METRICS
 from riskfold.report.render import pages
 from riskfold.report.scoreboard import Scoreboard
+from riskfold.report.tables import main as main_tables
 from riskfold.report.tables import scores as score_tables
 from riskfold.report.text import findings
 from riskfold.report.text.checklist import checklist
@@ -200,6 +201,17 @@ def test_warnings_name_a_leak_and_a_final_system_at_the_floor(scoreboard, stored
         "The posts leak.",
         "On risk, second scores no higher than the trivial baseline.",
     ]
+
+
+def test_a_system_that_skips_many_posts_is_warned_of_and_marked_in_every_finding(scoreboard, stored):
+    changed = stored.copy()
+    changed.loc[(changed["system"] == "second") & (changed["task"] == "risk"), "n"] = 38
+    board = Scoreboard(scoreboard.heldout, changed, [], scoreboard.further)
+    task = TaskFindings(board, "risk")
+    (warning,) = findings.warnings(board, [task], []).main
+    assert "second was scored on only 38 of 120 posts" in warning
+    assert "§" in next(plain(found.sentence) for found in task.findings() if found.topic == "Screening")
+    assert "we scored second on 38" in " ".join(main_tables.systems_by_tasks(board).notes)
 
 
 def test_the_model_card_takes_its_purpose_from_the_codebook(scoreboard):

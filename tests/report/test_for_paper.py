@@ -87,6 +87,8 @@ def test_the_methods_say_what_the_config_says(paper):
     text = paper.folder.for_paper("methods.md").read_text()
     for words in (
         "200 posts from 30 users",
+        "choose the writer's suicide risk level",
+        "“Indicator”: the post does not explicitly mention suicide.",
         "The folds were grouped by user",
         "stratified by risk",
         "epochs = 2, batch size = 8, learning rate = 0.0001",
@@ -109,6 +111,12 @@ def test_the_methods_list_each_work_that_they_cite(paper):
     assert set(re.findall(r"^- (\w+).*\((\d{4})\)\.", entries, re.MULTILINE)) == cited
     keys = re.findall(r"@misc\{(\w+),", paper.folder.for_paper("references.bib").read_text())
     assert sorted(keys) == sorted(name.lower() + year for name, year in cited)
+
+
+def test_a_definition_that_pdflatex_cannot_set_stays_out_of_the_methods(scoreboard, monkeypatch):
+    monkeypatch.setitem(scoreboard.codebook.tasks["risk"].labels, "Attempt", "≥ 1 attempt")
+    assert "≥" not in methods_text(scoreboard)
+    assert "“Attempt”" in methods_text(scoreboard)
 
 
 def test_no_path_or_address_reaches_the_methods_or_the_checklist(scoreboard):

@@ -6,8 +6,8 @@ from in_process import AWKWARD
 from playwright.sync_api import expect
 
 from riskfold.core.codebook import ChoiceTask
-from riskfold.report.render.outcomes import outcome_of
 from riskfold.report.table import Mark
+from riskfold.report.text.outcomes import outcome_of
 
 pytestmark = pytest.mark.xdist_group("published")
 

@@ -133,13 +133,25 @@ CURVE = GRID | {
 
 
 @pytest.mark.parametrize("name", ["risk", "study/main"])
-def test_the_points_of_a_learning_curve_stay_out_of_a_main_table_unless_one_is_best(name):
-    right = {"tiny_all_share0.25": 1, "tiny_all_share0.5": 2, "tiny_all": 7, "words": 3}
-    table = tables_of(CURVE, right)[name]
+def test_the_points_of_a_learning_curve_neither_compete_nor_stand_in_a_main_table(name):
+    tables = tables_of(CURVE, {"tiny_all_share0.25": 1, "tiny_all_share0.5": 9, "tiny_all": 7, "words": 3})
+    table = tables[name]
     assert (table.header[0], values(table)) == ("system", [["tiny_all", 0.7], ["words", 0.3]])
-    table = tables_of(CURVE, right | {"tiny_all_share0.5": 9})[name]
-    assert values(table) == [["tiny_all_share0.5", 0.9], ["tiny_all", 0.7], ["words", 0.3]]
-    assert [score.is_highest for score in table.scores] == [True, False, False]
+    assert [score.is_highest for score in table.scores] == [True, False]
+    assert [row[0] for row in tables["margin/risk"].rows] == ["tiny_all vs words"]
+
+
+def test_a_lone_system_with_a_learning_curve_is_not_the_best_of_several():
+    config = CURVE | {"systems": {}, "final": {}}
+    tables = tables_of(config, {"tiny_all_share0.25": 1, "tiny_all_share0.5": 9, "tiny_all": 7})
+    assert [(score.value, score.marks) for score in tables["study/main"].scores] == [(0.7, "")]
+    assert "margin/risk" not in tables
+
+
+def test_each_panel_of_a_wide_table_repeats_the_columns_that_name_its_rows():
+    rows = [["one", rule, *[MarkedScore(0.5, 0.4, 0.6)] * 12] for rule in ("strict", "lenient")]
+    text = latex(Table("Wide", ["system", "rule", *"abcdefghijkl"], rows, [], Tables()))
+    assert text.count("lenient") == text.count(r"\begin{tabular}") > 1
 
 
 def test_text_stays_text_in_every_format():

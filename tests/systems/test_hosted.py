@@ -160,7 +160,7 @@ def test_a_run_that_is_killed_halfway_pays_nothing_twice_and_refusals_are_missin
     assert metrics.loc["accuracy", ["value", "n"]].tolist() == [1.0, 15]
     table = pd.read_parquet(study.results / "predictions/api/heldout/risk.parquet")
     assert sum(map(math.isnan, table["probability"])) == 5 * len(LEVELS)
-    assert "Of the 20 posts, we scored api on 15." in (study.results / "tables/risk.md").read_text()
+    assert "Of the 20 posts for risk, we scored api on 15." in (study.results / "tables/risk.md").read_text()
     written = [path.read_bytes() for path in study.root.rglob("*") if path.is_file()]
     assert not any(KEY.encode() in content for content in [output.encode(), *written])
 

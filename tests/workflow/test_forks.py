@@ -83,7 +83,7 @@ def test_a_jobs_refusal_is_in_its_log_and_on_the_screen(tmp_path):
     study.edit("config.yaml", lambda config: config["systems"]["words"].update(min_users=1000))
     output = study.snakemake(POOLED.format("words"), status=1, environment=forking(study))
     log = study.results / "logs/score/words/fold0.heldout.log"
-    assert "no word has 1000 training users" in log.read_text()
+    assert "no word was used by 1000 training users" in log.read_text()
     assert log.read_text().partition("riskfold: ")[2] in output and "Traceback" not in output
 
 

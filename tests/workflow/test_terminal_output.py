@@ -142,8 +142,8 @@ def test_a_refusal_is_shown_as_it_happens_and_recalled_at_the_end(study):
     during, at_the_end = re.split(r"^2 of \d+ jobs failed.*", output, flags=re.MULTILINE)
     for text in (during, at_the_end):
         assert all(f"held-out posts with rare, fold {fold}" in text for fold in "01")
-        assert "no word has 1000 training users" in text
-        assert "no word has" in (study.root / re.search(r"Log: (.*)", text)[1]).read_text()
+        assert "no word was used by 1000 training users" in text
+        assert "no word was used by" in (study.root / re.search(r"Log: (.*)", text)[1]).read_text()
     assert "95% CI" not in output and "Traceback" not in output
 
 

@@ -14,7 +14,7 @@ FEWEST_POSTS = 20
 LEAST_BRIER_GAIN = 0.01
 # or if it ranks the posts this well.
 LEAST_AUROC = 0.55
-REMEDY = "Check the training loss, and try more epochs, another learning rate or more labelled posts."
+REMEDY = "Label more posts or, for a fine-tuned model, try more epochs or another learning rate."
 
 
 def base_rate_warning(heldout: HeldOut, name: str, task: str) -> str | None:

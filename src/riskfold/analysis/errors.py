@@ -52,6 +52,8 @@ def by_length(posts: pd.Series) -> dict[str, pd.Index]:
     """Split the posts into quartiles by their number of words. Posts of equal length stay together."""
     counts = posts.map(words).str.len()
     quarter = np.searchsorted(counts.quantile([0.25, 0.5, 0.75]), counts)
-    return {
-        f"{lengths.min()} to {lengths.max()} words": lengths.index for _, lengths in counts.groupby(quarter)
-    }
+    groups = {}
+    for _, lengths in counts.groupby(quarter):
+        shortest, longest = lengths.min(), lengths.max()
+        groups[f"{shortest} to {longest} words" if shortest < longest else f"{longest} words"] = lengths.index
+    return groups

@@ -179,6 +179,8 @@ def _backbone_blocks(jobs: "list[JobForecast]") -> list[str]:
     if stored := sum(job.stored_gb or 0 for job in jobs if not job.done):
         line += f". The encoded posts will take {math.ceil(1024 * stored):,} MB of disk"
     notes = [f"  {note}" for key, (_, note) in SOURCES.items() if note and key in sources]
+    if total["gpu_hours"]:
+        notes.append("  These hours assume a GPU. On a machine with none, the jobs take far longer.")
     return [text_table(rows, right_aligned=range(1, 6)), "\n".join([f"{line}.", *notes])]
 
 

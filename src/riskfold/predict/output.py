@@ -138,7 +138,7 @@ class PredictedPosts:
         if rule.learns:
             used = rule.name if over_a_file else rule.name_alone()
             self._details[f"{name} rule"] = Column(pa.string(), [used] * len(self._rows))
-            self._notes.append(f"{name}: decided by {used}.")
+            self._notes.append(f"{name}: used the decision rule {used}.")
             self._notes += [f"Warning: on {name}, {warning}" for warning in rule.warnings()]
         if missing := self._by_task[name].count(None):
             self._counts[f"{name}: {COUNT} {task.unit}(s) have no answer."] = missing

@@ -55,6 +55,12 @@ def curves(lineup: Lineup, task: str) -> dict[str, list[str]]:
     }
 
 
+def curve_points(outline: Outline, task: str) -> set[str]:
+    """Return the systems that are only points of a learning curve. They compete with no other system."""
+    points = {name for curve in curves(outline.lineup, task).values() for name in curve[:-1]}
+    return points - {outline.study.final.get(task, "")}
+
+
 def untrained_controls(lineup: Lineup, task: str) -> list[tuple[str, str]]:
     """Return each adapted system, with the same backbone untrained."""
     prompted = [
@@ -87,7 +93,7 @@ def always(outline: Outline, task: str = "") -> bool:
 
 
 def has_rivals(outline: Outline, task: str) -> bool:
-    return len(_answering(outline, task)) > 1
+    return len(set(_answering(outline, task)) - curve_points(outline, task)) > 1
 
 
 def has_length_limits(outline: Outline) -> bool:

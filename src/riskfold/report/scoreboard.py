@@ -17,7 +17,7 @@ from riskfold.core.metrics import METRICS, floor_metric
 from riskfold.core.timelines import IS_ORDERED, cases
 from riskfold.data.splits.unscored import is_chosen
 from riskfold.report import wording
-from riskfold.report.conditions import curves
+from riskfold.report.conditions import curve_points
 from riskfold.report.further import Further
 from riskfold.report.table import Cell, Mark, MarkedScore, Role, Row, SystemName, Table, legend, mark_if
 from riskfold.report.wording import about_task, counted, listing
@@ -42,7 +42,7 @@ class Scoreboard:
     ) -> None:
         self.heldout, self.notes, self._further = heldout, notes, further
         self.study, self.codebook, self.lineup = heldout.study, heldout.codebook, heldout.lineup
-        self.marks = cache(self._marks)
+        self.marks, self._curve_points = cache(self._marks), cache(partial(curve_points, self))
         # What captions call the held-out scores, before and after a noun.
         self.held_out = "validation-set" if self.study.validation else "cross-validated"
         self.on_held_out = "on the validation set" if self.study.validation else "in cross-validation"
@@ -146,8 +146,8 @@ class Scoreboard:
         """Return the note on the slices that replace folds in a validation part."""
         count = self.heldout.posts["fold"].nunique()
         return (
-            f"The validation {self.unit} were split into {count} slices. Whatever was tuned for one slice "
-            "used only the other slices. The trained models were the same for all slices."
+            f"The validation {self.unit} were split into {count} slices. Each slice's thresholds "
+            "and weights were tuned on the other slices, without retraining the models."
         )
 
     def labelled(self, task: str) -> int:
@@ -165,11 +165,11 @@ class Scoreboard:
 
     def best(self, task: str) -> str:
         """Return the held-out system with the highest main score. A tie goes to the first."""
-        return self._best_among(task, self.heldout.answering(task))
+        return self._best_among(task, self.competing(task))
 
     def best_first(self, task: str) -> list[str]:
         """Return the systems by their main score, with those that are not held out last."""
-        return sorted(self.heldout.answering(task), key=partial(self._merit, task), reverse=True)
+        return sorted(self.competing(task), key=partial(self._merit, task), reverse=True)
 
     def _best_among(self, task: str, names: Sequence[str]) -> str:
         return max(names, key=partial(self._merit, task))
@@ -180,7 +180,7 @@ class Scoreboard:
 
     def roles(self, name: str, task: str) -> tuple[Role, ...]:
         """Return whether a system is the best of several, ties included, and whether it is final."""
-        answering, roles = self.heldout.answering(task), []
+        answering, roles = self.competing(task), []
         competes = name in answering and len(answering) > 1 and self._is_held_out(name)
         if competes and self.main(name, task).value == self.main(self.best(task), task).value:
             roles.append(Role.BEST)
@@ -206,10 +206,15 @@ class Scoreboard:
             return replace(cell, roles=roles, is_highest=Role.BEST in roles)
         return cell
 
+    def competing(self, task: str) -> list[str]:
+        """Return the systems that answered, without the points of a learning curve unless no other has."""
+        answering = self.heldout.answering(task)
+        return [name for name in answering if name not in self._curve_points(task)] or answering
+
     def shown(self, task: str) -> list[str]:
-        """Return the listed systems, without those that are only points of a learning curve."""
-        points = {name for curve in curves(self.lineup, task).values() for name in curve[:-1]}
-        return [name for name in self.listed(task) if name not in points or self.roles(name, task)]
+        """Return the listed systems that compete, or that would if they were not switched off."""
+        left_out = set(self.heldout.answering(task)).difference(self.competing(task))
+        return [name for name in self.listed(task) if name not in left_out]
 
     def lead(self, task: str) -> str:
         """Return the system that tables of one system show: the final one, or else the best."""
@@ -218,7 +223,8 @@ class Scoreboard:
 
     def lead_among(self, task: str, names: Sequence[str]) -> str:
         """Return the system that `lead` names if it is among these, or else the best of them."""
-        return self.lead(task) if self.lead(task) in names else self._best_among(task, names)
+        competing = [name for name in names if name in self.competing(task)]
+        return self.lead(task) if self.lead(task) in names else self._best_among(task, competing or names)
 
     def _is_held_out(self, name: str) -> bool:
         return not (self._chose_members_here(name) or self._chose_epoch_here(name))
@@ -233,12 +239,12 @@ class Scoreboard:
     def _marks(self, name: str, task: str) -> str:
         if name == FINAL:
             return self.marks(self.study.final[task], task)
-        if name not in (answering := self.heldout.answering(task)):
+        if name not in self.heldout.answering(task):
             seeds = [
                 seed for group in self.lineup.seed_groups if name in seed_rows(group[0]) for seed in group
             ]
             return mark_if(any(seed in self.study.tables.tuned for seed in seeds), Mark.BEST_OF_SEVERAL)
-        rivals = set(answering) - floors(self.lineup)
+        rivals = set(self.competing(task)) - floors(self.lineup)
         picked = len(rivals) > 1 and name in (self.lead(task), self.best(task), *self.tied_with_best(task))
         if self.lineup.is_selection(name) and name == self.study.final.get(task):
             # Its choice was made without the labels that it is scored on.
@@ -291,7 +297,7 @@ class Scoreboard:
 
     def task_notes(self, task: str, names: Sequence[str]) -> list[str]:
         """Return the notes and warnings that go with these systems' scores."""
-        notes, posts = [], self.labelled(task)
+        notes = []
         asked = self.codebook.tasks[task]
         rule = self.lineup.study_rule(task)
         needs_saying = rule.learns or task in self.study.decisions.tasks
@@ -329,7 +335,8 @@ class Scoreboard:
                     key=lambda score: score.n,
                 )
                 notes.append(
-                    f"For {task}, extracting no phrase scores {floor.value:.{self.study.tables.digits}f}."
+                    f"For {task}, a baseline that extracts nothing scores "
+                    f"{floor.value:.{self.study.tables.digits}f}."
                 )
             case ChecklistTask():
                 decided = [name for name in names if self.lineup.gives_yes_or_no(name, task)]
@@ -347,15 +354,22 @@ class Scoreboard:
                 )
         if unlabelled := self.unannotated(task):
             notes.append(f"The scores exclude {counted(unlabelled, 'post')} with no label for {task}.")
-        if short := [f"{name} on {n:,}" for name in names if (n := self.main(name, task).n) < posts]:
-            notes.append(
-                f"Unanswered posts are excluded. Of the {posts:,} posts, we scored {listing(short)}."
-            )
+        notes += self.unanswered_notes(task, names)
         members = {member for name in names for member in self.lineup.members(name)}
         for member in filter(members.__contains__, self.heldout.answering(task)):
             if warning := self._base_rate_warning(member, task):
                 notes.append(warning)
         return [self.in_unit(self.worded(note), task) for note in notes]
+
+    def unanswered_notes(self, task: str, names: Sequence[str]) -> list[str]:
+        total = self.labelled(task)
+        short = [f"{name} on {n:,}" for name in names if (n := self.main(name, task).n) < total]
+        if not short:
+            return []
+        note = (
+            f"Unanswered posts are excluded. Of the {total:,} posts for {task}, we scored {listing(short)}."
+        )
+        return [self.in_unit(note, task)]
 
     def _ensemble_notes(self, name: str, task: str) -> list[str]:
         members_saw_folds = self.lineup.has_fold_models(name) and not self.study.validation

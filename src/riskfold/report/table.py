@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import takewhile
 
 from riskfold.analysis.bootstrap import Draws, Estimate
 from riskfold.study.publishing import Tables
@@ -151,6 +152,13 @@ class Table:
     @property
     def columns(self) -> list[list[Cell]]:
         return [[row[index] for row in self.rows] for index in range(len(self.header))]
+
+    @property
+    def key_columns(self) -> int:
+        """Return how many leading columns of text it takes to tell the rows apart. A split repeats them."""
+        leading_texts = len(list(takewhile(lambda is_numeric: not is_numeric, self.numeric[:-1])))
+        counts = range(1, leading_texts + 1)
+        return next((n for n in counts if len({tuple(row[:n]) for row in self.rows}) == len(self.rows)), 1)
 
     @property
     def numeric(self) -> list[bool]:

@@ -45,8 +45,8 @@ class StoredFinalSystem(FinalSystem):
         path = ResultsFolder(results).predictor
         if not results.is_dir() or "plan" not in (record := storage.read_record(path)):
             raise Refusal(
-                f"{path} is missing or damaged. Give a bundle, or the results folder of a study that names "
-                "its `final` system, after running snakemake to its end or with this file as its target."
+                f"There is no final system to predict with: {path} is missing or damaged. Name one under "
+                "`final` in the study's config, and run snakemake to its end. Or give a bundle's folder."
             )
         study = record["plan"]["study"]
         study["results"] = str(results.absolute())

@@ -38,7 +38,8 @@ def advise(posts: pd.Series, codebook: Codebook, folds: int) -> Advice:
     if reads:
         read = labels * (tokens + STATEMENT_TOKENS * len(posts))
         sentences.append(
-            f"With under {FEW_POSTS:,} posts, a probe has measured best. It downloads 0.9 GB, reads about "
+            f"With under {FEW_POSTS:,} posts, a probe scored best in our trials. "
+            "It downloads 0.9 GB, reads about "
             f"{read:,} tokens once ({_duration(read / READING_TOKENS_PER_SECOND)} on one CPU core), and "
             f"stores {labels * len(posts) * STATE_BYTES / 2**20:,.0f} MB. It needs each label's definition."
         )

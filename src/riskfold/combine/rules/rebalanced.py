@@ -54,10 +54,9 @@ class Rebalanced(Rule):
 
     def explain(self) -> str:
         metric = metric_of_answers(self.task)
-        adjusted = "label" if metric == "balanced_accuracy" else "rare label"
         return (
-            "We predicted the most probable label after logit adjustment (Menon et al., 2021). This divides "
-            f"the probability of each {adjusted} by a power of the label's relative frequency. The power was "
+            "We predicted the most probable label after logit adjustment (Menon et al., 2021). This "
+            "raises the probabilities of rare labels, relative to common ones. Its strength was "
             f"tuned for {METRICS[metric].title} by nested cross-validation."
         )
 

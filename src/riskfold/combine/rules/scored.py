@@ -117,8 +117,8 @@ class Scored(SpansRule):
 
     def explain(self) -> str:
         by_level = (
-            f" The predicted level of {self.explains} overrode the first threshold if nearly all annotated "
-            f"posts at that level ({USUAL_SHARE:.0%} or more) had phrases, or if nearly all had none."
+            f" If at least {USUAL_SHARE:.0%} of the annotated posts at one level of {self.explains} had a "
+            "phrase, then every post predicted at that level got a phrase. If as many had none, it got none."
         )
         return (
             "One threshold decided whether a post had any phrase to extract. If so, we extracted its most "

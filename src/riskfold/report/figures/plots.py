@@ -152,7 +152,7 @@ def drawn_of(shown: int, count: int) -> list[str]:
 
 
 def intervals(figure: "Figure", scoreboard: Scoreboard, task: str) -> list[str]:
-    names = scoreboard.heldout.answering(task)[::-1]
+    names = scoreboard.competing(task)[::-1]
     names.sort(key=lambda name: np.nan_to_num(scoreboard.main(name, task).value, nan=-2))
     axes = figure.add_subplot()
     for row, name in enumerate(names):

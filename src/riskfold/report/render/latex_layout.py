@@ -134,10 +134,13 @@ def _layout(table: Table, notes: str, room: float, size: int, place: IntervalPla
         least.append(max(map(least_width, [*NAME_BREAKS.sub(" ", name).split(), *cells]), default=0))
         texts.append([text_width(cell, size) for cell in (name, *cells) if isinstance(cell, str)])
     panels: list[Panel] = []
-    for group in _column_groups(least, room):
+    keys = table.key_columns
+    for group in _column_groups(least, room, keys):
         widths = _widened({index: least[index] for index in group}, texts, room)
         # A later panel leaves out the rows that are empty in it.
-        rows = [row for row in table.rows if not panels or any(row[index] is not None for index in group[1:])]
+        rows = [
+            row for row in table.rows if not panels or any(row[index] is not None for index in group[keys:])
+        ]
         of_rows = height(table.header, widths) + sum(height(row, widths) for row in rows)
         panels.append(Panel(widths, rows, RULES_HEIGHT + of_rows))
     of_caption = (_line_count(table.caption, CAPTION_SIZE, room) + 2) * line_height(CAPTION_SIZE)
@@ -164,14 +167,14 @@ def _joint_width(widths: Sequence[float]) -> float:
     return sum(widths) + COLUMN_GAP * (len(widths) - 1)
 
 
-def _column_groups(widths: Sequence[float], room: float) -> list[list[int]]:
-    """Return the columns of each panel: as few panels as fit, and as even as they can be."""
+def _column_groups(widths: Sequence[float], room: float, keys: int) -> list[list[int]]:
+    """Return the columns of as few and as even panels as fit. Each panel starts with the key columns."""
 
     def filled(limit: float) -> list[list[int]]:
-        groups = [[0]]
-        for index in range(1, len(widths)):
-            if len(groups[-1]) > 1 and _joint_width([widths[at] for at in (*groups[-1], index)]) > limit:
-                groups.append([0])
+        groups = [list(range(keys))]
+        for index in range(keys, len(widths)):
+            if len(groups[-1]) > keys and _joint_width([widths[at] for at in (*groups[-1], index)]) > limit:
+                groups.append(list(range(keys)))
             groups[-1].append(index)
         return groups
 

@@ -14,7 +14,6 @@ from riskfold.report.render import exhibits
 from riskfold.report.render.exhibits import Exhibit, FigureFiles, Notes
 from riskfold.report.render.formats import escape_markdown, markdown
 from riskfold.report.render.line_breaks import whole_words
-from riskfold.report.render.outcomes import outcome_of
 from riskfold.report.scoreboard import WARNING, Scoreboard
 from riskfold.report.table import (
     ROLE_MEANINGS,
@@ -29,6 +28,7 @@ from riskfold.report.table import (
 from riskfold.report.tables import scores as score_tables
 from riskfold.report.text import findings, methods
 from riskfold.report.text.checklist import checklist
+from riskfold.report.text.outcomes import outcome_of
 from riskfold.report.text.ranking import short_ranking
 from riskfold.report.text.task_findings import TaskFindings
 from riskfold.report.text.terms import Terms

@@ -19,7 +19,7 @@ CASCADE_NOTE = (
     "share of posts or of characters passed on, whichever is larger. The share may differ on other data."
 )
 FOLDS_NOTE = (
-    "Each score comes from one model per member, even if new posts are predicted by all folds' models."
+    "Scores use the one model that held each post out. Times include every model that reads a new post."
 )
 
 

@@ -2,17 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from riskfold.analysis.scores import seed_rows
+from riskfold.analysis.scores import OVERALL, seed_rows
+from riskfold.analysis.tested import Tested
 from riskfold.core.codebook import SpansTask
 from riskfold.core.metrics import by_characters
 from riskfold.report.scoreboard import WARNING, Scoreboard, title
-from riskfold.report.table import BOLD_NOTE, Cell, Mark, MarkedScore, Row, Table, Total
+from riskfold.report.table import BOLD_NOTE, Cell, Mark, MarkedScore, Row, Table, Total, cell_parts
 from riskfold.report.tables import test_sets
 from riskfold.report.tables.scores import SEED_NOTE, seed_groups
 from riskfold.report.wording import listing
+from riskfold.study.lineup import FINAL
 
 SEVERAL_MIXES = "several mixes"
 EMPTY_NOTE = "A cell is empty where the system was not scored on the task."
@@ -83,7 +85,8 @@ def systems_by_tasks(scoreboard: Scoreboard) -> Table | None:
         size = sizes[tasks[0]]
     caption = f"{scoreboard.held_out.capitalize()} performance of each system, on {size}."
     header = ["system", *(f"{task} ({scoreboard.metric_title(task)})" for task in tasks)]
-    notes = [*_warning(filter(has_warning, tasks), "the table of each task"), *[SEED_NOTE] * bool(summaries)]
+    notes = [note for task in tasks for note in scoreboard.unanswered_notes(task, shown[task])]
+    notes += [*_warning(filter(has_warning, tasks), "the table of each task"), *[SEED_NOTE] * bool(summaries)]
     return _across_tasks(scoreboard, caption, header, rows, notes, "")
 
 
@@ -93,23 +96,30 @@ def systems_by_tested_tasks(scoreboard: Scoreboard) -> Table:
     columns, shown, warned = {}, set[str](), list[str]()
     for test in tests:
         for task in filter(test.answering, scoreboard.lineup.tasks):
-            scores = test_sets.ranked_scores(test, task)
+            scores = test_sets.ranked_scores(scoreboard, test, task)
             heading = f"{task} ({scoreboard.metric_title(task)})"
             columns[f"{test.name}: {heading}" if len(tests) > 1 else heading] = scores
             shown |= scores.keys() & scoreboard.shown(task)
-            shown |= {name for name, score in scores.items() if score.is_highest}
             if any(test.decided[name, task].rule.warnings() for name in scores):
                 warned.append(task)
     names = [name for name in scoreboard.lineup.tasks_of if name in shown]
     rows: list[Row] = [[name, *(column.get(name) for column in columns.values())] for name in names]
     notes = [f"{test.name}: {note}" for test in tests for note in (*test.leaks, *test.remarks)]
     notes += _warning(warned, "the test scores of each task")
+    notes += [note for test in tests for note in _composite_notes(scoreboard, test)]
     if any(decided.depends_on_the_file for test in tests for decided in test.decided.values()):
         notes.append("Some scores use rate matching, which ranks all posts of a test set together.")
     caption = f"Performance of each system on the test set{'s' if len(tests) > 1 else ''}."
     return _across_tasks(
         scoreboard, caption, ["system", *columns], rows, notes, test_sets.resampled(scoreboard)
     )
+
+
+def _composite_notes(scoreboard: Scoreboard, test: Tested) -> Iterator[str]:
+    for (task, name), score in test_sets.marked_scores(test, FINAL).items():
+        if task == OVERALL and len(scoreboard.codebook.composites[name]) > 1:
+            value, marks, interval = cell_parts(score, scoreboard.study.tables)
+            yield f"On the set “{test.name}”, the final system's {name} score is {value}{marks} {interval}."
 
 
 def of_task(scoreboard: Scoreboard, task: str) -> Table:

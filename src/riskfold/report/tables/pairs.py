@@ -101,7 +101,7 @@ def correlations(scoreboard: Scoreboard, task: str) -> Table:
         below_diagonal = (cell(name, names[column]) if column < row else None for column in columns)
         rows.append([scoreboard.named(name, task, f"({row + 1}) {name}"), *below_diagonal])
     notes = [
-        "An error is coded as 1 and a correct prediction as 0. Averaging gains most at a low correlation.",
+        "Errors are coded as 1, and other predictions as 0. An ensemble helps most at a low correlation.",
         PAIRED,
     ]
     header = ["system", *(f"({column + 1})" for column in columns)]

@@ -32,7 +32,7 @@ def calibration(scoreboard: Scoreboard, task: str) -> Table:
         "The expected calibration error (ECE) is the mean gap between predicted probability and observed "
         f"frequency, in {BINS} equal bins, for {'all labels' if checklist else 'the most probable label'}. "
         "Sampling error alone keeps it above 0.",
-        "Lower is better for both.",
+        "Lower Brier scores and ECEs are better.",
     ]
     caption = f"Task {task}: calibration of the {scoreboard.held_out} probabilities."
     return scoreboard.table(caption, ["system", "Brier", "ECE"], rows, notes)

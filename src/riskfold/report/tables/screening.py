@@ -44,7 +44,7 @@ def screened(scoreboard: Scoreboard, task: str, screen: Screen, answers: pd.Seri
 def _under_limits(scoreboard: Scoreboard, task: str, screen: Screen) -> Iterator[tuple[str, pd.Series]]:
     """Yield the answers under the study's rule and, for a choice's leading system, under other limits."""
     heldout, asked, name = scoreboard.heldout, scoreboard.codebook.tasks[task], screen.system
-    yield "the study's", heldout.answers(name, task)
+    yield "as configured", heldout.answers(name, task)
     rivals = scoreboard.with_probabilities(task)
     if not (isinstance(asked, ChoiceTask) and rivals and name == scoreboard.lead_among(task, rivals)):
         return
@@ -52,7 +52,7 @@ def _under_limits(scoreboard: Scoreboard, task: str, screen: Screen) -> Iterator
         rule = scoreboard.study.decisions.miss_limit_rule(asked, share, screen.labels)
         crossed = heldout.cross_fitted(rule, name, task)
         too_few = any(rule.fitted["too_few"] for rule in crossed.per_fold)
-        yield f"miss {share:.0%}{f' (too few {asked.unit}s)' if too_few else ''}", crossed.output
+        yield f"miss at most {share:.0%}{f' (too few {asked.unit}s)' if too_few else ''}", crossed.output
 
 
 def screening_cells(counts: MissCounts, shares: Screening, marks: str) -> Row:
@@ -85,7 +85,7 @@ def misses(scoreboard: Scoreboard, task: str) -> Table:
     notes = screening_notes(scoreboard.labelled_task(task), shown[0].labels)
     if len(rows) > len(shown):
         notes.append(
-            "A row such as “miss 10%” shows the rule max_missed with that limit, at 95% confidence. "
+            "A row such as “miss at most 10%” keeps that limit with 95% confidence (the rule max_missed). "
             "Its threshold was tuned by nested cross-validation. With too few high-risk posts to guarantee "
             "the limit, it flags every post."
         )

@@ -53,14 +53,16 @@ def marked_scores(test: Tested, name: str, alone: bool = False) -> dict[tuple[st
     return marked
 
 
-def ranked_scores(test: Tested, task: str) -> dict[str, MarkedScore]:
+def ranked_scores(scoreboard: Scoreboard, test: Tested, task: str) -> dict[str, MarkedScore]:
     """Return each system's main score on a test set, and tell the highest of several if all are held out."""
-    metric = test.codebook.tasks[task].metric
-    scores = {name: marked_scores(test, name)[task, metric] for name in test.answering(task)}
-    if test.leaks or len(scores) < 2:
+    scores = {name: marked_scores(test, name)[task, scoreboard.metric(task)] for name in test.answering(task)}
+    rivals = {name: score for name, score in scores.items() if name in scoreboard.competing(task)}
+    if test.leaks or len(rivals) < 2:
         return scores
-    highest = max((score.value for score in scores.values() if not math.isnan(score.value)), default=None)
-    return {name: replace(score, is_highest=score.value == highest) for name, score in scores.items()}
+    highest = max((score.value for score in rivals.values() if not math.isnan(score.value)), default=None)
+    return scores | {
+        name: replace(score, is_highest=score.value == highest) for name, score in rivals.items()
+    }
 
 
 def resampled(scoreboard: Scoreboard) -> str:
@@ -179,7 +181,7 @@ def by_system(scoreboard: Scoreboard, task: str) -> Table:
     shows_alone = any(test.decided[name, task].depends_on_the_file for test, name in answers)
     shows_whole = any(test.whole for test, _ in answers)
     rows, leads = [], {}
-    scores = {test.name: ranked_scores(test, task) for test in scoreboard.further.tests.values()}
+    scores = {test.name: ranked_scores(scoreboard, test, task) for test in scoreboard.further.tests.values()}
     for test, name in answers:
         decided, score = test.decided[name, task], scores[test.name][name]
         lead = leads[test.name] = scoreboard.lead_among(task, test.answering(task))

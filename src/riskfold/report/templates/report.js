@@ -147,13 +147,13 @@ function leastColumnWidths(tables) {
   return widths;
 }
 
-function columnsByPart(widths, pageWidth) {
+function columnsByPart(widths, keys, pageWidth) {
   const parts = [];
   let used = Infinity;
-  for (let column = 1; column < widths.length; column++) {
+  for (let column = keys; column < widths.length; column++) {
     if (used + widths[column] > pageWidth) {
       parts.push([]);
-      used = widths[0];
+      used = widths.slice(0, keys).reduce((sum, width) => sum + width);
     }
     parts.at(-1).push(column);
     used += widths[column];
@@ -162,17 +162,18 @@ function columnsByPart(widths, pageWidth) {
 }
 
 function printInParts(table, widths) {
-  let parts = columnsByPart(widths, PAGE_WIDTH);
+  const keys = Number(table.dataset.keys);
+  let parts = columnsByPart(widths, keys, PAGE_WIDTH);
   // The narrowest parts that are no more in number, so that the last is not left with one column.
   for (let width = PAGE_WIDTH; width > 0; width -= 20) {
-    const narrower = columnsByPart(widths, width);
+    const narrower = columnsByPart(widths, keys, width);
     if (narrower.length === parts.length) parts = narrower;
   }
   for (const columns of parts) {
     const part = printedCopy(table);
     for (const row of [...part.rows]) {
-      row.replaceChildren(row.cells[0], ...columns.map(column => row.cells[column]));
-      const isEmpty = all("td", row).length && all("td", row).every(cell => !cell.textContent.trim());
+      row.replaceChildren(...[...row.cells].slice(0, keys), ...columns.map(column => row.cells[column]));
+      const isEmpty = [...row.cells].slice(keys).every(cell => !cell.textContent.trim());
       if (isEmpty && parts.length > 1) row.remove();
     }
     table.parentElement.append(part);

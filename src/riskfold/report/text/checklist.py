@@ -71,7 +71,7 @@ def _gaps(scoreboard: Scoreboard) -> Iterator[str]:
             yield f"The scores exclude {counted(lacking, 'held-out post')} with no annotation for {name}."
         if isinstance(task := scoreboard.codebook.tasks[name], ChoiceTask):
             counts = [int((posts[name] == label).sum()) for label in task.labels]
-            yield f"The labels of {name} have {min(counts)} to {max(counts)} held-out posts each."
+            yield f"Each label of {name} had between {min(counts)} and {max(counts)} held-out cases."
 
 
 def _models(scoreboard: Scoreboard) -> Iterator[str]:
@@ -209,7 +209,7 @@ ITEMS = [
         "7c",
         "The outcome, the metrics, and the dates on which proprietary models were queried",
         (methods.tasks,),
-        "The definitions of the labels, and those dates.",
+        "Any label definitions that are not given here, and those dates.",
     ),
     Item(
         "7d",

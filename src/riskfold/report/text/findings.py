@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from riskfold.analysis.bootstrap import FEW_USERS
 from riskfold.analysis.scores import OVERALL
+from riskfold.report import catalogue
+from riskfold.report.conditions import has_systems_on_tests
 from riskfold.report.scoreboard import WARNING, Scoreboard
 from riskfold.report.table import MarkedScore, Table
 from riskfold.report.text.sentences import Sentence, listed, named, say, with_interval
@@ -12,6 +14,9 @@ from riskfold.report.text.task_findings import KeyResult, TaskFindings
 from riskfold.report.wording import counted
 from riskfold.study.lineup import FINAL
 from riskfold.systems.base import System
+
+# A best or final system that answered a smaller share gets a warning.
+FEWEST_ANSWERED = 0.9
 
 
 def what_was_scored(scoreboard: Scoreboard) -> str:
@@ -28,9 +33,9 @@ def what_was_scored(scoreboard: Scoreboard) -> str:
 
 def what_was_run(scoreboard: Scoreboard) -> Sentence:
     lineup = scoreboard.lineup
-    run = counted(len(lineup.systems), "system")
+    run = counted(len(lineup.tasks_of), "system")
     if ensembles := len(lineup.tasks_of) - len(lineup.systems):
-        run += f" and {counted(ensembles, 'ensemble')}"
+        run += f", including {counted(ensembles, 'ensemble')},"
     sentence = say("This study evaluated {} on {}.", run, what_was_scored(scoreboard))
     sentence += say(" Brackets give 95% confidence intervals.")
     if not_run := [name for name in lineup.all_tasks_of if name not in lineup.tasks_of]:
@@ -61,12 +66,14 @@ def composites(scoreboard: Scoreboard) -> list[KeyResult]:
             with_interval(score, style, marks),
             parts,
         )
+        found.append(KeyResult(name, sentence, FINAL))
+        on_tests = catalogue.TEST_MAIN if has_systems_on_tests(scoreboard) else catalogue.TEST
         for test in scoreboard.further.tests.values():
             if draws := test.system_scores(FINAL)[OVERALL].get(name):
                 tested = with_interval(draws.estimate(), style)
                 leaked = ", but that set overlaps with the training data" if test.leaks else ""
-                sentence += say(" On the test set {}, it scores {}{}.", named(test.name), tested, leaked)
-        found.append(KeyResult(name, sentence, FINAL))
+                sentence = say("On the test set {}, it scores {}{}.", named(test.name), tested, leaked)
+                found.append(KeyResult(f"{name}, test", sentence, on_tests))
     return found
 
 
@@ -98,6 +105,13 @@ def _doubts(task: TaskFindings) -> Iterator[str]:
         yield f"On {task.task}, the score of {lead} is optimistic: the scored data helped to build it."
     if floor and not task.is_floor(lead) and task.scores[lead].value <= floor.value:
         yield f"On {task.task}, {lead} scores no higher than the trivial baseline."
+    labelled = task.scoreboard.labelled(task.task)
+    for name in dict.fromkeys([task.best, lead]):
+        if (answered := task.scores[name].n) < FEWEST_ANSWERED * labelled:
+            yield (
+                f"On {task.task}, {name} was scored on only {answered:,} of {labelled:,} {task.asked.unit}s. "
+                "It gave no prediction for the rest, so its score is not comparable with the others."
+            )
     if task.is_floor(lead):
         yield f"On {task.task}, the findings describe {lead}, a trivial baseline that ignores the text."
 

@@ -1,5 +1,6 @@
 """A paper's methods, in sentences that are made from the study. Each topic also fills the checklist."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from statistics import mode
@@ -16,6 +17,7 @@ from riskfold.core.timelines import PLACE, cases
 from riskfold.data.splits.unscored import is_chosen, is_seen
 from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.tables.pairs import tested
+from riskfold.report.text.outcomes import outcome_of
 from riskfold.report.text.references import Reference, cited_in
 from riskfold.report.wording import about_task, counted, has_users, listing, quoted
 from riskfold.systems.base import System, model_name
@@ -23,6 +25,7 @@ from riskfold.systems.base import System, model_name
 # A longer list of systems is given as their number.
 MOST_NAMES = 6
 COMMIT_LETTERS = 10
+LATIN = re.compile(r"[\s!-~À-ÏÑ-Ýß-ïñ-ýÿ\u2013\u2014\u2018\u2019\u201c\u201d\u2026]*")
 
 
 class Paragraph(NamedTuple):
@@ -37,7 +40,9 @@ def paragraphs(scoreboard: Scoreboard) -> list[Paragraph]:
     made_with = f"The study was run with riskfold {__version__}."
     sections: dict[str, list[Iterable[str]]] = {
         "Data": [chain(data(scoreboard), test_sets(scoreboard), scoreboard.notes)],
-        "Tasks and metrics": [_task(scoreboard, task) for task in tasks_run],
+        "Tasks and metrics": [
+            topic(scoreboard, task) for task in tasks_run for topic in (_outcome, _scoring)
+        ],
         "Validation" if scoreboard.study.validation else "Cross-validation": [
             split(scoreboard),
             _tuning(scoreboard),
@@ -87,25 +92,46 @@ def _purpose(task: Task) -> str:
         support = f"support its label for {task.explains}" if task.explains else "the annotators had marked"
         return f"extract the phrases of each post that {support}"
     whom = "each user" if task.unit == "user" else "each post"
-    count, are_named = len(task.labels), len(task.labels) <= MOST_NAMES
+    count, are_named = len(task.labels), len(task.labels) <= MOST_NAMES and _is_latin(*task.labels)
     if not isinstance(task, ChoiceTask):
         named = f": {quoted(task.labels)}" if are_named else ""
-        return f"give {whom} any number of {counted(count, 'label')} (multi-label classification){named}"
+        return (
+            f"decide which of {counted(count, 'label')} apply to {whom} (multi-label classification){named}"
+        )
     named = f": {quoted(task.labels, 'or')}" if are_named else ""
     return f"assign {whom} to one of {count} {'ordered levels' if task.ordered else 'classes'}{named}"
 
 
-def _task(scoreboard: Scoreboard, name: str) -> Iterator[str]:
-    task, posts = scoreboard.codebook.tasks[name], scoreboard.heldout.posts
+def _is_latin(*texts: str) -> bool:
+    """Return whether pdflatex can set these texts. One other character would stop a whole paper."""
+    return all(map(LATIN.fullmatch, texts))
+
+
+def _outcome(scoreboard: Scoreboard, name: str) -> Iterator[str]:
+    task = scoreboard.codebook.tasks[name]
+    outcome = outcome_of(task)
     yield f"The task “{name}” was to {_purpose(task)}."
     if task.unit == "user":
         yield "Each prediction used all of a user's posts."
+    if outcome.instruction and _is_latin(outcome.instruction):
+        yield f"The codebook's instruction was: “{outcome.instruction}”"
+    definitions = [
+        f"“{label}”: {' '.join(text.split()).removesuffix('.')}."
+        for label, text in outcome.definitions.items()
+        if text
+    ]
+    if definitions and not outcome.is_folded and _is_latin(*definitions):
+        yield from ("The labels were defined as follows.", *definitions)
+
+
+def _scoring(scoreboard: Scoreboard, name: str) -> Iterator[str]:
+    task, posts = scoreboard.codebook.tasks[name], scoreboard.heldout.posts
     if isinstance(task, ChoiceTask) and (high_risk := scoreboard.heldout.high_risk(name)):
         yield f"For sensitivity and specificity, we counted {quoted(high_risk)} as positive (high risk)."
     metric = METRICS[task.metric]
     definition = scoreboard.in_unit(metric.explanation.partition(". ")[0].removesuffix("."), name)
     source = f" ({metric.source})" if metric.source else ""
-    yield f"The main metric was {metric.title}{source}: {definition[0].lower()}{definition[1:]}."
+    yield f"The main metric for {name} was {metric.title}{source}: {definition[0].lower()}{definition[1:]}."
     if (labelled := scoreboard.labelled(name)) < len(cases(posts, task)):
         conditions = ["were annotated for this task"]
         conditions += ["had no duplicate in the training data"] * bool(is_seen(posts).any())
@@ -120,7 +146,8 @@ def _task(scoreboard: Scoreboard, name: str) -> Iterator[str]:
 
 
 def tasks(scoreboard: Scoreboard) -> Iterator[str]:
-    return chain.from_iterable(_task(scoreboard, name) for name in scoreboard.lineup.tasks)
+    for name in scoreboard.lineup.tasks:
+        yield from (*_outcome(scoreboard, name), *_scoring(scoreboard, name))
 
 
 def split(scoreboard: Scoreboard) -> Iterator[str]:
@@ -165,8 +192,8 @@ def _tuning(scoreboard: Scoreboard) -> Iterator[str]:
         yield f"Tuning used cross-validation within the validation set. {scoreboard.slices_note}"
         return
     yield (
-        "Tuning used a form of nested cross-validation (Varma and Simon, 2006). The values for each fold "
-        "were tuned on the out-of-fold predictions of the other folds."
+        "Tuning used a form of nested cross-validation (Varma and Simon, 2006). Each fold's thresholds "
+        "and weights were tuned on the out-of-fold predictions of the other folds."
     )
     if any(system.traits.per_fold for system in lineup.systems.values()):
         yield "We did not retrain the models for this inner step, so a slight optimistic bias may remain."

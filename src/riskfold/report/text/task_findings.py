@@ -46,7 +46,7 @@ class TaskFindings:
         self.scoreboard, self.task = scoreboard, task
         self.heldout, self.style = scoreboard.heldout, scoreboard.study.tables
         self.asked = scoreboard.codebook.tasks[task]
-        self.scores = {name: scoreboard.main(name, task) for name in self.heldout.answering(task)}
+        self.scores = {name: scoreboard.main(name, task) for name in scoreboard.competing(task)}
         defined = [name for name, score in self.scores.items() if not math.isnan(score.value)]
         # Without those whose score is undefined. Equals keep the config's order.
         self.ranking = sorted(defined, key=lambda name: -self.scores[name].value)
@@ -75,7 +75,7 @@ class TaskFindings:
         task, is_choice = self.task, isinstance(self.asked, ChoiceTask)
         of_tests = f"test/{task}" if conditions.has_tested_systems(self.scoreboard, task) else catalogue.TEST
         found = [
-            KeyResult("Best", self._best(), task),
+            KeyResult("Best", self._best(), f"details/{task}" if isinstance(self.asked, SpansTask) else task),
             KeyResult("Margin", self._margin(), f"margin/{task}"),
             KeyResult("Final", self._final(), f"details/{task}"),
             *(KeyResult("Test", sentence, of_tests) for sentence in self._tests()),
@@ -219,11 +219,12 @@ class TaskFindings:
 
     def _screening(self) -> Sentence:
         scores = self.scoreboard.scores[self.lead, self.task]
+        marks = self.scoreboard.marks(self.lead, self.task)
         metrics = ["sensitivity", "specificity", "positive_f1"]
         if self.scoreboard.lineup.has_probabilities(self.lead, self.task):
             metrics.append("auroc")
         shown = [
-            say("{} {}", title(metric), with_interval(scores[metric], self.style))
+            say("{} {}", title(metric), with_interval(scores[metric], self.style, marks))
             for metric in metrics
             if metric in scores and not math.isnan(scores[metric].value)
         ]

@@ -16,6 +16,7 @@ OTHERS = {
     "composite": "The weighted mean of the tasks' main scores, with the codebook's weights.",
     "cross-validated": "The posts are split into folds. Each fold is predicted by a model that was trained "
     "on the other folds.",
+    "diagnostic accuracy": "How well a system tells high-risk cases from the rest, as for a screening test.",
     "ECE": "Expected calibration error: the mean gap between predicted probability and observed frequency.",
     "ensemble": "A system that combines the predictions of several others.",
     "F1": "The harmonic mean of precision and recall. It is high only if a label is seldom missed and seldom "
@@ -30,8 +31,8 @@ OTHERS = {
     "logit adjustment": "Dividing each label's probability by a power of its frequency, so that rare labels "
     "are predicted more often.",
     "mix": "The set of tasks that one system is trained on.",
-    "nested cross-validation": "The values for each fold are tuned on the other folds only, so that tuning "
-    "does not inflate the score.",
+    "nested cross-validation": "Each fold's thresholds and weights are tuned on the other folds only, so "
+    "that tuning does not inflate the score.",
     "out of fold": "Predicted by a model that was not trained on the post's cross-validation fold.",
     "paired test": "Both systems are scored on the same bootstrap samples, as in a within-subjects test.",
     "post hoc": "The two systems were picked after the scores were known, so treat the result as "

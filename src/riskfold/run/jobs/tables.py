@@ -175,5 +175,7 @@ def run_partial(plan: Plan) -> None:
     storage.write_record(
         folder.tables_record, PARTIAL, files=checksums(filter(Path.exists, paths), folder.tables)
     )
-    shown = len(lineup.tasks_of) - len(left_out)
-    print(f"{folder.tables} holds {shown} of {len(lineup.tasks_of)} systems and ensembles.", file=sys.stderr)
+    if shown := len(lineup.tasks_of) - len(left_out):
+        print(
+            f"{folder.tables} holds {shown} of {len(lineup.tasks_of)} systems and ensembles.", file=sys.stderr
+        )

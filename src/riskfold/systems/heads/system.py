@@ -73,17 +73,20 @@ class Heads(Pretrained):
     def summary(self, script_tokens: bool) -> str:
         pooled = f". For users, {POOLING}" * bool(self.user_tasks)
         adaptation = adaptation_name(self.backbone_settings.quantisation)
+        layers = "Only the lower half of its layers was used (all layers, if it is an encoder model)"
+        if self.entry.layer_share:
+            layers = f"The lowest {self.entry.layer_share:.0%} of its layers were used"
+        scaling = (
+            f". For models with a hidden size above {FULL_RATE_WIDTH}, the LoRA learning rate was multiplied "
+            f"by {FULL_RATE_WIDTH} / hidden size"
+        )
         return (
             f"a pretrained language model with a linear classification head for each task, fine-tuned by "
-            f"{adaptation}{pooled}"
+            f"{adaptation}. {layers}{scaling * self.scales_rate}{pooled}"
         )
 
     def reported_settings(self) -> dict[str, object]:
-        settings = optimiser_settings(self.training) | lora_settings(self.training)
-        if self.scales_rate:
-            settings["scaling of the LoRA learning rate"] = f"min(1, {FULL_RATE_WIDTH} / hidden size)"
-        share = self.entry.layer_share or "0.5 (1 for an encoder model)"
-        return settings | {"proportion of layers used": share} | super().reported_settings()
+        return optimiser_settings(self.training) | lora_settings(self.training) | super().reported_settings()
 
     def workload(self, facts: FactsOf, labelled: pd.DataFrame) -> HeadsWorkload:
         return HeadsWorkload(

@@ -162,7 +162,9 @@ class WordModel(System):
                     # Without spaces, users can share single characters and yet no longer piece.
                     break
                 if not len(found.terms):
-                    raise Refusal(f"systems.{self.name}.min_users: no word has {fewest} training users.")
+                    raise Refusal(
+                        f"systems.{self.name}.min_users: no word was used by {fewest} training users."
+                    )
             fitted.append(vectoriser.fit(found))
         vocabularies, features = zip(*fitted, strict=True)
         return vocabularies, hstack(features, format="csr")
