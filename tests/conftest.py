@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+import signal
 import shutil
 from pathlib import Path
 
@@ -26,6 +27,8 @@ FIRST_GROUPS = [
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and the runs that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Or xdist would start the groups with the most tests first.
     config.option.loadscopereorder = False
     if config.getoption("numprocesses", None):

@@ -95,10 +95,10 @@ def test_tables_say_users_where_they_count_users(both, alone):
     counted = set()
     for path in alone.folder.tables.glob("**/*.md"):
         if path.parent.name != "study" or path.stem.startswith(("test", "comparisons")):
-            assert "not annotated" not in path.read_text() and ("§" in path.read_text()) == (
+            assert "with no label" not in path.read_text() and ("§" in path.read_text()) == (
                 "deferral" in path.parts
             )
-            counted |= set(re.findall(r"\w+ posts?\b(?! read)", path.read_text()))
+            counted |= set(re.findall(r"\w+ posts?\b(?! read| hoc)", path.read_text()))
     assert counted <= {"per post", "million posts"}
 
 

@@ -64,7 +64,7 @@ def test_the_whole_graph_runs_to_its_tables(paper):
     assert all(
         row[0] == "25" and 0 <= float(row[1]) <= 1 for of_task in rows.values() for row in of_task.values()
     )
-    assert "Not held out: gpt-5.4_published" in (paper.results / "tables/factors.csv").read_text()
+    assert "gpt-5.4_published is not held out" in (paper.results / "tables/factors.csv").read_text()
     assert len(pd.read_csv(paper.results / "submission.csv")) == 6
     assert len(paper.questions) == 3 * 25
     assert [path.name for path in paper.results.glob("systems/qwen3-32b_zero-shot/*")] == ["heldout"]

@@ -157,7 +157,7 @@ def test_the_stored_plan_keeps_the_presets_choices(finished):
 def test_the_final_evidence_follows_the_final_level_out_of_fold_and_in_the_submission(finished):
     plan = finished[2]
     row = in_process.table(plan, "by_level/evidence")["both"]
-    assert [row[key] for key in ("risk", "Low", "Middle", "High")] == [
+    assert [row[key] for key in ("level from", "Low", "Middle", "High")] == [
         "guess",
         "75 of 75",
         "0 of 75",
