@@ -222,7 +222,7 @@ def test_the_model_card_takes_its_purpose_from_the_codebook(scoreboard):
     assert "suicide" not in card
     assert "Evidence is text" not in card
     assert "No system here was trained" in card
-    assert "A post is cut" not in card
+    assert "truncated" not in card
 
 
 def test_every_metric_is_explained_and_no_name_is_taken_for_a_term():
