@@ -1,8 +1,8 @@
 import gc
 import logging
 import os
-import signal
 import shutil
+import signal
 from pathlib import Path
 
 import preloaded
