@@ -6,6 +6,7 @@ Except for checksums, only the public interface is used here: snakemake, the com
 import csv
 import io
 import json
+import re
 import runpy
 import shutil
 import sys
@@ -87,7 +88,7 @@ def numbers(text):
 def mended(text):
     for old, new in MENDED.items():
         text = text.replace(old, new)
-    return text
+    return re.sub(r"\b(\d+) to \1 words", r"\1 words", text)
 
 
 def with_wider_macro_f1(ours, expected, prefix):

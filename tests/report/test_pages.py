@@ -17,6 +17,7 @@ def test_the_report_is_one_offline_file_that_opens_with_the_result(published, vi
     composite = table(published, "final")["composite"]
     said = page.locator("[data-topic=composite]").inner_text()
     assert all(composite[column] in said for column in ("score", "score low", "score high"))
+    said = page.locator("[data-topic='composite, test']").inner_text()
     assert f"test, it scores {table(published, 'study/test')['composite']['score']}" in said
     on_test = table(published, "study/test")["risk, weighted F1"]["score"]
     assert f"both scores {on_test}" in page.locator("#findings-risk [data-topic=Test]").inner_text()

@@ -122,7 +122,7 @@ def test_scores_by_length_and_calibration(published, risk):
     groups = [name for name in rows["first"] if name.endswith("words")]
     assert sum(int(rows["(posts)"][name]) for name in groups) == 120
     for name in groups:
-        in_group = words.between(*map(int, name.split()[:3:2]))
+        in_group = words.between(int(name.split()[0]), int(name.split()[-2]))
         assert close(rows["first"][name], sk.f1_score(gold[in_group], first[in_group], average="weighted"))
     said, rows = stated(published, "tf_idf", "risk"), table(published, "calibration/risk")
     assert list(rows) == ["tf_idf", "both"]

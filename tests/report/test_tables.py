@@ -142,7 +142,7 @@ def test_the_points_of_a_learning_curve_neither_compete_nor_stand_in_a_main_tabl
 
 
 def test_a_lone_system_with_a_learning_curve_is_not_the_best_of_several():
-    config = CURVE | {"systems": {}, "final": {}}
+    config = CURVE | {"systems": {}, "final": {"risk": "tiny_all"}}
     tables = tables_of(config, {"tiny_all_share0.25": 1, "tiny_all_share0.5": 9, "tiny_all": 7})
     assert [(score.value, score.marks) for score in tables["study/main"].scores] == [(0.7, "")]
     assert "margin/risk" not in tables

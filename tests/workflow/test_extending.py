@@ -83,7 +83,7 @@ def test_the_new_rule_is_cross_fitted_and_named_in_the_table(extended):
     assert (answers != stated.idxmax(axis=1)[gold.index]).any()
     scores = pd.read_parquet(extended.results / "metrics.parquet").set_index(["system", "metric"])["value"]
     assert scores["words", "weighted_f1"] == pytest.approx(f1_score(gold, answers, average="weighted"))
-    assert "divided by each label's count" in (extended.results / "tables/risk.csv").read_text()
+    assert "divided by a power of its label's frequency" in (extended.results / "tables/risk.csv").read_text()
 
 
 def test_both_answer_the_submission_and_predict(extended):
