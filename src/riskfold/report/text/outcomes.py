@@ -49,7 +49,7 @@ def outcome_of(task: Task) -> Outcome:
     kind = say("Systems predict {} each {}{}.", labels, task.unit, source)
     if isinstance(task, ChoiceTask) and task.ordered:
         kind += say(" The lowest label is listed first.")
-    definitions = {label: text.strip() or task.statement_of(label) for label, text in task.labels.items()}
+    definitions = {label: text.strip() for label, text in task.labels.items()}
     return Outcome(kind, _instruction(task), definitions)
 
 
