@@ -46,12 +46,12 @@ def _of_system(plan: Plan, heldout: HeldOut, system: System, tasks: list[str]) -
         # The words for each predicted label, and the words against each missed one.
         directions[task] = predicted.astype(int) - (gold & ~predicted).astype(int)
         is_wrong |= (gold != predicted).any(axis=1) & heldout.posts[task].notna()
-    texts = heldout.posts["post"][is_wrong.sort_values(ascending=False, kind="stable").index[:MAX_POSTS]]
-    texts = texts[texts.str.len().cumsum() <= MAX_CHARACTERS]
+    weighed = heldout.posts.loc[is_wrong.sort_values(ascending=False, kind="stable").index[:MAX_POSTS]]
+    weighed = weighed[weighed["post"].str.len().cumsum() <= MAX_CHARACTERS]
 
     found: dict[str, TopWords] = {task: {} for task in tasks}
     for fold in plan.folds_of(system.name):
-        if not (posts := texts[texts.index.isin(plan.posts_to_answer("heldout", fold).index)].to_dict()):
+        if not (posts := plan.held_out_by(fold, weighed)["post"].to_dict()):
             continue
         scorer = system.open(job_workspace(plan, system, fold, "heldout"))
         for task in tasks:
