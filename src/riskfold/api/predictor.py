@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from riskfold.api.loading import load_final_system
-from riskfold.core.errors import Refusal
+from riskfold.core.errors import WARNING, Refusal
 from riskfold.core.timelines import PLACE, timelines_of
 from riskfold.data.cells.record import user_key
 from riskfold.data.tools.reddit import is_placeholder
@@ -98,14 +98,14 @@ class Predictor:
                 self._scorer.add_words(predicted, batch)
             tables.append(predicted.table)
             summary += predicted.summary(typical)
-        cautions = [note for note in summary.notes if note.startswith("Warning: ")]
+        cautions = [note for note in summary.notes if note.startswith(WARNING)]
         if not self._final.study.has_labels:
             cautions += self._final.notes
         if typical:
             cautions += typical.length_warnings(Counter(len(text.strip()) for text in texts))
             cautions += typical.flag_warnings(summary.flagged, summary.answered)
         for caution in cautions:
-            warnings.warn(caution.removeprefix("Warning: "), stacklevel=2)
+            warnings.warn(caution.removeprefix(WARNING), stacklevel=2)
         table = pa.concat_tables(tables)
         positions = np.array(table["row_id"].to_pylist(), int)
         table = table.drop_columns("row_id")

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 SHOWN_PROBLEMS = 25
+# How a note or a line of a log begins if the user must not overlook it.
+WARNING = "Warning: "
 FULL_DISK_CODES = (errno.ENOSPC, errno.EDQUOT)
 
 

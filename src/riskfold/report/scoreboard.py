@@ -25,8 +25,6 @@ from riskfold.study.lineup import FINAL, NOT_RUN
 
 ABSENT_LABEL = "If a bootstrap sample had no post with some label, that label kept its full-sample score."
 NO_WIDTH = "An interval of zero width means that all bootstrap samples agreed, not that the value is certain."
-# How the note of a table begins if it undermines a score.
-WARNING = "Warning: "
 
 
 def title(metric: str) -> str:
@@ -245,7 +243,8 @@ class Scoreboard:
             ]
             return mark_if(any(seed in self.study.tables.tuned for seed in seeds), Mark.BEST_OF_SEVERAL)
         rivals = set(self.competing(task)) - floors(self.lineup)
-        picked = len(rivals) > 1 and name in (self.lead(task), self.best(task), *self.tied_with_best(task))
+        is_best = name == self.best(task) or Role.BEST in self.roles(name, task)
+        picked = len(rivals) > 1 and (is_best or name == self.lead(task))
         if self.lineup.is_selection(name) and name == self.study.final.get(task):
             # Its choice was made without the labels that it is scored on.
             picked = False

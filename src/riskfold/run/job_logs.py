@@ -6,9 +6,11 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 
+from riskfold.core.errors import WARNING
+
 log = logging.getLogger(__name__)
 
-WARNING, NOTE = "Warning: ", "Note: "
+NOTE = "Note: "
 # How `start_logging` begins a line.
 TIME = r"\d\d:\d\d:\d\d "
 NOTICE = re.compile(rf"^{TIME}((?:{WARNING}|{NOTE}).*(?:\n  - .*)*)", re.MULTILINE)

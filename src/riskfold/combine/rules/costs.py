@@ -14,13 +14,6 @@ from riskfold.combine.rules.base import Rule, RuleOptions
 from riskfold.combine.rules.cutoffs import Threshold, fitted_labels
 from riskfold.core.codebook import ChoiceTask
 
-DESCRIPTION = "Predictions minimised the expected cost, after calibration by nested cross-validation."
-ON_NEW_POSTS = "Predictions minimised the expected cost, after calibration on the out-of-fold predictions."
-EXPLANATION = (
-    "We chose the prediction with the lowest expected cost under a given cost matrix (Elkan, 2001). "
-    "The probabilities were first calibrated by nested cross-validation."
-)
-
 
 class CostsOptions(RuleOptions):
     """The keys of the rule `costs`."""
@@ -46,7 +39,23 @@ def _matrix_problems(matrix: list[list[float]], names: list[str]) -> Iterator[st
         yield "matrix: no answer costs more than another"
 
 
-class CostsOnChecklists(Threshold):
+class _CostsWording:
+    """What tables and methods say of the rule, which is the same for choices and checklists."""
+
+    def describe(self) -> str:
+        return "Predictions minimised the expected cost, after calibration by nested cross-validation."
+
+    def explain(self) -> str:
+        return (
+            "We chose the prediction with the lowest expected cost under a given cost matrix (Elkan, 2001). "
+            "The probabilities were first calibrated by nested cross-validation."
+        )
+
+    def describe_on_new_posts(self) -> str:
+        return "Predictions minimised the expected cost, after calibration on the out-of-fold predictions."
+
+
+class CostsOnChecklists(_CostsWording, Threshold):
     """Each label's threshold lies where a miss and a false positive are expected to cost the same."""
 
     name, how_chosen = "costs", "minimises the expected cost"
@@ -67,17 +76,8 @@ class CostsOnChecklists(Threshold):
         known, _ = self._known(table, gold)
         return fitted_labels(known, thresholds)
 
-    def describe(self) -> str:
-        return DESCRIPTION
 
-    def explain(self) -> str:
-        return EXPLANATION
-
-    def describe_on_new_posts(self) -> str:
-        return ON_NEW_POSTS
-
-
-class Costs(Rule):
+class Costs(_CostsWording, Rule):
     """Predicts the label with the lowest expected cost.
 
     An expected cost is only as true as the probabilities, so they are calibrated first.
@@ -105,12 +105,3 @@ class Costs(Rule):
         """Return the negated expected cost, as [posts, answers]."""
         calibrated = average_folds(Calibrator(self.task, self.fitted).apply(table), self.task.labels)
         return -calibrated @ pd.DataFrame(self.options.matrix, calibrated.columns, calibrated.columns)
-
-    def describe(self) -> str:
-        return DESCRIPTION
-
-    def explain(self) -> str:
-        return EXPLANATION
-
-    def describe_on_new_posts(self) -> str:
-        return ON_NEW_POSTS

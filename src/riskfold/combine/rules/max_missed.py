@@ -48,17 +48,13 @@ class MaxMissedOptions(RuleOptions):
         return self.model_copy(update={"labels": labels})
 
     def promise(self, posts: str) -> str:
-        """Put the limit on misses into words, about these posts."""
+        """Put the limit on misses of these posts into words, as the end of a sentence, with its caveat."""
         if self.confidence is None:
-            return f"miss about {_percent(self.share)} of {posts} on average, which is not a guarantee"
-        return f"miss at most {_percent(self.share)} of {posts}, with {_percent(self.confidence)} confidence"
-
-    @property
-    def assumption(self) -> str:
-        """Return the sentence, with a space before it, that says when the limit holds."""
-        if self.confidence is None:
-            return ""
-        return " This limit assumes that users are independent, and that no new user is far more active."
+            return f"miss about {_percent(self.share)} of {posts} on average, which is not a guarantee."
+        return (
+            f"miss at most {_percent(self.share)} of {posts}, with {_percent(self.confidence)} confidence. "
+            "This limit assumes that users are independent, and that no new user is far more active."
+        )
 
     @property
     def method(self) -> str:
@@ -192,15 +188,13 @@ class MaxMissedOnChecklists(Threshold):
         return self.options.promise(f"each label's posts{named}")
 
     def describe(self) -> str:
-        tuned = "Thresholds were tuned by nested cross-validation"
-        return f"{tuned} to {self._promise}.{self.options.assumption}"
+        return f"Thresholds were tuned by nested cross-validation to {self._promise}"
 
     def explain(self) -> str:
         return super().explain() + self.options.method
 
     def describe_on_new_posts(self) -> str:
-        tuned = "Thresholds were tuned on the out-of-fold predictions"
-        return f"{tuned} to {self._promise}.{self.options.assumption}"
+        return f"Thresholds were tuned on the out-of-fold predictions to {self._promise}"
 
 
 class MaxMissed(Rule):
@@ -257,13 +251,11 @@ class MaxMissed(Rule):
         return self.options.promise(f"the high-risk posts ({', '.join(self._high)})")
 
     def describe(self) -> str:
-        tuned = "The threshold for high risk was tuned by nested cross-validation"
-        return f"{tuned} to {self._promise}.{self.options.assumption}"
+        return f"The threshold for high risk was tuned by nested cross-validation to {self._promise}"
 
     def explain(self) -> str:
         flagged = "A post was flagged when the high-risk labels' total probability was above a threshold."
         return f"{flagged} {self.describe()}{self.options.method}"
 
     def describe_on_new_posts(self) -> str:
-        tuned = "The threshold for high risk was tuned on the out-of-fold predictions"
-        return f"{tuned} to {self._promise}.{self.options.assumption}"
+        return f"The threshold for high risk was tuned on the out-of-fold predictions to {self._promise}"

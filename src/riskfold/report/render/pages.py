@@ -8,13 +8,14 @@ import jinja2
 
 from riskfold import __version__
 from riskfold.core.codebook import LabelledTask, SpansTask
+from riskfold.core.errors import WARNING
 from riskfold.core.metrics import METRICS
 from riskfold.report import catalogue
 from riskfold.report.render import exhibits
 from riskfold.report.render.exhibits import Exhibit, FigureFiles, Notes
 from riskfold.report.render.formats import escape_markdown, markdown
 from riskfold.report.render.line_breaks import whole_words
-from riskfold.report.scoreboard import WARNING, Scoreboard
+from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import (
     ROLE_MEANINGS,
     Cell,

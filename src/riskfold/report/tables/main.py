@@ -8,8 +8,9 @@ from dataclasses import replace
 from riskfold.analysis.scores import OVERALL, seed_rows
 from riskfold.analysis.tested import Tested
 from riskfold.core.codebook import SpansTask
+from riskfold.core.errors import WARNING
 from riskfold.core.metrics import by_characters
-from riskfold.report.scoreboard import WARNING, Scoreboard, title
+from riskfold.report.scoreboard import Scoreboard, title
 from riskfold.report.table import BOLD_NOTE, Cell, Mark, MarkedScore, Row, Table, Total, cell_parts
 from riskfold.report.tables import test_sets
 from riskfold.report.tables.scores import SEED_NOTE, seed_groups
@@ -57,9 +58,7 @@ def systems_by_tasks(scoreboard: Scoreboard) -> Table | None:
     tasks = [task for task in scoreboard.lineup.tasks if scoreboard.heldout.answering(task)]
     if not tasks:
         return None
-    shown = {
-        task: [name for name in scoreboard.shown(task) if (name, task) in scoreboard.scores] for task in tasks
-    }
+    shown = {task: scoreboard.competing(task) for task in tasks}
     names = {name: name for name in scoreboard.lineup.tasks_of if any(name in shown[task] for task in tasks)}
     summaries = {name: row for task in tasks for name, row in _seed_row_names(scoreboard, task).items()}
 
@@ -124,11 +123,11 @@ def _composite_notes(scoreboard: Scoreboard, test: Tested) -> Iterator[str]:
 
 def of_task(scoreboard: Scoreboard, task: str) -> Table:
     """Build a task's main table: by backbone and mix if the study has a grid, and else a list of systems."""
-    shown, asked = scoreboard.shown(task), scoreboard.codebook.tasks[task]
-    notes = scoreboard.task_notes(task, [name for name in shown if (name, task) in scoreboard.scores])
+    asked = scoreboard.codebook.tasks[task]
+    notes = scoreboard.task_notes(task, scoreboard.competing(task))
     if _seed_summaries(scoreboard, task):
         notes.append(SEED_NOTE)
-    if len(shown) < len(scoreboard.listed(task)):
+    if len(scoreboard.shown(task)) < len(scoreboard.listed(task)):
         notes.append("Systems that were trained on part of the data are in the table of the learning curve.")
     metrics = [asked.metric]
     if isinstance(asked, SpansTask):

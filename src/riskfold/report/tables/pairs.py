@@ -9,6 +9,7 @@ from riskfold.report.wording import counted
 from riskfold.study.lineup import NOT_RUN
 
 PAIRED = "Each pair was scored on the posts that both systems answered, with the same bootstrap samples."
+DIFFERENCE = f"The difference is the first system's score minus the second's. {PAIRED}"
 # The best system is compared with so many others.
 RUNNERS_UP = 4
 
@@ -44,7 +45,7 @@ def comparisons(scoreboard: Scoreboard) -> Table:
         else:
             rows.append([name, NOT_RUN, *[None] * 5])
     notes = [
-        f"The difference is the first system's score minus the second's. {PAIRED}",
+        DIFFERENCE,
         f"Holm p is corrected for {counted(len(results), 'comparison')}, but p and the intervals are not. "
         "A difference is statistically significant if Holm p is below 0.05.",
     ]
@@ -60,7 +61,7 @@ def margin(scoreboard: Scoreboard, task: str) -> Table:
         p_value = scoreboard.heldout.pair(best, name, task, metric).difference.p_value()
         rows.append([f"{best} vs {name}", difference, PValue(p_value), n, *scores])
     notes = [
-        f"The difference is the first system's score minus the second's. {PAIRED}",
+        DIFFERENCE,
         "These comparisons are post hoc and uncorrected. To claim a difference, list the pair under "
         "“comparisons” in the config before you see the scores.",
     ]

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from riskfold.analysis.bootstrap import FEW_USERS
 from riskfold.analysis.scores import OVERALL
+from riskfold.core.errors import WARNING
 from riskfold.report import catalogue
 from riskfold.report.conditions import has_systems_on_tests
-from riskfold.report.scoreboard import WARNING, Scoreboard
+from riskfold.report.scoreboard import Scoreboard
 from riskfold.report.table import MarkedScore, Table
 from riskfold.report.text.sentences import Sentence, listed, named, say, with_interval
 from riskfold.report.text.task_findings import KeyResult, TaskFindings
